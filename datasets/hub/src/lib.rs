@@ -14,6 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use cache::{Cache, Lookup};
 use remote::Remote;
+pub use remote::install_tls_provider;
 
 /// Where the hub and its cache are.
 #[derive(Clone)]

@@ -10,6 +10,13 @@ const MAX_REDIRECTS: usize = 10;
 /// Applies to each wait for the hub, not to a whole download.
 const STALL_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// Chooses the process's TLS cryptography, which must happen before any HTTP client is built.
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone")]
+pub fn install_tls_provider() {
+    // It fails only when a provider is installed already.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
 pub struct Remote {
     repo_url: String,
     token: Option<String>,
@@ -63,8 +70,7 @@ impl Remote {
     }
 
     fn send(&self, method: Method, url: &Url, redirects: redirect::Policy, offset: u64) -> Result<Response> {
-        // It fails only when a provider is installed already.
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        install_tls_provider();
         let client = Client::builder()
             .user_agent(concat!("servemark/", env!("CARGO_PKG_VERSION")))
             .redirect(redirects)

@@ -1,0 +1,72 @@
+//! How many requests were open over time, and whether that number settled.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Load;
+use crate::Record;
+
+const SLICES: usize = 40;
+/// A run can only settle if sending lasts this many times as long as a typical request.
+const LIFETIMES_TO_SETTLE: f64 = 3.0;
+/// Growth from the middle third of sending to the last that still counts as level, beyond chance.
+const LEVEL_WITHIN: f64 = 0.1;
+
+/// The run in equal slices of time, with the mean number of requests in each.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Backlog {
+    /// The length of a slice.
+    pub slice_s: f64,
+    /// When the last request was sent; after it the run only drains.
+    pub sending_s: f64,
+    /// Requests that were due and had not ended.
+    pub open: Vec<f64>,
+    /// Those of them that had no output yet.
+    pub waiting: Vec<f64>,
+    /// Whether the number of requests at the server had levelled off before sending ended.
+    pub steady: bool,
+}
+
+impl Backlog {
+    pub(super) fn of(records: &[Record], load: &Load) -> Self {
+        let latest = |time: fn(&Record) -> Duration| records.iter().map(time).max().unwrap_or_default();
+        let (end, sending) = (latest(Record::ended).as_secs_f64(), latest(|r| r.sent).as_secs_f64());
+        let first_output = |record: &Record| record.sent + *record.chunks.first().unwrap_or(&record.closed);
+        Self {
+            slice_s: end / SLICES as f64,
+            sending_s: sending,
+            open: occupancy(records.iter().map(|record| (record.intended, record.ended())), end, SLICES),
+            waiting: occupancy(
+                records.iter().map(|record| (record.intended, first_output(record))),
+                end,
+                SLICES,
+            ),
+            steady: !matches!(load, Load::Overloaded { .. }) && levelled_off(records, sending),
+        }
+    }
+}
+
+fn levelled_off(records: &[Record], sending: f64) -> bool {
+    let lifetime =
+        records.iter().map(|record| record.closed.as_secs_f64()).sum::<f64>() / records.len() as f64;
+    let thirds = occupancy(records.iter().map(|record| (record.sent, record.ended())), sending, 3);
+    let [_, middle, last] = thirds[..] else { return false };
+    // The number open is roughly Poisson, so its root is what chance alone moves it by.
+    sending >= LIFETIMES_TO_SETTLE * lifetime && last <= middle * (1.0 + LEVEL_WITHIN) + 2.0 * middle.sqrt()
+}
+
+/// The mean number of `spans` open in each of `slices` equal parts of the first `end` seconds.
+fn occupancy(spans: impl Iterator<Item = (Duration, Duration)>, end: f64, slices: usize) -> Vec<f64> {
+    if end <= 0.0 {
+        return Vec::new();
+    }
+    let in_slices = |time: Duration| time.as_secs_f64() / end * slices as f64;
+    let mut means = vec![0.0; slices];
+    for (from, to) in spans.map(|(from, to)| (in_slices(from), in_slices(to))) {
+        for (slice, mean) in means.iter_mut().enumerate().take(to.ceil() as usize).skip(from as usize) {
+            *mean += to.min(slice as f64 + 1.0) - from.max(slice as f64);
+        }
+    }
+    means.into_iter().map(|mean| (mean * 100.0).round() / 100.0).collect()
+}

@@ -1,0 +1,110 @@
+//! What records show beyond the metrics: who waited, whether a queue grew, and what failed.
+
+mod backlog;
+mod overload;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use backlog::Backlog;
+pub use overload::{Load, Sign};
+
+use crate::sample::{Sample, ms};
+use crate::{Cause, Record};
+
+/// The findings that are stored with a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Analysis {
+    /// Whether the server kept up with the arrivals.
+    pub load: Load,
+    /// Open requests over time.
+    pub backlog: Backlog,
+    /// TTFT for short and long prompts apart.
+    pub ttft_by_prompt_length: Vec<LengthBand>,
+    /// Failures by cause, the commonest first.
+    pub failures: Vec<Failures>,
+    /// Completed requests whose token counts are ours, since the server sent no usage.
+    pub estimated_counts: usize,
+    /// Completed requests that stopped short of the output length that was asked for.
+    pub short_replies: usize,
+    /// Requests that waited for a concurrency cap.
+    pub held_by_cap: usize,
+}
+
+/// The TTFT of prompts within a range of lengths.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LengthBand {
+    /// The shortest prompt in the band.
+    pub min_tokens: u32,
+    /// The longest.
+    pub max_tokens: u32,
+    /// How many there were.
+    pub requests: usize,
+    /// Their median TTFT.
+    pub median_ttft_ms: f64,
+    /// Their 99th percentile.
+    pub p99_ttft_ms: f64,
+}
+
+/// The requests that failed for one cause.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failures {
+    /// The cause.
+    pub cause: Cause,
+    /// How many.
+    pub count: usize,
+    /// The first one's message.
+    pub example: String,
+}
+
+impl Analysis {
+    /// Analyses a run's records.
+    pub fn of(records: &[Record]) -> Self {
+        let completed = || records.iter().filter(|record| record.completed());
+        let load = Load::of(records);
+        Self {
+            backlog: Backlog::of(records, &load),
+            load,
+            ttft_by_prompt_length: length_bands(records),
+            failures: failures(records),
+            estimated_counts: completed().filter(|record| record.tokens.estimated).count(),
+            short_replies: completed()
+                .filter(|record| !record.tokens.estimated && Some(record.tokens.output) < record.max_tokens)
+                .count(),
+            held_by_cap: records.iter().filter(|record| record.released > record.intended).count(),
+        }
+    }
+}
+
+/// Bands end at 64, 256, 1024 and so on, the same in every run.
+fn length_bands(records: &[Record]) -> Vec<LengthBand> {
+    let mut bands = BTreeMap::<u32, Vec<(u32, f64)>>::new();
+    for (tokens, ttft) in records.iter().filter_map(|record| Some((record.tokens.input, record.ttft()?))) {
+        bands.entry((tokens.max(64) - 1).ilog(4)).or_default().push((tokens, ms(ttft)));
+    }
+    let band = |prompts: Vec<(u32, f64)>| {
+        let ttft = Sample::new(prompts.iter().map(|prompt| prompt.1))?;
+        Some(LengthBand {
+            min_tokens: prompts.iter().map(|prompt| prompt.0).min()?,
+            max_tokens: prompts.iter().map(|prompt| prompt.0).max()?,
+            requests: prompts.len(),
+            median_ttft_ms: ttft.median(),
+            p99_ttft_ms: ttft.percentile(99.0),
+        })
+    };
+    bands.into_values().filter_map(band).collect()
+}
+
+fn failures(records: &[Record]) -> Vec<Failures> {
+    let mut by_cause = BTreeMap::new();
+    for (cause, message) in records.iter().filter_map(Record::failure) {
+        by_cause
+            .entry(cause)
+            .or_insert_with(|| Failures { cause, count: 0, example: message.into() })
+            .count += 1;
+    }
+    let mut failures: Vec<_> = by_cause.into_values().collect();
+    failures.sort_by_key(|failures| std::cmp::Reverse(failures.count));
+    failures
+}

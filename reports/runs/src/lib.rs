@@ -1,0 +1,20 @@
+//! [`Record`]s go in, one for each request that was sent; a [`Run`] comes out, and a [`Store`] keeps both.
+//!
+//! Every figure in a run is a function of its records: the [`metrics`], the [`Histograms`] and the
+//! [`analysis`] of queueing. Only the store does I/O.
+
+pub mod analysis;
+mod histograms;
+pub mod metrics;
+mod record;
+pub mod redact;
+mod run;
+pub mod sample;
+mod scenario;
+mod store;
+
+pub use histograms::Histograms;
+pub use record::{Cause, Outcome, Record, Slos, Tokens};
+pub use run::{Client, Gauges, Machine, Run, SCHEMA, Server, Status, Tool, Workload};
+pub use scenario::{Amount, Kind, Length, Scenario};
+pub use store::{Listing, Store, StoredRun};

@@ -1,0 +1,223 @@
+//! What happened to one request, and the latencies that follow from it.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_with::{DurationMicroSeconds as Micros, serde_as, skip_serializing_none};
+
+/// One request. `intended`, `released` and `sent` count from the start of the run, all other times
+/// from `sent`.
+#[serde_as]
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    /// The place in the plan of the conversation that it belongs to.
+    pub index: usize,
+    /// Its place in that conversation.
+    pub turn: usize,
+    /// When the plan wanted it sent. For a later turn or batch, when the one before it ended.
+    #[serde_as(as = "Micros<u64>")]
+    #[serde(rename = "intended_us")]
+    pub intended: Duration,
+    /// When the concurrency cap let it go; `intended` if nothing held it.
+    #[serde_as(as = "Micros<u64>")]
+    #[serde(rename = "released_us")]
+    pub released: Duration,
+    /// When its first byte was written or, if it needed a connection, when connecting began.
+    #[serde_as(as = "Micros<u64>")]
+    #[serde(rename = "sent_us")]
+    pub sent: Duration,
+    /// How long its new connection took to open, TLS included.
+    #[serde_as(as = "Option<Micros<u64>>")]
+    #[serde(rename = "connect_us")]
+    pub connect: Option<Duration>,
+    /// When each chunk of output arrived.
+    #[serde_as(as = "Vec<Micros<u64>>")]
+    #[serde(rename = "chunks_us")]
+    pub chunks: Vec<Duration>,
+    /// The tokens in each chunk, from servers that keep a running count.
+    pub chunk_tokens: Option<Vec<u32>>,
+    /// When the answer began, if reasoning was streamed ahead of it.
+    #[serde_as(as = "Option<Micros<u64>>")]
+    #[serde(rename = "first_answer_us")]
+    pub first_answer: Option<Duration>,
+    /// When the reply ended or failed.
+    #[serde_as(as = "Micros<u64>")]
+    #[serde(rename = "closed_us")]
+    pub closed: Duration,
+    /// The longest that its bytes lay in the kernel before we read them, where the kernel says.
+    #[serde_as(as = "Option<Micros<u64>>")]
+    #[serde(rename = "read_lag_us")]
+    pub read_lag: Option<Duration>,
+    /// The output length that was asked for.
+    pub max_tokens: Option<u32>,
+    /// The tokens that went in and came out.
+    pub tokens: Tokens,
+    /// How it ended.
+    #[serde(flatten)]
+    pub outcome: Outcome,
+}
+
+/// A request's token counts.
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tokens {
+    /// The prompt's length.
+    pub input: u32,
+    /// The reply's length.
+    pub output: u32,
+    /// Prompt tokens that came from a prefix cache, where the server says.
+    pub cached: Option<u32>,
+    /// Reasoning tokens that are counted in `output` but were never streamed.
+    pub hidden: Option<u32>,
+    /// The server sent no usage, so the counts are ours.
+    pub estimated: bool,
+}
+
+/// How a request ended.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "outcome", rename_all = "snake_case")]
+pub enum Outcome {
+    /// The reply ended properly.
+    Completed {
+        /// The server's reason, such as `length` or `stop`.
+        finish_reason: String,
+    },
+    /// It did not.
+    Failed {
+        /// The kind of failure.
+        cause: Cause,
+        /// What the server or the system said.
+        message: String,
+    },
+    /// The run was stopped first. This is not the server's failure.
+    #[default]
+    Interrupted,
+}
+
+/// Why a request failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    /// No connection could be opened.
+    Connect,
+    /// The client ran out of files or ports.
+    ClientLimit,
+    /// HTTP 429.
+    RateLimited,
+    /// Any other status below 500 that is not a success.
+    Rejected,
+    /// HTTP 5xx.
+    ServerError,
+    /// An error event under HTTP 200.
+    StreamError,
+    /// The finish reason was `abort`.
+    Aborted,
+    /// The stream ended with no finish reason.
+    Truncated,
+    /// Nothing arrived for as long as the timeout.
+    Timeout,
+    /// The reply was not a stream of completions, or was past a size limit.
+    Malformed,
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Connect => "no connection",
+            Self::ClientLimit => "client out of files or ports",
+            Self::RateLimited => "HTTP 429",
+            Self::Rejected => "HTTP 4xx",
+            Self::ServerError => "HTTP 5xx",
+            Self::StreamError => "error in the stream",
+            Self::Aborted => "aborted by the server",
+            Self::Truncated => "stream cut short",
+            Self::Timeout => "timeout",
+            Self::Malformed => "malformed reply",
+        })
+    }
+}
+
+impl Record {
+    /// Whether the reply ended properly.
+    pub fn completed(&self) -> bool {
+        matches!(self.outcome, Outcome::Completed { .. })
+    }
+
+    /// The cause and the message, if it failed.
+    pub fn failure(&self) -> Option<(Cause, &str)> {
+        match &self.outcome {
+            Outcome::Failed { cause, message } => Some((*cause, message)),
+            _ => None,
+        }
+    }
+
+    /// The chunks that count as latencies: a failed request has none.
+    fn output(&self) -> &[Duration] {
+        if self.completed() { &self.chunks } else { &[] }
+    }
+
+    /// Time to first token.
+    pub fn ttft(&self) -> Option<Duration> {
+        self.output().first().copied()
+    }
+
+    /// End-to-end latency: to the last chunk of output.
+    pub fn e2el(&self) -> Option<Duration> {
+        self.output().last().copied()
+    }
+
+    /// Time per streamed output token after the first. A reply of one token or one chunk has none.
+    pub fn tpot(&self) -> Option<Duration> {
+        let [first, .., last] = self.output() else { return None };
+        let streamed = self.tokens.output.saturating_sub(self.tokens.hidden.unwrap_or(0));
+        last.saturating_sub(*first).checked_div(streamed.checked_sub(1)?)
+    }
+
+    /// Inter-token latencies: the gaps between chunks of output.
+    pub fn itls(&self) -> impl Iterator<Item = Duration> + '_ {
+        self.output().windows(2).map(|pair| pair[1].saturating_sub(pair[0]))
+    }
+
+    /// From the intended time to sending, whatever held it up.
+    pub fn send_lag(&self) -> Duration {
+        self.sent.saturating_sub(self.intended)
+    }
+
+    /// The part of the send lag that was the client's own lateness, not a concurrency cap.
+    pub fn client_lag(&self) -> Duration {
+        self.sent.saturating_sub(self.released)
+    }
+
+    /// When it ended, from the start of the run.
+    pub fn ended(&self) -> Duration {
+        self.sent + self.closed
+    }
+}
+
+/// Service level objectives: the limits within which a request counts towards goodput.
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Slos {
+    /// The limit on TTFT.
+    pub ttft_ms: Option<f64>,
+    /// The limit on TPOT.
+    pub tpot_ms: Option<f64>,
+    /// The limit on end-to-end latency.
+    pub e2el_ms: Option<f64>,
+}
+
+impl Slos {
+    /// Whether `record` completed within every limit. A reply with no output serves nobody, and a
+    /// reply of one token cannot miss a limit on TPOT.
+    pub fn met_by(&self, record: &Record) -> bool {
+        let within = |limit: Option<f64>, latency: Option<Duration>| {
+            limit.zip(latency).is_none_or(|(limit, latency)| crate::sample::ms(latency) <= limit)
+        };
+        record.ttft().is_some()
+            && within(self.ttft_ms, record.ttft())
+            && within(self.tpot_ms, record.tpot())
+            && within(self.e2el_ms, record.e2el())
+    }
+}

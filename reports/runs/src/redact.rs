@@ -1,0 +1,86 @@
+//! Keeps keys and passwords out of what is stored or printed.
+
+use serde_json::Value;
+
+/// What stands in place of a secret.
+pub const REDACTED: &str = "<redacted>";
+
+/// Whether a setting, flag, header or variable of this name holds a secret.
+pub fn is_secret(name: &str) -> bool {
+    let name = name.to_lowercase();
+    let words: Vec<_> = name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let telling = ["apikey", "secret", "passw", "credential", "authorization", "cookie", "signature"];
+    telling.iter().any(|part| words.concat().contains(part))
+        || match words[..] {
+            // A model's special tokens, and costs per token, are not secrets.
+            [.., "bos" | "eos" | "pad" | "unk" | "per", "token"] => false,
+            [.., last] => last.ends_with("token") || ["key", "keys", "auth", "sig", "pwd"].contains(&last),
+            [] => false,
+        }
+}
+
+/// `text` with its secrets replaced: `--api-key X`, `token=X`, `Bearer X`, a URL's user and password,
+/// and words that begin as API keys do.
+pub fn text(text: &str) -> String {
+    let is_separator = |c: char| c.is_whitespace() || ",&?;'\"[](){}".contains(c);
+    let mut secret_follows = false;
+    let redact_piece = |piece: &str| {
+        let word = piece.trim_end_matches(is_separator);
+        let separator = &piece[word.len()..];
+        if word.is_empty() || word == ":" {
+            return piece.to_owned();
+        }
+        let is_scheme = ["bearer", "basic"].contains(&word.to_lowercase().as_str());
+        let is_value = secret_follows && !is_scheme && !word.starts_with("--");
+        let announces = (word.starts_with('-') && !word.contains('=')) || word.ends_with([':', '=']);
+        secret_follows = word.eq_ignore_ascii_case("bearer")
+            || (secret_follows && is_scheme)
+            || ((announces || separator.starts_with(['"', '\''])) && !is_value && is_secret(word));
+        let kept = if is_value { REDACTED.into() } else { one_word(word) };
+        kept + separator
+    };
+    text.split_inclusive(is_separator).map(redact_piece).collect()
+}
+
+fn one_word(word: &str) -> String {
+    if let Some((name, _)) = word.split_once('=').filter(|(name, value)| is_secret(name) && !value.is_empty())
+    {
+        return format!("{name}={REDACTED}");
+    }
+    if let Some((scheme, rest)) = word.split_once("://")
+        && let Some(at) = rest.split('/').next().and_then(|authority| authority.rfind('@'))
+    {
+        return format!("{scheme}://{REDACTED}{}", &rest[at..]);
+    }
+    let looks_like_a_key = (word.starts_with("sk-") || word.starts_with("hf_"))
+        && word.len() >= 20
+        && word.contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase());
+    if looks_like_a_key { REDACTED.into() } else { word.into() }
+}
+
+/// The value of the setting `name`, fit to be stored.
+pub fn setting(name: &str, value: &str) -> String {
+    let unset = ["", "none", "null", "true", "false"].contains(&value.to_lowercase().as_str());
+    if is_secret(name) && !unset { REDACTED.into() } else { text(value) }
+}
+
+/// The JSON value of the setting `name`, fit to be stored.
+pub fn json(name: &str, value: &Value) -> Value {
+    match value {
+        Value::Null | Value::Bool(_) => value.clone(),
+        Value::String(string) => setting(name, string).into(),
+        _ if is_secret(name) => REDACTED.into(),
+        Value::Object(fields) => {
+            fields.iter().map(|(name, value)| (name.clone(), json(name, value))).collect()
+        }
+        Value::Array(items) => {
+            // In a list of arguments, an item's name is the flag before it.
+            let flags = items
+                .iter()
+                .map(|item| item.as_str().filter(|flag| flag.starts_with('-') && !flag.contains('=')));
+            let names = std::iter::once(None).chain(flags);
+            items.iter().zip(names).map(|(item, flag)| json(flag.unwrap_or(""), item)).collect()
+        }
+        Value::Number(_) => value.clone(),
+    }
+}

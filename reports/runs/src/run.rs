@@ -1,0 +1,177 @@
+//! A run: what was asked, of which server, from which machine, and what came of it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::analysis::Analysis;
+use crate::metrics::Values;
+use crate::{Histograms, Scenario, Slos};
+
+/// The version of the stored format. Adding a field with a default does not change it.
+pub const SCHEMA: u32 = 1;
+
+/// The content of `run.json`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    /// The [`SCHEMA`] that it was written with.
+    pub schema: u32,
+    /// Eight random hexadecimal digits.
+    pub id: String,
+    /// The version under test, as the user names it.
+    pub label: String,
+    /// When the clock started.
+    pub started_at: Timestamp,
+    /// Whether it ran to its end.
+    pub status: Status,
+    /// What measured it.
+    pub tool: Tool,
+    /// What makes it comparable.
+    pub scenario: Scenario,
+    /// The requests in detail.
+    pub workload: Workload,
+    /// What was measured.
+    pub server: Server,
+    /// Where the client ran.
+    pub machine: Machine,
+    /// The client's account of itself.
+    pub client: Option<Client>,
+    /// The user's own keys and values.
+    pub metadata: BTreeMap<String, String>,
+    /// The figures, under vLLM's names.
+    pub metrics: Values,
+    /// What the records show beyond those.
+    pub analysis: Option<Analysis>,
+    /// The latencies' distributions.
+    pub histograms: Histograms,
+}
+
+impl Run {
+    /// A metric's value, if it was measured.
+    pub fn metric(&self, name: &str) -> Option<f64> {
+        self.metrics.get(name).copied().flatten()
+    }
+
+    /// Why the figures describe the client more than the server, if they do.
+    pub fn client_bottleneck(&self) -> Option<&str> {
+        self.client.as_ref()?.bottleneck.as_deref()
+    }
+}
+
+/// Whether a run sent its whole plan.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    /// It did, though requests may have failed.
+    #[default]
+    Complete,
+    /// It was interrupted.
+    Partial,
+}
+
+/// A load generator.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tool {
+    /// `servemark`, or the tool that a result was imported from.
+    pub name: String,
+    /// Its version.
+    pub version: Option<String>,
+}
+
+/// The requests of a run, in enough detail to send them again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Workload {
+    /// Where the prompts came from, in words.
+    pub description: String,
+    /// How many conversations were planned.
+    pub num_prompts: Option<usize>,
+    /// How many requests went ahead, unmeasured.
+    pub num_warmups: Option<usize>,
+    /// The seed of prompts and arrivals.
+    pub seed: Option<u64>,
+    /// Two runs with one hash asked for the same work, request by request.
+    pub plan_hash: Option<String>,
+    /// The seed of the words that open each prompt to defeat a prefix cache. It is outside the hash.
+    pub salt: Option<u64>,
+    /// The tokenizer that counted the prompts. Without one, their lengths are estimates.
+    pub tokenizer: Option<String>,
+    /// The route that requests were posted to.
+    pub endpoint: Option<String>,
+    /// The fields that every request's body had, such as the temperature; redacted.
+    pub parameters: BTreeMap<String, serde_json::Value>,
+    /// How many prompts were left out because they did not fit the server's context.
+    pub dropped: usize,
+    /// The limits that goodput was counted against.
+    pub slos: Option<Slos>,
+    /// What a reader should know about how the requests differ from what was asked.
+    pub notes: Vec<String>,
+}
+
+/// The server under test, as far as it tells. Nothing here holds a secret.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Server {
+    /// Its base URL.
+    pub url: Option<String>,
+    /// Such as `vllm`, `llama.cpp` or `servemark`.
+    pub name: Option<String>,
+    /// Its version.
+    pub version: Option<String>,
+    /// Its settings, with nested keys joined by dots.
+    pub settings: BTreeMap<String, String>,
+    /// Names the server's process if we started it. Runs with one value shared one start.
+    pub start_id: Option<String>,
+    /// Its own metrics, sampled during the run.
+    pub samples: Vec<Gauges>,
+}
+
+impl Server {
+    /// Whether its timings come from our engine's `sim` device, not from a model.
+    pub fn is_simulated(&self) -> bool {
+        self.settings.get("device").is_some_and(|device| device == "sim")
+    }
+}
+
+/// One reading of a server's `/metrics`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Gauges {
+    /// Seconds since the start of the run.
+    pub at_s: f64,
+    /// Requests in its queue.
+    pub waiting: Option<f64>,
+    /// Requests in its batch.
+    pub running: Option<f64>,
+    /// The share of its KV cache in use, from 0 to 1.
+    pub kv_usage: Option<f64>,
+    /// Preemptions since the run began.
+    pub preemptions: Option<f64>,
+}
+
+/// A computer.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Machine {
+    /// Its name.
+    pub hostname: Option<String>,
+    /// Its processor's model.
+    pub cpu: Option<String>,
+    /// The cores that the client could use.
+    pub cores: Option<usize>,
+    /// Its memory.
+    pub memory_gib: Option<f64>,
+    /// Its operating system, kernel and architecture.
+    pub os: Option<String>,
+}
+
+/// How well the client kept up. Its lags are among the metrics.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Client {
+    /// Whether it polled instead of sleeping.
+    pub busy_poll: bool,
+    /// The share of the run in which its sending thread had nothing to do, from 0 to 1.
+    pub cpu_headroom: f64,
+    /// Set, to the reason, when the client was the bottleneck.
+    pub bottleneck: Option<String>,
+}

@@ -1,0 +1,143 @@
+//! What makes two runs comparable.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// The question that a run asked of a server. Server flags and versions are never part of it.
+/// `None` is a field that is unknown, as in a result imported from another tool.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Scenario {
+    /// Which benchmark it was.
+    pub kind: Kind,
+    /// The model's name.
+    pub model: Option<String>,
+    /// Where the prompts came from, such as `random` or `sharegpt:FILE`.
+    pub dataset: Option<String>,
+    /// The prompts' length.
+    pub input_len: Option<Length>,
+    /// The replies' length.
+    pub output_len: Option<Length>,
+    /// Requests a second; infinite for all at once.
+    pub request_rate: Option<Amount>,
+    /// The shape of the gaps between arrivals; 1 is Poisson.
+    pub burstiness: Option<Amount>,
+    /// The cap on open requests, infinite for none. For a latency run, the batch size.
+    pub max_concurrency: Option<Amount>,
+}
+
+/// The three benchmarks of a release check.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// Requests arrive over time.
+    #[default]
+    Serving,
+    /// One fixed batch after another.
+    Latency,
+    /// Everything at once.
+    Throughput,
+}
+
+/// A length in tokens, or how lengths were chosen.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Length {
+    /// The same for every request.
+    Fixed(u32),
+    /// Such as `512-1536`, or [`Length::AS_IN_DATASET`].
+    Varied(String),
+}
+
+impl Length {
+    /// The dataset gives each request's length.
+    pub const AS_IN_DATASET: &str = "dataset";
+}
+
+/// A positive number that may be infinite, which JSON holds as `"inf"`.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub struct Amount(pub f64);
+
+impl Amount {
+    /// No limit.
+    pub const INFINITE: Self = Self(f64::INFINITY);
+
+    /// The number, unless it is infinite.
+    pub fn finite(self) -> Option<f64> {
+        self.0.is_finite().then_some(self.0)
+    }
+}
+
+impl FromStr for Amount {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let number = text.trim().parse().ok().filter(|&number: &f64| number > 0.0);
+        number.map(Self).ok_or("give a number above 0, or inf")
+    }
+}
+
+impl Serialize for Amount {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.finite() {
+            Some(number) => serializer.serialize_f64(number),
+            None => serializer.serialize_str("inf"),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Amount {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let value = serde_json::Value::deserialize(deserializer)?;
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        text.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+impl fmt::Display for Amount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Serving => "serving",
+            Self::Latency => "latency",
+            Self::Throughput => "throughput",
+        })
+    }
+}
+
+impl fmt::Display for Length {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(tokens) => tokens.fmt(f),
+            Self::Varied(how) => f.pad(how),
+        }
+    }
+}
+
+/// One line that leaves out what is unknown or goes without saying.
+impl fmt::Display for Scenario {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let length = |length: &Option<Length>, side| {
+            let length = length.as_ref().map(Length::to_string);
+            length.filter(|length| length != Length::AS_IN_DATASET).map(|length| format!("{length} {side}"))
+        };
+        let cap = if self.kind == Kind::Latency { "batch" } else { "concurrency" };
+        let parts = [
+            Some(self.kind.to_string()),
+            self.model.clone(),
+            self.dataset.clone(),
+            length(&self.input_len, "in"),
+            length(&self.output_len, "out"),
+            self.request_rate.filter(|_| self.kind == Kind::Serving).map(|rate| format!("{rate} req/s")),
+            self.burstiness.filter(|shape| shape.0 != 1.0).map(|shape| format!("burstiness {shape}")),
+            self.max_concurrency.and_then(Amount::finite).map(|count| format!("{cap} {count}")),
+        ];
+        f.pad(&parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+    }
+}

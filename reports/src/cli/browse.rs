@@ -1,0 +1,74 @@
+//! `report list` and `report show`.
+
+use std::io::{Write, stdout};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use runs::{Store, StoredRun};
+
+use super::readable_runs;
+use crate::summary::{Summary, marks};
+use crate::text;
+
+#[derive(Args)]
+pub struct Show {
+    /// A run's id, or a label for its newest run
+    run: String,
+    /// Print the stored JSON instead
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn list(store: &Store) -> Result<ExitCode> {
+    let row = |StoredRun { run, .. }: &StoredRun| {
+        let figure = |name, unit| run.metric(name).map_or("-".into(), |value| text::number(value, unit));
+        vec![
+            run.id.clone(),
+            run.label.clone(),
+            run.started_at.strftime("%Y-%m-%d %H:%M").to_string(),
+            figure("completed", ""),
+            figure("median_ttft_ms", "ms"),
+            figure("median_tpot_ms", "ms"),
+            figure("output_throughput", "tok/s"),
+            run.scenario.to_string(),
+            marks(run),
+        ]
+    };
+    let rows: Vec<_> = readable_runs(store)?.iter().map(row).collect();
+    if rows.is_empty() {
+        eprintln!(
+            "No runs in {}. Make one with `loadgen serve-bench`, or use --store.",
+            store.root().display()
+        );
+    } else {
+        let header = [
+            "Run",
+            "Label",
+            "Date (UTC)",
+            "Requests",
+            "TTFT ms",
+            "TPOT ms",
+            "Out tok/s",
+            "Scenario",
+            "Marks",
+        ];
+        write!(stdout(), "{}", text::table(&header, &rows))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn show(store: &Store, flags: &Show) -> Result<ExitCode> {
+    let runs = readable_runs(store)?;
+    let named =
+        runs.iter().map(|stored| &stored.run).rfind(|run| run.id == flags.run || run.label == flags.run);
+    let run = named.with_context(|| {
+        format!("no run or label {:?} in {}; `report list` shows them", flags.run, store.root().display())
+    })?;
+    if flags.json {
+        writeln!(stdout(), "{}", serde_json::to_string_pretty(run)?)?;
+    } else {
+        write!(stdout(), "{}", Summary { run, percentiles: &[99.0] })?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,61 @@
+//! The `report` command: parses flags, calls the library and prints.
+
+mod browse;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+use runs::{Store, StoredRun};
+
+/// Lists, shows and compares the runs that `loadgen` stored.
+#[derive(Parser)]
+#[command(name = "report", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    store: StoreFlag,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the stored runs, oldest first
+    List,
+    /// Print one run's summary
+    Show(browse::Show),
+}
+
+/// The `--store` flag, which every command has.
+#[derive(Args, Clone)]
+pub struct StoreFlag {
+    /// The folder that holds the runs
+    #[arg(long, global = true, value_name = "DIR", env = "SERVEMARK_STORE", default_value = "runs")]
+    store: PathBuf,
+}
+
+impl StoreFlag {
+    /// The store that the flag names.
+    pub fn open(&self) -> Store {
+        Store::new(&self.store)
+    }
+}
+
+/// Runs the command.
+pub fn run(cli: Cli) -> Result<ExitCode> {
+    let store = cli.store.open();
+    match cli.command {
+        Command::List => browse::list(&store),
+        Command::Show(flags) => browse::show(&store, &flags),
+    }
+}
+
+/// The store's readable runs, after a warning for each of the others.
+fn readable_runs(store: &Store) -> Result<Vec<StoredRun>> {
+    let listing = store.list()?;
+    for problem in listing.skipped {
+        eprintln!("warning: skipped a run: {problem}");
+    }
+    Ok(listing.runs)
+}

@@ -1,0 +1,194 @@
+//! One run as text, laid out as `vllm bench serve` prints it, with our own findings below.
+
+mod notices;
+
+use std::fmt::{self, Display, Formatter};
+
+use runs::analysis::{Analysis, Backlog};
+use runs::metrics::{self, Metric, Statistic};
+use runs::{Amount, Gauges, Kind, Run};
+
+pub use notices::{marks, notices};
+
+use crate::text::{self, number, printable, span};
+
+const WIDTH: usize = 50;
+
+/// Displays a run's summary.
+pub struct Summary<'a> {
+    /// The run.
+    pub run: &'a Run,
+    /// The percentiles to print beside each latency's mean and median.
+    pub percentiles: &'a [f64],
+}
+
+impl Display for Summary<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let run = self.run;
+        let kind = match run.scenario.kind {
+            Kind::Serving => "Serving",
+            Kind::Latency => "Latency",
+            Kind::Throughput => "Throughput",
+        };
+        context(run, f)?;
+        writeln!(f, "{:=^WIDTH$}", format!(" {kind} Benchmark Result "))?;
+        self.figures(f)?;
+        if let Some(analysis) = &run.analysis {
+            by_prompt_length(run, analysis, f)?;
+            if run.scenario.kind != Kind::Latency {
+                backlog(&analysis.backlog, f)?;
+            }
+        }
+        server_gauges(&run.server.samples, f)?;
+        client(run, f)?;
+        writeln!(f, "{:=^WIDTH$}", "")?;
+        notices(run).iter().try_for_each(|notice| writeln!(f, "{}", printable(notice)))
+    }
+}
+
+impl Summary<'_> {
+    fn figures(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let mut heading = None;
+        for metric in metrics::in_order(self.run.metrics.keys().map(String::as_str)) {
+            let Some(value) = self.run.metric(&metric.name).filter(|&value| self.shows(&metric, value))
+            else {
+                continue;
+            };
+            if metric.heading() != heading {
+                heading = metric.heading();
+                rule(heading.unwrap_or(""), f)?;
+            }
+            row(&metric.title, metric.unit, value, f)?;
+            if metric.name == "failed" {
+                self.configured_load(f)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn shows(&self, metric: &Metric, value: f64) -> bool {
+        let Some((latency, statistic)) = metric.of_latency else {
+            let quiet_at_zero = ["failure_rate", "empty_replies", "total_cached_tokens"];
+            return value != 0.0 || !quiet_at_zero.contains(&metric.name.as_str());
+        };
+        let wanted = match latency {
+            "batch" | "ttft" | "ttfat" | "tpot" | "itl" | "e2el" => true,
+            "intended_ttft" | "intended_e2el" => notices::lateness(self.run).is_some(),
+            _ => false,
+        };
+        wanted
+            && match statistic {
+                Statistic::Mean | Statistic::Median => true,
+                Statistic::Std => false,
+                Statistic::Percentile(percent) => self.percentiles.contains(&percent),
+            }
+    }
+
+    fn configured_load(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let scenario = &self.run.scenario;
+        if let Some(cap) = scenario.max_concurrency.and_then(Amount::finite) {
+            let title =
+                if scenario.kind == Kind::Latency { "Batch size" } else { "Maximum request concurrency" };
+            row(title, "", cap, f)?;
+        }
+        let rate = scenario.request_rate.and_then(Amount::finite);
+        rate.map_or(Ok(()), |rate| row("Request rate configured", "RPS", rate, f))
+    }
+}
+
+fn context(run: &Run, f: &mut Formatter<'_>) -> fmt::Result {
+    let joined = |parts: &[Option<String>]| parts.iter().flatten().cloned().collect::<Vec<_>>().join(" ");
+    let (server, machine) = (&run.server, &run.machine);
+    let lines = [
+        ("Run", format!("{} ({}), {}", run.label, run.id, run.started_at.strftime("%Y-%m-%d %H:%M:%S UTC"))),
+        (
+            "Server",
+            joined(&[
+                server.name.clone(),
+                server.version.clone(),
+                server.url.as_ref().map(|url| format!("at {url}")),
+                server.is_simulated().then(|| "(simulated)".into()),
+            ]),
+        ),
+        ("Model", joined(std::slice::from_ref(&run.scenario.model))),
+        ("Dataset", run.workload.description.clone()),
+        (
+            "Machine",
+            joined(&[machine.cpu.clone(), machine.cores.map(|n| format!("({})", text::count(n, "core")))]),
+        ),
+    ];
+    for (name, value) in lines.iter().filter(|(_, value)| !value.is_empty()) {
+        writeln!(f, "{:<9}{}", format!("{name}:"), printable(value))?;
+    }
+    Ok(())
+}
+
+fn by_prompt_length(run: &Run, analysis: &Analysis, f: &mut Formatter<'_>) -> fmt::Result {
+    let Some(per_token) = run.metric("median_ttft_per_token_ms") else { return Ok(()) };
+    rule("TTFT by Prompt Length", f)?;
+    if analysis.ttft_by_prompt_length.len() > 1 {
+        writeln!(f, "{:<15}{:>9}{:>13}{:>13}", "Prompt tokens", "Requests", "Median (ms)", "P99 (ms)")?;
+        for band in &analysis.ttft_by_prompt_length {
+            let lengths = format!("{}-{}", band.min_tokens, band.max_tokens);
+            writeln!(
+                f,
+                "{lengths:<15}{:>9}{:>13.2}{:>13.2}",
+                band.requests, band.median_ttft_ms, band.p99_ttft_ms
+            )?;
+        }
+    }
+    row("Median TTFT per prompt token", "ms", per_token, f)
+}
+
+fn backlog(backlog: &Backlog, f: &mut Formatter<'_>) -> fmt::Result {
+    if backlog.open.is_empty() {
+        return Ok(());
+    }
+    rule("Backlog over Time", f)?;
+    for (name, series) in [("Open", &backlog.open), ("Waiting", &backlog.waiting)] {
+        let peak = series.iter().copied().fold(0.0, f64::max);
+        writeln!(f, "{name:<9}{} up to {peak:.1}", text::sparkline(series))?;
+    }
+    let (sending, whole) = (backlog.sending_s * 1e3, backlog.slice_s * backlog.open.len() as f64 * 1e3);
+    let state = if backlog.steady { "reached" } else { "not reached" };
+    writeln!(f, "Steady state {state}; sending took {} of {}", span(sending), span(whole))
+}
+
+fn server_gauges(samples: &[Gauges], f: &mut Formatter<'_>) -> fmt::Result {
+    let peak = |gauge: fn(&Gauges) -> Option<f64>| samples.iter().filter_map(gauge).reduce(f64::max);
+    let rows = [
+        ("Peak queue", "", peak(|gauges| gauges.waiting)),
+        ("Peak batch size", "", peak(|gauges| gauges.running)),
+        ("Peak KV cache use", "%", peak(|gauges| Some(gauges.kv_usage? * 100.0))),
+        ("Preemptions", "", peak(|gauges| gauges.preemptions)),
+    ];
+    section("Server's Own Metrics (sampled)", &rows, f)
+}
+
+fn client(run: &Run, f: &mut Formatter<'_>) -> fmt::Result {
+    let Some(client) = &run.client else { return Ok(()) };
+    let rows = [
+        ("Median send lag", "ms", run.metric("median_send_lag_ms")),
+        ("P99 send lag", "ms", run.metric("p99_send_lag_ms")),
+        ("Median connect time", "ms", run.metric("median_connect_ms")),
+        ("CPU headroom", "%", Some(client.cpu_headroom * 100.0)),
+    ];
+    section("Client", &rows, f)
+}
+
+/// A heading and those of its rows that were measured, or nothing if none was.
+fn section(heading: &str, rows: &[(&str, &str, Option<f64>)], f: &mut Formatter<'_>) -> fmt::Result {
+    if rows.iter().any(|(_, _, value)| value.is_some()) {
+        rule(heading, f)?;
+    }
+    rows.iter().try_for_each(|&(title, unit, value)| value.map_or(Ok(()), |value| row(title, unit, value, f)))
+}
+
+fn rule(heading: &str, f: &mut Formatter<'_>) -> fmt::Result {
+    writeln!(f, "{heading:-^WIDTH$}")
+}
+
+fn row(title: &str, unit: &str, value: f64, f: &mut Formatter<'_>) -> fmt::Result {
+    let title = if unit.is_empty() { format!("{title}:") } else { format!("{title} ({unit}):") };
+    writeln!(f, "{title:<40} {}", number(value, unit))
+}

@@ -1,0 +1,56 @@
+//! Numbers and tables as a terminal shows them.
+
+use comfy_table::{CellAlignment, Table, presets};
+
+/// A figure with as many decimals as its size deserves. Counts, whose unit is empty, have none.
+pub fn number(value: f64, unit: &str) -> String {
+    let decimals = match value.abs() {
+        _ if unit.is_empty() && value.fract() == 0.0 => 0,
+        size if size == 0.0 || size >= 1.0 => 2,
+        size if size >= 0.1 => 3,
+        _ => 4,
+    };
+    format!("{value:.decimals$}")
+}
+
+/// Milliseconds for use in a sentence: "0.25 ms", "31 ms" or "4.2 s".
+pub fn span(ms: f64) -> String {
+    match ms {
+        1000.0.. => format!("{:.1} s", ms / 1e3),
+        10.0.. => format!("{ms:.0} ms"),
+        _ => format!("{ms:.2} ms"),
+    }
+}
+
+/// "1 run" or "2 runs".
+pub fn count(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Text that a server or a user chose, without the control characters that could drive a terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+/// A table with no borders. Columns in which every cell starts like a number are aligned right.
+pub fn table(header: &[&str], rows: &[Vec<String>]) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(header);
+    table.add_rows(rows.iter().map(|row| row.iter().map(|cell| printable(cell))));
+    let is_numeric =
+        |cell: &String| cell.trim_end_matches('%').parse::<f64>().is_ok() || ["", "-"].contains(&&**cell);
+    for (place, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        if place > 0 && rows.iter().filter_map(|row| row.get(place)).all(is_numeric) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt() + "\n"
+}
+
+/// A series as one line of bars, scaled from zero to its peak.
+pub fn sparkline(values: &[f64]) -> String {
+    const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    let peak = values.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
+    values.iter().map(|value| BARS[(value / peak * 7.0).round() as usize]).collect()
+}
