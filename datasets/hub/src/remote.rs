@@ -7,6 +7,7 @@ use reqwest::blocking::{Client, Response};
 use reqwest::{Method, StatusCode, Url, header, redirect};
 
 const MAX_REDIRECTS: usize = 10;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Applies to each wait for the hub, not to a whole download.
 const STALL_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -74,6 +75,7 @@ impl Remote {
         let client = Client::builder()
             .user_agent(concat!("servemark/", env!("CARGO_PKG_VERSION")))
             .redirect(redirects)
+            .connect_timeout(CONNECT_TIMEOUT)
             .timeout(STALL_TIMEOUT)
             .build()?;
         let mut request = client.request(method, url.clone());

@@ -1,0 +1,149 @@
+//! What every source shares: how many conversations to take, and which fit the server.
+
+use anyhow::{Result, bail};
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+
+use crate::{Conversation, Filler, SALT_TOKENS, Tokenizer};
+
+/// As in vLLM.
+const DEFAULT_COUNT: usize = 1000;
+
+/// What to draw from a dataset.
+pub struct Draw<'a> {
+    /// How many conversations. A file that has too few is gone through again. With `None`, it is
+    /// gone through once, up to 1,000.
+    pub count: Option<usize>,
+    /// The seed of every random choice.
+    pub seed: u64,
+    /// Take a file's rows in random order.
+    pub shuffle: bool,
+    /// Ask for replies of this length, whatever the dataset says.
+    pub output_len: Option<u32>,
+    /// The most tokens that the server takes in a prompt and its reply together.
+    pub context: Option<u32>,
+    /// The tokens that the server adds to a prompt: special ones, or a chat template.
+    pub overhead: u32,
+    /// Counts real text.
+    pub tokenizer: &'a Tokenizer,
+    /// Makes the rest.
+    pub filler: &'a Filler,
+}
+
+/// The result of a [`Draw`].
+#[derive(Debug, Default)]
+pub struct Drawn {
+    /// At least one.
+    pub conversations: Vec<Conversation>,
+    /// How many prompts did not fit the server's context.
+    pub dropped: usize,
+    /// Where the result differs from what was asked, in words.
+    pub notes: Vec<String>,
+}
+
+/// Takes the conversations that a source offers until there are enough.
+pub struct Collector<'a> {
+    pub draw: &'a Draw<'a>,
+    drawn: Drawn,
+    smallest_dropped: u64,
+}
+
+impl<'a> Collector<'a> {
+    pub fn new(draw: &'a Draw<'a>) -> Self {
+        Self { draw, drawn: Drawn::default(), smallest_dropped: u64::MAX }
+    }
+
+    pub fn rng(&self) -> ChaCha8Rng {
+        ChaCha8Rng::seed_from_u64(self.draw.seed)
+    }
+
+    /// How many more conversations are wanted.
+    pub fn wanted(&self) -> usize {
+        self.draw.count.unwrap_or(DEFAULT_COUNT) - self.drawn.conversations.len()
+    }
+
+    /// Whether so much has been dropped that a generator should give up.
+    pub fn is_hopeless(&self) -> bool {
+        self.drawn.dropped > 1000 * (self.drawn.conversations.len() + 1)
+    }
+
+    pub fn note(&mut self, note: String) {
+        if !self.drawn.notes.contains(&note) {
+            self.drawn.notes.push(note);
+        }
+    }
+
+    /// Takes real text, as far into the conversation as its history fits.
+    pub fn offer(&mut self, mut conversation: Conversation) {
+        // There is always room for a salt, so that the draw is the same with and without one.
+        let mut history = u64::from(SALT_TOKENS);
+        let mut fitting = 0;
+        for turn in &mut conversation.turns {
+            turn.output_len = self.draw.output_len.unwrap_or(turn.output_len);
+            history += u64::from(self.draw.overhead) + u64::from(turn.input_len) + u64::from(turn.output_len);
+            fitting += usize::from(self.fits(history));
+        }
+        conversation.turns.truncate(fitting);
+        if fitting > 0 {
+            self.drawn.conversations.push(conversation);
+        }
+    }
+
+    /// Takes filler made of `parts`, each a seed and a length, if it fits, and returns it.
+    pub fn offer_filler(&mut self, parts: &[(u64, u32)], output_len: u32) -> Option<&mut Conversation> {
+        let output_len = self.draw.output_len.unwrap_or(output_len);
+        let input_len: u64 = parts.iter().map(|part| u64::from(part.1)).sum();
+        if !self.fits(u64::from(self.draw.overhead) + input_len + u64::from(output_len)) {
+            return None;
+        }
+        self.drawn.conversations.push(self.draw.filler.conversation(parts, output_len));
+        self.drawn.conversations.last_mut()
+    }
+
+    /// How much text makes a prompt that the server counts as `tokens`.
+    pub fn without_overhead(&mut self, tokens: u32) -> u32 {
+        let overhead = self.draw.overhead;
+        if tokens <= overhead {
+            self.note(format!(
+                "the server adds {overhead} tokens to a prompt, so none is shorter than {}.",
+                overhead + 1
+            ));
+        }
+        tokens.saturating_sub(overhead).max(1)
+    }
+
+    /// Goes through what was taken again, if the file ran out before the count that was asked for.
+    pub fn repeat_to_count(&mut self) {
+        let distinct = self.drawn.conversations.len();
+        let Some(count) = self.draw.count.filter(|&count| 0 < distinct && distinct < count) else { return };
+        for place in distinct..count {
+            let again = self.drawn.conversations[place % distinct].clone();
+            self.drawn.conversations.push(Conversation { lap: (place / distinct) as u64, ..again });
+        }
+        self.note(format!("the file has {distinct} usable prompts, which were repeated to make {count}."));
+    }
+
+    pub fn finish(self) -> Result<Drawn> {
+        match (self.drawn.conversations.is_empty(), self.draw.context) {
+            (false, _) => Ok(self.drawn),
+            (true, Some(context)) if self.drawn.dropped > 0 => bail!(
+                "no request fits the server's context of {context} tokens: the smallest needs {} with its reply; \
+                 ask for shorter ones, or raise the server's --max-model-len",
+                self.smallest_dropped
+            ),
+            (true, _) => bail!(
+                "the dataset has no usable prompt; ShareGPT needs a user's turn and its reply, of 4 tokens or \
+                 more each, and other files need a row that is not blank"
+            ),
+        }
+    }
+
+    fn fits(&mut self, tokens: u64) -> bool {
+        let fits = self.draw.context.is_none_or(|context| tokens <= u64::from(context));
+        if !fits {
+            self.drawn.dropped += 1;
+            self.smallest_dropped = self.smallest_dropped.min(tokens);
+        }
+        fits
+    }
+}

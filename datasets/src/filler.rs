@@ -1,0 +1,95 @@
+//! Text of an exact number of tokens.
+//!
+//! Decoding random ids does not survive the server's re-tokenising. So the text is made of words that
+//! are one token each, wherever they stand, and its length is right by construction.
+
+use anyhow::{Context, Result};
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use crate::{Conversation, Message, Tokenizer, Turn};
+
+/// The length of the salt that keeps a prompt out of a prefix cache.
+pub const SALT_TOKENS: u32 = 4;
+
+/// Fewer would make too few different salts.
+const MIN_WORDS: usize = 20;
+
+/// Common enough to be single tokens in nearly every vocabulary.
+const WORDS: &str = "\
+    about after air all also and any area art back base best big black block blue board body book box \
+    build but call can car card care case change check child city class clear close code color come \
+    cost count cross cut data date day deep down draw drop each early east edge end even event face \
+    fact fall fast field file find fire first fish five food for form four free from front full game \
+    get give good great green ground group half hand hard have head help here high hold home house how \
+    idea into item just keep key kind know land large last left level life light like line link list \
+    live load local long look love low made main make man many map mark mind more most move name near \
+    need net new next night north note now number off old one only open order other out over own page \
+    paper part pass past path place plan play point port post power press print range rate read real \
+    red rest right river road rock room root round rule run same save school sea second see send set \
+    shape ship short show side sign size small some sound south space stand star start state step \
+    still stone stop store story stream table take talk team term test text that the then thing think \
+    this three time top town track train tree true turn two type under unit use value very view voice \
+    walk wall want watch water way week well west what when white wind with wood word work world write \
+    year";
+
+/// Makes text for one tokenizer.
+pub struct Filler {
+    words: Vec<String>,
+    /// Empty for a tokenizer that spends a token on each space; the words are then single letters.
+    joiner: &'static str,
+}
+
+impl Filler {
+    /// Finds words that `tokenizer` takes as one token each.
+    pub fn new(tokenizer: &Tokenizer) -> Result<Self> {
+        let attempt = |candidates: Vec<String>, joiner: &'static str| {
+            let is_single = |word: &String| {
+                tokenizer.count(word) == 1 && tokenizer.count(&[word.as_str(); 3].join(joiner)) == 3
+            };
+            let filler = Self { words: candidates.into_iter().filter(is_single).collect(), joiner };
+            (filler.words.len() >= MIN_WORDS && tokenizer.count(&filler.text(0, 2000)) == 2000)
+                .then_some(filler)
+        };
+        let is_word = |piece: &String| !piece.is_empty() && piece.chars().all(char::is_alphanumeric);
+        attempt(WORDS.split(' ').map(String::from).collect(), " ")
+            .or_else(|| attempt(tokenizer.pieces().into_iter().filter(is_word).collect(), " "))
+            .or_else(|| attempt(('A'..='Z').map(String::from).collect(), ""))
+            .context(
+                "cannot make text of an exact length for this tokenizer; choose another with --tokenizer",
+            )
+    }
+
+    /// `tokens` tokens of text. With one seed, a shorter text is the start of a longer one.
+    pub fn text(&self, seed: u64, tokens: u32) -> String {
+        let mut rng = ChaCha8Rng::seed_from_u64(seed);
+        let words =
+            (0..tokens).map(|_| self.words[rng.random_range(0..self.words.len() as u32) as usize].as_str());
+        words.collect::<Vec<_>>().join(self.joiner)
+    }
+
+    /// A request whose prompt is these parts, each a seed and a length, one after another.
+    pub fn conversation(&self, parts: &[(u64, u32)], output_len: u32) -> Conversation {
+        let texts: Vec<_> =
+            parts.iter().filter(|part| part.1 > 0).map(|&(seed, len)| self.text(seed, len)).collect();
+        let messages = vec![Message::new("user", texts.join(self.joiner))];
+        let turn = Turn { messages, input_len: parts.iter().map(|part| part.1).sum(), output_len };
+        Conversation { generated: true, ..Conversation::single(turn) }
+    }
+
+    /// Opens `conversation` with words drawn from `salt`. Filler keeps its length; real text grows.
+    pub fn salt(&self, conversation: &mut Conversation, salt: u64) {
+        let turn = &mut conversation.turns[0];
+        let Some(text) = turn.messages.iter_mut().find_map(Message::opening_mut) else { return };
+        let seed = salt.wrapping_add(conversation.lap);
+        if conversation.generated {
+            let tokens = SALT_TOKENS.min(turn.input_len);
+            // An empty joiner also matches before the first letter.
+            let end = text.match_indices(self.joiner).filter(|&(at, _)| at > 0).nth(tokens as usize - 1);
+            text.replace_range(..end.map_or(text.len(), |(at, _)| at), &self.text(seed, tokens));
+        } else {
+            text.insert_str(0, &(self.text(seed, SALT_TOKENS) + self.joiner));
+            turn.input_len += SALT_TOKENS;
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Filler of chosen lengths.
+
+use rand::Rng;
+use rand_distr::{Distribution, Exp1};
+
+use crate::draw::Collector;
+
+/// The lengths of a `random` dataset. A prompt's length is the one that the server counts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Random {
+    /// The mean length of a prompt, after its prefix.
+    pub input_len: u32,
+    /// The mean length of a reply.
+    pub output_len: u32,
+    /// Lengths are uniform within this share of their mean, from 0 to below 1.
+    pub range_ratio: f64,
+    /// The length of an opening that all prompts share.
+    pub prefix_len: u32,
+    /// Draw reply lengths from an exponential distribution instead, cut off at this length.
+    pub output_cap: Option<u32>,
+}
+
+impl Random {
+    /// The shortest and longest prompt, prefix included.
+    pub fn input_range(&self) -> (u32, u32) {
+        let (low, high) = self.around(self.input_len);
+        (low + self.prefix_len, high + self.prefix_len)
+    }
+
+    /// The shortest and longest reply.
+    pub fn output_range(&self) -> (u32, u32) {
+        self.output_cap.map_or(self.around(self.output_len), |cap| (1, cap))
+    }
+
+    pub(crate) fn draw(&self, collector: &mut Collector) {
+        let mut rng = collector.rng();
+        let prefix_seed = rng.random();
+        let ((shortest, longest), (briefest, wordiest)) = (self.input_range(), self.output_range());
+        while collector.wanted() > 0 && !collector.is_hopeless() {
+            let tokens = collector.without_overhead(rng.random_range(shortest..=longest));
+            let output_len = match self.output_cap {
+                // An exponential wrapped round the cap has the same shape as one cut off there.
+                Some(cap) => {
+                    let unit: f64 = Exp1.sample(&mut rng);
+                    (unit * f64::from(self.output_len)) as u32 % cap + 1
+                }
+                None => rng.random_range(briefest..=wordiest),
+            };
+            let prefix = self.prefix_len.min(tokens);
+            collector.offer_filler(&[(prefix_seed, prefix), (rng.random(), tokens - prefix)], output_len);
+        }
+    }
+
+    fn around(&self, mean: u32) -> (u32, u32) {
+        // The tolerance keeps 100 × 0.1 from rounding up to 11.
+        let spread = (f64::from(mean) * self.range_ratio - 1e-9).ceil() as u32;
+        (mean.saturating_sub(spread).max(1), mean + spread)
+    }
+}

@@ -1,0 +1,98 @@
+//! ShareGPT: real conversations, paired by role and filtered by length as vLLM does.
+
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use hub::Hub;
+use serde_json::Value;
+
+use super::shuffle::visit_rows;
+use crate::draw::{Collector, Draw};
+use crate::files::{self, Columns, Fields};
+use crate::{Conversation, Message, Turn};
+
+const HUB_DATASET: &str = "anon8231489123/ShareGPT_Vicuna_unfiltered";
+const HUB_FILE: &str = "ShareGPT_V3_unfiltered_cleaned_split.json";
+
+const MIN_TOKENS: u32 = 4;
+const MAX_PROMPT_TOKENS: u32 = 1024;
+const MAX_TOTAL_TOKENS: u32 = 2048;
+/// No text this long passes the filter, so it need not be tokenised.
+const MAX_BYTES: usize = 64 * MAX_TOTAL_TOKENS as usize;
+
+const COLUMNS: Columns = Columns {
+    names: &["conversations", "conversation", "messages"],
+    plain_text: false,
+    advice: "ShareGPT records have a `conversations` list; for other files, use --dataset-name custom or trace",
+};
+
+/// The file's path, once its first records look like ShareGPT.
+pub fn open(path: Option<PathBuf>) -> Result<PathBuf> {
+    let download = || Hub::from_env().dataset(HUB_DATASET)?.file(HUB_FILE);
+    let path = path.map_or_else(
+        || download().context("no --dataset-path was given, so ShareGPT must be downloaded"),
+        Ok,
+    )?;
+    let (mut rows, mut found) = (0, false);
+    files::read(&path, &COLUMNS, &mut |row| {
+        rows += 1;
+        found = row.fields()?.list(COLUMNS.names).is_some();
+        Ok(if found || rows == 100 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    })?;
+    ensure!(found, "{} holds no conversations. {}", path.display(), COLUMNS.advice);
+    Ok(path)
+}
+
+pub fn draw(path: &Path, multi_turn: bool, collector: &mut Collector) -> Result<()> {
+    let findings = visit_rows(path, &COLUMNS, collector, |row, collector| {
+        let fields = row.fields().with_context(|| path.display().to_string())?;
+        let (system, pairs) = pair_by_role(fields.list(COLUMNS.names).unwrap_or_default());
+        let pairs = pairs.into_iter().take(if multi_turn { usize::MAX } else { 1 });
+        let mut turns: Vec<_> =
+            pairs.map_while(|(prompt, reply)| turn(prompt, &reply, collector.draw)).collect();
+        let Some(first) = turns.first_mut() else { return Ok(()) };
+        if let Some(system) = system.filter(|_| multi_turn) {
+            first.input_len += collector.draw.tokenizer.count(&system);
+            first.messages.insert(0, Message::new("system", system));
+        }
+        collector.offer(Conversation { turns, recorded_at: None, generated: false, lap: 0 });
+        Ok(())
+    })?;
+    // A sample of part of the file is still a sample of ShareGPT, so this is no reason to stop.
+    if let Some(line) = findings.cut_at {
+        collector.note(format!(
+            "{} is cut short at line {line}, so only the conversations before that were drawn from.",
+            crate::file_name(path)
+        ));
+    }
+    findings.notes().for_each(|note| collector.note(note));
+    Ok(())
+}
+
+/// The system prompt, and each user's turn that the assistant answered, with its answer.
+fn pair_by_role(entries: Vec<Value>) -> (Option<String>, Vec<(String, String)>) {
+    let (mut system, mut asked, mut pairs) = (None, None, Vec::new());
+    for entry in entries.into_iter().map(Fields::from) {
+        let Some(text) = entry.text(&["value", "content", "text"]) else { continue };
+        match entry.text(&["from", "role"]).unwrap_or_default().trim().to_lowercase().as_str() {
+            "human" | "user" => asked = Some(text),
+            "gpt" | "chatgpt" | "bing" | "bard" | "assistant" => {
+                pairs.extend(asked.take().map(|asked| (asked, text)))
+            }
+            "system" if pairs.is_empty() => system = Some(text),
+            _ => {}
+        }
+    }
+    (system, pairs)
+}
+
+/// The request for one pair, if it passes the length filter.
+fn turn(prompt: String, reply: &str, draw: &Draw) -> Option<Turn> {
+    let count = |text: &str| (text.len() <= MAX_BYTES).then(|| draw.tokenizer.count(text));
+    let input_len = count(&prompt).filter(|tokens| (MIN_TOKENS..=MAX_PROMPT_TOKENS).contains(tokens))?;
+    let output_len = draw.output_len.or_else(|| {
+        count(reply).filter(|&tokens| tokens >= MIN_TOKENS && input_len + tokens <= MAX_TOTAL_TOKENS)
+    })?;
+    Some(Turn { messages: vec![Message::new("user", prompt)], input_len, output_len })
+}

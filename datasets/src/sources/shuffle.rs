@@ -1,0 +1,59 @@
+//! Visits a file's rows in a seeded random order, without holding the file in memory.
+//!
+//! Each row gets a random key, and a pass over the file keeps only the rows with the next few keys.
+//! One pass is usually enough.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use anyhow::Result;
+use rand::Rng;
+
+use crate::draw::Collector;
+use crate::files::{self, Columns, Findings, Row};
+
+/// The most that one pass keeps.
+const MAX_KEPT_BYTES: usize = 96 << 20;
+
+/// Hands rows to `visit` until the collector has enough, or the file has no more.
+pub fn visit_rows(
+    path: &Path,
+    columns: &Columns,
+    collector: &mut Collector,
+    mut visit: impl FnMut(Row, &mut Collector) -> Result<()>,
+) -> Result<Findings> {
+    let mut last_visited = None;
+    for pass in 0.. {
+        // Some rows will fail a filter, and more of them than we thought if this is a later pass.
+        let capacity = (2 * collector.wanted() + 100).saturating_mul(1 << (2 * pass).min(20));
+        let (mut kept, mut kept_bytes, mut first_left_out) = (BTreeMap::new(), 0, None);
+        let (mut rng, mut place) = (collector.rng(), 0_usize);
+        let findings = files::read(path, columns, &mut |row| {
+            let key = (if collector.draw.shuffle { rng.random::<u64>() } else { 0 }, place);
+            place += 1;
+            if Some(key) > last_visited && first_left_out.is_none_or(|limit| key < limit) {
+                kept_bytes += row.size();
+                kept.insert(key, row);
+            }
+            while (kept.len() > capacity || kept_bytes > MAX_KEPT_BYTES)
+                && let Some((key, row)) = kept.pop_last()
+            {
+                kept_bytes -= row.size();
+                first_left_out = Some(key);
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+        for (key, row) in kept {
+            if collector.wanted() > 0 {
+                visit(row, collector)?;
+                last_visited = Some(key);
+            }
+        }
+        if collector.wanted() == 0 || first_left_out.is_none() {
+            collector.repeat_to_count();
+            return Ok(findings);
+        }
+    }
+    unreachable!("every pass visits a row, and a file has only so many")
+}

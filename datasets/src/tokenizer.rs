@@ -1,0 +1,62 @@
+//! Counts tokens: exactly with a model's tokenizer, roughly without one.
+
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use hub::Hub;
+
+/// A model's tokenizer, or a stand-in that estimates.
+pub struct Tokenizer(Option<(String, tokenizers::Tokenizer)>);
+
+impl Tokenizer {
+    /// Loads a `tokenizer.json`, given as the file, its folder or a model's name on the hub.
+    pub fn load(hub: &Hub, name: &str) -> Result<Self> {
+        let path =
+            if Path::new(name).is_file() { name.into() } else { hub.model(name)?.file("tokenizer.json")? };
+        let unusable = |error| anyhow!("{} is not a Hugging Face tokenizer.json ({error})", path.display());
+        let mut tokenizer = tokenizers::Tokenizer::from_file(&path).map_err(unusable)?;
+        // Some files ask for these, and either would falsify a count.
+        tokenizer.with_padding(None).with_truncation(None).map_err(unusable)?;
+        Ok(Self(Some((name.into(), tokenizer))))
+    }
+
+    /// The stand-in for when no tokenizer is at hand.
+    pub fn estimating() -> Self {
+        Self(None)
+    }
+
+    /// The name that it was loaded by; `None` if it estimates.
+    pub fn name(&self) -> Option<&str> {
+        self.0.as_ref().map(|(name, _)| name.as_str())
+    }
+
+    /// The tokens in `text`, without special ones.
+    pub fn count(&self, text: &str) -> u32 {
+        self.encoded_len(text, false).unwrap_or_else(|| estimate(text))
+    }
+
+    /// How many special tokens it adds to a prompt, such as one to begin it.
+    pub fn special_tokens(&self) -> u32 {
+        self.encoded_len("a", true).map_or(0, |with| with.saturating_sub(self.count("a")))
+    }
+
+    /// The text of each of its first few thousand tokens.
+    pub(crate) fn pieces(&self) -> Vec<String> {
+        let Some((_, tokenizer)) = &self.0 else { return Vec::new() };
+        (0..4096).filter_map(|id| Some(tokenizer.decode(&[id], true).ok()?.trim().to_owned())).collect()
+    }
+
+    fn encoded_len(&self, text: &str, special: bool) -> Option<u32> {
+        let (_, tokenizer) = self.0.as_ref()?;
+        Some(tokenizer.encode_fast(text, special).ok()?.len() as u32)
+    }
+}
+
+/// One token for each short word, and one for each other character that is not a space.
+fn estimate(text: &str) -> u32 {
+    const LETTERS_IN_A_TOKEN: usize = 8;
+    let words =
+        text.split(|c: char| !c.is_ascii_alphabetic()).map(|word| word.len().div_ceil(LETTERS_IN_A_TOKEN));
+    let others = text.chars().filter(|&c| !c.is_ascii_alphabetic() && c != ' ').count();
+    (words.sum::<usize>() + others) as u32
+}
