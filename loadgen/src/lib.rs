@@ -1,1 +1,21 @@
-//! x
+//! Flags go in; a measured, stored run comes out.
+//!
+//! `target` finds the server and what it accepts. `plan` fixes every request and its time before the
+//! clock starts. `send` sends them, and reads the replies through `wire` into records. `bench` takes
+//! one run through those steps, and `cli` holds the commands.
+//!
+//! This crate never links the engine, and shares no wire types with it: a shared misreading of the
+//! protocol would pass every test.
+
+mod audit;
+mod bench;
+pub mod cli;
+mod interrupt;
+mod machine;
+mod output;
+mod plan;
+mod progress;
+mod send;
+mod sweep;
+mod target;
+mod wire;

@@ -46,10 +46,6 @@ pub struct Record {
     #[serde_as(as = "Micros<u64>")]
     #[serde(rename = "closed_us")]
     pub closed: Duration,
-    /// The longest that its bytes lay in the kernel before we read them, where the kernel says.
-    #[serde_as(as = "Option<Micros<u64>>")]
-    #[serde(rename = "read_lag_us")]
-    pub read_lag: Option<Duration>,
     /// The output length that was asked for.
     pub max_tokens: Option<u32>,
     /// The tokens that went in and came out.

@@ -8,7 +8,7 @@ use runs::analysis::{Analysis, Backlog};
 use runs::metrics::{self, Metric, Statistic};
 use runs::{Amount, Gauges, Kind, Run};
 
-pub use notices::{marks, notices};
+pub use notices::{marks, notes, notices};
 
 use crate::text::{self, number, printable, span};
 

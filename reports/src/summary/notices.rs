@@ -77,7 +77,8 @@ fn overload(analysis: &Analysis) -> Option<String> {
     ))
 }
 
-fn notes(run: &Run) -> Vec<String> {
+/// The lesser notices: where the run differs from what a reader would assume.
+pub fn notes(run: &Run) -> Vec<String> {
     let (estimated, short) = run.analysis.as_ref().map_or((0, 0), |a| (a.estimated_counts, a.short_replies));
     let cached = run.metric("total_cached_tokens").zip(run.metric("total_input_tokens"));
     let dropped = run.workload.dropped;

@@ -29,6 +29,12 @@ pub struct Backlog {
 }
 
 impl Backlog {
+    /// Whether the run mostly drained: then it shows how the server takes a burst, not a rate.
+    pub fn is_burst(&self) -> bool {
+        let peak = self.open.iter().copied().fold(0.0, f64::max);
+        peak >= 2.0 && 4.0 * self.sending_s < self.slice_s * self.open.len() as f64
+    }
+
     pub(super) fn of(records: &[Record], load: &Load) -> Self {
         let latest = |time: fn(&Record) -> Duration| records.iter().map(time).max().unwrap_or_default();
         let (end, sending) = (latest(Record::ended).as_secs_f64(), latest(|r| r.sent).as_secs_f64());

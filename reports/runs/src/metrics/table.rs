@@ -122,7 +122,6 @@ pub const LATENCIES: &[Latency] = &[
     latency("connect", "connect time", "Opening a Connection", Source::Request(|record| record.connect)),
     latency("send_lag", "send lag", "Send Lag", Source::Request(|record| Some(record.send_lag()))),
     latency("client_lag", "client lag", "Client Lag", Source::Request(|record| Some(record.client_lag()))),
-    latency("read_lag", "read lag", "Read Lag", Source::Request(|record| record.read_lag)),
 ];
 
 fn ratio(part: f64, whole: f64) -> Option<f64> {

@@ -1,0 +1,105 @@
+//! The `loadgen` command: parses flags, calls the library and prints.
+
+pub(crate) mod flags;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, Parser, Subcommand};
+use runs::Kind;
+
+use crate::bench::Bench;
+use crate::output::Output;
+use crate::target::Target;
+use crate::{interrupt, machine, sweep};
+use flags::{Flags, parse};
+
+/// Measures an LLM server: any OpenAI endpoint, or the built-in engine.
+#[derive(Parser)]
+#[command(name = "loadgen", version, args_override_self = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Send requests at a rate, and measure TTFT, TPOT and ITL
+    #[command(allow_negative_numbers = true)]
+    ServeBench(Flags),
+    /// Time one fixed batch after another (512 tokens in and 1 out by default)
+    #[command(allow_negative_numbers = true)]
+    Latency(Latency),
+    /// Send everything at once, and measure tokens a second (1000 in and 100 out by default)
+    #[command(allow_negative_numbers = true)]
+    Throughput(Flags),
+    /// Run serve-bench at several rates, concurrencies or output lengths, or find the highest rate
+    #[command(allow_negative_numbers = true)]
+    Sweep(sweep::SweepFlags),
+}
+
+#[derive(Args)]
+struct Latency {
+    /// The requests in a batch
+    #[arg(long, value_name = "N", default_value = "1", value_parser = parse::count, conflicts_with = "max_concurrency")]
+    batch_size: usize,
+    /// The batches to send first, unmeasured
+    #[arg(long, value_name = "N", default_value = "30", value_parser = parse::count_or_zero, conflicts_with = "num_warmups")]
+    num_iters_warmup: usize,
+    /// The batches to measure
+    #[arg(long, value_name = "N", default_value = "100", value_parser = parse::count, conflicts_with = "num_prompts")]
+    num_iters: usize,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+/// Runs the command.
+pub fn run(cli: Cli) -> Result<ExitCode> {
+    interrupt::install().context("cannot listen for Ctrl-C")?;
+    machine::raise_open_file_limit();
+    let result = match cli.command {
+        Command::ServeBench(flags) => measure(flags, Kind::Serving),
+        Command::Latency(latency) => measure(latency.into_flags()?, Kind::Latency),
+        Command::Throughput(mut flags) => {
+            flags.data.default_to_random(1000, 100);
+            measure(flags, Kind::Throughput)
+        }
+        Command::Sweep(flags) => sweep::run(flags),
+    };
+    match result {
+        Err(error) if error.is::<interrupt::Interrupted>() => Ok(interrupt::EXIT_CODE.into()),
+        result => result,
+    }
+}
+
+fn measure(flags: Flags, kind: Kind) -> Result<ExitCode> {
+    let mut output = Output::new(&flags.output)?;
+    let mut bench = Bench::new(flags.clone(), kind)?;
+    for repeat in 1..=flags.output.repeats {
+        if flags.output.repeats > 1 {
+            eprintln!("Run {repeat} of {}", flags.output.repeats);
+        }
+        let measurement = bench.run(&Target::open(&flags.target)?)?;
+        // The run is kept even if nobody reads stdout, and shown even if the disk is full.
+        let kept = output.keep(&measurement);
+        let shown = output.show(&measurement.run);
+        kept.and(measurement.check()).and(shown)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Latency {
+    fn into_flags(self) -> Result<Flags> {
+        let Self { batch_size, num_iters_warmup, num_iters, mut flags } = self;
+        let requests = batch_size.saturating_mul(num_iters + num_iters_warmup);
+        ensure!(
+            parse::count(&requests.to_string()).is_ok(),
+            "too many requests; lower --batch-size or --num-iters"
+        );
+        flags.data.default_to_random(512, 1);
+        flags.load.max_concurrency = Some(batch_size);
+        flags.load.num_prompts = Some(batch_size * num_iters);
+        flags.load.num_warmups = batch_size * num_iters_warmup;
+        Ok(flags)
+    }
+}

@@ -1,0 +1,135 @@
+//! HTTP/1.1 connections over our own socket, and a pool of the idle ones.
+//!
+//! A connection makes progress only while its request's task polls it. So the socket's last stamp is
+//! always that of the bytes in hand, and no bytes pass between tasks.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::net::SocketAddr;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::client::conn::http1;
+use hyper::{HeaderMap, Method, Request, Response, Uri};
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::TlsConnector;
+
+use super::socket::{Socket, Stamps};
+
+/// Servers close an idle connection after 5 seconds, some after 2, and a request that meets the
+/// closing is lost.
+const MAX_IDLE: Duration = Duration::from_millis(1500);
+
+/// Where requests are posted.
+#[derive(Clone)]
+pub struct Route {
+    pub address: SocketAddr,
+    pub tls: Option<(Arc<rustls::ClientConfig>, ServerName<'static>)>,
+    pub path: Uri,
+    pub headers: HeaderMap,
+}
+
+type Driver = Pin<Box<dyn Future<Output = hyper::Result<()>>>>;
+
+pub struct Connection {
+    requests: http1::SendRequest<Full<Bytes>>,
+    /// Does the reading and writing; `None` once the connection has closed.
+    driver: Option<Driver>,
+    pub stamps: Rc<Stamps>,
+}
+
+impl Connection {
+    pub async fn open(route: &Route) -> io::Result<Self> {
+        let stamps = Rc::<Stamps>::default();
+        let socket = Socket::connect(route.address, stamps.clone()).await?;
+        match &route.tls {
+            // Boxed, or the handshake's large state would be part of every request's task.
+            Some((config, name)) => {
+                let secure = async {
+                    Self::over(
+                        TlsConnector::from(config.clone()).connect(name.clone(), socket).await?,
+                        stamps,
+                    )
+                    .await
+                };
+                Box::pin(secure).await
+            }
+            None => Self::over(socket, stamps).await,
+        }
+    }
+
+    async fn over(
+        stream: impl AsyncRead + AsyncWrite + Unpin + 'static,
+        stamps: Rc<Stamps>,
+    ) -> io::Result<Self> {
+        let (requests, driver) = http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
+        Ok(Self { requests, driver: Some(Box::pin(driver)), stamps })
+    }
+
+    /// Posts `body`, and waits for the head of the response.
+    pub async fn post(&mut self, route: &Route, body: Bytes) -> hyper::Result<Response<Incoming>> {
+        let mut request = Request::new(Full::new(body));
+        *request.method_mut() = Method::POST;
+        *request.uri_mut() = route.path.clone();
+        *request.headers_mut() = route.headers.clone();
+        let response = self.requests.send_request(request);
+        self.drive(response).await
+    }
+
+    /// Works the connection until `part` of its response is there.
+    pub async fn drive<T>(&mut self, part: impl Future<Output = T>) -> T {
+        let mut part = pin!(part);
+        poll_fn(|cx| {
+            self.work(cx);
+            // Only the driver can make it ready, so it needs no waker of its own.
+            part.as_mut().poll(&mut Context::from_waker(Waker::noop()))
+        })
+        .await
+    }
+
+    fn work(&mut self, cx: &mut Context<'_>) {
+        // An error reaches the response as well, and is reported from there.
+        if let Some(Poll::Ready(_)) = self.driver.as_mut().map(|driver| driver.as_mut().poll(cx)) {
+            self.driver = None;
+        }
+    }
+}
+
+/// Idle connections, the most recently used last. There is no limit on how many are open.
+#[derive(Default)]
+pub struct Pool(VecDeque<(Instant, Connection)>);
+
+impl Pool {
+    /// A connection that the server has not closed, if there is one.
+    pub fn take(&mut self) -> Option<Connection> {
+        // Closing takes time, so a request closes only a couple of those that have expired.
+        for _ in 0..2 {
+            if self.0.front().is_some_and(|(since, _)| since.elapsed() > MAX_IDLE) {
+                self.0.pop_front();
+            }
+        }
+        while self.0.back().is_some_and(|(since, _)| since.elapsed() <= MAX_IDLE) {
+            let (_, mut connection) = self.0.pop_back()?;
+            connection.work(&mut Context::from_waker(Waker::noop()));
+            if connection.driver.is_some() && connection.requests.is_ready() {
+                return Some(connection);
+            }
+        }
+        None
+    }
+
+    pub fn give_back(&mut self, connection: Connection) {
+        if connection.driver.is_some() {
+            self.0.push_back((Instant::now(), connection));
+        }
+    }
+}

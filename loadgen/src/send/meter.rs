@@ -1,0 +1,50 @@
+//! Measures how hard the sending thread worked, and how late it woke.
+
+use std::time::{Duration, Instant};
+
+use nix::time::{ClockId, clock_gettime};
+
+/// The sending thread's account of a run.
+#[derive(Clone, Debug, Default)]
+pub struct Effort {
+    pub wall: Duration,
+    /// CPU time, less what went on polling with nothing to do.
+    pub busy: Duration,
+    /// How late the loop was for each of its regular ticks.
+    pub tick_delays: Vec<Duration>,
+}
+
+pub struct Meter {
+    started: Instant,
+    cpu_at_start: Duration,
+    polling: Duration,
+    tick_delays: Vec<Duration>,
+}
+
+impl Meter {
+    pub fn start() -> Self {
+        Self {
+            started: Instant::now(),
+            cpu_at_start: thread_cpu(),
+            polling: Duration::ZERO,
+            tick_delays: Vec::new(),
+        }
+    }
+
+    pub fn woke_late_by(&mut self, delay: Duration) {
+        self.tick_delays.push(delay);
+    }
+
+    pub fn polled_in_vain_for(&mut self, time: Duration) {
+        self.polling += time;
+    }
+
+    pub fn stop(self) -> Effort {
+        let busy = thread_cpu().saturating_sub(self.cpu_at_start + self.polling);
+        Effort { wall: self.started.elapsed(), busy, tick_delays: self.tick_delays }
+    }
+}
+
+fn thread_cpu() -> Duration {
+    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).expect("every supported system has this clock").into()
+}

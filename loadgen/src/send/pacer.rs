@@ -1,0 +1,133 @@
+//! Decides when each conversation starts. It has no clock and does no I/O: time is an argument.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+/// What holds a conversation back once it is due.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Gate {
+    /// Nothing.
+    Open,
+    /// No more than this many are open at once.
+    Cap(usize),
+    /// This many start together, when all those before have ended.
+    Batches(usize),
+}
+
+/// What to do next.
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    /// Start this conversation now.
+    Start(Start),
+    /// Nothing is due before this time.
+    WaitUntil(Duration),
+    /// Nothing can start until a conversation ends.
+    WaitForAnEnd,
+    /// Every conversation has ended.
+    Done,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Start {
+    pub index: usize,
+    pub intended: Duration,
+    /// When the gate let it through.
+    pub released: Duration,
+}
+
+pub struct Pacer {
+    /// Absolute times, so that lateness never adds up.
+    arrivals: Vec<Duration>,
+    gate: Gate,
+    started: usize,
+    ended: usize,
+    /// When each of the cap's free places became free, the earliest first.
+    free_since: VecDeque<Duration>,
+    /// When the batch before this one ended.
+    batch_ended: Duration,
+}
+
+impl Pacer {
+    pub fn new(arrivals: Vec<Duration>, gate: Gate) -> Self {
+        let places = if let Gate::Cap(cap) = gate { cap.min(arrivals.len()) } else { 0 };
+        let free_since = vec![Duration::ZERO; places].into();
+        Self { arrivals, gate, started: 0, ended: 0, free_since, batch_ended: Duration::ZERO }
+    }
+
+    pub fn step(&mut self, now: Duration) -> Step {
+        let index = self.started;
+        let Some(&due) = self.arrivals.get(index) else {
+            return if self.ended == index { Step::Done } else { Step::WaitForAnEnd };
+        };
+        if now < due {
+            return Step::WaitUntil(due);
+        }
+        let times = match self.gate {
+            Gate::Open => Some((due, due)),
+            Gate::Cap(_) => self.free_since.pop_front().map(|free| (due, due.max(free))),
+            Gate::Batches(size) => {
+                (self.ended >= index - index % size).then_some((self.batch_ended, self.batch_ended))
+            }
+        };
+        let Some((intended, released)) = times else { return Step::WaitForAnEnd };
+        self.started += 1;
+        Step::Start(Start { index, intended, released })
+    }
+
+    /// Notes that a conversation ended `at` this time.
+    pub fn end(&mut self, at: Duration) {
+        self.ended += 1;
+        match self.gate {
+            Gate::Open => {}
+            Gate::Cap(_) => self.free_since.push_back(at),
+            Gate::Batches(size) if self.ended.is_multiple_of(size) => self.batch_ended = at,
+            Gate::Batches(_) => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ms(ms: u64) -> Duration {
+        Duration::from_millis(ms)
+    }
+
+    fn start(index: usize, intended: u64, released: u64) -> Step {
+        Step::Start(Start { index, intended: ms(intended), released: ms(released) })
+    }
+
+    #[test]
+    fn waking_late_does_not_delay_later_arrivals() {
+        let mut pacer = Pacer::new(vec![ms(10), ms(20), ms(30)], Gate::Open);
+        assert_eq!(pacer.step(ms(0)), Step::WaitUntil(ms(10)));
+        assert_eq!(pacer.step(ms(24)), start(0, 10, 10));
+        assert_eq!(pacer.step(ms(24)), start(1, 20, 20));
+        assert_eq!(pacer.step(ms(24)), Step::WaitUntil(ms(30)));
+    }
+
+    #[test]
+    fn a_cap_holds_a_request_back_and_keeps_its_intended_time() {
+        let mut pacer = Pacer::new(vec![ms(0), ms(10), ms(500)], Gate::Cap(1));
+        assert_eq!(pacer.step(ms(0)), start(0, 0, 0));
+        assert_eq!(pacer.step(ms(10)), Step::WaitForAnEnd);
+        pacer.end(ms(100));
+        assert_eq!(pacer.step(ms(101)), start(1, 10, 100));
+        pacer.end(ms(200));
+        assert_eq!(pacer.step(ms(500)), start(2, 500, 500));
+        assert_eq!(pacer.step(ms(500)), Step::WaitForAnEnd);
+        pacer.end(ms(600));
+        assert_eq!(pacer.step(ms(600)), Step::Done);
+    }
+
+    #[test]
+    fn a_batch_waits_for_all_of_the_one_before() {
+        let mut pacer = Pacer::new(vec![ms(0); 4], Gate::Batches(2));
+        assert_eq!([pacer.step(ms(0)), pacer.step(ms(0))], [start(0, 0, 0), start(1, 0, 0)]);
+        pacer.end(ms(50));
+        assert_eq!(pacer.step(ms(50)), Step::WaitForAnEnd);
+        pacer.end(ms(70));
+        assert_eq!([pacer.step(ms(71)), pacer.step(ms(71))], [start(2, 70, 70), start(3, 70, 70)]);
+    }
+}

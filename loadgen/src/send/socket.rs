@@ -1,0 +1,161 @@
+//! A TCP socket that notes when bytes left and when they arrived.
+//!
+//! On Linux the time of arrival is the kernel's. It does not depend on how soon this process wakes,
+//! which on a virtual machine can take milliseconds.
+
+use std::cell::Cell;
+use std::io::{self, ErrorKind, IoSlice};
+use std::net::{Shutdown, SocketAddr};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Instant;
+
+use socket2::{Domain, SockRef, Type};
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+use tokio::net::TcpStream;
+
+/// The times that a socket notes, readable from above the HTTP and TLS layers that own it.
+#[derive(Default)]
+pub struct Stamps {
+    /// Set by the first write that finds it empty.
+    pub first_write: Cell<Option<Instant>>,
+    /// When the bytes of the last read arrived.
+    pub last_arrival: Cell<Option<Instant>>,
+}
+
+pub struct Socket {
+    stream: TcpStream,
+    stamps: Rc<Stamps>,
+}
+
+impl Socket {
+    pub async fn connect(address: SocketAddr, stamps: Rc<Stamps>) -> io::Result<Self> {
+        let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        socket.set_nonblocking(true)?;
+        socket.set_tcp_nodelay(true)?;
+        arrival::enable(&socket);
+        match socket.connect(&address.into()) {
+            Err(error) if error.raw_os_error() != Some(nix::libc::EINPROGRESS) => return Err(error),
+            _ => {}
+        }
+        let stream = TcpStream::from_std(socket.into())?;
+        // On loopback it is connected already, and a turn of the event loop would only add to TTFT.
+        if stream.peer_addr().is_err() {
+            stream.writable().await?;
+            stream.take_error()?.map_or(Ok(()), Err)?;
+        }
+        Ok(Self { stream, stamps })
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        loop {
+            ready!(self.stream.poll_read_ready(cx))?;
+            let space = buffer.initialize_unfilled();
+            let mut read = None;
+            let result = self.stream.try_io(Interest::READABLE, || {
+                let (count, _) = *read.insert(arrival::read(&self.stream, space)?);
+                // A short read emptied the socket. Saying so here saves a call to be told so.
+                if (1..space.len()).contains(&count) { Err(ErrorKind::WouldBlock.into()) } else { Ok(()) }
+            });
+            match (read, result) {
+                (Some((count, arrived)), _) => {
+                    self.stamps.last_arrival.update(|last| if count > 0 { Some(arrived) } else { last });
+                    buffer.advance(count);
+                    return Poll::Ready(Ok(()));
+                }
+                (None, Err(error)) if error.kind() != ErrorKind::WouldBlock => {
+                    return Poll::Ready(Err(error));
+                }
+                (None, _) => {}
+            }
+        }
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.stamps.first_write.update(|first| first.or_else(|| Some(Instant::now())));
+        // Write first and ask afterwards: there is nearly always room.
+        match SockRef::from(&self.stream).send_vectored(slices) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
+            }
+            result => Poll::Ready(result),
+        }
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(SockRef::from(&self.stream).shutdown(Shutdown::Write))
+    }
+}
+
+#[cfg(target_os = "linux")]
+mod arrival {
+    use std::io::{self, IoSliceMut};
+    use std::os::fd::AsRawFd;
+    use std::time::{Instant, SystemTime, UNIX_EPOCH};
+
+    use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt};
+
+    use super::TcpStream;
+
+    /// Where the kernel refuses, the time of the read stands in.
+    pub fn enable(socket: &socket2::Socket) {
+        let _ = setsockopt(socket, sockopt::ReceiveTimestampns, &true);
+    }
+
+    pub fn read(stream: &TcpStream, space: &mut [u8]) -> io::Result<(usize, Instant)> {
+        #[repr(align(8))]
+        struct Control([u8; 64]);
+        let (mut control, mut slices) = (Control([0; 64]), [IoSliceMut::new(space)]);
+        let message =
+            recvmsg::<()>(stream.as_raw_fd(), &mut slices, Some(&mut control.0), MsgFlags::empty())?;
+        // The kernel stamps with the wall clock. Only the stamp's age is used, so that a clock that
+        // is set during the run can spoil one reading at most.
+        let (wall_now, now) = (SystemTime::now(), Instant::now());
+        let age = message.cmsgs().into_iter().flatten().find_map(|control| match control {
+            ControlMessageOwned::ScmTimestampns(stamp) => {
+                wall_now.duration_since(UNIX_EPOCH + stamp.into()).ok()
+            }
+            _ => None,
+        });
+        Ok((message.bytes, age.and_then(|age| now.checked_sub(age)).unwrap_or(now)))
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod arrival {
+    use std::io::{self, Read};
+    use std::time::Instant;
+
+    use super::{SockRef, TcpStream};
+
+    pub fn enable(_: &socket2::Socket) {}
+
+    pub fn read(stream: &TcpStream, space: &mut [u8]) -> io::Result<(usize, Instant)> {
+        Ok(((&*SockRef::from(stream)).read(space)?, Instant::now()))
+    }
+}

@@ -1,0 +1,5 @@
+//! The `loadgen` command.
+
+fn main() -> std::process::ExitCode {
+    servemark::main(loadgen::cli::run)
+}
