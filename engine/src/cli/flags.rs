@@ -1,0 +1,103 @@
+//! The flags of `engine serve`.
+
+use clap::builder::RangedU64ValueParser;
+use clap::{Args, ValueEnum};
+use serde::Serialize;
+
+pub const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+#[derive(Args)]
+pub struct Serve {
+    /// A hub name or a folder [default: HuggingFaceTB/SmolLM2-135M-Instruct; none for --device sim]
+    #[arg(long, value_name = "NAME|DIR")]
+    pub model: Option<String>,
+    /// The name that requests use [default: --model]
+    #[arg(long, value_name = "NAME")]
+    pub served_model_name: Option<String>,
+    /// The address to listen on
+    #[arg(long, default_value = "127.0.0.1")]
+    pub host: String,
+    /// The port to listen on; 0 takes any free one
+    #[arg(long, default_value_t = 8000)]
+    pub port: u16,
+    /// Require this bearer token on the /v1 routes
+    #[arg(long, value_name = "KEY")]
+    pub api_key: Option<String>,
+    /// What computes the model
+    #[arg(long, value_enum, default_value_t = Device::Auto)]
+    pub device: Device,
+    /// The most tokens in a prompt and its reply [default: the model's, or what the KV cache holds]
+    #[arg(long, value_name = "N", value_parser = count(1 << 24))]
+    pub max_model_len: Option<usize>,
+    /// Exit as soon as stdin closes
+    #[arg(long)]
+    pub exit_with_parent: bool,
+    #[command(flatten, next_help_heading = "Batching and memory")]
+    pub batching: Batching,
+    #[command(flatten, next_help_heading = "Simulation (--device sim)")]
+    pub sim: SimCosts,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Device {
+    /// The CPU, since this build has no GPU back end
+    Auto,
+    /// The CPU
+    Cpu,
+    /// An NVIDIA GPU, which this build cannot use
+    Cuda,
+    /// Nothing: each step sleeps for a stated cost
+    Sim,
+}
+
+#[derive(Args)]
+pub struct Batching {
+    /// The most requests in one step
+    #[arg(long, value_name = "N", default_value_t = 256, value_parser = count(1 << 20))]
+    pub max_num_seqs: usize,
+    /// The most tokens in one step; a longer prompt is chunked [default: 512; 8192 for --device sim]
+    #[arg(long, value_name = "N", value_parser = count(1 << 24))]
+    pub max_num_batched_tokens: Option<usize>,
+    /// Tokens in a KV block; on the CPU, a multiple of 16
+    #[arg(long, value_name = "N", default_value_t = 16, value_parser = count(1 << 12))]
+    pub block_size: usize,
+    /// Blocks in the KV cache, on any device [default: 4 GiB of them; 4 Mi tokens for --device sim]
+    #[arg(long, value_name = "N", value_parser = count(1 << 26))]
+    pub num_gpu_blocks_override: Option<usize>,
+}
+
+#[derive(Args, Serialize)]
+pub struct SimCosts {
+    /// What every step takes
+    #[arg(long, value_name = "MS", default_value_t = 10.0, value_parser = cost)]
+    pub sim_step_ms: f64,
+    /// What each token in a step adds to it
+    #[arg(long, value_name = "US", default_value_t = 50.0, value_parser = cost)]
+    pub sim_token_us: f64,
+    /// How long each new request waits before it can be scheduled; it holds up no other
+    #[arg(long, value_name = "MS", default_value_t = 0.0, value_parser = cost)]
+    pub sim_request_ms: f64,
+    /// What each token that a step hands out adds to it
+    #[arg(long, value_name = "US", default_value_t = 0.0, value_parser = cost)]
+    pub sim_output_us: f64,
+    /// Scale all costs by one random factor within this many percent of 1, drawn at the start
+    #[arg(long, value_name = "PERCENT", default_value_t = 0.0, value_parser = percent)]
+    pub sim_jitter: f64,
+}
+
+fn count(most: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=most)
+}
+
+fn cost(text: &str) -> Result<f64, String> {
+    number_up_to(1e7, text)
+}
+
+fn percent(text: &str) -> Result<f64, String> {
+    number_up_to(100.0, text)
+}
+
+fn number_up_to(most: f64, text: &str) -> Result<f64, String> {
+    let number = text.parse().ok().filter(|number| (0.0..=most).contains(number));
+    number.ok_or_else(|| format!("expected a number from 0 to {most}"))
+}

@@ -1,0 +1,30 @@
+//! The `engine` command.
+
+mod flags;
+mod serve;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+/// A reference LLM inference engine behind an OpenAI-compatible server.
+#[derive(Parser)]
+#[command(name = "engine", version, args_override_self = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve a model, and print one JSON line with the URL when ready
+    Serve(Box<flags::Serve>),
+}
+
+/// Runs the command. `serve` returns only if it fails.
+pub fn run(cli: Cli) -> Result<ExitCode> {
+    match cli.command {
+        Command::Serve(flags) => serve::run(&flags).map(|()| ExitCode::SUCCESS),
+    }
+}

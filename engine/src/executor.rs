@@ -1,0 +1,67 @@
+//! One step's work, and the trait of whatever does it.
+
+use std::ops::Range;
+use std::time::Instant;
+
+use anyhow::Result;
+
+use crate::sampling::Draw;
+
+pub type Token = u32;
+pub type BlockId = u32;
+
+pub trait Executor: Send {
+    /// Computes the batch, and appends one token to `sampled` for each chunk that has a draw.
+    fn execute(&mut self, batch: &Batch, sampled: &mut Vec<Token>) -> Result<()>;
+}
+
+/// The tokens of one step, from many sequences. It is flat so that refilling it allocates nothing.
+#[derive(Default)]
+pub struct Batch {
+    pub tokens: Vec<Token>,
+    pub chunks: Vec<Chunk>,
+    /// When the newest of these sequences arrived.
+    pub latest_arrival: Option<Instant>,
+    block_tables: Vec<BlockId>,
+}
+
+/// Consecutive tokens of one sequence: a prompt, part of one, or the single token of a decode.
+pub struct Chunk {
+    /// Where its tokens are in [`Batch::tokens`].
+    pub rows: Range<usize>,
+    /// The position of its first token in the sequence. All earlier ones are in the KV cache.
+    pub position: usize,
+    /// How to sample the next token, if the chunk reaches the end of its sequence.
+    pub draw: Option<Draw>,
+    blocks: Range<usize>,
+}
+
+impl Batch {
+    pub fn clear(&mut self) {
+        self.tokens.clear();
+        self.chunks.clear();
+        self.block_tables.clear();
+        self.latest_arrival = None;
+    }
+
+    pub fn push(&mut self, tokens: &[Token], position: usize, blocks: &[BlockId], draw: Option<Draw>) {
+        let rows = append(&mut self.tokens, tokens);
+        let blocks = append(&mut self.block_tables, blocks);
+        self.chunks.push(Chunk { rows, position, draw, blocks });
+    }
+
+    /// The KV blocks of the chunk's whole sequence, in order.
+    pub fn block_table(&self, chunk: &Chunk) -> &[BlockId] {
+        &self.block_tables[chunk.blocks.clone()]
+    }
+
+    /// The chunks that yield a token.
+    pub fn sampling(&self) -> impl Iterator<Item = &Chunk> {
+        self.chunks.iter().filter(|chunk| chunk.draw.is_some())
+    }
+}
+
+fn append<T: Copy>(all: &mut Vec<T>, more: &[T]) -> Range<usize> {
+    all.extend_from_slice(more);
+    all.len() - more.len()..all.len()
+}

@@ -1,0 +1,17 @@
+//! OpenAI requests go in; generated tokens come out.
+//!
+//! The `server` turns a request into token ids with `text`, and hands them to the `driver`, whose
+//! thread repeats one step: the `scheduler` fills a batch, an `executor` runs it, and the scheduler
+//! commits the sampled tokens. The executor is either `sim`, which sleeps for a stated cost, or a
+//! `model` written once over the operations of a `backend`. Only the command line is public.
+
+pub mod cli;
+mod driver;
+mod executor;
+mod metrics;
+mod model;
+mod sampling;
+mod scheduler;
+mod server;
+mod sim;
+mod text;

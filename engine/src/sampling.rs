@@ -1,0 +1,49 @@
+//! How a request wants its tokens chosen. The choosing itself is a back end's job.
+
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+/// Below this, dividing by the temperature could overflow, and would pick the likeliest token anyway.
+const GREEDY_TEMPERATURE: f32 = 1e-5;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sampling {
+    pub temperature: f32,
+    /// Keep only this many of the likeliest tokens.
+    pub top_k: Option<usize>,
+    /// Of those, keep the fewest that hold this share of their probability.
+    pub top_p: f32,
+}
+
+impl Sampling {
+    pub const GREEDY: Self = Self { temperature: 0.0, top_k: None, top_p: 1.0 };
+
+    pub fn is_greedy(&self) -> bool {
+        self.temperature < GREEDY_TEMPERATURE
+    }
+}
+
+/// All that is needed to choose one token. It brings its own randomness, so a back end keeps no state
+/// for a request, and a seed gives the same draws in any batch.
+#[derive(Clone, Copy, Debug)]
+pub struct Draw {
+    pub sampling: Sampling,
+    /// Uniform in `0..1`.
+    pub uniform: f32,
+}
+
+/// The source of one request's draws.
+pub struct Sampler {
+    sampling: Sampling,
+    rng: ChaCha8Rng,
+}
+
+impl Sampler {
+    pub fn new(sampling: Sampling, seed: Option<u64>) -> Self {
+        Self { sampling, rng: seed.map_or_else(ChaCha8Rng::from_os_rng, ChaCha8Rng::seed_from_u64) }
+    }
+
+    pub fn draw(&mut self) -> Draw {
+        Draw { sampling: self.sampling, uniform: self.rng.random() }
+    }
+}

@@ -1,0 +1,127 @@
+//! The OpenAI-compatible HTTP server.
+
+mod error;
+mod fields;
+mod generation;
+mod listener;
+mod reply;
+mod request;
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use axum::body::Bytes;
+use axum::extract::rejection::BytesRejection;
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
+use axum::http::{Method, StatusCode, Uri};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, get, post};
+use axum::{Json, Router};
+use serde_json::{Map, Value, json};
+
+use crate::driver::Handle;
+use crate::metrics::Metrics;
+use crate::model::Card;
+use error::ApiError;
+use generation::Generation;
+pub use listener::Listener;
+use reply::Reply;
+use request::{Api, Job};
+
+/// A body up to this size is tokenised in less time than a hand-over to another thread can take.
+const SMALL_BODY: usize = 2048;
+
+/// What is being served.
+pub struct Served {
+    pub name: String,
+    pub card: Card,
+    pub max_model_len: usize,
+    /// The effective settings, for `/server_info`.
+    pub info: Map<String, Value>,
+}
+
+pub struct App {
+    pub served: Served,
+    pub engine: Handle,
+    pub metrics: Metrics,
+    pub api_key: Option<String>,
+}
+
+fn router(app: App) -> Router {
+    // Far more than any prompt that fits, and little enough to bound the work of refusing one.
+    let body_limit = (4 << 20) + 32 * app.served.max_model_len;
+    let model = json!({
+        "id": app.served.name,
+        "object": "model",
+        "created": unix_time(),
+        "owned_by": "servemark",
+        "root": app.served.card.root,
+        "max_model_len": app.served.max_model_len,
+    });
+    let app = Arc::new(app);
+    Router::new()
+        .route("/v1/completions", post(|app, body| generate(Api::Completions, app, body)))
+        .route("/v1/chat/completions", post(|app, body| generate(Api::Chat, app, body)))
+        .route("/v1/models", constant(json!({"object": "list", "data": [model]})))
+        .route_layer(middleware::from_fn_with_state(app.clone(), authorize))
+        .route("/health", get(()))
+        .route("/version", constant(json!({"version": env!("CARGO_PKG_VERSION")})))
+        .route("/server_info", constant(app.served.info.clone().into()))
+        .route("/metrics", get(metrics))
+        .fallback(|method, uri| no_route(StatusCode::NOT_FOUND, method, uri))
+        .method_not_allowed_fallback(|method, uri| no_route(StatusCode::METHOD_NOT_ALLOWED, method, uri))
+        .layer(DefaultBodyLimit::max(body_limit))
+        .with_state(app)
+}
+
+fn constant(value: Value) -> MethodRouter<Arc<App>> {
+    get(Json(value))
+}
+
+async fn generate(
+    api: Api,
+    State(app): State<Arc<App>>,
+    body: Result<Bytes, BytesRejection>,
+) -> Result<Response, ApiError> {
+    let body = body.map_err(|rejection| ApiError::new(rejection.status(), rejection.body_text()))?;
+    let job = if body.len() <= SMALL_BODY {
+        Job::parse(api, &body, &app.served)?
+    } else {
+        let app = app.clone();
+        let parsing = tokio::task::spawn_blocking(move || Job::parse(api, &body, &app.served));
+        parsing.await.map_err(ApiError::internal)??
+    };
+    let generation = Generation::start(app.clone(), job.request, job.stop_strings)?;
+    Ok(Reply::send(api, job.delivery, &app.served.name, generation).await)
+}
+
+async fn authorize(State(app): State<Arc<App>>, request: Request, next: Next) -> Result<Response, ApiError> {
+    let offered = request.headers().get(AUTHORIZATION).and_then(|v| v.as_bytes().strip_prefix(b"Bearer "));
+    let accepted = |key: &String| offered.is_some_and(|offered| same_secret(offered, key.as_bytes()));
+    if !app.api_key.as_ref().is_none_or(accepted) {
+        let message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY`";
+        return Err(ApiError::new(StatusCode::UNAUTHORIZED, message).with_code("invalid_api_key"));
+    }
+    Ok(next.run(request).await)
+}
+
+/// Looks at every byte, so that its time does not tell how much of a guess was right.
+fn same_secret(a: &[u8], b: &[u8]) -> bool {
+    a.len() == b.len() && a.iter().zip(b).fold(0, |differences, (a, b)| differences | (a ^ b)) == 0
+}
+
+async fn metrics(State(app): State<Arc<App>>) -> impl IntoResponse {
+    let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    ([(CONTENT_TYPE, format)], app.metrics.render(&app.served.name))
+}
+
+async fn no_route(status: StatusCode, method: Method, uri: Uri) -> ApiError {
+    let message = format!("there is no {method} {}; try POST /v1/completions or GET /v1/models", uri.path());
+    ApiError::new(status, message)
+}
+
+fn unix_time() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs())
+}

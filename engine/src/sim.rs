@@ -1,0 +1,79 @@
+//! An executor that sleeps for a stated cost instead of computing.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use crate::executor::{Batch, Executor, Token};
+
+/// Lateness up to this is the timer's, and later steps make up for it. Any more is a real stall, which
+/// a burst of free steps would hide.
+const MAX_CATCH_UP: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy)]
+pub struct Costs {
+    pub step: Duration,
+    /// For each token in a step.
+    pub token: Duration,
+    /// For each token that a step hands out.
+    pub output: Duration,
+}
+
+pub struct Sim {
+    costs: Costs,
+    /// The tokens that replies cycle through. Not empty.
+    script: Vec<Token>,
+    /// When the previous step was due to end.
+    free_at: Instant,
+}
+
+impl Sim {
+    pub fn new(costs: Costs, script: Vec<Token>) -> Self {
+        Self { costs, script, free_at: Instant::now() }
+    }
+
+    /// A step starts when the device is free and its requests have arrived, not when this thread
+    /// happens to wake. So oversleeping never adds up.
+    fn deadline(&mut self, batch: &Batch, now: Instant) -> Instant {
+        let bounds = [batch.latest_arrival, now.checked_sub(MAX_CATCH_UP)];
+        let start = bounds.into_iter().flatten().fold(self.free_at, Instant::max);
+        let Costs { step, token, output } = self.costs;
+        self.free_at =
+            start + step + token * batch.tokens.len() as u32 + output * batch.sampling().count() as u32;
+        self.free_at
+    }
+}
+
+impl Executor for Sim {
+    fn execute(&mut self, batch: &Batch, sampled: &mut Vec<Token>) -> Result<()> {
+        let deadline = self.deadline(batch, Instant::now());
+        let positions = batch.sampling().map(|chunk| chunk.position + chunk.rows.len());
+        sampled.extend(positions.map(|position| self.script[position % self.script.len()]));
+        std::thread::sleep(deadline.saturating_duration_since(Instant::now()));
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sampling::{Draw, Sampling};
+
+    #[test]
+    fn steps_follow_each_other_exactly_unless_idle_or_stalled() {
+        let ms = Duration::from_millis;
+        let mut sim = Sim::new(Costs { step: ms(10), token: ms(1), output: ms(3) }, vec![0]);
+        let zero = sim.free_at;
+        let mut batch = Batch::default();
+        batch.push(&[0], 9, &[], Some(Draw { sampling: Sampling::GREEDY, uniform: 0.0 }));
+        batch.push(&[0; 6], 0, &[], None);
+        let mut end = |arrival, now| {
+            batch.latest_arrival = Some(zero + ms(arrival));
+            (sim.deadline(&batch, zero + ms(now)) - zero).as_millis()
+        };
+        assert_eq!(end(0, 0), 20, "10 for the step, 7 for its tokens and 3 for its one output");
+        assert_eq!(end(0, 22), 40, "waking 2 ms late costs nothing");
+        assert_eq!(end(100, 101), 120, "after a pause, a step starts when its request arrives");
+        assert_eq!(end(100, 1000), 970, "only 50 ms of a stall are made up");
+    }
+}

@@ -1,0 +1,20 @@
+//! The simulator's built-in tokenizer, whose token counts anyone can work out.
+
+use crate::executor::Token;
+
+pub const VOCAB_SIZE: usize = 1 << 20;
+
+const WORDS: [&str; 16] = [
+    "amber", "birch", "cloud", "delta", "ember", "fjord", "grove", "heron", "inlet", "jade", "kelp", "lark",
+    "moss", "north", "otter", "pine",
+];
+
+/// A word's token is its FNV-1a hash, so different prompts almost always have different tokens.
+pub fn encode(text: &str) -> Vec<Token> {
+    let mix = |hash: Token, byte: u8| (hash ^ Token::from(byte)).wrapping_mul(0x0100_0193);
+    text.split_whitespace().map(|word| word.bytes().fold(0x811c_9dc5, mix) % VOCAB_SIZE as Token).collect()
+}
+
+pub fn decode(tokens: &[Token]) -> String {
+    tokens.iter().flat_map(|&token| [" ", WORDS[token as usize % WORDS.len()]]).collect()
+}
