@@ -5,6 +5,7 @@
 //! commits the sampled tokens. The executor is either `sim`, which sleeps for a stated cost, or a
 //! `model` written once over the operations of a `backend`. Only the command line is public.
 
+mod backend;
 pub mod cli;
 mod driver;
 mod executor;

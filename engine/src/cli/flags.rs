@@ -1,8 +1,12 @@
-//! The flags of `engine serve`.
+//! The flags of `engine serve` and `engine check`.
+
+use std::path::PathBuf;
 
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, ValueEnum};
 use serde::Serialize;
+
+use crate::backend::cpu::Kernel;
 
 pub const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
@@ -23,9 +27,11 @@ pub struct Serve {
     /// Require this bearer token on the /v1 routes
     #[arg(long, value_name = "KEY")]
     pub api_key: Option<String>,
-    /// What computes the model
-    #[arg(long, value_enum, default_value_t = Device::Auto)]
-    pub device: Device,
+    #[command(flatten)]
+    pub hardware: Hardware,
+    /// The type that weights are held in; f16 and f32 checkpoints are rounded to it
+    #[arg(long, default_value = "auto", value_parser = ["auto", "bfloat16"])]
+    dtype: String,
     /// The most tokens in a prompt and its reply [default: the model's, or what the KV cache holds]
     #[arg(long, value_name = "N", value_parser = count(1 << 24))]
     pub max_model_len: Option<usize>,
@@ -36,6 +42,37 @@ pub struct Serve {
     pub batching: Batching,
     #[command(flatten, next_help_heading = "Simulation (--device sim)")]
     pub sim: SimCosts,
+}
+
+#[derive(Args)]
+pub struct Check {
+    #[command(flatten)]
+    pub hardware: Hardware,
+    /// Compare a model's logits with this file from scripts/reference_logits.py
+    #[arg(long, value_name = "FILE")]
+    pub reference: Option<PathBuf>,
+    /// The model that the reference file was made from
+    #[arg(long, value_name = "NAME|DIR", default_value = DEFAULT_MODEL, requires = "reference")]
+    pub model: String,
+}
+
+#[derive(Args)]
+pub struct Hardware {
+    /// What computes the model
+    #[arg(long, value_enum, default_value_t = Device::Auto)]
+    pub device: Device,
+    /// Compute threads on the CPU [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = count(1024))]
+    threads: Option<usize>,
+    /// The CPU's instruction set [default: the first of these that it has]
+    #[arg(long, value_enum, env = "SERVEMARK_KERNEL")]
+    pub kernel: Option<Kernel>,
+}
+
+impl Hardware {
+    pub fn threads(&self) -> usize {
+        self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

@@ -1,5 +1,7 @@
 //! The `engine` command.
 
+mod check;
+mod device;
 mod flags;
 mod serve;
 
@@ -20,11 +22,14 @@ pub struct Cli {
 enum Command {
     /// Serve a model, and print one JSON line with the URL when ready
     Serve(Box<flags::Serve>),
+    /// Test the back end's kernels, or a model against transformers; exit 1 on a mismatch
+    Check(flags::Check),
 }
 
 /// Runs the command. `serve` returns only if it fails.
 pub fn run(cli: Cli) -> Result<ExitCode> {
     match cli.command {
         Command::Serve(flags) => serve::run(&flags).map(|()| ExitCode::SUCCESS),
+        Command::Check(flags) => check::run(&flags),
     }
 }

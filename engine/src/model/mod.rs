@@ -1,6 +1,11 @@
 //! A model's files, and the computation that they describe.
 
+pub mod accuracy;
+mod checkpoint;
 mod config;
+pub mod llama;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 
@@ -8,6 +13,7 @@ use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 
 use crate::text::{ChatTemplate, Tokenizer, WORDS_VOCAB_SIZE};
+pub use checkpoint::Checkpoint;
 pub use config::{Config, Vocabulary};
 
 /// What it takes to serve a model, apart from computing it.

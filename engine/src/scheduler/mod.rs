@@ -145,7 +145,7 @@ impl<Owner> Scheduler<Owner> {
         }
     }
 
-    /// Refills `batch` with the next step. The next call on the scheduler must be [`Self::commit`].
+    /// Refills `batch` with the next step. Nothing may be added or cancelled until its [`Self::commit`].
     pub fn schedule(&mut self, batch: &mut Batch) {
         let Limits { max_num_seqs, max_num_batched_tokens: budget, .. } = self.limits;
         batch.clear();
@@ -180,6 +180,11 @@ impl<Owner> Scheduler<Owner> {
     fn admit(&mut self) -> Option<Sequence<Owner>> {
         let next = self.waiting.front_mut()?;
         if self.pool.grow(&mut next.blocks, next.tokens.len()) { self.waiting.pop_front() } else { None }
+    }
+
+    /// The owner of each chunk in the batch that was just scheduled.
+    pub fn owners(&self) -> impl Iterator<Item = &Owner> {
+        self.running.iter().map(|sequence| &sequence.owner)
     }
 
     /// Records that `batch` has been computed, and hands each sampled token to `emit`.

@@ -1,0 +1,249 @@
+//! Paged attention with a running softmax, for prefill and decode alike.
+//!
+//! A tile of queries walks its sequence one span of keys at a time. Spans start at fixed positions, and
+//! masked keys add exactly zero, so the result does not depend on how a prompt was chunked.
+
+#![allow(unsafe_code)]
+
+use std::f32::consts::LOG2_E;
+
+use half::f16;
+
+use super::Cpu;
+use super::cache::{Cache, Layout, MAX_HEAD_DIM, PAGE, Plan, QueryTile, Store};
+use super::memory::{Rows, Shared};
+use super::simd::{Job, Simd, prefetch, with_height};
+
+const SPAN_PAGES: usize = 8;
+const SPAN: usize = SPAN_PAGES * PAGE;
+
+/// Sixteen consecutive numbers of each of a tile's rows.
+type Strip<const R: usize> = [[f32; PAGE]; R];
+
+impl<S: Simd> Cpu<S> {
+    pub(super) fn attention(&mut self, qkv: &mut Rows, cache: &mut Cache, layer: usize, out: &mut Rows) {
+        let Cache { layout, plan, entries } = cache;
+        let (rows, shape) = (plan.rows(), &layout.shape);
+        assert_eq!((qkv.len, qkv.width, out.width), (rows, shape.qkv_width(), shape.query_width()));
+        let layer = &mut entries[layout.layer(layer)];
+        let (stride, shared) = (qkv.stride, Shared::new(qkv.resize(rows)));
+        self.run(rows, &Store { layout, plan, layer: Shared::new(layer), qkv: shared, stride });
+        let (stride, out) = (out.stride, Shared::new(out.resize(rows)));
+        self.run(plan.tiles.len(), &Attend { layout, plan, layer, qkv, out, stride });
+    }
+}
+
+/// One task for each tile of queries.
+struct Attend<'a> {
+    layout: &'a Layout,
+    plan: &'a Plan,
+    layer: &'a [f16],
+    qkv: &'a Rows,
+    out: Shared<'a, f32>,
+    stride: usize,
+}
+
+/// A tile's state between spans.
+struct Running<S: Simd, const R: usize> {
+    /// Scaled so that a score is the base-2 logarithm of its weight.
+    queries: [Strip<R>; MAX_HEAD_DIM / PAGE],
+    /// How many keys each query may see.
+    visible: [usize; R],
+    /// The current span's scores, and then its weights.
+    scores: [Strip<R>; SPAN_PAGES],
+    /// The highest score so far. Weights are relative to it.
+    highest: [f32; R],
+    /// What the latest change in `highest` does to earlier weights.
+    fade: [f32; R],
+    total: [S::Vector; R],
+    mixed: [[f32; MAX_HEAD_DIM]; R],
+}
+
+/// Up to [`SPAN_PAGES`] pages of one KV head.
+#[derive(Clone, Copy)]
+struct Span<'a> {
+    pages: &'a [usize],
+    kv_head: usize,
+}
+
+impl Job for Attend<'_> {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, s: S, task: usize) {
+        // SAFETY: the caller's promise.
+        with_height!(S, self.plan.tiles[task].queries.len(), R => unsafe { self.tile::<S, R>(s, task) })
+    }
+}
+
+impl Attend<'_> {
+    /// # Safety
+    /// As for [`Job::run`].
+    #[inline(always)]
+    unsafe fn tile<S: Simd, const R: usize>(&self, s: S, task: usize) {
+        let (tile, head_dim) = (&self.plan.tiles[task], self.layout.shape.head_dim);
+        let mut running = self.start::<S, R>(s, tile);
+        let pages = &self.plan.pages[tile.pages.clone()][..running.visible[R - 1].div_ceil(PAGE)];
+        let following = self.plan.tiles.get(task + 1).unwrap_or(tile);
+        let following = Span { pages: &self.plan.pages[following.pages.clone()], kv_head: following.kv_head };
+        let mut spans =
+            pages.chunks(SPAN_PAGES).map(|pages| Span { pages, kv_head: tile.kv_head }).peekable();
+        let mut start = 0;
+        while let Some(span) = spans.next() {
+            self.score(s, span, &mut running);
+            running.weigh(s, start, span.pages.len());
+            self.mix(s, span, spans.peek().copied().unwrap_or(following), &mut running);
+            start += SPAN;
+        }
+        for r in 0..R {
+            let (token, column) = self.locate(tile, r);
+            // SAFETY: each head of each row is in one tile.
+            let out = unsafe { self.out.part((tile.first_row + token) * self.stride + column, head_dim) };
+            let scale = s.sum_of(running.total[r]).recip();
+            out.iter_mut().zip(&running.mixed[r]).for_each(|(out, mixed)| *out = mixed * scale);
+        }
+    }
+
+    /// A query's token within its chunk, and its head's first column.
+    #[inline(always)]
+    fn locate(&self, tile: &QueryTile, r: usize) -> (usize, usize) {
+        let (query, group) = (tile.queries.start + r, self.layout.shape.group());
+        (query / group, (tile.kv_head * group + query % group) * self.layout.shape.head_dim)
+    }
+
+    #[inline(always)]
+    fn start<S: Simd, const R: usize>(&self, s: S, tile: &QueryTile) -> Running<S, R> {
+        let head_dim = self.layout.shape.head_dim;
+        let scale = LOG2_E / (head_dim as f32).sqrt();
+        let mut running = Running {
+            queries: [[[0.0; PAGE]; R]; _],
+            visible: [0; R],
+            scores: [[[0.0; PAGE]; R]; _],
+            highest: [f32::MIN; R],
+            fade: [0.0; R],
+            total: [s.splat(0.0); R],
+            mixed: [[0.0; _]; R],
+        };
+        for r in 0..R {
+            let (token, column) = self.locate(tile, r);
+            running.visible[r] = tile.first_position + token + 1;
+            let query = &self.qkv.row(tile.first_row + token)[column..][..head_dim];
+            for (strip, query) in running.queries.iter_mut().zip(query.chunks(PAGE)) {
+                strip[r].iter_mut().zip(query).for_each(|(scaled, query)| *scaled = query * scale);
+            }
+        }
+        running
+    }
+
+    /// The keys of a span's page, followed by its values. Past the last page, it is the last again.
+    #[inline(always)]
+    fn page(&self, span: Span, index: usize) -> *const f16 {
+        let offset = self.layout.offset(span.pages[index.min(span.pages.len() - 1)], span.kv_head);
+        self.layer[offset..][..2 * self.layout.half_page()].as_ptr()
+    }
+
+    /// Multiplies the queries by the span's keys, and prefetches its values.
+    #[inline(always)]
+    fn score<S: Simd, const R: usize>(&self, s: S, span: Span, running: &mut Running<S, R>) {
+        for first in (0..span.pages.len() * PAGE).step_by(2 * S::LANES) {
+            let keys = [first, first + S::LANES];
+            let pages = [self.page(span, keys[0] / PAGE), self.page(span, keys[1] / PAGE)];
+            let mut sums = [[s.splat(0.0); 2]; R];
+            for (index, strip) in running.queries[..self.layout.dim / PAGE].iter().enumerate() {
+                let at =
+                    |v: usize, across| pages[v].wrapping_add(index * PAGE * PAGE + keys[v] % PAGE * across);
+                prefetch_share::<S>(at(0, PAGE).wrapping_add(self.layout.half_page()));
+                prefetch_share::<S>(at(1, PAGE).wrapping_add(self.layout.half_page()));
+                // SAFETY: a page's keys are `dim` rows of `PAGE`, and this reads 16 of those rows.
+                unsafe { accumulate(s, strip, [at(0, 1), at(1, 1)], PAGE, &mut sums) };
+            }
+            for (r, sums) in sums.into_iter().enumerate() {
+                for (key, sum) in keys.into_iter().zip(sums) {
+                    s.store(sum, &mut running.scores[key / PAGE][r][key % PAGE..]);
+                }
+            }
+        }
+    }
+
+    /// Adds the span's values by their weights, and prefetches the keys of the `next` span.
+    #[inline(always)]
+    fn mix<S: Simd, const R: usize>(&self, s: S, span: Span, next: Span, running: &mut Running<S, R>) {
+        for column in (0..self.layout.dim).step_by(2 * S::LANES) {
+            let mut sums = [[s.splat(0.0); 2]; R];
+            for (index, strip) in running.scores[..span.pages.len()].iter().enumerate() {
+                let ahead = self.page(next, index).wrapping_add(column * PAGE);
+                prefetch_share::<S>(ahead);
+                prefetch_share::<S>(ahead.wrapping_add(S::LANES * PAGE));
+                let values = self.page(span, index).wrapping_add(self.layout.half_page() + column);
+                // SAFETY: a page's values are 16 rows of `dim`, which is whole pairs of vectors.
+                unsafe { accumulate(s, strip, [values, values.add(S::LANES)], self.layout.dim, &mut sums) };
+            }
+            for (r, sums) in sums.into_iter().enumerate() {
+                for (v, sum) in sums.into_iter().enumerate() {
+                    let mixed = &mut running.mixed[r][column + v * S::LANES..];
+                    s.store(s.mul_add(s.load(mixed), s.splat(running.fade[r]), sum), mixed);
+                }
+            }
+        }
+    }
+}
+
+impl<S: Simd, const R: usize> Running<S, R> {
+    /// Turns the scores of the span at position `start` into weights.
+    #[inline(always)]
+    fn weigh(&mut self, s: S, start: usize, pages: usize) {
+        let strips = &mut self.scores[..pages];
+        for r in 0..R {
+            for key in self.visible[r].saturating_sub(start)..pages * PAGE {
+                strips[key / PAGE][r][key % PAGE] = f32::NEG_INFINITY;
+            }
+            let mut highest = s.splat(self.highest[r]);
+            for strip in strips.iter() {
+                for scores in strip[r].chunks_exact(S::LANES) {
+                    highest = s.max(s.load(scores), highest);
+                }
+            }
+            let highest = s.max_of(highest);
+            let fade = s.exp2(s.splat(self.highest[r] - highest));
+            let mut total = s.mul(self.total[r], fade);
+            for strip in strips.iter_mut() {
+                for scores in strip[r].chunks_exact_mut(S::LANES) {
+                    let weights = s.exp2(s.sub(s.load(scores), s.splat(highest)));
+                    total = s.add(total, weights);
+                    s.store(weights, scores);
+                }
+            }
+            (self.highest[r], self.fade[r], self.total[r]) = (highest, s.max_of(fade), total);
+        }
+    }
+}
+
+/// Prefetches as many entries as one [`accumulate`] reads through one of its pointers.
+#[inline(always)]
+fn prefetch_share<S: Simd>(start: *const f16) {
+    const LINE: usize = 32;
+    for line in 0..PAGE * S::LANES / LINE {
+        prefetch(start.wrapping_add(line * LINE));
+    }
+}
+
+/// Adds the product of `strip` and 16 rows of the cache, each two vectors wide.
+///
+/// # Safety
+/// Both of `columns` must point to a vector at each of 16 rows, `stride` apart.
+#[inline(always)]
+unsafe fn accumulate<S: Simd, const R: usize>(
+    s: S,
+    strip: &Strip<R>,
+    columns: [*const f16; 2],
+    stride: usize,
+    sums: &mut [[S::Vector; 2]; R],
+) {
+    for step in 0..PAGE {
+        // SAFETY: the caller's promise, and the cache holds only finite values.
+        let cached =
+            unsafe { [s.read_f16(columns[0].add(step * stride)), s.read_f16(columns[1].add(step * stride))] };
+        for (row, sums) in strip.iter().zip(sums.iter_mut()) {
+            let factor = s.splat(row[step]);
+            *sums = [s.mul_add(factor, cached[0], sums[0]), s.mul_add(factor, cached[1], sums[1])];
+        }
+    }
+}

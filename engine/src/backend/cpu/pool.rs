@@ -1,0 +1,187 @@
+//! Threads that outlive a step, since a step is hundreds of jobs of some microseconds each.
+//!
+//! The caller works too, and never waits for a thread that has not yet joined a job. So a thread that
+//! has lost its core, say to a load generator, delays nothing but the task it holds.
+
+#![allow(unsafe_code)]
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+/// Longer than the gaps within a step and between steps; a parked thread takes about as long to wake.
+const PARK_AFTER: Duration = Duration::from_millis(1);
+const SPINS_PER_YIELD: usize = 256;
+
+/// The gate counts the workers inside a job in its low bits, and the jobs so far in its high bits.
+const INSIDE: u64 = OPEN - 1;
+const OPEN: u64 = 1 << 16;
+const NEXT_JOB: u64 = OPEN << 1;
+
+type Task<'a> = &'a (dyn Fn(usize) + Sync);
+
+/// One thread's tasks. They are consecutive, so that a task can prefetch for the next.
+#[derive(Default)]
+#[repr(align(128))]
+struct Share {
+    next: AtomicUsize,
+    end: AtomicUsize,
+}
+
+#[derive(Default)]
+struct Board {
+    gate: AtomicU64,
+    /// Points to a [`Task`] while the gate is open or anyone is inside.
+    task: AtomicPtr<()>,
+    shares: Vec<Share>,
+    parked: AtomicUsize,
+    closing: AtomicBool,
+}
+
+pub struct Pool {
+    board: Arc<Board>,
+    workers: Vec<JoinHandle<()>>,
+}
+
+impl Pool {
+    /// `threads` includes the caller's.
+    pub fn new(threads: usize) -> Result<Self> {
+        assert!((1..=INSIDE as usize).contains(&threads));
+        let shares = (0..threads).map(|_| Share::default()).collect();
+        let mut pool = Self { board: Arc::new(Board { shares, ..Board::default() }), workers: Vec::new() };
+        for own in 1..threads {
+            let board = pool.board.clone();
+            let worker = thread::Builder::new().name("compute".into()).spawn(move || board.serve(own));
+            pool.workers.push(worker.context("cannot start a thread; lower --threads")?);
+        }
+        Ok(pool)
+    }
+
+    pub fn threads(&self) -> usize {
+        self.board.shares.len()
+    }
+
+    /// Calls `task` once with each number below `count`, and returns when all calls have.
+    pub fn run(&mut self, count: usize, task: Task) {
+        if count <= 1 || self.workers.is_empty() {
+            return (0..count).for_each(task);
+        }
+        let board = &self.board;
+        for (index, share) in board.shares.iter().enumerate() {
+            share.next.store(index * count / self.threads(), Relaxed);
+            share.end.store((index + 1) * count / self.threads(), Relaxed);
+        }
+        board.task.store((&raw const task).cast_mut().cast(), Relaxed);
+        board.gate.fetch_add(NEXT_JOB + OPEN, SeqCst);
+        if board.parked.load(SeqCst) > 0 {
+            self.workers.iter().for_each(|worker| worker.thread().unpark());
+        }
+        board.work(0, task);
+        board.gate.fetch_sub(OPEN, SeqCst);
+        while !spin(|| board.gate.load(SeqCst) & INSIDE == 0) {}
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.board.closing.store(true, SeqCst);
+        for worker in self.workers.drain(..) {
+            worker.thread().unpark();
+            let _ = worker.join();
+        }
+    }
+}
+
+impl Board {
+    fn serve(&self, own: usize) {
+        let mut done = 0;
+        while self.wait_for_job_after(done) {
+            let enter = |gate| (gate & OPEN != 0).then_some(gate + 1);
+            let entry = self.gate.fetch_update(SeqCst, SeqCst, enter);
+            done = entry.unwrap_or_else(|closed| closed) / NEXT_JOB;
+            if entry.is_ok() {
+                // SAFETY: `run` set the pointer before it opened the gate, and keeps the task alive
+                // until everyone who entered has left.
+                self.work(own, unsafe { *self.task.load(Relaxed).cast::<Task>() });
+                self.gate.fetch_sub(1, SeqCst);
+            }
+        }
+    }
+
+    /// False if the pool is closing.
+    fn wait_for_job_after(&self, done: u64) -> bool {
+        let ready = || self.gate.load(SeqCst) / NEXT_JOB != done || self.closing.load(SeqCst);
+        let mut idle_since = None;
+        while !spin(ready) {
+            if idle_since.get_or_insert_with(Instant::now).elapsed() > PARK_AFTER {
+                self.parked.fetch_add(1, SeqCst);
+                if !ready() {
+                    thread::park();
+                }
+                self.parked.fetch_sub(1, SeqCst);
+            }
+        }
+        !self.closing.load(SeqCst)
+    }
+
+    /// Does the thread's own share, then helps with the others'.
+    fn work(&self, own: usize, task: Task) {
+        let claim_all = || {
+            for Share { next, end } in self.shares[own..].iter().chain(&self.shares[..own]) {
+                let claim = |index| (index < end.load(Relaxed)).then_some(index + 1);
+                while let Ok(index) = next.fetch_update(Relaxed, Relaxed, claim) {
+                    task(index);
+                }
+            }
+        };
+        // Unwinding would free what the other threads are still using, or leave them waiting for ever.
+        if catch_unwind(AssertUnwindSafe(claim_all)).is_err() {
+            std::process::abort();
+        }
+    }
+}
+
+/// Polls for some microseconds. If that is in vain, offers the core to any thread that needs it.
+fn spin(ready: impl Fn() -> bool) -> bool {
+    for _ in 0..SPINS_PER_YIELD {
+        if ready() {
+            return true;
+        }
+        std::hint::spin_loop();
+    }
+    thread::yield_now();
+    false
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_task_has_run_once_when_run_returns() {
+        let mut pool = Pool::new(5).unwrap();
+        for count in (0..40).cycle().take(4000) {
+            let runs: Vec<_> = (0..count).map(|_| AtomicUsize::new(0)).collect();
+            pool.run(count, &|task| _ = runs[task].fetch_add(1, Relaxed));
+            assert!(runs.iter().all(|runs| runs.load(Relaxed) == 1));
+        }
+    }
+
+    #[test]
+    fn idle_workers_park_and_wake_for_the_next_job() {
+        let mut pool = Pool::new(3).unwrap();
+        while pool.board.parked.load(SeqCst) < 2 {
+            thread::sleep(PARK_AFTER);
+        }
+        // Only three threads at once can get past this.
+        let all_here = std::sync::Barrier::new(3);
+        let leaders = AtomicUsize::new(0);
+        pool.run(3, &|_| _ = leaders.fetch_add(all_here.wait().is_leader().into(), Relaxed));
+        assert_eq!(leaders.into_inner(), 1);
+    }
+}

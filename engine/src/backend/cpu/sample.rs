@@ -1,0 +1,170 @@
+//! Logits in, one token a row out, in time linear in the vocabulary.
+
+#![allow(unsafe_code)]
+
+use std::cell::RefCell;
+use std::f32::consts::LOG2_E;
+
+use super::memory::Shared;
+use super::simd::{Job, Simd};
+use crate::executor::Token;
+use crate::sampling::{Draw, Sampling};
+
+/// Searches skip this many tokens at a time. Every padded row is a multiple of it.
+const RUN: usize = 64;
+
+/// A token and its weight.
+type Candidate = (Token, f32);
+
+thread_local! {
+    /// Kept between calls, for its memory.
+    static CANDIDATES: RefCell<Vec<Candidate>> = const { RefCell::new(Vec::new()) };
+}
+
+/// One task for each row.
+pub struct Sample<'a> {
+    pub logits: Shared<'a, f32>,
+    pub width: usize,
+    pub stride: usize,
+    pub draws: &'a [Draw],
+    pub tokens: Shared<'a, Token>,
+}
+
+impl Job for Sample<'_> {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, s: S, row: usize) {
+        // SAFETY: each row is one task's.
+        let (logits, token) =
+            unsafe { (self.logits.part(row * self.stride, self.stride), self.tokens.part(row, 1)) };
+        logits[self.width..].fill(f32::NEG_INFINITY);
+        token[0] = choose(s, logits, self.draws[row]).min(self.width - 1) as Token;
+        logits[self.width..].fill(0.0);
+    }
+}
+
+#[inline(always)]
+fn choose<S: Simd>(s: S, logits: &mut [f32], Draw { sampling, uniform }: Draw) -> usize {
+    let (best, highest) = argmax(s, logits);
+    if sampling.is_greedy() {
+        return best;
+    }
+    let (weights, mut total) = (logits, 0.0);
+    let (highest, scale) = (s.splat(highest), s.splat(LOG2_E / sampling.temperature));
+    for run in weights.chunks_exact_mut(RUN) {
+        for lanes in run.chunks_exact_mut(S::LANES) {
+            s.store(s.exp2(s.mul(s.sub(s.load(lanes), highest), scale)), lanes);
+        }
+        total += sum(s, run);
+    }
+    if sampling.top_k.is_some() || sampling.top_p < 1.0 {
+        return choose_among_top(weights, total, sampling, uniform).unwrap_or(best);
+    }
+    let mut left = f64::from(uniform) * total;
+    for (index, run) in weights.chunks_exact(RUN).enumerate() {
+        let weight = sum(s, run);
+        if left < weight {
+            return pick(run.iter().copied(), left).map_or(best, |offset| index * RUN + offset);
+        }
+        left -= weight;
+    }
+    best
+}
+
+/// The first of the highest logits, and its value.
+#[inline(always)]
+fn argmax<S: Simd>(s: S, logits: &[f32]) -> (usize, f32) {
+    let (mut start, mut highest) = (0, f32::MIN);
+    for (index, run) in logits.chunks_exact(RUN).enumerate() {
+        let mut lanes_highest = s.splat(f32::MIN);
+        for lanes in run.chunks_exact(S::LANES) {
+            lanes_highest = s.max(s.load(lanes), lanes_highest);
+        }
+        let run_highest = s.max_of(lanes_highest);
+        if run_highest > highest {
+            (start, highest) = (index * RUN, run_highest);
+        }
+    }
+    (start + logits[start..].iter().position(|&logit| logit == highest).unwrap_or(0), highest)
+}
+
+#[inline(always)]
+fn sum<S: Simd>(s: S, run: &[f32]) -> f64 {
+    let mut total = s.splat(0.0);
+    for lanes in run.chunks_exact(S::LANES) {
+        total = s.add(total, s.load(lanes));
+    }
+    s.sum_of(total).into()
+}
+
+/// The index at which the running sum of `weights` passes `target`. Rounding can leave none.
+fn pick(mut weights: impl Iterator<Item = f32>, mut target: f64) -> Option<usize> {
+    weights.position(|weight| {
+        target -= f64::from(weight);
+        target < 0.0
+    })
+}
+
+fn choose_among_top(weights: &[f32], total: f64, sampling: Sampling, uniform: f32) -> Option<usize> {
+    let top_p = f64::from(sampling.top_p);
+    CANDIDATES.with_borrow_mut(|candidates| {
+        candidates.clear();
+        let total = if let Some(k) = sampling.top_k {
+            collect_top_k(weights, k, candidates);
+            weight_of(candidates)
+        } else {
+            // All the tokens this light weigh less together than top-p leaves out.
+            let floor = ((1.0 - top_p) * total / weights.len() as f64) as f32;
+            candidates.extend((0..).zip(weights.iter().copied()).filter(|&(_, weight)| weight >= floor));
+            total
+        };
+        let nucleus = heaviest_with(candidates, top_p * total);
+        let index = pick(nucleus.iter().map(|&(_, weight)| weight), f64::from(uniform) * weight_of(nucleus))?;
+        Some(nucleus[index].0 as usize)
+    })
+}
+
+/// Whenever twice `k` have gathered, the lighter half goes, and sets a bar that few later tokens pass.
+fn collect_top_k(weights: &[f32], k: usize, candidates: &mut Vec<Candidate>) {
+    let cut = |candidates: &mut Vec<Candidate>| {
+        let bar = partition(candidates, k);
+        candidates.truncate(k);
+        bar
+    };
+    let mut bar = 0.0;
+    for (token, &weight) in (0..).zip(weights) {
+        if weight > bar {
+            candidates.push((token, weight));
+            if candidates.len() / 2 == k {
+                bar = cut(candidates);
+            }
+        }
+    }
+    if candidates.len() > k {
+        cut(candidates);
+    }
+}
+
+/// The fewest candidates that weigh `needed` together, found by halving instead of sorting.
+fn heaviest_with(candidates: &mut [Candidate], mut needed: f64) -> &[Candidate] {
+    let (mut kept, mut end) = (0, candidates.len());
+    while end - kept > 1 {
+        let half = (end - kept) / 2;
+        partition(&mut candidates[kept..end], half);
+        let weight = weight_of(&candidates[kept..][..half]);
+        if weight >= needed {
+            end = kept + half;
+        } else {
+            (kept, needed) = (kept + half, needed - weight);
+        }
+    }
+    &candidates[..end]
+}
+
+/// Moves the `count` heaviest to the front, and returns the weight of the last of them.
+fn partition(candidates: &mut [Candidate], count: usize) -> f32 {
+    candidates.select_nth_unstable_by(count - 1, |a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0))).1.1
+}
+
+fn weight_of(candidates: &[Candidate]) -> f64 {
+    candidates.iter().map(|&(_, weight)| f64::from(weight)).sum()
+}

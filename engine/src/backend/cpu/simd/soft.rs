@@ -1,0 +1,94 @@
+//! Vectors as plain arrays. With 4 lanes this is the portable kernel, which the compiler maps onto SSE2
+//! or NEON. With 16 it lets tests run the AVX-512 kernels' logic on any CPU.
+
+use std::array::from_fn;
+
+use half::f16;
+
+use super::{Job, Simd};
+
+#[derive(Clone, Copy)]
+pub struct Soft<const LANES: usize, const TILE_ROWS: usize, const PAIRS: bool>;
+
+pub type Portable = Soft<4, 4, false>;
+
+/// Defines methods by what they do to one lane.
+macro_rules! lanewise {
+    ($($name:ident($($argument:ident),*) = $lane:expr;)*) => {$(
+        #[inline(always)]
+        fn $name(self, $($argument: Self::Vector),*) -> Self::Vector {
+            from_fn(|lane| {
+                $(let $argument = $argument[lane];)*
+                $lane
+            })
+        }
+    )*};
+}
+
+impl<const LANES: usize, const TILE_ROWS: usize, const PAIRS: bool> Simd for Soft<LANES, TILE_ROWS, PAIRS> {
+    type Vector = [f32; LANES];
+    const LANES: usize = LANES;
+    const TILE_ROWS: usize = TILE_ROWS;
+    const PAIRS: bool = PAIRS;
+
+    unsafe fn enable(self, job: &impl Job, task: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { job.run(self, task) }
+    }
+
+    lanewise! {
+        add(a, b) = a + b;
+        sub(a, b) = a - b;
+        mul(a, b) = a * b;
+        div(a, b) = a / b;
+        max(a, b) = if a > b { a } else { b };
+        min(a, b) = if a < b { a } else { b };
+        // Where it is not an instruction, a fused multiply-add is a slow library call.
+        mul_add(a, b, c) = if cfg!(target_arch = "aarch64") { a.mul_add(b, c) } else { a * b + c };
+        low_halves(a) = low_half(a);
+        high_halves(a) = high_half(a);
+        shift_to_exponent(a) = f32::from_bits(a.to_bits() << 23);
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> Self::Vector {
+        [value; LANES]
+    }
+
+    #[inline(always)]
+    unsafe fn read_f16(self, from: *const f16) -> Self::Vector {
+        // With its fields moved to an f32's places, a finite f16 lacks only the difference in bias.
+        const REBIAS: f32 = (1u128 << (127 - 15)) as f32;
+        // SAFETY: the caller promises `LANES` values.
+        let halves = unsafe { from.cast::<[i16; LANES]>().read() };
+        from_fn(|lane| f32::from_bits((i32::from(halves[lane]) << 13) as u32 & 0x8fff_ffff) * REBIAS)
+    }
+
+    /// VDPBF16PS, after Intel's pseudo-code: the high pair first, each fused, with denormals as zero.
+    #[inline(never)]
+    fn dot_pairs(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector {
+        let fused = |a, b, c| flush(flush(a).mul_add(flush(b), flush(c)));
+        from_fn(|i| fused(low_half(a[i]), low_half(b[i]), fused(high_half(a[i]), high_half(b[i]), c[i])))
+    }
+
+    /// VCVTNE2PS2BF16, after Intel's pseudo-code: to nearest even, with denormals as zero.
+    fn round_to_pairs(self, first: Self::Vector, second: Self::Vector) -> Self::Vector {
+        let both = [first, second];
+        let round = |i: usize| u32::from(half::bf16::from_f32(flush(both.as_flattened()[i])).to_bits());
+        from_fn(|lane| f32::from_bits(round(2 * lane) | round(2 * lane + 1) << 16))
+    }
+}
+
+#[inline(always)]
+fn low_half(pair: f32) -> f32 {
+    f32::from_bits(pair.to_bits() << 16)
+}
+
+#[inline(always)]
+fn high_half(pair: f32) -> f32 {
+    f32::from_bits(pair.to_bits() & !0xffff)
+}
+
+fn flush(value: f32) -> f32 {
+    if value.is_subnormal() { 0f32.copysign(value) } else { value }
+}

@@ -1,0 +1,71 @@
+#!/usr/bin/env python3
+"""Write transformers' logits for `engine check --reference`.
+
+    pip install torch transformers
+    scripts/reference_logits.py reference.json
+    engine check --reference reference.json
+
+Each prompt is continued greedily in f32. For every generated position the file holds the token, the f32
+logits, and the furthest that transformers' own bf16 logits are from them. It is large: do not commit it.
+"""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+LOG = " ".join(f"Request {n} waited {n * 37 % 101} ms and got {n * 53 % 89} tokens." for n in range(40))
+PROMPTS = [
+    "The",
+    "The capital of France is",
+    'def fibonacci(n: int) -> int:\n    """Return the nth Fibonacci number."""\n',
+    "Tea is 茶 in Chinese and чай in Russian. 🍵 Its history begins",
+    "<|im_start|>user\nWhy does batching raise a server's throughput?<|im_end|>\n<|im_start|>assistant\n",
+    f"{LOG}\nIn short, this log shows that",
+]
+
+
+def continue_greedily(model: Any, prompt: list[int], count: int) -> list[int]:
+    tokens: list[int] = []
+    inputs, cache = prompt, None
+    for _ in range(count):
+        output = model(torch.tensor([inputs]), past_key_values=cache, use_cache=True)
+        tokens.append(int(output.logits[0, -1].argmax()))
+        inputs, cache = tokens[-1:], output.past_key_values
+    return tokens
+
+
+def reference_case(f32: Any, bf16: Any, prompt: list[int], count: int) -> dict[str, Any]:
+    tokens = continue_greedily(f32, prompt, count)
+    inputs = torch.tensor([prompt + tokens[:-1]])
+    exact, rough = (model(inputs, logits_to_keep=count).logits[0].double() for model in (f32, bf16))
+    errors = (exact - rough).abs().amax(dim=1)
+    steps = [
+        {"token": token, "logits": logits.round(decimals=5).tolist(), "bf16_error": float(error)}
+        for token, logits, error in zip(tokens, exact, errors, strict=True)
+    ]
+    return {"prompt": prompt, "steps": steps}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--tokens", type=int, default=32, help="how many to generate for each prompt")
+    args = parser.parse_args()
+
+    tokenizer = AutoTokenizer.from_pretrained(args.model)
+    f32, bf16 = (
+        AutoModelForCausalLM.from_pretrained(args.model, dtype=dtype)
+        for dtype in (torch.float32, torch.bfloat16)
+    )
+    with torch.inference_mode():
+        cases = [reference_case(f32, bf16, tokenizer.encode(prompt), args.tokens) for prompt in PROMPTS]
+    args.output.write_text(json.dumps({"cases": cases}))
+
+
+if __name__ == "__main__":
+    main()
