@@ -9,6 +9,8 @@ mod backend;
 pub mod cli;
 mod driver;
 mod executor;
+#[cfg(test)]
+mod fixture;
 mod metrics;
 mod model;
 mod sampling;

@@ -104,6 +104,7 @@ pub struct Batching {
 }
 
 #[derive(Args, Serialize)]
+#[group(requires = "device")]
 pub struct SimCosts {
     /// What every step takes
     #[arg(long, value_name = "MS", default_value_t = 10.0, value_parser = cost)]

@@ -4,6 +4,8 @@ mod check;
 mod device;
 mod flags;
 mod serve;
+#[cfg(test)]
+mod tests;
 
 use std::process::ExitCode;
 

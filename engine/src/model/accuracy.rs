@@ -123,7 +123,11 @@ impl Outcome {
         self.ratio = self.ratio.max(error / step.bf16_error);
         if choice != step.token {
             let gap = step.logits[step.token as usize] - step.logits[choice as usize];
-            *if gap <= step.bf16_error { &mut self.near_ties } else { &mut self.wrong_tokens } += 1;
+            if gap.abs() <= step.bf16_error {
+                self.near_ties += 1;
+            } else {
+                self.wrong_tokens += 1;
+            }
         }
     }
 

@@ -49,6 +49,8 @@ struct Running<S: Simd, const R: usize> {
     queries: [Strip<R>; MAX_HEAD_DIM / PAGE],
     /// How many keys each query may see.
     visible: [usize; R],
+    /// How many keys of the current span the last query may see.
+    keys: usize,
     /// The current span's scores, and then its weights.
     scores: [Strip<R>; SPAN_PAGES],
     /// The highest score so far. Weights are relative to it.
@@ -89,7 +91,7 @@ impl Attend<'_> {
         let mut start = 0;
         while let Some(span) = spans.next() {
             self.score(s, span, &mut running);
-            running.weigh(s, start, span.pages.len());
+            running.weigh(s, start);
             self.mix(s, span, spans.peek().copied().unwrap_or(following), &mut running);
             start += SPAN;
         }
@@ -116,6 +118,7 @@ impl Attend<'_> {
         let mut running = Running {
             queries: [[[0.0; PAGE]; R]; _],
             visible: [0; R],
+            keys: 0,
             scores: [[[0.0; PAGE]; R]; _],
             highest: [f32::MIN; R],
             fade: [0.0; R],
@@ -147,13 +150,13 @@ impl Attend<'_> {
             let keys = [first, first + S::LANES];
             let pages = [self.page(span, keys[0] / PAGE), self.page(span, keys[1] / PAGE)];
             let mut sums = [[s.splat(0.0); 2]; R];
-            for (index, strip) in running.queries[..self.layout.dim / PAGE].iter().enumerate() {
+            for (index, (strip, steps)) in strips(&running.queries, self.layout.shape.head_dim).enumerate() {
                 let at =
                     |v: usize, across| pages[v].wrapping_add(index * PAGE * PAGE + keys[v] % PAGE * across);
                 prefetch_share::<S>(at(0, PAGE).wrapping_add(self.layout.half_page()));
                 prefetch_share::<S>(at(1, PAGE).wrapping_add(self.layout.half_page()));
                 // SAFETY: a page's keys are `dim` rows of `PAGE`, and this reads 16 of those rows.
-                unsafe { accumulate(s, strip, [at(0, 1), at(1, 1)], PAGE, &mut sums) };
+                unsafe { accumulate(s, strip, steps, [at(0, 1), at(1, 1)], PAGE, &mut sums) };
             }
             for (r, sums) in sums.into_iter().enumerate() {
                 for (key, sum) in keys.into_iter().zip(sums) {
@@ -168,13 +171,15 @@ impl Attend<'_> {
     fn mix<S: Simd, const R: usize>(&self, s: S, span: Span, next: Span, running: &mut Running<S, R>) {
         for column in (0..self.layout.dim).step_by(2 * S::LANES) {
             let mut sums = [[s.splat(0.0); 2]; R];
-            for (index, strip) in running.scores[..span.pages.len()].iter().enumerate() {
+            for (index, (strip, steps)) in strips(&running.scores, running.keys).enumerate() {
                 let ahead = self.page(next, index).wrapping_add(column * PAGE);
                 prefetch_share::<S>(ahead);
                 prefetch_share::<S>(ahead.wrapping_add(S::LANES * PAGE));
                 let values = self.page(span, index).wrapping_add(self.layout.half_page() + column);
                 // SAFETY: a page's values are 16 rows of `dim`, which is whole pairs of vectors.
-                unsafe { accumulate(s, strip, [values, values.add(S::LANES)], self.layout.dim, &mut sums) };
+                unsafe {
+                    accumulate(s, strip, steps, [values, values.add(S::LANES)], self.layout.dim, &mut sums)
+                };
             }
             for (r, sums) in sums.into_iter().enumerate() {
                 for (v, sum) in sums.into_iter().enumerate() {
@@ -189,7 +194,9 @@ impl Attend<'_> {
 impl<S: Simd, const R: usize> Running<S, R> {
     /// Turns the scores of the span at position `start` into weights.
     #[inline(always)]
-    fn weigh(&mut self, s: S, start: usize, pages: usize) {
+    fn weigh(&mut self, s: S, start: usize) {
+        self.keys = SPAN.min(self.visible[R - 1] - start);
+        let pages = self.keys.div_ceil(PAGE);
         let strips = &mut self.scores[..pages];
         for r in 0..R {
             for key in self.visible[r].saturating_sub(start)..pages * PAGE {
@@ -216,6 +223,12 @@ impl<S: Simd, const R: usize> Running<S, R> {
     }
 }
 
+/// The strips that hold the first `len` numbers of each row, each with how many of them are left.
+#[inline(always)]
+fn strips<const R: usize>(all: &[Strip<R>], len: usize) -> impl Iterator<Item = (&Strip<R>, usize)> {
+    all[..len.div_ceil(PAGE)].iter().enumerate().map(move |(index, strip)| (strip, len - index * PAGE))
+}
+
 /// Prefetches as many entries as one [`accumulate`] reads through one of its pointers.
 #[inline(always)]
 fn prefetch_share<S: Simd>(start: *const f16) {
@@ -225,7 +238,7 @@ fn prefetch_share<S: Simd>(start: *const f16) {
     }
 }
 
-/// Adds the product of `strip` and 16 rows of the cache, each two vectors wide.
+/// Adds the product of `strip` and up to 16 rows of the cache, each two vectors wide.
 ///
 /// # Safety
 /// Both of `columns` must point to a vector at each of 16 rows, `stride` apart.
@@ -233,11 +246,12 @@ fn prefetch_share<S: Simd>(start: *const f16) {
 unsafe fn accumulate<S: Simd, const R: usize>(
     s: S,
     strip: &Strip<R>,
+    steps: usize,
     columns: [*const f16; 2],
     stride: usize,
     sums: &mut [[S::Vector; 2]; R],
 ) {
-    for step in 0..PAGE {
+    for step in 0..steps.min(PAGE) {
         // SAFETY: the caller's promise, and the cache holds only finite values.
         let cached =
             unsafe { [s.read_f16(columns[0].add(step * stride)), s.read_f16(columns[1].add(step * stride))] };

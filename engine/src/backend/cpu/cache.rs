@@ -41,7 +41,7 @@ impl Layout {
     }
 
     pub fn bytes_per_token(shape: &Attention) -> usize {
-        2 * shape.layers * shape.kv_heads * Self::padded(shape.head_dim) * size_of::<f16>()
+        (2 * size_of::<f16>() * shape.layers).saturating_mul(shape.kv_heads * Self::padded(shape.head_dim))
     }
 
     /// The length of a page's keys, and of its values.

@@ -34,6 +34,12 @@ pub fn cache_bytes_per_token(shape: &Attention) -> usize {
     Layout::bytes_per_token(shape)
 }
 
+/// The `avx512-bf16` kernel's logic and rounding, on any CPU.
+#[cfg(test)]
+pub fn emulated_bf16() -> impl Backend {
+    Cpu::new(simd::soft::Soft::<16, 12, true>, 2).unwrap()
+}
+
 struct Cpu<S> {
     simd: S,
     pool: Pool,

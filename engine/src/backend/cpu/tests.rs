@@ -21,7 +21,7 @@ fn the_avx512_tile_shapes_conform_on_emulated_vectors() {
 
 #[test]
 fn the_bf16_dot_product_path_conforms_on_emulated_vectors() {
-    check(&mut Cpu::new(Soft::<16, 12, true>, 2).unwrap(), Effort::Full).unwrap();
+    check(&mut emulated_bf16(), Effort::Full).unwrap();
 }
 
 #[test]

@@ -65,9 +65,10 @@ impl<const LANES: usize, const TILE_ROWS: usize, const PAIRS: bool> Simd for Sof
     }
 
     /// VDPBF16PS, after Intel's pseudo-code: the high pair first, each fused, with denormals as zero.
+    /// The product of two bf16 is exact in f32, so a multiply and an add round as the fused pair does.
     #[inline(never)]
     fn dot_pairs(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector {
-        let fused = |a, b, c| flush(flush(a).mul_add(flush(b), flush(c)));
+        let fused = |a, b, c| flush(flush(a) * flush(b) + flush(c));
         from_fn(|i| fused(low_half(a[i]), low_half(b[i]), fused(high_half(a[i]), high_half(b[i]), c[i])))
     }
 
@@ -90,5 +91,5 @@ fn high_half(pair: f32) -> f32 {
 }
 
 fn flush(value: f32) -> f32 {
-    if value.is_subnormal() { 0f32.copysign(value) } else { value }
+    if value.abs() < f32::MIN_POSITIVE { 0f32.copysign(value) } else { value }
 }

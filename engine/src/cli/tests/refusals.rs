@@ -1,0 +1,130 @@
+use safetensors::Dtype;
+use serde_json::json;
+
+use super::*;
+use crate::fixture::TinyLlama;
+
+fn refusal(response: Response) -> (u16, Value) {
+    (response.status().as_u16(), response.json::<Value>().unwrap()["error"].take())
+}
+
+#[test]
+fn a_bad_field_gets_a_400_that_names_it() {
+    let server = Server::start(INSTANT_SIM);
+    let image = json!([{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]);
+    let cases = [
+        ("prompt", json!([null, "", 5, [], [-1], [1 << 20], ["a", "b"], {}])),
+        ("messages", json!([null, [], "a", [{"content": "a"}], [{"role": "user"}], image])),
+        ("max_tokens", json!([0, -1, 1.5, "9"])),
+        ("temperature", json!([-0.1, 1e300, "hot"])),
+        ("top_p", json!([0, 1.1])),
+        ("top_k", json!([-2])),
+        ("seed", json!([0.5])),
+        ("stop", json!([5, vec!["a"; 65]])),
+        ("stream", json!(["yes"])),
+        ("n", json!([2])),
+        ("logprobs", json!([0, true])),
+        ("min_tokens", json!([17])),
+        ("repetition_penalty", json!([1.1])),
+        ("response_format", json!([{"type": "json_object"}])),
+    ];
+    for (field, values) in cases {
+        for value in values.as_array().unwrap() {
+            let mut body = json!({"prompt": "a"});
+            body[field] = value.clone();
+            let (status, error) =
+                refusal(server.post(if field == "messages" { CHAT } else { COMPLETIONS }, body));
+            assert_eq!((status, &error["param"]), (400, &json!(field)), "{field} = {value}");
+        }
+    }
+}
+
+#[test]
+fn other_mistakes_get_openai_errors_too() {
+    let server = Server::start(&format!("{INSTANT_SIM} --max-model-len 10"));
+    let responses = [
+        (400, server.post(COMPLETIONS, "{\"prompt\":")),
+        (400, server.post(COMPLETIONS, "[]")),
+        (400, server.post(COMPLETIONS, "[".repeat(100_000))),
+        (404, server.post(COMPLETIONS, json!({"prompt": "a", "model": "other"}))),
+        (404, server.post("/generate", "")),
+        (405, server.get(COMPLETIONS)),
+        (413, server.post(COMPLETIONS, " ".repeat((4 << 20) + 321))),
+    ];
+    for (expected, response) in responses {
+        let (status, error) = refusal(response);
+        assert_eq!((status, &error["type"]), (expected, &json!("invalid_request_error")));
+    }
+}
+
+#[test]
+fn a_request_may_fill_the_context_but_not_pass_it() {
+    let server = Server::start(&format!("{INSTANT_SIM} --max-model-len 10"));
+    let ask =
+        |prompt: usize, max_tokens: Option<u64>| json!({"prompt": vec![1; prompt], "max_tokens": max_tokens});
+    for fits in [ask(6, Some(4)), ask(6, None)] {
+        assert_eq!(server.reply(COMPLETIONS, fits)["usage"]["total_tokens"], 10);
+    }
+    for too_long in [ask(6, Some(5)), ask(10, None), ask(99, None), ask(1, Some(u64::MAX))] {
+        let (status, error) = refusal(server.post(COMPLETIONS, too_long));
+        assert_eq!((status, &error["code"]), (400, &json!("context_length_exceeded")));
+    }
+}
+
+#[track_caller]
+fn assert_refuses_to_start(flags: &str, cause: &str) {
+    let error = format!("{:#}", Server::try_start(flags).err().expect("it started"));
+    assert!(error.contains(cause), "{error}");
+}
+
+#[test]
+fn impossible_flags_say_what_to_change() {
+    let model = TinyLlama::new();
+    assert_refuses_to_start("--device cuda", "no CUDA back end");
+    assert_refuses_to_start(&format!("--model {} --sim-step-ms 5", model.path()), "--device");
+    assert_refuses_to_start("--device sim --sim-step-ms nan", "expected a number");
+    assert_refuses_to_start("--device sim --num-gpu-blocks-override 2 --max-model-len 33", "holds only 32");
+    assert_refuses_to_start(&format!("--model {} --max-model-len 4097", model.path()), "at most 4096");
+    assert_refuses_to_start(&format!("--model {} --block-size 8", model.path()), "multiple of 16");
+    let first = Server::start(INSTANT_SIM);
+    let taken = first.url.rsplit(':').next().unwrap();
+    assert_refuses_to_start(&format!("--device sim --port {taken}"), "another --host or --port");
+}
+
+#[test]
+fn a_config_that_would_give_wrong_text_is_refused() {
+    let cases = [
+        ("model_type", json!("qwen2"), "only \"llama\" is supported"),
+        ("rope_scaling", json!({"rope_type": "llama3"}), "rope_scaling"),
+        ("rope_parameters", json!({"rope_type": "yarn"}), "RoPE scaling"),
+        ("attention_bias", json!(true), "attention_bias"),
+        ("hidden_act", json!("gelu"), "hidden_act"),
+        ("num_attention_heads", json!(0), "out of range"),
+        ("num_key_value_heads", json!(4), "inconsistent"),
+        ("hidden_size", json!(null), "no hidden_size"),
+        ("intermediate_size", json!(71), "has the shape [70, 48], not [71, 48]"),
+        ("num_hidden_layers", json!(3), "no model.layers.2"),
+        ("tie_word_embeddings", json!(false), "no lm_head.weight"),
+    ];
+    for (key, value, cause) in cases {
+        let model = TinyLlama::new();
+        model.configure(key, value);
+        assert_refuses_to_start(&format!("--model {}", model.path()), cause);
+    }
+}
+
+#[test]
+fn a_damaged_or_missing_file_is_named() {
+    for file in ["config.json", "tokenizer.json", "1.safetensors", "model.safetensors.index.json"] {
+        let model = TinyLlama::with(true, &[Dtype::BF16; 2]);
+        let (flags, content) = (format!("--model {}", model.path()), model.read(file));
+        for length in [content.len() - 1, 0] {
+            model.write(file, &content[..length]);
+            assert_refuses_to_start(&flags, file);
+        }
+        std::fs::remove_file(format!("{}/{file}", model.path())).unwrap();
+        assert_refuses_to_start(&flags, file.trim_end_matches(".index.json"));
+    }
+    let model = TinyLlama::with(true, &[Dtype::F64]);
+    assert_refuses_to_start(&format!("--model {}", model.path()), "is F64");
+}

@@ -1,0 +1,59 @@
+//! What a parent process may rely on from the `engine` command.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::{Child, Command, Stdio};
+
+fn engine(arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_engine"));
+    command.args(arguments.split(' ')).env_remove("SERVEMARK_KERNEL");
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+/// `wait_with_output` closes the child's stdin first, as its parent's death would.
+fn assert_exits_quietly_when_orphaned(child: Child) {
+    let output = child.wait_with_output().unwrap();
+    assert_eq!((output.status.code(), output.stdout.as_slice()), (Some(0), &b""[..]));
+}
+
+#[test]
+fn it_prints_one_line_when_ready_and_exits_with_its_parent_in_mid_step() {
+    let mut child =
+        engine("serve --port 0 --exit-with-parent --device sim --sim_step_ms 9000000").spawn().unwrap();
+    let mut line = String::new();
+    BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+    let address =
+        line.strip_prefix(r#"{"url":"http://"#).unwrap().strip_suffix("\",\"model\":\"sim\"}\n").unwrap();
+
+    let mut socket = TcpStream::connect(address).unwrap();
+    let body = r#"{"prompt":"a","stream":true}"#;
+    write!(socket, "POST /v1/completions HTTP/1.1\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
+    let mut status = [0; 12];
+    socket.read_exact(&mut status).unwrap();
+    assert_eq!(&status, b"HTTP/1.1 200");
+    assert_exits_quietly_when_orphaned(child);
+}
+
+#[test]
+fn it_exits_with_its_parent_while_a_download_hangs() {
+    let hub = TcpListener::bind("127.0.0.1:0").unwrap();
+    let child = engine("serve --port 0 --exit-with-parent --model some/model")
+        .env_clear()
+        .env("HF_ENDPOINT", format!("http://{}", hub.local_addr().unwrap()))
+        .env("HF_HOME", env!("CARGO_TARGET_TMPDIR"))
+        .spawn()
+        .unwrap();
+    let _unanswered = hub.accept().unwrap();
+    assert_exits_quietly_when_orphaned(child);
+}
+
+#[test]
+fn check_accounts_for_every_kernel() {
+    let output = engine("check --device cpu").output().unwrap();
+    let report = String::from_utf8(output.stdout).unwrap();
+    let kernels: Vec<_> = report.lines().filter_map(|line| line.split(' ').next()).collect();
+    assert_eq!(kernels, ["avx512-bf16", "avx512", "avx2", "portable"]);
+    assert!(output.status.success() && report.contains("portable     ok"), "{report}");
+    assert_eq!(engine("check --device cuda").output().unwrap().status.code(), Some(2));
+}
