@@ -54,3 +54,30 @@ pub fn sparkline(values: &[f64]) -> String {
     let peak = values.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
     values.iter().map(|value| BARS[(value / peak * 7.0).round() as usize]).collect()
 }
+
+/// "27.0 → 31.5 ms": two figures to three significant digits.
+pub(crate) fn from_to(from: f64, to: f64, unit: &str) -> String {
+    let smallest = [from, to].into_iter().filter(|&value| value > 0.0).reduce(f64::min).unwrap_or(100.0);
+    let decimals = (2.0 - smallest.log10().floor()).clamp(0.0, 6.0) as usize;
+    let space = if ["", "%"].contains(&unit) { "" } else { " " };
+    format!("{from:.decimals$} → {to:.decimals$}{space}{unit}")
+}
+
+/// The distinct items in their first order.
+pub(crate) fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut seen = Vec::new();
+    for item in items {
+        if !seen.contains(&item) {
+            seen.push(item);
+        }
+    }
+    seen
+}
+
+/// "a, b, c and 4 more".
+pub(crate) fn some_of(items: &[String], most: usize) -> String {
+    match items.len().checked_sub(most) {
+        Some(more @ 2..) => format!("{} and {more} more", items[..most].join(", ")),
+        _ => items.join(", "),
+    }
+}

@@ -6,6 +6,7 @@
 pub mod analysis;
 mod histograms;
 pub mod metrics;
+mod notes;
 mod record;
 pub mod redact;
 mod run;
@@ -14,7 +15,8 @@ mod scenario;
 mod store;
 
 pub use histograms::Histograms;
+pub use notes::Notes;
 pub use record::{Cause, Outcome, Record, Slos, Tokens};
-pub use run::{Client, Gauges, Machine, Run, SCHEMA, Server, Status, Tool, Workload};
+pub use run::{Client, Gauges, Machine, Pair, Run, SCHEMA, Server, Status, Tool, Workload};
 pub use scenario::{Amount, Kind, Length, Scenario};
 pub use store::{Listing, Store, StoredRun};

@@ -45,6 +45,12 @@ pub struct Run {
     pub analysis: Option<Analysis>,
     /// The latencies' distributions.
     pub histograms: Histograms,
+    /// Its place in an interleaved comparison.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pair: Option<Pair>,
+    /// The name of the file that it was imported from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub imported_from: Option<String>,
 }
 
 impl Run {
@@ -68,6 +74,17 @@ pub enum Status {
     Complete,
     /// It was interrupted.
     Partial,
+}
+
+/// Two runs with equal values ran back to back, one on each side of a comparison.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pair {
+    /// Names the comparison.
+    pub series: String,
+    /// Which of its pairs this is, from 0.
+    pub number: usize,
+    /// How often the comparison was allowed to look at its results and stop.
+    pub looks: usize,
 }
 
 /// A load generator.
@@ -121,6 +138,9 @@ pub struct Server {
     pub version: Option<String>,
     /// Its settings, with nested keys joined by dots.
     pub settings: BTreeMap<String, String>,
+    /// What it ran on, such as `gpu` and `driver`, where an imported report says.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub environment: BTreeMap<String, String>,
     /// Names the server's process if we started it. Runs with one value shared one start.
     pub start_id: Option<String>,
     /// Its own metrics, sampled during the run.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
-use crate::{Record, Run, SCHEMA};
+use crate::{Notes, Record, Run, SCHEMA};
 
 const RUN_FILE: &str = "run.json";
 const RECORDS_FILE: &str = "requests.jsonl";
@@ -26,8 +26,10 @@ pub struct Store {
 /// A run and the folder that it is in.
 #[derive(Clone, Debug)]
 pub struct StoredRun {
-    /// The content of its `run.json`.
+    /// The content of its `run.json`, under the label that its notes give it.
     pub run: Run,
+    /// What was said about it afterwards.
+    pub notes: Notes,
     /// Its folder.
     pub folder: PathBuf,
 }
@@ -121,7 +123,16 @@ impl StoredRun {
                 path.display()
             );
         }
-        Ok(Self { run: serde_json::from_str(text).with_context(damaged)?, folder })
+        let mut run: Run = serde_json::from_str(text).with_context(damaged)?;
+        let notes = Notes::read(&folder)?;
+        run.label = notes.label.clone().unwrap_or(run.label);
+        Ok(Self { run, notes, folder })
+    }
+
+    /// Replaces its notes. The run's own files stay as they are.
+    pub fn annotate(&self, notes: &Notes) -> Result<()> {
+        notes.label.as_deref().map(folder_name).transpose()?;
+        notes.write(&self.folder)
     }
 
     /// Reads its records. A run imported from a summary has none.
@@ -168,7 +179,10 @@ fn subfolders(parent: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(folders)
 }
 
-fn write_lines(path: &Path, lines: impl IntoIterator<Item = serde_json::Result<String>>) -> io::Result<()> {
+pub(crate) fn write_lines(
+    path: &Path,
+    lines: impl IntoIterator<Item = serde_json::Result<String>>,
+) -> io::Result<()> {
     let mut file = BufWriter::new(File::create(path)?);
     for line in lines {
         writeln!(file, "{}", line?)?;

@@ -21,7 +21,8 @@ pub struct Show {
 }
 
 pub fn list(store: &Store) -> Result<ExitCode> {
-    let row = |StoredRun { run, .. }: &StoredRun| {
+    let row = |StoredRun { run, notes, .. }: &StoredRun| {
+        let marks = [notes.excluded.as_ref().map(|_| "excluded".into()), Some(marks(run))];
         let figure = |name, unit| run.metric(name).map_or("-".into(), |value| text::number(value, unit));
         vec![
             run.id.clone(),
@@ -32,7 +33,7 @@ pub fn list(store: &Store) -> Result<ExitCode> {
             figure("median_tpot_ms", "ms"),
             figure("output_throughput", "tok/s"),
             run.scenario.to_string(),
-            marks(run),
+            marks.into_iter().flatten().filter(|mark| !mark.is_empty()).collect::<Vec<_>>().join(", "),
         ]
     };
     let rows: Vec<_> = readable_runs(store)?.iter().map(row).collect();
@@ -60,11 +61,14 @@ pub fn list(store: &Store) -> Result<ExitCode> {
 
 pub fn show(store: &Store, flags: &Show) -> Result<ExitCode> {
     let runs = readable_runs(store)?;
-    let named =
-        runs.iter().map(|stored| &stored.run).rfind(|run| run.id == flags.run || run.label == flags.run);
-    let run = named.with_context(|| {
+    let named = runs.iter().filter(|stored| stored.run.id == flags.run || stored.run.label == flags.run);
+    let newest = named.max_by_key(|stored| stored.notes.excluded.is_none());
+    let StoredRun { run, notes, .. } = newest.with_context(|| {
         format!("no run or label {:?} in {}; `report list` shows them", flags.run, store.root().display())
     })?;
+    if let Some(reason) = &notes.excluded {
+        eprintln!("warning: this run is excluded from comparisons: {}", text::printable(reason));
+    }
     if flags.json {
         writeln!(stdout(), "{}", serde_json::to_string_pretty(run)?)?;
     } else {

@@ -1,6 +1,9 @@
 //! The `report` command: parses flags, calls the library and prints.
 
+mod annotate;
 mod browse;
+mod diff;
+mod sides;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -8,6 +11,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use runs::{Store, StoredRun};
+
+pub use crate::render::Format;
+pub use diff::VerdictFlags;
 
 /// Lists, shows and compares the runs that `loadgen` stored.
 #[derive(Parser)]
@@ -25,6 +31,12 @@ enum Command {
     List,
     /// Print one run's summary
     Show(browse::Show),
+    /// Say whether a candidate is slower than a base, and what else differs
+    Diff(diff::Flags),
+    /// Give a stored run another label
+    Relabel(annotate::Relabel),
+    /// Leave a stored run out of comparisons
+    Exclude(annotate::Exclude),
 }
 
 /// The `--store` flag, which every command has.
@@ -48,6 +60,9 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
     match cli.command {
         Command::List => browse::list(&store),
         Command::Show(flags) => browse::show(&store, &flags),
+        Command::Diff(flags) => diff::run(&store, &flags),
+        Command::Relabel(flags) => annotate::relabel(&store, flags),
+        Command::Exclude(flags) => annotate::exclude(&store, flags),
     }
 }
 

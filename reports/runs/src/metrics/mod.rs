@@ -89,6 +89,16 @@ pub fn compute(measured: Measured, percentiles: &[f64]) -> Values {
     values
 }
 
+/// Every value, in milliseconds, of the latency with this key.
+pub fn latencies(key: &str, measured: Measured) -> Vec<f64> {
+    match LATENCIES.iter().find(|latency| latency.key == key).map(|latency| &latency.source) {
+        Some(Source::Request(latency)) => measured.records.iter().filter_map(latency).map(ms).collect(),
+        Some(Source::Run(latencies)) => latencies(&measured).into_iter().map(ms).collect(),
+        Some(Source::Gaps) => measured.records.iter().flat_map(Record::itls).map(ms).collect(),
+        None => Vec::new(),
+    }
+}
+
 /// The metrics among `names` that the table knows, in the table's order.
 pub fn in_order<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<Metric> {
     let mut found: Vec<_> = names.into_iter().filter_map(find).collect();

@@ -1,0 +1,42 @@
+//! What is said about a run after it was stored. It is kept in a file beside the run's own.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::store::write_lines;
+
+const NOTES_FILE: &str = "notes.json";
+
+/// The content of `notes.json`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Notes {
+    /// The label that replaces the one that the run was stored with.
+    pub label: Option<String>,
+    /// Set, to the reason, when comparisons should leave the run out.
+    pub excluded: Option<String>,
+}
+
+impl Notes {
+    pub(crate) fn read(folder: &Path) -> Result<Self> {
+        let path = folder.join(NOTES_FILE);
+        let damaged = || format!("{} is damaged; restore it, or delete it", path.display());
+        match fs::read_to_string(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
+            text => serde_json::from_str(text.with_context(damaged)?.trim_start_matches('\u{feff}'))
+                .with_context(damaged),
+        }
+    }
+
+    pub(crate) fn write(&self, folder: &Path) -> Result<()> {
+        let path = folder.join(NOTES_FILE);
+        let unfinished = path.with_extension("partial");
+        write_lines(&unfinished, [serde_json::to_string_pretty(self)])
+            .and_then(|()| fs::rename(&unfinished, &path))
+            .with_context(|| format!("cannot write {}; make its folder writable", path.display()))
+    }
+}

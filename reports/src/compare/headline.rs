@@ -1,0 +1,124 @@
+//! A comparison in one sentence, and what would make it surer.
+
+use runs::metrics::Statistic;
+
+use super::change::Test;
+use super::evidence::{Method, Trust};
+use super::judge::{FAILURE_POINTS, MOST_RUNS};
+use super::{Change, Comparison, Section, Verdict};
+use crate::text::{count, from_to};
+
+type Found<'a> = (&'a Section, &'a Change);
+
+impl Comparison {
+    /// Such as "Median TTFT is 16.5% worse (27.0 → 31.5 ms); median TPOT is 6.4% better (…)".
+    pub fn headline(&self) -> String {
+        let answer = match (self.verdict(), self.culprit()) {
+            (Verdict::Regression | Verdict::Suspected, Some(loss)) => self.loss_and_gain(loss),
+            (Verdict::Improved, Some(gain)) => format!("{}; {}", self.moved(gain, "is"), self.cleared()),
+            (Verdict::Inconclusive, Some(open)) => self.open_question(open),
+            _ => self.cleared(),
+        };
+        if self.is_simulated() { answer + " [simulated]" } else { answer }
+    }
+
+    /// What would settle an inconclusive verdict, or confirm a suspected one.
+    pub fn advice(&self) -> Option<String> {
+        let (section, _) = self.culprit()?;
+        let evidence = &section.evidence;
+        let unit = if matches!(evidence.method, Method::Pairs { .. }) { "more pair" } else { "more run" };
+        let a_side = if unit == "more run" { " a side" } else { "" };
+        Some(match (self.verdict(), self.more_runs()) {
+            (Verdict::Unchanged | Verdict::Improved | Verdict::Regression, _) => return None,
+            _ if evidence.trust > Trust::Partial => "To settle it, mend what the warnings name.".into(),
+            (Verdict::Suspected, _) => {
+                "To confirm it, run both versions interleaved with `loadgen ab`.".into()
+            }
+            (_, Some(more)) if !evidence.sees_noise_between_runs() => format!(
+                "To settle it, make at least {} a side, each on a fresh server, or use `loadgen ab`.",
+                count(more, unit)
+            ),
+            (_, Some(more)) => format!("About {}{a_side} would settle it, at this noise.", count(more, unit)),
+            (_, None) => format!(
+                "Even {MOST_RUNS} runs a side would not settle it: the change is too near the threshold for \
+                 this noise. Use longer runs, a quieter machine or another --threshold."
+            ),
+        })
+    }
+
+    /// How many more runs a side should settle every open metric.
+    pub fn more_runs(&self) -> Option<usize> {
+        let open = self.gated().filter(|(_, change)| change.verdict == Verdict::Inconclusive);
+        let needs: Option<Vec<_>> = open.map(|(_, change)| change.more_runs).collect();
+        needs?.into_iter().max().filter(|_| self.verdict() == Verdict::Inconclusive)
+    }
+
+    /// The change that speaks for the verdict.
+    fn culprit(&self) -> Option<Found<'_>> {
+        let verdict = self.verdict();
+        let weight = |(_, change): &Found| {
+            let size = if verdict == Verdict::Improved { -change.loss() } else { change.loss() };
+            // Failures come first, and a tail speaks only when no centre does.
+            let large = self.is_large(change) && size > 0.0;
+            (large, large && change.is_failure_rate(), !is_tail(change), size)
+        };
+        let alike = self.gated().filter(|(_, change)| change.verdict == verdict);
+        alike.reduce(|most, next| if weight(&next) > weight(&most) { next } else { most })
+    }
+
+    fn is_large(&self, change: &Change) -> bool {
+        change.loss().abs() > if change.is_failure_rate() { FAILURE_POINTS } else { self.threshold_percent }
+    }
+
+    fn loss_and_gain(&self, loss: Found) -> String {
+        let latency = |change: &Change| change.metric.of_latency.map(|(latency, _)| latency);
+        // With no interval a gain is only reported, as the loss is; with one it must have passed its test.
+        let gains = self.gated().filter(|(_, change)| {
+            let untested = change.p_value().is_none() && change.loss() < 0.0 && self.is_large(change);
+            change.verdict == Verdict::Improved || (untested && !loss.1.is_failure_rate())
+        });
+        let gain = gains.min_by_key(|(_, change)| (is_tail(change), latency(change) == latency(loss.1)));
+        let Some(gain) = gain else { return self.moved(loss, "is") };
+        let trade = if gain.1.verdict == Verdict::Improved { ": a trade" } else { "" };
+        format!("{}; {}{trade}", self.moved(loss, "is"), in_mid_sentence(&self.moved(gain, "is")))
+    }
+
+    fn open_question(&self, found @ (section, change): Found) -> String {
+        let evidence = &section.evidence;
+        if let Some(doubt) = evidence.doubt.filter(|_| evidence.trust > Trust::Partial) {
+            return format!("no verdict, since {doubt}");
+        }
+        if self.is_large(change) && change.loss() > 0.0 {
+            return format!("{}, which could be noise; {}", self.moved(found, "looks"), evidence.size());
+        }
+        let gain = self.gated().find(|(_, change)| change.verdict == Verdict::Improved);
+        let gain = gain.map_or(String::new(), |gain| format!(". {}", self.moved(gain, "is")));
+        if matches!(change.test, Test::BetweenRuns { .. }) {
+            let (title, threshold) = (in_mid_sentence(&change.metric.title), self.threshold_percent);
+            return format!("{} cannot rule out a loss of {threshold}% in {title}{gain}", evidence.size());
+        }
+        format!("no loss seen; {}{gain}", evidence.size())
+    }
+
+    fn cleared(&self) -> String {
+        format!("no gated metric is {}% worse", self.threshold_percent)
+    }
+
+    fn moved(&self, (section, change): Found, verb: &str) -> String {
+        let way = if change.loss() > 0.0 { "worse" } else { "better" };
+        let unit = if change.is_failure_rate() { " points" } else { "%" };
+        let figures = from_to(change.base, change.candidate, change.metric.unit);
+        let place =
+            if self.sections.len() > 1 { format!(" in [{}]", section.scenario) } else { String::new() };
+        format!("{} {verb} {:.1}{unit} {way} ({figures}){place}", change.metric.title, change.loss().abs())
+    }
+}
+
+fn is_tail(change: &Change) -> bool {
+    matches!(change.metric.of_latency, Some((_, Statistic::Percentile(_))))
+}
+
+fn in_mid_sentence(text: &str) -> String {
+    let mut letters = text.chars();
+    letters.next().into_iter().flat_map(char::to_lowercase).chain(letters).collect()
+}

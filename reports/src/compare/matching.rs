@@ -1,0 +1,148 @@
+//! Which of the base's runs answer the same question as which of the candidate's.
+
+use anyhow::{Result, bail};
+use runs::Scenario;
+
+use super::{Observation, Side, Sides};
+use crate::text::some_of;
+
+type Group<'a> = (&'a Scenario, Vec<&'a Observation>);
+
+/// How two scenarios of one kind differ.
+#[derive(Default)]
+struct Gap {
+    /// Fields that both know, in words.
+    conflicts: Vec<String>,
+    /// Fields that only one knows.
+    half_known: Vec<&'static str>,
+    /// Fields that neither knows.
+    unknown: Vec<&'static str>,
+}
+
+/// The scenarios that both sides ran, each with its runs.
+pub fn by_scenario<'a>(
+    sides: [&'a Side; 2],
+    force: bool,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<(Scenario, Sides<'a>)>> {
+    let [mut bases, mut candidates] = sides.map(groups);
+    let mut matches = Vec::new();
+    while let Some((base, candidate)) = next_match(&bases, &candidates, force) {
+        let ((scenario, base), (other, candidate)) = (bases.remove(base), candidates.remove(candidate));
+        warnings.extend(Gap::between(scenario, other).warnings());
+        matches.push((scenario.clone(), [base, candidate]));
+    }
+    if matches.is_empty() {
+        bail!(
+            "{} and {} have no scenario in common: {}",
+            sides[0].name,
+            sides[1].name,
+            hint(&bases, &candidates)
+        );
+    }
+    for (side, left) in sides.iter().zip([bases, candidates]).filter(|(_, left)| !left.is_empty()) {
+        warnings.push(format!("Not compared, since only {} has it: {}.", side.name, listed(&left)));
+    }
+    Ok(matches)
+}
+
+fn groups(side: &Side) -> Vec<Group<'_>> {
+    let mut groups: Vec<Group> = Vec::new();
+    for seen in &side.runs {
+        match groups.iter_mut().find(|(scenario, _)| **scenario == seen.run.scenario) {
+            Some((_, runs)) => runs.push(seen),
+            None => groups.push((&seen.run.scenario, vec![seen])),
+        }
+    }
+    groups
+}
+
+/// Two groups that are each other's one nearest. A tie matches nothing: a guess would be silent.
+fn next_match(bases: &[Group], candidates: &[Group], force: bool) -> Option<(usize, usize)> {
+    let nearest = |to: &Scenario, among: &[Group]| {
+        let same_kind = among.iter().enumerate().filter(|(_, group)| group.0.kind == to.kind);
+        let gaps = same_kind.map(|(place, group)| (Gap::between(to, group.0), place));
+        let mut ranked: Vec<_> = gaps
+            .filter(|(gap, _)| force || gap.conflicts.is_empty())
+            .map(|(gap, place)| ((gap.conflicts.len(), gap.half_known.len()), place))
+            .collect();
+        ranked.sort_unstable();
+        let (distance, place) = *ranked.first()?;
+        ranked.get(1).is_none_or(|second| second.0 > distance).then_some(place)
+    };
+    bases.iter().enumerate().find_map(|(base, group)| {
+        let candidate = nearest(group.0, candidates)?;
+        (nearest(candidates[candidate].0, bases) == Some(base)).then_some((base, candidate))
+    })
+}
+
+fn hint(bases: &[Group], candidates: &[Group]) -> String {
+    match (bases, candidates) {
+        ([(base, _)], [(candidate, _)]) if base.kind == candidate.kind => {
+            let conflicts = Gap::between(base, candidate).conflicts.join(", ");
+            format!("they differ in {conflicts}; add --force to compare them anyway")
+        }
+        _ => format!(
+            "one has {} and the other {}; name single runs, or add --force to match the nearest of one kind",
+            listed(bases),
+            listed(candidates)
+        ),
+    }
+}
+
+fn listed(groups: &[Group]) -> String {
+    some_of(&groups.iter().map(|(scenario, _)| format!("[{scenario}]")).collect::<Vec<_>>(), 3)
+}
+
+impl Gap {
+    fn between(a: &Scenario, b: &Scenario) -> Self {
+        let mut gap = Self::default();
+        for ((name, a), (_, b)) in fields(a).into_iter().zip(fields(b)) {
+            match (a, b) {
+                (None, None) => gap.unknown.push(name),
+                (Some(a), Some(b)) if a == b => {}
+                (Some(a), Some(b)) if !(name == "dataset" && only_one_names_its_file(&a, &b)) => {
+                    gap.conflicts.push(format!("{name} ({a} and {b})"));
+                }
+                _ => gap.half_known.push(name),
+            }
+        }
+        gap
+    }
+
+    fn warnings(self) -> impl Iterator<Item = String> {
+        let unknown = [self.half_known, self.unknown].concat().join(", ");
+        let conflicts = self.conflicts.join(", ");
+        let warnings = [
+            (!conflicts.is_empty())
+                .then(|| format!("Compared by force, though the sides differ in {conflicts}.")),
+            (!unknown.is_empty())
+                .then(|| format!("Taken to be equal, since a side does not say: {unknown}.")),
+        ];
+        warnings.into_iter().flatten()
+    }
+}
+
+/// As in `sharegpt` and `sharegpt:FILE`.
+fn only_one_names_its_file(a: &str, b: &str) -> bool {
+    a.split(':').next() == Some(b) || b.split(':').next() == Some(a)
+}
+
+/// The fields that matter to a scenario of this kind.
+fn fields(scenario: &Scenario) -> Vec<(&'static str, Option<String>)> {
+    fn text(field: &Option<impl ToString>) -> Option<String> {
+        field.as_ref().map(ToString::to_string)
+    }
+    let mut fields = vec![
+        ("model", text(&scenario.model)),
+        ("dataset", text(&scenario.dataset)),
+        ("input length", text(&scenario.input_len)),
+        ("output length", text(&scenario.output_len)),
+        ("concurrency", text(&scenario.max_concurrency)),
+    ];
+    if scenario.kind == runs::Kind::Serving {
+        fields.push(("request rate", text(&scenario.request_rate)));
+        fields.push(("burstiness", text(&scenario.burstiness)));
+    }
+    fields
+}

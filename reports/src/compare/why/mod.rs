@@ -1,0 +1,51 @@
+//! Why a side is slower: what else differs, what shape the loss has, and what the server saw.
+
+mod facts;
+mod shape;
+
+use runs::Gauges;
+
+pub use facts::{Difference, differences, mixed};
+
+use super::{Change, Observation, Sides};
+use crate::stats::mean;
+use crate::text::from_to;
+
+/// Sentences about a scenario's loss, if it has one.
+pub fn explain(sides: &Sides, changes: &[Change], threshold_percent: f64) -> Vec<String> {
+    let alarms: Vec<_> = changes.iter().filter(|change| change.verdict.is_alarm()).collect();
+    if alarms.is_empty() {
+        return Vec::new();
+    }
+    let alarm_on = |key| alarms.iter().any(|change| change.metric.of_latency.is_some_and(|of| of.0 == key));
+    let threshold = threshold_percent / 100.0;
+    let shapes = [
+        alarm_on("ttft").then(|| shape::of_ttft(sides, threshold)),
+        (alarm_on("tpot") || alarm_on("itl")).then(|| shape::of_decoding(sides, threshold)),
+    ];
+    shapes.into_iter().flatten().flatten().chain(server_view(sides)).collect()
+}
+
+/// The server's sampled metrics that moved by a quarter, and by more than a trifle.
+fn server_view(sides: &Sides) -> Option<String> {
+    type Gauge = (&'static str, &'static str, f64, fn(&Gauges) -> Option<f64>, fn(&[f64]) -> f64);
+    let peak = |values: &[f64]| values.iter().copied().fold(0.0, f64::max);
+    let gauges: [Gauge; 4] = [
+        ("mean queue", "requests", 0.5, |gauges| gauges.waiting, mean),
+        ("mean batch", "requests", 0.5, |gauges| gauges.running, mean),
+        ("peak KV cache use", "%", 5.0, |gauges| Some(100.0 * gauges.kv_usage?), peak),
+        ("preemptions", "a run", 0.5, |gauges| gauges.preemptions, peak),
+    ];
+    let moved = gauges.into_iter().filter_map(|(title, unit, trifle, read, sum_up)| {
+        let of_run = |seen: &&Observation| {
+            let values: Vec<_> = seen.run.server.samples.iter().filter_map(read).collect();
+            (!values.is_empty()).then(|| sum_up(&values))
+        };
+        let [base, candidate] =
+            sides.each_ref().map(|side| mean(&side.iter().filter_map(of_run).collect::<Vec<_>>()));
+        ((candidate - base).abs() > trifle.max(0.25 * base))
+            .then(|| format!("{title} {}", from_to(base, candidate, unit)))
+    });
+    let moved = moved.collect::<Vec<_>>().join(", ");
+    (!moved.is_empty()).then(|| format!("The server's own metrics: {moved}."))
+}

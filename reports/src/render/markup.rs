@@ -1,0 +1,60 @@
+//! A document's blocks as terminal text or Markdown. Whatever a user or a server named stays text.
+
+use super::document::Block;
+use crate::text::{self, printable};
+
+pub fn terminal(blocks: &[Block]) -> String {
+    let block = |block: &Block| match block {
+        Block::Answer(verdict, answer) => format!("{verdict}: {}\n", printable(answer)),
+        Block::Heading(heading) => format!("\n{}\n", printable(heading)),
+        Block::Paragraph(paragraph) => format!("{}\n", printable(paragraph)),
+        Block::Table(header, rows) => {
+            let header: Vec<_> = header.iter().map(|cell| printable(cell)).collect();
+            text::table(&header.iter().map(String::as_str).collect::<Vec<_>>(), rows)
+        }
+        Block::List(items) => items.iter().map(|item| format!("- {}\n", printable(item))).collect(),
+    };
+    blocks.iter().map(block).collect()
+}
+
+pub fn markdown(blocks: &[Block]) -> String {
+    let row = |cells: &Vec<String>| {
+        format!("| {} |\n", cells.iter().map(|cell| escaped(cell)).collect::<Vec<_>>().join(" | "))
+    };
+    let block = |block: &Block| match block {
+        Block::Answer(verdict, answer) => format!("**{verdict}:** {}\n", escaped(answer)),
+        Block::Heading(heading) => format!("### {}\n", escaped(heading)),
+        // Paragraphs hold only our own words, code spans included.
+        Block::Paragraph(paragraph) => format!("{paragraph}\n"),
+        Block::Table(header, rows) => {
+            format!(
+                "{}{}|\n{}",
+                row(header),
+                "|---".repeat(header.len()),
+                rows.iter().map(row).collect::<String>()
+            )
+        }
+        Block::List(items) => items.iter().map(|item| format!("- {}\n", escaped(item))).collect(),
+    };
+    blocks.iter().map(block).collect::<Vec<_>>().join("\n")
+}
+
+fn escaped(text: &str) -> String {
+    let letters: Vec<char> = printable(text).chars().collect();
+    let in_word = |place: usize| {
+        let is_letter =
+            |place: Option<usize>| place.and_then(|at| letters.get(at)).is_some_and(|c| c.is_alphanumeric());
+        is_letter(place.checked_sub(1)) && is_letter(Some(place + 1))
+    };
+    let escape = |(place, &letter): (usize, &char)| match letter {
+        '<' => "&lt;".into(),
+        '>' => "&gt;".into(),
+        '&' => "&amp;".into(),
+        // GitHub would notify whoever is named after it, backslash or not.
+        '@' => "@&#8203;".into(),
+        '_' if in_word(place) => "_".into(),
+        '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '$' => format!("\\{letter}"),
+        _ => letter.to_string(),
+    };
+    letters.iter().enumerate().map(escape).collect()
+}

@@ -1,0 +1,109 @@
+//! The statistical tests. They know nothing of runs or metrics.
+
+pub mod bootstrap;
+
+use statrs::distribution::{ContinuousCDF, StudentsT};
+use statrs::function::factorial::ln_binomial;
+
+/// A difference, candidate minus base, whose error follows Student's t.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Estimate {
+    pub value: f64,
+    pub standard_error: f64,
+    pub freedom: f64,
+}
+
+impl Estimate {
+    /// The mean of two or more differences within pairs.
+    pub fn paired(base: &[f64], candidate: &[f64]) -> Self {
+        let differences: Vec<_> = candidate.iter().zip(base).map(|(after, before)| after - before).collect();
+        let pairs = differences.len() as f64;
+        let standard_error = (variance(&differences) / pairs).sqrt();
+        Self { value: mean(&differences), standard_error, freedom: pairs - 1.0 }
+    }
+
+    /// The difference of two means, of two or more values each, whose variances need not be equal.
+    pub fn welch(base: &[f64], candidate: &[f64]) -> Self {
+        let [(error_a, freedom_a), (error_b, freedom_b)] =
+            [base, candidate].map(|side| (variance(side) / side.len() as f64, side.len() as f64 - 1.0));
+        let freedom =
+            (error_a + error_b).powi(2) / (error_a.powi(2) / freedom_a + error_b.powi(2) / freedom_b);
+        Self {
+            value: mean(candidate) - mean(base),
+            standard_error: (error_a + error_b).sqrt(),
+            freedom: if freedom.is_finite() { freedom } else { freedom_a + freedom_b },
+        }
+    }
+
+    /// The same difference with its sign turned.
+    pub fn negated(self) -> Self {
+        Self { value: -self.value, ..self }
+    }
+
+    /// The one-sided p-value for "the true difference is above `null`".
+    pub fn p_above(self, null: f64) -> f64 {
+        let t = (self.value - null) / self.standard_error;
+        if t.is_nan() { 0.5 } else { self.distribution().sf(t) }
+    }
+
+    /// The interval that misses the truth with probability `tail` at each end.
+    pub fn interval(self, tail: f64) -> [f64; 2] {
+        let reach = self.distribution().inverse_cdf(1.0 - tail) * self.standard_error;
+        [self.value - reach, self.value + reach]
+    }
+
+    /// What `factor` times as many runs would give, if the difference and the noise stayed as they are.
+    pub fn with_more(self, factor: f64) -> Self {
+        let freedom = (self.freedom + 1.0) * factor - 1.0;
+        Self { standard_error: self.standard_error / factor.sqrt(), freedom, ..self }
+    }
+
+    fn distribution(self) -> StudentsT {
+        StudentsT::new(0.0, 1.0, self.freedom).expect("two values give a degree of freedom")
+    }
+}
+
+/// So many events in so many trials.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Share {
+    pub events: u64,
+    pub trials: u64,
+}
+
+impl Share {
+    pub fn percent(self) -> f64 {
+        100.0 * self.events as f64 / self.trials as f64
+    }
+
+    /// Fisher's exact test: the one-sided p-value for "events are likelier here than in `other`".
+    pub fn p_above(self, other: Self) -> f64 {
+        let events = self.events + other.events;
+        let all_ways = ln_binomial(self.trials + other.trials, events);
+        let chance = |here| {
+            (ln_binomial(self.trials, here) + ln_binomial(other.trials, events - here) - all_ways).exp()
+        };
+        (self.events..=events.min(self.trials)).map(chance).sum::<f64>().min(1.0)
+    }
+}
+
+/// Holm's correction: p-values that may each be held against the level meant for all together.
+pub fn holm(p_values: &[f64]) -> Vec<f64> {
+    let mut order: Vec<_> = (0..p_values.len()).collect();
+    order.sort_by(|&a, &b| p_values[a].total_cmp(&p_values[b]));
+    let mut adjusted = vec![0.0; p_values.len()];
+    let mut floor = 0.0_f64;
+    for (rank, place) in order.into_iter().enumerate() {
+        floor = floor.max(p_values[place] * (p_values.len() - rank) as f64).min(1.0);
+        adjusted[place] = floor;
+    }
+    adjusted
+}
+
+pub fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len() as f64
+}
+
+fn variance(values: &[f64]) -> f64 {
+    let centre = mean(values);
+    values.iter().map(|value| (value - centre).powi(2)).sum::<f64>() / (values.len() as f64 - 1.0)
+}
