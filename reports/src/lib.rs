@@ -3,6 +3,7 @@
 
 pub mod cli;
 pub mod compare;
+mod import;
 mod render;
 mod stats;
 pub mod summary;

@@ -120,6 +120,8 @@ pub enum Cause {
     Timeout,
     /// The reply was not a stream of completions, or was past a size limit.
     Malformed,
+    /// The tool that it was imported from does not sort its failures.
+    Unstated,
 }
 
 impl fmt::Display for Cause {
@@ -135,6 +137,7 @@ impl fmt::Display for Cause {
             Self::Truncated => "stream cut short",
             Self::Timeout => "timeout",
             Self::Malformed => "malformed reply",
+            Self::Unstated => "imported",
         })
     }
 }

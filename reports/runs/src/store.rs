@@ -129,6 +129,16 @@ impl StoredRun {
         Ok(Self { run, notes, folder })
     }
 
+    /// The runs that `path` holds, if it is a run's folder or file, or a label's folder.
+    pub fn all_at(path: &Path) -> Result<Vec<Self>> {
+        let folder = path.parent().filter(|_| path.ends_with(RUN_FILE)).unwrap_or(path);
+        let mut folders = subfolders(folder).unwrap_or_default();
+        folders.push(folder.into());
+        folders.retain(|folder| folder.join(RUN_FILE).exists() && folder.join(RECORDS_FILE).exists());
+        folders.sort();
+        folders.into_iter().map(Self::open).collect()
+    }
+
     /// Replaces its notes. The run's own files stay as they are.
     pub fn annotate(&self, notes: &Notes) -> Result<()> {
         notes.label.as_deref().map(folder_name).transpose()?;

@@ -3,6 +3,7 @@
 mod annotate;
 mod browse;
 mod diff;
+mod import;
 mod sides;
 
 use std::path::PathBuf;
@@ -33,6 +34,8 @@ enum Command {
     Show(browse::Show),
     /// Say whether a candidate is slower than a base, and what else differs
     Diff(diff::Flags),
+    /// Store results of vLLM, SGLang, GuideLLM or AIPerf as runs
+    Import(import::Flags),
     /// Give a stored run another label
     Relabel(annotate::Relabel),
     /// Leave a stored run out of comparisons
@@ -61,6 +64,7 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
         Command::List => browse::list(&store),
         Command::Show(flags) => browse::show(&store, &flags),
         Command::Diff(flags) => diff::run(&store, &flags),
+        Command::Import(flags) => import::run(&store, &flags),
         Command::Relabel(flags) => annotate::relabel(&store, flags),
         Command::Exclude(flags) => annotate::exclude(&store, flags),
     }

@@ -1,10 +1,13 @@
 //! Finds the runs that each side of a comparison names.
 
+use std::path::Path;
+
 use anyhow::{Result, bail, ensure};
 use runs::{Status, Store, StoredRun};
 
 use super::readable_runs;
 use crate::compare::{Observation, Side};
+use crate::import;
 use crate::text::{count, distinct, some_of};
 
 pub fn load(store: &Store, names: &[&str]) -> Result<Vec<Side>> {
@@ -13,13 +16,32 @@ pub fn load(store: &Store, names: &[&str]) -> Result<Vec<Side>> {
 }
 
 fn side(name: &str, store: &Store, stored: &[StoredRun]) -> Result<Side> {
+    let path = Path::new(name);
     let named: Vec<_> = stored.iter().filter(|one| one.run.label == name || one.run.id == name).collect();
     if !named.is_empty() {
-        return usable(name, &named);
+        let mut side = usable(name, &named)?;
+        if path.exists() && store.root() != Path::new(".") {
+            side.warnings.push(format!("{name} is a label and a file; write ./{name} for the file."));
+        }
+        return Ok(side);
+    }
+    if path.exists() {
+        return from_files(name, path);
     }
     let labels = distinct(stored.iter().rev().map(|one| one.run.label.clone()));
     let known = if labels.is_empty() { "is empty".into() } else { format!("has {}", some_of(&labels, 5)) };
     bail!("{name:?} is not a label, a run's id or a file; the store {} {known}", store.root().display())
+}
+
+/// A stored run's folder, a label's folder from any store, or other tools' results.
+fn from_files(name: &str, path: &Path) -> Result<Side> {
+    let stored = StoredRun::all_at(path)?;
+    if !stored.is_empty() {
+        return usable(name, &stored.iter().collect::<Vec<_>>());
+    }
+    let imported = import::read(&[path.into()])?.without_partial();
+    ensure!(!imported.runs.is_empty(), "{name} holds only partial runs; measure it again");
+    Ok(Side { name: name.into(), runs: imported.runs, warnings: imported.warnings })
 }
 
 /// The side made of those runs that are neither partial nor excluded.

@@ -17,11 +17,15 @@ pub fn explain(sides: &Sides, changes: &[Change], threshold_percent: f64) -> Vec
     if alarms.is_empty() {
         return Vec::new();
     }
-    let alarm_on = |key| alarms.iter().any(|change| change.metric.of_latency.is_some_and(|of| of.0 == key));
+    let alarm_on =
+        |key: &str| alarms.iter().any(|change| change.metric.of_latency.is_some_and(|of| of.0 == key));
     let threshold = threshold_percent / 100.0;
     let shapes = [
         alarm_on("ttft").then(|| shape::of_ttft(sides, threshold)),
-        (alarm_on("tpot") || alarm_on("itl")).then(|| shape::of_decoding(sides, threshold)),
+        ["tpot", "itl"]
+            .into_iter()
+            .find(|key| alarm_on(key))
+            .map(|key| shape::of_decoding(key, sides, threshold)),
     ];
     shapes.into_iter().flatten().flatten().chain(server_view(sides)).collect()
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use runs::Record;
+use runs::metrics::{self, Measured};
 use runs::sample::{Sample, ms};
 
 use crate::compare::{Observation, Sides};
@@ -54,21 +55,21 @@ pub fn of_ttft(sides: &Sides, threshold: f64) -> Option<String> {
             signed(crowded.rise)
         ));
     }
-    Some(tail_only("TTFT", [&base, &candidate], threshold).unwrap_or_else(|| {
-        "The loss in TTFT follows neither prompt length nor the number of open requests.".into()
-    }))
+    Some(
+        tail_only("TTFT", [&base, &candidate], threshold)
+            .unwrap_or_else(|| "The records show no clear shape to the loss in TTFT.".into()),
+    )
 }
 
-/// The shape of a loss in the gaps between tokens.
-pub fn of_decoding(sides: &Sides, threshold: f64) -> Option<String> {
-    let [base, candidate] = sides
-        .each_ref()
-        .map(|side| Sample::new(side.iter().flat_map(|seen| &seen.records).flat_map(Record::itls).map(ms)));
+/// The shape of a loss in decoding, where `key` is `tpot` or `itl`.
+pub fn of_decoding(key: &str, sides: &Sides, threshold: f64) -> Option<String> {
+    let values = |seen: &&Observation| metrics::latencies(key, Measured::serving(&seen.records));
+    let [base, candidate] = sides.each_ref().map(|side| Sample::new(side.iter().flat_map(values)));
     let (base, candidate) = base.zip(candidate)?;
-    tail_only("ITL", [&base, &candidate], threshold).or_else(|| {
+    tail_only(&key.to_uppercase(), [&base, &candidate], threshold).or_else(|| {
         let rise = candidate.median() - base.median();
         (rise > threshold * base.median())
-            .then(|| format!("Slower decoding: the typical gap between tokens is {} longer.", span(rise)))
+            .then(|| format!("Slower decoding: a typical token takes {} longer.", span(rise)))
     })
 }
 

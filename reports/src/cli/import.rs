@@ -1,0 +1,55 @@
+//! `report import`.
+
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Args;
+use jiff::Timestamp;
+use runs::Store;
+
+use super::readable_runs;
+use crate::compare::Observation;
+use crate::import::{self, short_hash};
+use crate::text::{self, printable};
+
+#[derive(Args)]
+pub struct Flags {
+    /// Result files of one version, or folders of them. Add the server's log or the output of
+    /// collect_env to record what it ran with
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The version that they measured
+    #[arg(long)]
+    label: String,
+    /// When, such as 2024-09-25 or 2024-09-25T14:30 [default: the result's own date, else its file's]
+    #[arg(long, value_parser = date)]
+    date: Option<Timestamp>,
+}
+
+pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
+    let imported = import::read(&flags.files)?;
+    store.check_writable(&flags.label)?;
+    imported.warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
+    let stored = readable_runs(store)?;
+    let mut rows = Vec::new();
+    for Observation { mut run, records } in imported.runs {
+        // The same import again finds its own id, so that one run never counts as two.
+        run.id = short_hash(&format!("{:?}", (&run.id, &flags.label, flags.date)));
+        run.label.clone_from(&flags.label);
+        run.started_at = flags.date.unwrap_or(run.started_at);
+        let known = stored.iter().find(|one| one.run.id == run.id);
+        if known.is_none() {
+            store.save(&run, &records)?;
+        }
+        let state = known.map_or("imported".into(), |one| format!("already in {}", one.run.label));
+        rows.push(vec![run.id, state, run.tool.name, records.len().to_string(), run.scenario.to_string()]);
+    }
+    write!(stdout(), "{}", text::table(&["Run", "State", "Tool", "Records", "Scenario"], &rows))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn date(text: &str) -> Result<Timestamp, &'static str> {
+    import::date(text).ok_or("give a date such as 2024-09-25 or 2024-09-25T14:30")
+}

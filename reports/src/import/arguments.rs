@@ -1,0 +1,74 @@
+//! A scenario from the arguments of vLLM's or SGLang's client, printed or saved.
+
+use std::collections::BTreeMap;
+
+use runs::{Amount, Kind, Length, Run, Slos};
+
+use super::plain::pattern;
+
+pub type Arguments = BTreeMap<String, String>;
+
+/// Fills in what `arguments` say. The run's tool and kind must be set.
+pub fn apply(arguments: &Arguments, run: &mut Run) {
+    let given = |names: &[&str]| {
+        let mut values = names.iter().filter_map(|name| arguments.get(*name));
+        values.find(|value| !["", "None"].contains(&value.as_str())).map(String::as_str)
+    };
+    let amount = |name| given(&[name]).and_then(|value| value.parse::<Amount>().ok());
+    let whole =
+        |names: &[&str]| given(names).and_then(|value| value.parse::<f64>().ok()).map(|value| value as u32);
+    let Run { scenario, workload, tool, .. } = run;
+    scenario.model = given(&["model_id", "model"]).map(Into::into);
+    let dataset = given(&["dataset_name"]).or_else(|| given(&["dataset"]).map(|_| "sharegpt"));
+    let file = given(&["dataset_path", "dataset"]).and_then(|path| path.rsplit(['/', '\\']).next());
+    scenario.dataset = dataset.map(|name| match file.filter(|_| !name.starts_with("random")) {
+        Some(file) => format!("{name}:{file}"),
+        None => name.into(),
+    });
+    let ratio = given(&["random_range_ratio"]).and_then(|ratio| ratio.parse().ok());
+    let spread = |tokens| length(tokens, ratio, &tool.name);
+    let as_in_dataset = || Length::Varied(Length::AS_IN_DATASET.into());
+    // Clients print the defaults of every dataset's flags, whichever dataset they use.
+    (scenario.input_len, scenario.output_len) = match dataset {
+        Some(name) if name.starts_with("random") => (
+            whole(&["input_len", "random_input_len"]).map(spread),
+            whole(&["output_len", "random_output_len"]).map(spread),
+        ),
+        Some("sharegpt") => (
+            Some(as_in_dataset()),
+            Some(whole(&["sharegpt_output_len", "output_len"]).map_or_else(as_in_dataset, Length::Fixed)),
+        ),
+        _ => (whole(&["input_len"]).map(Length::Fixed), whole(&["output_len"]).map(Length::Fixed)),
+    };
+    scenario.request_rate = amount("request_rate");
+    scenario.burstiness = amount("burstiness");
+    scenario.max_concurrency = match scenario.kind {
+        Kind::Latency => amount("batch_size"),
+        _ => arguments.get("max_concurrency").map(|_| amount("max_concurrency").unwrap_or(Amount::INFINITE)),
+    };
+    workload.num_prompts = whole(&["num_prompts"]).map(|count| count as usize);
+    workload.seed = whole(&["seed"]).map(u64::from);
+    workload.tokenizer = given(&["tokenizer_id", "tokenizer"]).map(Into::into);
+    workload.slos = given(&["goodput"]).map(slos);
+}
+
+/// SGLang draws from `ratio × tokens` up to `tokens`. vLLM did so too, and then made the ratio a
+/// half-width; both its defaults, 1 and then 0, mean a fixed length.
+fn length(tokens: u32, ratio: Option<f64>, tool: &str) -> Length {
+    match ratio {
+        None | Some(1.0) => Length::Fixed(tokens),
+        Some(ratio) if tool == "sglang" => {
+            Length::Varied(format!("{}-{tokens}", ((f64::from(tokens) * ratio) as u32).max(1)))
+        }
+        Some(0.0) => Length::Fixed(tokens),
+        Some(ratio) => Length::Varied(format!("{tokens} at range ratio {ratio}")),
+    }
+}
+
+fn slos(text: &str) -> Slos {
+    let limit = |key: &str| {
+        let mut limits = pattern!(r"(\w+):([\d.]+)").captures_iter(text);
+        limits.find(|found| &found[1] == key).and_then(|found| found[2].parse().ok())
+    };
+    Slos { ttft_ms: limit("ttft"), tpot_ms: limit("tpot"), e2el_ms: limit("e2el") }
+}

@@ -1,0 +1,122 @@
+//! GuideLLM's `benchmarks.json`: one benchmark for each rate of a sweep.
+
+use jiff::Timestamp;
+use runs::{Amount, Kind, Length, Run};
+use serde_json::Value;
+
+use super::Draft;
+use super::json::{first, items, number, scalar};
+use super::requests::{Request, records};
+
+/// Our key, its key, and its unit in milliseconds. Its own TPOT counts the first token, so it is not ours.
+const LATENCIES: [(&str, &str, f64); 3] = [
+    ("ttft", "time_to_first_token_ms", 1.0),
+    ("tpot", "inter_token_latency_ms", 1.0),
+    ("e2el", "request_latency", 1e3),
+];
+const STATISTICS: [(&str, &str); 6] = [
+    ("mean", "/mean"),
+    ("median", "/median"),
+    ("std", "/std_dev"),
+    ("p90", "/percentiles/p90"),
+    ("p95", "/percentiles/p95"),
+    ("p99", "/percentiles/p99"),
+];
+const TOTALS: [(&str, &str, &str); 6] = [
+    ("total_input_tokens", "prompt_token_count", "total_sum"),
+    ("total_output_tokens", "output_token_count", "total_sum"),
+    ("request_throughput", "requests_per_second", "mean"),
+    ("request_goodput", "request_goodput", "mean"),
+    ("output_throughput", "output_tokens_per_second", "mean"),
+    ("total_token_throughput", "tokens_per_second", "mean"),
+];
+
+/// Nothing if `report` is not GuideLLM's.
+pub fn read(report: &Value) -> Vec<Draft> {
+    let benchmarks =
+        items(&report["benchmarks"]).iter().filter(|one| one["metrics"]["request_latency"].is_object());
+    benchmarks.map(|benchmark| draft(report, benchmark)).collect()
+}
+
+fn draft(report: &Value, benchmark: &Value) -> Draft {
+    let mut draft = Draft::new("guidellm", Kind::Serving);
+    let of_successes = |name: &str| &benchmark["metrics"][name]["successful"];
+    // Requests that it cut off at the end of its time neither completed nor failed.
+    let counts = first(benchmark, &["/metrics/request_totals", "/request_totals"]);
+    draft.set("completed", number(&counts["successful"]));
+    draft.set("failed", number(&counts["errored"]));
+    draft.set("duration", number(&benchmark["duration"]));
+    TOTALS.into_iter().for_each(|(ours, theirs, key)| draft.set(ours, number(&of_successes(theirs)[key])));
+    for (latency, theirs, unit) in LATENCIES {
+        for (statistic, pointer) in STATISTICS {
+            let value = number(first(of_successes(theirs), &[pointer]));
+            draft.set(&format!("{statistic}_{latency}_ms"), value.map(|value| value * unit));
+        }
+    }
+    draft.note("GuideLLM's ITL is TPOT here. Throughput counts its successful requests only.");
+    draft.date =
+        number(&benchmark["start_time"]).and_then(|seconds| Timestamp::from_second(seconds as i64).ok());
+    draft.run.tool.version = scalar(&report["metadata"]["guidellm_version"]);
+    describe(report, benchmark, &mut draft.run);
+    let [successes, errors] = ["successful", "errored"].map(|status| items(&benchmark["requests"][status]));
+    // It can be told to save only a sample, which would misstate the run.
+    if Some(successes.len() as f64) == number(&counts["successful"]) {
+        let failures = errors.iter().map(|one| Request {
+            error: Some(scalar(first(one, &["/info/error", "/error/message"])).unwrap_or_default()),
+            ..request(one)
+        });
+        let mut requests: Vec<_> = successes.iter().map(request).chain(failures).collect();
+        requests.sort_by(|a, b| a.start.unwrap_or(0.0).total_cmp(&b.start.unwrap_or(0.0)));
+        draft.records = records(requests);
+    }
+    draft
+}
+
+fn request(saved: &Value) -> Request {
+    let seconds = |key: &str| number(&saved[key]).map(|ms| ms / 1e3);
+    let output = number(&saved["output_tokens"]);
+    let decoding = seconds("inter_token_latency_ms").zip(output).map(|(gap, tokens)| gap * (tokens - 1.0));
+    Request {
+        start: number(first(saved, &["/request_start_time", "/start_time"])),
+        ttft: seconds("time_to_first_token_ms"),
+        gaps: decoding.into_iter().collect(),
+        only_ends: true,
+        input: number(&saved["prompt_tokens"]),
+        output,
+        error: None,
+    }
+}
+
+fn describe(report: &Value, benchmark: &Value, run: &mut Run) {
+    let backend = first(benchmark, &["/config/backend", "/worker"]);
+    run.server.url = scalar(first(backend, &["/target", "/backend_target"]));
+    let scenario = &mut run.scenario;
+    scenario.model = scalar(first(backend, &["/model", "/backend_model"])).filter(|model| !model.is_empty());
+    let strategy = first(benchmark, &["/config/strategy", "/args/strategy"]);
+    let amount = |key: &str| number(&strategy[key]).filter(|&amount| amount > 0.0).map(Amount);
+    let unlimited = Some(Amount::INFINITE);
+    (scenario.request_rate, scenario.burstiness, scenario.max_concurrency) = match strategy["type_"].as_str()
+    {
+        Some("synchronous") => (unlimited, None, Some(Amount(1.0))),
+        Some("concurrent") => (unlimited, None, amount("streams")),
+        Some("throughput") => (unlimited, None, amount("max_concurrency").or(unlimited)),
+        Some("poisson") => (amount("rate"), Some(Amount(1.0)), unlimited),
+        Some("constant") => (amount("rate"), unlimited, unlimited),
+        _ => (None, None, None),
+    };
+    // Older versions save the data as the text of the flag.
+    let sources =
+        [first(report, &["/config/spec/data/0", "/args/data/0"]), &benchmark["request_loader"]["data"]];
+    let data = sources.into_iter().find(|data| !data.is_null()).map(Value::to_string).unwrap_or_default();
+    let setting = |name: &str| {
+        let mut settings = super::plain::pattern!(r#"(\w+)\\?"?\s*[=:]\s*(\d+)"#).captures_iter(&data);
+        settings.find(|found| &found[1] == name).and_then(|found| found[2].parse::<u32>().ok())
+    };
+    [scenario.input_len, scenario.output_len] = ["prompt_tokens", "output_tokens"].map(|name| {
+        let spread = setting(&format!("{name}_stdev")).filter(|&spread| spread > 0);
+        setting(name).map(|mean| {
+            spread.map_or(Length::Fixed(mean), |spread| Length::Varied(format!("{mean}±{spread}")))
+        })
+    });
+    scenario.dataset = scenario.input_len.as_ref().map(|_| "random".into());
+}

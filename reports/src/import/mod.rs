@@ -1,0 +1,163 @@
+//! Other tools' result files go in, and runs come out, with the figures that those tools gave.
+//!
+//! A file is known by its content, never by its name. Each format's reader fills a `Draft`, which
+//! then derives what is missing, drops what only looks like a figure, and removes secrets.
+
+mod aiperf;
+mod arguments;
+mod draft;
+mod guidellm;
+mod json;
+mod plain;
+mod printed;
+mod python;
+mod requests;
+mod server_log;
+mod sweep;
+mod titles;
+mod vllm;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+use runs::{Server, Status};
+
+pub use draft::short_hash;
+pub use plain::date;
+
+use crate::compare::Observation;
+use crate::text::{count, some_of};
+use draft::Draft;
+
+const FORMATS: &str =
+    "give the output of vLLM, SGLang, GuideLLM (benchmarks.json) or AIPerf (profile_export_aiperf.json)";
+/// Deep enough for the folders that sweeps and AIPerf make, and no deeper.
+const MAX_DEPTH: usize = 3;
+
+/// What a set of files holds.
+#[derive(Default)]
+pub struct Imported {
+    /// Their `id`s follow from their content, and they have no label yet.
+    pub runs: Vec<Observation>,
+    pub warnings: Vec<String>,
+}
+
+/// Reads files and folders that describe one version. A file with no result in it, such as a
+/// server's log or the output of `collect_env`, describes the server of all the others.
+pub fn read(paths: &[PathBuf]) -> Result<Imported> {
+    let (mut drafts, mut servers, mut skipped) = (Vec::new(), Vec::new(), Vec::new());
+    for (file, named) in files(paths)? {
+        let (found, server) = read_file(&file).with_context(|| format!("cannot read {}", file.display()))?;
+        match (found.is_empty(), server == Server::default()) {
+            (false, _) => drafts.extend(found),
+            (true, false) => servers.push(server),
+            (true, true) if named => bail!("found no benchmark result in {}; {FORMATS}", file.display()),
+            (true, true) => skipped.push(file_name(&file)),
+        }
+    }
+    let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+    ensure!(!drafts.is_empty(), "found no benchmark result in {}; {FORMATS}", some_of(&names, 3));
+    let mut imported = Imported::default();
+    if !skipped.is_empty() {
+        let (how_many, listed) = (count(skipped.len(), "file"), some_of(&skipped, 3));
+        imported.warnings.push(format!("Skipped {how_many} with no result: {listed}."));
+    }
+    let server = server_log::merged(&servers);
+    drafts.into_iter().for_each(|draft| imported.add(draft.finish(&server)));
+    Ok(imported)
+}
+
+impl Imported {
+    /// A copy is not a repeat: it would pass for a run with no noise.
+    fn add(&mut self, seen: Observation) {
+        let source = |seen: &Observation| seen.run.imported_from.clone().unwrap_or_default();
+        match self.runs.iter().find(|earlier| earlier.run.id == seen.run.id) {
+            Some(earlier) => self.warnings.push(format!(
+                "Left out a result in {} that is a copy of one in {}.",
+                source(&seen),
+                source(earlier)
+            )),
+            None => self.runs.push(seen),
+        }
+    }
+
+    /// Drops the runs that were interrupted, and says so.
+    pub fn without_partial(mut self) -> Self {
+        for seen in self.runs.extract_if(.., |seen| seen.run.status == Status::Partial) {
+            self.warnings
+                .push(format!("Left out a partial run in {}.", seen.run.imported_from.unwrap_or_default()));
+        }
+        self
+    }
+}
+
+/// Each file, and whether the user named it.
+fn files(paths: &[PathBuf]) -> Result<Vec<(PathBuf, bool)>> {
+    let mut files = Vec::new();
+    for path in paths {
+        if path.is_dir() {
+            files.extend(within(path, MAX_DEPTH)?.into_iter().map(|file| (file, false)));
+        } else {
+            files.push((path.clone(), true));
+        }
+    }
+    Ok(files)
+}
+
+fn within(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> = entries.with_context(|| format!("cannot read {}", folder.display()))?;
+    paths.sort();
+    let mut files = Vec::new();
+    for path in paths.into_iter().filter(|path| !file_name(path).starts_with('.')) {
+        if path.is_file() {
+            files.push(path);
+        } else if path.is_dir() && depth > 1 {
+            files.extend(within(&path, depth - 1)?);
+        }
+    }
+    Ok(files)
+}
+
+/// A file's results, and what it says of the server.
+fn read_file(path: &Path) -> Result<(Vec<Draft>, Server)> {
+    let (mut drafts, server) = parse(&plain::text(&fs::read(path)?)?)?;
+    let modified = fs::metadata(path)?.modified().ok().and_then(|time| Timestamp::try_from(time).ok());
+    for draft in &mut drafts {
+        draft.run.imported_from = Some(file_name(path));
+        draft.file_date = modified;
+    }
+    if let [draft] = &mut drafts[..]
+        && draft.run.tool.name == aiperf::TOOL
+        && let Some(lines) = aiperf::requests_file(path).and_then(|path| fs::read(path).ok())
+    {
+        aiperf::add_requests(draft, &json::values(&plain::text(&lines)?).unwrap_or_default());
+    }
+    Ok((drafts, server))
+}
+
+fn parse(text: &str) -> Result<(Vec<Draft>, Server)> {
+    if json::start(text).is_some_and(|start| text[..start].trim().is_empty()) {
+        let drafts = json::drafts(text);
+        // A log may open with a line of JSON.
+        if drafts.is_ok() || !printed::has_summary(text) {
+            return Ok((drafts?, Server::default()));
+        }
+    }
+    if let Some(drafts) = sweep::table(text)? {
+        return Ok((drafts, Server::default()));
+    }
+    let (mut drafts, server) = printed::read(text)?;
+    drafts.extend(sweep::log(text));
+    if let Some(start) = json::start(text).filter(|_| drafts.is_empty()) {
+        drafts = json::drafts(&text[start..]).unwrap_or_default();
+    }
+    drafts.iter_mut().for_each(|draft| server_log::fill(&mut draft.run.server, &server));
+    Ok((drafts, server))
+}
+
+fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into()
+}

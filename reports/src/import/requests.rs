@@ -1,0 +1,70 @@
+//! Records from other tools' per-request data.
+
+use std::time::Duration;
+
+use runs::{Cause, Outcome, Record, Tokens, redact};
+
+const MAX_MESSAGE_CHARS: usize = 200;
+/// No request takes a year, and sums of times below this cannot overflow.
+const MAX_SECONDS: f64 = 3e7;
+
+/// One request as a tool saved it, in seconds.
+#[derive(Default)]
+pub struct Request {
+    /// On any clock.
+    pub start: Option<f64>,
+    pub ttft: Option<f64>,
+    /// Between its chunks.
+    pub gaps: Vec<f64>,
+    /// `gaps` holds one, from the first token to the last.
+    pub only_ends: bool,
+    pub input: Option<f64>,
+    pub output: Option<f64>,
+    pub error: Option<String>,
+}
+
+/// The records of `requests`, in the order given.
+pub fn records(requests: Vec<Request>) -> Vec<Record> {
+    // A request that was never sent has a start of 0, which on another's clock is long ago.
+    let starts =
+        requests.iter().filter(|request| request.error.is_none()).filter_map(|request| request.start);
+    let origin = starts.reduce(f64::min).unwrap_or(0.0);
+    requests.into_iter().enumerate().map(|(index, request)| request.record(index, origin)).collect()
+}
+
+impl Request {
+    fn record(self, index: usize, origin: f64) -> Record {
+        let span = |seconds: f64| Duration::try_from_secs_f64(seconds.min(MAX_SECONDS)).unwrap_or_default();
+        let sent = span(self.start.map_or(0.0, |start| start - origin));
+        let steps = self.ttft.filter(|&ttft| ttft > 0.0).map(|ttft| [vec![ttft], self.gaps].concat());
+        let times = steps.into_iter().flatten().scan(0.0, |time, step| {
+            *time += step.max(0.0);
+            Some(span(*time))
+        });
+        let chunks: Vec<_> = times.collect();
+        let [input, output] = [self.input, self.output].map(|count| count.unwrap_or(0.0) as u32);
+        let outcome = match self.error {
+            None => Outcome::Completed { finish_reason: "unknown".into() },
+            Some(error) => {
+                // Of a Python traceback, the last line says what happened.
+                let message = redact::text(error.trim().lines().last().unwrap_or(""));
+                Outcome::Failed {
+                    cause: Cause::Unstated,
+                    message: message.chars().take(MAX_MESSAGE_CHARS).collect(),
+                }
+            }
+        };
+        Record {
+            index,
+            intended: sent,
+            released: sent,
+            sent,
+            closed: chunks.last().copied().unwrap_or_default(),
+            chunk_tokens: (self.only_ends && chunks.len() == 2).then(|| vec![1, output.saturating_sub(1)]),
+            chunks,
+            tokens: Tokens { input, output, ..Tokens::default() },
+            outcome,
+            ..Record::default()
+        }
+    }
+}

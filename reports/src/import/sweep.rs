@@ -1,0 +1,129 @@
+//! Sweeps as people publish them: a table with one run to a column or a row, and one-line logs.
+
+use anyhow::{Context, Result};
+use runs::{Amount, Kind, Length};
+
+use super::Draft;
+use super::plain::{self, pattern};
+use super::titles::Column;
+
+type Grid = Vec<Vec<String>>;
+
+/// `None` if `text` holds no table with a `request_rate` or `max_concurrency` heading.
+pub fn table(text: &str) -> Result<Option<Vec<Draft>>> {
+    if super::printed::has_summary(text) {
+        return Ok(None);
+    }
+    let aligned = pattern!(" {2,}").replace_all(text, "\t");
+    let readings = [(text, b'\t'), (text, b';'), (text, b'|'), (text, b','), (&aligned, b'\t')];
+    let Some(rows) = readings.into_iter().find_map(|(text, delimiter)| by_run(cells(text, delimiter))) else {
+        return Ok(None);
+    };
+    let decimal_comma = rows.iter().flatten().any(|cell| plain::has_decimal_comma(cell));
+    // Rules, totals and repeated headings have no load.
+    let axis = rows[0].iter().position(|cell| is_axis(cell)).unwrap_or(0);
+    let is_run =
+        |row: &&Vec<String>| row.get(axis).is_some_and(|cell| pattern!(r"(?i)^(?:\d|inf)").is_match(cell));
+    rows[1..]
+        .iter()
+        .filter(is_run)
+        .map(|row| run(&rows[0], row, decimal_comma))
+        .collect::<Result<_>>()
+        .map(Some)
+}
+
+fn cells(text: &str, delimiter: u8) -> Grid {
+    let mut reader = csv::ReaderBuilder::new();
+    let reader = reader.has_headers(false).flexible(true).delimiter(delimiter).from_reader(text.as_bytes());
+    let clean = |cell: &str| cell.trim().trim_matches(['*', '`', '"']).to_owned();
+    reader.into_records().flatten().map(|row| row.iter().map(clean).collect()).collect()
+}
+
+fn is_axis(cell: &str) -> bool {
+    pattern!(r"(?i)^(?:request[ _-]?rate|qps|(?:max[ _-]?)?concurrency)\s*(?:\(.*\))?:?$").is_match(cell)
+}
+
+/// The table turned so that its first row is the headings, and each other a run.
+fn by_run(grid: Grid) -> Option<Grid> {
+    let (top, left) = grid
+        .iter()
+        .enumerate()
+        .find_map(|(top, row)| Some((top, row.iter().position(|cell| is_axis(cell))?)))?;
+    let has_figures =
+        |rows: &Grid| rows.len() > 1 && rows[0].iter().any(|cell| Column::heading(cell).is_some());
+    let column = |place: usize| grid.iter().map(|row| row.get(place).cloned().unwrap_or_default()).collect();
+    [grid[top..].to_vec(), (left..grid[top].len()).map(column).collect()].into_iter().find(has_figures)
+}
+
+fn run(headings: &[String], row: &[String], decimal_comma: bool) -> Result<Draft> {
+    let mut draft = Draft::new("vllm", Kind::Serving);
+    let blank = |cell: &str| {
+        ["", "-", "–", "—", "n/a", "na", "#n/a", "null", "none"].contains(&cell.to_lowercase().as_str())
+    };
+    for (heading, cell) in headings.iter().zip(row).filter(|(_, cell)| !blank(cell)) {
+        let unreadable =
+            || format!("{cell:?} under {heading:?} is not a number; correct it or leave the cell empty");
+        if let Some(Column { metric, factor }) = Column::heading(heading) {
+            draft.set(&metric, Some(plain::number(cell, decimal_comma).with_context(unreadable)? * factor));
+        } else if is_axis(heading) {
+            let (amount, remark) = cell.split_once('(').unwrap_or((cell, ""));
+            let amount = plain::number(amount, decimal_comma)
+                .filter(|&amount| amount > 0.0)
+                .with_context(unreadable)?;
+            let scenario = &mut draft.run.scenario;
+            let is_cap = heading.to_lowercase().contains("concurrency");
+            *(if is_cap { &mut scenario.max_concurrency } else { &mut scenario.request_rate }) =
+                Some(Amount(amount));
+            if !remark.is_empty() {
+                draft.run.metadata.insert("remark".into(), remark.trim_end_matches(')').into());
+            }
+        }
+    }
+    Ok(draft)
+}
+
+/// The one-line results of the continuous-batching benchmark scripts, each under its log file's name.
+pub fn log(text: &str) -> Vec<Draft> {
+    let figures = [
+        ("duration", "dur_s", 1.0),
+        ("total_token_throughput", "tokens_per_s", 1.0),
+        ("request_throughput", "qps", 1.0),
+        ("completed", "successful_responses", 1.0),
+        ("total_input_tokens", "prompt_token_count", 1.0),
+        ("total_output_tokens", "response_token_count", 1.0),
+        ("median_e2el_ms", "median_e2e_latency", 1e3),
+    ];
+    let (mut drafts, mut name) = (Vec::new(), "");
+    for line in text.lines() {
+        if pattern!(r"\S\.log:").is_match(line) {
+            name = line;
+        }
+        let Some(backend) = pattern!(r"\bbackend\s+(\S+)\s+dur_s\s").captures(line) else { continue };
+        let mut draft = named_by_file(std::mem::take(&mut name));
+        draft.run.server.name = Some(backend[1].to_lowercase());
+        for found in pattern!(r"\b([a-z][a-z_2]+)(?:\s+|=)(\d(?:[\d.,]*\d)?)").captures_iter(line) {
+            if let Some((metric, _, factor)) = figures.iter().find(|figure| figure.1 == &found[1]) {
+                let value = plain::number(&found[2], plain::has_decimal_comma(&found[2]));
+                draft.set(metric, value.map(|value| value * factor));
+            }
+        }
+        draft.note("its median_token_latency is not TPOT, since it includes the wait for a first token, and was left out.");
+        drafts.push(draft);
+    }
+    drafts
+}
+
+/// The scripts put the load in the name, as in `vllm_qps_4_numprompts_5000_range_1536_DATE.log`.
+fn named_by_file(name: &str) -> Draft {
+    let mut draft = Draft::new("continuous-batching-benchmarks", Kind::Serving);
+    for found in pattern!(r"(qps|numprompts|range)_(\d+(?:\.\d+)?)").captures_iter(name) {
+        match &found[1] {
+            "qps" => draft.run.scenario.request_rate = found[2].parse().ok(),
+            "numprompts" => draft.run.workload.num_prompts = found[2].parse().ok(),
+            _ => draft.run.scenario.output_len = Some(Length::Varied(format!("range {}", &found[2]))),
+        }
+    }
+    draft.date =
+        pattern!(r"\d{4}-\d\d-\d\d_\d\d:\d\d:\d\d").find(name).and_then(|date| plain::date(date.as_str()));
+    draft
+}

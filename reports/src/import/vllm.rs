@@ -1,0 +1,135 @@
+//! The JSON of vLLM's three benchmarks, and of the clients that grew out of its serving one.
+
+use anyhow::{Result, ensure};
+use runs::metrics::Metric;
+use runs::{Kind, Status};
+use serde_json::Value;
+
+use super::json::{items, number, scalar, scalars};
+use super::plain::{self, pattern};
+use super::requests::{Request, records};
+use super::{Draft, arguments};
+
+/// `None` if `result` is none of them.
+pub fn read(result: &Value) -> Result<Option<Draft>> {
+    let has = |key: &str| result.get(key).is_some();
+    let mut draft = if has("avg_latency") && !has("completed") {
+        latency(result)
+    } else if has("requests_per_second") && has("elapsed_time") {
+        throughput(result)
+    } else if scalars(result).keys().any(|key| {
+        Metric::named(&our_name(key)).is_some_and(|metric| !metric.unit.is_empty() && metric.better.is_some())
+    }) {
+        serving(result)?
+    } else {
+        return Ok(None);
+    };
+    arguments::apply(&scalars(result), &mut draft.run);
+    draft.date = result["date"].as_str().and_then(plain::date);
+    Ok(Some(draft))
+}
+
+fn latency(result: &Value) -> Draft {
+    let mut draft = Draft::new("vllm", Kind::Latency);
+    draft.set("avg_latency", number(&result["avg_latency"]));
+    for (percent, seconds) in result["percentiles"].as_object().into_iter().flatten() {
+        draft.set(&format!("p{percent}_batch_ms"), number(seconds).map(|seconds| seconds * 1e3));
+    }
+    let batch = |seconds| Request { ttft: number(seconds), ..Request::default() };
+    draft.records = records(items(&result["latencies"]).iter().map(batch).collect());
+    if !draft.records.is_empty() {
+        draft.note("each record stands for a whole batch, and its one chunk for the batch's end.");
+    }
+    draft
+}
+
+fn throughput(result: &Value) -> Draft {
+    let mut draft = Draft::new("vllm", Kind::Throughput);
+    let names = [
+        ("duration", "elapsed_time"),
+        ("completed", "num_requests"),
+        ("request_throughput", "requests_per_second"),
+        ("total_token_throughput", "tokens_per_second"),
+    ];
+    names.into_iter().for_each(|(ours, theirs)| draft.set(ours, number(&result[theirs])));
+    draft
+}
+
+fn serving(result: &Value) -> Result<Draft> {
+    let mut draft = Draft::new(tool(result), Kind::Serving);
+    // What is neither a figure nor part of the scenario was added by the user, or by a sweep.
+    let not_metadata = pattern!(
+        "^(?:date|label|endpoint_type|model_id|tokenizer_id|num_prompts|request_rate|burstiness|max_concurrency|\
+         dataset_name|rtfx|concurrency|accept_length|max_output_tokens_per_s|(?:total|random|sharegpt|probe|\
+         spec_decode)_.*|.*_ms|.*throughput.*)$"
+    );
+    for (key, value) in result.as_object().into_iter().flatten() {
+        let name = our_name(key);
+        if Metric::named(&name).is_some() {
+            ensure!(value.is_null() || number(value).is_some(), "its {key} is not a number; save it again");
+            draft.set(&name, number(value));
+        } else if !not_metadata.is_match(key) {
+            draft.run.metadata.extend(scalar(value).map(|value| (key.clone(), value)));
+        }
+    }
+    let server = &mut draft.run.server;
+    server.settings = scalars(&result["server_info"]);
+    server.version = server.settings.remove("version");
+    // SGLang draws a new one at each start.
+    server.settings.remove("random_seed");
+    draft.records = records(requests(result));
+    let completed = draft.records.iter().filter(|record| record.completed()).count() as f64;
+    if !draft.records.is_empty() && draft.run.metric("completed").is_some_and(|count| count != completed) {
+        draft.records.clear();
+        draft.note("the per-request lists do not agree with the count of successes, and were left out.");
+    }
+    if !draft.records.is_empty() && draft.run.metric("failed").is_none() {
+        draft.set("failed", Some(draft.records.len() as f64 - completed));
+    }
+    if result["status"] == "partial" {
+        draft.run.status = Status::Partial;
+    }
+    Ok(draft)
+}
+
+fn tool(result: &Value) -> &'static str {
+    let has = |key: &str| result.get(key).is_some();
+    if has("total_output_tokens_retokenized") || has("median_e2e_latency_ms") {
+        "sglang"
+    } else if has("max_model_len") && has("input_throughput") && has("rtfx") {
+        "vllm-bench"
+    } else {
+        "vllm"
+    }
+}
+
+/// Some versions of vLLM wrote the key `request_goodput:`, and SGLang has names of its own.
+fn our_name(key: &str) -> String {
+    let key = key.trim_end_matches(':');
+    if key == "total_throughput" {
+        "total_token_throughput".into()
+    } else {
+        key.replace("_e2e_latency_", "_e2el_")
+    }
+}
+
+/// The per-request lists, which are in seconds.
+fn requests(result: &Value) -> Vec<Request> {
+    let request = |(place, ttft): (usize, &Value)| {
+        let at = |key: &str| &result[key][place];
+        let (ttft, output) = (number(ttft), number(at("output_lens")));
+        let stated = at("errors").as_str().filter(|error| !error.is_empty());
+        let silent = ttft.is_none_or(|ttft| ttft == 0.0) && output.is_none_or(|tokens| tokens == 0.0);
+        Request {
+            start: number(at("start_times")),
+            ttft,
+            gaps: items(at("itls")).iter().filter_map(number).collect(),
+            only_ends: false,
+            input: number(at("input_lens")),
+            output,
+            error: stated.or(silent.then_some("no output")).map(Into::into),
+        }
+    };
+    let has_gaps = result["itls"].is_array();
+    items(&result["ttfts"]).iter().enumerate().filter(|_| has_gaps).map(request).collect()
+}
