@@ -1,6 +1,10 @@
 //! The `report` command: parses flags, calls the library and prints.
 
+mod annotate;
 mod browse;
+mod diff;
+mod import;
+mod sides;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -8,6 +12,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use runs::{Store, StoredRun};
+
+pub use crate::render::Format;
+pub use diff::VerdictFlags;
 
 /// Lists, shows and compares the runs that `loadgen` stored.
 #[derive(Parser)]
@@ -25,6 +32,14 @@ enum Command {
     List,
     /// Print one run's summary
     Show(browse::Show),
+    /// Say whether a candidate is slower than a base, and what else differs
+    Diff(diff::Flags),
+    /// Store results of vLLM, SGLang, GuideLLM or AIPerf as runs
+    Import(import::Flags),
+    /// Give a stored run another label
+    Relabel(annotate::Relabel),
+    /// Leave a stored run out of comparisons
+    Exclude(annotate::Exclude),
 }
 
 /// The `--store` flag, which every command has.
@@ -48,6 +63,10 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
     match cli.command {
         Command::List => browse::list(&store),
         Command::Show(flags) => browse::show(&store, &flags),
+        Command::Diff(flags) => diff::run(&store, &flags),
+        Command::Import(flags) => import::run(&store, &flags),
+        Command::Relabel(flags) => annotate::relabel(&store, flags),
+        Command::Exclude(flags) => annotate::exclude(&store, flags),
     }
 }
 
