@@ -89,9 +89,10 @@ pub fn read(mut content: impl Read, header: &Header, visit: Visit) -> Result<Fin
     }
 }
 
-/// A row's cells under the header's names, unless it is blank or repeats the header.
+/// A row's cells, trimmed, under the header's names, unless it is blank or repeats the header.
 fn name_cells(mut cells: Vec<String>, header: &Header, line: usize) -> Result<Option<Map<String, Value>>> {
-    let is_blank = |cell: &String| cell.trim_matches(|c: char| c.is_whitespace() || c == '\x1a').is_empty();
+    // What is left of a Markdown fence, and the end-of-file mark of old Windows tools.
+    let is_blank = |cell: &String| ["", "```", "\x1a"].contains(&cell.trim());
     if cells.iter().all(is_blank)
         || cells.iter().map(|cell| cell.trim_start_matches('\u{feff}').trim()).eq(&header.names)
     {
@@ -109,7 +110,7 @@ fn name_cells(mut cells: Vec<String>, header: &Header, line: usize) -> Result<Op
         char::from(header.delimiter)
     );
     cells.resize(columns, String::new());
-    Ok(Some(header.names.iter().cloned().zip(cells.into_iter().map(Value::from)).collect()))
+    Ok(Some(header.names.iter().cloned().zip(cells.iter().map(|cell| cell.trim().into())).collect()))
 }
 
 fn builder(delimiter: u8) -> ReaderBuilder {

@@ -67,6 +67,8 @@ pub fn draw(path: &Path, collector: &mut Collector) -> Result<()> {
                 messages.iter().map(|message| collector.draw.tokenizer.count(&message.text())).sum();
             let output_len = output_len.unwrap_or(DEFAULT_OUTPUT_LEN);
             collector.offer(Conversation::single(Turn { messages, input_len, output_len }));
+        } else {
+            collector.note("rows with a blank prompt were left out.".into());
         }
         Ok(())
     })?;

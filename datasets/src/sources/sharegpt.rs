@@ -47,7 +47,7 @@ pub fn open(path: Option<PathBuf>) -> Result<PathBuf> {
 pub fn draw(path: &Path, multi_turn: bool, collector: &mut Collector) -> Result<()> {
     let findings = visit_rows(path, &COLUMNS, collector, |row, collector| {
         let fields = row.fields().with_context(|| path.display().to_string())?;
-        let (system, pairs) = pair_by_role(fields.list(COLUMNS.names).unwrap_or_default());
+        let (system, pairs) = pair_by_role(fields.list(COLUMNS.names).unwrap_or_default(), collector);
         let pairs = pairs.into_iter().take(if multi_turn { usize::MAX } else { 1 });
         let mut turns: Vec<_> =
             pairs.map_while(|(prompt, reply)| turn(prompt, &reply, collector.draw)).collect();
@@ -71,7 +71,7 @@ pub fn draw(path: &Path, multi_turn: bool, collector: &mut Collector) -> Result<
 }
 
 /// The system prompt, and each user's turn that the assistant answered, with its answer.
-fn pair_by_role(entries: Vec<Value>) -> (Option<String>, Vec<(String, String)>) {
+fn pair_by_role(entries: Vec<Value>, collector: &mut Collector) -> (Option<String>, Vec<(String, String)>) {
     let (mut system, mut asked, mut pairs) = (None, None, Vec::new());
     for entry in entries.into_iter().map(Fields::from) {
         let Some(text) = entry.text(&["value", "content", "text"]) else { continue };
@@ -81,7 +81,9 @@ fn pair_by_role(entries: Vec<Value>) -> (Option<String>, Vec<(String, String)>) 
                 pairs.extend(asked.take().map(|asked| (asked, text)))
             }
             "system" if pairs.is_empty() => system = Some(text),
-            _ => {}
+            "system" => {}
+            _ => collector
+                .note("turns whose role is not a user's, an assistant's or `system` were left out.".into()),
         }
     }
     (system, pairs)

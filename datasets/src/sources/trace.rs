@@ -9,7 +9,7 @@ use rand::Rng;
 
 use super::timestamps::{self, Stamp};
 use crate::draw::Collector;
-use crate::files::{self, Columns, Fields};
+use crate::files::{self, Columns, Fields, numbers};
 
 const TIME: &[&str] = &["timestamp"];
 const INPUT: &[&str] = &["contexttokens", "requesttokens", "inputlength"];
@@ -60,14 +60,23 @@ pub fn read(path: &Path) -> Result<Trace> {
 }
 
 fn parse(fields: &Fields) -> Result<(Stamp, Request)> {
-    let missing = |what| format!("no {what} among {}; {}", fields.names(), COLUMNS.advice);
+    let missing = |names, what| match fields.has(names) {
+        true => format!("the {what} is blank; fill it in, or remove the row"),
+        false => format!("no {what} among {}; {}", fields.names(), COLUMNS.advice),
+    };
     let length = |names, what| {
-        let tokens = fields.count(names)?.with_context(|| missing(what))?;
+        let tokens = fields.count(names)?.with_context(|| missing(names, what))?;
         ensure!(tokens <= MAX_TOKENS, "the {what} is {tokens} tokens, and the limit is {MAX_TOKENS}");
         Ok(tokens)
     };
     let hash = |id: &serde_json::Value| {
-        id.as_u64().or_else(|| id.as_str()?.trim().parse().ok()).context("hash_ids must be whole numbers")
+        let written_otherwise = || {
+            id.as_f64()
+                .and_then(numbers::whole)
+                .map(u64::from)
+                .or(id.as_str().and_then(|id| id.trim().parse().ok()))
+        };
+        id.as_u64().or_else(written_otherwise).context("hash_ids must be whole numbers")
     };
     let request = Request {
         input_len: length(INPUT, "input length")?,
@@ -80,8 +89,8 @@ fn parse(fields: &Fields) -> Result<(Stamp, Request)> {
             .collect::<Result<_>>()?,
     };
     let is_mooncake = fields.has(&["inputlength"]);
-    let time = fields.text(TIME).with_context(|| missing("timestamp"))?;
-    Ok((Stamp::parse(&time, if is_mooncake { 1e-3 } else { 1.0 })?, request))
+    let time = fields.get(TIME).with_context(|| missing(TIME, "timestamp"))?;
+    Ok((Stamp::parse(time, if is_mooncake { 1e-3 } else { 1.0 })?, request))
 }
 
 impl Trace {

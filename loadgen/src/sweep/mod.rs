@@ -117,10 +117,6 @@ impl Sweep {
             // Under a cap that is too small, overload is a reason to go on.
             let can_overload = !matches!(point, Point::Concurrency(_));
             let reasons = [
-                (
-                    most(runs, |run| run.client_bottleneck().is_some()) && most(runs, is_overloaded),
-                    "the client could not keep up",
-                ),
                 (can_overload && most(runs, is_overloaded), "the server was overloaded"),
                 (most(runs, |run| run.metric("failure_rate") > Some(50.0)), "most requests failed"),
                 (is_flat, "throughput had stopped rising"),

@@ -119,3 +119,30 @@ impl TargetFlags {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    fn choice(line: &str) -> Choice {
+        #[derive(Parser)]
+        struct Command {
+            #[command(flatten)]
+            flags: TargetFlags,
+        }
+        Command::parse_from(shlex::split(&format!("loadgen {line}")).unwrap()).flags.choice().unwrap()
+    }
+
+    #[test]
+    fn a_command_pasted_from_vllm_never_measures_the_built_in_engine() {
+        for line in ["--model m", "--backend vllm", "--endpoint /v1/completions"] {
+            assert_eq!(choice(line), Choice::Implied("127.0.0.1:8000".into()));
+        }
+        assert_eq!(choice("--model m --host ::1"), Choice::Url("[::1]:8000".into()));
+        assert_eq!(choice(""), Choice::Engine(Vec::new()));
+        let arguments = ["--model", "m", "--threads", "2"].map(String::from);
+        assert_eq!(choice("--model m --engine-args '--threads 2'"), Choice::Engine(arguments.into()));
+    }
+}

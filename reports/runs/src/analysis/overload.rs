@@ -110,7 +110,9 @@ impl Arrival {
 fn queue_grows(arrivals: &[Arrival]) -> Option<(f64, f64)> {
     let waits: Vec<_> = arrivals.iter().map(|arrival| (arrival.at, arrival.wait)).collect();
     let (early, late) = ends(&waits)?;
-    let grows = rises(&waits, 0.0) || rises(&waits[waits.len() / 2..], 0.0);
+    // A few very long steps make a saw of the waits, which no test for a steady climb passes.
+    let outruns_time = late >= 2.0 * early && late - early > waits[waits.len() - 1].0 - waits[0].0;
+    let grows = outruns_time || rises(&waits, 0.0) || rises(&waits[waits.len() / 2..], 0.0);
     (grows && late - early >= MIN_GROWTH).then_some((early, late))
 }
 

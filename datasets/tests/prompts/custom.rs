@@ -1,0 +1,97 @@
+use std::sync::Arc;
+
+use parquet::data_type::{ByteArrayType, Int32Type};
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::parser::parse_message_type;
+use servemark_datasets::Source;
+
+use crate::{as_saved, draw_file, requests};
+
+fn read(name: &str, content: impl AsRef<[u8]>) -> Result<Vec<(String, u32)>, String> {
+    draw_file(name, content, Source::Custom, |_| {}).map(|drawn| requests(&drawn))
+}
+
+fn expected() -> Result<Vec<(String, u32)>, String> {
+    Ok(vec![("Café, \"noir\";\nnow".into(), 1200), ("[1]".into(), 256)])
+}
+
+#[test]
+fn every_format_and_way_of_saving_gives_the_same_requests() {
+    let json = r#"{"prompt": "Café, \"noir\";\nnow", "output_tokens": 1200}"#;
+    let cell = "\"Café, \"\"noir\"\";\nnow\"";
+    let files = [
+        ("p.jsonl", format!("{json}\n\n{{\"prompt\": \"[1]\", \"output_tokens\": NaN}}\n")),
+        ("p.json", format!("My prompts\n[\n{json},\n\"[1]\"\n]\n")),
+        ("p.txt", format!("{{\"data\": [{json}, {{\"Prompt\": \"[1]\"}}]}}\n")),
+        ("p.csv", format!("prompt,output_tokens\n{cell},1200\n[1],\n")),
+        ("p.csv", format!("Prompts\n\nID;Output Tokens;PROMPT\n1;1.200;{cell}\n;;\n2;N/A;[1]\n")),
+        ("p.TSV", format!("sep=\t\nprompt\tmax_tokens\t\n{cell}\t1200.0\t\n[1]\n")),
+    ];
+    for (name, text) in files {
+        for saved in as_saved(&text) {
+            assert_eq!(read(name, saved), expected(), "{text}");
+        }
+    }
+}
+
+#[test]
+fn parquet_does_too_and_a_damaged_one_is_an_error() {
+    let schema =
+        parse_message_type("message m { required binary prompt (UTF8); optional int32 output_len; }")
+            .unwrap();
+    let mut file = SerializedFileWriter::new(Vec::new(), Arc::new(schema), Arc::default()).unwrap();
+    let mut group = file.next_row_group().unwrap();
+    let mut prompts = group.next_column().unwrap().unwrap();
+    prompts
+        .typed::<ByteArrayType>()
+        .write_batch(&["Café, \"noir\";\nnow".into(), "[1]".into()], None, None)
+        .unwrap();
+    prompts.close().unwrap();
+    let mut lengths = group.next_column().unwrap().unwrap();
+    lengths.typed::<Int32Type>().write_batch(&[1200], Some(&[1, 0]), None).unwrap();
+    lengths.close().unwrap();
+    group.close().unwrap();
+    let bytes = file.into_inner().unwrap();
+    assert_eq!(read("p.parquet", &bytes), expected());
+    assert!(read("p.parquet", &bytes[..bytes.len() / 2]).unwrap_err().contains("Parquet"));
+}
+
+#[test]
+fn plain_text_is_a_prompt_a_line_in_any_usual_encoding() {
+    let legacy = b"question\r\n\r\nCaf\xe9, please\r\n".to_vec();
+    for saved in as_saved("question\n\nCafé, please\n").into_iter().chain([legacy]) {
+        assert_eq!(read("p.txt", saved), Ok(vec![("question".into(), 256), ("Café, please".into(), 256)]));
+    }
+}
+
+#[test]
+fn messages_keep_their_roles_parts_and_other_fields() {
+    let messages = r#"[{"role":"system","content":"be brief"},{"role":"user","content":[{"type":"text","text":"hi \ud83d"}],"name":"n"}]"#;
+    let drawn =
+        draw_file("m.jsonl", format!(r#"{{"body": {{"messages": {messages}}}}}"#), Source::Custom, |_| {})
+            .unwrap();
+    let sent = serde_json::to_string(&drawn.conversations[0].turns[0].messages).unwrap();
+    assert_eq!(sent, messages.replace("\\ud83d", "\u{fffd}"));
+}
+
+#[test]
+fn a_bad_file_names_the_line_and_the_fix() {
+    let deep = format!("{{\"prompt\": {}", "[".repeat(1000));
+    for (name, content, words) in [
+        ("p.csv", "title,body\na,b\n", "name the prompts' column `prompt`"),
+        ("p.csv", "prompt,max_tokens\na,1\n\nb,c,2\n", "line 4: 3 cells under 2 columns"),
+        ("p.csv", "prompt,max_tokens\r\na,1\r\n\r\nb,many\r\n", "line 4: \"many\" is not a number of tokens"),
+        ("p.csv", "prompt,max_tokens\n\"a,1\nb,2\n", "lacks a closing quote"),
+        ("p.jsonl", "{\"prompt\": \"a\"}\n{\"titel\": \"b\"}\n", "line 2: no prompt among \"titel\""),
+        ("p.jsonl", "{\"prompt\": \"a\"}\n{prompt: 1}\n", "line 2: not valid JSON"),
+        ("p.jsonl", "{\"prompt\": \"a\"}\n{\"prompt\": \"b", "cut short"),
+        ("p.jsonl", "{\"messages\": [{\"content\": \"a\"}]}", "no `role`"),
+        ("p.jsonl", &deep, "nested more than 64 deep"),
+        ("p.jsonl", " \n", "empty"),
+        ("p.xlsx", "PK\x03\x04", "save it as CSV"),
+    ] {
+        let error = read(name, content).unwrap_err();
+        assert!(error.contains(words) && error.contains(name), "{error}");
+    }
+    assert!(read("p.txt", vec![b'x'; 65 << 20]).unwrap_err().contains("over 64 MiB"));
+}

@@ -1,0 +1,104 @@
+//! The overload notice, against simulated servers whose capacity is known.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use rand_distr::{Distribution, Exp};
+use servemark_runs::analysis::{Analysis, Load};
+use servemark_runs::{Outcome, Record};
+
+const SEEDS: u64 = 40;
+
+/// Continuous batching: a step takes `step_ms`, and `token_ms` for each token in it.
+#[derive(Clone, Copy)]
+struct Server {
+    step_ms: f64,
+    token_ms: f64,
+    places: usize,
+}
+
+/// 200 requests at `rate`, of 10 to 190 tokens in and as many out.
+fn simulate(server: Server, rate: f64, seed: u64) -> Analysis {
+    let mut rng = ChaCha8Rng::seed_from_u64(seed);
+    let gaps: Vec<f64> = Exp::new(1.0).unwrap().sample_iter(&mut rng).take(200).collect();
+    let (scale, mut due) = (200.0 / rate / gaps.iter().sum::<f64>(), Duration::ZERO);
+    let arrive = |gap: &f64| {
+        due += Duration::from_secs_f64(gap * scale);
+        let mut record = Record { intended: due, released: due, sent: due, ..Record::default() };
+        (record.tokens.input, record.tokens.output) =
+            (rng.random_range(10..=190), rng.random_range(10..=190));
+        Record { outcome: Outcome::Completed { finish_reason: "length".into() }, ..record }
+    };
+    let mut queue: VecDeque<_> = gaps.iter().map(arrive).collect();
+    let (mut now, mut batch, mut done) = (Duration::ZERO, Vec::<Record>::new(), Vec::new());
+    while !batch.is_empty() || !queue.is_empty() {
+        if batch.is_empty() {
+            now = now.max(queue[0].sent);
+        }
+        while batch.len() < server.places && queue.front().is_some_and(|next| next.sent <= now) {
+            batch.extend(queue.pop_front());
+        }
+        let tokens: u32 =
+            batch.iter().map(|record| if record.chunks.is_empty() { record.tokens.input } else { 1 }).sum();
+        now += Duration::from_secs_f64((server.step_ms + server.token_ms * f64::from(tokens)) / 1e3);
+        for record in &mut batch {
+            record.closed = now - record.sent;
+            record.chunks.push(record.closed);
+        }
+        done.extend(batch.extract_if(.., |record| record.chunks.len() == record.tokens.output as usize));
+    }
+    Analysis::of(&done)
+}
+
+fn alarms(server: Server, rate: f64) -> u64 {
+    (0..SEEDS).filter(|&seed| matches!(simulate(server, rate, seed).load, Load::Overloaded { .. })).count()
+        as u64
+}
+
+/// Eight places, each held for a second: 8 req/s.
+const FEW_PLACES: Server = Server { step_ms: 10.0, token_ms: 0.0, places: 8 };
+/// No queue, and 0.2 s of work in a request: 5 req/s.
+const ENDLESS_BATCH: Server = Server { step_ms: 10.0, token_ms: 1.0, places: usize::MAX };
+
+#[test]
+fn a_rate_below_capacity_raises_no_notice() {
+    assert_eq!([2.0, 4.0, 6.0].map(|rate| alarms(FEW_PLACES, rate)), [0; 3]);
+    assert_eq!([1.0, 2.5, 3.5].map(|rate| alarms(ENDLESS_BATCH, rate)), [0; 3]);
+}
+
+#[test]
+fn a_rate_well_above_capacity_always_does() {
+    assert_eq!([12.0, 16.0, 100.0].map(|rate| alarms(FEW_PLACES, rate)), [SEEDS; 3]);
+    assert_eq!([10.0, 16.0, 100.0].map(|rate| alarms(ENDLESS_BATCH, rate)), [SEEDS; 3]);
+}
+
+#[test]
+fn a_long_drain_is_no_overload_though_throughput_reads_far_below_the_rate() {
+    let slow_but_roomy = Server { step_ms: 60.0, token_ms: 0.05, places: 256 };
+    assert_eq!(alarms(slow_but_roomy, 16.0), 0);
+    let backlog = simulate(slow_but_roomy, 16.0, 0).backlog;
+    let achieved = 200.0 / (backlog.slice_s * backlog.open.len() as f64);
+    assert!(achieved < 10.0 && !backlog.steady, "{achieved} req/s");
+}
+
+#[test]
+fn the_suggested_rate_is_sustained_and_steady() {
+    let Load::Overloaded { suggested_rate: Some(rate), .. } = simulate(FEW_PLACES, 16.0, 0).load else {
+        panic!("no notice")
+    };
+    assert!((4.5..=6.0).contains(&rate), "{rate}");
+    let again = simulate(FEW_PLACES, rate, 0);
+    assert_eq!((again.load, again.backlog.steady), (Load::Sustained, true));
+}
+#[test]
+fn tmp_table() {
+    for (s, c) in [(FEW_PLACES, 8.0), (ENDLESS_BATCH, 5.0), (Server { places: 32, ..ENDLESS_BATCH }, 4.85)] {
+        println!(
+            "{:?}",
+            [0.5, 0.7, 0.8, 0.9, 1.0, 1.1, 1.2, 1.3, 1.5, 2.0, 2.5, 3.0, 5.0, 10.0, 20.0]
+                .map(|r| alarms(s, c * r))
+        );
+    }
+}
