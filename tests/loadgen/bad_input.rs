@@ -1,0 +1,53 @@
+//! A mistake gets one line with the fix, and exit code 2, before any load is sent.
+
+use serde_json::json;
+
+use crate::mock::{Mock, json};
+use crate::{Folder, assert_says};
+
+#[test]
+fn each_mistake_names_its_fix() {
+    let mock = Mock::start(|request| match request.body["model"].as_str() {
+        Some("other") => Some(json(404, json!({"message": "no such model"}))),
+        _ => request.headers.contains("bearer wrong").then(|| json(401, json!({}))),
+    });
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let folder = Folder::new();
+    std::fs::write(folder.path("p.csv"), "title,body\na,b\n").unwrap();
+    for (flags, fix) in [
+        ("--dataset-path nowhere.json", "check --dataset-path"),
+        ("--dataset-path p.csv --dataset-name custom", "name the prompts' column `prompt`"),
+        ("--dataset-path p.csv --dataset-name trace", "TIMESTAMP, ContextTokens and GeneratedTokens"),
+        ("--dataset-name custom", "name it with --dataset-path"),
+        ("--dataset-name sharegpt", "HF_HUB_OFFLINE"),
+        ("--multi-turn", "add --dataset-name sharegpt"),
+        ("--model other", "give --model one that it serves: mock"),
+        ("--endpoint /v2/nothing", "check --base-url and --endpoint"),
+        ("--backend openai --endpoint /v1/chat/completions", "use --backend openai-chat"),
+        ("--header 'Authorization: Bearer wrong'", "set OPENAI_API_KEY"),
+        ("--header keyonly", "NAME=VALUE"),
+        ("--tokenizer ./nowhere", "give an existing folder"),
+        ("--extra-body '{\"stream\": false}'", "cannot set \"stream\""),
+        ("--store p.csv", "choose another with --store"),
+        ("--save-result --result-dir p.csv", "--result-dir"),
+        ("--label ''", "name the version"),
+        ("--base-url ftp://x", "write it like http://"),
+        (&format!("--base-url {closed}"), "start the server, or correct --base-url"),
+        ("--request-rate 0", "give a number above 0, or inf"),
+        ("--num-prompts -1", "give a whole number from 1"),
+        ("--goodput itl:5", "write ttft:MS"),
+        ("--random-range-ratio 1", "0 makes all lengths equal"),
+    ] {
+        let ran = folder.run(&format!("loadgen serve-bench --base-url {} {flags}", mock.url));
+        assert_eq!(ran.code, Some(2), "{flags}");
+        assert_says(ran.stderr.lines().next().unwrap(), fix);
+    }
+    assert!(mock.load().is_empty() && folder.runs().is_empty());
+}
+
+#[test]
+fn an_engine_that_cannot_start_is_an_error_with_its_own_message() {
+    let ran = Folder::new().run("loadgen serve-bench --engine-args '--model ./nowhere'");
+    assert_eq!(ran.code, Some(2));
+    assert_says(&ran.stderr, "neither a folder nor a hub name");
+}

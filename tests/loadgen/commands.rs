@@ -1,0 +1,117 @@
+//! The workloads and commands beside the plain `serve-bench`.
+
+use std::sync::Mutex;
+
+use serde_json::json;
+
+use crate::mock::Mock;
+use crate::{Folder, assert_metric, assert_says};
+
+#[test]
+fn multi_turn_sends_the_servers_own_replies_back_as_history() {
+    let (mock, folder) = (Mock::start(|_| None), Folder::new());
+    let turn = |from, value| json!({"from": from, "value": value});
+    let turns = [
+        turn("human", "a b \"c\" d"),
+        turn("gpt", "w x y z"),
+        turn("human", "e f g h"),
+        turn("gpt", "v w x y z"),
+        turn("human", "i j k l"),
+        turn("gpt", "w x y z"),
+    ];
+    std::fs::write(folder.path("s.json"), json!([{"conversations": turns}]).to_string()).unwrap();
+    folder
+        .ok(&format!("loadgen serve-bench --base-url {} --dataset s.json --multi_turn --no-salt", mock.url));
+    let message = |role, content: &str| json!({"role": role, "content": content});
+    let history = [
+        message("user", "a b \"c\" d"),
+        message("assistant", &" word".repeat(4)),
+        message("user", "e f g h"),
+        message("assistant", &" word".repeat(5)),
+        message("user", "i j k l"),
+    ];
+    let sent: Vec<_> = mock.load().iter().map(|request| request.body["messages"].clone()).collect();
+    assert_eq!(sent, [json!(history[..1]), json!(history[..3]), json!(history)]);
+}
+
+#[test]
+fn a_trace_is_replayed_at_its_own_times_or_scaled() {
+    let (mock, folder) = (Mock::start(|_| None), Folder::new());
+    std::fs::write(
+        folder.path("t.csv"),
+        "Timestamp,Request tokens,Response tokens\n10,30,3\n10.1,40,4\n10.4,50,5\n",
+    )
+    .unwrap();
+    for (flags, expected_ms) in
+        [("", [0, 100, 400]), ("--time-scale 0.5", [0, 50, 200]), ("--request-rate 20", [0, 25, 100])]
+    {
+        folder.ok(&format!(
+            "loadgen serve-bench --base-url {} --dataset-name trace --dataset-path t.csv {flags}",
+            mock.url
+        ));
+        let records = folder.runs().pop().unwrap().records().unwrap();
+        assert_eq!(records.iter().map(|record| record.intended.as_millis()).collect::<Vec<_>>(), expected_ms);
+        assert!(
+            records
+                .iter()
+                .all(|record| record.sent >= record.intended
+                    && record.tokens.input == 10 * record.tokens.output)
+        );
+    }
+}
+
+#[test]
+fn latency_sends_whole_batches_and_throughput_sends_all_at_once() {
+    let mock = Mock::start(|request| request.is_load().then(|| request.stream(200)));
+    let folder = Folder::new();
+    folder.ok(&format!("loadgen latency --base-url {} --batch-size 3 --num-iters-warmup 1 --num-iters 2 --output-json l.json", mock.url));
+    assert_eq!(mock.load().len(), 9);
+    assert_metric(&folder.last_run(), "total_input_tokens", 3072.0..=3072.0);
+    assert_metric(&folder.last_run(), "max_concurrent_requests", 3.0..=3.0);
+    assert!((0.2..2.0).contains(&folder.json("l.json")["avg_latency"].as_f64().unwrap()));
+
+    folder.ok(&format!("loadgen throughput --base-url {} --num-prompts 5 --output-json t.json", mock.url));
+    assert_eq!(folder.json("t.json")["total_num_tokens"], 5500);
+    assert!(mock.load().iter().all(|request| request.body["ignore_eos"] == true));
+}
+
+/// Serves one request at a time, in 50 ms: 20 a second.
+fn one_at_a_time() -> Mock {
+    let turn = Mutex::new(());
+    Mock::start(move |request| {
+        let _turn = turn.lock().unwrap();
+        std::thread::sleep(std::time::Duration::from_millis(if request.is_load() { 50 } else { 0 }));
+        None
+    })
+}
+
+#[test]
+fn a_sweep_stops_past_saturation_and_writes_a_row_for_each_run() {
+    let (mock, folder) = (one_at_a_time(), Folder::new());
+    let sweep = format!(
+        "loadgen sweep --base-url {} --input-len 8 --output-len 3 --num-prompts 20 --csv s.csv",
+        mock.url
+    );
+    let ran = folder.ok(&format!("{sweep} --request-rates 60,8,120 --burstiness inf; cut -d, -f1 s.csv"));
+    assert_says(
+        &ran.stdout,
+        "the server was overloaded; --keep-going runs the other 1 point.\nrequest_rate\n8\n60\n",
+    );
+    assert_says(
+        &folder.ok(&format!("{sweep} --concurrencies 2,4,8,16,32")).stdout,
+        "throughput had stopped rising",
+    );
+}
+
+#[test]
+fn the_capacity_found_is_the_servers() {
+    let (mock, folder) = (one_at_a_time(), Folder::new());
+    let ran = folder.ok(&format!(
+        "loadgen sweep --base-url {} --input-len 8 --output-len 3 --num-prompts 24 --burstiness inf --request-rate 14 --find-capacity --goodput ttft:200",
+        mock.url
+    ));
+    // 24 even arrivals may run 150 ms behind by their end, which 23 req/s does.
+    let capacity: f64 =
+        ran.stdout.split("Capacity: ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
+    assert!((13.0..=23.5).contains(&capacity), "{}", ran.stdout);
+}
