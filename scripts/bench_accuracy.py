@@ -1,0 +1,73 @@
+#!/usr/bin/env python3
+"""Hold load generators' TTFT against the truth, as stopwatch.c records it. Linux, two cores or more.
+
+bench_accuracy.py --vllm-bench PATH [--vllm PATH] [--aiperf PATH]
+
+The server has core 0 and the client core 1. Clients take turns, in an order that reverses each round.
+"""
+
+import os
+import statistics
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+
+import clients
+from clients import Load, Result
+
+TTFT_MS, ITL_MS, TOKENS = 50, 10, 100
+
+
+def measure(client: Callable[[Load], Result], load: Load) -> list[float]:
+    """The errors in median and p99 TTFT, the rate that arrived, and the CPU time for a token."""
+    result = client(load)
+    requests = clients.truth(load.url, TOKENS)
+    if len(requests) != result.figures["completed"]:
+        raise SystemExit(f"the client counted {result.figures['completed']}, the server {len(requests)}")
+    percentiles = statistics.quantiles([request["ttft"] for request in requests], n=100, method="inclusive")
+    arrivals = [request["arrival"] for request in requests]
+    return [
+        abs(result.figures["median_ttft_ms"] - percentiles[49]),
+        abs(result.figures["p99_ttft_ms"] - percentiles[98]),
+        (len(arrivals) - 1) / (max(arrivals) - min(arrivals)) * 1e3,
+        result.cpu_s / (len(requests) * TOKENS) * 1e6,
+    ]
+
+
+def main() -> None:
+    parser = clients.parser(__doc__)
+    for peer in ("--vllm-bench", "--vllm", "--aiperf"):
+        parser.add_argument(peer, type=os.path.abspath)
+    parser.add_argument("--rates", type=float, nargs="+", default=[16, 200, 500])
+    parser.add_argument("--seconds", type=float, default=10, help="of sending, in each run")
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--python-runs", type=int, default=1, help="for the two slow peers")
+    args = parser.parse_args()
+
+    ours = [args.loadgen, "serve-bench", "--busy-poll"]
+    entrants = [
+        ("loadgen", clients.vllm_style, [*ours, "off"], args.runs),
+        ("loadgen, polling", clients.vllm_style, [*ours, "on"], args.runs),
+        ("vllm-bench", clients.vllm_style, [args.vllm_bench], args.runs),
+        ("`vllm bench serve`", clients.vllm_style, [args.vllm, "bench", "serve"], args.python_runs),
+        ("AIPerf", clients.aiperf, [args.aiperf], args.python_runs),
+    ]
+    clients.print_header("Req/s", "Client", "Runs", "Median error", "P99 error", "Arrived/s", "CPU µs/token")
+    for rate in args.rates:
+        rounds = defaultdict(list)
+        for turn in range(args.runs):
+            for name, run, program, runs in entrants[:: -1 if turn % 2 else 1]:
+                if program[0] and turn < runs:
+                    with clients.stopwatch(TTFT_MS, ITL_MS) as url:
+                        load = Load(url, "mock", args.tokenizer, rate, int(rate * args.seconds), seed=turn)
+                        rounds[name].append(measure(partial(run, program, core=1), load))
+                    print(rate, name, *(f"{value:.3f}" for value in rounds[name][-1]), file=sys.stderr)
+        for name, rows in rounds.items():
+            median, p99, arrived, cpu = map(statistics.median, zip(*rows))
+            figures = f"{median:.3f} ms", f"{p99:.3f} ms", f"{arrived:.1f}", f"{cpu:.1f}"
+            clients.print_row(f"{rate:g}", name, len(rows), *figures)
+
+
+if __name__ == "__main__":
+    main()
