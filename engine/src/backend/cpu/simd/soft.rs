@@ -17,7 +17,7 @@ macro_rules! lanewise {
     ($($name:ident($($argument:ident),*) = $lane:expr;)*) => {$(
         #[inline(always)]
         fn $name(self, $($argument: Self::Vector),*) -> Self::Vector {
-            from_fn(|lane| {
+            each_lane(|lane| {
                 $(let $argument = $argument[lane];)*
                 $lane
             })
@@ -61,23 +61,32 @@ impl<const LANES: usize, const TILE_ROWS: usize, const PAIRS: bool> Simd for Sof
         const REBIAS: f32 = (1u128 << (127 - 15)) as f32;
         // SAFETY: the caller promises `LANES` values.
         let halves = unsafe { from.cast::<[i16; LANES]>().read() };
-        from_fn(|lane| f32::from_bits((i32::from(halves[lane]) << 13) as u32 & 0x8fff_ffff) * REBIAS)
+        each_lane(|lane| f32::from_bits((i32::from(halves[lane]) << 13) as u32 & 0x8fff_ffff) * REBIAS)
     }
 
     /// VDPBF16PS, after Intel's pseudo-code: the high pair first, each fused, with denormals as zero.
     /// The product of two bf16 is exact in f32, so a multiply and an add round as the fused pair does.
-    #[inline(never)]
     fn dot_pairs(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector {
         let fused = |a, b, c| flush(flush(a) * flush(b) + flush(c));
-        from_fn(|i| fused(low_half(a[i]), low_half(b[i]), fused(high_half(a[i]), high_half(b[i]), c[i])))
+        each_lane(|i| fused(low_half(a[i]), low_half(b[i]), fused(high_half(a[i]), high_half(b[i]), c[i])))
     }
 
     /// VCVTNE2PS2BF16, after Intel's pseudo-code: to nearest even, with denormals as zero.
     fn round_to_pairs(self, first: Self::Vector, second: Self::Vector) -> Self::Vector {
         let both = [first, second];
         let round = |i: usize| u32::from(half::bf16::from_f32(flush(both.as_flattened()[i])).to_bits());
-        from_fn(|lane| f32::from_bits(round(2 * lane) | round(2 * lane + 1) << 16))
+        each_lane(|lane| f32::from_bits(round(2 * lane) | round(2 * lane + 1) << 16))
     }
+}
+
+/// Emulated vectors are kept out of line: inlined into every tile shape, they take minutes to compile.
+#[inline(always)]
+fn each_lane<const LANES: usize>(value: impl Fn(usize) -> f32) -> [f32; LANES] {
+    #[inline(never)]
+    fn out_of_line<const LANES: usize>(value: impl Fn(usize) -> f32) -> [f32; LANES] {
+        from_fn(value)
+    }
+    if const { LANES > Portable::LANES } { out_of_line(value) } else { from_fn(value) }
 }
 
 #[inline(always)]
