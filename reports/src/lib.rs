@@ -8,3 +8,5 @@ mod render;
 mod stats;
 pub mod summary;
 pub mod text;
+
+pub use import::describe_from_log;

@@ -22,9 +22,11 @@ pub struct Flags {
     candidates: Vec<String>,
     #[command(flatten)]
     verdict: VerdictFlags,
+    #[command(flatten)]
+    exit: ExitFlag,
 }
 
-/// How to judge a comparison, print it and exit.
+/// How to judge a comparison and print it.
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Verdict")]
 pub struct VerdictFlags {
@@ -40,6 +42,12 @@ pub struct VerdictFlags {
     /// Judge sides that differ in scenario, tool or workload as if they did not
     #[arg(long)]
     force: bool,
+}
+
+/// Which verdicts fail a job.
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Verdict")]
+pub struct ExitFlag {
     /// The mildest verdict that exits with 1
     #[arg(long, value_enum, value_name = "VERDICT", default_value = "suspected")]
     fail_on: FailOn,
@@ -59,35 +67,30 @@ impl VerdictFlags {
     }
 
     /// Prints `diff`, and returns the exit code that its verdict earns.
-    pub fn conclude(&self, diff: &Diff) -> Result<ExitCode> {
+    pub fn conclude(&self, diff: &Diff, exit: &ExitFlag) -> Result<ExitCode> {
         if self.format == Format::Csv {
             for warning in distinct(diff.comparisons.iter().flat_map(|one| &one.warnings)) {
                 eprintln!("warning: {}", printable(warning));
             }
         }
-        self.finish(&self.format.render(diff)?, diff.verdict())
-    }
-
-    /// Prints `output`, and returns the exit code that `verdict` earns.
-    pub fn finish(&self, output: &str, verdict: Verdict) -> Result<ExitCode> {
-        match stdout().write_all(output.as_bytes()) {
+        match stdout().write_all(self.format.render(diff)?.as_bytes()) {
             // A reader that leaves early, such as `head`, must not turn an alarm into a success.
             Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
             written => written?,
         }
-        let mildest = match self.fail_on {
+        let mildest = match exit.fail_on {
             FailOn::Regression => Verdict::Regression,
             FailOn::Suspected => Verdict::Suspected,
             FailOn::Inconclusive => Verdict::Inconclusive,
         };
-        Ok(ExitCode::from(u8::from(verdict >= mildest)))
+        Ok(ExitCode::from(u8::from(diff.verdict() >= mildest)))
     }
 }
 
 pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
     let names: Vec<_> = [&flags.base].into_iter().chain(&flags.candidates).map(String::as_str).collect();
     let sides = sides::load(store, &names)?;
-    flags.verdict.conclude(&Diff::of(&sides[0], &sides[1..], &flags.verdict.options())?)
+    flags.verdict.conclude(&Diff::of(&sides[0], &sides[1..], &flags.verdict.options())?, &flags.exit)
 }
 
 fn percent(text: &str) -> Result<f64, &'static str> {

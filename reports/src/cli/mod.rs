@@ -14,7 +14,7 @@ use clap::{Args, Parser, Subcommand};
 use runs::{Store, StoredRun};
 
 pub use crate::render::Format;
-pub use diff::VerdictFlags;
+pub use diff::{ExitFlag, VerdictFlags};
 
 /// Lists, shows and compares the runs that `loadgen` stored.
 #[derive(Parser)]

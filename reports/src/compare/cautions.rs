@@ -1,15 +1,25 @@
 //! What makes a comparison less than like for like. Each finding is a warning, and some limit the verdict.
 
-use runs::analysis::Load;
-use runs::sample::median;
-use runs::{Amount, Kind, Length, Run, Scenario};
+use std::collections::BTreeSet;
+
+use runs::Run;
+use runs::sample::{Sample, median};
 
 use super::evidence::Trust;
-use super::{Observation, Sides, all_runs, why};
+use super::{Observation, Sides, all_runs, gate, repeat, why};
 use crate::text::{count, distinct, some_of};
 
 /// Sides whose requests differ by more than this share did different work.
 const SAME_WORK_WITHIN: f64 = 0.1;
+
+type Size = fn(&Run) -> Option<f64>;
+
+/// How much work a run was. They tell workloads apart where the scenario is not known.
+const SIZES: [(&str, Size); 3] = [
+    ("requests", |run| Some(run.metric("completed")? + run.metric("failed").unwrap_or(0.0))),
+    ("input tokens a request", |run| per_request(run, "total_input_tokens")),
+    ("output tokens a request", |run| per_request(run, "total_output_tokens")),
+];
 
 pub struct Caution {
     pub warning: String,
@@ -29,51 +39,11 @@ pub fn about(sides: &Sides, names: &[String; 2], force: bool) -> Vec<Caution> {
         .iter()
         .zip(names)
         .flat_map(|(side, name)| [bottleneck(side, name), nothing_completed(side, name), mixed(side, name)]);
-    let of_both =
-        [tools(sides), workloads(sides)].into_iter().chain(remarks(sides).map(|r| r.map(Into::into)));
+    let of_both = [tools(sides), workloads(sides), one_sided(sides)]
+        .into_iter()
+        .chain(remarks(sides).map(|r| r.map(Into::into)));
     let found = of_both.chain(of_one_side).flatten();
     found.map(|caution| Caution { limit: caution.limit.filter(|_| !force), ..caution }).collect()
-}
-
-/// Whether the server kept up, which decides what throughput and TTFT mean.
-pub fn load(scenario: &Scenario, sides: &Sides) -> Option<String> {
-    if scenario.kind == Kind::Latency {
-        return None;
-    }
-    let mostly = |side: &Vec<&Observation>, state| {
-        2 * side.iter().filter(|seen| overloaded(&seen.run) == Some(state)).count() > side.len()
-    };
-    let [above, below] = [true, false].map(|state| sides.each_ref().map(|side| mostly(side, state)));
-    let capped = scenario.max_concurrency.and_then(Amount::finite).is_some();
-    let all_at_once = scenario.kind == Kind::Throughput || scenario.request_rate == Some(Amount::INFINITE);
-    let sentence = match (above, below) {
-        _ if all_at_once && capped => {
-            "At a fixed concurrency, throughput and latency are two views of one speed."
-        }
-        _ if all_at_once => {
-            "All requests were sent at once: throughput is capacity, and TTFT mostly the backlog."
-        }
-        ([true, true], _) => {
-            "Both sides were above capacity: throughput is capacity, and TTFT mostly the backlog."
-        }
-        ([true, _], _) => "The base was above capacity, so its TTFT mostly measures the backlog.",
-        ([_, true], _) => "The candidate was above capacity, so its TTFT mostly measures the backlog.",
-        (_, [true, true]) => "Both sides were below capacity, so throughput only echoes the offered rate.",
-        _ => {
-            "It is not known whether the server kept up. If it did, throughput only echoes the offered rate; \
-              if not, TTFT mostly measures the backlog."
-        }
-    };
-    Some(sentence.into())
-}
-
-fn overloaded(run: &Run) -> Option<bool> {
-    match run.analysis.as_ref().map(|analysis| &analysis.load) {
-        Some(Load::Overloaded { .. }) => Some(true),
-        Some(Load::Sustained) => Some(false),
-        // The drain lowers even a healthy run's rate, so a summary can only show that it kept up.
-        _ => (run.metric("request_throughput")? >= 0.9 * run.scenario.request_rate?.0).then_some(false),
-    }
 }
 
 fn tools(sides: &Sides) -> Option<Caution> {
@@ -83,62 +53,20 @@ fn tools(sides: &Sides) -> Option<Caution> {
             "The runs were measured by different tools ({}), which sample and define metrics differently. \
              Measure the base again {}, or add --force.",
             tools.join(" and "),
-            how_to_repeat(&sides[1][0].run)
+            repeat::how(&sides[1][0].run)
         ),
         limit: Some((Trust::None, "the sides were measured by different tools")),
     })
 }
 
-/// The command that asks another server what `run` asked.
-fn how_to_repeat(run: &Run) -> String {
-    let scenario = &run.scenario;
-    let flag = |name: &str, value: Option<String>| value.map(|value| format!(" --{name} {value}"));
-    let fixed = |length: &Option<Length>| {
-        length.as_ref().filter(|l| matches!(l, Length::Fixed(_))).map(Length::to_string)
-    };
-    let finite = |amount: Option<Amount>| amount.and_then(Amount::finite).map(|amount| amount.to_string());
-    let dataset = scenario.dataset.as_deref().map(|dataset| dataset.split_once(':').unwrap_or((dataset, "")));
-    let (command, lengths, cap) = match scenario.kind {
-        Kind::Serving => ("serve-bench", "random-", "max-concurrency"),
-        Kind::Latency => ("latency", "", "batch-size"),
-        Kind::Throughput => ("throughput", "", "max-concurrency"),
-    };
-    let serving = |flag: Option<String>| flag.filter(|_| scenario.kind == Kind::Serving);
-    let is_sharegpt = dataset.is_some_and(|(name, _)| name.starts_with("sharegpt"));
-    let output_len = if is_sharegpt { "sharegpt-output-len".into() } else { format!("{lengths}output-len") };
-    let flags = [
-        flag("model", scenario.model.clone()),
-        serving(flag("dataset-name", dataset.map(|(name, _)| name.trim_end_matches("-lengths").into()))),
-        flag("dataset-path", dataset.map(|(_, file)| file.to_owned()).filter(|file| !file.is_empty())),
-        flag(&format!("{lengths}input-len"), fixed(&scenario.input_len)),
-        flag(&output_len, fixed(&scenario.output_len)),
-        serving(flag("request-rate", finite(scenario.request_rate))),
-        serving(flag("burstiness", finite(scenario.burstiness).filter(|shape| shape != "1"))),
-        flag(cap, finite(scenario.max_concurrency)),
-        flag("num-prompts", run.workload.num_prompts.filter(|_| command != "latency").map(|n| n.to_string())),
-        flag("seed", run.workload.seed.map(|seed| seed.to_string())),
-    ];
-    let line =
-        format!("`loadgen {command} --base-url URL{}`", flags.into_iter().flatten().collect::<String>());
-    match run.tool.name.as_str() {
-        "servemark" => format!("with {line}"),
-        tool => format!("with {tool}, or both sides with {line}"),
-    }
+fn per_request(run: &Run, total: &str) -> Option<f64> {
+    Some(run.metric(total)? / run.metric("completed").filter(|&completed| completed > 0.0)?)
 }
 
 fn workloads(sides: &Sides) -> Option<Caution> {
-    type Size = fn(&Run) -> Option<f64>;
-    let sizes: [(&str, Size); 3] = [
-        ("requests", |run| Some(run.metric("completed")? + run.metric("failed").unwrap_or(0.0))),
-        ("input tokens a request", |run| Some(run.metric("total_input_tokens")? / run.metric("completed")?)),
-        ("output tokens a request", |run| {
-            Some(run.metric("total_output_tokens")? / run.metric("completed")?)
-        }),
-    ];
-    let unequal = sizes.into_iter().filter_map(|(what, size)| {
-        let [base, candidate] = sides.each_ref().map(|side| {
-            median(side.iter().filter_map(|seen| size(&seen.run)).filter(|size| size.is_finite()))
-        });
+    let unequal = SIZES.into_iter().filter_map(|(what, size)| {
+        let [base, candidate] =
+            sides.each_ref().map(|side| median(side.iter().filter_map(|seen| size(&seen.run))));
         let (base, candidate) = base.zip(candidate)?;
         ((candidate - base).abs() > SAME_WORK_WITHIN * base)
             .then(|| format!("{base:.0} and {candidate:.0} {what}"))
@@ -153,21 +81,30 @@ fn workloads(sides: &Sides) -> Option<Caution> {
     })
 }
 
+/// A loss in a metric that one side lacks would go unseen.
+fn one_sided(sides: &Sides) -> Option<Caution> {
+    let has = |side: &Vec<&Observation>, name: &str| side.iter().any(|seen| seen.run.metric(name).is_some());
+    let listed = gate::metrics(sides, &[]).into_iter().map(|(metric, _)| metric.name);
+    let lacking: Vec<_> = listed.filter(|name| has(&sides[0], name) != has(&sides[1], name)).collect();
+    (!lacking.is_empty())
+        .then(|| format!("Not compared, since only one side has it: {}.", lacking.join(", ")).into())
+}
+
 /// What is worth knowing and limits nothing.
 fn remarks(sides: &Sides) -> [Option<String>; 5] {
-    fn of<'a, T: Ord>(
-        side: &[&'a Observation],
-        field: fn(&'a Run) -> Option<T>,
-    ) -> std::collections::BTreeSet<T> {
-        side.iter().filter_map(|seen| field(&seen.run)).collect()
-    }
     let [base, candidate] = sides;
-    let plans = [base, candidate].map(|side| of(side, |run| run.workload.plan_hash.as_ref()));
-    let machines = [base, candidate].map(|side| of(side, |run| run.machine.hostname.as_ref()));
-    let differ = |[a, b]: &[std::collections::BTreeSet<&String>; 2]| a != b && !a.is_empty() && !b.is_empty();
+    let differ = |field: fn(&Run) -> Option<&String>| {
+        let [a, b] = sides
+            .each_ref()
+            .map(|side| side.iter().filter_map(|seen| field(&seen.run)).collect::<BTreeSet<_>>());
+        a != b && !a.is_empty() && !b.is_empty()
+    };
     let remarks = [
-        (differ(&plans), "The sides sent different prompts or arrival times; give both one --seed."),
-        (differ(&machines), "The sides were measured from different machines."),
+        (
+            differ(|run| run.workload.plan_hash.as_ref()),
+            "The sides sent different prompts or arrival times; give both one --seed.",
+        ),
+        (differ(|run| run.machine.hostname.as_ref()), "The sides were measured from different machines."),
         (
             distinct(all_runs(sides).map(|run| run.workload.slos)).len() > 1,
             "Goodput is not compared, since the runs had different SLOs.",
@@ -212,7 +149,12 @@ fn nothing_completed(side: &[&Observation], name: &str) -> Option<Caution> {
 }
 
 fn mixed(side: &[&Observation], name: &str) -> Option<Caution> {
-    let mixed = why::mixed(side);
+    let uneven = SIZES.into_iter().filter_map(|(what, size)| {
+        let sizes = Sample::new(side.iter().filter_map(|seen| size(&seen.run)))?;
+        let (least, most) = (sizes.percentile(0.0), sizes.percentile(100.0));
+        (most > least * (1.0 + SAME_WORK_WITHIN)).then(|| format!("{what} ({least:.0} to {most:.0})"))
+    });
+    let mixed: Vec<_> = why::mixed(side).into_iter().chain(uneven).collect();
     let warning = format!(
         "{name} mixes runs that differ in {}. `report relabel` and `report exclude` put a stray run right.",
         some_of(&mixed, 3)

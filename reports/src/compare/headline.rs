@@ -54,7 +54,7 @@ impl Comparison {
     }
 
     /// The change that speaks for the verdict.
-    fn culprit(&self) -> Option<Found<'_>> {
+    pub(super) fn culprit(&self) -> Option<Found<'_>> {
         let verdict = self.verdict();
         let weight = |(_, change): &Found| {
             let size = if verdict == Verdict::Improved { -change.loss() } else { change.loss() };

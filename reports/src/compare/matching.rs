@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use runs::Scenario;
 
 use super::{Observation, Side, Sides};
-use crate::text::some_of;
+use crate::text::{distinct, some_of};
 
 type Group<'a> = (&'a Scenario, Vec<&'a Observation>);
 
@@ -26,10 +26,15 @@ pub fn by_scenario<'a>(
     warnings: &mut Vec<String>,
 ) -> Result<Vec<(Scenario, Sides<'a>)>> {
     let [mut bases, mut candidates] = sides.map(groups);
-    let mut matches = Vec::new();
+    let (mut matches, mut unknown) = (Vec::new(), Vec::new());
     while let Some((base, candidate)) = next_match(&bases, &candidates, force) {
         let ((scenario, base), (other, candidate)) = (bases.remove(base), candidates.remove(candidate));
-        warnings.extend(Gap::between(scenario, other).warnings());
+        let gap = Gap::between(scenario, other);
+        if !gap.conflicts.is_empty() {
+            warnings
+                .push(format!("Compared by force, though the sides differ in {}.", gap.conflicts.join(", ")));
+        }
+        unknown.extend([gap.half_known, gap.unknown].concat());
         matches.push((scenario.clone(), [base, candidate]));
     }
     if matches.is_empty() {
@@ -39,6 +44,10 @@ pub fn by_scenario<'a>(
             sides[1].name,
             hint(&bases, &candidates)
         );
+    }
+    if !unknown.is_empty() {
+        warnings
+            .push(format!("Taken to be equal, since a side does not say: {}.", distinct(unknown).join(", ")));
     }
     for (side, left) in sides.iter().zip([bases, candidates]).filter(|(_, left)| !left.is_empty()) {
         warnings.push(format!("Not compared, since only {} has it: {}.", side.name, listed(&left)));
@@ -108,18 +117,6 @@ impl Gap {
             }
         }
         gap
-    }
-
-    fn warnings(self) -> impl Iterator<Item = String> {
-        let unknown = [self.half_known, self.unknown].concat().join(", ");
-        let conflicts = self.conflicts.join(", ");
-        let warnings = [
-            (!conflicts.is_empty())
-                .then(|| format!("Compared by force, though the sides differ in {conflicts}.")),
-            (!unknown.is_empty())
-                .then(|| format!("Taken to be equal, since a side does not say: {unknown}.")),
-        ];
-        warnings.into_iter().flatten()
     }
 }
 

@@ -10,7 +10,9 @@ mod evidence;
 mod gate;
 mod headline;
 mod judge;
+mod load;
 mod matching;
+mod repeat;
 mod sequential;
 mod why;
 mod within_run;
@@ -143,18 +145,22 @@ impl Diff {
 
     /// The worst verdict on any gated metric.
     pub fn verdict(&self) -> Verdict {
-        self.comparisons.iter().map(Comparison::verdict).max().unwrap_or(Verdict::Inconclusive)
+        self.worst().map_or(Verdict::Inconclusive, Comparison::verdict)
     }
 
     /// The answer in plain words, for the candidate that fared worst.
     pub fn headline(&self) -> String {
-        self.comparisons.iter().max_by_key(|one| one.verdict()).map(Comparison::headline).unwrap_or_default()
+        self.worst().map(Comparison::headline).unwrap_or_default()
     }
 
-    /// The names of the metrics that raised an alarm.
-    pub fn alarms(&self) -> Vec<String> {
-        let changes = self.comparisons.iter().flat_map(Comparison::gated).map(|(_, change)| change);
-        distinct(changes.filter(|change| change.verdict.is_alarm()).map(|change| change.metric.name.clone()))
+    /// The metric that speaks for an alarm, if there is one, and by how many percent it is worse.
+    pub fn loss(&self) -> Option<(String, f64)> {
+        let (_, change) = self.worst()?.culprit().filter(|(_, change)| change.verdict.is_alarm())?;
+        Some((change.metric.name.clone(), change.loss()))
+    }
+
+    fn worst(&self) -> Option<&Comparison> {
+        self.comparisons.iter().max_by_key(|one| one.verdict())
     }
 }
 
@@ -214,7 +220,7 @@ impl Section {
             runs: runs.each_ref().map(|side| side.iter().map(|seen| seen.run.id.clone()).collect()),
             simulated: all_runs(runs).any(|run| run.server.is_simulated()),
             changes: gate::metrics(runs, &options.gate_on).into_iter().filter_map(measure).collect(),
-            load: cautions::load(scenario, runs),
+            load: load::meaning(scenario, runs),
             why: Vec::new(),
             evidence,
         }

@@ -109,7 +109,7 @@ fn describe(report: &Value, benchmark: &Value, run: &mut Run) {
         [first(report, &["/config/spec/data/0", "/args/data/0"]), &benchmark["request_loader"]["data"]];
     let data = sources.into_iter().find(|data| !data.is_null()).map(Value::to_string).unwrap_or_default();
     let setting = |name: &str| {
-        let mut settings = super::plain::pattern!(r#"(\w+)\\?"?\s*[=:]\s*(\d+)"#).captures_iter(&data);
+        let mut settings = super::plain::pattern!(r#"(\w+)\\?"?\s*[=:]\s*"?(\d+)"#).captures_iter(&data);
         settings.find(|found| &found[1] == name).and_then(|found| found[2].parse::<u32>().ok())
     };
     [scenario.input_len, scenario.output_len] = ["prompt_tokens", "output_tokens"].map(|name| {

@@ -16,11 +16,12 @@ pub fn start(text: &str) -> Option<usize> {
 
 /// The objects in one value, a list, or one value after another, as in JSON lines.
 pub fn values(text: &str) -> Result<Vec<Value>> {
-    let token = pattern!(r#""(?:[^"\\]|\\.)*"|-?Infinity|NaN"#);
+    let token = pattern!(r#""(?:[^"\\]|\\.)*"|-?Infinity|NaN|,\s*[\]}]"#);
     let strict = token.replace_all(text, |found: &Captures| match &found[0] {
         "Infinity" => "\"inf\"".to_owned(),
         "-Infinity" | "NaN" => "null".to_owned(),
-        string => string.to_owned(),
+        // A comma before a closing bracket is left by whoever deletes a last field.
+        other => other.trim_start_matches(',').to_owned(),
     });
     let mut values = Vec::new();
     let mut stream = Deserializer::from_str(&strict).into_iter();

@@ -10,7 +10,7 @@ mod guidellm;
 mod json;
 mod plain;
 mod printed;
-mod python;
+pub(crate) mod python;
 mod requests;
 mod server_log;
 mod sweep;
@@ -67,6 +67,16 @@ pub fn read(paths: &[PathBuf]) -> Result<Imported> {
     let server = server_log::merged(&servers);
     drafts.into_iter().for_each(|draft| imported.add(draft.finish(&server)));
     Ok(imported)
+}
+
+/// Adds to `server` what its log says: vLLM's version, its engine's arguments and its KV blocks.
+pub fn describe_from_log(server: &mut Server, log: &[u8]) {
+    let mut read = server_log::ServerLog::default();
+    for line in plain::text(log).unwrap_or_default().lines() {
+        read.read(line);
+    }
+    read.server.settings.iter_mut().for_each(|(name, value)| *value = runs::redact::setting(name, value));
+    server_log::fill(server, &Server { environment: Default::default(), ..read.server });
 }
 
 impl Imported {

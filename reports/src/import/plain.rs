@@ -38,7 +38,7 @@ pub fn text(bytes: &[u8]) -> Result<String> {
     let plain = decoded.replace("\r\n", "\n").replace('\r', "\n").replace(['\u{a0}', '\u{202f}'], " ");
     // Colour codes, also where a paste has lost or spelt out their escape character, and Markdown fences.
     let decoration = pattern!(
-        r"(?m)\x1b\[[0-9;?]*[A-Za-z]|(?:\^\[|␛)?\[[0-9]{1,2}(?:;[0-9]{1,3})*m|^[ \t]*(?:```|~~~)\w*"
+        r"(?m)\x1b\[[0-9;?]*[A-Za-z]|(?:\^\[|␛|\\(?:u001b|x1b|033))?\[[0-9]{1,2}(?:;[0-9]{1,3})*m|^[ \t]*(?:```|~~~)\w*"
     );
     Ok(decoration.replace_all(&plain.replace(['\u{feff}', '\u{200b}', '\u{1a}'], ""), "").into_owned())
 }

@@ -1,6 +1,6 @@
 //! Sweeps as people publish them: a table with one run to a column or a row, and one-line logs.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use runs::{Amount, Kind, Length};
 
 use super::Draft;
@@ -20,10 +20,13 @@ pub fn table(text: &str) -> Result<Option<Vec<Draft>>> {
         return Ok(None);
     };
     let decimal_comma = rows.iter().flatten().any(|cell| plain::has_decimal_comma(cell));
-    // Rules, totals and repeated headings have no load.
-    let axis = rows[0].iter().position(|cell| is_axis(cell)).unwrap_or(0);
-    let is_run =
-        |row: &&Vec<String>| row.get(axis).is_some_and(|cell| pattern!(r"(?i)^(?:\d|inf)").is_match(cell));
+    let sums_up = pattern!(r"(?i)^(?:(?:sub|grand )?total|sum|average|mean)\b");
+    // Rules and repeated headings have no number in them.
+    let is_run = |row: &&Vec<String>| {
+        row.iter().any(|cell| cell.starts_with(|letter: char| letter.is_ascii_digit()))
+            && row.iter().filter(|cell| !cell.is_empty()).count() > 1
+            && !row.iter().any(|cell| sums_up.is_match(cell))
+    };
     rows[1..]
         .iter()
         .filter(is_run)
@@ -60,16 +63,15 @@ fn run(headings: &[String], row: &[String], decimal_comma: bool) -> Result<Draft
     let blank = |cell: &str| {
         ["", "-", "–", "—", "n/a", "na", "#n/a", "null", "none"].contains(&cell.to_lowercase().as_str())
     };
+    let number = |cell: &str| plain::number(cell, decimal_comma).or_else(|| plain::number(cell, false));
     for (heading, cell) in headings.iter().zip(row).filter(|(_, cell)| !blank(cell)) {
         let unreadable =
             || format!("{cell:?} under {heading:?} is not a number; correct it or leave the cell empty");
         if let Some(Column { metric, factor }) = Column::heading(heading) {
-            draft.set(&metric, Some(plain::number(cell, decimal_comma).with_context(unreadable)? * factor));
+            draft.set(&metric, Some(number(cell).with_context(unreadable)? * factor));
         } else if is_axis(heading) {
             let (amount, remark) = cell.split_once('(').unwrap_or((cell, ""));
-            let amount = plain::number(amount, decimal_comma)
-                .filter(|&amount| amount > 0.0)
-                .with_context(unreadable)?;
+            let amount = number(amount).filter(|&amount| amount > 0.0).with_context(unreadable)?;
             let scenario = &mut draft.run.scenario;
             let is_cap = heading.to_lowercase().contains("concurrency");
             *(if is_cap { &mut scenario.max_concurrency } else { &mut scenario.request_rate }) =
@@ -79,6 +81,11 @@ fn run(headings: &[String], row: &[String], decimal_comma: bool) -> Result<Draft
             }
         }
     }
+    let scenario = &draft.run.scenario;
+    ensure!(
+        scenario.request_rate.or(scenario.max_concurrency).is_some(),
+        "a run in its table has no rate; fill it in"
+    );
     Ok(draft)
 }
 

@@ -1,8 +1,8 @@
 //! The JSON of vLLM's three benchmarks, and of the clients that grew out of its serving one.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use runs::metrics::Metric;
-use runs::{Kind, Status};
+use runs::{Client, Kind, Run, Status, Tool};
 use serde_json::Value;
 
 use super::json::{items, number, scalar, scalars};
@@ -13,20 +13,38 @@ use super::{Draft, arguments};
 /// `None` if `result` is none of them.
 pub fn read(result: &Value) -> Result<Option<Draft>> {
     let has = |key: &str| result.get(key).is_some();
+    let is_speed = |key: &String| {
+        Metric::named(&our_name(key)).is_some_and(|metric| !metric.unit.is_empty() && metric.better.is_some())
+    };
     let mut draft = if has("avg_latency") && !has("completed") {
         latency(result)
-    } else if has("requests_per_second") && has("elapsed_time") {
+    } else if has("requests_per_second") && !has("completed") {
         throughput(result)
-    } else if scalars(result).keys().any(|key| {
-        Metric::named(&our_name(key)).is_some_and(|metric| !metric.unit.is_empty() && metric.better.is_some())
-    }) {
+    } else if scalars(result).keys().any(is_speed) {
         serving(result)?
     } else {
         return Ok(None);
     };
     arguments::apply(&scalars(result), &mut draft.run);
     draft.date = result["date"].as_str().and_then(plain::date);
+    if let Some(ours) = result.get("servemark") {
+        our_own(ours, &mut draft.run).context("its servemark field is damaged; save it again")?;
+    }
     Ok(Some(draft))
+}
+
+/// What `loadgen --save-result` adds to vLLM's keys.
+fn our_own(ours: &Value, run: &mut Run) -> Result<()> {
+    run.tool = Tool { name: "servemark".into(), version: scalar(&ours["version"]) };
+    run.scenario = serde_json::from_value(ours["scenario"].clone())?;
+    run.workload.plan_hash = scalar(&ours["plan_hash"]);
+    run.status = if ours["partial"] == true { Status::Partial } else { Status::Complete };
+    if ours["simulated"] == true {
+        run.server.settings.insert("device".into(), "sim".into());
+    }
+    let bottleneck = |reason| Client { bottleneck: Some(reason), ..Client::default() };
+    run.client = scalar(&ours["client_bottleneck"]).map(bottleneck);
+    Ok(())
 }
 
 fn latency(result: &Value) -> Draft {
@@ -60,7 +78,7 @@ fn serving(result: &Value) -> Result<Draft> {
     // What is neither a figure nor part of the scenario was added by the user, or by a sweep.
     let not_metadata = pattern!(
         "^(?:date|label|endpoint_type|model_id|tokenizer_id|num_prompts|request_rate|burstiness|max_concurrency|\
-         dataset_name|rtfx|concurrency|accept_length|max_output_tokens_per_s|(?:total|random|sharegpt|probe|\
+         dataset_name|rtfx|elapsed_time|num_requests|.*_per_second|concurrency|accept_length|max_output_tokens_per_s|(?:total|random|sharegpt|probe|\
          spec_decode)_.*|.*_ms|.*throughput.*)$"
     );
     for (key, value) in result.as_object().into_iter().flatten() {
@@ -85,9 +103,6 @@ fn serving(result: &Value) -> Result<Draft> {
     }
     if !draft.records.is_empty() && draft.run.metric("failed").is_none() {
         draft.set("failed", Some(draft.records.len() as f64 - completed));
-    }
-    if result["status"] == "partial" {
-        draft.run.status = Status::Partial;
     }
     Ok(draft)
 }

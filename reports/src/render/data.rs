@@ -96,6 +96,14 @@ pub fn csv(diff: &Diff) -> Result<String> {
     Ok(String::from_utf8(writer.into_inner()?)?)
 }
 
+pub fn plain_csv(rows: impl Iterator<Item = Vec<String>>) -> Result<String> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    for row in rows {
+        writer.write_record(row.iter().map(|cell| inert(cell)))?;
+    }
+    Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
 /// A name that a spreadsheet will not run as a formula.
 fn inert(name: &str) -> String {
     let name = printable(name);

@@ -1,6 +1,6 @@
 //! What people read, in order, before it is given a markup.
 
-use crate::compare::{Change, Comparison, Diff, Section};
+use crate::compare::{Change, Comparison, Diff, Difference, Section};
 use crate::text::{distinct, number, some_of};
 
 /// More differences than this are cut short; JSON has them all.
@@ -26,22 +26,33 @@ pub fn of(diff: &Diff) -> Vec<Block> {
             .push(Block::Answer(one.verdict().to_string().to_uppercase(), about(one, all, &one.headline())));
         blocks.extend(one.advice().map(Block::Paragraph));
     }
-    for scenario in distinct(all.iter().flat_map(|one| &one.sections).map(|section| &section.scenario)) {
-        let columns: Vec<_> = all
-            .iter()
-            .filter_map(|one| Some((one, one.sections.iter().find(|section| section.scenario == *scenario)?)))
-            .collect();
-        let simulated =
-            if columns.iter().any(|(_, section)| section.simulated) { " [simulated]" } else { "" };
-        blocks.push(Block::Heading(format!("Scenario: {scenario}{simulated}")));
-        blocks.push(metrics(&columns));
-        blocks
-            .push(Block::List(distinct(columns.iter().flat_map(|(one, section)| notes(one, section, all)))));
-    }
+    blocks.extend(scenarios(all));
     blocks.extend(all.iter().flat_map(differences));
     let warnings = distinct(all.iter().flat_map(|one| one.warnings.clone()));
     if !warnings.is_empty() {
         blocks.extend([Block::Heading("Warnings".into()), Block::List(warnings)]);
+    }
+    blocks
+}
+
+/// Each scenario's table and notes. What holds for all of a sweep is said once, below them.
+fn scenarios(all: &[Comparison]) -> Vec<Block> {
+    let sections = || all.iter().flat_map(|one| one.sections.iter().map(move |section| (one, section)));
+    let scenarios = distinct(sections().map(|(_, section)| &section.scenario));
+    let noted: Vec<_> = sections().map(|(one, section)| notes(one, section, all)).collect();
+    let mut shared = distinct(noted.concat());
+    shared.retain(|note| scenarios.len() > 1 && noted.iter().all(|notes| notes.contains(note)));
+    let mut blocks = Vec::new();
+    for scenario in scenarios {
+        let columns: Vec<_> = sections().filter(|(_, section)| section.scenario == *scenario).collect();
+        let simulated =
+            if columns.iter().any(|(_, section)| section.simulated) { " [simulated]" } else { "" };
+        let own = columns.iter().flat_map(|(one, section)| notes(one, section, all));
+        blocks.push(Block::Heading(format!("Scenario: {scenario}{simulated}")));
+        blocks.extend([metrics(&columns), Block::List(distinct(own.filter(|note| !shared.contains(note))))]);
+    }
+    if !shared.is_empty() {
+        blocks.extend([Block::Heading("In every scenario".into()), Block::List(shared)]);
     }
     blocks
 }
@@ -108,17 +119,25 @@ fn differences(one: &Comparison) -> Vec<Block> {
     if one.differences.is_empty() {
         return Vec::new();
     }
-    let cell = |value: &Option<String>| match value {
-        Some(value) if value.chars().count() > MAX_VALUE_CHARS => {
-            value.chars().take(MAX_VALUE_CHARS).chain(['…']).collect()
-        }
-        _ => value.clone().unwrap_or("-".into()),
-    };
-    let shown = one.differences.iter().take(MAX_DIFFERENCES);
-    let rows =
-        shown.map(|found| vec![found.key.clone(), cell(&found.base), cell(&found.candidate)]).collect();
+    let rows = one.differences.iter().take(MAX_DIFFERENCES).map(difference).collect();
     let header = ["Key".into()].into_iter().chain(one.names.clone()).collect();
     let more = one.differences.len().saturating_sub(MAX_DIFFERENCES);
     let rest = (more > 0).then(|| Block::Paragraph(format!("`--format json` lists {more} more.")));
     [Block::Heading("What else differs".into()), Block::Table(header, rows)].into_iter().chain(rest).collect()
+}
+
+/// Long values, such as two commands, are shown from the word at which they part.
+fn difference(found: &Difference) -> Vec<String> {
+    let values = [&found.base, &found.candidate]
+        .map(|value| value.as_deref().unwrap_or("-").chars().collect::<Vec<_>>());
+    let shared = values[0].iter().zip(&values[1]).take_while(|(a, b)| a == b).count();
+    let is_long = values.iter().any(|value| value.len() > MAX_VALUE_CHARS);
+    let flag = values[0][..shared].windows(2).rposition(|pair| pair == [' ', '-']);
+    let start = flag.unwrap_or(0).max(shared.saturating_sub(MAX_VALUE_CHARS / 2)) * usize::from(is_long);
+    let cell = |value: Vec<char>| {
+        let end = value.len().min(start + MAX_VALUE_CHARS);
+        let dots = |cut: bool| cut.then_some(&'…');
+        dots(start > 0).into_iter().chain(&value[start..end]).chain(dots(end < value.len())).collect()
+    };
+    [found.key.clone()].into_iter().chain(values.map(cell)).collect()
 }

@@ -8,6 +8,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 
 use crate::compare::Diff;
+use document::Block;
 
 /// How to print a comparison.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -32,5 +33,20 @@ impl Format {
             Self::Json => Ok(format!("{:#}\n", data::json(diff))),
             Self::Csv => data::csv(diff),
         }
+    }
+
+    /// An answer that is not a comparison's, above a table. CSV holds only the table.
+    pub fn listing(
+        self,
+        (word, answer): (&str, &str),
+        header: &[&str],
+        rows: Vec<Vec<String>>,
+    ) -> Result<String> {
+        let header = header.iter().map(|&title| title.into()).collect();
+        if self == Self::Csv {
+            return data::plain_csv([header].into_iter().chain(rows));
+        }
+        let blocks = [Block::Answer(word.into(), answer.into()), Block::Table(header, rows)];
+        Ok(if self == Self::Markdown { markup::markdown(&blocks) } else { markup::terminal(&blocks) })
     }
 }

@@ -7,6 +7,7 @@ use runs::{Run, Scenario};
 use serde::Serialize;
 
 use crate::compare::{Observation, Sides};
+use crate::import::python;
 use crate::text::{distinct, some_of};
 
 /// Settings that change from one start or repeat to the next, and explain nothing.
@@ -32,7 +33,7 @@ enum Topic {
 }
 
 /// The values that a side's runs have for each fact.
-type Facts<'a> = BTreeMap<(Topic, &'a str), Vec<String>>;
+type Facts = BTreeMap<(Topic, String), Vec<String>>;
 
 /// What differs between the sides, over all scenarios.
 pub fn differences(matches: &[(Scenario, Sides)]) -> Vec<Difference> {
@@ -44,7 +45,7 @@ pub fn differences(matches: &[(Scenario, Sides)]) -> Vec<Difference> {
         keys.into_iter().filter(|key| told(&base, key.0) && told(&candidate, key.0)).map(|key| {
             let [base, candidate] =
                 [&base, &candidate].map(|facts| facts.get(key).map(|values| some_of(values, 3)));
-            Difference { key: key.1.into(), base, candidate }
+            Difference { key: key.1.clone(), base, candidate }
         });
     let totals = ["total_input_tokens", "total_output_tokens"].map(|name| total(name, matches));
     distinct(circumstances.chain(totals).filter(|difference| difference.base != difference.candidate))
@@ -52,8 +53,13 @@ pub fn differences(matches: &[(Scenario, Sides)]) -> Vec<Difference> {
 
 /// What differs among runs that should be repeats, as "key (a, b)".
 pub fn mixed(side: &[&Observation]) -> Vec<String> {
-    let varying = facts(side).into_iter().filter(|(_, values)| values.len() > 1);
-    varying.map(|((_, key), values)| format!("{key} ({})", some_of(&values, 2))).collect()
+    let varying = facts(side).into_iter().filter_map(|((topic, key), mut values)| {
+        if topic == Topic::Metadata && side.iter().any(|seen| !seen.run.metadata.contains_key(&key)) {
+            values.push("unset".into());
+        }
+        (values.len() > 1).then(|| format!("{key} ({})", some_of(&values, 2)))
+    });
+    varying.collect()
 }
 
 /// A typical run's figure, summed over the scenarios that have it on both sides.
@@ -65,15 +71,28 @@ fn total(name: &str, matches: &[(Scenario, Sides)]) -> Difference {
     Difference { key: name.into(), base, candidate }
 }
 
-fn facts<'a, 'b: 'a>(runs: impl IntoIterator<Item = &'a &'b Observation>) -> Facts<'b> {
+fn facts<'a, 'b: 'a>(runs: impl IntoIterator<Item = &'a &'b Observation>) -> Facts {
     let mut facts = Facts::new();
-    for (topic, key, value) in runs.into_iter().flat_map(|seen| of_run(&seen.run)) {
+    for (topic, key, value) in runs.into_iter().flat_map(|seen| of_run(&seen.run)).flat_map(unpacked) {
+        if key.rsplit('.').next().is_some_and(|last| INCIDENTAL.contains(&last)) {
+            continue;
+        }
         let values = facts.entry((topic, key)).or_default();
         if let Err(place) = values.binary_search(&value) {
             values.insert(place, value);
         }
     }
     facts
+}
+
+/// A live vLLM gives all its settings as one string, the same that it logs.
+fn unpacked((topic, key, value): (Topic, &str, String)) -> Vec<(Topic, String, String)> {
+    match key {
+        "vllm_config" => {
+            python::settings(&value).into_iter().map(|(key, value)| (topic, key, value)).collect()
+        }
+        _ => vec![(topic, key.into(), value)],
+    }
 }
 
 fn of_run(run: &Run) -> impl Iterator<Item = (Topic, &str, String)> {
@@ -100,10 +119,9 @@ fn of_run(run: &Run) -> impl Iterator<Item = (Topic, &str, String)> {
         .into_iter()
         .flat_map(|(topic, map)| map.iter().map(move |(k, v)| (topic, k.as_str(), v.clone())));
     let parameters = workload.parameters.iter().map(|(k, v)| (Topic::Requests, k.as_str(), v.to_string()));
-    let all = named
+    named
         .into_iter()
         .filter_map(|(topic, key, value)| Some((topic, key, value?)))
         .chain(listed)
-        .chain(parameters);
-    all.filter(|(_, key, _)| !key.rsplit('.').next().is_some_and(|last| INCIDENTAL.contains(&last)))
+        .chain(parameters)
 }

@@ -1,0 +1,56 @@
+//! Runs made to order.
+#![allow(dead_code, reason = "each test file uses a part")]
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use runs::{Pair, Run};
+use serde_json::Value;
+use servemark_reports::cli::Format;
+use servemark_reports::compare::{Diff, Observation, Options, Side};
+
+/// A summary with these metrics, made on a server of its own.
+pub fn run(metrics: &[(&str, f64)]) -> Observation {
+    static MADE: AtomicUsize = AtomicUsize::new(0);
+    let mut run = Run { id: format!("{:08x}", MADE.fetch_add(1, Ordering::Relaxed)), ..Run::default() };
+    run.server.start_id = Some(run.id.clone());
+    run.metrics = metrics.iter().map(|&(name, value)| (name.into(), Some(value))).collect();
+    Observation { run, records: Vec::new() }
+}
+
+pub fn side(name: &str, runs: impl IntoIterator<Item = Observation>) -> Side {
+    Side { name: name.into(), runs: runs.into_iter().collect(), warnings: Vec::new() }
+}
+
+pub fn in_pair(mut seen: Observation, number: usize, looks: usize) -> Observation {
+    seen.run.pair = Some(Pair { series: "series".into(), number, looks });
+    seen
+}
+
+/// One run for each of `values`.
+pub fn repeats(name: &str, metric: &str, values: &[f64]) -> Side {
+    side(name, values.iter().map(|&value| run(&[(metric, value)])))
+}
+
+/// The comparison as its JSON.
+pub fn diff(base: &Side, candidate: &Side) -> Value {
+    diff_with(base, candidate, &Options::default())
+}
+
+pub fn diff_with(base: &Side, candidate: &Side, options: &Options) -> Value {
+    let diff = Diff::of(base, std::slice::from_ref(candidate), options).unwrap();
+    serde_json::from_str(&Format::Json.render(&diff).unwrap()).unwrap()
+}
+
+pub fn metric<'a>(diff: &'a Value, name: &str) -> &'a Value {
+    diff["metrics"].as_array().unwrap().iter().find(|metric| metric["name"] == name).expect(name)
+}
+
+pub fn changed(mut side: Side, change: impl Fn(&mut Run)) -> Side {
+    side.runs.iter_mut().for_each(|seen| change(&mut seen.run));
+    side
+}
+
+#[track_caller]
+pub fn assert_says(text: &Value, part: &str) {
+    assert!(text.to_string().contains(part), "{part:?} is not in {text:#}");
+}

@@ -1,0 +1,240 @@
+//! `report import` on each tool's format, and on what pasting and saving do to it.
+
+mod report_support;
+
+use report_support::{Desk, summary};
+use runs::{Amount, Kind, Length, Run, StoredRun};
+use serde_json::json;
+
+fn stored(content: impl AsRef<[u8]>) -> Vec<StoredRun> {
+    let desk = Desk::new();
+    desk.write("result", content);
+    desk.report(&["import", "result", "--label", "v1"]).exits(0);
+    desk.runs()
+}
+
+fn imported(content: impl AsRef<[u8]>) -> Vec<Run> {
+    let mut runs: Vec<_> = stored(content).into_iter().map(|stored| stored.run).collect();
+    runs.sort_by_key(|run| (run.scenario.kind, run.scenario.to_string()));
+    runs
+}
+
+#[track_caller]
+fn assert_has(run: &Run, expected: &[(&str, f64)]) {
+    for &(name, value) in expected {
+        assert!(
+            run.metric(name).is_some_and(|found| (found - value).abs() < 1e-6),
+            "{name}: {:?}",
+            run.metrics
+        );
+    }
+}
+
+#[test]
+fn a_summary_reads_the_same_however_it_was_pasted() {
+    let plain = summary(1234.5, 20.25);
+    let each_line = |before: &str, after: &str| {
+        plain.lines().map(|line| format!("{before}{line}{after}\n")).collect::<String>()
+    };
+    let utf16 = [0xfeff].into_iter().chain(plain.encode_utf16()).flat_map(u16::to_le_bytes).collect();
+    let pastes = [
+        plain.clone(),
+        format!("Here are my results:\n```text\n{plain}```\nThanks!"),
+        each_line("2024-09-25T10:00:01.5Z (Bench pid=7) INFO [serve.py:12] ", ""),
+        each_line("\x1b[1;36m", "\x1b[0m\r"),
+        each_line("> ", ""),
+        plain.replace('\n', " "),
+        plain.replace("1234.50", "1,234.50"),
+        plain.replace(".50", ",50").replace(".25", ",25"),
+        plain.replace("(ms):                        1234.50", "(s): 1.2345"),
+        plain.lines().filter(|line| line.contains(':')).collect::<Vec<_>>().join("\n"),
+        format!("{plain}=== Steady-State Metrics ===\nMedian TTFT (ms): 1.00\n======\n"),
+    ];
+    for paste in pastes.into_iter().map(String::into_bytes).chain([utf16]) {
+        let [run] = &imported(&paste)[..] else {
+            panic!("not one run in {}", String::from_utf8_lossy(&paste))
+        };
+        assert_has(
+            run,
+            &[("median_ttft_ms", 1234.5), ("median_tpot_ms", 20.25), ("output_throughput", 250.0)],
+        );
+    }
+}
+
+#[test]
+fn a_log_gives_each_benchmark_its_own_arguments() {
+    let log = format!(
+        "Namespace(model='m', input_len=32, output_len=128, batch_size=8)\nAvg latency: 1.5 seconds\n\
+         99% percentile latency: 1.75 seconds\n\
+         Throughput: 9.50 requests/s, 1900.00 total tokens/s, 950.00 output tokens/s\n\
+         Namespace(model='m', dataset_name='sharegpt', dataset_path='/d/s.json', random_input_len=1024, num_prompts=50)\n\
+         Traffic request rate: 2.0\n{}",
+        summary(30.0, 10.0)
+    );
+    let [serving, latency, throughput] = &imported(log)[..] else { panic!("not three runs") };
+    assert_eq!(serving.scenario.to_string(), "serving, m, sharegpt:s.json, 2 req/s");
+    assert_has(serving, &[("failed", 10.0), ("failure_rate", 20.0)]);
+    assert_eq!(latency.scenario.to_string(), "latency, m, 32 in, 128 out, batch 8");
+    assert_has(latency, &[("avg_latency", 1.5), ("p99_batch_ms", 1750.0)]);
+    assert_has(throughput, &[("total_token_throughput", 1900.0), ("output_throughput", 950.0)]);
+}
+
+#[test]
+fn a_servers_log_and_environment_describe_the_run_and_give_away_no_key() {
+    let desk = Desk::new();
+    desk.write("result.json", json!({"median_ttft_ms": 5.0, "hf_token": "hunter2"}).to_string());
+    desk.write(
+        "server.log",
+        "INFO non-default args: {'api_key': ['hunter2'], 'max_num_seqs': 8}\n\
+         INFO Initializing a V1 LLM engine (v0.9.1) with config: model='a, b', pool=Pool(size=[1, 2], key='hunter2')\n\
+         INFO # GPU blocks: 7406, # CPU blocks: 512\n",
+    );
+    desk.write(
+        "env.txt",
+        "GPU models and configuration:\nGPU 0: NVIDIA L4\nGPU 1: NVIDIA L4\nNvidia driver version  : 550.1\n\
+         CPU(s):  64\nNUMA node0 CPU(s):  0-31\nVLLM_API_KEY=hunter2\n",
+    );
+    desk.report(&["import", "result.json", "server.log", "env.txt", "--label", "v1", "--date", "2024-09-25"])
+        .exits(0);
+    let run = &desk.runs()[0].run;
+    let settings =
+        ["model", "pool.size", "max_num_seqs", "num_gpu_blocks"].map(|key| &run.server.settings[key]);
+    assert_eq!(settings, ["a, b", "[1, 2]", "8", "7406"]);
+    assert_eq!(
+        ["gpu", "driver", "cpu_count"].map(|key| &run.server.environment[key]),
+        ["2 x NVIDIA L4", "550.1", "64"]
+    );
+    assert_eq!(
+        (run.server.version.as_deref(), &*run.started_at.to_string()),
+        (Some("0.9.1"), "2024-09-25T00:00:00Z")
+    );
+    assert!(!format!("{run:?}").contains("hunter2"));
+}
+
+#[test]
+fn json_lines_with_bare_infinity_are_one_run_each() {
+    let line = |rate| {
+        format!(
+            r#"{{"dataset_name": "random", "request_rate": {rate}, "max_concurrency": null, "random_input_len": 100,
+            "random_range_ratio": 0.5, "median_e2e_latency_ms": 900.0, "std_ttft_ms": NaN, "note": "NaN, }}"}}"#
+        )
+    };
+    let runs = imported([line("4.0"), line("Infinity")].join("\n"));
+    let rates: Vec<_> = runs.iter().map(|run| run.scenario.request_rate).collect();
+    assert_eq!(rates, [Some(Amount(4.0)), Some(Amount::INFINITE)]);
+    assert_eq!(runs[0].scenario.input_len, Some(Length::Varied("50-100".into())));
+    assert_eq!((&*runs[0].tool.name, &*runs[0].metadata["note"]), ("sglang", "NaN, }"));
+    assert_has(&runs[0], &[("median_e2el_ms", 900.0)]);
+}
+
+#[test]
+fn a_run_in_which_all_failed_has_no_latency_and_fails_the_comparison() {
+    let desk = Desk::new();
+    let result = |completed: u32, ttft: f64| {
+        json!({"num_prompts": 8, "completed": completed, "request_rate": "inf", "median_ttft_ms": ttft})
+            .to_string()
+    };
+    desk.write("good.json", result(8, 30.0));
+    desk.write("bad.json", result(0, 0.0));
+    assert_eq!(imported(result(0, 0.0))[0].metric("median_ttft_ms"), None);
+    desk.report(&["diff", "good.json", "bad.json"]).exits(1).says("Failure rate is 100.0 points worse");
+}
+
+#[test]
+fn per_request_lists_in_seconds_become_records() {
+    let desk = Desk::new();
+    let result = json!({"completed": 2, "request_goodput:": 1.5, "mean_ttft_ms": 30.0, "input_lens": [5, 6, 7],
+        "output_lens": [3, 0, 2], "ttfts": [0.02, 0.0, 0.04], "itls": [[0.01, 0.03], [], [0.01]],
+        "start_times": [500.0, 0.0, 500.25], "errors": ["", "Traceback\nTimeoutError", ""]});
+    desk.write("result.json", result.to_string());
+    desk.report(&["import", "result.json", "--label", "v1"]).exits(0);
+    desk.report(&["import", "result.json", "--label", "v1"]).exits(0).says("already in v1");
+    let [stored] = &desk.runs()[..] else { panic!("not one run") };
+    assert_has(
+        &stored.run,
+        &[("failed", 1.0), ("request_goodput", 1.5), ("mean_e2el_ms", 55.0), ("mean_tpot_ms", 15.0)],
+    );
+    let records = stored.records().unwrap();
+    assert_eq!((records[2].sent.as_millis(), records[1].failure().unwrap().1), (250, "TimeoutError"));
+}
+
+#[test]
+fn latency_and_throughput_json_keep_their_units() {
+    let both = json!([{"avg_latency": 0.5, "latencies": [0.25, 0.75], "percentiles": {"99": 0.745}},
+        {"elapsed_time": 4.0, "num_requests": 10, "requests_per_second": 2.5, "tokens_per_second": 800.0}]);
+    let runs = imported(both.to_string());
+    assert_eq!([runs[0].scenario.kind, runs[1].scenario.kind], [Kind::Latency, Kind::Throughput]);
+    assert_has(&runs[0], &[("avg_latency", 0.5), ("p99_batch_ms", 745.0), ("median_batch_ms", 500.0)]);
+    assert_has(&runs[1], &[("request_throughput", 2.5), ("total_token_throughput", 800.0)]);
+}
+
+#[test]
+fn what_guidellm_and_aiperf_call_itl_is_tpot() {
+    let of = |median: f64| json!({"successful": {"median": median}});
+    let guidellm = json!({"benchmarks": [{"config": {"strategy": {"type_": "concurrent", "streams": 4}},
+        "metrics": {"request_totals": {"successful": 9, "errored": 1, "incomplete": 3}, "request_latency": of(1.5),
+        "inter_token_latency_ms": of(12.0), "time_per_output_token_ms": of(19.0)}}]});
+    let aiperf = json!({"request_count": {"unit": "requests", "avg": 9}, "error_request_count": {"unit": "requests", "avg": 1},
+        "request_latency": {"unit": "sec", "p50": 1.5}, "inter_token_latency": {"unit": "ms", "p50": 12.0},
+        "input_config": {"phases": [{"type": "concurrency", "concurrency": 4}]}});
+    for export in [guidellm, aiperf] {
+        let run = &imported(export.to_string())[0];
+        assert_has(run, &[("median_e2el_ms", 1500.0), ("median_tpot_ms", 12.0), ("failure_rate", 10.0)]);
+        assert_eq!((run.metric("median_itl_ms"), run.scenario.max_concurrency), (None, Some(Amount(4.0))));
+    }
+}
+
+#[test]
+fn a_sweep_table_is_read_either_way_round() {
+    for table in [
+        "request_rate\t2\t8\nMedian TTFT(ms):\t1500.5\t90\nRequest throughput(requests/s):\t1.9\t7\n",
+        "Sweep of Monday\n\nrequest_rate;median_ttft_ms;request_throughput\n2;1.500,5;1,9\n8;90;7\n",
+        "| Request rate | 2 | 8 |\n|---|---|---|\n| Median TTFT (ms) | 1,500.5 | 90 |\n| Request throughput | 1.9 | 7 |\n",
+    ] {
+        let runs = imported(table);
+        assert_eq!(
+            runs.iter().map(|run| run.scenario.request_rate.unwrap().0).collect::<Vec<_>>(),
+            [2.0, 8.0]
+        );
+        assert_has(&runs[0], &[("median_ttft_ms", 1500.5), ("request_throughput", 1.9)]);
+    }
+}
+
+#[test]
+fn a_sweep_log_takes_its_load_from_the_file_names_in_it() {
+    let log = "x_qps_3_numprompts_100_range_64_2023-01-02_03:04:05.log:\nbackend vLLM dur_s 50.00 tokens_per_s 60.00 \
+               qps 1.80 successful_responses 90 prompt_token_count 2000 response_token_count 1000, \
+               median_token_latency=0.5, median_e2e_latency=2.25\n";
+    let run = &imported(log)[0];
+    assert_eq!(
+        (run.scenario.request_rate, &*run.started_at.to_string()),
+        (Some(Amount(3.0)), "2023-01-02T03:04:05Z")
+    );
+    assert_has(
+        run,
+        &[
+            ("median_e2el_ms", 2250.0),
+            ("failed", 10.0),
+            ("output_throughput", 20.0),
+            ("request_throughput", 1.8),
+        ],
+    );
+    assert_eq!(run.metric("median_tpot_ms"), None);
+}
+
+#[test]
+fn what_cannot_be_read_is_refused_with_its_cause_and_stores_nothing() {
+    for (content, cause) in [
+        ("", "found no benchmark result"),
+        (r#"{"name": "left-pad"}"#, "found no benchmark result"),
+        ("{\"median_ttft_ms\": 1}\n{\"median_ttft_ms\": 2", "cut short"),
+        (r#"{"median_ttft_ms": "fast"}"#, "median_ttft_ms is not a number"),
+        ("Median TTFT (ms):  27.0  31.5\n", "has several values"),
+        ("request_rate,2,4\nMedian TTFT (ms),30,oops\n", "\"oops\" under"),
+    ] {
+        let desk = Desk::new();
+        desk.write("result", content);
+        desk.report(&["import", "result", "--label", "v1"]).exits(2).says(cause);
+        assert!(desk.runs().is_empty());
+    }
+}
