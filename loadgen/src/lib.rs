@@ -7,8 +7,10 @@
 //! This crate never links the engine, and shares no wire types with it: a shared misreading of the
 //! protocol would pass every test.
 
+mod ab;
 mod audit;
 mod bench;
+mod bisect;
 pub mod cli;
 mod interrupt;
 mod machine;

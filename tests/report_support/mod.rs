@@ -4,6 +4,7 @@
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -41,14 +42,17 @@ impl Desk {
         command
     }
 
-    pub fn run(&self, program: &str, arguments: &[&str]) -> Ended {
-        let output = self.command(program, arguments).output().unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Ended { code: output.status.code().unwrap(), stdout, stderr }
+    pub fn report(&self, arguments: &[&str]) -> Ended {
+        Ended::of(self.command(env!("CARGO_BIN_EXE_report"), arguments))
     }
 
-    pub fn report(&self, arguments: &[&str]) -> Ended {
-        self.run(env!("CARGO_BIN_EXE_report"), arguments)
+    /// `loadgen` with the small load, and a gate so wide that a busy machine cannot move a verdict.
+    pub fn loadgen(&self, arguments: &[&str]) -> Command {
+        let gate = ["--gate-on", "median_ttft_ms", "--threshold", "60", "--force", "--format", "json"];
+        self.command(
+            env!("CARGO_BIN_EXE_loadgen"),
+            &[&arguments[..1], &LOAD, &gate, &arguments[1..]].concat(),
+        )
     }
 
     /// The stored runs, in the order of their labels and dates.
@@ -60,6 +64,12 @@ impl Desk {
 }
 
 impl Ended {
+    pub fn of(mut command: Command) -> Self {
+        let output = command.output().unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Self { code: output.status.code().unwrap(), stdout, stderr }
+    }
+
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
         assert_eq!(self.code, code, "{}{}", self.stdout, self.stderr);
@@ -101,4 +111,33 @@ Median TPOT (ms):                        {tpot:.2}
 ==================================================
 "
     )
+}
+
+/// A small load, under which a run takes a fraction of a second.
+pub const LOAD: [&str; 10] = [
+    "--dataset-name",
+    "random",
+    "--input-len",
+    "16",
+    "--output-len",
+    "1",
+    "--num-prompts",
+    "5",
+    "--max-concurrency",
+    "1",
+];
+
+/// The command of a simulated server whose TTFT is 20 ms and `delay` more.
+pub fn sim(delay: &str) -> String {
+    let engine = env!("CARGO_BIN_EXE_engine");
+    format!("'{engine}' serve --device sim --port {{port}} --sim-step-ms 20 --sim-request-ms {delay}")
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, done: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !done() {
+        assert!(start.elapsed() < Duration::from_secs(30), "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
 }

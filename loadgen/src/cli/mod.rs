@@ -11,7 +11,7 @@ use runs::Kind;
 use crate::bench::Bench;
 use crate::output::Output;
 use crate::target::Target;
-use crate::{interrupt, machine, sweep};
+use crate::{ab, bisect, interrupt, machine, sweep};
 use flags::{Flags, parse};
 
 /// Measures an LLM server: any OpenAI endpoint, or the built-in engine.
@@ -36,6 +36,12 @@ enum Command {
     /// Run serve-bench at several rates, concurrencies or output lengths, or find the highest rate
     #[command(allow_negative_numbers = true)]
     Sweep(sweep::SweepFlags),
+    /// Run two servers in turn, until it is settled whether the candidate is slower
+    #[command(allow_negative_numbers = true)]
+    Ab(ab::AbFlags),
+    /// Find the first version that is slower, in a list or a range of commits
+    #[command(allow_negative_numbers = true)]
+    Bisect(bisect::BisectFlags),
 }
 
 #[derive(Args)]
@@ -61,10 +67,12 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
         Command::ServeBench(flags) => measure(flags, Kind::Serving),
         Command::Latency(latency) => measure(latency.into_flags()?, Kind::Latency),
         Command::Throughput(mut flags) => {
-            flags.data.default_to_random(1000, 100);
+            flags.data.default_for(Kind::Throughput);
             measure(flags, Kind::Throughput)
         }
         Command::Sweep(flags) => sweep::run(flags),
+        Command::Ab(flags) => ab::run(flags),
+        Command::Bisect(flags) => bisect::run(flags),
     };
     match result {
         Err(error) if error.is::<interrupt::Interrupted>() => Ok(interrupt::EXIT_CODE.into()),
@@ -96,7 +104,7 @@ impl Latency {
             parse::count(&requests.to_string()).is_ok(),
             "too many requests; lower --batch-size or --num-iters"
         );
-        flags.data.default_to_random(512, 1);
+        flags.data.default_for(Kind::Latency);
         flags.load.max_concurrency = Some(batch_size);
         flags.load.num_prompts = Some(batch_size * num_iters);
         flags.load.num_warmups = batch_size * num_iters_warmup;

@@ -102,6 +102,13 @@ impl Target {
     }
 }
 
+/// Whether the server at `url` has finished starting. One with no `/health` route answers 404.
+pub fn is_healthy(url: &str) -> bool {
+    let http = Address::parse(url, None).and_then(|address| Http::new(address, None, &[]));
+    let answer = http.and_then(|http| http.call(Method::GET, http.address.in_root("/health")));
+    answer.is_ok_and(|(status, _)| !status.is_server_error())
+}
+
 /// Waits while the server says that it is loading, and for up to `patience` while nothing answers.
 fn wait_until_ready(http: &Http, patience: Option<Duration>) -> Result<SocketAddr> {
     let (start, server) = (Instant::now(), http.address.public());

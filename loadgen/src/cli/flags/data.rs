@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use datasets::{Random, Source};
+use runs::Kind;
 use serde_json::{Map, Value};
 
 use super::parse;
@@ -108,8 +109,13 @@ impl DataFlags {
         })
     }
 
-    /// Chooses `random` with these lengths, as far as the flags leave that open.
-    pub fn default_to_random(&mut self, input_len: u32, output_len: u32) {
+    /// Chooses `random` with the usual lengths of this benchmark, as far as the flags leave that open.
+    pub fn default_for(&mut self, kind: Kind) {
+        let (input_len, output_len) = match kind {
+            Kind::Serving => return,
+            Kind::Latency => (512, 1),
+            Kind::Throughput => (1000, 100),
+        };
         if self.dataset_path.is_none() && self.dataset_name.is_none_or(|name| name == DatasetName::Random) {
             self.random_input_len.get_or_insert(input_len);
             self.random_output_len.get_or_insert(output_len);

@@ -82,10 +82,15 @@ pub enum Choice {
 }
 
 impl TargetFlags {
-    pub fn choice(&self) -> Result<Choice> {
+    /// The address of `port` on `--host`.
+    pub fn address(&self, port: u16) -> String {
         let host = self.host.as_deref().unwrap_or("127.0.0.1");
         let host = if host.parse::<std::net::Ipv6Addr>().is_ok() { format!("[{host}]") } else { host.into() };
-        let url = format!("{host}:{}", self.port.unwrap_or(8000));
+        format!("{host}:{port}")
+    }
+
+    pub fn choice(&self) -> Result<Choice> {
+        let url = self.address(self.port.unwrap_or(8000));
         let names_a_server = self.model.is_some() || self.backend.is_some() || self.endpoint.is_some();
         Ok(match (&self.base_url, &self.engine_args) {
             (Some(url), _) => Choice::Url(url.clone()),
