@@ -105,7 +105,7 @@ fn one_seed_gives_one_plan_on_any_thread_count_and_any_machine() {
         folder.last_run().workload.plan_hash.unwrap()
     };
     // Stored runs are paired by this hash, so a release must not change it.
-    assert_eq!([hash(1, 7), hash(8, 7)], ["PLANHASH"; 2]);
+    assert_eq!([hash(1, 7), hash(8, 7)], ["64c080a0f59eb69b"; 2]);
     assert_ne!(hash(1, 8), hash(1, 7));
 }
 

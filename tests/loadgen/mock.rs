@@ -90,9 +90,12 @@ impl Mock {
     /// A healthy server behind TLS, and its certificate.
     pub fn secure() -> (Self, String) {
         hub::install_tls_provider();
+        let provider = rustls::crypto::CryptoProvider::get_default().unwrap().clone();
         let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
         let key = made.signing_key.serialize_der().try_into().unwrap();
-        let config = rustls::ServerConfig::builder()
+        let config = rustls::ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .unwrap()
             .with_no_client_auth()
             .with_single_cert(vec![made.cert.der().clone()], key);
         (Self::listen(Arc::new(|_| None), Some(Arc::new(config.unwrap()))), made.cert.pem())

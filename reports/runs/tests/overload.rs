@@ -64,14 +64,14 @@ const ENDLESS_BATCH: Server = Server { step_ms: 10.0, token_ms: 1.0, places: usi
 
 #[test]
 fn a_rate_below_capacity_raises_no_notice() {
-    assert_eq!([2.0, 4.0, 6.0].map(|rate| alarms(FEW_PLACES, rate)), [0; 3]);
-    assert_eq!([1.0, 2.5, 3.5].map(|rate| alarms(ENDLESS_BATCH, rate)), [0; 3]);
+    assert_eq!([2.0, 4.0, 6.4].map(|rate| alarms(FEW_PLACES, rate)), [0; 3]);
+    assert_eq!([1.0, 2.5, 4.0].map(|rate| alarms(ENDLESS_BATCH, rate)), [0; 3]);
 }
 
 #[test]
 fn a_rate_well_above_capacity_always_does() {
-    assert_eq!([12.0, 16.0, 100.0].map(|rate| alarms(FEW_PLACES, rate)), [SEEDS; 3]);
-    assert_eq!([10.0, 16.0, 100.0].map(|rate| alarms(ENDLESS_BATCH, rate)), [SEEDS; 3]);
+    assert_eq!([10.4, 16.0, 160.0].map(|rate| alarms(FEW_PLACES, rate)), [SEEDS; 3]);
+    assert_eq!([12.5, 16.0, 50.0].map(|rate| alarms(ENDLESS_BATCH, rate)), [SEEDS; 3]);
 }
 
 #[test]
@@ -91,14 +91,4 @@ fn the_suggested_rate_is_sustained_and_steady() {
     assert!((4.5..=6.0).contains(&rate), "{rate}");
     let again = simulate(FEW_PLACES, rate, 0);
     assert_eq!((again.load, again.backlog.steady), (Load::Sustained, true));
-}
-#[test]
-fn tmp_table() {
-    for (s, c) in [(FEW_PLACES, 8.0), (ENDLESS_BATCH, 5.0), (Server { places: 32, ..ENDLESS_BATCH }, 4.85)] {
-        println!(
-            "{:?}",
-            [0.5, 0.7, 0.8, 0.9, 1.0, 1.1, 1.2, 1.3, 1.5, 2.0, 2.5, 3.0, 5.0, 10.0, 20.0]
-                .map(|r| alarms(s, c * r))
-        );
-    }
 }

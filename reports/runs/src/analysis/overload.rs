@@ -3,6 +3,8 @@
 //! The sign is that waiting grows while requests are being sent. Achieved against offered rate says
 //! nothing, since even a healthy run's duration includes the drain.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::sample::median;
@@ -15,6 +17,8 @@ const MIN_GROWTH: f64 = 0.1;
 const MIN_SLOPE: f64 = 0.03;
 /// The share of the saturated rate that we suggest. Queues are short there.
 const SUGGESTED_SHARE: f64 = 0.7;
+/// The gap between tokens is averaged within this many slices of the time of sending.
+const PACE_SLICES: usize = 40;
 /// Requests are pooled into at most this many groups, which bounds the cost of a trend.
 const MAX_GROUPS: usize = 100;
 
@@ -51,35 +55,24 @@ pub enum Sign {
     BetweenTokens,
 }
 
-/// One conversation's arrival, in seconds.
-#[derive(Clone, Copy)]
-struct Arrival {
-    at: f64,
-    /// Until its first token, or until it timed out.
-    wait: f64,
-    /// The typical gap between its first few tokens.
-    pace: Option<f64>,
-}
+/// Seconds of waiting against seconds since the start, in order of time.
+type Series = [(f64, f64)];
 
 impl Load {
     pub(super) fn of(records: &[Record]) -> Self {
         // A later turn is due when the server lets it be, so it says nothing about the offered rate.
-        let openers = records.iter().filter(|record| record.turn == 0);
-        let mut arrivals: Vec<_> = openers.filter_map(Arrival::of).collect();
-        arrivals.sort_by(|a, b| a.at.total_cmp(&b.at));
-        if arrivals.len() < MIN_REQUESTS || arrivals[0].at == arrivals[arrivals.len() - 1].at {
+        let openers = || records.iter().filter(|record| record.turn == 0);
+        let mut waits: Vec<_> = openers().filter_map(first_wait).collect();
+        waits.sort_by(|a, b| a.0.total_cmp(&b.0));
+        if waits.len() < MIN_REQUESTS || waits[0].0 == waits[waits.len() - 1].0 {
             return Self::Unknown;
         }
-        let found = [
-            (Sign::FirstToken, queue_grows(&arrivals)),
-            (Sign::BetweenTokens, batch_grows(&arrivals, records)),
-        ];
-        let Some((sign, (early, late))) = found.into_iter().find_map(|(sign, ends)| Some((sign, ends?)))
-        else {
-            return Self::Sustained;
-        };
+        let in_queue = queue_grows(&waits).map(|ends| (Sign::FirstToken, ends));
+        let in_batch =
+            || batch_grows(records, waits[waits.len() - 1].0).map(|ends| (Sign::BetweenTokens, ends));
+        let Some((sign, (early, late))) = in_queue.or_else(in_batch) else { return Self::Sustained };
         let duration = records.iter().map(Record::ended).max().unwrap_or_default().as_secs_f64();
-        let served_rate = records.iter().filter(|r| r.turn == 0 && r.completed()).count() as f64 / duration;
+        let served_rate = openers().filter(|record| record.completed()).count() as f64 / duration;
         Self::Overloaded {
             sign,
             early_ms: early * 1e3,
@@ -90,29 +83,24 @@ impl Load {
     }
 }
 
-impl Arrival {
-    fn of(record: &Record) -> Option<Self> {
-        let timed_out = matches!(record.failure(), Some((Cause::Timeout, _)));
-        let wait = record.chunks.first().or(timed_out.then_some(&record.closed))?;
-        let gaps = record.chunks.windows(2).take(8).map(|pair| pair[1].saturating_sub(pair[0]).as_secs_f64());
-        // The wait for a cap is the server's doing; the client's own lateness is not.
-        let held = record.released.saturating_sub(record.intended);
-        Some(Self {
-            at: record.intended.as_secs_f64(),
-            wait: (held + *wait).as_secs_f64(),
-            pace: median(gaps),
-        })
-    }
+/// When a request was due, and how long it then waited for its first token or its timeout.
+fn first_wait(record: &Record) -> Option<(f64, f64)> {
+    let timed_out = matches!(record.failure(), Some((Cause::Timeout, _)));
+    let wait = record.chunks.first().or(timed_out.then_some(&record.closed))?;
+    // The wait for a cap is the server's doing; the client's own lateness is not.
+    let held = record.released.saturating_sub(record.intended);
+    Some((record.intended.as_secs_f64(), (held + *wait).as_secs_f64()))
 }
 
 /// The early and late wait for a first token, if it grew. The latter half is tried by itself too,
 /// since free places in the batch can hide a queue at first.
-fn queue_grows(arrivals: &[Arrival]) -> Option<(f64, f64)> {
-    let waits: Vec<_> = arrivals.iter().map(|arrival| (arrival.at, arrival.wait)).collect();
-    let (early, late) = ends(&waits)?;
+fn queue_grows(waits: &Series) -> Option<(f64, f64)> {
+    let (early, late) = ends(waits)?;
     // A few very long steps make a saw of the waits, which no test for a steady climb passes.
-    let outruns_time = late >= 2.0 * early && late - early > waits[waits.len() - 1].0 - waits[0].0;
-    let grows = outruns_time || rises(&waits, 0.0) || rises(&waits[waits.len() / 2..], 0.0);
+    let outruns_time =
+        waits.len() >= 2 * MIN_REQUESTS && late - early > waits[waits.len() - 1].0 - waits[0].0;
+    let climbs = |waits: &Series| steady_slope(waits) > Some(chance(waits.len()));
+    let grows = outruns_time || climbs(waits) || climbs(&waits[waits.len() / 2..]);
     (grows && late - early >= MIN_GROWTH).then_some((early, late))
 }
 
@@ -121,43 +109,65 @@ fn queue_grows(arrivals: &[Arrival]) -> Option<(f64, f64)> {
 /// Each request in the batch adds its own work to every other's time. So the time for a mean reply
 /// grows at `utilisation × (1 - departures / arrivals)`, and growth past the bracket means a
 /// utilisation above 1.
-fn batch_grows(arrivals: &[Arrival], records: &[Record]) -> Option<(f64, f64)> {
-    let paces: Vec<_> = arrivals.iter().filter_map(|arrival| Some((arrival.at, arrival.pace?))).collect();
+fn batch_grows(records: &[Record], sending: f64) -> Option<(f64, f64)> {
+    let paces = paces(records, sending);
     let (early, late) = ends(&paces)?;
-    let mean_gaps = records.iter().map(|r| r.chunks.len().saturating_sub(1)).sum::<usize>() / records.len();
-    let reply_times: Vec<_> =
-        paces[paces.len() / 2..].iter().map(|&(at, pace)| (at, pace * mean_gaps as f64)).collect();
-    let window = reply_times.first()?.0..=reply_times.last()?.0;
-    let within = |time: fn(&Record) -> std::time::Duration| {
-        records.iter().filter(|record| window.contains(&time(record).as_secs_f64())).count() as f64
+    let latter_half = &paces[paces.partition_point(|&(at, _)| at < sending / 2.0)..];
+    let in_latter_half = |time: fn(&Record) -> Duration| {
+        records
+            .iter()
+            .filter(|record| (sending / 2.0..=sending).contains(&time(record).as_secs_f64()))
+            .count()
     };
-    let filling = (1.0 - within(Record::ended) / within(|record| record.intended)).max(0.0);
-    let grew = (late - early) * mean_gaps as f64 >= MIN_GROWTH && late >= 2.0 * early;
-    (grew && rises(&reply_times, filling)).then_some((early, late))
+    let (arrivals, departures) = (in_latter_half(|record| record.intended), in_latter_half(Record::ended));
+    let filling = 1.0 - departures as f64 / arrivals as f64;
+    let gaps = records.iter().map(|record| record.chunks.len().saturating_sub(1)).sum::<usize>() as f64
+        / records.len() as f64;
+    let growth = steady_slope(latter_half)? * gaps;
+    let is_large = late >= 2.0 * early && (late - early) * gaps >= MIN_GROWTH;
+    (is_large && growth > chance(arrivals).max(filling * (1.0 + chance(arrivals)))).then_some((early, late))
+}
+
+/// The mean gap between tokens in each slice of the first `sending` seconds that has any.
+fn paces(records: &[Record], sending: f64) -> Vec<(f64, f64)> {
+    let width = sending / PACE_SLICES as f64;
+    let mut slices = [(0.0, 0.0); PACE_SLICES];
+    for record in records {
+        for pair in record.chunks.windows(2) {
+            if let Some((sum, count)) =
+                slices.get_mut(((record.sent + pair[1]).as_secs_f64() / width) as usize)
+            {
+                *sum += pair[1].saturating_sub(pair[0]).as_secs_f64();
+                *count += 1.0;
+            }
+        }
+    }
+    let measured = slices.into_iter().zip(0..).filter(|((_, count), _)| *count > 0.0);
+    measured.map(|((sum, count), slice)| ((f64::from(slice) + 0.5) * width, sum / count)).collect()
+}
+
+/// The share by which the work in this many random arrivals strays from its mean. Waiting can grow
+/// about as fast on a server that is exactly fully used.
+fn chance(arrivals: usize) -> f64 {
+    (2.0 / arrivals as f64).sqrt().max(MIN_SLOPE)
 }
 
 /// The medians of the first and last fifth of a series.
-fn ends(series: &[(f64, f64)]) -> Option<(f64, f64)> {
+fn ends(series: &Series) -> Option<(f64, f64)> {
     let fifth = series.len().div_ceil(5);
-    let middle = |part: &[(f64, f64)]| median(part.iter().map(|point| point.1));
+    let middle = |part: &Series| median(part.iter().map(|point| point.1));
     middle(&series[..fifth]).zip(middle(&series[series.len() - fifth..]))
 }
 
-/// Whether a series of (time, seconds) climbs steadily, at a slope that exceeds `explained` by more
-/// than chance. The slope is Theil and Sen's, and the steadiness Kendall's test at 1%.
-fn rises(series: &[(f64, f64)], explained: f64) -> bool {
-    let pooled = series.chunks(series.len().div_ceil(MAX_GROUPS).max(1));
-    let points: Vec<(f64, f64)> = pooled
-        .filter_map(|group| median(group.iter().map(|p| p.0)).zip(median(group.iter().map(|p| p.1))))
-        .collect();
+/// Theil and Sen's slope of a series, if it climbs steadily by Kendall's test at 1%.
+fn steady_slope(series: &Series) -> Option<f64> {
+    let centre = |group: &Series| median(group.iter().map(|p| p.0)).zip(median(group.iter().map(|p| p.1)));
+    let points: Vec<_> = series.chunks(series.len().div_ceil(MAX_GROUPS).max(1)).filter_map(centre).collect();
     let pairs = points.iter().enumerate().flat_map(|(i, a)| points[i + 1..].iter().map(move |b| (a, b)));
     let slopes: Vec<f64> = pairs.filter(|(a, b)| b.0 > a.0).map(|(a, b)| (b.1 - a.1) / (b.0 - a.0)).collect();
     let agreement: f64 = slopes.iter().filter(|&&slope| slope != 0.0).map(|slope| slope.signum()).sum();
     let n = points.len() as f64;
-    let steady = agreement > 2.33 * (n * (n - 1.0) * (2.0 * n + 5.0) / 18.0).sqrt();
-    // Even at exactly full load, the work in n random arrivals strays from its mean by about this share.
-    let chance = (2.0 / series.len() as f64).sqrt().max(MIN_SLOPE);
-    steady && median(slopes).is_some_and(|slope| slope > explained + chance)
+    median(slopes).filter(|_| agreement > 2.33 * (n * (n - 1.0) * (2.0 * n + 5.0) / 18.0).sqrt())
 }
 
 /// `value` rounded down to two significant digits.
