@@ -14,7 +14,7 @@ use crate::cli::flags::TargetFlags;
 use crate::target::{self, Target};
 
 const PORT: &str = "{port}";
-const POLL: Duration = Duration::from_millis(50);
+const POLL: Duration = Duration::from_millis(20);
 /// A free port can be taken by another process before a slow server binds it.
 const ATTEMPTS: usize = 3;
 
