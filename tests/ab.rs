@@ -100,6 +100,18 @@ fn a_server_that_does_not_start_is_an_error_that_shows_its_output() {
 }
 
 #[test]
+fn saved_results_keep_their_tool_their_records_and_the_mark_of_a_simulation() {
+    let desk = Desk::new();
+    let flags = ["--max-pairs", "1", "--save-detailed", "--result-filename", "saved.json"];
+    Ended::of(ab(&desk, &sim("0"), &sim("0"), &flags)).exits(0);
+    let measured = &desk.runs()[0].run;
+    let diff = desk.report(&["diff", "saved.json", "saved-2.json", "--format", "json"]).json();
+    assert_eq!((&diff["simulated"], &diff["scenarios"][0]["method"]), (&true.into(), &"bootstrap".into()));
+    let mixed = desk.report(&["diff", &measured.label, "saved.json", "--format", "json"]).json();
+    assert!(!mixed["warnings"].to_string().contains("different tools"), "{mixed}");
+}
+
+#[test]
 fn a_spent_budget_ends_with_no_claim_that_nothing_changed() {
     let ended = Ended::of(ab(&Desk::new(), &sim("0"), &sim("0"), &["--budget", "1ms", "--threshold", "500"]));
     assert_eq!(ended.exits(0).says("The budget ended after 1 pair").json()["verdict"], "inconclusive");

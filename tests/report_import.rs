@@ -47,6 +47,7 @@ fn a_summary_reads_the_same_however_it_was_pasted() {
         plain.replace("1234.50", "1,234.50"),
         plain.replace(".50", ",50").replace(".25", ",25"),
         plain.replace("(ms):                        1234.50", "(s): 1.2345"),
+        plain.replace(" (ms):                        1234.50", ": 1.2345 s"),
         plain.lines().filter(|line| line.contains(':')).collect::<Vec<_>>().join("\n"),
         format!("{plain}=== Steady-State Metrics ===\nMedian TTFT (ms): 1.00\n======\n"),
     ];
@@ -138,6 +139,7 @@ fn a_run_in_which_all_failed_has_no_latency_and_fails_the_comparison() {
     desk.write("bad.json", result(0, 0.0));
     assert_eq!(imported(result(0, 0.0))[0].metric("median_ttft_ms"), None);
     desk.report(&["diff", "good.json", "bad.json"]).exits(1).says("Failure rate is 100.0 points worse");
+    desk.report(&["diff", "bad.json", "bad.json"]).exits(2).says("no metric in common");
 }
 
 #[test]

@@ -43,6 +43,8 @@ pub fn result(run: &Run, records: &[Record], detailed: bool) -> Map<String, Valu
             "partial": run.status == Status::Partial,
             "simulated": run.server.is_simulated(),
             "client_bottleneck": run.client_bottleneck(),
+            "client": run.client,
+            "slos": run.workload.slos,
             "notices": reports::summary::notices(run),
         },
     });

@@ -176,8 +176,13 @@ impl Comparison {
             sections.push(Section::measure(scenario, runs, Evidence::of(runs, &cautions), options));
             warnings.extend(cautions.into_iter().map(|caution| caution.warning));
         }
+        let all_failed =
+            |change: &Change| change.is_failure_rate() && change.base.min(change.candidate) == 100.0;
         anyhow::ensure!(
-            sections.iter().any(|section| section.changes.iter().any(|change| change.gated)),
+            sections
+                .iter()
+                .flat_map(|section| &section.changes)
+                .any(|change| change.gated && !all_failed(change)),
             "{} and {} have no metric in common to judge; check that their requests succeeded",
             names[0],
             names[1]

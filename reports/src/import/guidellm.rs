@@ -62,7 +62,7 @@ fn draft(report: &Value, benchmark: &Value) -> Draft {
     // It can be told to save only a sample, which would misstate the run.
     if Some(successes.len() as f64) == number(&counts["successful"]) {
         let failures = errors.iter().map(|one| Request {
-            error: Some(scalar(first(one, &["/info/error", "/error/message"])).unwrap_or_default()),
+            error: Some(scalar(first(one, &["/info/error", "/error"])).unwrap_or_default()),
             ..request(one)
         });
         let mut requests: Vec<_> = successes.iter().map(request).chain(failures).collect();

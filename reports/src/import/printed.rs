@@ -186,7 +186,8 @@ impl Reader {
     fn figures(&mut self, line: &str) -> Result<()> {
         let titled = pattern!(concat!(
             title!(),
-            r"[*`]*(?:\s*[:|]|\s)[\s|*`]*(?P<value>\d(?:[\d.,']*\d)?(?:e[-+]?\d+)?)(?P<more>[\s|]+\d[\d.,]*(?:[\s|]|$))?"
+            r"[*`]*(?:\s*[:|]|\s)[\s|*`]*(?P<value>\d(?:[\d.,']*\d)?(?:e[-+]?\d+)?)",
+            r"(?: ?(?P<unit_after>ms|s|seconds)\b)?(?P<more>[\s|]+\d[\d.,]*(?:[\s|]|$))?"
         ));
         for found in titled.captures_iter(line) {
             let Some(Column { metric, factor }) = Column::of(&found) else { continue };

@@ -39,7 +39,8 @@ impl Column {
             other => other.replace("e2e latency", "e2el").replace("batch latency", "batch").replace(' ', "_"),
         };
         let metric = Metric::named(&name).or_else(|| Metric::named(&format!("{name}_ms")))?;
-        let unit = found.name("unit").map(|unit| unit.as_str().trim().to_lowercase());
+        let unit =
+            found.name("unit").or(found.name("unit_after")).map(|unit| unit.as_str().trim().to_lowercase());
         let factor = match (unit.as_deref(), metric.unit) {
             (Some("s" | "sec" | "seconds"), "ms") => 1e3,
             (Some("ms"), "s") => 1e-3,

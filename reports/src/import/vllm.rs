@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use runs::metrics::Metric;
-use runs::{Client, Kind, Run, Status, Tool};
+use runs::{Kind, Run, Status, Tool};
 use serde_json::Value;
 
 use super::json::{items, number, scalar, scalars};
@@ -42,8 +42,8 @@ fn our_own(ours: &Value, run: &mut Run) -> Result<()> {
     if ours["simulated"] == true {
         run.server.settings.insert("device".into(), "sim".into());
     }
-    let bottleneck = |reason| Client { bottleneck: Some(reason), ..Client::default() };
-    run.client = scalar(&ours["client_bottleneck"]).map(bottleneck);
+    run.client = serde_json::from_value(ours["client"].clone())?;
+    run.workload.slos = serde_json::from_value(ours["slos"].clone())?;
     Ok(())
 }
 

@@ -5,6 +5,7 @@ use crate::text::{distinct, number, some_of};
 
 /// More differences than this are cut short; JSON has them all.
 const MAX_DIFFERENCES: usize = 40;
+const MAX_NAME_CHARS: usize = 24;
 const MAX_VALUE_CHARS: usize = 60;
 
 pub enum Block {
@@ -27,7 +28,7 @@ pub fn of(diff: &Diff) -> Vec<Block> {
         blocks.extend(one.advice().map(Block::Paragraph));
     }
     blocks.extend(scenarios(all));
-    blocks.extend(all.iter().flat_map(differences));
+    blocks.extend(all.iter().flat_map(|one| differences(one, all.len())));
     let warnings = distinct(all.iter().flat_map(|one| one.warnings.clone()));
     if !warnings.is_empty() {
         blocks.extend([Block::Heading("Warnings".into()), Block::List(warnings)]);
@@ -49,7 +50,10 @@ fn scenarios(all: &[Comparison]) -> Vec<Block> {
             if columns.iter().any(|(_, section)| section.simulated) { " [simulated]" } else { "" };
         let own = columns.iter().flat_map(|(one, section)| notes(one, section, all));
         blocks.push(Block::Heading(format!("Scenario: {scenario}{simulated}")));
-        blocks.extend([metrics(&columns), Block::List(distinct(own.filter(|note| !shared.contains(note))))]);
+        blocks.extend([
+            metrics(&columns, all.len()),
+            Block::List(distinct(own.filter(|note| !shared.contains(note)))),
+        ]);
     }
     if !shared.is_empty() {
         blocks.extend([Block::Heading("In every scenario".into()), Block::List(shared)]);
@@ -62,16 +66,25 @@ fn about(one: &Comparison, all: &[Comparison], text: &str) -> String {
     if all.len() > 1 { format!("{}: {text}", one.names[1]) } else { text.into() }
 }
 
+/// Long paths would push a table off the screen, and two sides are plain without them.
+fn column_names(one: &Comparison, candidates: usize) -> [String; 2] {
+    let too_long = candidates == 1 && one.names.iter().any(|name| name.chars().count() > MAX_NAME_CHARS);
+    if too_long { ["base".into(), "candidate".into()] } else { one.names.clone() }
+}
+
 /// A row for each metric, and a group of columns for each candidate.
-fn metrics(columns: &[(&Comparison, &Section)]) -> Block {
+fn metrics(columns: &[(&Comparison, &Section)], candidates: usize) -> Block {
     let has_intervals =
         |section: &Section| section.changes.iter().any(|change| change.interval_percent.is_some());
-    let mut header = vec!["Metric".into(), columns[0].0.names[0].clone()];
+    let mut header = vec!["Metric".into(), column_names(columns[0].0, candidates)[0].clone()];
     for (one, section) in columns {
         let interval =
             has_intervals(section).then(|| format!("{}% interval", section.evidence.confidence_percent()));
         header.extend(
-            [one.names[1].clone(), "Change".into()].into_iter().chain(interval).chain(["Verdict".into()]),
+            [column_names(one, candidates)[1].clone(), "Change".into()]
+                .into_iter()
+                .chain(interval)
+                .chain(["Verdict".into()]),
         );
     }
     let changes = || columns.iter().flat_map(|(_, section)| &section.changes);
@@ -115,12 +128,12 @@ fn notes(one: &Comparison, section: &Section, all: &[Comparison]) -> Vec<String>
     why.chain([evidence]).chain(load).chain(runs).collect()
 }
 
-fn differences(one: &Comparison) -> Vec<Block> {
+fn differences(one: &Comparison, candidates: usize) -> Vec<Block> {
     if one.differences.is_empty() {
         return Vec::new();
     }
     let rows = one.differences.iter().take(MAX_DIFFERENCES).map(difference).collect();
-    let header = ["Key".into()].into_iter().chain(one.names.clone()).collect();
+    let header = ["Key".into()].into_iter().chain(column_names(one, candidates)).collect();
     let more = one.differences.len().saturating_sub(MAX_DIFFERENCES);
     let rest = (more > 0).then(|| Block::Paragraph(format!("`--format json` lists {more} more.")));
     [Block::Heading("What else differs".into()), Block::Table(header, rows)].into_iter().chain(rest).collect()
