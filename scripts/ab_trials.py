@@ -56,7 +56,9 @@ class Tools:
         return result
 
     def ab(self, base: str, candidate: str, load: str) -> Result:
-        result = self.run(["ab", "--base-cmd", self.serve(base), "--candidate-cmd", self.serve(candidate)], load)
+        result = self.run(
+            ["ab", "--base-cmd", self.serve(base), "--candidate-cmd", self.serve(candidate)], load
+        )
         print(f"  {result['verdict']} after {pairs(result)} pairs: {result['headline']}", flush=True)
         return result
 

@@ -102,7 +102,8 @@ fn a_server_that_does_not_start_is_an_error_that_shows_its_output() {
 #[test]
 fn saved_results_keep_their_tool_their_records_and_the_mark_of_a_simulation() {
     let desk = Desk::new();
-    let flags = ["--max-pairs", "1", "--save-detailed", "--result-filename", "saved.json"];
+    let flags =
+        ["--max-pairs", "1", "--num-prompts", "9", "--save-detailed", "--result-filename", "saved.json"];
     Ended::of(ab(&desk, &sim("0"), &sim("0"), &flags)).exits(0);
     let measured = &desk.runs()[0].run;
     let diff = desk.report(&["diff", "saved.json", "saved-2.json", "--format", "json"]).json();

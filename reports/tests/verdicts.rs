@@ -140,7 +140,8 @@ fn an_inconclusive_result_says_how_many_more_runs_it_needs() {
 
 #[test]
 fn noise_that_repeats_cannot_show_caps_the_verdict_at_suspected() {
-    let doubts: [(fn(&mut runs::Run), &str); 4] = [
+    type Change = fn(&mut runs::Run);
+    let doubts: [(Change, &str); 4] = [
         (|run| run.server.start_id = Some("one".into()), "fresh server"),
         (|run| run.server.start_id = None, "fresh server"),
         (|run| run.machine.hostname = Some("other".into()), "different machines"),

@@ -60,6 +60,8 @@ fn each_planted_loss_is_named_by_its_shape() {
         (Server { delay: 25.0, ..HEALTHY }, "A fixed cost on each request", Some(5.0)),
         (Server { per_token: 0.03, ..HEALTHY }, "A cost that grows with prompt length", Some(10.0)),
         (Server { pause: 40.0, ..HEALTHY }, "Queueing", None),
+        // Overloaded, so that even the quick requests waited. That is no fixed cost.
+        (Server { pause: 120.0, ..HEALTHY }, "Queueing", None),
         (Server { stall: 100.0, ..HEALTHY }, "The tail only", None),
         (Server { gap: 12.0, ..HEALTHY }, "Slower decoding", Some(2.0)),
     ] {

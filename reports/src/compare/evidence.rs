@@ -8,7 +8,7 @@ use jiff::tz::Offset;
 use runs::{Pair, Run};
 
 use super::cautions::Caution;
-use super::{Observation, Sides, Verdict, all_runs};
+use super::{Observation, Sides, Verdict, all_runs, within_run};
 use crate::text::{count, distinct};
 
 /// The fewest runs a side that show the noise between runs.
@@ -57,7 +57,7 @@ impl Evidence {
         let method = match pairs(sides).len() {
             MIN_RUNS.. => Method::Pairs { looks: looks(&sides[0]) },
             _ if runs[0].min(runs[1]) >= MIN_RUNS => Method::Repeats,
-            _ if sides.iter().flatten().all(|seen| !seen.records.is_empty()) => Method::Records,
+            _ if within_run::block_count(sides).is_some() => Method::Records,
             _ => Method::Summaries,
         };
         let unseen_noise = match method {
@@ -133,7 +133,7 @@ impl fmt::Display for Evidence {
             Method::Pairs { looks } => format!("paired t-test, allowing for {}", count(looks, "look")),
             Method::Repeats => "Welch's test, which drift between the sides can fool".into(),
             Method::Records => "intervals show only the noise within a run".into(),
-            Method::Summaries => "summaries only, so a change counts past twice the threshold".into(),
+            Method::Summaries => "no intervals, so a change counts past twice the threshold".into(),
         };
         write!(f, "{}; {method}.", self.size())?;
         let Some(doubt) = self.doubt else { return Ok(()) };

@@ -118,7 +118,10 @@ fn is_tail(change: &Change) -> bool {
     matches!(change.metric.of_latency, Some((_, Statistic::Percentile(_))))
 }
 
+/// Without its capital, unless that belongs to a name such as P99.
 fn in_mid_sentence(text: &str) -> String {
-    let mut letters = text.chars();
-    letters.next().into_iter().flat_map(char::to_lowercase).chain(letters).collect()
+    match text.split_at_checked(1) {
+        Some((first, rest)) if rest.starts_with(char::is_lowercase) => first.to_lowercase() + rest,
+        _ => text.into(),
+    }
 }

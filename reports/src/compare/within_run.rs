@@ -21,14 +21,17 @@ pub fn estimate(metric: &Metric, sides: &Sides, log_ratio: f64) -> Option<Estima
         Statistic::Percentile(percent) => Some(percent),
         Statistic::Std => return None,
     };
-    let blocks = sides.iter().flatten().map(|seen| units(seen)).min()?.isqrt().min(MAX_BLOCKS);
-    if blocks < MIN_BLOCKS {
-        return None;
-    }
+    let blocks = block_count(sides)?;
     let [base, candidate] =
         sides.each_ref().map(|side| side.iter().map(|seen| cut(seen, latency, blocks)).collect::<Vec<_>>());
     let same_plan = matches!(distinct(all_runs(sides).map(|run| &run.workload.plan_hash))[..], [Some(_)]);
     bootstrap::estimate(log_ratio, [&base, &candidate], percentile, same_plan)
+}
+
+/// How many blocks to cut each run into. `None` if one has too few records.
+pub fn block_count(sides: &Sides) -> Option<usize> {
+    let shortest = sides.iter().flatten().map(|seen| units(seen)).min()?;
+    Some(shortest.isqrt().min(MAX_BLOCKS)).filter(|&blocks| blocks >= MIN_BLOCKS)
 }
 
 fn batch_size(seen: &Observation) -> usize {

@@ -99,6 +99,21 @@ pub fn holm(p_values: &[f64]) -> Vec<f64> {
     adjusted
 }
 
+/// The two slopes of the least-squares plane through `y`. An `x` that adds nothing has a slope of 0.
+pub fn plane([first, second]: [&[f64]; 2], y: &[f64]) -> [f64; 2] {
+    let product = |a: &[f64], b: &[f64]| {
+        let (centre_a, centre_b) = (mean(a), mean(b));
+        a.iter().zip(b).map(|(a, b)| (a - centre_a) * (b - centre_b)).sum::<f64>()
+    };
+    let slope = |x: &[f64], y: &[f64]| {
+        Some(product(x, x)).filter(|&spread| spread > 1e-6).map_or(0.0, |spread| product(x, y) / spread)
+    };
+    let overlap = slope(first, second);
+    let apart: Vec<_> = second.iter().zip(first).map(|(second, first)| second - overlap * first).collect();
+    let of_second = slope(&apart, y);
+    [slope(first, y) - overlap * of_second, of_second]
+}
+
 pub fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
 }

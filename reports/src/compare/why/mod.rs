@@ -20,14 +20,10 @@ pub fn explain(sides: &Sides, changes: &[Change], threshold_percent: f64) -> Vec
     let alarm_on =
         |key: &str| alarms.iter().any(|change| change.metric.of_latency.is_some_and(|of| of.0 == key));
     let threshold = threshold_percent / 100.0;
-    let shapes = [
-        alarm_on("ttft").then(|| shape::of_ttft(sides, threshold)),
-        ["tpot", "itl"]
-            .into_iter()
-            .find(|key| alarm_on(key))
-            .map(|key| shape::of_decoding(key, sides, threshold)),
-    ];
-    shapes.into_iter().flatten().flatten().chain(server_view(sides)).collect()
+    let of_ttft = if alarm_on("ttft") { shape::of_ttft(sides, threshold) } else { Vec::new() };
+    let decoding = ["tpot", "itl"].into_iter().find(|key| alarm_on(key));
+    let of_decoding = decoding.and_then(|key| shape::of_decoding(key, sides, threshold));
+    of_ttft.into_iter().chain(of_decoding).chain(server_view(sides)).collect()
 }
 
 /// The server's sampled metrics that moved by a quarter, and by more than a trifle.

@@ -1,4 +1,7 @@
 //! Which requests paid for a loss. These are readings of the records, not tests.
+//!
+//! Each side's TTFT is fitted as a fixed time, a time for each prompt token, and a time for each
+//! request that was open already. The rise in mean TTFT then splits into those three parts.
 
 use std::time::Duration;
 
@@ -7,14 +10,16 @@ use runs::metrics::{self, Measured};
 use runs::sample::{Sample, ms};
 
 use crate::compare::{Observation, Sides};
+use crate::stats::{mean, plane};
 use crate::text::{from_to, span};
 
 const MIN_REQUESTS: usize = 12;
-/// The quick requests of a group hardly waited, so this percentile shows the cost of the work itself.
-const UNHINDERED: f64 = 20.0;
+/// The share of the rise that a part needs, to be named.
+const WORTH_NAMING: f64 = 0.3;
+/// The requests below this percentile hardly waited, and a fixed cost must show in them too.
+const QUICKEST: f64 = 5.0;
 
 /// One completed request.
-#[derive(Clone, Copy)]
 struct Request {
     prompt: f64,
     /// The requests that were open when it was sent.
@@ -22,43 +27,60 @@ struct Request {
     ttft: f64,
 }
 
-/// What an unhindered request pays more: so much each, and so much for each prompt token.
-struct Surcharge {
-    fixed: f64,
-    /// Unknown if the prompts are all of about one length.
-    per_token: Option<f64>,
-    mean_prompt: f64,
+/// One side's TTFTs, and their fit.
+struct Fit {
+    ttfts: Sample,
+    prompts: Sample,
+    per_token: f64,
+    /// The mean time spent on account of other requests.
+    queueing: f64,
 }
 
-/// The shape of a loss in TTFT. `threshold` is the share by which a figure must move to count.
-pub fn of_ttft(sides: &Sides, threshold: f64) -> Option<String> {
-    let sides = sides.each_ref().map(|side| side.iter().flat_map(|seen| requests(seen)).collect::<Vec<_>>());
-    if sides.iter().any(|side| side.len() < MIN_REQUESTS) {
-        return None;
+/// The shapes of a loss in TTFT. `threshold` is the share by which a figure must move to count.
+pub fn of_ttft(sides: &Sides, threshold: f64) -> Vec<String> {
+    let [Some(base), Some(candidate)] = sides.each_ref().map(|side| Fit::of(side)) else { return Vec::new() };
+    let rise = candidate.ttfts.mean() - base.ttfts.mean();
+    let queueing = candidate.queueing - base.queueing;
+    let is_named = |part: f64| rise > 0.0 && part >= WORTH_NAMING * rise;
+    let tail = tail_only("TTFT", [&base.ttfts, &candidate.ttfts], threshold);
+    let own =
+        (tail.is_none() && is_named(rise - queueing)).then(|| own_cost([&base, &candidate], rise - queueing));
+    let queued = is_named(queueing).then(|| {
+        format!(
+            "Queueing: about {} of the {} rise in mean TTFT is spent behind other requests.",
+            span(queueing.min(rise)),
+            span(rise)
+        )
+    });
+    let shapes: Vec<_> = [own.flatten(), queued, tail].into_iter().flatten().collect();
+    if shapes.is_empty() {
+        vec!["The records show no clear shape to the loss in TTFT.".into()]
+    } else {
+        shapes
     }
-    let [base, candidate] = [sample(&sides[0], |r| r.ttft)?, sample(&sides[1], |r| r.ttft)?];
-    let rise = candidate.mean() - base.mean();
-    let surcharge = Surcharge::of(&sides)?;
-    if rise > 0.0 && surcharge.mean() >= rise / 2.0 {
-        return Some(surcharge.to_string());
+}
+
+/// What it is that costs a request `cost` more, even on an idle server.
+fn own_cost([base, candidate]: [&Fit; 2], cost: f64) -> Option<String> {
+    let prompts = &candidate.prompts;
+    let lengths_vary = prompts.percentile(90.0) >= 2.0 * prompts.percentile(10.0).max(1.0);
+    let per_token = if lengths_vary { candidate.per_token - base.per_token } else { 0.0 };
+    let fixed = cost - per_token * prompts.mean();
+    let per_thousand = format!("{} for each 1,000 prompt tokens", span(1e3 * per_token));
+    if fixed < WORTH_NAMING * cost {
+        return Some(format!("A cost that grows with prompt length: about {per_thousand}."));
     }
-    let [quiet, crowded] = ends(&sides, |request| request.ahead, Sample::mean)?;
-    if rise > 0.0
-        && crowded.key > quiet.key
-        && crowded.rise > 3.0 * quiet.rise.max(0.0)
-        && crowded.rise > rise
-    {
-        return Some(format!(
-            "Queueing: TTFT moved by {} for the requests that found the server quietest, and by {} for those \
-             that found it busiest.",
-            signed(quiet.rise),
-            signed(crowded.rise)
-        ));
-    }
-    Some(
-        tail_only("TTFT", [&base, &candidate], threshold)
-            .unwrap_or_else(|| "The records show no clear shape to the loss in TTFT.".into()),
-    )
+    let quickest_rise = candidate.ttfts.percentile(QUICKEST) - base.ttfts.percentile(QUICKEST);
+    (quickest_rise >= fixed.min(cost) / 2.0).then(|| match span(cost) {
+        each if !lengths_vary => format!(
+            "A cost on each request, of about {each}. The prompts are too alike to tell a fixed cost from \
+             one that grows with their length."
+        ),
+        each if cost - fixed < WORTH_NAMING * cost => {
+            format!("A fixed cost on each request: about {each}, for short and long prompts alike.")
+        }
+        _ => format!("Two costs: about {} on each request, and {per_thousand}.", span(fixed)),
+    })
 }
 
 /// The shape of a loss in decoding, where `key` is `tpot` or `itl`.
@@ -81,64 +103,18 @@ fn tail_only(latency: &str, [base, candidate]: [&Sample; 2], threshold: f64) -> 
     })
 }
 
-impl Surcharge {
-    fn of(sides: &[Vec<Request>; 2]) -> Option<Self> {
-        let [short, long] = ends(sides, |request| request.prompt, |ttfts| ttfts.percentile(UNHINDERED))?;
-        let mean_prompt = sample(&sides[1], |request| request.prompt)?.mean();
-        if long.key < 2.0 * short.key.max(1.0) {
-            return Some(Self { fixed: (short.rise + long.rise) / 2.0, per_token: None, mean_prompt });
+impl Fit {
+    fn of(side: &[&Observation]) -> Option<Self> {
+        let all: Vec<_> = side.iter().flat_map(|seen| requests(seen)).collect();
+        if all.len() < MIN_REQUESTS {
+            return None;
         }
-        let per_token = (long.rise - short.rise) / (long.key - short.key);
-        Some(Self { fixed: short.rise - per_token * short.key, per_token: Some(per_token), mean_prompt })
+        let column = |field: fn(&Request) -> f64| all.iter().map(field).collect::<Vec<_>>();
+        let (prompts, ahead, ttfts) = (column(|r| r.prompt), column(|r| r.ahead), column(|r| r.ttft));
+        let [per_token, per_request] = plane([&prompts, &ahead], &ttfts);
+        let queueing = per_request * mean(&ahead);
+        Some(Self { ttfts: Sample::new(ttfts)?, prompts: Sample::new(prompts)?, per_token, queueing })
     }
-
-    fn mean(&self) -> f64 {
-        self.fixed + self.per_token.unwrap_or(0.0) * self.mean_prompt
-    }
-}
-
-impl std::fmt::Display for Surcharge {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let each = span(self.mean());
-        let Some(per_token) = self.per_token else {
-            return write!(
-                f,
-                "A cost on each request, of about {each}. The prompts are too alike to tell a fixed cost from \
-                 one that grows with their length."
-            );
-        };
-        let per_thousand = format!("{} for each 1,000 prompt tokens", span(1e3 * per_token));
-        match self.fixed / self.mean() {
-            0.67.. => {
-                write!(f, "A fixed cost on each request: about {each}, for short and long prompts alike.")
-            }
-            ..0.33 => write!(f, "A cost that grows with prompt length: about {per_thousand}."),
-            _ => write!(f, "Two costs: about {} on each request, and {per_thousand}.", span(self.fixed)),
-        }
-    }
-}
-
-/// A third of the requests.
-struct End {
-    /// The candidate's value of what they were sorted by.
-    key: f64,
-    /// How much their TTFT rose.
-    rise: f64,
-}
-
-/// The third of each side's requests with the least of `key`, and the third with the most.
-fn ends(sides: &[Vec<Request>; 2], key: fn(&Request) -> f64, sum_up: fn(&Sample) -> f64) -> Option<[End; 2]> {
-    let sorted = sides.clone().map(|mut side| {
-        side.sort_by(|a, b| key(a).total_cmp(&key(b)));
-        side
-    });
-    let end = |third: usize| {
-        let [base, candidate] =
-            sorted.each_ref().map(|side| &side[side.len() * third / 3..side.len() * (third + 1) / 3]);
-        let rise = sum_up(&sample(candidate, |r| r.ttft)?) - sum_up(&sample(base, |r| r.ttft)?);
-        Some(End { key: sum_up(&sample(candidate, key)?), rise })
-    };
-    Some([end(0)?, end(2)?])
 }
 
 fn requests(seen: &Observation) -> Vec<Request> {
@@ -157,12 +133,4 @@ fn requests(seen: &Observation) -> Vec<Request> {
         })
     };
     seen.records.iter().filter_map(request).collect()
-}
-
-fn sample(requests: &[Request], field: fn(&Request) -> f64) -> Option<Sample> {
-    Sample::new(requests.iter().map(field))
-}
-
-fn signed(ms: f64) -> String {
-    format!("{}{}", if ms < 0.0 { "-" } else { "+" }, span(ms.abs()))
 }
