@@ -34,7 +34,7 @@ impl Server {
         let Command::Serve(flags) = cli.command else { unreachable!() };
         let Started { url, driver, mut executor, http, .. } = start(&flags)?;
         std::thread::spawn(move || driver.run(executor.as_mut()));
-        #[allow(deprecated)]
+        #[allow(deprecated, reason = "the client needs a TLS provider even for plain HTTP")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         Ok(Self { url, client: Client::builder().no_proxy().build()?, _http: http })
     }
