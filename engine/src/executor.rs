@@ -5,24 +5,33 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use crate::sampling::Draw;
+use crate::sampling::{Draw, Sample};
 
 pub type Token = u32;
 pub type BlockId = u32;
 
 pub trait Executor: Send {
-    /// Computes the batch, and appends one token to `sampled` for each chunk that has a draw.
-    fn execute(&mut self, batch: &Batch, sampled: &mut Vec<Token>) -> Result<()>;
+    /// Computes the batch, and appends to `sampled` for each chunk that has a draw.
+    fn execute(&mut self, batch: &Batch, sampled: &mut Vec<Sample>) -> Result<()>;
 }
 
 /// The tokens of one step, from many sequences. It is flat so that refilling it allocates nothing.
 #[derive(Default)]
 pub struct Batch {
+    /// To be made before anything is computed.
+    pub copies: Vec<BlockCopy>,
     pub tokens: Vec<Token>,
     pub chunks: Vec<Chunk>,
     /// When the newest of these sequences arrived.
     pub latest_arrival: Option<Instant>,
     block_tables: Vec<BlockId>,
+}
+
+/// A copy on write, or a move to or from the swap space.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct BlockCopy {
+    pub from: BlockId,
+    pub to: BlockId,
 }
 
 /// Consecutive tokens of one sequence: a prompt, part of one, or the single token of a decode.
@@ -38,6 +47,7 @@ pub struct Chunk {
 
 impl Batch {
     pub fn clear(&mut self) {
+        self.copies.clear();
         self.tokens.clear();
         self.chunks.clear();
         self.block_tables.clear();

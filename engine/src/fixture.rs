@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 use tempfile::TempDir;
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 
-use crate::backend::{Attention, reference};
+use crate::backend::{Activation, Attention, Norm, reference};
 use crate::executor::Token;
 
 /// One token for each byte, and then [`EOS`].
@@ -134,8 +134,14 @@ impl TinyLlama {
         let weight = |name: &str| self.tensors.get(&format!("{name}.weight")).map(|(_, values)| values);
         let embedding = weight("model.embed_tokens").unwrap();
         let frequencies = (0..HEAD_DIM / 2).map(|i| THETA.powf(-2.0 * i as f32 / HEAD_DIM as f32)).collect();
-        let attention =
-            Attention { layers: LAYERS, heads: HEADS, kv_heads: KV_HEADS, head_dim: HEAD_DIM, frequencies };
+        let attention = Attention {
+            layers: LAYERS,
+            heads: HEADS,
+            kv_heads: KV_HEADS,
+            head_dim: HEAD_DIM,
+            scale: (HEAD_DIM as f32).sqrt().recip(),
+            frequencies,
+        };
         let add = |x: &mut Vec<f64>, more: Vec<f64>| x.iter_mut().zip(more).for_each(|(x, more)| *x += more);
 
         let mut states: Vec<_> =
@@ -143,7 +149,7 @@ impl TinyLlama {
         for layer in 0..LAYERS {
             let weight = |name: &str| weight(&format!("model.layers.{layer}.{name}")).unwrap();
             let project = |x: &Vec<f64>| {
-                let x = reference::rms_norm(x, weight("input_layernorm"), EPSILON);
+                let x = reference::norm(Norm::Rms, x, weight("input_layernorm"), EPSILON);
                 ["q", "k", "v"]
                     .map(|part| reference::linear(weight(&format!("self_attn.{part}_proj")), &x))
                     .concat()
@@ -151,12 +157,17 @@ impl TinyLlama {
             let attended = reference::attend(&attention, &states.iter().map(project).collect::<Vec<_>>());
             for (x, attended) in states.iter_mut().zip(attended) {
                 add(x, reference::linear(weight("self_attn.o_proj"), &attended));
-                let normed = reference::rms_norm(x, weight("post_attention_layernorm"), EPSILON);
-                let inner = reference::gated(weight("mlp.gate_proj"), weight("mlp.up_proj"), &normed);
+                let normed = reference::norm(Norm::Rms, x, weight("post_attention_layernorm"), EPSILON);
+                let inner = reference::activate(
+                    Activation::GatedSilu,
+                    &["mlp.gate_proj", "mlp.up_proj"]
+                        .map(|name| reference::linear(weight(name), &normed))
+                        .concat(),
+                );
                 add(x, reference::linear(weight("mlp.down_proj"), &inner));
             }
         }
-        let last = reference::rms_norm(states.last().unwrap(), weight("model.norm").unwrap(), EPSILON);
+        let last = reference::norm(Norm::Rms, states.last().unwrap(), weight("model.norm").unwrap(), EPSILON);
         reference::linear(weight("lm_head").unwrap_or(embedding), &last)
     }
 }

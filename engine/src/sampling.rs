@@ -3,6 +3,10 @@
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use crate::executor::Token;
+
+/// The most alternatives that a draw can ask for.
+pub const MAX_TOP: usize = 32;
 /// Below this, dividing by the temperature could overflow, and would pick the likeliest token anyway.
 const GREEDY_TEMPERATURE: f32 = 1e-5;
 
@@ -30,6 +34,35 @@ pub struct Draw {
     pub sampling: Sampling,
     /// Uniform in `0..1`.
     pub uniform: f32,
+    /// If set, report the token's log-probability, and this many of the likeliest tokens.
+    pub logprobs: Option<usize>,
+}
+
+/// A token, and its natural log-probability under the model: before temperature, top-k and top-p.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Candidate {
+    pub token: Token,
+    pub logprob: f32,
+}
+
+/// The result of a draw. Unless that asked for log-probabilities, only the chosen token means anything.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Sample {
+    pub chosen: Candidate,
+    /// Likeliest first, and of equals the lowest token first.
+    pub top: [Candidate; MAX_TOP],
+    /// As many as the draw asked for, if the vocabulary has that many.
+    pub top_len: usize,
+}
+
+impl Sample {
+    pub fn of(token: Token) -> Self {
+        Self { chosen: Candidate { token, logprob: 0.0 }, ..Self::default() }
+    }
+
+    pub fn top(&self) -> &[Candidate] {
+        &self.top[..self.top_len]
+    }
 }
 
 /// The source of one request's draws.
@@ -44,6 +77,6 @@ impl Sampler {
     }
 
     pub fn draw(&mut self) -> Draw {
-        Draw { sampling: self.sampling, uniform: self.rng.random() }
+        Draw { sampling: self.sampling, uniform: self.rng.random(), logprobs: None }
     }
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use crate::executor::{Batch, Executor, Token};
+use crate::sampling::Sample;
 
 /// Lateness up to this is the timer's, and later steps make up for it. Any more is a real stall, which
 /// a burst of free steps would hide.
@@ -45,10 +46,10 @@ impl Sim {
 }
 
 impl Executor for Sim {
-    fn execute(&mut self, batch: &Batch, sampled: &mut Vec<Token>) -> Result<()> {
+    fn execute(&mut self, batch: &Batch, sampled: &mut Vec<Sample>) -> Result<()> {
         let deadline = self.deadline(batch, Instant::now());
         let positions = batch.sampling().map(|chunk| chunk.position + chunk.rows.len());
-        sampled.extend(positions.map(|position| self.script[position % self.script.len()]));
+        sampled.extend(positions.map(|position| Sample::of(self.script[position % self.script.len()])));
         std::thread::sleep(deadline.saturating_duration_since(Instant::now()));
         Ok(())
     }
@@ -65,7 +66,7 @@ mod tests {
         let mut sim = Sim::new(Costs { step: ms(10), token: ms(1), output: ms(3) }, vec![0]);
         let zero = sim.free_at;
         let mut batch = Batch::default();
-        batch.push(&[0], 9, &[], Some(Draw { sampling: Sampling::GREEDY, uniform: 0.0 }));
+        batch.push(&[0], 9, &[], Some(Draw { sampling: Sampling::GREEDY, uniform: 0.0, logprobs: None }));
         batch.push(&[0; 6], 0, &[], None);
         let mut end = |arrival, now| {
             batch.latest_arrival = Some(zero + ms(arrival));

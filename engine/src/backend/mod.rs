@@ -7,8 +7,8 @@ pub mod reference;
 use anyhow::Result;
 use half::{bf16, f16};
 
-use crate::executor::{Batch, Token};
-use crate::sampling::Draw;
+use crate::executor::{Batch, BlockCopy};
+use crate::sampling::{Draw, Sample};
 
 /// A device. Operations allocate nothing once warm, and panic if shapes disagree.
 pub trait Backend: Send {
@@ -19,28 +19,39 @@ pub trait Backend: Send {
     /// The paged keys and values of all layers.
     type Cache: Send;
 
-    /// The rows of all `parts`, one after another, so that one product serves several layers.
-    fn matrix(&mut self, parts: &[Tensor]) -> Result<Self::Matrix>;
-    /// A matrix whose product with `x` is `silu(gate · x) * (up · x)`.
-    fn gated_matrix(&mut self, gate: Tensor, up: Tensor) -> Result<Self::Matrix>;
+    /// The rows of all `parts`, one after another, so that one product serves several layers. A product
+    /// adds `bias`, which has a value for each of those rows, and then applies `activation`.
+    fn matrix(
+        &mut self,
+        parts: &[Tensor],
+        bias: Option<&[f32]>,
+        activation: Activation,
+    ) -> Result<Self::Matrix>;
     fn rows(&mut self, capacity: usize, width: usize) -> Result<Self::Rows>;
     fn upload(&mut self, values: &[f32], width: usize) -> Result<Self::Rows>;
+    /// For tests and checks. A step never downloads.
     fn download(&mut self, rows: &Self::Rows) -> Vec<f32>;
-    fn cache(&mut self, attention: &Attention, num_blocks: usize, block_size: usize) -> Result<Self::Cache>;
+    fn cache(&mut self, attention: &Attention, blocks: Blocks) -> Result<Self::Cache>;
 
-    fn embed(&mut self, table: &Self::Matrix, tokens: &[Token], out: &mut Self::Rows);
-    /// `weight` has one row.
-    fn rms_norm(&mut self, x: &Self::Rows, weight: &Self::Rows, epsilon: f32, out: &mut Self::Rows);
-    fn matmul(&mut self, x: &Self::Rows, weights: &Self::Matrix, write: Write, out: &mut Self::Rows);
-    /// Works out what every layer's [`Self::attend`] needs to know about `batch`.
+    /// Copies whole blocks, in all layers, as if one after another: a later copy may read or overwrite
+    /// what an earlier one touched. At most one end of each is in the swap space.
+    fn copy_blocks(&mut self, cache: &mut Self::Cache, copies: &[BlockCopy]);
+    /// Works out what every layer's [`Self::attend`] needs to know about `batch`. Chunks may share the
+    /// blocks that earlier steps filled, but never one that this step writes to.
     fn plan(&mut self, batch: &Batch, cache: &mut Self::Cache);
-    /// Each row of `qkv` is a token's queries, keys and values. Rotates the first two in place, caches
-    /// the last two, and lets each token attend to its sequence up to itself.
+    /// Looks up one row of `table` for each of `ids`: tokens, and then perhaps learned positions to add.
+    fn embed(&mut self, table: &Self::Matrix, ids: &[u32], write: Write, out: &mut Self::Rows);
+    fn norm(&mut self, x: &Self::Rows, kind: Norm, weights: &Self::Rows, epsilon: f32, out: &mut Self::Rows);
+    /// `x` may have no rows. Only a matrix with no activation is used with [`Write::Add`].
+    fn matmul(&mut self, x: &Self::Rows, weights: &Self::Matrix, write: Write, out: &mut Self::Rows);
+    /// Each row of `qkv` is a token's queries, keys and values. Rotates the first two, perhaps in place,
+    /// caches the last two, and lets each token attend to its sequence up to itself.
     fn attend(&mut self, qkv: &mut Self::Rows, cache: &mut Self::Cache, layer: usize, out: &mut Self::Rows);
-    /// Drops all rows but those in `keep`, which ascends.
+    /// Drops all rows but those in `keep`, which ascends, and may be empty.
     fn retain(&mut self, rows: &mut Self::Rows, keep: &[usize]);
-    /// Appends one token for each row, and may overwrite `logits` as it does.
-    fn sample(&mut self, logits: &mut Self::Rows, draws: &[Draw], out: &mut Vec<Token>);
+    /// Appends one sample for each row, and may overwrite `logits` as it does. It ends every step, so
+    /// this is where a device that works in the background is waited for, and reports a failure.
+    fn sample(&mut self, logits: &mut Self::Rows, draws: &[Draw], out: &mut Vec<Sample>) -> Result<()>;
 }
 
 /// Something to do with a back end, whose type is known only at run time.
@@ -49,21 +60,53 @@ pub trait WithBackend {
     fn with<B: Backend + 'static>(self, backend: B) -> Result<Self::Output>;
 }
 
-/// What a product does to its output.
+/// What an operation does to its output.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Write {
     Replace,
     Add,
 }
 
-/// Grouped-query attention with rotary positions.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Activation {
+    None,
+    Relu,
+    /// The tanh approximation, as in GPT-2.
+    Gelu,
+    /// Two parts of one shape, gate and up, give `silu(gate) * up`: half as many outputs as rows.
+    GatedSilu,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Norm {
+    /// Its weights are one row of scales.
+    Rms,
+    /// It subtracts the mean first. Its weights are a row of scales, and a row of shifts.
+    Layer,
+}
+
+/// The size of a KV cache.
+#[derive(Clone, Copy, Debug)]
+pub struct Blocks {
+    /// Tokens in a block.
+    pub size: usize,
+    /// The blocks that attention can use, numbered from 0.
+    pub device: usize,
+    /// The swap space, in the host's memory. Its blocks are numbered from `device` on, and only copied.
+    pub swap: usize,
+}
+
+/// Causal, grouped-query attention.
 #[derive(Clone, Debug)]
 pub struct Attention {
     pub layers: usize,
     pub heads: usize,
     pub kv_heads: usize,
     pub head_dim: usize,
+    /// What the product of a query and a key is multiplied by, to give a score.
+    pub scale: f32,
     /// Radians for each position. Element `i` of a head's first half turns with element `i` of its second.
+    /// There are `head_dim / 2`, or none in a model with learned positions.
     pub frequencies: Vec<f32>,
 }
 

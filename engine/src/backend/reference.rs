@@ -1,6 +1,8 @@
 //! What each operation means, in plain f64 with no thought for speed.
 
-use super::Attention;
+use std::f64::consts::FRAC_2_PI;
+
+use super::{Activation, Attention, Norm};
 use crate::sampling::Sampling;
 
 fn dot(a: &[f64], b: &[f64]) -> f64 {
@@ -12,13 +14,42 @@ pub fn linear(weights: &[f64], x: &[f64]) -> Vec<f64> {
     weights.chunks(x.len()).map(|row| dot(row, x)).collect()
 }
 
-pub fn gated(gate: &[f64], up: &[f64], x: &[f64]) -> Vec<f64> {
-    linear(gate, x).iter().zip(linear(up, x)).map(|(gate, up)| gate / (1.0 + (-gate).exp()) * up).collect()
+/// What a layer makes of its `sums`, to which any bias has been added.
+pub fn activate(activation: Activation, sums: &[f64]) -> Vec<f64> {
+    let gelu = |x: f64| 0.5 * x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh());
+    match activation {
+        Activation::None => sums.to_vec(),
+        Activation::Relu => sums.iter().map(|sum| sum.max(0.0)).collect(),
+        Activation::Gelu => sums.iter().copied().map(gelu).collect(),
+        Activation::GatedSilu => {
+            let (gate, up) = sums.split_at(sums.len() / 2);
+            gate.iter().zip(up).map(|(gate, up)| gate / (1.0 + (-gate).exp()) * up).collect()
+        }
+    }
 }
 
-pub fn rms_norm(x: &[f64], weight: &[f64], epsilon: f64) -> Vec<f64> {
-    let rms = (dot(x, x) / x.len() as f64 + epsilon).sqrt();
-    x.iter().zip(weight).map(|(x, weight)| x / rms * weight).collect()
+pub fn add(a: &[f64], b: &[f64]) -> Vec<f64> {
+    a.iter().zip(b).map(|(a, b)| a + b).collect()
+}
+
+/// `weights` holds the scales, and then any shifts.
+pub fn norm(kind: Norm, x: &[f64], weights: &[f64], epsilon: f64) -> Vec<f64> {
+    let (width, centres) = (x.len(), kind == Norm::Layer);
+    let mean = if centres { x.iter().sum::<f64>() / width as f64 } else { 0.0 };
+    let x: Vec<_> = x.iter().map(|x| x - mean).collect();
+    let rms = (dot(&x, &x) / width as f64 + epsilon).sqrt();
+    (0..width).map(|i| x[i] / rms * weights[i] + if centres { weights[width + i] } else { 0.0 }).collect()
+}
+
+pub fn logprobs(logits: &[f64]) -> Vec<f64> {
+    softmax(logits).into_iter().map(f64::ln).collect()
+}
+
+/// Tokens from the likeliest down, and of equals the lowest first.
+pub fn ranking(logits: &[f64]) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..logits.len()).collect();
+    order.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
+    order
 }
 
 fn softmax(scores: &[f64]) -> Vec<f64> {
@@ -47,7 +78,7 @@ pub fn attend(shape: &Attention, qkv: &[Vec<f64>]) -> Vec<Vec<f64>> {
         let keys: Vec<_> = (0..qkv.len()).map(|position| turned(position, key_head)).collect();
         for (position, out) in out.iter_mut().enumerate() {
             let query = turned(position, head);
-            let score = |key: &Vec<f64>| dot(&query, key) / (shape.head_dim as f64).sqrt();
+            let score = |key: &Vec<f64>| dot(&query, key) * f64::from(shape.scale);
             let weights = softmax(&keys[..=position].iter().map(score).collect::<Vec<_>>());
             let value = |at: usize, i: usize| head_of(at, key_head + shape.kv_heads)[i];
             let mix = |i| weights.iter().enumerate().map(|(at, weight)| weight * value(at, i)).sum::<f64>();
@@ -59,8 +90,7 @@ pub fn attend(shape: &Attention, qkv: &[Vec<f64>]) -> Vec<Vec<f64>> {
 
 /// The chance of each token.
 pub fn distribution(logits: &[f64], sampling: Sampling) -> Vec<f64> {
-    let mut order: Vec<usize> = (0..logits.len()).collect();
-    order.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
+    let mut order = ranking(logits);
     order.truncate(if sampling.is_greedy() { 1 } else { sampling.top_k.unwrap_or(usize::MAX) });
     let temperature = if sampling.is_greedy() { 1.0 } else { sampling.temperature.into() };
     let sorted = softmax(&order.iter().map(|&token| logits[token] / temperature).collect::<Vec<_>>());

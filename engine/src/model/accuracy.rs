@@ -14,7 +14,7 @@ use super::llama::{Llama, Load, Shape};
 use super::{Checkpoint, read_json};
 use crate::backend::{Backend, WithBackend};
 use crate::executor::{Batch, Token};
-use crate::sampling::{Sampler, Sampling};
+use crate::sampling::{Sample, Sampler, Sampling};
 use crate::scheduler::{Limits, Request, Scheduler};
 
 /// How many times the error of transformers' own bf16 logits we may have, at any position.
@@ -178,15 +178,15 @@ impl WithBackend for Compare<'_> {
             scheduler.schedule(&mut batch);
             model.forward(&batch);
             let (logits, mut choices) = (model.logits(), Vec::new());
-            model.sample(&batch, &mut choices);
+            model.sample(&batch, &mut choices)?;
             let mut rows = logits.chunks(shape.vocabulary).zip(choices);
             let mut forced = Vec::new();
             for (chunk, case) in batch.chunks.iter().zip(scheduler.owners()).filter(|(c, _)| c.draw.is_some())
             {
                 let step = &case.steps[chunk.position + chunk.rows.len() - case.prompt.len()];
                 let (logits, choice) = rows.next().context("the model gave too few rows of logits")?;
-                outcome.record(step, logits, choice);
-                forced.push(step.token);
+                outcome.record(step, logits, choice.chosen.token);
+                forced.push(Sample::of(step.token));
             }
             outcome.largest_batch = outcome.largest_batch.max(batch.chunks.len());
             outcome.partial_prefills += batch.chunks.len() - forced.len();

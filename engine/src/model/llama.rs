@@ -4,9 +4,9 @@ use anyhow::{Result, bail, ensure};
 use serde_json::{Map, Value};
 
 use super::{Checkpoint, Config};
-use crate::backend::{Attention, Backend, WithBackend, Write};
-use crate::executor::{Batch, Executor, Token};
-use crate::sampling::Draw;
+use crate::backend::{Activation, Attention, Backend, Blocks, Norm, WithBackend, Write};
+use crate::executor::{Batch, Executor};
+use crate::sampling::{Draw, Sample};
 use crate::scheduler::Limits;
 
 pub struct Shape {
@@ -38,7 +38,14 @@ impl Shape {
             vocabulary: config.size("vocab_size")?,
             hidden,
             intermediate: config.size("intermediate_size")?,
-            attention: Attention { layers, heads, kv_heads, head_dim, frequencies },
+            attention: Attention {
+                layers,
+                heads,
+                kv_heads,
+                head_dim,
+                scale: (head_dim as f32).sqrt().recip(),
+                frequencies,
+            },
             epsilon: config.optional("rms_norm_eps")?.unwrap_or(1e-6),
             tied: config.optional("tie_word_embeddings")?.unwrap_or(false),
         })
@@ -94,18 +101,34 @@ impl<B: Backend> Layer<B> {
         let (queries, kv) = (shape.attention.query_width(), shape.attention.kv_width());
         Ok(Self {
             attention_norm: backend.upload(&tensor("input_layernorm", &[hidden])?.row(0), hidden)?,
-            qkv: backend.matrix(&[
-                tensor("self_attn.q_proj", &[queries, hidden])?,
-                tensor("self_attn.k_proj", &[kv, hidden])?,
-                tensor("self_attn.v_proj", &[kv, hidden])?,
-            ])?,
-            attention_out: backend.matrix(&[tensor("self_attn.o_proj", &[hidden, queries])?])?,
-            mlp_norm: backend.upload(&tensor("post_attention_layernorm", &[hidden])?.row(0), hidden)?,
-            gate_up: backend.gated_matrix(
-                tensor("mlp.gate_proj", &[intermediate, hidden])?,
-                tensor("mlp.up_proj", &[intermediate, hidden])?,
+            qkv: backend.matrix(
+                &[
+                    tensor("self_attn.q_proj", &[queries, hidden])?,
+                    tensor("self_attn.k_proj", &[kv, hidden])?,
+                    tensor("self_attn.v_proj", &[kv, hidden])?,
+                ],
+                None,
+                Activation::None,
             )?,
-            down: backend.matrix(&[tensor("mlp.down_proj", &[hidden, intermediate])?])?,
+            attention_out: backend.matrix(
+                &[tensor("self_attn.o_proj", &[hidden, queries])?],
+                None,
+                Activation::None,
+            )?,
+            mlp_norm: backend.upload(&tensor("post_attention_layernorm", &[hidden])?.row(0), hidden)?,
+            gate_up: backend.matrix(
+                &[
+                    tensor("mlp.gate_proj", &[intermediate, hidden])?,
+                    tensor("mlp.up_proj", &[intermediate, hidden])?,
+                ],
+                None,
+                Activation::GatedSilu,
+            )?,
+            down: backend.matrix(
+                &[tensor("mlp.down_proj", &[hidden, intermediate])?],
+                None,
+                Activation::None,
+            )?,
         })
     }
 }
@@ -166,8 +189,17 @@ impl WithBackend for Load<'_> {
 impl<B: Backend> Llama<B> {
     pub fn load(mut backend: B, load: &Load) -> Result<Self> {
         let Load { shape, checkpoint, limits } = *load;
-        let cache = backend.cache(&shape.attention, limits.num_blocks, limits.block_size)?;
-        let mut table = |name| backend.matrix(&[checkpoint.tensor(name, &[shape.vocabulary, shape.hidden])?]);
+        let cache = backend.cache(
+            &shape.attention,
+            Blocks { size: limits.block_size, device: limits.num_blocks, swap: 0 },
+        )?;
+        let mut table = |name| {
+            backend.matrix(
+                &[checkpoint.tensor(name, &[shape.vocabulary, shape.hidden])?],
+                None,
+                Activation::None,
+            )
+        };
         let embedding = table("model.embed_tokens.weight")?;
         let head = (!shape.tied).then(|| table("lm_head.weight")).transpose()?;
         let layers = (0..shape.attention.layers).map(|index| Layer::load(&mut backend, load, index));
@@ -192,10 +224,11 @@ impl<B: Backend> Llama<B> {
         let Activations { residual, normed, qkv, attended, inner, logits } = &mut self.activations;
         sampling_rows.clear();
         sampling_rows.extend(batch.sampling().map(|chunk| chunk.rows.end - 1));
+        backend.copy_blocks(cache, &batch.copies);
         backend.plan(batch, cache);
-        backend.embed(&self.embedding, &batch.tokens, residual);
+        backend.embed(&self.embedding, &batch.tokens, Write::Replace, residual);
         for (index, layer) in self.layers.iter().enumerate() {
-            backend.rms_norm(residual, &layer.attention_norm, self.epsilon, normed);
+            backend.norm(residual, Norm::Rms, &layer.attention_norm, self.epsilon, normed);
             backend.matmul(normed, &layer.qkv, Write::Replace, qkv);
             backend.attend(qkv, cache, index, attended);
             if index + 1 == self.layers.len() {
@@ -204,11 +237,11 @@ impl<B: Backend> Llama<B> {
                 backend.retain(attended, sampling_rows);
             }
             backend.matmul(attended, &layer.attention_out, Write::Add, residual);
-            backend.rms_norm(residual, &layer.mlp_norm, self.epsilon, normed);
+            backend.norm(residual, Norm::Rms, &layer.mlp_norm, self.epsilon, normed);
             backend.matmul(normed, &layer.gate_up, Write::Replace, inner);
             backend.matmul(inner, &layer.down, Write::Add, residual);
         }
-        backend.rms_norm(residual, &self.norm, self.epsilon, normed);
+        backend.norm(residual, Norm::Rms, &self.norm, self.epsilon, normed);
         backend.matmul(normed, self.head.as_ref().unwrap_or(&self.embedding), Write::Replace, logits);
     }
 
@@ -218,17 +251,16 @@ impl<B: Backend> Llama<B> {
     }
 
     /// Uses up those logits.
-    pub fn sample(&mut self, batch: &Batch, sampled: &mut Vec<Token>) {
+    pub fn sample(&mut self, batch: &Batch, sampled: &mut Vec<Sample>) -> Result<()> {
         self.draws.clear();
         self.draws.extend(batch.chunks.iter().filter_map(|chunk| chunk.draw));
-        self.backend.sample(&mut self.activations.logits, &self.draws, sampled);
+        self.backend.sample(&mut self.activations.logits, &self.draws, sampled)
     }
 }
 
 impl<B: Backend> Executor for Llama<B> {
-    fn execute(&mut self, batch: &Batch, sampled: &mut Vec<Token>) -> Result<()> {
+    fn execute(&mut self, batch: &Batch, sampled: &mut Vec<Sample>) -> Result<()> {
         self.forward(batch);
-        self.sample(batch, sampled);
-        Ok(())
+        self.sample(batch, sampled)
     }
 }

@@ -14,7 +14,7 @@ use std::time::Instant;
 use serde::Serialize;
 
 use crate::executor::{Batch, BlockId, Token};
-use crate::sampling::Sampler;
+use crate::sampling::{Sample, Sampler};
 use blocks::BlockPool;
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -188,7 +188,7 @@ impl<Owner> Scheduler<Owner> {
     }
 
     /// Records that `batch` has been computed, and hands each sampled token to `emit`.
-    pub fn commit(&mut self, batch: &Batch, sampled: &[Token], mut emit: impl FnMut(&Owner, Output)) {
+    pub fn commit(&mut self, batch: &Batch, sampled: &[Sample], mut emit: impl FnMut(&Owner, Output)) {
         let (mut chunks, mut sampled) = (batch.chunks.iter(), sampled.iter());
         self.running.retain_mut(|sequence| {
             let chunk = chunks.next().expect("each running sequence has a chunk");
@@ -196,7 +196,7 @@ impl<Owner> Scheduler<Owner> {
             if chunk.draw.is_none() {
                 return true;
             }
-            let output = sequence.extend(*sampled.next().expect("each draw has a token"));
+            let output = sequence.extend(sampled.next().expect("each draw has a sample").chosen.token);
             emit(&sequence.owner, output);
             if output.finish.is_some() {
                 self.pool.release(&mut sequence.blocks);

@@ -45,7 +45,7 @@ impl Harness {
                 self.cache[slot(position)] = token;
             }
             let context = (0..chunk.position + chunk.rows.len()).map(|position| self.cache[slot(position)]);
-            sampled.extend(chunk.draw.map(|_| next_token(context)));
+            sampled.extend(chunk.draw.map(|_| Sample::of(next_token(context))));
         }
         self.scheduler.commit(&batch, &sampled, |&owner, output| self.outputs[owner].push(output));
         batch.chunks.iter().map(|chunk| chunk.rows.len()).collect()

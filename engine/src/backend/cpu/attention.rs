@@ -114,7 +114,7 @@ impl Attend<'_> {
     #[inline(always)]
     fn start<S: Simd, const R: usize>(&self, s: S, tile: &QueryTile) -> Running<S, R> {
         let head_dim = self.layout.shape.head_dim;
-        let scale = LOG2_E / (head_dim as f32).sqrt();
+        let scale = LOG2_E * self.layout.shape.scale;
         let mut running = Running {
             queries: [[[0.0; PAGE]; R]; _],
             visible: [0; R],

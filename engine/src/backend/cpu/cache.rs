@@ -14,8 +14,8 @@ use half::slice::HalfFloatSliceExt;
 use super::memory::{Buffer, Shared};
 use super::share;
 use super::simd::{Job, Simd};
-use crate::backend::Attention;
-use crate::executor::Batch;
+use crate::backend::{Attention, Blocks};
+use crate::executor::{Batch, BlockCopy, BlockId};
 
 pub const PAGE: usize = 16;
 pub const MAX_HEAD_DIM: usize = 256;
@@ -87,7 +87,9 @@ pub struct QueryTile {
 }
 
 impl Cache {
-    pub fn new(shape: &Attention, num_blocks: usize, block_size: usize) -> Result<Self> {
+    pub fn new(shape: &Attention, blocks: Blocks) -> Result<Self> {
+        // Here the swap space is just more blocks.
+        let (num_blocks, block_size) = (blocks.device + blocks.swap, blocks.size);
         ensure!(block_size.is_multiple_of(PAGE), "on the CPU, --block-size must be a multiple of {PAGE}");
         ensure!(
             shape.head_dim <= MAX_HEAD_DIM,
@@ -100,6 +102,14 @@ impl Cache {
             plan: Plan::default(),
             entries,
         })
+    }
+
+    pub fn copy(&mut self, BlockCopy { from, to }: BlockCopy) {
+        let layout = &self.layout;
+        let start = |block: BlockId| layout.offset(block as usize * layout.block_size / PAGE, 0);
+        for layer in 0..layout.shape.layers {
+            self.entries[layout.layer(layer)].copy_within(start(from)..start(from + 1), start(to));
+        }
     }
 
     pub fn plan(&mut self, batch: &Batch, tile_rows: usize) {
@@ -155,8 +165,9 @@ impl Job for Store<'_> {
         let Attention { heads, kv_heads, head_dim, .. } = self.layout.shape;
         // SAFETY: each row is one task's.
         let qkv = unsafe { self.qkv.part(row * self.stride, self.layout.shape.qkv_width()) };
+        let turns = self.layout.shape.frequencies.len();
         for head in qkv.chunks_exact_mut(head_dim).take(heads + kv_heads) {
-            rotate(head, &self.plan.turns[row * head_dim / 2..]);
+            rotate(head, &self.plan.turns[row * turns..][..turns]);
         }
         let (page, slot) = self.plan.slots[row];
         let mut key = [f16::ZERO; MAX_HEAD_DIM];

@@ -5,14 +5,14 @@
 
 #![allow(unsafe_code)]
 
-use std::f32::consts::LOG2_E;
+use std::f32::consts::{FRAC_2_PI, LOG2_E};
 use std::ops::Range;
 
 use super::matrix::Matrix;
 use super::memory::{Rows, Shared};
 use super::simd::{Job, Simd, prefetch, with_height};
 use super::{Cpu, share};
-use crate::backend::Write;
+use crate::backend::{Activation, Write};
 
 /// A tile is packed as one cache line of each of its rows, then the next line of each, and so on. One
 /// pointer then reaches them all, and reads front to back.
@@ -173,23 +173,42 @@ impl Product<'_> {
     /// # Safety
     /// Nothing else may be using those outputs.
     #[inline(always)]
-    unsafe fn finish<S: Simd>(&self, s: S, row: usize, panel: usize, [first, second]: [S::Vector; 2]) {
-        let width = if self.matrix.gated { S::LANES } else { 2 * S::LANES };
+    unsafe fn finish<S: Simd>(&self, s: S, row: usize, panel: usize, mut sums: [S::Vector; 2]) {
+        if let Some(bias) = &self.matrix.bias {
+            let bias = &bias[panel * 2 * S::LANES..];
+            sums = [s.add(sums[0], s.load(bias)), s.add(sums[1], s.load(&bias[S::LANES..]))];
+        }
+        let ([first, second], activation) = (sums, self.matrix.activation);
+        let width = if activation == Activation::GatedSilu { S::LANES } else { 2 * S::LANES };
         // SAFETY: the caller's promise.
         let out = unsafe { self.out.part(row * self.stride + panel * width, width) };
-        if self.matrix.gated {
-            let silu = s.div(first, s.add(s.splat(1.0), s.exp2(s.mul(first, s.splat(-LOG2_E)))));
-            self.put(s, s.mul(silu, second), out);
-        } else {
-            self.put(s, first, out);
-            self.put(s, second, &mut out[S::LANES..]);
-        }
+        let [first, second] = match activation {
+            Activation::None => sums,
+            Activation::Relu => [s.max(first, s.splat(0.0)), s.max(second, s.splat(0.0))],
+            Activation::Gelu => [gelu(s, first), gelu(s, second)],
+            Activation::GatedSilu => return self.put(s, s.mul(times_sigmoid(s, first, first), second), out),
+        };
+        self.put(s, first, out);
+        self.put(s, second, &mut out[S::LANES..]);
     }
 
     #[inline(always)]
     fn put<S: Simd>(&self, s: S, vector: S::Vector, out: &mut [f32]) {
         s.store(if self.write == Write::Add { s.add(vector, s.load(out)) } else { vector }, out);
     }
+}
+
+/// `x * sigmoid(of)`.
+#[inline(always)]
+fn times_sigmoid<S: Simd>(s: S, x: S::Vector, of: S::Vector) -> S::Vector {
+    s.div(x, s.add(s.splat(1.0), s.exp2(s.mul(of, s.splat(-LOG2_E)))))
+}
+
+/// The tanh approximation, since `(1 + tanh(y)) / 2` is `sigmoid(2y)`.
+#[inline(always)]
+fn gelu<S: Simd>(s: S, x: S::Vector) -> S::Vector {
+    let slope = 2.0 * FRAC_2_PI.sqrt();
+    times_sigmoid(s, x, s.mul(x, s.mul_add(s.mul(x, x), s.splat(0.044715 * slope), s.splat(slope))))
 }
 
 /// Adds the products of one word of each row with its weights.

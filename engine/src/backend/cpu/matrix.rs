@@ -10,41 +10,40 @@ use half::bf16;
 
 use super::memory::{Buffer, padded};
 use super::simd::Simd;
-use crate::backend::Tensor;
+use crate::backend::{Activation, Tensor};
 
 pub struct Matrix {
     pub weights: Buffer<bf16>,
     pub inputs: usize,
     pub outputs: usize,
-    /// Whether a panel's first vector is the gate for its second, so that it gives one vector of outputs.
-    pub gated: bool,
+    /// In the order of the panels' columns.
+    pub bias: Option<Vec<f32>>,
+    /// If it is gated, a panel's first vector is the gate for its second, and gives one vector of outputs.
+    pub activation: Activation,
     pub panels: usize,
 }
 
 impl Matrix {
-    pub fn stacked<S: Simd>(parts: &[Tensor]) -> Result<Self> {
-        let mut matrix =
-            Self::zeroed::<S>(parts[0].columns, parts.iter().map(|part| part.rows).sum(), false)?;
-        let rows = parts.iter().flat_map(|part| (0..part.rows).map(|row| part.row(row)));
-        rows.enumerate().for_each(|(column, row)| matrix.set::<S>(column, &row));
-        Ok(matrix)
-    }
-
-    pub fn gated<S: Simd>(gate: Tensor, up: Tensor) -> Result<Self> {
-        assert_eq!(gate.rows, up.rows);
-        let mut matrix = Self::zeroed::<S>(gate.columns, gate.rows, true)?;
-        for row in 0..gate.rows {
-            let column = row / S::LANES * 2 * S::LANES + row % S::LANES;
-            matrix.set::<S>(column, &gate.row(row));
-            matrix.set::<S>(column + S::LANES, &up.row(row));
-        }
-        Ok(matrix)
-    }
-
-    fn zeroed<S: Simd>(inputs: usize, outputs: usize, gated: bool) -> Result<Self> {
+    pub fn new<S: Simd>(parts: &[Tensor], bias: Option<&[f32]>, activation: Activation) -> Result<Self> {
+        let (inputs, rows) = (parts[0].columns, parts.iter().map(|part| part.rows).sum());
+        let gated = activation == Activation::GatedSilu;
+        let outputs = if gated { rows / 2 } else { rows };
         let panels = padded(outputs) / if gated { S::LANES } else { 2 * S::LANES };
+        let column = |row: usize| {
+            let (part, output) = (row / outputs, row % outputs);
+            if gated { (output / S::LANES * 2 + part) * S::LANES + output % S::LANES } else { row }
+        };
+        let bias = bias.map(|bias| {
+            assert_eq!(bias.len(), rows);
+            let mut columns = vec![0.0; panels * 2 * S::LANES];
+            bias.iter().enumerate().for_each(|(row, &value)| columns[column(row)] = value);
+            columns
+        });
         let weights = Buffer::zeroed(&[panels, padded(inputs), 2 * S::LANES])?;
-        Ok(Self { weights, inputs, outputs, gated, panels })
+        let mut matrix = Self { weights, inputs, outputs, bias, activation, panels };
+        let rows = parts.iter().flat_map(|part| (0..part.rows).map(|row| part.row(row)));
+        rows.enumerate().for_each(|(row, values)| matrix.set::<S>(column(row), &values));
+        Ok(matrix)
     }
 
     fn set<S: Simd>(&mut self, column: usize, values: &[f32]) {
@@ -56,12 +55,10 @@ impl Matrix {
     }
 
     /// Reads one output's weights back, which lets a tied embedding share the output head's memory.
-    pub fn get<S: Simd>(&self, column: usize, values: &mut [f32]) {
-        assert!(column < self.outputs && !self.gated);
+    pub fn row<S: Simd>(&self, output: usize) -> impl Iterator<Item = f32> {
+        assert!(output < self.outputs && self.activation == Activation::None);
         let weights = &*self.weights;
-        for (input, value) in values.iter_mut().enumerate() {
-            *value = weights[index::<S>(self.inputs, column, input)].to_f32();
-        }
+        (0..self.inputs).map(move |input| weights[index::<S>(self.inputs, output, input)].to_f32())
     }
 }
 

@@ -17,16 +17,16 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use super::{Attention, Backend, Tensor, Write};
-use crate::executor::{Batch, Token};
-use crate::sampling::Draw;
+use super::{Activation, Attention, Backend, Blocks, Norm, Tensor, Write};
+use crate::executor::{Batch, BlockCopy};
+use crate::sampling::{Draw, Sample};
 use cache::{Cache, Layout};
 pub use kernel::Kernel;
 use matrix::Matrix;
 use memory::{Rows, Shared};
-use norm::{ROWS_PER_TASK, RmsNorm};
+use norm::{Normalise, ROWS_PER_TASK};
 use pool::Pool;
-use sample::Sample;
+use sample::Choose;
 use simd::{Job, Simd};
 
 /// How much of the KV cache one token takes.
@@ -71,12 +71,8 @@ impl<S: Simd> Backend for Cpu<S> {
     type Rows = Rows;
     type Cache = Cache;
 
-    fn matrix(&mut self, parts: &[Tensor]) -> Result<Matrix> {
-        Matrix::stacked::<S>(parts)
-    }
-
-    fn gated_matrix(&mut self, gate: Tensor, up: Tensor) -> Result<Matrix> {
-        Matrix::gated::<S>(gate, up)
+    fn matrix(&mut self, parts: &[Tensor], bias: Option<&[f32]>, activation: Activation) -> Result<Matrix> {
+        Matrix::new::<S>(parts, bias, activation)
     }
 
     fn rows(&mut self, capacity: usize, width: usize) -> Result<Rows> {
@@ -97,21 +93,28 @@ impl<S: Simd> Backend for Cpu<S> {
         (0..rows.len).flat_map(|row| &rows.row(row)[..rows.width]).copied().collect()
     }
 
-    fn cache(&mut self, attention: &Attention, num_blocks: usize, block_size: usize) -> Result<Cache> {
-        Cache::new(attention, num_blocks, block_size)
+    fn cache(&mut self, attention: &Attention, blocks: Blocks) -> Result<Cache> {
+        Cache::new(attention, blocks)
     }
 
-    fn embed(&mut self, table: &Matrix, tokens: &[Token], out: &mut Rows) {
+    fn copy_blocks(&mut self, cache: &mut Cache, copies: &[BlockCopy]) {
+        copies.iter().for_each(|&copy| cache.copy(copy));
+    }
+
+    fn embed(&mut self, table: &Matrix, ids: &[u32], write: Write, out: &mut Rows) {
         assert_eq!(table.inputs, out.width);
+        assert!(write == Write::Replace || out.len == ids.len());
         let stride = out.stride;
-        for (row, &token) in out.resize(tokens.len()).chunks_mut(stride).zip(tokens) {
-            table.get::<S>(token as usize, row);
+        for (row, &id) in out.resize(ids.len()).chunks_mut(stride).zip(ids) {
+            for (out, weight) in row.iter_mut().zip(table.row::<S>(id as usize)) {
+                *out = if write == Write::Add { *out + weight } else { weight };
+            }
         }
     }
 
-    fn rms_norm(&mut self, x: &Rows, weight: &Rows, epsilon: f32, out: &mut Rows) {
-        assert_eq!((x.width, x.width), (weight.width, out.width));
-        let job = RmsNorm { x, weight: weight.row(0), epsilon, out: Shared::new(out.resize(x.len)) };
+    fn norm(&mut self, x: &Rows, kind: Norm, weights: &Rows, epsilon: f32, out: &mut Rows) {
+        assert_eq!((x.width, x.width), (weights.width, out.width));
+        let job = Normalise { x, kind, weights, epsilon, out: Shared::new(out.resize(x.len)) };
         self.run(x.len.div_ceil(ROWS_PER_TASK), &job);
     }
 
@@ -135,12 +138,13 @@ impl<S: Simd> Backend for Cpu<S> {
         rows.len = keep.len();
     }
 
-    fn sample(&mut self, logits: &mut Rows, draws: &[Draw], out: &mut Vec<Token>) {
+    fn sample(&mut self, logits: &mut Rows, draws: &[Draw], out: &mut Vec<Sample>) -> Result<()> {
         let Rows { len, width, stride, .. } = *logits;
         assert_eq!(len, draws.len());
         let start = out.len();
-        out.resize(start + len, 0);
-        let (logits, tokens) = (Shared::new(logits.resize(len)), Shared::new(&mut out[start..]));
-        self.run(len, &Sample { logits, width, stride, draws, tokens });
+        out.resize(start + len, Sample::default());
+        let (logits, samples) = (Shared::new(logits.resize(len)), Shared::new(&mut out[start..]));
+        self.run(len, &Choose { logits, width, stride, draws, samples });
+        Ok(())
     }
 }

@@ -1,34 +1,46 @@
-//! Root-mean-square normalisation.
+//! RMSNorm and LayerNorm.
 
 #![allow(unsafe_code)]
 
 use super::memory::{Rows, Shared};
 use super::simd::{Job, Simd};
+use crate::backend::Norm;
 
 /// One row is less work than handing it to another thread.
 pub const ROWS_PER_TASK: usize = 8;
 
-pub struct RmsNorm<'a> {
+pub struct Normalise<'a> {
     pub x: &'a Rows,
-    pub weight: &'a [f32],
+    pub kind: Norm,
+    pub weights: &'a Rows,
     pub epsilon: f32,
     pub out: Shared<'a, f32>,
 }
 
-impl Job for RmsNorm<'_> {
+impl Job for Normalise<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, s: S, task: usize) {
         for row in (task * ROWS_PER_TASK..self.x.len).take(ROWS_PER_TASK) {
             let x = self.x.row(row);
+            // SAFETY: each row is one task's.
+            let out = unsafe { self.out.part(row * x.len(), x.len()) };
+            out.copy_from_slice(x);
+            if self.kind == Norm::Layer {
+                let mut total = s.splat(0.0);
+                for x in x.chunks_exact(S::LANES) {
+                    total = s.add(total, s.load(x));
+                }
+                let mean = s.sum_of(total) / self.x.width as f32;
+                out[..self.x.width].iter_mut().for_each(|x| *x -= mean);
+            }
             let mut squares = s.splat(0.0);
-            for x in x.chunks_exact(S::LANES) {
+            for x in out.chunks_exact(S::LANES) {
                 squares = s.mul_add(s.load(x), s.load(x), squares);
             }
             let scale = (s.sum_of(squares) / self.x.width as f32 + self.epsilon).sqrt().recip();
-            // SAFETY: each row is one task's.
-            let out = unsafe { self.out.part(row * x.len(), x.len()) };
-            for ((out, x), weight) in out.iter_mut().zip(x).zip(self.weight) {
-                *out = x * scale * weight;
+            out.iter_mut().zip(self.weights.row(0)).for_each(|(x, weight)| *x = *x * scale * weight);
+            if self.kind == Norm::Layer {
+                out.iter_mut().zip(self.weights.row(1)).for_each(|(x, shift)| *x += shift);
             }
         }
     }

@@ -8,42 +8,81 @@ use std::f32::consts::LOG2_E;
 use super::memory::Shared;
 use super::simd::{Job, Simd};
 use crate::executor::Token;
-use crate::sampling::{Draw, Sampling};
+use crate::sampling::{Candidate, Draw, Sample, Sampling};
 
 /// Searches skip this many tokens at a time. Every padded row is a multiple of it.
 const RUN: usize = 64;
 
 /// A token and its weight.
-type Candidate = (Token, f32);
+type Weighted = (Token, f32);
 
 thread_local! {
     /// Kept between calls, for its memory.
-    static CANDIDATES: RefCell<Vec<Candidate>> = const { RefCell::new(Vec::new()) };
+    static CANDIDATES: RefCell<Vec<Weighted>> = const { RefCell::new(Vec::new()) };
+    static SPARE_ROW: RefCell<Vec<f32>> = const { RefCell::new(Vec::new()) };
 }
 
 /// One task for each row.
-pub struct Sample<'a> {
+pub struct Choose<'a> {
     pub logits: Shared<'a, f32>,
     pub width: usize,
     pub stride: usize,
     pub draws: &'a [Draw],
-    pub tokens: Shared<'a, Token>,
+    pub samples: Shared<'a, Sample>,
 }
 
-impl Job for Sample<'_> {
+impl Job for Choose<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, s: S, row: usize) {
         // SAFETY: each row is one task's.
-        let (logits, token) =
-            unsafe { (self.logits.part(row * self.stride, self.stride), self.tokens.part(row, 1)) };
+        let (logits, sample) =
+            unsafe { (self.logits.part(row * self.stride, self.stride), &mut self.samples.part(row, 1)[0]) };
         logits[self.width..].fill(f32::NEG_INFINITY);
-        token[0] = choose(s, logits, self.draws[row]).min(self.width - 1) as Token;
+        let draw = self.draws[row];
+        // Choosing overwrites the logits, so it gets a copy if they are needed afterwards.
+        let mut spare = SPARE_ROW.take();
+        spare.clear();
+        spare.extend_from_slice(if draw.logprobs.is_some() { logits } else { &[] });
+        let token = choose(s, if spare.is_empty() { logits } else { &mut spare }, draw).min(self.width - 1);
+        SPARE_ROW.set(spare);
+        sample.chosen.token = token as Token;
+        if let Some(count) = draw.logprobs {
+            describe(s, logits, count.min(self.width), sample);
+        }
         logits[self.width..].fill(0.0);
     }
 }
 
+/// Fills in the log-probabilities of the chosen token and of the `count` likeliest.
 #[inline(always)]
-fn choose<S: Simd>(s: S, logits: &mut [f32], Draw { sampling, uniform }: Draw) -> usize {
+fn describe<S: Simd>(s: S, logits: &[f32], count: usize, sample: &mut Sample) {
+    let top = &mut sample.top[..count];
+    top.fill(Candidate { token: 0, logprob: f32::NEG_INFINITY });
+    let (highest, mut total) = (argmax(s, logits).1, 0.0);
+    for (index, run) in logits.chunks_exact(RUN).enumerate() {
+        let mut weight = s.splat(0.0);
+        for lanes in run.chunks_exact(S::LANES) {
+            weight = s.add(weight, s.exp2(s.mul(s.sub(s.load(lanes), s.splat(highest)), s.splat(LOG2_E))));
+        }
+        total += f64::from(s.sum_of(weight));
+        if count > 0 && max(s, run) > top[count - 1].logprob {
+            for (token, &logit) in ((index * RUN) as Token..).zip(run) {
+                if let Some(rank) = top.iter().position(|candidate| logit > candidate.logprob) {
+                    top[rank..].rotate_right(1);
+                    top[rank] = Candidate { token, logprob: logit };
+                }
+            }
+        }
+    }
+    sample.chosen.logprob = logits[sample.chosen.token as usize];
+    for candidate in top.iter_mut().chain([&mut sample.chosen]) {
+        candidate.logprob = (candidate.logprob - highest) - total.ln() as f32;
+    }
+    sample.top_len = count;
+}
+
+#[inline(always)]
+fn choose<S: Simd>(s: S, logits: &mut [f32], Draw { sampling, uniform, .. }: Draw) -> usize {
     let (best, highest) = argmax(s, logits);
     if sampling.is_greedy() {
         return best;
@@ -75,16 +114,21 @@ fn choose<S: Simd>(s: S, logits: &mut [f32], Draw { sampling, uniform }: Draw) -
 fn argmax<S: Simd>(s: S, logits: &[f32]) -> (usize, f32) {
     let (mut start, mut highest) = (0, f32::MIN);
     for (index, run) in logits.chunks_exact(RUN).enumerate() {
-        let mut lanes_highest = s.splat(f32::MIN);
-        for lanes in run.chunks_exact(S::LANES) {
-            lanes_highest = s.max(s.load(lanes), lanes_highest);
-        }
-        let run_highest = s.max_of(lanes_highest);
+        let run_highest = max(s, run);
         if run_highest > highest {
             (start, highest) = (index * RUN, run_highest);
         }
     }
     (start + logits[start..].iter().position(|&logit| logit == highest).unwrap_or(0), highest)
+}
+
+#[inline(always)]
+fn max<S: Simd>(s: S, run: &[f32]) -> f32 {
+    let mut highest = s.splat(f32::MIN);
+    for lanes in run.chunks_exact(S::LANES) {
+        highest = s.max(s.load(lanes), highest);
+    }
+    s.max_of(highest)
 }
 
 #[inline(always)]
@@ -124,8 +168,8 @@ fn choose_among_top(weights: &[f32], total: f64, sampling: Sampling, uniform: f3
 }
 
 /// Whenever twice `k` have gathered, the lighter half goes, and sets a bar that few later tokens pass.
-fn collect_top_k(weights: &[f32], k: usize, candidates: &mut Vec<Candidate>) {
-    let cut = |candidates: &mut Vec<Candidate>| {
+fn collect_top_k(weights: &[f32], k: usize, candidates: &mut Vec<Weighted>) {
+    let cut = |candidates: &mut Vec<Weighted>| {
         let bar = partition(candidates, k);
         candidates.truncate(k);
         bar
@@ -145,7 +189,7 @@ fn collect_top_k(weights: &[f32], k: usize, candidates: &mut Vec<Candidate>) {
 }
 
 /// The fewest candidates that weigh `needed` together, found by halving instead of sorting.
-fn heaviest_with(candidates: &mut [Candidate], mut needed: f64) -> &[Candidate] {
+fn heaviest_with(candidates: &mut [Weighted], mut needed: f64) -> &[Weighted] {
     let (mut kept, mut end) = (0, candidates.len());
     while end - kept > 1 {
         let half = (end - kept) / 2;
@@ -161,10 +205,10 @@ fn heaviest_with(candidates: &mut [Candidate], mut needed: f64) -> &[Candidate] 
 }
 
 /// Moves the `count` heaviest to the front, and returns the weight of the last of them.
-fn partition(candidates: &mut [Candidate], count: usize) -> f32 {
+fn partition(candidates: &mut [Weighted], count: usize) -> f32 {
     candidates.select_nth_unstable_by(count - 1, |a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0))).1.1
 }
 
-fn weight_of(candidates: &[Candidate]) -> f64 {
+fn weight_of(candidates: &[Weighted]) -> f64 {
     candidates.iter().map(|&(_, weight)| f64::from(weight)).sum()
 }
