@@ -19,20 +19,50 @@ fn assert_exits_quietly_when_orphaned(child: Child) {
 
 #[test]
 fn it_prints_one_line_when_ready_and_exits_with_its_parent_in_mid_step() {
+    let (child, _, _stream) = streaming("--sim_step_ms 9000000", 1);
+    assert_exits_quietly_when_orphaned(child);
+}
+
+/// A simulator, its address, and a connection on which a reply of so many tokens has begun.
+fn streaming(flags: &str, tokens: usize) -> (Child, String, TcpStream) {
     let mut child =
-        engine("serve --port 0 --exit-with-parent --device sim --sim_step_ms 9000000").spawn().unwrap();
+        engine(&format!("serve --port 0 --exit-with-parent --device sim {flags}")).spawn().unwrap();
     let mut line = String::new();
     BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
     let address =
         line.strip_prefix(r#"{"url":"http://"#).unwrap().strip_suffix("\",\"model\":\"sim\"}\n").unwrap();
 
     let mut socket = TcpStream::connect(address).unwrap();
-    let body = r#"{"prompt":"a","stream":true}"#;
+    let body = format!(r#"{{"prompt":"a","stream":true,"max_tokens":{tokens}}}"#);
     write!(socket, "POST /v1/completions HTTP/1.1\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
     let mut status = [0; 12];
     socket.read_exact(&mut status).unwrap();
     assert_eq!(&status, b"HTTP/1.1 200");
-    assert_exits_quietly_when_orphaned(child);
+    (child, address.into(), socket)
+}
+
+/// Sends SIGTERM, waits for the port to close, and returns the rest of the reply.
+fn reply_after_sigterm(flags: &str, tokens: usize) -> String {
+    let (mut child, address, mut socket) = streaming(flags, tokens);
+    // Kept open, or the child would exit for that reason.
+    let _stdin = child.stdin.take();
+    assert!(
+        Command::new("sh").args(["-c", &format!("kill -TERM {}", child.id())]).status().unwrap().success()
+    );
+    while TcpStream::connect(&address).is_ok() {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    let mut reply = String::new();
+    socket.read_to_string(&mut reply).unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(0));
+    reply
+}
+
+#[test]
+fn sigterm_closes_the_port_and_lets_replies_finish_within_the_timeout() {
+    let drained = reply_after_sigterm("--sim-step-ms 10", 100);
+    assert_eq!((drained.matches("data: {").count(), drained.contains("[DONE]")), (100, true));
+    assert!(!reply_after_sigterm("--shutdown-timeout 0.1", 100_000).contains(r#""length""#));
 }
 
 #[test]

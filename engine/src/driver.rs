@@ -2,65 +2,58 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::executor::{Batch, Executor};
 use crate::metrics::Metrics;
-use crate::scheduler::{Limits, Output, Request, Scheduler};
+use crate::output::{Client, Outlet, Responder, Timing};
+use crate::scheduler::{Request, Scheduler};
 
 enum Command {
     Add(Box<Request>, Client),
-    Cancel(u64),
+    /// A request, or only one of its continuations.
+    Cancel(u64, Option<usize>),
+    ResetPrefixCache,
+    Exit,
 }
 
-struct Client {
-    id: u64,
-    /// Unbounded so that a slow reader never holds up a step. `max_tokens` bounds it in practice.
-    outputs: UnboundedSender<Output>,
-}
-
-/// The server's end of the loop.
+/// The server's end of the loop. Commands take effect in order, between steps. Once the loop has ended
+/// they are dropped, and with a request goes its responder, which its reader sees.
 pub struct Handle {
     commands: Sender<Command>,
     next_id: AtomicU64,
 }
 
 impl Handle {
-    pub fn submit(&self, request: Request) -> Outputs {
+    /// Returns the request's id.
+    pub fn submit(&self, request: Request, responder: Responder) -> u64 {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        let (outputs, receiver) = unbounded_channel();
-        // If the loop has ended, this drops the sender, which the reader sees.
-        let _ = self.commands.send(Command::Add(Box::new(request), Client { id, outputs }));
-        Outputs { id, receiver, commands: self.commands.clone(), finished: false }
+        let client = Client { id, responder: Arc::new(Mutex::new(responder)) };
+        let _ = self.commands.send(Command::Add(Box::new(request), client));
+        id
+    }
+
+    pub fn cancel(&self, id: u64) {
+        let _ = self.commands.send(Command::Cancel(id, None));
+    }
+
+    pub fn reset_prefix_cache(&self) {
+        let _ = self.commands.send(Command::ResetPrefixCache);
+    }
+
+    /// Ends the loop, whatever is left in it.
+    pub fn exit(&self) {
+        let _ = self.commands.send(Command::Exit);
     }
 }
 
-/// One request's tokens. Dropping it early cancels the request and frees its blocks.
-pub struct Outputs {
-    id: u64,
-    receiver: UnboundedReceiver<Output>,
-    commands: Sender<Command>,
-    finished: bool,
-}
-
-impl Outputs {
-    /// `None` before an output with a finish reason means that the engine has failed.
-    pub async fn next(&mut self) -> Option<Output> {
-        let output = self.receiver.recv().await?;
-        self.finished = output.finish.is_some();
-        Some(output)
-    }
-}
-
-impl Drop for Outputs {
+impl Drop for Handle {
     fn drop(&mut self) {
-        if !self.finished {
-            let _ = self.commands.send(Command::Cancel(self.id));
-        }
+        self.exit();
     }
 }
 
@@ -70,27 +63,43 @@ pub struct Driver {
     arriving: VecDeque<(Box<Request>, Client)>,
     request_delay: Duration,
     scheduler: Scheduler<Client>,
+    outlet: Outlet,
     metrics: Metrics,
+    exiting: bool,
 }
 
 impl Driver {
-    pub fn new(limits: Limits, request_delay: Duration, metrics: Metrics) -> (Self, Handle) {
+    pub fn new(
+        scheduler: Scheduler<Client>,
+        request_delay: Duration,
+        timing: Timing,
+        metrics: Metrics,
+    ) -> Result<(Self, Handle)> {
         let (sender, commands) = mpsc::channel();
-        let scheduler = Scheduler::new(limits);
-        let driver = Self { commands, arriving: VecDeque::new(), request_delay, scheduler, metrics };
-        (driver, Handle { commands: sender, next_id: AtomicU64::new(0) })
+        let handle = Handle { commands: sender.clone(), next_id: AtomicU64::new(0) };
+        let outlet = Outlet::new(
+            timing,
+            Box::new(move |id, index| _ = sender.send(Command::Cancel(id, Some(index)))),
+        )?;
+        let arriving = VecDeque::new();
+        Ok((Self { commands, arriving, request_delay, scheduler, outlet, metrics, exiting: false }, handle))
     }
 
-    /// Steps until the executor fails, or nobody is left to send requests.
+    /// Steps until the executor fails, or it is told to exit.
     pub fn run(mut self, executor: &mut dyn Executor) -> Result<()> {
         let (mut batch, mut sampled) = (Batch::default(), Vec::new());
         while self.wait_for_work() {
-            self.scheduler.schedule(&mut batch);
+            self.scheduler.schedule(Instant::now(), &mut batch);
             self.metrics.observe(self.scheduler.load());
             sampled.clear();
             executor.execute(&batch, &mut sampled)?;
-            // A client that has left has also sent a cancellation.
-            self.scheduler.commit(&batch, &sampled, |client, output| _ = client.outputs.send(output));
+            let mut step = Vec::with_capacity(sampled.len());
+            self.scheduler.commit(Instant::now(), &batch, &sampled, |client, output| {
+                step.push((client.clone(), output))
+            });
+            // First, so that a client that has its reply never sees itself still running.
+            self.metrics.observe(self.scheduler.load());
+            self.outlet.send(step)?;
         }
         Ok(())
     }
@@ -102,14 +111,12 @@ impl Driver {
                 self.apply(command);
             }
             let next_arrival = self.admit_arrivals();
-            if !self.scheduler.is_idle() {
-                return true;
+            if self.exiting || !self.scheduler.is_idle() {
+                return !self.exiting;
             }
             self.metrics.observe(self.scheduler.load());
-            match self.commands.recv_timeout(next_arrival.unwrap_or(Duration::MAX)) {
-                Ok(command) => self.apply(command),
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => return false,
+            if let Ok(command) = self.commands.recv_timeout(next_arrival.unwrap_or(Duration::MAX)) {
+                self.apply(command);
             }
         }
     }
@@ -120,10 +127,12 @@ impl Driver {
                 request.arrival += self.request_delay;
                 self.arriving.push_back((request, client));
             }
-            Command::Cancel(id) => {
+            Command::Cancel(id, index) => {
                 self.arriving.retain(|(_, client)| client.id != id);
-                self.scheduler.cancel(|client| client.id == id);
+                self.scheduler.cancel(|client| client.id == id, index);
             }
+            Command::ResetPrefixCache => self.scheduler.reset_prefix_cache(),
+            Command::Exit => self.exiting = true,
         }
     }
 

@@ -65,18 +65,33 @@ impl Sample {
     }
 }
 
-/// The source of one request's draws.
+/// The source of one sequence's draws.
+#[derive(Clone)]
 pub struct Sampler {
     sampling: Sampling,
+    logprobs: Option<usize>,
     rng: ChaCha8Rng,
 }
 
 impl Sampler {
     pub fn new(sampling: Sampling, seed: Option<u64>) -> Self {
-        Self { sampling, rng: seed.map_or_else(ChaCha8Rng::from_os_rng, ChaCha8Rng::seed_from_u64) }
+        let rng = seed.map_or_else(ChaCha8Rng::from_os_rng, ChaCha8Rng::seed_from_u64);
+        Self { sampling, logprobs: None, rng }
+    }
+
+    /// See [`Draw::logprobs`].
+    pub fn with_logprobs(self, logprobs: Option<usize>) -> Self {
+        Self { logprobs, ..self }
+    }
+
+    /// The sampler of a request's continuation `index`. The first draws as it would with no others.
+    pub fn branch(&self, index: usize) -> Self {
+        let mut branch = self.clone();
+        branch.rng.set_stream(index as u64);
+        branch
     }
 
     pub fn draw(&mut self) -> Draw {
-        Draw { sampling: self.sampling, uniform: self.rng.random(), logprobs: None }
+        Draw { sampling: self.sampling, uniform: self.rng.random(), logprobs: self.logprobs }
     }
 }

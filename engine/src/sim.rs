@@ -1,11 +1,13 @@
 //! An executor that sleeps for a stated cost instead of computing.
 
+use std::array::from_fn;
+use std::f32::consts::LN_2;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use crate::executor::{Batch, Executor, Token};
-use crate::sampling::Sample;
+use crate::sampling::{Candidate, Sample};
 
 /// Lateness up to this is the timer's, and later steps make up for it. Any more is a real stall, which
 /// a burst of free steps would hide.
@@ -18,19 +20,22 @@ pub struct Costs {
     pub token: Duration,
     /// For each token that a step hands out.
     pub output: Duration,
+    /// For each KV block that a step copies or swaps.
+    pub block: Duration,
 }
 
 pub struct Sim {
     costs: Costs,
     /// The tokens that replies cycle through. Not empty.
     script: Vec<Token>,
+    vocabulary: usize,
     /// When the previous step was due to end.
     free_at: Instant,
 }
 
 impl Sim {
-    pub fn new(costs: Costs, script: Vec<Token>) -> Self {
-        Self { costs, script, free_at: Instant::now() }
+    pub fn new(costs: Costs, script: Vec<Token>, vocabulary: usize) -> Self {
+        Self { costs, script, vocabulary, free_at: Instant::now() }
     }
 
     /// A step starts when the device is free and its requests have arrived, not when this thread
@@ -38,18 +43,31 @@ impl Sim {
     fn deadline(&mut self, batch: &Batch, now: Instant) -> Instant {
         let bounds = [batch.latest_arrival, now.checked_sub(MAX_CATCH_UP)];
         let start = bounds.into_iter().flatten().fold(self.free_at, Instant::max);
-        let Costs { step, token, output } = self.costs;
-        self.free_at =
-            start + step + token * batch.tokens.len() as u32 + output * batch.sampling().count() as u32;
+        let Costs { step, token, output, block } = self.costs;
+        let counts =
+            [(token, batch.tokens.len()), (output, batch.sampling().count()), (block, batch.copies.len())];
+        self.free_at = counts.into_iter().fold(start + step, |end, (cost, count)| end + cost * count as u32);
         self.free_at
+    }
+
+    /// The script's token has a chance of a half, the next in the vocabulary a quarter, and so on.
+    fn sample(&self, position: usize, alternatives: usize) -> Sample {
+        let scripted = self.script[position % self.script.len()] as usize;
+        let ranked = |rank: usize| Candidate {
+            token: ((scripted + rank) % self.vocabulary) as Token,
+            logprob: -LN_2 * (rank + 1) as f32,
+        };
+        Sample { chosen: ranked(0), top: from_fn(ranked), top_len: alternatives.min(self.vocabulary) }
     }
 }
 
 impl Executor for Sim {
     fn execute(&mut self, batch: &Batch, sampled: &mut Vec<Sample>) -> Result<()> {
         let deadline = self.deadline(batch, Instant::now());
-        let positions = batch.sampling().map(|chunk| chunk.position + chunk.rows.len());
-        sampled.extend(positions.map(|position| Sample::of(self.script[position % self.script.len()])));
+        for chunk in &batch.chunks {
+            let position = chunk.position + chunk.rows.len();
+            sampled.extend(chunk.draw.map(|draw| self.sample(position, draw.logprobs.unwrap_or(0))));
+        }
         std::thread::sleep(deadline.saturating_duration_since(Instant::now()));
         Ok(())
     }
@@ -63,7 +81,7 @@ mod tests {
     #[test]
     fn steps_follow_each_other_exactly_unless_idle_or_stalled() {
         let ms = Duration::from_millis;
-        let mut sim = Sim::new(Costs { step: ms(10), token: ms(1), output: ms(3) }, vec![0]);
+        let mut sim = Sim::new(Costs { step: ms(10), token: ms(1), output: ms(3), block: ms(9) }, vec![0], 1);
         let zero = sim.free_at;
         let mut batch = Batch::default();
         batch.push(&[0], 9, &[], Some(Draw { sampling: Sampling::GREEDY, uniform: 0.0, logprobs: None }));

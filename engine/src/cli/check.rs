@@ -12,8 +12,7 @@ use super::flags::{Check, Device, Hardware};
 use crate::backend::conformance::Effort;
 use crate::backend::cpu::Kernel;
 use crate::model::accuracy::{Compare, Reference};
-use crate::model::llama::Shape;
-use crate::model::{Checkpoint, Config};
+use crate::model::{Checkpoint, Config, Shape};
 
 pub fn run(flags: &Check) -> Result<ExitCode> {
     match flags.hardware.device {

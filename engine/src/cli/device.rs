@@ -7,13 +7,13 @@ use rand::{Rng, SeedableRng};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::flags::{DEFAULT_MODEL, Device, Serve, SimCosts};
+use super::flags::{DEFAULT_MODEL, Device, LoadFormat, Serve, SimCosts};
+use super::scheduling::{Capacity, Sizes};
 use crate::backend::conformance::Effort;
 use crate::backend::cpu::{self, Kernel};
 use crate::executor::Executor;
-use crate::model::llama::{self, Shape};
-use crate::model::{Card, Checkpoint, Config};
-use crate::scheduler::Limits;
+use crate::model::{Card, Checkpoint, Config, Dummy, Load, Shape, Weights};
+use crate::output::Timing;
 use crate::sim::{Costs, Sim};
 
 pub const NO_CUDA: &str = "this build has no CUDA back end; use --device cpu";
@@ -23,6 +23,8 @@ const CPU_BATCH_TOKENS: usize = 512;
 const CPU_CACHE_BYTES: usize = 4 << 30;
 const SIM_BATCH_TOKENS: usize = 8192;
 const SIM_CACHE_TOKENS: usize = 4 << 20;
+/// What a simulated token takes of the swap space: as much as one of Llama 3 8B.
+const SIM_TOKEN_BYTES: usize = 128 << 10;
 /// What a simulated reply is made of, in any tokenizer.
 const SIM_SCRIPT: &str = " this reply is simulated and says nothing about your prompt";
 
@@ -31,15 +33,51 @@ pub struct Loaded {
     pub sizes: Sizes,
     pub executor: Box<dyn Executor>,
     pub request_delay: Duration,
+    pub output: Timing,
     /// The device's own settings.
     pub info: Map<String, Value>,
 }
 
-#[derive(Clone, Copy, Serialize)]
-pub struct Sizes {
-    pub max_model_len: usize,
-    #[serde(flatten)]
-    pub limits: Limits,
+/// A real model, up to the download of its weights, so that whatever can fail quickly comes first.
+struct Model<'a> {
+    flags: &'a Serve,
+    name: &'a str,
+    repo: hub::Repo,
+    shape: Shape,
+    card: Card,
+}
+
+impl<'a> Model<'a> {
+    fn open(flags: &'a Serve) -> Result<Self> {
+        let name = flags.model.as_deref().unwrap_or(DEFAULT_MODEL);
+        let repo = hub::Hub::from_env().model(name)?;
+        let config = Config::load(&repo)?;
+        let shape = Shape::new(&config)?;
+        let card = Card::load(name, &repo, &config, flags.load_format == LoadFormat::Auto)?;
+        Ok(Self { flags, name, card: Card { context: shape.context, ..card }, repo, shape })
+    }
+
+    /// `start` puts the model on a device, which `info` describes.
+    fn load(
+        self,
+        capacity: &Capacity,
+        mut info: Value,
+        start: impl FnOnce(Load) -> Result<Box<dyn Executor>>,
+    ) -> Result<Loaded> {
+        let Self { flags, repo, shape, card, .. } = self;
+        let sizes = flags.batching.sizes(flags.max_model_len, capacity)?;
+        let weights: Box<dyn Weights> = match flags.load_format {
+            LoadFormat::Auto => Box::new(Checkpoint::open(&repo)?),
+            LoadFormat::Dummy => Box::new(Dummy::new(&shape)?),
+        };
+        let executor = start(Load { shape: &shape, weights: weights.as_ref(), limits: sizes.limits })?;
+        let output = match flags.batching.async_output() {
+            Some(false) => Timing::BetweenSteps,
+            _ => Timing::DuringNextStep { cost: Duration::ZERO },
+        };
+        info["load_format"] = json!(flags.load_format);
+        Ok(Loaded { card, sizes, executor, request_delay: Duration::ZERO, output, info: object(info) })
+    }
 }
 
 pub fn load(flags: &Serve) -> Result<Loaded> {
@@ -50,24 +88,17 @@ pub fn load(flags: &Serve) -> Result<Loaded> {
     }
 }
 
-/// Whatever can fail quickly comes before the download of the weights.
 fn load_cpu(flags: &Serve) -> Result<Loaded> {
     let (kernel, threads) = (flags.hardware.kernel.unwrap_or_else(Kernel::best), flags.hardware.threads());
     kernel.ensure_supported()?;
     kernel.start(threads, Effort::Quick).with_context(|| {
         format!("the {kernel} kernel failed its self-check; choose another with --kernel, and report this")
     })?;
-    let name = flags.model.as_deref().unwrap_or(DEFAULT_MODEL);
-    let repo = hub::Hub::from_env().model(name)?;
-    let config = Config::load(&repo)?;
-    let shape = Shape::new(&config)?;
-    let card = Card::load(name, &repo, &config)?;
-    let cache_tokens = CPU_CACHE_BYTES / cpu::cache_bytes_per_token(&shape.attention);
-    let sizes = Sizes::new(flags, card.context, CPU_BATCH_TOKENS, cache_tokens)?;
-    let checkpoint = Checkpoint::open(&repo)?;
-    eprintln!("Loading {name} on the CPU: {kernel} kernel, {threads} threads, bf16 weights");
-    let model = llama::Load { shape: &shape, checkpoint: &checkpoint, limits: sizes.limits };
-    let executor = kernel.start(threads, model)?;
+    let model = Model::open(flags)?;
+    let (name, context) = (model.name, model.card.context);
+    let bytes_per_token = cpu::cache_bytes_per_token(&model.shape.attention);
+    let cache_tokens = CPU_CACHE_BYTES / bytes_per_token;
+    let capacity = Capacity { context, batch_tokens: CPU_BATCH_TOKENS, cache_tokens, bytes_per_token };
     let info = json!({
         "device": "cpu",
         "kernel": kernel.to_string(),
@@ -75,7 +106,10 @@ fn load_cpu(flags: &Serve) -> Result<Loaded> {
         "dtype": "bfloat16",
         "kv_cache_dtype": "float16",
     });
-    Ok(Loaded { card, sizes, executor, request_delay: Duration::ZERO, info: object(info) })
+    model.load(&capacity, info, |load| {
+        eprintln!("Loading {name} on the CPU: {kernel} kernel, {threads} threads, bf16 weights");
+        kernel.start(threads, load)
+    })
 }
 
 fn load_sim(flags: &Serve) -> Result<Loaded> {
@@ -83,46 +117,38 @@ fn load_sim(flags: &Serve) -> Result<Loaded> {
         None => Card::built_in(),
         Some(name) => {
             let repo = hub::Hub::from_env().model(name)?;
-            Card::load(name, &repo, &Config::load(&repo)?)?
+            Card::load(name, &repo, &Config::load(&repo)?, false)?
         }
     };
-    let sizes = Sizes::new(flags, card.context, SIM_BATCH_TOKENS, SIM_CACHE_TOKENS)?;
+    let capacity = Capacity {
+        context: card.context,
+        batch_tokens: SIM_BATCH_TOKENS,
+        cache_tokens: SIM_CACHE_TOKENS,
+        bytes_per_token: SIM_TOKEN_BYTES,
+    };
+    let sizes = flags.batching.sizes(flags.max_model_len, &capacity)?;
     let mut script = card.tokenizer.encode(SIM_SCRIPT, false)?;
     script.retain(|token| !card.vocabulary.eos.contains(token));
     ensure!(!script.is_empty(), "the model's tokenizer cannot spell a simulated reply; leave out --model");
 
-    let SimCosts { sim_step_ms, sim_token_us, sim_request_ms, sim_output_us, sim_jitter } = flags.sim;
+    let SimCosts { sim_step_ms, sim_token_us, sim_request_ms, sim_output_us, sim_block_us, sim_jitter } =
+        flags.sim;
     let scale = 1.0 + sim_jitter / 100.0 * rand_chacha::ChaCha8Rng::from_os_rng().random_range(-1.0..=1.0);
     let micros = |micros: f64| Duration::from_secs_f64(micros * scale / 1e6);
-    let costs =
-        Costs { step: micros(sim_step_ms * 1e3), token: micros(sim_token_us), output: micros(sim_output_us) };
-    eprintln!("Simulating {}: a step takes {:?}, plus {:?} a token", card.root, costs.step, costs.token);
+    let (output, output_in_step) = match flags.batching.async_output() {
+        Some(true) => (Timing::DuringNextStep { cost: micros(sim_output_us) }, Duration::ZERO),
+        _ => (Timing::BetweenSteps, micros(sim_output_us)),
+    };
+    let [step, token, block] = [sim_step_ms * 1e3, sim_token_us, sim_block_us].map(micros);
+    let executor = Box::new(Sim::new(
+        Costs { step, token, output: output_in_step, block },
+        script,
+        card.vocabulary.size,
+    ));
+    eprintln!("Simulating {}: a step takes {step:?}, plus {token:?} a token", card.root);
     let info = [object(json!({"device": "sim"})), object(&flags.sim)].into_iter().flatten().collect();
     let request_delay = micros(sim_request_ms * 1e3);
-    Ok(Loaded { card, sizes, executor: Box::new(Sim::new(costs, script)), request_delay, info })
-}
-
-impl Sizes {
-    /// Settles the flags against the model's `context` and the device's defaults, such that the
-    /// longest request always fits in the cache.
-    fn new(flags: &Serve, context: usize, batch_tokens: usize, cache_tokens: usize) -> Result<Self> {
-        let (batching, asked) = (&flags.batching, flags.max_model_len);
-        let default_blocks = cache_tokens.max(asked.unwrap_or(1)).div_ceil(batching.block_size);
-        let limits = Limits {
-            max_num_seqs: batching.max_num_seqs,
-            max_num_batched_tokens: batching.max_num_batched_tokens.unwrap_or(batch_tokens),
-            block_size: batching.block_size,
-            num_blocks: batching.num_gpu_blocks_override.unwrap_or(default_blocks),
-        };
-        let capacity = limits.capacity();
-        let max_model_len = asked.unwrap_or(context.min(capacity));
-        ensure!(max_model_len <= context, "the model takes at most {context} tokens; lower --max-model-len");
-        ensure!(
-            max_model_len <= capacity,
-            "the KV cache holds only {capacity} tokens; raise --num-gpu-blocks-override, or lower --max-model-len"
-        );
-        Ok(Self { max_model_len, limits })
-    }
+    Ok(Loaded { card, sizes, executor, request_delay, output, info })
 }
 
 pub fn object(settings: impl Serialize) -> Map<String, Value> {

@@ -6,6 +6,7 @@ use clap::builder::RangedU64ValueParser;
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 
+use super::scheduling::Batching;
 use crate::backend::cpu::Kernel;
 
 pub const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
@@ -32,13 +33,22 @@ pub struct Serve {
     /// The type that weights are held in; f16 and f32 checkpoints are rounded to it
     #[arg(long, default_value = "auto", value_parser = ["auto", "bfloat16"])]
     dtype: String,
+    /// Where the weights come from
+    #[arg(long, value_enum, default_value_t = LoadFormat::Auto)]
+    pub load_format: LoadFormat,
+    /// How many devices share the model; only 1 is supported
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = one_device)]
+    tensor_parallel_size: usize,
     /// The most tokens in a prompt and its reply [default: the model's, or what the KV cache holds]
     #[arg(long, value_name = "N", value_parser = count(1 << 24))]
     pub max_model_len: Option<usize>,
     /// Exit as soon as stdin closes
     #[arg(long)]
     pub exit_with_parent: bool,
-    #[command(flatten, next_help_heading = "Batching and memory")]
+    /// After SIGTERM, how long requests in flight get to finish
+    #[arg(long, value_name = "S", default_value_t = 300.0, value_parser = number_up_to(1e6))]
+    pub shutdown_timeout: f64,
+    #[command(flatten, next_help_heading = "Batching")]
     pub batching: Batching,
     #[command(flatten, next_help_heading = "Simulation (--device sim)")]
     pub sim: SimCosts,
@@ -87,55 +97,50 @@ pub enum Device {
     Sim,
 }
 
-#[derive(Args)]
-pub struct Batching {
-    /// The most requests in one step
-    #[arg(long, value_name = "N", default_value_t = 256, value_parser = count(1 << 20))]
-    pub max_num_seqs: usize,
-    /// The most tokens in one step; a longer prompt is chunked [default: 512; 8192 for --device sim]
-    #[arg(long, value_name = "N", value_parser = count(1 << 24))]
-    pub max_num_batched_tokens: Option<usize>,
-    /// Tokens in a KV block; on the CPU, a multiple of 16
-    #[arg(long, value_name = "N", default_value_t = 16, value_parser = count(1 << 12))]
-    pub block_size: usize,
-    /// Blocks in the KV cache, on any device [default: 4 GiB of them; 4 Mi tokens for --device sim]
-    #[arg(long, value_name = "N", value_parser = count(1 << 26))]
-    pub num_gpu_blocks_override: Option<usize>,
+#[derive(Clone, Copy, PartialEq, Serialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum LoadFormat {
+    /// The model's safetensors files
+    Auto,
+    /// Random numbers, so that only config.json is needed; the replies mean nothing
+    Dummy,
 }
 
 #[derive(Args, Serialize)]
 #[group(requires = "device")]
 pub struct SimCosts {
     /// What every step takes
-    #[arg(long, value_name = "MS", default_value_t = 10.0, value_parser = cost)]
+    #[arg(long, value_name = "MS", default_value_t = 10.0, value_parser = number_up_to(1e7))]
     pub sim_step_ms: f64,
     /// What each token in a step adds to it
-    #[arg(long, value_name = "US", default_value_t = 50.0, value_parser = cost)]
+    #[arg(long, value_name = "US", default_value_t = 50.0, value_parser = number_up_to(1e7))]
     pub sim_token_us: f64,
     /// How long each new request waits before it can be scheduled; it holds up no other
-    #[arg(long, value_name = "MS", default_value_t = 0.0, value_parser = cost)]
+    #[arg(long, value_name = "MS", default_value_t = 0.0, value_parser = number_up_to(1e7))]
     pub sim_request_ms: f64,
-    /// What each token that a step hands out adds to it
-    #[arg(long, value_name = "US", default_value_t = 0.0, value_parser = cost)]
+    /// What handing out a token takes: added to its step, or with --async-output-proc spent during the next
+    #[arg(long, value_name = "US", default_value_t = 0.0, value_parser = number_up_to(1e7))]
     pub sim_output_us: f64,
+    /// What each KV block that a step copies or swaps adds to it
+    #[arg(long, value_name = "US", default_value_t = 0.0, value_parser = number_up_to(1e7))]
+    pub sim_block_us: f64,
     /// Scale all costs by one random factor within this many percent of 1, drawn at the start
-    #[arg(long, value_name = "PERCENT", default_value_t = 0.0, value_parser = percent)]
+    #[arg(long, value_name = "PERCENT", default_value_t = 0.0, value_parser = number_up_to(100.0))]
     pub sim_jitter: f64,
 }
 
-fn count(most: u64) -> RangedU64ValueParser<usize> {
+pub fn count(most: u64) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=most)
 }
 
-fn cost(text: &str) -> Result<f64, String> {
-    number_up_to(1e7, text)
+pub fn number_up_to(most: f64) -> impl Fn(&str) -> Result<f64, String> + Clone {
+    move |text| {
+        let number = text.parse().ok().filter(|number| (0.0..=most).contains(number));
+        number.ok_or_else(|| format!("expected a number from 0 to {most}"))
+    }
 }
 
-fn percent(text: &str) -> Result<f64, String> {
-    number_up_to(100.0, text)
-}
-
-fn number_up_to(most: f64, text: &str) -> Result<f64, String> {
-    let number = text.parse().ok().filter(|number| (0.0..=most).contains(number));
-    number.ok_or_else(|| format!("expected a number from 0 to {most}"))
+fn one_device(text: &str) -> Result<usize, &'static str> {
+    let refusal = "this engine runs a model on one device; leave the flag out, or try --device sim";
+    text.parse().ok().filter(|&size| size == 1).ok_or(refusal)
 }

@@ -3,6 +3,7 @@
 mod check;
 mod device;
 mod flags;
+mod scheduling;
 mod serve;
 #[cfg(test)]
 mod tests;
@@ -28,7 +29,7 @@ enum Command {
     Check(flags::Check),
 }
 
-/// Runs the command. `serve` returns only if it fails.
+/// Runs the command. `serve` returns when it has drained after SIGTERM, or if it fails.
 pub fn run(cli: Cli) -> Result<ExitCode> {
     match cli.command {
         Command::Serve(flags) => serve::run(&flags).map(|()| ExitCode::SUCCESS),

@@ -1,18 +1,22 @@
 //! `engine serve`: flags in, a running server out.
 
 use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
-use tokio::runtime::Runtime;
+use tokio::sync::Semaphore;
 
-use super::device::{self, Loaded, Sizes, object};
+use super::device::{self, Loaded, object};
 use super::flags::Serve;
+use super::scheduling::Sizes;
 use crate::driver::Driver;
 use crate::executor::Executor;
 use crate::metrics::Metrics;
-use crate::scheduler::Limits;
-use crate::server::{App, Listener, Served};
+use crate::output::Timing;
+use crate::scheduler::{Limits, Scheduler};
+use crate::server::{App, Listener, Served, Serving};
 
 pub fn run(flags: &Serve) -> Result<()> {
     if flags.exit_with_parent {
@@ -21,7 +25,8 @@ pub fn run(flags: &Serve) -> Result<()> {
             std::process::exit(0);
         });
     }
-    let Started { url, name, driver, mut executor, http: _http } = start(flags)?;
+    let Started { url, name, driver, mut executor, http } = start(flags)?;
+    let _runtime = http.drain_on_sigterm(Duration::from_secs_f64(flags.shutdown_timeout))?;
     writeln!(io::stdout(), "{}", json!({"url": url, "model": name}))?;
     driver.run(executor.as_mut())
 }
@@ -32,25 +37,36 @@ pub struct Started {
     pub name: String,
     pub driver: Driver,
     pub executor: Box<dyn Executor>,
-    /// Dropping it stops the server, and then the driver.
-    pub http: Runtime,
+    pub http: Serving,
 }
 
 pub fn start(flags: &Serve) -> Result<Started> {
     // Before the download, so that a taken port is reported at once.
     let listener = Listener::bind(&flags.host, flags.port)?;
-    let Loaded { card, sizes, executor, request_delay, info } = device::load(flags)?;
-    let Sizes { max_model_len, limits: limits @ Limits { num_blocks, block_size, .. } } = sizes;
+    let Loaded { card, sizes, executor, request_delay, output, info } = device::load(flags)?;
+    let Sizes { max_model_len, limits: limits @ Limits { num_blocks, block_size, swap_blocks, .. } } = sizes;
     eprintln!(
-        "KV cache: {num_blocks} blocks of {block_size} tokens; longest request: {max_model_len} tokens"
+        "KV cache: {num_blocks} blocks of {block_size} tokens, and {swap_blocks} of swap space; longest \
+         request: {max_model_len} tokens"
     );
 
     let name = flags.served_model_name.as_ref().or(flags.model.as_ref()).unwrap_or(&card.root).clone();
     let identity = json!({"server": "servemark", "version": env!("CARGO_PKG_VERSION"), "model": card.root});
-    let info = [object(identity), info, object(sizes)].into_iter().flatten().collect();
-    let served = Served { name: name.clone(), card, max_model_len, info };
-    let metrics = Metrics::default();
-    let (driver, engine) = Driver::new(limits, request_delay, metrics.clone());
-    let (http, address) = listener.serve(App { served, engine, metrics, api_key: flags.api_key.clone() })?;
-    Ok(Started { url: format!("http://{address}"), name, driver, executor, http })
+    let handing_out = json!({"async_output_proc": matches!(output, Timing::DuringNextStep { .. })});
+    let info = [object(identity), info, object(sizes), object(flags.batching.info()), object(handing_out)];
+    let (info, policy) = (info.into_iter().flatten().collect(), flags.batching.policy());
+    let served = Served {
+        name: name.clone(),
+        card,
+        max_model_len,
+        limits,
+        prefix_caching: policy.prefix_caching,
+        info,
+    };
+    let metrics = Metrics::new(&name, limits, policy);
+    let (driver, engine) =
+        Driver::new(Scheduler::new(limits, policy), request_delay, output, metrics.clone())?;
+    let places = Arc::new(Semaphore::new(flags.batching.max_num_queued_reqs));
+    let http = listener.serve(App { served, engine, metrics, api_key: flags.api_key.clone(), places })?;
+    Ok(Started { url: format!("http://{}", http.address), name, driver, executor, http })
 }

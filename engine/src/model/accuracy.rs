@@ -10,12 +10,12 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use super::llama::{Llama, Load, Shape};
-use super::{Checkpoint, read_json};
+use super::transformer::Transformer;
+use super::{Checkpoint, Load, Shape, read_json};
 use crate::backend::{Backend, WithBackend};
 use crate::executor::{Batch, Token};
 use crate::sampling::{Sample, Sampler, Sampling};
-use crate::scheduler::{Limits, Request, Scheduler};
+use crate::scheduler::{Limits, Policy, Request, Scheduler, Search};
 
 /// How many times the error of transformers' own bf16 logits we may have, at any position.
 const ALLOWANCE: f32 = 2.0;
@@ -48,6 +48,7 @@ pub enum Mode {
     Batched,
     Chunked,
     Preempted,
+    Swapped,
 }
 
 impl Mode {
@@ -57,6 +58,7 @@ impl Mode {
             Self::Batched => "batched",
             Self::Chunked => "chunked",
             Self::Preempted => "preempted",
+            Self::Swapped => "swapped",
         }
     }
 }
@@ -76,7 +78,7 @@ impl Reference {
     }
 
     /// Limits that bring about each way of running a prompt.
-    pub fn modes(&self) -> [(Mode, Limits); 4] {
+    pub fn modes(&self) -> [(Mode, Limits); 5] {
         let blocks = |case: &Case| (case.prompt.len() + case.steps.len()).div_ceil(BLOCK_SIZE);
         let num_blocks = self.cases.iter().map(blocks).sum();
         let roomy = Limits {
@@ -84,6 +86,7 @@ impl Reference {
             max_num_batched_tokens: num_blocks * BLOCK_SIZE,
             block_size: BLOCK_SIZE,
             num_blocks,
+            swap_blocks: 0,
         };
         // Room for all the prompts, but not for their replies.
         let prompts: usize = self.cases.iter().map(|case| case.prompt.len().div_ceil(BLOCK_SIZE)).sum();
@@ -93,6 +96,7 @@ impl Reference {
             (Mode::Batched, roomy),
             (Mode::Chunked, Limits { max_num_batched_tokens: 23, ..roomy }),
             (Mode::Preempted, Limits { num_blocks: tight, ..roomy }),
+            (Mode::Swapped, Limits { num_blocks: tight, swap_blocks: num_blocks, ..roomy }),
         ]
     }
 }
@@ -110,6 +114,7 @@ pub struct Outcome {
     largest_batch: usize,
     partial_prefills: usize,
     preemptions: u64,
+    copies: usize,
 }
 
 impl Outcome {
@@ -138,6 +143,7 @@ impl Outcome {
             Mode::Batched => self.largest_batch > 1,
             Mode::Chunked => self.partial_prefills > 0,
             Mode::Preempted => self.preemptions > 0,
+            Mode::Swapped => self.copies > 0,
         };
         happened && self.ratio <= ALLOWANCE && self.wrong_tokens == 0
     }
@@ -146,12 +152,12 @@ impl Outcome {
 impl fmt::Display for Outcome {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let Self { positions, error, bf16_error, ratio, near_ties, wrong_tokens, .. } = self;
-        let Self { largest_batch, partial_prefills, preemptions, .. } = self;
+        let Self { largest_batch, partial_prefills, preemptions, copies, .. } = self;
         write!(
             formatter,
             "logits within {error:.4} (bf16: {bf16_error:.4}; worst ratio {ratio:.3}); of {positions} greedy \
              tokens, {wrong_tokens} wrong and {near_ties} near ties; largest batch {largest_batch}, \
-             {partial_prefills} partial prefills, {preemptions} preemptions"
+             {partial_prefills} partial prefills, {preemptions} preemptions, {copies} blocks copied"
         )
     }
 }
@@ -168,14 +174,14 @@ impl WithBackend for Compare<'_> {
 
     fn with<B: Backend>(self, backend: B) -> Result<Outcome> {
         let Self { shape, checkpoint, reference, limits } = self;
-        let mut model = Llama::load(backend, &Load { shape, checkpoint, limits })?;
-        let mut scheduler = Scheduler::new(limits);
+        let mut model = Transformer::load(backend, &Load { shape, weights: checkpoint, limits })?;
+        let mut scheduler = Scheduler::new(limits, Policy::default());
         for case in &reference.cases {
             scheduler.add(case.request(), case);
         }
         let (mut batch, mut outcome) = (Batch::default(), Outcome::default());
         while !scheduler.is_idle() {
-            scheduler.schedule(&mut batch);
+            scheduler.schedule(Instant::now(), &mut batch);
             model.forward(&batch);
             let (logits, mut choices) = (model.logits(), Vec::new());
             model.sample(&batch, &mut choices)?;
@@ -190,7 +196,8 @@ impl WithBackend for Compare<'_> {
             }
             outcome.largest_batch = outcome.largest_batch.max(batch.chunks.len());
             outcome.partial_prefills += batch.chunks.len() - forced.len();
-            scheduler.commit(&batch, &forced, |_, _| {});
+            outcome.copies += batch.copies.len();
+            scheduler.commit(Instant::now(), &batch, &forced, |_, _| {});
         }
         Ok(Outcome { preemptions: scheduler.load().preemptions, ..outcome })
     }
@@ -203,6 +210,7 @@ impl Case {
             max_tokens: self.steps.len(),
             stop_tokens: Vec::new(),
             sampler: Sampler::new(Sampling::GREEDY, Some(0)),
+            search: Search::Samples(1),
             arrival: Instant::now(),
         }
     }

@@ -6,11 +6,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use memmap2::Mmap;
-use safetensors::tensor::Metadata;
+use safetensors::tensor::{Metadata, TensorInfo};
 use safetensors::{Dtype, SafeTensors};
 use serde::Deserialize;
 
-use super::read_json;
+use super::{Weights, read_json};
 use crate::backend::{Precision, Tensor};
 
 const SINGLE: &str = "model.safetensors";
@@ -41,9 +41,16 @@ impl Checkpoint {
         Ok(Self { shards: shards.collect::<Result<_>>()? })
     }
 
-    /// The tensor `name`, which must be a vector or matrix of that `shape`.
-    pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor<'_>> {
-        let found = self.shards.iter().find_map(|shard| Some((shard, shard.metadata.info(name)?)));
+    fn find(&self, name: &str) -> Option<(&Shard, &TensorInfo)> {
+        self.shards.iter().find_map(|shard| Some((shard, shard.metadata.info(name)?)))
+    }
+}
+
+impl Weights for Checkpoint {
+    fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor<'_>> {
+        // A model that was saved without its output head lacks the first part of each name.
+        let bare = ["model.", "transformer."].iter().find_map(|prefix| name.strip_prefix(prefix));
+        let found = self.find(name).or_else(|| self.find(bare?));
         let mismatch = "check that config.json and the weights are of one model";
         let (shard, info) = found.with_context(|| format!("the weights have no {name}; {mismatch}"))?;
         ensure!(info.shape == shape, "{name} has the shape {:?}, not {shape:?}; {mismatch}", info.shape);

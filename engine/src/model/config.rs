@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use super::read_json;
 use crate::executor::Token;
 
+#[derive(Deserialize)]
 pub struct Config(Map<String, Value>);
 
 pub struct Vocabulary {
@@ -18,7 +19,7 @@ pub struct Vocabulary {
 
 impl Config {
     pub fn load(repo: &hub::Repo) -> Result<Self> {
-        read_json(&repo.file("config.json")?).map(Self)
+        read_json(&repo.file("config.json")?)
     }
 
     /// A `null` counts as absent.

@@ -3,24 +3,38 @@
 pub mod accuracy;
 mod checkpoint;
 mod config;
-pub mod llama;
+mod dummy;
+mod parameters;
+mod shape;
 #[cfg(test)]
 mod tests;
+mod transformer;
 
 use std::path::Path;
+use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde::de::DeserializeOwned;
 
+use crate::backend::Tensor;
 use crate::text::{ChatTemplate, Tokenizer, WORDS_VOCAB_SIZE};
 pub use checkpoint::Checkpoint;
 pub use config::{Config, Vocabulary};
+pub use dummy::Dummy;
+pub use shape::Shape;
+pub use transformer::Load;
+
+/// Where a model's tensors come from.
+pub trait Weights {
+    /// The tensor `name`, which must be a vector or matrix of that `shape`.
+    fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor<'_>>;
+}
 
 /// What it takes to serve a model, apart from computing it.
 pub struct Card {
     /// The hub name or absolute folder that its tokenizer can be loaded from.
     pub root: String,
-    pub tokenizer: Tokenizer,
+    pub tokenizer: Arc<Tokenizer>,
     pub template: ChatTemplate,
     pub vocabulary: Vocabulary,
     /// The longest sequence that it was made for.
@@ -32,22 +46,29 @@ impl Card {
     pub fn built_in() -> Self {
         Self {
             root: "sim".into(),
-            tokenizer: Tokenizer::Words,
+            tokenizer: Arc::new(Tokenizer::Words(WORDS_VOCAB_SIZE)),
             template: ChatTemplate::plain(),
             vocabulary: Vocabulary { size: WORDS_VOCAB_SIZE, eos: Vec::new() },
             context: 1 << 18,
         }
     }
 
-    pub fn load(name: &str, repo: &hub::Repo, config: &Config) -> Result<Self> {
+    /// If no real text is needed, a model with no tokenizer gets the simulator's.
+    pub fn load(name: &str, repo: &hub::Repo, config: &Config, real_text: bool) -> Result<Self> {
         let folder = std::fs::canonicalize(name).ok().filter(|path| path.is_dir());
-        Ok(Self {
-            root: folder.map_or_else(|| name.into(), |folder| folder.display().to_string()),
-            vocabulary: config.vocabulary(repo)?,
-            context: config.context()?,
-            tokenizer: Tokenizer::load(repo)?,
-            template: ChatTemplate::load(repo)?,
-        })
+        let vocabulary = config.vocabulary(repo)?;
+        let (tokenizer, template) = match Tokenizer::load(repo)? {
+            Some(tokenizer) => (tokenizer, ChatTemplate::load(repo)?),
+            None if real_text => {
+                bail!("{name} has no tokenizer.json, nor vocab.json and merges.txt; add one")
+            }
+            None => {
+                eprintln!("{name} has no tokenizer: each whitespace-separated word is one token");
+                (Tokenizer::Words(vocabulary.size), ChatTemplate::plain())
+            }
+        };
+        let root = folder.map_or_else(|| name.into(), |folder| folder.display().to_string());
+        Ok(Self { root, tokenizer: Arc::new(tokenizer), template, vocabulary, context: config.context()? })
     }
 }
 

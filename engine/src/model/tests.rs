@@ -5,14 +5,13 @@ use safetensors::Dtype;
 use serde_json::json;
 
 use super::accuracy::{Case, Compare, Mode, Outcome, Reference, Step};
-use super::llama::{Load, Shape};
 use super::*;
 use crate::backend::WithBackend;
 use crate::backend::cpu::{Kernel, emulated_bf16};
 use crate::executor::{Batch, Token};
-use crate::fixture::{TinyLlama, VOCABULARY};
+use crate::fixture::{Family, TinyModel, VOCABULARY};
 use crate::sampling::{Sampler, Sampling};
-use crate::scheduler::{Limits, Request, Scheduler};
+use crate::scheduler::{Limits, Policy, Request, Scheduler, Search};
 
 /// The tiny model's logits span about 10. Most kernels round only the cache, to 11 bits.
 const ERROR: f32 = 0.01;
@@ -25,7 +24,7 @@ fn open(model: &str) -> (Shape, Checkpoint) {
 }
 
 /// Greedy continuations by the plain f64 model. Our logits must come within twice `error` of theirs.
-fn reference(model: &TinyLlama, error: f32) -> Reference {
+fn reference(model: &TinyModel, error: f32) -> Reference {
     let case = |length: usize| {
         let prompt: Vec<_> = (0..length).map(|i| ((i * 97 + length) % VOCABULARY) as Token).collect();
         let mut tokens = prompt.clone();
@@ -40,12 +39,12 @@ fn reference(model: &TinyLlama, error: f32) -> Reference {
     Reference { cases: [1, 14, 40].map(case).into() }
 }
 
-fn compare(model: &TinyLlama, reference: &Reference, kernel: Kernel, limits: Limits) -> Outcome {
+fn compare(model: &TinyModel, reference: &Reference, kernel: Kernel, limits: Limits) -> Outcome {
     let (shape, checkpoint) = open(model.path());
     kernel.start(2, Compare { shape: &shape, checkpoint: &checkpoint, reference, limits }).unwrap()
 }
 
-fn assert_matches_in_every_mode(model: &TinyLlama) {
+fn assert_matches_in_every_mode(model: &TinyModel) {
     for &kernel in Kernel::value_variants().iter().filter(|kernel| kernel.is_supported()) {
         let reference = reference(model, if kernel == Kernel::Avx512Bf16 { BF16_ERROR } else { ERROR });
         for (mode, limits) in reference.modes() {
@@ -57,12 +56,33 @@ fn assert_matches_in_every_mode(model: &TinyLlama) {
 
 #[test]
 fn logits_match_a_plain_model_alone_batched_chunked_and_preempted() {
-    assert_matches_in_every_mode(&TinyLlama::new());
+    assert_matches_in_every_mode(&TinyModel::new());
 }
 
 #[test]
 fn so_do_those_of_an_untied_model_in_shards_of_every_precision() {
-    assert_matches_in_every_mode(&TinyLlama::with(false, &[Dtype::F32, Dtype::F16, Dtype::BF16]));
+    assert_matches_in_every_mode(&TinyModel::with(
+        Family::Llama,
+        false,
+        &[Dtype::F32, Dtype::F16, Dtype::BF16],
+    ));
+}
+
+#[test]
+fn so_do_those_of_qwen2() {
+    assert_matches_in_every_mode(&TinyModel::with(Family::Qwen2, false, &[Dtype::BF16]));
+}
+
+#[test]
+fn so_do_those_of_gpt2() {
+    assert_matches_in_every_mode(&TinyModel::with(Family::Gpt2, true, &[Dtype::F32]));
+}
+
+#[test]
+fn so_do_those_of_both_kinds_of_opt() {
+    for family in [Family::Opt, Family::Opt350m] {
+        assert_matches_in_every_mode(&TinyModel::with(family, true, &[Dtype::F16]));
+    }
 }
 
 fn assert_matches_with_emulated_bf16(model: &str, reference: &Reference) {
@@ -76,7 +96,7 @@ fn assert_matches_with_emulated_bf16(model: &str, reference: &Reference) {
 
 #[test]
 fn so_do_those_of_the_emulated_bf16_kernel() {
-    for model in [TinyLlama::new(), TinyLlama::with(false, &[Dtype::BF16])] {
+    for model in [TinyModel::new(), TinyModel::with(Family::Llama, false, &[Dtype::BF16])] {
         assert_matches_with_emulated_bf16(model.path(), &reference(&model, BF16_ERROR));
     }
 }
@@ -94,7 +114,7 @@ fn the_emulated_bf16_kernel_matches_transformers() {
 
 #[test]
 fn the_comparison_fails_on_wrong_logits_a_wrong_token_or_a_mode_that_did_not_happen() {
-    let model = TinyLlama::new();
+    let model = TinyModel::new();
     let mut reference = reference(&model, ERROR);
     let [_, (batched, limits), ..] = reference.modes();
     let passes =
@@ -113,26 +133,37 @@ fn the_comparison_fails_on_wrong_logits_a_wrong_token_or_a_mode_that_did_not_hap
 
 #[test]
 fn a_warm_step_allocates_nothing() {
-    let model = TinyLlama::new();
+    let model = TinyModel::new();
     let (shape, checkpoint) = open(model.path());
-    let limits = Limits { max_num_seqs: 4, max_num_batched_tokens: 32, block_size: 16, num_blocks: 16 };
-    let mut executor =
-        Kernel::best().start(1, Load { shape: &shape, checkpoint: &checkpoint, limits }).unwrap();
-    let (mut scheduler, mut batch, mut sampled) = (Scheduler::new(limits), Batch::default(), Vec::new());
+    let limits = Limits {
+        max_num_seqs: 4,
+        max_num_batched_tokens: 32,
+        block_size: 16,
+        num_blocks: 16,
+        swap_blocks: 0,
+    };
+    let mut executor = Kernel::best().start(1, Load { shape: &shape, weights: &checkpoint, limits }).unwrap();
+    let (mut scheduler, mut batch, mut sampled) =
+        (Scheduler::new(limits, Policy::default()), Batch::default(), Vec::new());
     let [cold, warm] = [(); 2].map(|()| {
         for top_p in [1.0, 0.9, 0.5] {
             let sampler = Sampler::new(Sampling { temperature: 1.0, top_k: None, top_p }, Some(0));
             let (prompt, stop_tokens, arrival) = (vec![7; 30], Vec::new(), Instant::now());
-            scheduler.add(Request { prompt, max_tokens: 20, stop_tokens, sampler, arrival }, ());
+            scheduler.add(
+                Request { prompt, max_tokens: 20, stop_tokens, sampler, search: Search::Samples(1), arrival },
+                (),
+            );
         }
-        allocation_counter::measure(|| {
-            while !scheduler.is_idle() {
-                sampled.clear();
-                scheduler.schedule(&mut batch);
-                executor.execute(&batch, &mut sampled).unwrap();
-                scheduler.commit(&batch, &sampled, |(), _| {});
-            }
-        })
+        let mut step = || {
+            sampled.clear();
+            scheduler.schedule(Instant::now(), &mut batch);
+            executor.execute(&batch, &mut sampled).unwrap();
+            scheduler.commit(Instant::now(), &batch, &sampled, |(), _| {});
+            !scheduler.is_idle()
+        };
+        // Admitting a request allocates, and the third is admitted in the second step.
+        assert!(step() && step());
+        allocation_counter::measure(|| while step() {})
     });
     assert!(cold.count_total > 0);
     assert_eq!(warm.count_total, 0);

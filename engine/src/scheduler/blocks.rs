@@ -1,34 +1,68 @@
-//! Which blocks of the KV cache are free.
+//! Which blocks of the KV cache, or of the swap space, are free, and how many sequences hold the rest.
 
+use super::prefix::PrefixCache;
 use crate::executor::BlockId;
 
 pub struct BlockPool {
-    block_size: usize,
-    total: usize,
+    pub block_size: usize,
+    pub prefixes: PrefixCache,
+    first: BlockId,
+    holders: Vec<u32>,
     /// A stack, lowest block on top. Reusing freed blocks first leaves the rest of the cache untouched,
     /// so the system never has to supply its memory.
     free: Vec<BlockId>,
 }
 
 impl BlockPool {
-    pub fn new(total: usize, block_size: usize) -> Self {
-        Self { block_size, total, free: (0..total as BlockId).rev().collect() }
+    /// `count` blocks, numbered from `first`.
+    pub fn new(first: usize, count: usize, block_size: usize) -> Self {
+        let (free, first) =
+            ((first as BlockId..(first + count) as BlockId).rev().collect(), first as BlockId);
+        Self { block_size, prefixes: PrefixCache::default(), first, holders: vec![0; count], free }
     }
 
-    pub fn used(&self) -> usize {
-        self.total - self.free.len()
+    /// A cached block that nobody holds counts, since it can be evicted.
+    pub fn available(&self) -> usize {
+        self.free.len() + self.prefixes.idle()
     }
 
-    /// Grows `table` to hold `tokens`. If too few blocks are free it takes none, and returns false.
-    #[must_use]
-    pub fn grow(&mut self, table: &mut Vec<BlockId>, tokens: usize) -> bool {
-        let missing = tokens.div_ceil(self.block_size).saturating_sub(table.len());
-        let Some(left) = self.free.len().checked_sub(missing) else { return false };
-        table.extend(self.free.drain(left..).rev());
-        true
+    /// The share of blocks that someone holds.
+    pub fn usage(&self) -> f64 {
+        (self.holders.len() - self.available()) as f64 / self.holders.len().max(1) as f64
     }
 
-    pub fn release(&mut self, table: &mut Vec<BlockId>) {
-        self.free.extend(table.drain(..).rev());
+    pub fn holders(&self, block: BlockId) -> u32 {
+        self.holders[(block - self.first) as usize]
+    }
+
+    /// A block with one holder. One must be available.
+    pub fn take(&mut self) -> BlockId {
+        let block = self.free.pop().or_else(|| self.prefixes.evict()).expect("a block is available");
+        self.holders[(block - self.first) as usize] = 1;
+        block
+    }
+
+    /// Adds a holder to a block that has one already, or is cached.
+    pub fn share(&mut self, block: BlockId) -> BlockId {
+        if self.holders(block) == 0 {
+            self.prefixes.wake(block);
+        }
+        self.holders[(block - self.first) as usize] += 1;
+        block
+    }
+
+    /// The last block goes first, so that a cached prefix is evicted from its end.
+    pub fn release(&mut self, blocks: impl DoubleEndedIterator<Item = BlockId>) {
+        for block in blocks.rev() {
+            self.holders[(block - self.first) as usize] -= 1;
+            if self.holders(block) == 0 && !self.prefixes.retire(block) {
+                self.free.push(block);
+            }
+        }
+    }
+
+    pub fn reset_prefixes(&mut self) {
+        self.free.extend(std::iter::from_fn(|| self.prefixes.evict()));
+        self.prefixes.clear();
     }
 }

@@ -1,21 +1,32 @@
 //! Continuous batching over a paged KV cache, with no tensors, clock or I/O.
 //!
 //! A sequence is two counters, tokens known and tokens computed. A step closes some of the gap between
-//! them, so prefill, chunked prefill, decode and recompute are one case. Sequences are served in order
-//! of arrival and preempted in the reverse order, so the oldest always advances.
+//! them, so prefill, chunked prefill, decode and recompute are one case. Requests are served in the order
+//! of their admission and preempted in the reverse order, so the first always advances.
 
+mod beams;
 mod blocks;
+mod group;
+mod prefix;
+mod request;
+mod sequence;
 #[cfg(test)]
 mod tests;
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use crate::executor::{Batch, BlockId, Token};
-use crate::sampling::{Sample, Sampler};
+use crate::executor::{Batch, BlockId};
+use crate::sampling::Sample;
 use blocks::BlockPool;
+use group::Group;
+pub use request::{Admission, Finish, Output, Request, Search};
+
+/// Where prefills go first, running requests still get a step after this many. Else a flood of requests
+/// for one token each would stall them for ever.
+const MAX_PREFILLS_IN_A_ROW: usize = 32;
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Limits {
@@ -24,184 +35,255 @@ pub struct Limits {
     pub block_size: usize,
     #[serde(rename = "num_gpu_blocks")]
     pub num_blocks: usize,
+    /// A preempted request is swapped out if it fits in these, and else recomputed.
+    #[serde(rename = "num_cpu_blocks")]
+    pub swap_blocks: usize,
 }
 
-impl Limits {
-    /// How many tokens the KV cache holds.
-    pub fn capacity(&self) -> usize {
-        self.num_blocks * self.block_size
-    }
+/// The default is first come, first served, with chunked prefill.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Policy {
+    /// Whole prompts get steps of their own, ahead of decodes, instead of filling what those leave.
+    pub prefill_first: bool,
+    pub prefix_caching: bool,
+    /// Of the requests that arrived within this of the oldest waiting one, the shortest goes first.
+    pub reorder_window: Option<Duration>,
+    /// While others run, a new prompt waits for this share of the time that the last prefill took.
+    pub delay_factor: f64,
 }
 
-/// The prompt is not empty, `max_tokens` is not 0, and together they fit in the KV cache.
-pub struct Request {
-    pub prompt: Vec<Token>,
-    pub max_tokens: usize,
-    pub stop_tokens: Vec<Token>,
-    pub sampler: Sampler,
-    pub arrival: Instant,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Finish {
-    Stop,
-    Length,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Output {
-    pub token: Token,
-    /// Set on a sequence's last token.
-    pub finish: Option<Finish>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// The counts are of requests.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Load {
     pub running: usize,
     pub waiting: usize,
+    pub swapped: usize,
     /// The share of KV blocks in use.
     pub cache_usage: f64,
+    pub swap_usage: f64,
     /// The total since the start.
     pub preemptions: u64,
-}
-
-struct Sequence<Owner> {
-    owner: Owner,
-    /// The prompt, then what has been generated.
-    tokens: Vec<Token>,
-    /// How many of `tokens` are in the KV cache.
-    computed: usize,
-    blocks: Vec<BlockId>,
-    max_len: usize,
-    stop_tokens: Vec<Token>,
-    sampler: Sampler,
-    arrival: Instant,
-}
-
-impl<Owner> Sequence<Owner> {
-    /// Puts as many uncomputed tokens in the batch as `budget` leaves room for.
-    fn join(&mut self, batch: &mut Batch, budget: usize) {
-        let end = self.tokens.len().min(self.computed + (budget - batch.tokens.len()));
-        let draw = (end == self.tokens.len()).then(|| self.sampler.draw());
-        batch.push(&self.tokens[self.computed..end], self.computed, &self.blocks, draw);
-        batch.latest_arrival = batch.latest_arrival.max(Some(self.arrival));
-    }
-
-    fn extend(&mut self, token: Token) -> Output {
-        self.tokens.push(token);
-        let stop = self.stop_tokens.contains(&token).then_some(Finish::Stop);
-        Output { token, finish: stop.or((self.tokens.len() == self.max_len).then_some(Finish::Length)) }
-    }
 }
 
 /// `Owner` is whatever the caller needs to tell whose a token is.
 pub struct Scheduler<Owner> {
     limits: Limits,
+    policy: Policy,
     pool: BlockPool,
-    /// Oldest first. Each is in every batch, and only the last can be part-way through its prefill.
-    running: Vec<Sequence<Owner>>,
-    /// Oldest first, and all younger than the running ones. They hold no blocks.
-    waiting: VecDeque<Sequence<Owner>>,
+    swap: BlockPool,
+    /// In the order of their admission, which `preempted` continues.
+    running: Vec<Group<Owner>>,
+    preempted: VecDeque<Group<Owner>>,
+    /// Not yet admitted, oldest first.
+    waiting: VecDeque<Group<Owner>>,
+    /// For each chunk of the current batch, its place in `running` and its place in that group.
+    scheduled: Vec<(usize, usize)>,
+    scheduled_at: Option<Instant>,
+    last_prefill: Duration,
+    prefills_in_a_row: usize,
     preemptions: u64,
 }
 
 impl<Owner> Scheduler<Owner> {
-    pub fn new(limits: Limits) -> Self {
-        let pool = BlockPool::new(limits.num_blocks, limits.block_size);
-        Self { limits, pool, running: Vec::new(), waiting: VecDeque::new(), preemptions: 0 }
-    }
-
-    pub fn add(&mut self, request: Request, owner: Owner) {
-        let Request { prompt: mut tokens, max_tokens, stop_tokens, sampler, arrival } = request;
-        let max_len = tokens.len() + max_tokens;
-        assert!(!tokens.is_empty() && max_tokens > 0 && max_len <= self.limits.capacity());
-        tokens.reserve_exact(max_tokens);
-        let blocks = Vec::with_capacity(max_len.div_ceil(self.limits.block_size));
-        let sequence =
-            Sequence { owner, tokens, computed: 0, blocks, max_len, stop_tokens, sampler, arrival };
-        self.waiting.push_back(sequence);
-    }
-
-    /// Drops the sequence whose owner matches, if it has not finished yet.
-    pub fn cancel(&mut self, matches: impl Fn(&Owner) -> bool) {
-        if let Some(index) = self.running.iter().position(|sequence| matches(&sequence.owner)) {
-            self.pool.release(&mut self.running.remove(index).blocks);
-        } else if let Some(index) = self.waiting.iter().position(|sequence| matches(&sequence.owner)) {
-            self.waiting.remove(index);
+    pub fn new(limits: Limits, policy: Policy) -> Self {
+        Self {
+            limits,
+            policy,
+            pool: BlockPool::new(0, limits.num_blocks, limits.block_size),
+            swap: BlockPool::new(limits.num_blocks, limits.swap_blocks, limits.block_size),
+            running: Vec::new(),
+            preempted: VecDeque::new(),
+            waiting: VecDeque::new(),
+            scheduled: Vec::new(),
+            scheduled_at: None,
+            last_prefill: Duration::ZERO,
+            prefills_in_a_row: 0,
+            preemptions: 0,
         }
     }
 
+    pub fn add(&mut self, request: Request, owner: Owner) {
+        assert!(!request.prompt.is_empty() && request.max_tokens > 0 && request.fits(&self.limits));
+        self.waiting.push_back(Group::new(request, owner));
+    }
+
+    /// Ends one sequence, or with no `index` all, of the request whose owner matches, if they are still here.
+    pub fn cancel(&mut self, matches: impl Fn(&Owner) -> bool, index: Option<usize>) {
+        let mut groups = self.running.iter_mut().chain(&mut self.preempted).chain(&mut self.waiting);
+        let Some(group) = groups.find(|group| matches(&group.owner)) else { return };
+        let pool = if group.swapped { &mut self.swap } else { &mut self.pool };
+        match index {
+            Some(index) => group.stop(index, pool),
+            None => group.sequences.drain(..).for_each(|mut sequence| sequence.release(pool)),
+        }
+        let lives = |group: &Group<Owner>| !group.sequences.is_empty();
+        self.running.retain(lives);
+        self.preempted.retain(lives);
+        self.waiting.retain(lives);
+    }
+
+    /// Running requests keep their blocks, but no later one will find them.
+    pub fn reset_prefix_cache(&mut self) {
+        self.pool.reset_prefixes();
+    }
+
     pub fn is_idle(&self) -> bool {
-        self.running.is_empty() && self.waiting.is_empty()
+        self.running.is_empty() && self.preempted.is_empty() && self.waiting.is_empty()
     }
 
     pub fn load(&self) -> Load {
+        let swapped = self.preempted.iter().filter(|group| group.swapped).count();
         Load {
             running: self.running.len(),
-            waiting: self.waiting.len(),
-            cache_usage: self.pool.used() as f64 / self.limits.num_blocks as f64,
+            waiting: self.waiting.len() + self.preempted.len() - swapped,
+            swapped,
+            cache_usage: self.pool.usage(),
+            swap_usage: self.swap.usage(),
             preemptions: self.preemptions,
         }
     }
 
-    /// Refills `batch` with the next step. Nothing may be added or cancelled until its [`Self::commit`].
-    pub fn schedule(&mut self, batch: &mut Batch) {
-        let Limits { max_num_seqs, max_num_batched_tokens: budget, .. } = self.limits;
+    /// Refills `batch` with the next step, which has a token unless the scheduler is idle. Nothing may be
+    /// added or cancelled until its [`Self::commit`].
+    pub fn schedule(&mut self, now: Instant, batch: &mut Batch) {
         batch.clear();
-        self.make_room();
-        for sequence in &mut self.running {
-            sequence.join(batch, budget);
+        self.scheduled.clear();
+        self.scheduled_at = Some(now);
+        self.make_room(batch);
+        if !self.policy.prefill_first {
+            (0..self.running.len()).for_each(|place| self.join(place, batch));
+            return self.admit(now, batch);
         }
-        while self.running.len() < max_num_seqs && batch.tokens.len() < budget {
-            let Some(mut sequence) = self.admit() else { break };
-            sequence.join(batch, budget);
-            self.running.push(sequence);
+        if self.prefills_in_a_row < MAX_PREFILLS_IN_A_ROW || self.running.is_empty() {
+            self.admit(now, batch);
+        }
+        self.prefills_in_a_row += 1;
+        if batch.tokens.is_empty() {
+            self.prefills_in_a_row = 0;
+            (0..self.running.len()).for_each(|place| self.join(place, batch));
         }
     }
 
-    /// Gives each running sequence blocks for its newest token, taking them from the youngest if need be.
-    fn make_room(&mut self) {
+    /// Gives each running request blocks for its newest tokens, taking them from the last if need be.
+    fn make_room(&mut self, batch: &mut Batch) {
         let mut served = 0;
-        while let Some(sequence) = self.running.get_mut(served) {
-            if self.pool.grow(&mut sequence.blocks, sequence.tokens.len()) {
+        while let Some(group) = self.running.get_mut(served) {
+            if group.reserve(&mut self.pool, &mut batch.copies) {
                 served += 1;
-            } else if let Some(mut youngest) = self.running.pop() {
-                self.pool.release(&mut youngest.blocks);
-                youngest.computed = 0;
-                self.waiting.push_front(youngest);
+            } else if let Some(mut last) = self.running.pop() {
+                if !last.swap(&mut self.pool, &mut self.swap, &mut batch.copies) {
+                    last.release(&mut self.pool);
+                }
+                self.preempted.push_front(last);
                 self.preemptions += 1;
             }
         }
     }
 
-    /// The oldest waiting sequence, if its whole prompt fits. Starting one that does not would only
-    /// waste its first chunks.
-    fn admit(&mut self) -> Option<Sequence<Owner>> {
-        let next = self.waiting.front_mut()?;
-        if self.pool.grow(&mut next.blocks, next.tokens.len()) { self.waiting.pop_front() } else { None }
+    fn room(&self, batch: &Batch) -> usize {
+        self.limits.max_num_batched_tokens - batch.tokens.len()
+    }
+
+    /// Puts as much of a running request in the batch as the budget leaves room for.
+    fn join(&mut self, place: usize, batch: &mut Batch) {
+        let (group, budget) = (&mut self.running[place], self.limits.max_num_batched_tokens);
+        batch.latest_arrival = batch.latest_arrival.max(Some(group.arrival));
+        for (index, sequence) in group.active().iter_mut().enumerate() {
+            if sequence.uncomputed() > 0 && batch.tokens.len() < budget {
+                sequence.join(batch, budget - batch.tokens.len());
+                self.scheduled.push((place, index));
+            }
+        }
+    }
+
+    /// Starts requests, preempted ones first, until one does not fit. None may pass that one, or a large
+    /// request could wait for ever.
+    fn admit(&mut self, now: Instant, batch: &mut Batch) {
+        let held = self.holds_prompts(now);
+        let mut seats = self.limits.max_num_seqs - self.running.iter().map(Group::seats).sum::<usize>();
+        while self.room(batch) > 0 {
+            let is_new = self.preempted.is_empty();
+            let place = if is_new { self.next_waiting() } else { 0 };
+            let next = if is_new { self.waiting.get(place) } else { self.preempted.front() };
+            let Some(next) = next.filter(|next| !(is_new && held) && next.seats() <= seats) else { break };
+            let cached = if next.swapped { Vec::new() } else { next.cached_blocks(&self.pool) };
+            if !self.has_room_for(next, &cached, batch) {
+                break;
+            }
+            let queue = if is_new { &mut self.waiting } else { &mut self.preempted };
+            let mut group = queue.remove(place).expect("it was just looked at");
+            let (pool, was_swapped) = (&mut self.pool, group.swapped);
+            if !was_swapped {
+                group.start(&cached, now, pool);
+            } else if !group.swap(&mut self.swap, pool, &mut batch.copies) {
+                // Only a sequence that has since been stopped had any blocks.
+                group.swapped = false;
+            }
+            assert!(group.reserve(pool, &mut batch.copies), "its blocks were counted");
+            seats -= group.seats();
+            self.running.push(group);
+            if !(was_swapped && self.policy.prefill_first) {
+                self.join(self.running.len() - 1, batch);
+            }
+        }
+    }
+
+    /// The whole prompt must fit in the cache: starting one that does not would waste its first chunks.
+    fn has_room_for(&self, group: &Group<Owner>, cached: &[BlockId], batch: &Batch) -> bool {
+        if group.swapped {
+            // That count may be too high, and any request fits alone.
+            return self.running.is_empty() || group.blocks_to_swap_in(&self.swap) <= self.pool.available();
+        }
+        let tokens = group.sequences[0].tokens.len() - cached.len() * self.limits.block_size;
+        let may_split = !self.policy.prefill_first || batch.tokens.is_empty();
+        (may_split || tokens <= self.room(batch))
+            && group.blocks_to_start(cached, &self.pool) <= self.pool.available()
+    }
+
+    /// With nothing running, there is nothing better to do than a prefill, however small.
+    fn holds_prompts(&self, now: Instant) -> bool {
+        let delay = self.last_prefill.mul_f64(self.policy.delay_factor);
+        let is_recent = |oldest: &Group<Owner>| now.saturating_duration_since(oldest.arrival) < delay;
+        !self.running.is_empty() && self.waiting.front().is_some_and(is_recent)
+    }
+
+    /// A request can be passed only by those that arrived within the window of it, so none starves.
+    fn next_waiting(&self) -> usize {
+        let (Some(window), Some(oldest)) = (self.policy.reorder_window, self.waiting.front()) else {
+            return 0;
+        };
+        let peers = self.waiting.iter().take_while(|group| group.arrival <= oldest.arrival + window);
+        peers.enumerate().min_by_key(|(_, group)| group.ending.prompt_len).map_or(0, |(place, _)| place)
     }
 
     /// The owner of each chunk in the batch that was just scheduled.
     pub fn owners(&self) -> impl Iterator<Item = &Owner> {
-        self.running.iter().map(|sequence| &sequence.owner)
+        self.scheduled.iter().map(|&(place, _)| &self.running[place].owner)
     }
 
-    /// Records that `batch` has been computed, and hands each sampled token to `emit`.
-    pub fn commit(&mut self, batch: &Batch, sampled: &[Sample], mut emit: impl FnMut(&Owner, Output)) {
-        let (mut chunks, mut sampled) = (batch.chunks.iter(), sampled.iter());
-        self.running.retain_mut(|sequence| {
-            let chunk = chunks.next().expect("each running sequence has a chunk");
+    /// Records that `batch` was computed by `now`, and hands each new token to `emit`.
+    pub fn commit(
+        &mut self,
+        now: Instant,
+        batch: &Batch,
+        sampled: &[Sample],
+        mut emit: impl FnMut(&Owner, Output),
+    ) {
+        if let Some(start) = self.scheduled_at.filter(|_| batch.tokens.len() > batch.chunks.len()) {
+            self.last_prefill = now - start;
+        }
+        let mut sampled = sampled.iter();
+        for (&(place, index), chunk) in self.scheduled.iter().zip(&batch.chunks) {
+            let sequence = &mut self.running[place].sequences[index];
             sequence.computed += chunk.rows.len();
-            if chunk.draw.is_none() {
-                return true;
+            sequence.sample = chunk.draw.map(|_| *sampled.next().expect("each draw has a sample"));
+            if self.policy.prefix_caching {
+                sequence.offer(&mut self.pool);
             }
-            let output = sequence.extend(sampled.next().expect("each draw has a sample").chosen.token);
-            emit(&sequence.owner, output);
-            if output.finish.is_some() {
-                self.pool.release(&mut sequence.blocks);
-            }
-            output.finish.is_none()
+        }
+        self.running.retain_mut(|group| {
+            group.advance(&mut self.pool, &mut emit);
+            !group.sequences.is_empty()
         });
     }
 }

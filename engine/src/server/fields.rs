@@ -12,10 +12,10 @@ const UNIMPLEMENTED: &[(&str, &str)] = &[
     ("add_generation_prompt", "true"),
     ("allowed_token_ids", "null"),
     ("bad_words", "[]"),
-    ("best_of", "1"),
     ("chat_template", "null"),
     ("chat_template_kwargs", "{}"),
     ("continue_final_message", "false"),
+    ("early_stopping", "false"),
     ("echo", "false"),
     ("frequency_penalty", "0"),
     ("functions", "[]"),
@@ -25,9 +25,7 @@ const UNIMPLEMENTED: &[(&str, &str)] = &[
     ("guided_regex", "null"),
     ("include_stop_str_in_output", "false"),
     ("logit_bias", "{}"),
-    ("logprobs", "false"),
     ("min_p", "0"),
-    ("n", "1"),
     ("presence_penalty", "0"),
     ("prompt_logprobs", "null"),
     ("repetition_penalty", "1"),
@@ -36,9 +34,7 @@ const UNIMPLEMENTED: &[(&str, &str)] = &[
     ("structured_outputs", "null"),
     ("suffix", r#""""#),
     ("tools", "[]"),
-    ("top_logprobs", "0"),
     ("truncate_prompt_tokens", "null"),
-    ("use_beam_search", "false"),
 ];
 
 pub struct Fields(Map<String, Value>);

@@ -1,70 +1,51 @@
-//! One request in flight: the engine's tokens in, pieces of text out.
+//! One request in flight, as the HTTP side sees it.
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::App;
 use super::error::ApiError;
-use crate::driver::Outputs;
-use crate::scheduler::{Finish, Output, Request};
-use crate::text::{Detokenizer, StopStrings};
+use crate::output::{Piece, Responder, Wishes};
+use crate::scheduler::Request;
 
-/// What one token adds to a reply. Its text is empty while a character or a stop string may be under way.
-pub struct Piece {
-    pub text: String,
-    pub finish: Option<Finish>,
-}
-
-/// Dropping it, as happens when the client disconnects, cancels the request.
+/// Dropping it early, as happens when the client disconnects, cancels the request and frees its blocks.
 pub struct Generation {
-    app: Arc<App>,
-    outputs: Outputs,
-    detokenizer: Detokenizer,
-    stops: StopStrings,
-    prompt_tokens: u64,
-    completion_tokens: u64,
+    pub app: Arc<App>,
+    id: u64,
+    pieces: UnboundedReceiver<anyhow::Result<Piece>>,
+    /// Its place in the queue, until it has finished. A client that does not read keeps it, which bounds
+    /// the replies that can pile up.
+    place: Option<OwnedSemaphorePermit>,
 }
 
 impl Generation {
-    pub fn start(app: Arc<App>, request: Request, stop_strings: Vec<String>) -> Result<Self, ApiError> {
-        let detokenizer = Detokenizer::new(&app.served.card.tokenizer, &request.prompt);
-        Ok(Self {
-            detokenizer: detokenizer.map_err(ApiError::internal)?,
-            stops: StopStrings::new(stop_strings),
-            prompt_tokens: request.prompt.len() as u64,
-            completion_tokens: 0,
-            outputs: app.engine.submit(request),
-            app,
-        })
+    pub fn start(
+        app: Arc<App>,
+        request: Request,
+        wishes: Wishes,
+        place: OwnedSemaphorePermit,
+    ) -> Result<Self, ApiError> {
+        let responder =
+            Responder::new(&request, wishes, app.served.card.tokenizer.clone(), app.metrics.clone());
+        let (responder, pieces) = responder.map_err(ApiError::internal)?;
+        Ok(Self { id: app.engine.submit(request, responder), pieces, place: Some(place), app })
     }
 
-    /// Not to be called again after a piece with a finish reason.
+    /// Not to be called again after the piece that has the usage.
     pub async fn next(&mut self) -> Result<Piece, ApiError> {
-        let output = self.outputs.next().await;
-        let Output { token, finish } = output.ok_or_else(|| ApiError::internal("the engine has stopped"))?;
-        self.count_token();
-        let text = match finish {
-            Some(Finish::Stop) => String::new(),
-            _ => self.detokenizer.push(&self.app.served.card.tokenizer, token).map_err(ApiError::internal)?,
-        };
-        let (text, stopped) = self.stops.push(&text, finish.is_some());
-        Ok(Piece { text, finish: if stopped { Some(Finish::Stop) } else { finish } })
+        let piece = self.pieces.recv().await.ok_or_else(|| ApiError::internal("the engine has stopped"))?;
+        let piece = piece.map_err(ApiError::internal)?;
+        self.place.take_if(|_| piece.usage.is_some());
+        Ok(piece)
     }
+}
 
-    fn count_token(&mut self) {
-        if self.completion_tokens == 0 {
-            self.app.metrics.prompt_tokens.inc_by(self.prompt_tokens);
+impl Drop for Generation {
+    fn drop(&mut self) {
+        if self.place.is_some() {
+            self.app.engine.cancel(self.id);
         }
-        self.completion_tokens += 1;
-        self.app.metrics.generation_tokens.inc();
-    }
-
-    pub fn usage(&self) -> Value {
-        json!({
-            "prompt_tokens": self.prompt_tokens,
-            "completion_tokens": self.completion_tokens,
-            "total_tokens": self.prompt_tokens + self.completion_tokens,
-        })
     }
 }

@@ -2,11 +2,16 @@
 
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::serve::ListenerExt;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime::Runtime;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Notify;
+use tokio::task::JoinHandle;
 
 use super::{App, router};
 
@@ -30,8 +35,7 @@ impl Listener {
         bind().with_context(|| format!("cannot listen on {host}:{port}; choose another --host or --port"))
     }
 
-    /// Serves `app` for as long as the returned runtime lives.
-    pub fn serve(self, app: App) -> Result<(Runtime, SocketAddr)> {
+    pub fn serve(self, app: App) -> Result<Serving> {
         // Each stream is an open file. If the limit cannot be raised, the old one still works.
         let _ = rlimit::increase_nofile_limit(u64::MAX);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -47,7 +51,40 @@ impl Listener {
         let address = listener.local_addr()?;
         // Otherwise a token can wait 40 ms for the previous one to be acknowledged.
         let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
-        runtime.spawn(axum::serve(listener, router(app)).into_future());
-        Ok((runtime, address))
+        let (app, drain) = (Arc::new(app), Arc::new(Notify::new()));
+        let server =
+            axum::serve(listener, router(app.clone())).with_graceful_shutdown(drain.clone().notified_owned());
+        let server = runtime.spawn(server.into_future());
+        Ok(Serving { address, runtime, app, drain, server })
+    }
+}
+
+/// Dropping it stops the server at once, and then the engine loop.
+pub struct Serving {
+    pub address: SocketAddr,
+    runtime: Runtime,
+    app: Arc<App>,
+    drain: Arc<Notify>,
+    /// Ends when the last connection does, once `drain` has been notified.
+    server: JoinHandle<io::Result<()>>,
+}
+
+impl Serving {
+    /// On SIGTERM, closes the port, and ends the engine loop when the last reply has been sent, after
+    /// `timeout`, or on a second SIGTERM. It serves for as long as the returned runtime lives.
+    pub fn drain_on_sigterm(self, timeout: Duration) -> Result<Runtime> {
+        let Self { runtime, app, drain, server, .. } = self;
+        let mut sigterm = runtime.block_on(async { signal(SignalKind::terminate()) })?;
+        runtime.spawn(async move {
+            sigterm.recv().await;
+            drain.notify_one();
+            tokio::select! {
+                _ = server => {}
+                _ = sigterm.recv() => {}
+                () = tokio::time::sleep(timeout) => {}
+            }
+            app.engine.exit();
+        });
+        Ok(runtime)
     }
 }

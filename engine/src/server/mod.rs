@@ -1,9 +1,11 @@
 //! The OpenAI-compatible HTTP server.
 
+mod choices;
 mod error;
 mod fields;
 mod generation;
 mod listener;
+mod logprobs;
 mod reply;
 mod request;
 
@@ -20,13 +22,15 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
 use axum::{Json, Router};
 use serde_json::{Map, Value, json};
+use tokio::sync::Semaphore;
 
 use crate::driver::Handle;
 use crate::metrics::Metrics;
 use crate::model::Card;
+use crate::scheduler::Limits;
 use error::ApiError;
 use generation::Generation;
-pub use listener::Listener;
+pub use listener::{Listener, Serving};
 use reply::Reply;
 use request::{Api, Job};
 
@@ -38,6 +42,8 @@ pub struct Served {
     pub name: String,
     pub card: Card,
     pub max_model_len: usize,
+    pub limits: Limits,
+    pub prefix_caching: bool,
     /// The effective settings, for `/server_info`.
     pub info: Map<String, Value>,
 }
@@ -47,9 +53,11 @@ pub struct App {
     pub engine: Handle,
     pub metrics: Metrics,
     pub api_key: Option<String>,
+    /// A permit for each request that may be in flight.
+    pub places: Arc<Semaphore>,
 }
 
-fn router(app: App) -> Router {
+fn router(app: Arc<App>) -> Router {
     // Far more than any prompt that fits, and little enough to bound the work of refusing one.
     let body_limit = (4 << 20) + 32 * app.served.max_model_len;
     let model = json!({
@@ -60,11 +68,11 @@ fn router(app: App) -> Router {
         "root": app.served.card.root,
         "max_model_len": app.served.max_model_len,
     });
-    let app = Arc::new(app);
     Router::new()
         .route("/v1/completions", post(|app, body| generate(Api::Completions, app, body)))
         .route("/v1/chat/completions", post(|app, body| generate(Api::Chat, app, body)))
         .route("/v1/models", constant(json!({"object": "list", "data": [model]})))
+        .route("/reset_prefix_cache", post(reset_prefix_cache))
         .route_layer(middleware::from_fn_with_state(app.clone(), authorize))
         .route("/health", get(()))
         .route("/version", constant(json!({"version": env!("CARGO_PKG_VERSION")})))
@@ -86,6 +94,12 @@ async fn generate(
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Response, ApiError> {
     let body = body.map_err(|rejection| ApiError::new(rejection.status(), rejection.body_text()))?;
+    // Before the work of parsing, so that a refusal is quick however busy the server is.
+    let place = app.places.clone().try_acquire_owned().map_err(|_| {
+        app.metrics.rejections.inc();
+        let message = "the queue is full; try again later, or raise --max-num-queued-reqs";
+        ApiError::new(StatusCode::SERVICE_UNAVAILABLE, message).with_code("queue_full")
+    })?;
     let job = if body.len() <= SMALL_BODY {
         Job::parse(api, &body, &app.served)?
     } else {
@@ -93,8 +107,13 @@ async fn generate(
         let parsing = tokio::task::spawn_blocking(move || Job::parse(api, &body, &app.served));
         parsing.await.map_err(ApiError::internal)??
     };
-    let generation = Generation::start(app.clone(), job.request, job.stop_strings)?;
-    Ok(Reply::send(api, job.delivery, &app.served.name, generation).await)
+    Ok(Reply::send(job.format, Generation::start(app, job.request, job.wishes, place)?).await)
+}
+
+/// Commands keep their order, so no request that is sent after the answer can find the old blocks.
+async fn reset_prefix_cache(State(app): State<Arc<App>>) -> Json<Value> {
+    app.engine.reset_prefix_cache();
+    Json(json!({"success": true}))
 }
 
 async fn authorize(State(app): State<Arc<App>>, request: Request, next: Next) -> Result<Response, ApiError> {
@@ -113,8 +132,8 @@ fn same_secret(a: &[u8], b: &[u8]) -> bool {
 }
 
 async fn metrics(State(app): State<Arc<App>>) -> impl IntoResponse {
-    let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    ([(CONTENT_TYPE, format)], app.metrics.render(&app.served.name))
+    let format = "text/plain; version=0.0.4; charset=utf-8";
+    ([(CONTENT_TYPE, format)], app.metrics.render())
 }
 
 async fn no_route(status: StatusCode, method: Method, uri: Uri) -> ApiError {

@@ -10,44 +10,51 @@ use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 
 use super::error::ApiError;
-use super::generation::{Generation, Piece};
-use super::request::{Api, Delivery};
-use super::unix_time;
+use super::generation::Generation;
+use super::request::{Api, Delivery, Format};
+use super::{logprobs, unix_time};
+use crate::output::{Piece, Usage};
 
 const DONE: &str = "data: [DONE]\n\n";
 
 pub struct Reply {
-    api: Api,
+    format: Format,
     generation: Generation,
     /// The object that is sent. Only its `choices` and `usage` differ between chunks.
     envelope: Value,
-    role_sent: bool,
+    /// How many characters of each choice have been sent, once any chunk of it has.
+    sent: Vec<Option<usize>>,
 }
 
 impl Reply {
-    pub async fn send(api: Api, delivery: Delivery, model: &str, generation: Generation) -> Response {
-        let (prefix, object) = match (api, delivery) {
+    pub async fn send(format: Format, generation: Generation) -> Response {
+        let (prefix, object) = match (format.api, format.delivery) {
             (Api::Completions, _) => ("cmpl", "text_completion"),
             (Api::Chat, Delivery::Whole) => ("chatcmpl", "chat.completion"),
             (Api::Chat, Delivery::Stream { .. }) => ("chatcmpl", "chat.completion.chunk"),
         };
         let id = format!("{prefix}-{:032x}", rand_chacha::ChaCha8Rng::from_os_rng().random::<u128>());
+        let model = &generation.app.served.name;
         let envelope = json!({"id": id, "object": object, "created": unix_time(), "model": model});
-        let reply = Self { api, generation, envelope, role_sent: false };
-        match delivery {
+        let reply = Self { format, generation, envelope, sent: vec![None; format.n] };
+        match format.delivery {
             Delivery::Whole => reply.whole().await.into_response(),
             Delivery::Stream { include_usage } => reply.stream(include_usage),
         }
     }
 
     async fn whole(mut self) -> Result<Json<Value>, ApiError> {
-        let mut all = Piece { text: String::new(), finish: None };
-        while all.finish.is_none() {
+        let mut choices: Vec<Vec<Piece>> = (0..self.format.n).map(|_| Vec::new()).collect();
+        let usage = loop {
             let piece = self.generation.next().await?;
-            all = Piece { text: all.text + &piece.text, finish: piece.finish };
-        }
-        self.set_choice(all, "message");
-        self.envelope["usage"] = self.generation.usage();
+            let usage = piece.usage;
+            choices[piece.index].push(piece);
+            if let Some(usage) = usage {
+                break usage;
+            }
+        };
+        self.envelope["choices"] = choices.iter().map(|pieces| self.choice(pieces, "message")).collect();
+        self.set_usage(usage);
         Ok(Json(self.envelope))
     }
 
@@ -66,30 +73,47 @@ impl Reply {
             Ok(piece) => piece,
             Err(error) => return (event(&error.body()) + DONE, None),
         };
-        let last = piece.finish.is_some();
-        self.set_choice(piece, "delta");
+        let usage = piece.usage;
+        self.envelope["choices"] = vec![self.choice(&[piece], "delta")].into();
         let mut events = event(&self.envelope);
-        if !last {
-            return (events, Some(self));
-        }
+        let Some(usage) = usage else { return (events, Some(self)) };
         if include_usage {
             self.envelope["choices"] = json!([]);
-            self.envelope["usage"] = self.generation.usage();
+            self.set_usage(usage);
             events += &event(&self.envelope);
         }
         (events + DONE, None)
     }
 
-    /// A chat's text goes under `chat_key`.
-    fn set_choice(&mut self, Piece { text, finish }: Piece, chat_key: &str) {
-        let (key, content) = match self.api {
+    /// `pieces` are of one choice, and not empty. A chat's text goes under `chat_key`.
+    fn choice(&mut self, pieces: &[Piece], chat_key: &str) -> Value {
+        let (Piece { index, finish, .. }, api) = (&pieces[pieces.len() - 1], self.format.api);
+        let text: String = pieces.iter().map(|piece| piece.text.as_str()).collect();
+        let before = self.sent[*index];
+        self.sent[*index] = Some(before.unwrap_or(0) + text.chars().count());
+        let (key, content) = match api {
             Api::Completions => ("text", text.into()),
-            Api::Chat if self.role_sent => (chat_key, json!({"content": text})),
+            Api::Chat if before.is_some() => (chat_key, json!({"content": text})),
             Api::Chat => (chat_key, json!({"role": "assistant", "content": text})),
         };
-        self.role_sent = true;
-        self.envelope["choices"] =
-            json!([{"index": 0, key: content, "logprobs": null, "finish_reason": finish}]);
+        let logprobs =
+            logprobs::render(api, pieces, before.unwrap_or(0), &self.generation.app.served.card.tokenizer);
+        let mut choice = json!({"index": index, key: content, "logprobs": logprobs, "finish_reason": finish});
+        if self.format.token_ids {
+            choice["token_ids"] = pieces.iter().map(|piece| piece.token).collect();
+        }
+        choice
+    }
+
+    fn set_usage(&mut self, Usage { prompt_tokens, cached_tokens, completion_tokens }: Usage) {
+        self.envelope["usage"] = json!({
+            "prompt_tokens": prompt_tokens,
+            "completion_tokens": completion_tokens,
+            "total_tokens": prompt_tokens + completion_tokens,
+        });
+        if self.generation.app.served.prefix_caching {
+            self.envelope["usage"]["prompt_tokens_details"] = json!({"cached_tokens": cached_tokens});
+        }
     }
 }
 

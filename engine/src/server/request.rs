@@ -6,11 +6,12 @@ use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::Served;
 use super::error::ApiError;
 use super::fields::Fields;
+use super::{Served, choices};
 use crate::executor::Token;
 use crate::model::Card;
+use crate::output::Wishes;
 use crate::sampling::{Sampler, Sampling};
 use crate::scheduler::Request;
 
@@ -40,24 +41,38 @@ pub enum Delivery {
     Stream { include_usage: bool },
 }
 
+/// What a reply looks like.
+#[derive(Clone, Copy)]
+pub struct Format {
+    pub api: Api,
+    pub delivery: Delivery,
+    /// How many choices it has.
+    pub n: usize,
+    pub token_ids: bool,
+}
+
 pub struct Job {
     pub request: Request,
-    pub stop_strings: Vec<String>,
-    pub delivery: Delivery,
+    pub wishes: Wishes,
+    pub format: Format,
 }
 
 impl Job {
     pub fn parse(api: Api, body: &[u8], served: &Served) -> Result<Self, ApiError> {
         let fields = &mut Fields::parse(body)?;
         check_model(fields, &served.name)?;
-        let sampler = sampler(fields)?;
-        let delivery = delivery(fields)?;
-        let stop_strings = stop_strings(fields)?;
+        let ((n, search), logprobs) = (choices::search(fields)?, choices::logprobs(api, fields)?);
+        // Continuations are ranked by their log-probabilities, whether or not the client sees those.
+        let sampler = sampler(fields)?.with_logprobs(logprobs.or((search.width() > n).then_some(0)));
+        let token_ids = fields.take("return_token_ids")?.unwrap_or(false);
+        let format = Format { api, delivery: delivery(fields)?, n, token_ids };
+        let wishes = Wishes { n, stop_strings: stop_strings(fields)?, logprobs: logprobs.is_some() };
         let prompt = prompt(api, fields, &served.card)?;
         let max_tokens = max_tokens(api, fields, prompt.len(), served.max_model_len)?;
         let stop_tokens = stop_tokens(fields, &served.card, max_tokens)?;
-        let request = Request { prompt, max_tokens, stop_tokens, sampler, arrival: Instant::now() };
-        Ok(Self { request, stop_strings, delivery })
+        let request = Request { prompt, max_tokens, stop_tokens, sampler, search, arrival: Instant::now() };
+        choices::check(&request, wishes.logprobs || !wishes.stop_strings.is_empty(), &served.limits)?;
+        Ok(Self { request, wishes, format })
     }
 }
 

@@ -12,6 +12,7 @@ const MAX_CONTEXT: usize = 8;
 
 /// A token's text depends on its neighbours: it may finish a character, and some decoders drop the
 /// space that starts a text. So each token is decoded in a short window, after what came before.
+#[derive(Clone)]
 pub struct Detokenizer {
     window: Vec<Token>,
     /// How many tokens at the window's start are there only as context.

@@ -1,5 +1,6 @@
 //! Text to tokens and back: tokenizers, chat templates, and the text of a reply as it grows.
 
+mod bpe;
 mod detokenizer;
 mod stop;
 mod template;
@@ -14,24 +15,27 @@ pub use template::ChatTemplate;
 pub use words::VOCAB_SIZE as WORDS_VOCAB_SIZE;
 
 pub enum Tokenizer {
-    /// Each whitespace-separated word is one token. It needs no files.
-    Words,
+    /// Each whitespace-separated word is one token, of a vocabulary of this size. It needs no files.
+    Words(usize),
     Trained(Box<tokenizers::Tokenizer>),
 }
 
 impl Tokenizer {
-    pub fn load(repo: &hub::Repo) -> Result<Self> {
-        let path = repo.file("tokenizer.json")?;
+    /// `None` if the model has no tokenizer's files.
+    pub fn load(repo: &hub::Repo) -> Result<Option<Self>> {
+        let Some(path) = repo.optional_file("tokenizer.json")? else {
+            return Ok(bpe::load(repo)?.map(|tokenizer| Self::Trained(Box::new(tokenizer))));
+        };
         let invalid = |error| anyhow!("{} is not a tokenizer ({error}); fetch it again", path.display());
         let mut tokenizer = tokenizers::Tokenizer::from_file(&path).map_err(invalid)?;
         // Some files carry their training settings, which would silently change a prompt's length.
         tokenizer.with_padding(None).with_truncation(None).map_err(invalid)?;
-        Ok(Self::Trained(Box::new(tokenizer)))
+        Ok(Some(Self::Trained(Box::new(tokenizer))))
     }
 
     pub fn encode(&self, text: &str, add_special_tokens: bool) -> Result<Vec<Token>> {
         match self {
-            Self::Words => Ok(words::encode(text)),
+            Self::Words(vocabulary) => Ok(words::encode(text, *vocabulary)),
             Self::Trained(tokenizer) => match tokenizer.encode_fast(text, add_special_tokens) {
                 Ok(encoding) => Ok(encoding.get_ids().to_vec()),
                 Err(error) => Err(anyhow!("the text cannot be tokenised: {error}")),
@@ -42,10 +46,18 @@ impl Tokenizer {
     /// Special tokens have no text, and part of a character becomes U+FFFD.
     fn decode(&self, tokens: &[Token]) -> Result<String> {
         match self {
-            Self::Words => Ok(words::decode(tokens)),
+            Self::Words(_) => Ok(words::decode(tokens)),
             Self::Trained(tokenizer) => {
                 tokenizer.decode(tokens, true).map_err(|error| anyhow!("a token has no text: {error}"))
             }
+        }
+    }
+
+    /// One token's text, even a special token's, for a list of alternatives.
+    pub fn spell(&self, token: Token) -> String {
+        match self {
+            Self::Words(_) => words::decode(&[token]),
+            Self::Trained(tokenizer) => tokenizer.decode(&[token], false).unwrap_or_default(),
         }
     }
 

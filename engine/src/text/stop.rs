@@ -1,5 +1,6 @@
 //! Ends a reply at a stop string, without ever having given out part of one.
 
+#[derive(Clone)]
 pub struct StopStrings {
     stops: Vec<String>,
     /// Text that may turn out to be the start of a stop string.

@@ -10,9 +10,9 @@ const WORDS: [&str; 16] = [
 ];
 
 /// A word's token is its FNV-1a hash, so different prompts almost always have different tokens.
-pub fn encode(text: &str) -> Vec<Token> {
+pub fn encode(text: &str, vocabulary: usize) -> Vec<Token> {
     let mix = |hash: Token, byte: u8| (hash ^ Token::from(byte)).wrapping_mul(0x0100_0193);
-    text.split_whitespace().map(|word| word.bytes().fold(0x811c_9dc5, mix) % VOCAB_SIZE as Token).collect()
+    text.split_whitespace().map(|word| word.bytes().fold(0x811c_9dc5, mix) % vocabulary as Token).collect()
 }
 
 pub fn decode(tokens: &[Token]) -> String {

@@ -1,5 +1,7 @@
 //! From flags to HTTP, on a server in this process.
 
+mod choices;
+mod metrics;
 mod protocol;
 mod real_model;
 mod refusals;
@@ -16,6 +18,8 @@ use serde_json::Value;
 
 use super::serve::{Started, start};
 use super::{Cli, Command};
+use crate::fixture::TinyModel;
+use crate::server::Serving;
 
 const COMPLETIONS: &str = "/v1/completions";
 const CHAT: &str = "/v1/chat/completions";
@@ -24,13 +28,14 @@ const INSTANT_SIM: &str = "--device sim --sim-step-ms 0 --sim-token-us 0";
 struct Server {
     url: String,
     client: Client,
-    _http: tokio::runtime::Runtime,
+    _http: Serving,
 }
 
 impl Server {
     fn try_start(flags: &str) -> Result<Self> {
-        let cli =
-            Cli::try_parse_from("engine serve --port 0 --threads 2".split(' ').chain(flags.split(' ')))?;
+        let cli = Cli::try_parse_from(
+            "engine serve --port 0 --threads 2".split(' ').chain(flags.split_whitespace()),
+        )?;
         let Command::Serve(flags) = cli.command else { unreachable!() };
         let Started { url, driver, mut executor, http, .. } = start(&flags)?;
         std::thread::spawn(move || driver.run(executor.as_mut()));
@@ -41,6 +46,10 @@ impl Server {
 
     fn start(flags: &str) -> Self {
         Self::try_start(flags).unwrap()
+    }
+
+    fn with_model(model: &TinyModel, flags: &str) -> Self {
+        Self::start(&format!("--model {} {flags}", model.path()))
     }
 
     fn get(&self, route: &str) -> Response {
@@ -78,16 +87,30 @@ impl Server {
         socket
     }
 
+    /// Starts a request of two prompt tokens, which runs until the result is dropped.
+    fn occupy(&self) -> TcpStream {
+        let socket = self.open(serde_json::json!({"prompt": "a b", "max_tokens": 200_000}));
+        self.wait_for("num_requests_running", 1.0);
+        socket
+    }
+
+    /// `name` may be followed by a space and a label's value.
     fn metric(&self, name: &str) -> f64 {
-        let text = self.get("/metrics").text().unwrap();
-        let line = text.lines().find(|line| line.starts_with(&format!("vllm:{name}{{"))).unwrap();
-        line.rsplit(' ').next().unwrap().parse().unwrap()
+        let (page, (name, label)) =
+            (self.get("/metrics").text().unwrap(), name.split_once(' ').unwrap_or((name, "")));
+        let line =
+            page.lines().find(|line| line.starts_with(&format!("vllm:{name}{{")) && line.contains(label));
+        line.unwrap().rsplit(' ').next().unwrap().parse().unwrap()
     }
 
     fn wait_for(&self, name: &str, value: f64) {
+        self.wait_until(name, |now| now == value);
+    }
+
+    fn wait_until(&self, name: &str, reached: impl Fn(f64) -> bool) {
         let start = Instant::now();
-        while self.metric(name) != value {
-            assert!(start.elapsed() < Duration::from_secs(30), "{name} never became {value}");
+        while !reached(self.metric(name)) {
+            assert!(start.elapsed() < Duration::from_secs(30), "{name} is still {}", self.metric(name));
             std::thread::sleep(Duration::from_millis(2));
         }
     }

@@ -1,16 +1,13 @@
+use safetensors::Dtype;
 use serde_json::json;
 
 use super::*;
-use crate::fixture::{EOS, TinyLlama};
-
-fn serve(model: &TinyLlama, flags: &str) -> Server {
-    Server::start(format!("--model {} {flags}", model.path()).trim())
-}
+use crate::fixture::{EOS, Family};
 
 #[test]
 fn streamed_text_never_splits_a_character() {
-    let model = TinyLlama::new();
-    let server = serve(&model, "");
+    let model = TinyModel::new();
+    let server = Server::with_model(&model, "");
     // So hot a model emits random bytes, some of which make up characters.
     let body = json!({"prompt": "é", "max_tokens": 500, "temperature": 50, "seed": 1, "ignore_eos": true});
     let chunks = server.stream(COMPLETIONS, body);
@@ -24,28 +21,35 @@ fn streamed_text_never_splits_a_character() {
 
 #[test]
 fn a_seed_gives_the_same_text_however_the_request_is_scheduled() {
-    let model = TinyLlama::new();
+    let model = TinyModel::new();
     let sample = |server: &Server, seed: u64| {
         let body = json!({"prompt": "a".repeat(150), "max_tokens": 200, "top_p": 0.95, "seed": seed, "ignore_eos": true});
         text(&server.reply(COMPLETIONS, body)).to_owned()
     };
-    let calm = serve(&model, "--threads 1");
+    let calm = Server::with_model(&model, "--threads 1");
     let alone = [1, 2, 3, 4].map(|seed| sample(&calm, seed));
     assert_ne!(alone[0], alone[1]);
 
-    let crowded = &serve(&model, "--max-num-batched-tokens 7 --num-gpu-blocks-override 32");
-    let together = std::thread::scope(|scope| {
-        [1, 2, 3, 4]
-            .map(|seed| scope.spawn(move || sample(crowded, seed)))
-            .map(|client| client.join().unwrap())
-    });
-    assert_eq!(together, alone);
+    let policies = [
+        "--max-num-batched-tokens 7",
+        "--no-enable-chunked-prefill --preemption-mode swap --no-async-output-proc",
+        "--enable-prefix-caching --scheduler-policy reorder --scheduler-delay-factor 0.5",
+    ];
+    for policy in policies {
+        let crowded = &Server::with_model(&model, &format!("--num-gpu-blocks-override 32 {policy}"));
+        let together = std::thread::scope(|scope| {
+            [1, 2, 3, 4]
+                .map(|seed| scope.spawn(move || sample(crowded, seed)))
+                .map(|client| client.join().unwrap())
+        });
+        assert_eq!(together, alone, "{policy}");
+    }
 }
 
 #[test]
 fn the_narrowest_top_k_and_top_p_are_greedy_and_the_default_is_not() {
-    let model = TinyLlama::new();
-    let server = serve(&model, "");
+    let model = TinyModel::new();
+    let server = Server::with_model(&model, "");
     let with = |key: &str, value: Value| {
         let body = json!({"prompt": "abc", "max_tokens": 60, "seed": 0, "ignore_eos": true, key: value});
         text(&server.reply(COMPLETIONS, body)).to_owned()
@@ -58,13 +62,13 @@ fn the_narrowest_top_k_and_top_p_are_greedy_and_the_default_is_not() {
 
 #[test]
 fn an_end_token_stops_a_reply_unless_it_is_ignored() {
-    let model = TinyLlama::new();
+    let model = TinyModel::new();
     let logits = model.logits(&[1, 2, 3]);
     let first = (0..logits.len()).max_by(|&a, &b| logits[a].total_cmp(&logits[b])).unwrap();
     let close = logits.iter().filter(|&&logit| logit > logits[first] - 0.1).count();
     assert_eq!(close, 1, "a near tie would make this test depend on the kernel");
     model.write("generation_config.json", json!({"eos_token_id": [EOS, first]}).to_string());
-    let server = serve(&model, "");
+    let server = Server::with_model(&model, "");
     let reply = |ignore| {
         server.reply(COMPLETIONS, json!({"prompt": [1, 2, 3], "temperature": 0, "ignore_eos": ignore}))
     };
@@ -75,12 +79,65 @@ fn an_end_token_stops_a_reply_unless_it_is_ignored() {
 
 #[test]
 fn the_simulator_uses_a_models_tokenizer_and_template_without_its_weights() {
-    let model = TinyLlama::new();
+    let model = TinyModel::new();
     model.write("model.safetensors", "");
-    let server = serve(&model, INSTANT_SIM);
+    let server = Server::with_model(&model, INSTANT_SIM);
     let reply = server.reply(CHAT, json!({"messages": [{"role": "user", "content": "é"}]}));
     assert_eq!(reply["usage"]["prompt_tokens"], "user:é".len() + 2, "its bytes, the end token and the cue");
     assert_eq!(reply["usage"]["total_tokens"], 4096, "a chat may fill the context");
     let root = std::fs::canonicalize(model.path()).unwrap();
     assert_eq!(server.get("/v1/models").json::<Value>().unwrap()["data"][0]["root"], root.to_str().unwrap());
+}
+
+#[test]
+fn dummy_weights_need_only_a_config() {
+    for family in [Family::Llama, Family::Qwen2, Family::Gpt2, Family::Opt, Family::Opt350m] {
+        let model = TinyModel::with(family, false, &[Dtype::BF16]);
+        for file in ["model.safetensors", "tokenizer.json", "tokenizer_config.json"] {
+            model.remove(file);
+        }
+        let server = Server::with_model(&model, "--load-format dummy");
+        let reply = server.reply(COMPLETIONS, json!({"prompt": "a b c", "logprobs": 0, "ignore_eos": true}));
+        assert_eq!(reply["usage"]["total_tokens"], 19, "{family:?}");
+        let logprob = reply["choices"][0]["logprobs"]["token_logprobs"][15].as_f64().unwrap();
+        assert!((-7.0..-4.0).contains(&logprob), "{family:?} should be about evenly unsure, not {logprob}");
+    }
+}
+
+#[test]
+fn a_prompt_of_32k_tokens_gives_the_same_reply_whole_or_in_chunks() {
+    let model = TinyModel::new();
+    for (key, value) in [
+        ("max_position_embeddings", 40_000),
+        ("num_attention_heads", 1),
+        ("num_key_value_heads", 1),
+        ("num_hidden_layers", 1),
+    ] {
+        model.configure(key, json!(value));
+    }
+    let prompt: Vec<_> = (0..32_768).map(|i| i * 31 % 251).collect();
+    let [chunked, whole] = ["", "--no-enable-chunked-prefill"].map(|flags| {
+        let body = json!({"prompt": prompt, "max_tokens": 2, "temperature": 0, "logprobs": 1});
+        Server::with_model(&model, &format!("--load-format dummy {flags}")).reply(COMPLETIONS, body)
+    });
+    assert_eq!(
+        (&chunked["choices"], &chunked["usage"]["prompt_tokens"]),
+        (&whole["choices"], &json!(32_768))
+    );
+}
+
+#[test]
+fn a_tokenizer_may_be_a_vocabulary_and_its_merges() {
+    let model = TinyModel::new();
+    model.remove("tokenizer.json");
+    model.write("vocab.json", json!({"a": 0, "b": 1, "Ġ": 2, "ab": 3, "</s>": 4}).to_string());
+    model.write("merges.txt", "#version: 0.2\na b\n");
+    model.write(
+        "tokenizer_config.json",
+        json!({"add_bos_token": true, "bos_token": {"content": "</s>"}}).to_string(),
+    );
+    let server = Server::with_model(&model, "");
+    let reply =
+        |prompt: Value| server.reply(COMPLETIONS, json!({"prompt": prompt, "temperature": 0, "logprobs": 0}));
+    assert_eq!(reply(json!("ab ba</s>"))["choices"], reply(json!([4, 3, 2, 1, 0, 4]))["choices"]);
 }

@@ -2,7 +2,7 @@ use safetensors::Dtype;
 use serde_json::json;
 
 use super::*;
-use crate::fixture::TinyLlama;
+use crate::fixture::Family;
 
 fn refusal(response: Response) -> (u16, Value) {
     (response.status().as_u16(), response.json::<Value>().unwrap()["error"].take())
@@ -22,8 +22,10 @@ fn a_bad_field_gets_a_400_that_names_it() {
         ("seed", json!([0.5])),
         ("stop", json!([5, vec!["a"; 65]])),
         ("stream", json!(["yes"])),
-        ("n", json!([2])),
-        ("logprobs", json!([0, true])),
+        ("n", json!([0, 129])),
+        ("best_of", json!([0, 129])),
+        ("length_penalty", json!([1e9])),
+        ("logprobs", json!([-1, 21, true])),
         ("min_tokens", json!([17])),
         ("repetition_penalty", json!([1.1])),
         ("response_format", json!([{"type": "json_object"}])),
@@ -37,6 +39,23 @@ fn a_bad_field_gets_a_400_that_names_it() {
             assert_eq!((status, &error["param"]), (400, &json!(field)), "{field} = {value}");
         }
     }
+}
+
+#[test]
+fn a_search_that_could_never_run_is_refused() {
+    let server = Server::start(&format!("{INSTANT_SIM} --max-num-seqs 40 --num-gpu-blocks-override 50"));
+    let cases = [
+        ("best_of", json!({"prompt": "a", "n": 3, "best_of": 2})),
+        ("n", json!({"prompt": "a", "n": 41, "max_tokens": 1})),
+        ("n", json!({"prompt": "a", "n": 26, "max_tokens": 16})),
+        ("use_beam_search", json!({"prompt": "a", "best_of": 33, "max_tokens": 1, "use_beam_search": true})),
+        ("use_beam_search", json!({"prompt": "a", "stop": "b", "use_beam_search": true})),
+    ];
+    for (field, body) in cases {
+        let (status, error) = refusal(server.post(COMPLETIONS, body));
+        assert_eq!((status, &error["param"]), (400, &json!(field)));
+    }
+    assert_eq!(server.reply(COMPLETIONS, json!({"prompt": "a", "n": 25}))["usage"]["completion_tokens"], 400);
 }
 
 #[test]
@@ -79,9 +98,12 @@ fn assert_refuses_to_start(flags: &str, cause: &str) {
 
 #[test]
 fn impossible_flags_say_what_to_change() {
-    let model = TinyLlama::new();
+    let model = TinyModel::new();
     assert_refuses_to_start("--device cuda", "no CUDA back end");
     assert_refuses_to_start(&format!("--model {} --sim-step-ms 5", model.path()), "--device");
+    assert_refuses_to_start("--device sim --tensor-parallel-size 2", "one device");
+    let whole_prompts = "--device sim --no-enable-chunked-prefill --max-num-batched-tokens 64";
+    assert_refuses_to_start(&format!("{whole_prompts} --max-model-len 65"), "must fit in one step");
     assert_refuses_to_start("--device sim --sim-step-ms nan", "expected a number");
     assert_refuses_to_start("--device sim --num-gpu-blocks-override 2 --max-model-len 33", "holds only 32");
     assert_refuses_to_start(&format!("--model {} --max-model-len 4097", model.path()), "at most 4096");
@@ -94,10 +116,12 @@ fn impossible_flags_say_what_to_change() {
 #[test]
 fn a_config_that_would_give_wrong_text_is_refused() {
     let cases = [
-        ("model_type", json!("qwen2"), "only \"llama\" is supported"),
-        ("rope_scaling", json!({"rope_type": "llama3"}), "rope_scaling"),
-        ("rope_parameters", json!({"rope_type": "yarn"}), "RoPE scaling"),
-        ("attention_bias", json!(true), "attention_bias"),
+        ("model_type", json!("mixtral"), "the mixtral architecture is not supported"),
+        ("model_type", json!(null), "no model_type"),
+        ("quantization_config", json!({"bits": 4}), "quantization_config"),
+        ("rope_scaling", json!({"rope_type": "llama3"}), "needs a positive low_freq_factor"),
+        ("rope_parameters", json!({"rope_type": "longrope"}), "longrope RoPE scaling"),
+        ("attention_bias", json!(true), "no model.layers.0.self_attn.q_proj.bias"),
         ("hidden_act", json!("gelu"), "hidden_act"),
         ("num_attention_heads", json!(0), "out of range"),
         ("num_key_value_heads", json!(4), "inconsistent"),
@@ -107,7 +131,7 @@ fn a_config_that_would_give_wrong_text_is_refused() {
         ("tie_word_embeddings", json!(false), "no lm_head.weight"),
     ];
     for (key, value, cause) in cases {
-        let model = TinyLlama::new();
+        let model = TinyModel::new();
         model.configure(key, value);
         assert_refuses_to_start(&format!("--model {}", model.path()), cause);
     }
@@ -116,15 +140,15 @@ fn a_config_that_would_give_wrong_text_is_refused() {
 #[test]
 fn a_damaged_or_missing_file_is_named() {
     for file in ["config.json", "tokenizer.json", "1.safetensors", "model.safetensors.index.json"] {
-        let model = TinyLlama::with(true, &[Dtype::BF16; 2]);
+        let model = TinyModel::with(Family::Llama, true, &[Dtype::BF16; 2]);
         let (flags, content) = (format!("--model {}", model.path()), model.read(file));
         for length in [content.len() - 1, 0] {
             model.write(file, &content[..length]);
             assert_refuses_to_start(&flags, file);
         }
-        std::fs::remove_file(format!("{}/{file}", model.path())).unwrap();
+        model.remove(file);
         assert_refuses_to_start(&flags, file.trim_end_matches(".index.json"));
     }
-    let model = TinyLlama::with(true, &[Dtype::F64]);
+    let model = TinyModel::with(Family::Llama, true, &[Dtype::F64]);
     assert_refuses_to_start(&format!("--model {}", model.path()), "is F64");
 }

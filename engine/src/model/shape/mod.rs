@@ -1,0 +1,118 @@
+//! `config.json` in; a decoder's sizes, options and tensor names out. Each family has a file.
+//!
+//! Absent keys have transformers' defaults. A key that would load without complaint, and then give wrong
+//! text, is refused.
+
+mod gpt2;
+mod llama;
+mod opt;
+mod rope;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
+
+use super::Config;
+use crate::backend::{Activation, Attention, Norm};
+
+pub struct Shape {
+    pub vocabulary: usize,
+    /// The longest sequence that it was made for.
+    pub context: usize,
+    /// The width of a token's embedding. If it is not `hidden`, it is projected in and out.
+    pub embedding: usize,
+    pub hidden: usize,
+    pub intermediate: usize,
+    pub attention: Attention,
+    pub activation: Activation,
+    pub norm: Norm,
+    pub epsilon: f32,
+    /// Whether a norm comes before each block and after the last, or else after each.
+    pub norm_first: bool,
+    pub biases: Biases,
+    /// Whether the output head is the embedding.
+    pub tied: bool,
+    pub names: Names,
+}
+
+#[derive(Clone, Copy)]
+pub struct Biases {
+    pub qkv: bool,
+    pub attention_out: bool,
+    pub mlp: bool,
+}
+
+/// What a checkpoint calls its tensors, less `.weight` and `.bias`.
+pub struct Names {
+    /// Goes before all others but the output head's.
+    pub prefix: &'static str,
+    pub tokens: &'static str,
+    /// Learned positions, and the row of the first.
+    pub positions: Option<(&'static str, usize)>,
+    pub last_norm: &'static str,
+    /// With a layer's number, goes before the rest.
+    pub layers: &'static str,
+    pub attention_norm: &'static str,
+    /// Three matrices, or one that stacks them.
+    pub qkv: &'static [&'static str],
+    pub attention_out: &'static str,
+    pub mlp_norm: &'static str,
+    /// A gate comes first.
+    pub up: &'static [&'static str],
+    pub down: &'static str,
+    /// Whether a layer's matrices have a row for each input, not for each output.
+    pub transposed: bool,
+}
+
+impl Shape {
+    pub fn new(config: &Config) -> Result<Self> {
+        let family: Option<String> = config.optional("model_type")?;
+        only(config, "quantization_config", Value::Null)?;
+        match family.context("config.json has no model_type; is it a language model?")?.as_str() {
+            "llama" => llama::llama(config),
+            "qwen2" => llama::qwen2(config),
+            "gpt2" => gpt2::shape(config),
+            "opt" => opt::shape(config),
+            other => bail!(
+                "the {other} architecture is not supported; use a llama, qwen2, gpt2 or opt model, or \
+                 --device sim, which needs only the tokenizer"
+            ),
+        }
+    }
+
+    /// The most elements in any one tensor.
+    pub fn largest_tensor(&self) -> usize {
+        let positions = self.names.positions.map_or(0, |(_, first)| first + self.context);
+        let rows = [self.vocabulary, positions, self.hidden, self.intermediate, self.attention.qkv_width()];
+        rows.into_iter().fold(0, usize::max) * self.hidden.max(self.embedding)
+    }
+}
+
+/// Refuses any value of `key` but the `supported` one.
+fn only(config: &Config, key: &str, supported: impl Into<Value>) -> Result<()> {
+    let supported = supported.into();
+    match config.optional::<Value>(key)?.filter(|value| *value != supported) {
+        Some(value) => {
+            bail!("config.json has {key} = {value}, and only {supported} is supported; use another model")
+        }
+        None => Ok(()),
+    }
+}
+
+fn activation(config: &Config, default: &str) -> Result<Activation> {
+    match config.optional::<String>("activation_function")?.as_deref().unwrap_or(default) {
+        "relu" => Ok(Activation::Relu),
+        "gelu_new" | "gelu_pytorch_tanh" => Ok(Activation::Gelu),
+        other => bail!(
+            "config.json has activation_function = {other}, and only relu and gelu_new are supported; use \
+             another model"
+        ),
+    }
+}
+
+/// Attention in which each head has its own keys, and nothing is rotated.
+fn plain_attention(layers: usize, heads: usize, hidden: usize) -> Result<Attention> {
+    ensure!(hidden.is_multiple_of(heads), "config.json is inconsistent: {heads} heads cannot share {hidden}");
+    let head_dim = hidden / heads;
+    let scale = (head_dim as f32).sqrt().recip();
+    Ok(Attention { layers, heads, kv_heads: heads, head_dim, scale, frequencies: Vec::new() })
+}

@@ -1,0 +1,73 @@
+//! Hands a step's tokens to their clients: between steps, or on a thread of its own during the next one.
+
+mod responder;
+
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::scheduler::Output;
+pub use responder::{Piece, Responder, Usage, Wishes};
+
+/// A request, as the engine loop knows it.
+#[derive(Clone)]
+pub struct Client {
+    pub id: u64,
+    /// Only the thread that hands out ever locks it.
+    pub responder: Arc<Mutex<Responder>>,
+}
+
+pub type StepOutput = Vec<(Client, Output)>;
+
+#[derive(Clone, Copy)]
+pub enum Timing {
+    BetweenSteps,
+    /// A simulation adds `cost` for each token.
+    DuringNextStep {
+        cost: Duration,
+    },
+}
+
+/// Called with a request's id, and the index of a continuation that has reached a stop string.
+type Stop = Box<dyn Fn(u64, usize) + Send>;
+
+pub enum Outlet {
+    Inline(Stop),
+    Thread(SyncSender<StepOutput>),
+}
+
+impl Outlet {
+    pub fn new(timing: Timing, stop: Stop) -> Result<Self> {
+        let Timing::DuringNextStep { cost } = timing else { return Ok(Self::Inline(stop)) };
+        // Bounded, so that the engine cannot run ever further ahead of what its clients get.
+        let (sender, steps) = sync_channel::<StepOutput>(1);
+        std::thread::Builder::new().name("output".into()).spawn(move || {
+            for step in steps {
+                std::thread::sleep(cost * step.len() as u32);
+                hand_out(step, &stop);
+            }
+        })?;
+        Ok(Self::Thread(sender))
+    }
+
+    pub fn send(&self, step: StepOutput) -> Result<()> {
+        match self {
+            Self::Inline(stop) => hand_out(step, stop),
+            Self::Thread(_) if step.is_empty() => {}
+            Self::Thread(sender) => {
+                anyhow::ensure!(sender.send(step).is_ok(), "the output thread has stopped")
+            }
+        }
+        Ok(())
+    }
+}
+
+fn hand_out(step: StepOutput, stop: &Stop) {
+    for (client, output) in step {
+        if client.responder.lock().expect("a panic ends the only thread that locks").take(&output) {
+            stop(client.id, output.index);
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Beam search, by the rules of transformers' `generate` with `early_stopping=False`.
+
+use super::blocks::BlockPool;
+use super::group::Ending;
+use super::request::Finish;
+use super::sequence::Sequence;
+use crate::executor::Token;
+use crate::sampling::{Sample, Sampler, Sampling};
+
+pub struct Beams {
+    width: usize,
+    keep: usize,
+    length_penalty: f64,
+    /// The best that have ended, best first: at most `width`.
+    ended: Vec<Hypothesis>,
+}
+
+struct Hypothesis {
+    tokens: Vec<Token>,
+    finish: Finish,
+    /// With the length penalty applied.
+    score: f64,
+}
+
+impl Beams {
+    pub fn new(width: usize, keep: usize, length_penalty: f64) -> Self {
+        Self { width, keep, length_penalty, ended: Vec::new() }
+    }
+
+    /// Asks for enough candidates that one beam alone could fill the next step.
+    pub fn sampler(width: usize, stop_tokens: &[Token]) -> Sampler {
+        Sampler::new(Sampling::GREEDY, Some(0)).with_logprobs(Some(width + stop_tokens.len()))
+    }
+
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// Once every beam has its candidates, replaces the beams with the best of those. When the search is
+    /// over, it leaves none, and hands out the result.
+    pub fn advance(
+        &mut self,
+        beams: &mut Vec<Sequence>,
+        ending: &Ending,
+        pool: &mut BlockPool,
+        mut emit: impl FnMut(usize, Sample, Option<Finish>),
+    ) {
+        if beams.iter().any(|beam| beam.sample.is_none()) {
+            return;
+        }
+        let penalty = ((beams[0].tokens.len() + 1 - ending.prompt_len) as f64).powf(self.length_penalty);
+        let next = self.extend(beams, ending, penalty, pool);
+        std::mem::replace(beams, next).iter_mut().for_each(|beam| beam.release(pool));
+
+        let to_beat = self.ended.get(self.width - 1).map(|worst| worst.score);
+        if beams.first().is_some_and(|best| to_beat.is_none_or(|to_beat| best.score / penalty > to_beat)) {
+            return;
+        }
+        beams.drain(..).for_each(|mut beam| beam.release(pool));
+        for (index, Hypothesis { tokens, finish, .. }) in self.ended.iter().take(self.keep).enumerate() {
+            for (count, &token) in (1..).zip(tokens) {
+                emit(index, Sample::of(token), (count == tokens.len()).then_some(*finish));
+            }
+        }
+    }
+
+    /// The best extensions that go on, best first. Those that end, and are among the best, join `ended`.
+    fn extend(
+        &mut self,
+        beams: &[Sequence],
+        ending: &Ending,
+        penalty: f64,
+        pool: &mut BlockPool,
+    ) -> Vec<Sequence> {
+        let mut candidates = Vec::new();
+        for beam in beams {
+            let top = beam.sample.iter().flat_map(Sample::top);
+            candidates.extend(top.map(|next| (beam, next.token, beam.score + f64::from(next.logprob))));
+        }
+        candidates.sort_by(|a, b| b.2.total_cmp(&a.2));
+        let mut next = Vec::new();
+        for (rank, (beam, token, score)) in candidates.into_iter().enumerate() {
+            match ending.finish(beam.tokens.len(), token) {
+                Some(finish) if rank < self.width => {
+                    let tokens = [&beam.tokens[ending.prompt_len..], &[token]].concat();
+                    self.ended.push(Hypothesis { tokens, finish, score: score / penalty });
+                }
+                None if next.len() < self.width => {
+                    let mut child = beam.fork(pool);
+                    child.tokens.push(token);
+                    (child.sample, child.score) = (None, score);
+                    next.push(child);
+                }
+                _ => {}
+            }
+        }
+        self.ended.sort_by(|a, b| b.score.total_cmp(&a.score));
+        self.ended.truncate(self.width);
+        next
+    }
+}

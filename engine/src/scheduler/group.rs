@@ -1,0 +1,175 @@
+//! A request's sequences, which are admitted and preempted together, and share the prompt's blocks.
+//!
+//! The first sequence computes the prompt alone. The others then adopt its blocks, all but the last token,
+//! and compute that for themselves: so each has its own row of logits, and its own draw.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Instant;
+
+use super::beams::Beams;
+use super::blocks::BlockPool;
+use super::request::{Admission, Finish, Output, Request, Search};
+use super::sequence::Sequence;
+use crate::executor::{BlockCopy, BlockId, Token};
+
+pub struct Group<Owner> {
+    pub owner: Owner,
+    pub arrival: Instant,
+    /// Those that have not finished.
+    pub sequences: Vec<Sequence>,
+    /// Whether its blocks are in the swap space.
+    pub swapped: bool,
+    pub ending: Ending,
+    /// Whether the other sequences have adopted the first one's prompt.
+    forked: bool,
+    beams: Option<Beams>,
+    admission: Option<Admission>,
+}
+
+/// Where a request's sequences start to differ, and where they end.
+pub struct Ending {
+    pub prompt_len: usize,
+    max_len: usize,
+    stop_tokens: Vec<Token>,
+}
+
+impl Ending {
+    /// Why `token` would be the last of a sequence that has `len` before it.
+    pub fn finish(&self, len: usize, token: Token) -> Option<Finish> {
+        let stop = self.stop_tokens.contains(&token).then_some(Finish::Stop);
+        stop.or((len + 1 == self.max_len).then_some(Finish::Length))
+    }
+}
+
+impl<Owner> Group<Owner> {
+    pub fn new(request: Request, owner: Owner) -> Self {
+        let Request { prompt, max_tokens, stop_tokens, sampler, search, arrival } = request;
+        let ending = Ending { prompt_len: prompt.len(), max_len: prompt.len() + max_tokens, stop_tokens };
+        let (beams, samplers) = match search {
+            Search::Samples(count) => (None, (0..count).map(|index| sampler.branch(index)).collect()),
+            Search::Beams { width, keep, length_penalty } => {
+                let sampler = Beams::sampler(width, &ending.stop_tokens);
+                (Some(Beams::new(width, keep, length_penalty)), vec![sampler])
+            }
+        };
+        let sequence = |(index, sampler)| Sequence::new(index, prompt.clone(), sampler);
+        let sequences = samplers.into_iter().enumerate().map(sequence).collect();
+        Self { owner, arrival, sequences, swapped: false, ending, forked: false, beams, admission: None }
+    }
+
+    /// How much of `max_num_seqs` it takes.
+    pub fn seats(&self) -> usize {
+        self.beams.as_ref().map_or(self.sequences.len(), Beams::width)
+    }
+
+    /// The sequences that can be computed now.
+    pub fn active(&mut self) -> &mut [Sequence] {
+        if self.forked { &mut self.sequences } else { &mut self.sequences[..1] }
+    }
+
+    /// Gives each active sequence blocks for its uncomputed tokens. After a failure it can be tried again.
+    #[must_use]
+    pub fn reserve(&mut self, pool: &mut BlockPool, copies: &mut Vec<BlockCopy>) -> bool {
+        self.active().iter_mut().all(|sequence| sequence.reserve(pool, copies))
+    }
+
+    /// The blocks that its first sequence can start from. One token must be left, to give logits.
+    pub fn cached_blocks(&self, pool: &BlockPool) -> Vec<BlockId> {
+        let tokens = &self.sequences[0].tokens;
+        pool.prefixes.find(&tokens[..tokens.len() - 1], pool.block_size).collect()
+    }
+
+    /// How many available blocks it needs, to compute all its tokens from `cached` on.
+    pub fn blocks_to_start(&self, cached: &[BlockId], pool: &BlockPool) -> usize {
+        let all: usize =
+            self.sequences.iter().map(|sequence| sequence.tokens.len().div_ceil(pool.block_size)).sum();
+        let shared = (self.ending.prompt_len - 1) / pool.block_size * (self.sequences.len() - 1);
+        all - shared - cached.iter().filter(|&&block| pool.holders(block) > 0).count()
+    }
+
+    /// Starts it, or starts it again, from `cached`.
+    pub fn start(&mut self, cached: &[BlockId], now: Instant, pool: &mut BlockPool) {
+        let (cached_tokens, max_len) = (cached.len() * pool.block_size, self.ending.max_len);
+        self.admission.get_or_insert(Admission { at: now, cached_tokens });
+        // So that the steps to come need not allocate.
+        for Sequence { tokens, blocks, .. } in &mut self.sequences {
+            tokens.reserve_exact(max_len - tokens.len());
+            blocks.reserve_exact(max_len.div_ceil(pool.block_size));
+        }
+        self.sequences[0].adopt(cached, cached_tokens, pool);
+    }
+
+    /// Gives up its blocks. If it runs again, it computes everything again.
+    pub fn release(&mut self, pool: &mut BlockPool) {
+        self.sequences.iter_mut().for_each(|sequence| sequence.release(pool));
+        self.forked = false;
+    }
+
+    fn distinct_blocks(&self) -> usize {
+        self.sequences.iter().flat_map(|sequence| &sequence.blocks).collect::<HashSet<_>>().len()
+    }
+
+    /// At least as many blocks as it needs to come back from `swap` and take a step.
+    pub fn blocks_to_swap_in(&self, swap: &BlockPool) -> usize {
+        self.distinct_blocks() + self.sequences.iter().map(|sequence| sequence.missing(swap)).sum::<usize>()
+    }
+
+    /// Moves its computed blocks into or out of the swap space, where they stay shared as they were.
+    /// False if there is nothing to move, or no room for it.
+    #[must_use]
+    pub fn swap(&mut self, from: &mut BlockPool, to: &mut BlockPool, copies: &mut Vec<BlockCopy>) -> bool {
+        for sequence in &mut self.sequences {
+            from.release(sequence.blocks.drain(sequence.computed.div_ceil(from.block_size)..));
+        }
+        if !(1..=to.available()).contains(&self.distinct_blocks()) {
+            return false;
+        }
+        let mut moved = HashMap::new();
+        for block in self.sequences.iter_mut().flat_map(|sequence| &mut sequence.blocks) {
+            let old = *block;
+            *block = *moved.entry(old).and_modify(|new| _ = to.share(*new)).or_insert_with(|| {
+                let new = to.take();
+                copies.push(BlockCopy { from: old, to: new });
+                new
+            });
+            from.release([old].into_iter());
+        }
+        self.swapped = !self.swapped;
+        true
+    }
+
+    /// Ends one of its sequences early.
+    pub fn stop(&mut self, index: usize, pool: &mut BlockPool) {
+        for mut sequence in self.sequences.extract_if(.., |sequence| sequence.index == index) {
+            sequence.release(pool);
+        }
+    }
+
+    /// Takes up the samples of the step that has just been computed, and hands out what they add.
+    pub fn advance(&mut self, pool: &mut BlockPool, mut emit: impl FnMut(&Owner, Output)) {
+        let Self { owner, sequences, ending, .. } = self;
+        let shared = ending.prompt_len - 1;
+        if let [first, others @ ..] = sequences.as_mut_slice()
+            && !self.forked
+            && first.computed >= shared
+        {
+            others.iter_mut().for_each(|other| other.adopt(&first.blocks, shared, pool));
+            self.forked = true;
+        }
+        let admission = self.admission.expect("a running request has been admitted");
+        let mut emit = |index, sample, finish| emit(owner, Output { index, sample, finish, admission });
+        if let Some(beams) = &mut self.beams {
+            return beams.advance(sequences, ending, pool, emit);
+        }
+        sequences.retain_mut(|sequence| {
+            let Some(sample) = sequence.sample.take() else { return true };
+            let finish = ending.finish(sequence.tokens.len(), sample.chosen.token);
+            sequence.tokens.push(sample.chosen.token);
+            emit(sequence.index, sample, finish);
+            if finish.is_some() {
+                sequence.release(pool);
+            }
+            finish.is_none()
+        });
+    }
+}

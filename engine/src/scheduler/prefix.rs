@@ -1,0 +1,83 @@
+//! Full blocks, found by the tokens up to their end, and evicted when they have been idle the longest.
+
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
+use std::hash::{BuildHasher, RandomState};
+
+use crate::executor::{BlockId, Token};
+
+/// Stands for all of a sequence's tokens up to the end of a block. The default is for no tokens.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Key(u64);
+
+#[derive(Default)]
+pub struct PrefixCache {
+    /// Keyed at random, so that nobody can craft a prompt that collides with another.
+    hasher: RandomState,
+    blocks: HashMap<Key, BlockId>,
+    /// Each cached block's key, and its latest place in `idle`.
+    entries: HashMap<BlockId, (Key, u64)>,
+    /// The cached blocks that nobody holds, in the order in which they were let go.
+    idle: BTreeMap<u64, BlockId>,
+    retirements: u64,
+}
+
+impl PrefixCache {
+    /// The key of a block of `tokens` that follows the block of `previous`.
+    pub fn key(&self, previous: Key, tokens: &[Token]) -> Key {
+        Key(self.hasher.hash_one((previous, tokens)))
+    }
+
+    /// The cached blocks that `tokens` starts with.
+    pub fn find(&self, tokens: &[Token], block_size: usize) -> impl Iterator<Item = BlockId> {
+        tokens.chunks_exact(block_size).scan(Key::default(), |key, tokens| {
+            *key = self.key(*key, tokens);
+            self.blocks.get(key).copied()
+        })
+    }
+
+    /// Of two blocks with the same tokens, the first stays.
+    pub fn insert(&mut self, key: Key, block: BlockId) {
+        if let Entry::Vacant(vacancy) = self.blocks.entry(key) {
+            vacancy.insert(block);
+            self.entries.insert(block, (key, 0));
+        }
+    }
+
+    /// Forgets a block that is not idle, if it was cached.
+    pub fn remove(&mut self, block: BlockId) {
+        if let Some((key, _)) = self.entries.remove(&block) {
+            self.blocks.remove(&key);
+        }
+    }
+
+    /// Forgets all blocks. None may be idle.
+    pub fn clear(&mut self) {
+        self.blocks.clear();
+        self.entries.clear();
+    }
+
+    pub fn idle(&self) -> usize {
+        self.idle.len()
+    }
+
+    /// Keeps a block that nobody holds any more. False if it is not cached.
+    pub fn retire(&mut self, block: BlockId) -> bool {
+        let Some((_, place)) = self.entries.get_mut(&block) else { return false };
+        self.retirements += 1;
+        *place = self.retirements;
+        self.idle.insert(*place, block);
+        true
+    }
+
+    /// Undoes [`Self::retire`].
+    pub fn wake(&mut self, block: BlockId) {
+        self.idle.remove(&self.entries[&block].1);
+    }
+
+    pub fn evict(&mut self) -> Option<BlockId> {
+        let (_, block) = self.idle.pop_first()?;
+        self.remove(block);
+        Some(block)
+    }
+}

@@ -1,0 +1,75 @@
+//! What goes into the scheduler, and what comes out.
+
+use std::time::Instant;
+
+use serde::Serialize;
+
+use super::Limits;
+use crate::executor::Token;
+use crate::sampling::{Sample, Sampler};
+
+/// The prompt is not empty, `max_tokens` is not 0, and the request fits the scheduler's limits.
+pub struct Request {
+    pub prompt: Vec<Token>,
+    pub max_tokens: usize,
+    pub stop_tokens: Vec<Token>,
+    pub sampler: Sampler,
+    pub search: Search,
+    pub arrival: Instant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Search {
+    /// So many independent continuations, each handed out as it grows.
+    Samples(usize),
+    /// Beam search, which hands out its `keep` best continuations at the end. It ignores the sampler.
+    Beams { width: usize, keep: usize, length_penalty: f64 },
+}
+
+impl Search {
+    /// How many sequences it runs at once.
+    pub fn width(self) -> usize {
+        match self {
+            Self::Samples(width) | Self::Beams { width, .. } => width,
+        }
+    }
+}
+
+impl Request {
+    /// The most blocks that it can come to hold. Its sequences share the prompt's full ones, but each
+    /// computes the prompt's last token for itself.
+    pub fn most_blocks(&self, block_size: usize) -> usize {
+        let shared = (self.prompt.len() - 1) / block_size;
+        shared + self.search.width() * ((self.prompt.len() + self.max_tokens).div_ceil(block_size) - shared)
+    }
+
+    pub fn fits(&self, limits: &Limits) -> bool {
+        self.search.width() <= limits.max_num_seqs && self.most_blocks(limits.block_size) <= limits.num_blocks
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Finish {
+    Stop,
+    Length,
+}
+
+/// One token of one of a request's continuations.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Output {
+    /// Which continuation.
+    pub index: usize,
+    pub sample: Sample,
+    /// Set on a continuation's last token.
+    pub finish: Option<Finish>,
+    pub admission: Admission,
+}
+
+/// How a request first came to run. Preemption does not change it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Admission {
+    pub at: Instant,
+    /// How much of the prompt the prefix cache had.
+    pub cached_tokens: usize,
+}
