@@ -1,139 +1,208 @@
 #!/usr/bin/env python3
-"""Serve one ShareGPT load with our engine and with llama.cpp, in turns, and compare their throughput.
+"""Measure our engine beside llama.cpp and vLLM on the CPU, in turns, and against the machine's limits.
 
     cargo build --release
     scripts/to_gguf.py MODEL_FOLDER smol-f16.gguf f16
-    scripts/bench_engine.py --llama-server PATH --gguf smol-f16.gguf --dataset-path sharegpt.json
+    scripts/bench_engine.py --model MODEL_FOLDER --dataset-path sharegpt.json \\
+        --llama-server PATH --gguf smol-f16.gguf --vllm PATH
 
-Each run has a fresh server, the same threads and no prefix cache. The side that goes first alternates, so
-that drift favours neither. Exit 1: the ratio of the medians is under the target. Exit 2: a run failed, or
-the two sides did not do the same work.
+Each run has a fresh server, the same threads and no prefix cache. It measures a 512-token prefill, decoding
+of one stream, and a ShareGPT load. The order of the servers rotates, so that drift favours none. Exit 1: a
+target is missed. Exit 2: a run failed, or the servers did not do the same work.
 """
 
 import argparse
 import json
 import os
 import shlex
-import socket
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
-import urllib.request
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-STARTUP_SECONDS = 600
+import servers
+from clients import print_header, print_row
+
+OURS = "servemark"
 LLAMA_ARGS = "--parallel 32 --ctx-size 65536 --flash-attn on"
-
-
-class BenchmarkError(Exception):
-    pass
+VLLM_ARGS = "--dtype float32 --enforce-eager --max-model-len 2048"
+PREFILL_TOKENS, DECODE_PROMPT, DECODE_TOKENS = 512, 16, 64
+ALONE = "--max-concurrency 1 --num-warmups 1 --dataset-name random"
+TITLES = {"sharegpt": "ShareGPT, output", "prefill": "512-token prefill", "decode": "One stream's decode"}
+# ShareGPT passes with either: so many times the faster peer, or this share of the arithmetic limit.
+TARGET_RATIO, TARGET_SHARE = 2.5, 0.6
 
 
 @dataclass(frozen=True)
-class Run:
-    input_tokens: int
-    output_tokens: int
-    seconds: float
+class Llama:
+    """The least work that a Llama must do, from its config.json."""
 
-    @property
-    def throughput(self) -> float:
-        return self.output_tokens / self.seconds
+    config: dict[str, Any]
 
+    def sizes(self) -> tuple[int, int, int]:
+        """The weights of one layer, those of them that make keys and values, and those of the head."""
+        hidden = self.config["hidden_size"]
+        kv = 2 * hidden * hidden // self.config["num_attention_heads"] * self.config["num_key_value_heads"]
+        return (
+            hidden * (2 * hidden + 3 * self.config["intermediate_size"]) + kv,
+            kv,
+            hidden * self.config["vocab_size"],
+        )
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+    def flops(self, prompt: int, output: int) -> int:
+        (layer, kv, head), layers, tokens = (
+            self.sizes(),
+            self.config["num_hidden_layers"],
+            prompt + output - 1,
+        )
+        attention = self.config["hidden_size"] * tokens * (tokens + 1)
+        # Of the last layer, a token that yields no logits needs only its keys and values.
+        return int(
+            2 * ((layers - 1) * (layer * tokens + attention) + kv * tokens + (layer - kv + head) * output)
+        )
 
-
-def is_healthy(url: str) -> bool:
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    try:
-        with direct.open(f"{url}/health", timeout=5):
-            return True
-    except OSError:
-        return False
-
-
-@contextmanager
-def serving(command: list[str], log: Path) -> Iterator[str]:
-    port = free_port()
-    url, deadline = f"http://127.0.0.1:{port}", time.monotonic() + STARTUP_SECONDS
-    command = [*command, "--host", "127.0.0.1", "--port", str(port)]
-    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
-        try:
-            while not is_healthy(url):
-                if server.poll() is not None or time.monotonic() > deadline:
-                    raise BenchmarkError(f"{command[0]} did not start:\n{log.read_text()[-2000:]}")
-                time.sleep(0.1)
-            yield url
-        finally:
-            server.kill()
+    def weight_bytes(self) -> int:
+        layer, _, head = self.sizes()
+        return int(2 * (layer * self.config["num_hidden_layers"] + head))
 
 
-def measure(server: list[str], args: argparse.Namespace) -> Run:
-    with tempfile.TemporaryDirectory() as scratch, serving(server, Path(scratch, "server.log")) as url:
-        result_file = Path(scratch, "result.json")
-        command = [
-            *(args.bin / "loadgen", "serve-bench", "--base-url", url, "--tokenizer", args.model),
-            *("--dataset-path", args.dataset_path, "--num-prompts", str(args.num_prompts)),
-            *("--request-rate", "16", "--ignore-eos", "--temperature", "0"),
-            *("--extra-body", '{"cache_prompt":false}', "--store", scratch),
-            *("--save-result", "--result-filename", result_file),
+def machine_limits(threads: int) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as scratch:
+        program, source = Path(scratch, "limits"), Path(__file__).with_name("limits.c")
+        servers.output_of(["cc", "-O2", "-march=native", "-pthread", "-o", program, source])
+        return dict(json.loads(servers.output_of([program, str(threads)])))
+
+
+def commands(args: argparse.Namespace) -> dict[str, list[str]]:
+    threads = ["--threads", str(args.threads)]
+    found = {
+        OURS: [
+            str(args.bin / "engine"),
+            "serve",
+            "--model",
+            args.model,
+            *threads,
+            *shlex.split(args.engine_args),
         ]
-        client = subprocess.run(command, capture_output=True, text=True, check=False)
-        if client.returncode != 0:
-            raise BenchmarkError(f"loadgen failed against {server[0]}:\n{client.stderr}")
-        result = json.loads(result_file.read_text())
-    if result["completed"] != args.num_prompts:
-        raise BenchmarkError(f"{server[0]} did not complete every request:\n{client.stdout}")
-    return Run(result["total_input_tokens"], result["total_output_tokens"], result["duration"])
-
-
-def compare(args: argparse.Namespace) -> float:
-    threads = ("--threads", str(args.threads))
-    servers = {
-        "servemark": [str(args.bin / "engine"), "serve", "--model", args.model, *threads],
-        "llama.cpp": [args.llama_server, "--model", args.gguf, *threads, "--cache-ram", "0"]
-        + shlex.split(args.llama_args),
     }
-    runs: dict[str, list[Run]] = {name: [] for name in servers}
-    for pair in range(args.pairs):
-        for name in sorted(servers, reverse=pair % 2 == 0):
-            run = measure(servers[name], args)
-            runs[name].append(run)
-            work = f"{run.input_tokens} tokens in, {run.output_tokens} out, {run.seconds:.1f} s"
-            print(f"pair {pair + 1}  {name}  {run.throughput:6.1f} output tok/s  ({work})", flush=True)
-        if len({run.output_tokens for side in runs.values() for run in side}) > 1:
-            raise BenchmarkError("the output totals differ, so the runs cannot be compared")
-    ours, theirs = (statistics.median(run.throughput for run in side) for side in runs.values())
-    print(f"median  servemark {ours:.1f}, llama.cpp {theirs:.1f}: {ours / theirs:.2f} times")
-    return ours / theirs
+    if args.llama_server:
+        llama = [args.llama_server, "--model", args.gguf, *threads, "--cache-ram", "0"]
+        found["llama.cpp"] = llama + shlex.split(args.llama_args)
+    if args.vllm:
+        found["vLLM"] = [
+            args.vllm,
+            "serve",
+            args.model,
+            "--no-enable-prefix-caching",
+            *shlex.split(args.vllm_args),
+        ]
+    return found
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--llama-server", required=True, help="a build made for this CPU")
-    parser.add_argument("--gguf", required=True, help="the model's weights, from to_gguf.py")
-    parser.add_argument("--dataset-path", required=True, help="a ShareGPT file")
-    parser.add_argument("--llama-args", default=LLAMA_ARGS, help="default: %(default)s")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--bin", type=Path, default=Path("target/release"), help="where our binaries are")
-    parser.add_argument("--threads", type=int, default=os.cpu_count())
-    parser.add_argument("--num-prompts", type=int, default=50)
-    parser.add_argument("--pairs", type=int, choices=range(1, 100), metavar="N", default=3)
-    parser.add_argument("--target", type=float, default=1.25, help="the least ratio that passes")
-    args = parser.parse_args()
-    try:
-        return 0 if compare(args) >= args.target else 1
-    except (BenchmarkError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
+def load(server: servers.Server, flags: list[str], args: argparse.Namespace) -> Any:
+    with tempfile.TemporaryDirectory() as scratch:
+        result = Path(scratch, "result.json")
+        command = [args.bin / "loadgen", "serve-bench", "--base-url", server.url, "--tokenizer", args.model]
+        command += ["--ignore-eos", "--no-salt", "--extra-body", '{"cache_prompt":false}', "--store", scratch]
+        summary = servers.output_of([*command, "--save-detailed", "--result-filename", result, *flags])
+        figures = json.loads(result.read_text())
+    if figures["failed"]:
+        raise servers.ScriptError(f"not every request completed:\n{summary}")
+    return figures
+
+
+def measure(command: list[str], args: argparse.Namespace) -> dict[str, Any]:
+    """Tokens a second for each of TITLES, and the lengths of the ShareGPT requests."""
+    vllm = {"VLLM_CPU_OMP_THREADS_BIND": f"0-{args.threads - 1}", "VLLM_CPU_KVCACHE_SPACE": "4"}
+    quiet = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
+    with servers.serving(command, environment=vllm | quiet | dict(os.environ)) as server:
+        lengths = ALONE + " --random-input-len {} --random-output-len {} --num-prompts {}"
+        prefill = load(server, lengths.format(PREFILL_TOKENS, 1, 5).split(), args)
+        decode = load(server, lengths.format(DECODE_PROMPT, DECODE_TOKENS, 3).split(), args)
+        rate = f"--request-rate 16 --num-prompts {args.num_prompts}".split()
+        sharegpt = load(server, ["--dataset-path", args.dataset_path, *rate], args)
+    return {
+        "sharegpt": sharegpt["output_throughput"],
+        "prefill": PREFILL_TOKENS * 1000 / prefill["median_ttft_ms"],
+        "decode": 1000 / decode["median_tpot_ms"],
+        "input_lens": sharegpt["input_lens"],
+        "output_lens": sharegpt["output_lens"],
+    }
+
+
+def campaign(args: argparse.Namespace) -> dict[str, list[Any]]:
+    """Each server's runs, and the limits as they were before each round."""
+    contenders = list(commands(args).items())
+    record: dict[str, list[Any]] = {"limits": [], **{name: [] for name, _ in contenders}}
+    if args.record and args.record.exists():
+        record |= json.loads(args.record.read_text())
+    for index in range(len(record["limits"]), args.rounds):
+        record["limits"].append(machine_limits(args.threads))
+        first = index % len(contenders)
+        for name, command in contenders[first:] + contenders[:first]:
+            record[name].append(run := measure(command, args))
+            figures = ", ".join(f"{key} {run[key]:.1f}" for key in TITLES)
+            print(f"round {index + 1}, {name}: {figures} tokens/s", flush=True)
+        if args.record:
+            args.record.write_text(json.dumps(record))
+    return record
+
+
+def compare(args: argparse.Namespace) -> bool:
+    if bool(args.llama_server) != bool(args.gguf) or not (args.llama_server or args.vllm):
+        raise servers.ScriptError("give --llama-server with --gguf, or --vllm, or both")
+    model, runs = Llama(json.loads(Path(args.model, "config.json").read_text())), campaign(args)
+    limits = runs.pop("limits")
+    flops, bandwidth = (max(each[key] for each in limits) for key in ("flops", "bytes_per_second"))
+    inputs, outputs = runs[OURS][0]["input_lens"], runs[OURS][0]["output_lens"]
+    if any(run["output_lens"] != outputs for side in runs.values() for run in side):
+        raise servers.ScriptError("the replies' lengths differ, so the runs cannot be compared")
+    best = {
+        "sharegpt": sum(outputs) * flops / sum(map(model.flops, inputs, outputs)),
+        "prefill": PREFILL_TOKENS * flops / model.flops(PREFILL_TOKENS, 1),
+        "decode": bandwidth / model.weight_bytes(),
+    }
+    print(
+        f"\n{sum(inputs)} tokens in and {sum(outputs)} out; {flops / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.1f} GB/s\n"
+    )
+    print_header("Tokens a second: median (range), share of the limit", *TITLES.values())
+    medians = {
+        name: {key: statistics.median(run[key] for run in side) for key in TITLES}
+        for name, side in runs.items()
+    }
+    for name, side in runs.items():
+        ranges = {
+            key: "{:.1f}-{:.1f}".format(*(end(run[key] for run in side) for end in (min, max)))
+            for key in TITLES
+        }
+        print_row(
+            name,
+            *(
+                f"{value:.1f} ({ranges[key]}), {value / best[key]:.0%}"
+                for key, value in medians[name].items()
+            ),
+        )
+    print_row("The machine's limit", *(f"{best[key]:.0f}" for key in TITLES))
+    ours = medians.pop(OURS)
+    ratios = {key: ours[key] / max(peer[key] for peer in medians.values()) for key in TITLES}
+    print_row("Ours over the faster peer", *(f"{ratio:.2f}" for ratio in ratios.values()))
+    serves = ratios["sharegpt"] >= TARGET_RATIO or ours["sharegpt"] >= TARGET_SHARE * best["sharegpt"]
+    return bool(serves and min(ratios.values()) >= 1)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    parser = servers.parser(__doc__)
+    parser.add_argument("--model", required=True, help="the folder of a Llama model")
+    parser.add_argument("--dataset-path", required=True, help="a ShareGPT file")
+    parser.add_argument("--llama-server", help="a build made for this CPU")
+    parser.add_argument("--gguf", help="the model's weights, from to_gguf.py")
+    parser.add_argument("--vllm", help="the vllm command of a CPU build")
+    parser.add_argument("--engine-args", default="")
+    parser.add_argument("--llama-args", default=LLAMA_ARGS, help="default: %(default)s")
+    parser.add_argument("--vllm-args", default=VLLM_ARGS, help="default: %(default)s")
+    parser.add_argument("--threads", type=int, default=os.cpu_count())
+    parser.add_argument("--num-prompts", type=int, default=50)
+    parser.add_argument("--rounds", type=int, choices=range(1, 100), metavar="N", default=3)
+    parser.add_argument("--record", type=Path, help="keep finished rounds in this file, and go on from them")
+    servers.main(parser, compare)

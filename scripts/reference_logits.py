@@ -50,21 +50,29 @@ def reference_case(f32: Any, bf16: Any, prompt: list[int], count: int) -> dict[s
     return {"prompt": prompt, "steps": steps}
 
 
+def encode_prompts(model: str) -> list[list[int]]:
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    return [tokenizer.encode(prompt) for prompt in PROMPTS]
+
+
+def write(model: str, prompts: list[list[int]], count: int, output: Path) -> Any:
+    """Returns the model in f32."""
+    f32, bf16 = (
+        AutoModelForCausalLM.from_pretrained(model, dtype=dtype) for dtype in (torch.float32, torch.bfloat16)
+    )
+    with torch.inference_mode():
+        cases = [reference_case(f32, bf16, prompt, count) for prompt in prompts]
+    output.write_text(json.dumps({"cases": cases}))
+    return f32
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("output", type=Path)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--tokens", type=int, default=32, help="how many to generate for each prompt")
     args = parser.parse_args()
-
-    tokenizer = AutoTokenizer.from_pretrained(args.model)
-    f32, bf16 = (
-        AutoModelForCausalLM.from_pretrained(args.model, dtype=dtype)
-        for dtype in (torch.float32, torch.bfloat16)
-    )
-    with torch.inference_mode():
-        cases = [reference_case(f32, bf16, tokenizer.encode(prompt), args.tokens) for prompt in PROMPTS]
-    args.output.write_text(json.dumps({"cases": cases}))
+    write(args.model, encode_prompts(args.model), args.tokens, args.output)
 
 
 if __name__ == "__main__":

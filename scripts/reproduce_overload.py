@@ -1,0 +1,68 @@
+#!/usr/bin/env python3
+"""Past capacity: flat throughput, growing TTFT, and what reordering gains and costs. Simulated.
+
+ShareGPT requests arrive for 12 seconds at each rate. The highest rate is then run again with reordering.
+"""
+
+import statistics
+from typing import Any
+
+import reproduction
+from clients import print_header, print_row
+
+STEP_MS = 2
+ENGINE = f"--sim-step-ms {STEP_MS} --sim-token-us 50 --max-num-seqs 32"
+RATES = (10, 20, 30, 40, 50, 60)
+SECONDS = 12
+WINDOWS = (1, 5)
+
+
+def overtaken(run: dict[str, Any]) -> int:
+    """How many requests got their first token at least a step after one that was sent later."""
+    count, earliest = 0, float("inf")
+    for start, ttft in sorted(zip(run["start_times"], run["ttfts"], strict=True), reverse=True):
+        count += start + ttft > earliest + STEP_MS / 1000
+        earliest = min(earliest, start + ttft)
+    return count
+
+
+def reproduce(lab: reproduction.Lab) -> None:
+    def measure(rate: int, policy: str, flags: str = "") -> dict[str, Any]:
+        run = lab.run(f"{ENGINE} {flags}", f"--request-rate {rate} --num-prompts {rate * SECONDS}")
+        ttfts = (f"{figure(run['ttfts']):.2f}" for figure in (statistics.median, statistics.mean, max))
+        print_row(
+            rate, policy, f"{run['output_throughput']:.0f}", *ttfts, f"{overtaken(run)} of {run['completed']}"
+        )
+        return run
+
+    print_header("Requests/s", "Policy", "Output tokens/s", "Median TTFT, s", "Mean", "Longest", "Overtaken")
+    sweep = [measure(rate, "fcfs") for rate in RATES]
+    policies = {"fcfs": sweep[-1]}
+    for window in WINDOWS:
+        name = f"reorder, {window} s"
+        policies[name] = measure(
+            RATES[-1], name, f"--scheduler-policy reorder --scheduler-reorder-window {window}"
+        )
+
+    with lab.chart("Past capacity, throughput is flat and TTFT follows the backlog", 3) as (
+        flat,
+        grows,
+        order,
+    ):
+        flat.plot(RATES, [run["output_throughput"] for run in sweep], "o-")
+        flat.set(title="Throughput", xlabel="requests a second", ylabel="output tokens a second", ylim=0)
+        grows.plot(RATES, [run["median_ttft_ms"] / 1000 for run in sweep], "o-", label="median")
+        grows.plot(RATES, [max(run["ttfts"]) for run in sweep], "o--", color="C0", alpha=0.5, label="longest")
+        grows.set(title="TTFT", xlabel="requests a second", ylabel="seconds")
+        grows.legend()
+        for layer, (name, run) in enumerate(policies.items()):
+            sent = [start - min(run["start_times"]) for start in run["start_times"]]
+            order.plot(sent, run["ttfts"], ".", markersize=2, label=name, zorder=9 - layer)
+        order.set(
+            title=f"Each request at {RATES[-1]} a second", xlabel="sent at, seconds", ylabel="TTFT, seconds"
+        )
+        order.legend(markerscale=5, loc="upper left")
+
+
+if __name__ == "__main__":
+    reproduction.main(__doc__, "overload", reproduce)

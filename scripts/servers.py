@@ -1,0 +1,108 @@
+"""Starts a server on a free loopback port, and talks to it."""
+
+import argparse
+import json
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+STARTUP_SECONDS = 600
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+class ScriptError(Exception):
+    """The script could not do its job, as opposed to having found a fault."""
+
+
+@dataclass(frozen=True)
+class Server:
+    port: int
+    process: subprocess.Popen[bytes]
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+    def get(self, route: str) -> str:
+        with DIRECT.open(self.url + route, timeout=10) as response:
+            return str(response.read().decode())
+
+    def complete(self, body: Mapping[str, Any]) -> Any:
+        request = urllib.request.Request(f"{self.url}/v1/completions", json.dumps(body).encode())
+        with DIRECT.open(request, timeout=600) as response:
+            return json.load(response)
+
+    def answers(self, route: str) -> bool:
+        try:
+            self.get(route)
+        except OSError:
+            return False
+        return True
+
+
+@contextmanager
+def serving(
+    command: Sequence[str | Path],
+    address_flags: str = "--host 127.0.0.1 --port {port}",
+    ready_route: str = "/health",
+    environment: Mapping[str, str] | None = None,
+) -> Iterator[Server]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command, deadline = (
+        [*command, *address_flags.format(port=port).split()],
+        time.monotonic() + STARTUP_SECONDS,
+    )
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(command, stdout=log, stderr=log, env=environment) as process,
+    ):
+        server = Server(port, process)
+        try:
+            while not server.answers(ready_route):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    log.seek(0)
+                    raise ScriptError(f"{command[0]} did not start:\n{log.read()[-2000:]}")
+                time.sleep(0.1)
+            yield server
+        finally:
+            # Gently at first, so that a server with children of its own takes them along.
+            process.terminate()
+            try:
+                process.wait(20)
+            except subprocess.TimeoutExpired:
+                process.kill()
+
+
+def output_of(command: Sequence[str | Path], exit_codes: Sequence[int] = (0,)) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode not in exit_codes:
+        raise ScriptError(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    flags = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    built = Path(__file__).resolve().parent.parent / "target/release"
+    flags.add_argument("--bin", type=Path, default=built, help="where our binaries are (target/release)")
+    return flags
+
+
+def main(flags: argparse.ArgumentParser, run: Callable[[argparse.Namespace], bool]) -> None:
+    """Exits 0 if `run` passes, 1 if it does not, and 2 if it cannot tell."""
+    args = flags.parse_args()
+    try:
+        if not (args.bin / "engine").is_file():
+            raise ScriptError(f"{args.bin} has no engine; run `cargo build --release`, or give --bin")
+        sys.exit(0 if run(args) else 1)
+    except (ScriptError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
