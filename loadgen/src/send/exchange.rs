@@ -21,6 +21,8 @@ use crate::wire::{Failure, Reply};
 /// How long a reply that has finished may take over its usage and its ending.
 const GRACE: Duration = Duration::from_secs(5);
 const MAX_ERROR_BYTES: usize = 1 << 20;
+/// What a new socket surely takes in one write.
+const ONE_WRITE_BYTES: usize = 12 << 10;
 
 /// A request under way. Its record is filed when it is dropped, so an interrupted one leaves one too.
 pub struct Exchange<'a> {
@@ -54,9 +56,12 @@ impl<'a> Exchange<'a> {
     async fn converse(&mut self, body: Bytes) -> Result<String, Failure> {
         let shared = self.shared;
         let mut stall = pin!(sleep(shared.timeout));
+        let vigil = shared.naps.vigil();
         let mut connection = shared.unless_stalled(stall.as_mut(), self.connect()).await??;
+        let vigil = (body.len() > ONE_WRITE_BYTES).then_some(vigil);
         connection.stamps.first_write.set(None);
         let response = shared.unless_stalled(stall.as_mut(), connection.post(&shared.route, body)).await;
+        drop(vigil);
         if self.record.connect.is_none() {
             self.sent = connection.stamps.first_write.get().unwrap_or(self.sent);
         }
@@ -111,6 +116,9 @@ impl<'a> Exchange<'a> {
                 stall
                     .as_mut()
                     .reset((connection.stamps.last_arrival.get().unwrap_or(self.sent) + patience).into());
+                if connection.stamps.by_kernel.get() {
+                    self.shared.naps.note_stamped_chunk();
+                }
                 self.report_work(self.request.work_after(self.reply.seen.chunks.len()));
             }
         }

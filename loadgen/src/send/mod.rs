@@ -6,6 +6,7 @@ mod alarm;
 mod connection;
 mod exchange;
 mod meter;
+mod nap;
 mod pacer;
 mod socket;
 
@@ -33,6 +34,7 @@ use alarm::Alarm;
 use connection::Pool;
 use exchange::Exchange;
 use meter::Meter;
+use nap::Naps;
 use pacer::{Pacer, Start, Step};
 
 /// How often the loop wakes with nothing due, to see Ctrl-C and to learn how late it wakes.
@@ -88,6 +90,7 @@ struct Shared {
     exchanges: RefCell<Vec<Exchanged>>,
     /// Whether any request did anything since the loop last looked.
     stirred: Cell<bool>,
+    naps: Naps,
 }
 
 impl Sender {
@@ -107,6 +110,7 @@ impl Sender {
             an_end: Notify::new(),
             exchanges: Vec::with_capacity(plan.requests().count()).into(),
             stirred: Cell::new(false),
+            naps: Naps::default(),
             start: Instant::now(),
         });
         let mut meter = Meter::start();
@@ -122,10 +126,14 @@ impl Sender {
     /// Starts each conversation when the pacer says. Returns whether they all ended.
     async fn pace(&self, plan: &Plan, shared: &Rc<Shared>, alarm: &Alarm, meter: &mut Meter) -> Result<bool> {
         let mut tick = shared.start + TICK;
+        // Where a reply's end releases the next request, it must be read at once.
+        let is_open_loop = plan.gate == Gate::Open && plan.conversations.iter().all(|turns| turns.len() == 1);
         while !interrupt::requested() {
             let now = Instant::now();
             if now >= tick {
                 meter.woke_late_by(now - tick);
+                let open = shared.tally.sent.load(Relaxed) - shared.tally.ended.load(Relaxed);
+                shared.naps.review(now - tick + TICK, open as u32);
                 tick = now + TICK;
             }
             let step = shared.pacer.borrow_mut().step(now - shared.start);
@@ -152,6 +160,14 @@ impl Sender {
                 if !shared.stirred.take() {
                     meter.polled_in_vain_for(now.elapsed());
                 }
+            } else if is_open_loop && let Some(nap) = shared.naps.length(wake.saturating_duration_since(now))
+            {
+                if !shared.stirred.take() {
+                    std::thread::sleep(nap);
+                    // The first turn of the event loop only learns which sockets have bytes.
+                    shared.stirred.set(true);
+                }
+                tokio::task::yield_now().await;
             } else {
                 tokio::select! {
                     biased;

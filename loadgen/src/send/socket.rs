@@ -3,7 +3,7 @@
 //! On Linux the time of arrival is the kernel's. It does not depend on how soon this process wakes,
 //! which on a virtual machine can take milliseconds.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::{Shutdown, SocketAddr};
 use std::pin::Pin;
@@ -22,6 +22,8 @@ pub struct Stamps {
     pub first_write: Cell<Option<Instant>>,
     /// When the bytes of the last read arrived.
     pub last_arrival: Cell<Option<Instant>>,
+    /// Whether that time is the kernel's. Where it gives none, the time of the read stands in.
+    pub by_kernel: Cell<bool>,
 }
 
 pub struct Socket {
@@ -47,6 +49,25 @@ impl Socket {
         }
         Ok(Self { stream, stamps })
     }
+
+    /// Reads once, and returns whether that emptied a socket that is still open.
+    fn read(&self, buffer: &mut ReadBuf<'_>) -> io::Result<bool> {
+        thread_local! {
+            /// Shared by all sockets, and so in the CPU's cache. Clearing each one's own buffer for a
+            /// read of a hundred bytes would push everything else out of it.
+            static SPACE: RefCell<Vec<u8>> = RefCell::new(vec![0; 1 << 16]);
+        }
+        SPACE.with_borrow_mut(|space| {
+            let room = space.len().min(buffer.remaining());
+            let (count, arrived) = arrival::read(&self.stream, &mut space[..room])?;
+            buffer.put_slice(&space[..count]);
+            if count > 0 {
+                self.stamps.last_arrival.set(arrived.or_else(|| Some(Instant::now())));
+                self.stamps.by_kernel.set(arrived.is_some());
+            }
+            Ok((1..room).contains(&count))
+        })
+    }
 }
 
 impl AsyncRead for Socket {
@@ -57,23 +78,17 @@ impl AsyncRead for Socket {
     ) -> Poll<io::Result<()>> {
         loop {
             ready!(self.stream.poll_read_ready(cx))?;
-            let space = buffer.initialize_unfilled();
-            let mut read = None;
+            let mut has_read = false;
             let result = self.stream.try_io(Interest::READABLE, || {
-                let (count, _) = *read.insert(arrival::read(&self.stream, space)?);
-                // A short read emptied the socket. Saying so here saves a call to be told so.
-                if (1..space.len()).contains(&count) { Err(ErrorKind::WouldBlock.into()) } else { Ok(()) }
+                let emptied = self.read(buffer)?;
+                has_read = true;
+                // Saying so here saves a call to be told so.
+                if emptied { Err(ErrorKind::WouldBlock.into()) } else { Ok(()) }
             });
-            match (read, result) {
-                (Some((count, arrived)), _) => {
-                    self.stamps.last_arrival.update(|last| if count > 0 { Some(arrived) } else { last });
-                    buffer.advance(count);
-                    return Poll::Ready(Ok(()));
-                }
-                (None, Err(error)) if error.kind() != ErrorKind::WouldBlock => {
-                    return Poll::Ready(Err(error));
-                }
-                (None, _) => {}
+            match result {
+                Err(error) if error.kind() != ErrorKind::WouldBlock => return Poll::Ready(Err(error)),
+                _ if has_read => return Poll::Ready(Ok(())),
+                _ => {}
             }
         }
     }
@@ -122,12 +137,11 @@ mod arrival {
 
     use super::TcpStream;
 
-    /// Where the kernel refuses, the time of the read stands in.
     pub fn enable(socket: &socket2::Socket) {
         let _ = setsockopt(socket, sockopt::ReceiveTimestampns, &true);
     }
 
-    pub fn read(stream: &TcpStream, space: &mut [u8]) -> io::Result<(usize, Instant)> {
+    pub fn read(stream: &TcpStream, space: &mut [u8]) -> io::Result<(usize, Option<Instant>)> {
         #[repr(align(8))]
         struct Control([u8; 64]);
         let (mut control, mut slices) = (Control([0; 64]), [IoSliceMut::new(space)]);
@@ -142,7 +156,7 @@ mod arrival {
             }
             _ => None,
         });
-        Ok((message.bytes, age.and_then(|age| now.checked_sub(age)).unwrap_or(now)))
+        Ok((message.bytes, age.and_then(|age| now.checked_sub(age))))
     }
 }
 
@@ -155,7 +169,7 @@ mod arrival {
 
     pub fn enable(_: &socket2::Socket) {}
 
-    pub fn read(stream: &TcpStream, space: &mut [u8]) -> io::Result<(usize, Instant)> {
-        Ok(((&*SockRef::from(stream)).read(space)?, Instant::now()))
+    pub fn read(stream: &TcpStream, space: &mut [u8]) -> io::Result<(usize, Option<Instant>)> {
+        Ok(((&*SockRef::from(stream)).read(space)?, None))
     }
 }
