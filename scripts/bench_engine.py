@@ -3,11 +3,13 @@
 
     cargo build --release
     scripts/to_gguf.py MODEL_FOLDER smol-f16.gguf f16
+    vllm serve MODEL_FOLDER --no-enable-prefix-caching --dtype float32 --max-model-len 2048 &
     scripts/bench_engine.py --model MODEL_FOLDER --dataset-path sharegpt.json \\
-        --llama-server PATH --gguf smol-f16.gguf --vllm PATH
+        --llama-server PATH --gguf smol-f16.gguf --vllm-url http://127.0.0.1:8000
 
-Each run has a fresh server, the same threads and no prefix cache. It measures a 512-token prefill, decoding
-of one stream, and a ShareGPT load. The order of the servers rotates, so that drift favours none. Exit 1: a
+vLLM takes minutes to start, so you start it once, with as many threads as --threads. The other two start
+afresh for each run, with no prefix cache. A run measures a 512-token prefill, decoding of one stream, and a
+ShareGPT load. The order of the servers rotates, so that drift favours none. Exit 1: a
 target is missed. Exit 2: a run failed, or the servers did not do the same work.
 """
 
@@ -17,6 +19,8 @@ import os
 import shlex
 import statistics
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,7 +30,6 @@ from clients import print_header, print_row
 
 OURS = "servemark"
 LLAMA_ARGS = "--parallel 32 --ctx-size 65536 --flash-attn on"
-VLLM_ARGS = "--dtype float32 --enforce-eager --max-model-len 2048"
 PREFILL_TOKENS, DECODE_PROMPT, DECODE_TOKENS = 512, 16, 64
 ALONE = "--max-concurrency 1 --num-warmups 1 --dataset-name random"
 TITLES = {"sharegpt": "ShareGPT, output", "prefill": "512-token prefill", "decode": "One stream's decode"}
@@ -74,36 +77,24 @@ def machine_limits(threads: int) -> dict[str, float]:
         return dict(json.loads(servers.output_of([program, str(threads)])))
 
 
-def commands(args: argparse.Namespace) -> dict[str, list[str]]:
-    threads = ["--threads", str(args.threads)]
-    found = {
-        OURS: [
-            str(args.bin / "engine"),
-            "serve",
-            "--model",
-            args.model,
-            *threads,
-            *shlex.split(args.engine_args),
-        ]
-    }
-    if args.llama_server:
-        llama = [args.llama_server, "--model", args.gguf, *threads, "--cache-ram", "0"]
-        found["llama.cpp"] = llama + shlex.split(args.llama_args)
-    if args.vllm:
-        found["vLLM"] = [
-            args.vllm,
-            "serve",
-            args.model,
-            "--no-enable-prefix-caching",
-            *shlex.split(args.vllm_args),
-        ]
-    return found
+@contextmanager
+def started(name: str, args: argparse.Namespace) -> Iterator[str]:
+    """The server's URL."""
+    if name == "vLLM":
+        yield args.vllm_url
+        return
+    if name == OURS:
+        command = [args.bin / "engine", "serve", "--model", args.model, *shlex.split(args.engine_args)]
+    else:
+        command = [args.llama_server, "--model", args.gguf, "--cache-ram", "0", *shlex.split(args.llama_args)]
+    with servers.serving([*command, "--threads", str(args.threads)]) as server:
+        yield server.url
 
 
-def load(server: servers.Server, flags: list[str], args: argparse.Namespace) -> Any:
+def load(url: str, flags: list[str], args: argparse.Namespace) -> Any:
     with tempfile.TemporaryDirectory() as scratch:
         result = Path(scratch, "result.json")
-        command = [args.bin / "loadgen", "serve-bench", "--base-url", server.url, "--tokenizer", args.model]
+        command = [args.bin / "loadgen", "serve-bench", "--base-url", url, "--tokenizer", args.model]
         command += ["--ignore-eos", "--no-salt", "--extra-body", '{"cache_prompt":false}', "--store", scratch]
         summary = servers.output_of([*command, "--save-detailed", "--result-filename", result, *flags])
         figures = json.loads(result.read_text())
@@ -112,16 +103,14 @@ def load(server: servers.Server, flags: list[str], args: argparse.Namespace) -> 
     return figures
 
 
-def measure(command: list[str], args: argparse.Namespace) -> dict[str, Any]:
+def measure(name: str, args: argparse.Namespace) -> dict[str, Any]:
     """Tokens a second for each of TITLES, and the lengths of the ShareGPT requests."""
-    vllm = {"VLLM_CPU_OMP_THREADS_BIND": f"0-{args.threads - 1}", "VLLM_CPU_KVCACHE_SPACE": "4"}
-    quiet = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
-    with servers.serving(command, environment=vllm | quiet | dict(os.environ)) as server:
+    with started(name, args) as url:
         lengths = ALONE + " --random-input-len {} --random-output-len {} --num-prompts {}"
-        prefill = load(server, lengths.format(PREFILL_TOKENS, 1, 5).split(), args)
-        decode = load(server, lengths.format(DECODE_PROMPT, DECODE_TOKENS, 3).split(), args)
+        prefill = load(url, lengths.format(PREFILL_TOKENS, 1, 5).split(), args)
+        decode = load(url, lengths.format(DECODE_PROMPT, DECODE_TOKENS, 3).split(), args)
         rate = f"--request-rate 16 --num-prompts {args.num_prompts}".split()
-        sharegpt = load(server, ["--dataset-path", args.dataset_path, *rate], args)
+        sharegpt = load(url, ["--dataset-path", args.dataset_path, *rate], args)
     return {
         "sharegpt": sharegpt["output_throughput"],
         "prefill": PREFILL_TOKENS * 1000 / prefill["median_ttft_ms"],
@@ -133,15 +122,17 @@ def measure(command: list[str], args: argparse.Namespace) -> dict[str, Any]:
 
 def campaign(args: argparse.Namespace) -> dict[str, list[Any]]:
     """Each server's runs, and the limits as they were before each round."""
-    contenders = list(commands(args).items())
-    record: dict[str, list[Any]] = {"limits": [], **{name: [] for name, _ in contenders}}
+    contenders = [
+        name for name, given in {OURS: True, "llama.cpp": args.gguf, "vLLM": args.vllm_url}.items() if given
+    ]
+    record: dict[str, list[Any]] = {"limits": [], **{name: [] for name in contenders}}
     if args.record and args.record.exists():
         record |= json.loads(args.record.read_text())
     for index in range(len(record["limits"]), args.rounds):
         record["limits"].append(machine_limits(args.threads))
         first = index % len(contenders)
-        for name, command in contenders[first:] + contenders[:first]:
-            record[name].append(run := measure(command, args))
+        for name in contenders[first:] + contenders[:first]:
+            record[name].append(run := measure(name, args))
             figures = ", ".join(f"{key} {run[key]:.1f}" for key in TITLES)
             print(f"round {index + 1}, {name}: {figures} tokens/s", flush=True)
         if args.record:
@@ -150,8 +141,8 @@ def campaign(args: argparse.Namespace) -> dict[str, list[Any]]:
 
 
 def compare(args: argparse.Namespace) -> bool:
-    if bool(args.llama_server) != bool(args.gguf) or not (args.llama_server or args.vllm):
-        raise servers.ScriptError("give --llama-server with --gguf, or --vllm, or both")
+    if bool(args.llama_server) != bool(args.gguf) or not (args.llama_server or args.vllm_url):
+        raise servers.ScriptError("give --llama-server with --gguf, or --vllm-url, or both")
     model, runs = Llama(json.loads(Path(args.model, "config.json").read_text())), campaign(args)
     limits = runs.pop("limits")
     flops, bandwidth = (max(each[key] for each in limits) for key in ("flops", "bytes_per_second"))
@@ -197,10 +188,9 @@ if __name__ == "__main__":
     parser.add_argument("--dataset-path", required=True, help="a ShareGPT file")
     parser.add_argument("--llama-server", help="a build made for this CPU")
     parser.add_argument("--gguf", help="the model's weights, from to_gguf.py")
-    parser.add_argument("--vllm", help="the vllm command of a CPU build")
+    parser.add_argument("--vllm-url", help="where vLLM is serving the model on this CPU")
     parser.add_argument("--engine-args", default="")
     parser.add_argument("--llama-args", default=LLAMA_ARGS, help="default: %(default)s")
-    parser.add_argument("--vllm-args", default=VLLM_ARGS, help="default: %(default)s")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--num-prompts", type=int, default=50)
     parser.add_argument("--rounds", type=int, choices=range(1, 100), metavar="N", default=3)

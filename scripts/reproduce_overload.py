@@ -10,18 +10,19 @@ from typing import Any
 import reproduction
 from clients import print_header, print_row
 
-STEP_MS = 2
-ENGINE = f"--sim-step-ms {STEP_MS} --sim-token-us 50 --max-num-seqs 32"
+ENGINE = "--sim-step-ms 2 --sim-token-us 50 --max-num-seqs 32"
 RATES = (10, 20, 30, 40, 50, 60)
 SECONDS = 12
 WINDOWS = (1, 5)
+# Requests that are sent or answered together reach the other side in any order.
+MARGIN_SECONDS = 0.1
 
 
 def overtaken(run: dict[str, Any]) -> int:
-    """How many requests got their first token at least a step after one that was sent later."""
+    """How many requests got their first token well after one that was sent later."""
     count, earliest = 0, float("inf")
     for start, ttft in sorted(zip(run["start_times"], run["ttfts"], strict=True), reverse=True):
-        count += start + ttft > earliest + STEP_MS / 1000
+        count += start + ttft > earliest + MARGIN_SECONDS
         earliest = min(earliest, start + ttft)
     return count
 
@@ -57,10 +58,11 @@ def reproduce(lab: reproduction.Lab) -> None:
         grows.legend()
         for layer, (name, run) in enumerate(policies.items()):
             sent = [start - min(run["start_times"]) for start in run["start_times"]]
-            order.plot(sent, run["ttfts"], ".", markersize=2, label=name, zorder=9 - layer)
+            order.plot(sent, run["ttfts"], ".", markersize=2, label=name, zorder=9 - layer, rasterized=True)
         order.set(
             title=f"Each request at {RATES[-1]} a second", xlabel="sent at, seconds", ylabel="TTFT, seconds"
         )
+        order.set_ylim(top=1.35 * order.get_ylim()[1])
         order.legend(markerscale=5, loc="upper left")
 
 

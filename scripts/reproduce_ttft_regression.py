@@ -2,7 +2,7 @@
 """A release whose TTFT gets worse while its TPOT gets better, and what `report diff` says. Simulated.
 
 The hypothesis for vLLM v0.5.4 to v0.6.2 was asynchronous output processing. So one candidate turns on only
-that, and another also adds a fixed cost to each request. The costs are inputs, of the published size. The
+that, and another also adds a fixed cost to each request. The costs are inputs that we set. The
 load is the published one: 30 ShareGPT requests at 1 a second. Each side runs four times.
 """
 

@@ -69,7 +69,7 @@ class Lab:
             figure = Figure(figsize=(10, 3.7), layout="constrained")
             figure.suptitle(f"{title} (simulated)", fontweight="bold")
             yield figure.subplots(rows, columns)
-            figure.savefig(self.chart_file, metadata={"Date": None, "Creator": None})
+            figure.savefig(self.chart_file, dpi=150, metadata={"Date": None, "Creator": None})
         print(f"\nAll figures are simulated. The chart is {self.chart_file}.")
 
 

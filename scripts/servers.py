@@ -53,7 +53,6 @@ def serving(
     command: Sequence[str | Path],
     address_flags: str = "--host 127.0.0.1 --port {port}",
     ready_route: str = "/health",
-    environment: Mapping[str, str] | None = None,
 ) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -63,7 +62,7 @@ def serving(
     )
     with (
         tempfile.TemporaryFile("w+") as log,
-        subprocess.Popen(command, stdout=log, stderr=log, env=environment) as process,
+        subprocess.Popen(command, stdout=log, stderr=log) as process,
     ):
         server = Server(port, process)
         try:
