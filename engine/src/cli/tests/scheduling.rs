@@ -82,10 +82,24 @@ fn decodes_beside_a_prompt(flags: &str) -> f64 {
 }
 
 #[test]
-fn the_token_budget_spreads_a_prompt_over_steps_and_the_delay_factor_holds_it_back() {
-    assert!(decodes_beside_a_prompt("--max-num-batched-tokens 41") >= 50.0);
-    assert!(decodes_beside_a_prompt("--scheduler-delay-factor 100") >= 30.0);
-    assert!(decodes_beside_a_prompt("--max-num-batched-tokens 2001") < 30.0);
+fn the_token_budget_spreads_a_prompt_over_steps() {
+    assert!(decodes_beside_a_prompt("--max-num-batched-tokens 21") >= 100.0);
+    assert!(decodes_beside_a_prompt("--max-num-batched-tokens 2001") < 100.0);
+}
+
+#[test]
+fn the_delay_factor_holds_a_prompt_while_another_request_decodes() {
+    let is_held = |factor: u32| {
+        let server =
+            Server::start(&format!("--device sim --sim-token-us 1000 --scheduler-delay-factor {factor}"));
+        let _decoding = server.open(json!({"prompt": vec![1; 500], "max_tokens": 200_000}));
+        server.wait_for("prompt_tokens_total", 500.0);
+        let _held = server.open(json!({"prompt": "a"}));
+        let start = server.metric("generation_tokens_total");
+        server.wait_until("generation_tokens_total", |tokens| tokens > start + 150.0);
+        server.metric("prompt_tokens_total") == 500.0
+    };
+    assert_eq!([1000, 0].map(is_held), [true, false]);
 }
 
 #[test]
@@ -96,7 +110,7 @@ fn without_chunked_prefill_decodes_stand_still_while_prompts_wait() {
             Server::start(&format!("--device sim --sim-token-us 100 --max-num-batched-tokens 1000 {flags}"));
         let _decoding = server.open(json!({"prompt": "a", "max_tokens": 999}));
         server.wait_for("prompt_tokens_total", 1.0);
-        let _prompts = [(); 20].map(|()| server.open(json!({"prompt": vec![1; 999], "max_tokens": 1})));
+        let _prompts = [(); 30].map(|()| server.open(json!({"prompt": vec![1; 999], "max_tokens": 1})));
         server.wait_until("prompt_tokens_total", |tokens| tokens > 3000.0);
         let own = || server.metric("inter_token_latency_seconds_count");
         let before = own();
@@ -112,7 +126,7 @@ fn swapping_needs_its_mode_and_its_space() {
     let swaps = |flags: &str| {
         let server =
             Server::start(&format!("--device sim --sim-step-ms 10 --num-gpu-blocks-override 64 {flags}"));
-        let body = json!({"prompt": vec![1; 500], "max_tokens": 500});
+        let body = json!({"prompt": vec![1; 300], "max_tokens": 700});
         let _clients = [body.clone(), body].map(|body| server.open(body));
         server.wait_for("num_preemptions_total", 1.0);
         server.wait_for("num_requests_running", 1.0);
@@ -141,11 +155,11 @@ fn asynchronous_output_lets_the_next_step_run_before_a_token_is_handed_out() {
     // Handing out the first token takes ten seconds, and the second step is the request's last.
     let finishes = |flag: &str| {
         let server =
-            Server::start(&format!("--device sim --sim-step-ms 200 --sim-output-us 10000000 {flag}"));
+            Server::start(&format!("--device sim --sim-step-ms 700 --sim-output-us 10000000 {flag}"));
         let _client = server.open(json!({"prompt": "a", "max_tokens": 2}));
         server.wait_for("num_requests_running", 1.0);
         let start = Instant::now();
-        while server.metric("num_requests_running") > 0.0 && start.elapsed() < Duration::from_secs(3) {
+        while server.metric("num_requests_running") > 0.0 && start.elapsed() < Duration::from_secs(5) {
             std::thread::sleep(Duration::from_millis(20));
         }
         assert_eq!(server.metric("generation_tokens_total"), 0.0);
