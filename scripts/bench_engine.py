@@ -29,7 +29,7 @@ import servers
 from clients import print_header, print_row
 
 OURS = "servemark"
-LLAMA_ARGS = "--parallel 32 --ctx-size 65536 --flash-attn on"
+LLAMA_ARGS = "--parallel 50 --ctx-size 32768 --kv-unified --flash-attn on"
 PREFILL_TOKENS, DECODE_PROMPT, DECODE_TOKENS = 512, 16, 64
 ALONE = "--max-concurrency 1 --num-warmups 1 --dataset-name random"
 TITLES = {"sharegpt": "ShareGPT, output", "prefill": "512-token prefill", "decode": "One stream's decode"}
