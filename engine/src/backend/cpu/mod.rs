@@ -2,6 +2,7 @@
 
 mod attention;
 mod cache;
+mod cores;
 mod kernel;
 mod matmul;
 mod matrix;

@@ -14,9 +14,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+use super::cores;
+
 /// Longer than the gaps within a step and between steps; a parked thread takes about as long to wake.
 const PARK_AFTER: Duration = Duration::from_millis(1);
 const SPINS_PER_YIELD: usize = 256;
+/// How many jobs pass between a worker's looks at whether it shares a core.
+const JOBS_PER_LOOK: u64 = 32;
 
 /// The gate counts the workers inside a job in its low bits, and the jobs so far in its high bits.
 const INSIDE: u64 = OPEN - 1;
@@ -31,6 +35,8 @@ type Task<'a> = &'a (dyn Fn(usize) + Sync);
 struct Share {
     next: AtomicUsize,
     end: AtomicUsize,
+    /// Where the thread was last seen.
+    core: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -76,6 +82,7 @@ impl Pool {
             share.next.store(index * count / self.threads(), Relaxed);
             share.end.store((index + 1) * count / self.threads(), Relaxed);
         }
+        board.shares[0].core.store(cores::current().unwrap_or(0), Relaxed);
         board.task.store((&raw const task).cast_mut().cast(), Relaxed);
         board.gate.fetch_add(NEXT_JOB + OPEN, SeqCst);
         if board.parked.load(SeqCst) > 0 {
@@ -99,8 +106,12 @@ impl Drop for Pool {
 
 impl Board {
     fn serve(&self, own: usize) {
-        let mut done = 0;
+        let (mut done, mut next_look) = (0, 0);
         while self.wait_for_job_after(done) {
+            if done >= next_look {
+                self.step_aside(own);
+                next_look = done + JOBS_PER_LOOK;
+            }
             let enter = |gate| (gate & OPEN != 0).then_some(gate + 1);
             let entry = self.gate.fetch_update(SeqCst, SeqCst, enter);
             done = entry.unwrap_or_else(|closed| closed) / NEXT_JOB;
@@ -110,6 +121,17 @@ impl Board {
                 self.work(own, unsafe { *self.task.load(Relaxed).cast::<Task>() });
                 self.gate.fetch_sub(1, SeqCst);
             }
+        }
+    }
+
+    /// If other programs keep the cores busy, the system can wake a worker on its waker's core, and be slow
+    /// to move it. Until then, the two run at half speed.
+    fn step_aside(&self, own: usize) {
+        let Some(core) = cores::current() else { return };
+        self.shares[own].core.store(core, Relaxed);
+        let cores = self.shares.iter().map(|share| share.core.load(Relaxed));
+        if cores.clone().take(own).any(|other| other == core) {
+            cores::avoid(cores);
         }
     }
 
@@ -132,7 +154,7 @@ impl Board {
     /// Does the thread's own share, then helps with the others'.
     fn work(&self, own: usize, task: Task) {
         let claim_all = || {
-            for Share { next, end } in self.shares[own..].iter().chain(&self.shares[..own]) {
+            for Share { next, end, .. } in self.shares[own..].iter().chain(&self.shares[..own]) {
                 let claim = |index| (index < end.load(Relaxed)).then_some(index + 1);
                 while let Ok(index) = next.fetch_update(Relaxed, Relaxed, claim) {
                     task(index);
