@@ -39,3 +39,15 @@ pub fn raise_open_file_limit() {
         let _ = raise(hard).or_else(|_| raise(soft.max(MACOS_MAX)));
     }
 }
+
+/// Does `work` with no new huge pages. Each open stream has buffers that it hardly touches, which take
+/// no memory on small pages. A child would inherit the setting, so `work` must start none.
+pub fn on_small_pages<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg(target_os = "linux")]
+    if nix::sys::prctl::get_thp_disable() == Ok(false) && nix::sys::prctl::set_thp_disable(true).is_ok() {
+        let result = work();
+        let _ = nix::sys::prctl::set_thp_disable(false);
+        return result;
+    }
+    work()
+}

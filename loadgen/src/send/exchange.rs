@@ -65,11 +65,13 @@ impl<'a> Exchange<'a> {
         if self.record.connect.is_none() {
             self.sent = connection.stamps.first_write.get().unwrap_or(self.sent);
         }
-        let (head, mut body) = response?.map_err(|error| broken(&error))?.into_parts();
-        if !head.status.is_success() {
+        let response = response?.map_err(|error| broken(&error))?;
+        // The headers must go now, or they would hold on to a whole read buffer.
+        let (status, mut body) = (response.status(), response.into_body());
+        if !status.is_success() {
             let said = connection.drive(Limited::new(body, MAX_ERROR_BYTES).collect());
             let said = timeout(GRACE.min(shared.timeout), said).await.ok().and_then(Result::ok);
-            return Err(Failure::http(head.status.as_u16(), &said.unwrap_or_default().to_bytes()));
+            return Err(Failure::http(status.as_u16(), &said.unwrap_or_default().to_bytes()));
         }
         let interruption = self.read_events(&mut connection, &mut body, stall).await?;
         let at = self.arrival(&connection);

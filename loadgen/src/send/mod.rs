@@ -28,6 +28,7 @@ pub use meter::Effort;
 pub use pacer::Gate;
 
 use crate::interrupt;
+use crate::machine::on_small_pages;
 use crate::plan::{Plan, Request};
 use crate::wire::Failure;
 use alarm::Alarm;
@@ -115,7 +116,8 @@ impl Sender {
         });
         let mut meter = Meter::start();
         let tasks = LocalSet::new();
-        let finished = tasks.block_on(&runtime, self.pace(plan, &shared, &alarm, &mut meter))?;
+        let finished =
+            on_small_pages(|| tasks.block_on(&runtime, self.pace(plan, &shared, &alarm, &mut meter)))?;
         let effort = meter.stop();
         drop(tasks);
         let mut exchanges = shared.exchanges.take();
