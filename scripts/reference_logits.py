@@ -6,16 +6,19 @@
     engine check --reference reference.json
 
 Each prompt is continued greedily in f32. For every generated position the file holds the token, the f32
-logits, and the furthest that transformers' own bf16 logits are from them. It is large: do not commit it.
+logits, and the furthest that transformers' own bf16 logits are from them. If the checkpoint is not in bf16,
+that is at least what rounding its weights alone does. The file is large: do not commit it.
 """
 
 import argparse
+import copy
 import json
 from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.pytorch_utils import Conv1D
 
 LOG = " ".join(f"Request {n} waited {n * 37 % 101} ms and got {n * 53 % 89} tokens." for n in range(40))
 PROMPTS = [
@@ -38,11 +41,11 @@ def continue_greedily(model: Any, prompt: list[int], count: int) -> list[int]:
     return tokens
 
 
-def reference_case(f32: Any, bf16: Any, prompt: list[int], count: int) -> dict[str, Any]:
+def reference_case(f32: Any, rounded: list[Any], prompt: list[int], count: int) -> dict[str, Any]:
     tokens = continue_greedily(f32, prompt, count)
     inputs = torch.tensor([prompt + tokens[:-1]])
-    exact, rough = (model(inputs, logits_to_keep=count).logits[0].double() for model in (f32, bf16))
-    errors = (exact - rough).abs().amax(dim=1)
+    exact, *rough = (model(inputs, logits_to_keep=count).logits[0].double() for model in (f32, *rounded))
+    errors = (exact - torch.stack(rough)).abs().amax(dim=(0, 2))
     steps = [
         {"token": token, "logits": logits.round(decimals=5).tolist(), "bf16_error": float(error)}
         for token, logits, error in zip(tokens, exact, errors, strict=True)
@@ -60,8 +63,14 @@ def write(model: str, prompts: list[list[int]], count: int, output: Path) -> Any
     f32, bf16 = (
         AutoModelForCausalLM.from_pretrained(model, dtype=dtype) for dtype in (torch.float32, torch.bfloat16)
     )
+    # At some positions, bf16 arithmetic happens to cancel the error of rounding the weights.
+    exact = all(torch.equal(a, b.float()) for a, b in zip(f32.parameters(), bf16.parameters(), strict=True))
+    rounded = [bf16] if exact else [bf16, copy.deepcopy(bf16).float()]
+    for layer in (module for module in bf16.modules() if isinstance(module, Conv1D)):
+        # The same values, in the order that a CPU multiplies many times faster.
+        layer.weight.data = layer.weight.data.T.contiguous().T
     with torch.inference_mode():
-        cases = [reference_case(f32, bf16, prompt, count) for prompt in prompts]
+        cases = [reference_case(f32, rounded, prompt, count) for prompt in prompts]
     output.write_text(json.dumps({"cases": cases}))
     return f32
 
