@@ -1,9 +1,15 @@
 //! Stored runs and other tools' result files go in; what people read comes out: a run's [`summary`],
-//! the verdict that [`compare`] reaches on two sets of runs, and the `report` command.
+//! the verdict that [`compare`] reaches on two sets of runs, their [`history`], the [`check`] of a
+//! night, and the `report` command, which prints, draws, exports and posts them.
 
+mod charts;
+pub mod check;
 pub mod cli;
 pub mod compare;
+mod export;
+pub mod history;
 mod import;
+mod post;
 mod render;
 mod stats;
 pub mod summary;

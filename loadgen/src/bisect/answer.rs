@@ -60,8 +60,8 @@ impl Answer<'_> {
 
     pub fn render(&self, format: Format) -> Result<String> {
         let (word, sentence) = self.sentence();
-        let diff = self.diff.as_ref().map(|diff| format.render(diff)).transpose()?;
         if format == Format::Json {
+            let diff = self.diff.as_ref().map(|diff| format.render(diff)).transpose()?;
             let answer = json!({
                 "first_bad": self.first_bad(),
                 "last_good": self.suspects().map(|(good, _)| good),
@@ -82,11 +82,7 @@ impl Answer<'_> {
         let rows = steps.map(|step| {
             vec![step.version.clone(), format!("{:?}", step.finding).to_lowercase(), step.headline.clone()]
         });
-        let listing = format.listing(
-            (word, &sentence),
-            &["Version", "Finding", "Against the oldest"],
-            rows.collect(),
-        )?;
-        Ok([listing].into_iter().chain(diff.filter(|_| format != Format::Csv)).collect::<Vec<_>>().join("\n"))
+        let table = (&["Version", "Finding", "Against the oldest"][..], rows.collect());
+        format.listing((word, &sentence), table, self.diff.as_ref())
     }
 }

@@ -22,7 +22,7 @@ use answer::Answer;
 use git::Repository;
 use journal::{Journal, Step};
 use search::{Finding, Next};
-use workshop::Workshop;
+pub use workshop::{VERSION, Workshop, names_the_version};
 
 #[derive(Args)]
 pub struct BisectFlags {
@@ -163,10 +163,9 @@ impl Bisection {
             (Verdict::Unchanged | Verdict::Improved, _) => Finding::Good,
             // It may be too near the threshold to clear, and still plainly lack the loss that we seek.
             (Verdict::Inconclusive, Some((_, loss))) => {
-                let half = Options { threshold_percent: loss / 2.0, ..self.options() };
+                let half = Options { threshold_percent: Some(loss / 2.0), ..self.options() };
                 if Diff::of(&sides[0], &sides[1..], &half)?.verdict() < Verdict::Inconclusive {
-                    headline +=
-                        &format!("; they do rule out {:.1}%, half the loss sought", half.threshold_percent);
+                    headline += &format!("; they do rule out {:.1}%, half the loss sought", loss / 2.0);
                     Finding::Good
                 } else {
                     Finding::Undecided
@@ -212,7 +211,7 @@ fn listed(versions: &[String], commands: [Option<&String>; 2]) -> Result<Vec<Str
         "--versions names one twice; remove the second"
     );
     ensure!(
-        commands.into_iter().flatten().any(|command| command.contains(workshop::VERSION)),
+        commands.into_iter().flatten().any(|command| command.contains(VERSION)),
         "every version would be the same server; put {{version}} in --server-cmd or --build-cmd"
     );
     Ok(versions)

@@ -24,7 +24,7 @@ pub struct Workshop {
 }
 
 /// Whether `command` runs something different for each version.
-fn names_the_version(command: &str) -> bool {
+pub fn names_the_version(command: &str) -> bool {
     command.contains(VERSION) || command.contains(FOLDER)
 }
 

@@ -6,16 +6,16 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hdrhistogram::Histogram;
 use hdrhistogram::serialization::{self as hdr, Serializer as _};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+use serde::{Deserialize, Serialize};
 
 use crate::Record;
 
 const SIGNIFICANT_DIGITS: u8 = 3;
 
-/// HDR histograms of microseconds, keyed `ttft`, `tpot`, `itl` and `e2el`. Each is stored as base64
-/// of HdrHistogram's compressed V2 encoding.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Histograms(BTreeMap<String, Histogram<u64>>);
+/// HDR histograms of microseconds, keyed `ttft`, `tpot`, `itl` and `e2el`. Each is held as it is
+/// stored, as base64 of HdrHistogram's compressed V2 encoding: decoded, a year of runs takes gigabytes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Histograms(BTreeMap<String, String>);
 
 impl Histograms {
     /// The latencies of the completed requests among `records`.
@@ -26,12 +26,19 @@ impl Histograms {
             ("itl", histogram(records.iter().flat_map(Record::itls))),
             ("e2el", histogram(records.iter().filter_map(Record::e2el))),
         ];
-        Self(all.into_iter().filter(|(_, values)| !values.is_empty()).map(|(k, v)| (k.into(), v)).collect())
+        let measured = all.into_iter().filter(|(_, values)| !values.is_empty());
+        Self(measured.map(|(key, values)| (key.into(), encoded(&values))).collect())
     }
 
-    /// One latency's histogram, if it was measured.
-    pub fn get(&self, key: &str) -> Option<&Histogram<u64>> {
-        self.0.get(key)
+    /// The latencies that were measured.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
+    /// One latency's histogram, if it was measured and is not damaged.
+    pub fn get(&self, key: &str) -> Option<Histogram<u64>> {
+        let bytes = BASE64_STANDARD.decode(self.0.get(key)?).ok()?;
+        hdr::Deserializer::new().deserialize(&mut &bytes[..]).ok()
     }
 }
 
@@ -44,24 +51,8 @@ pub(crate) fn histogram(latencies: impl Iterator<Item = Duration>) -> Histogram<
     histogram
 }
 
-impl Serialize for Histograms {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut encoded = BTreeMap::new();
-        for (key, histogram) in &self.0 {
-            let mut bytes = Vec::new();
-            hdr::V2DeflateSerializer::new().serialize(histogram, &mut bytes).map_err(ser::Error::custom)?;
-            encoded.insert(key, BASE64_STANDARD.encode(bytes));
-        }
-        encoded.serialize(serializer)
-    }
-}
-
-impl<'de> Deserialize<'de> for Histograms {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let decode = |(key, text): (String, String)| {
-            let bytes = BASE64_STANDARD.decode(text).map_err(de::Error::custom)?;
-            Ok((key, hdr::Deserializer::new().deserialize(&mut &bytes[..]).map_err(de::Error::custom)?))
-        };
-        BTreeMap::deserialize(deserializer)?.into_iter().map(decode).collect::<Result<_, _>>().map(Self)
-    }
+fn encoded(histogram: &Histogram<u64>) -> String {
+    let mut bytes = Vec::new();
+    hdr::V2DeflateSerializer::new().serialize(histogram, &mut bytes).expect("its counts are below 2^63");
+    BASE64_STANDARD.encode(bytes)
 }

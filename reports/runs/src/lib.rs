@@ -15,8 +15,8 @@ mod scenario;
 mod store;
 
 pub use histograms::Histograms;
-pub use notes::Notes;
+pub use notes::{Finding, Notes};
 pub use record::{Cause, Outcome, Record, Slos, Tokens};
-pub use run::{Client, Gauges, Machine, Pair, Run, SCHEMA, Server, Status, Tool, Workload};
+pub use run::{Client, Gauges, Machine, Pair, Run, SCHEMA, Server, Status, SuitePlace, Tool, Workload};
 pub use scenario::{Amount, Kind, Length, Scenario};
 pub use store::{Listing, Store, StoredRun};

@@ -19,6 +19,29 @@ pub struct Notes {
     pub label: Option<String>,
     /// Set, to the reason, when comparisons should leave the run out.
     pub excluded: Option<String>,
+    /// Set, to the reason, when its speed is the one that later runs are held to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accepted: Option<String>,
+    /// What the check of its night found.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finding: Option<Finding>,
+}
+
+/// The outcome of a night's check.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Finding {
+    /// No alarm.
+    Good,
+    /// An alarm that an interleaved comparison put down.
+    Cleared {
+        /// The version that it was compared with.
+        base: String,
+        /// The metrics in which it was no slower.
+        metrics: Vec<String>,
+    },
+    /// An alarm that stood.
+    Alarm,
 }
 
 impl Notes {

@@ -48,6 +48,9 @@ pub struct Run {
     /// Its place in an interleaved comparison.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pair: Option<Pair>,
+    /// Its place in a suite.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suite: Option<SuitePlace>,
     /// The name of the file that it was imported from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub imported_from: Option<String>,
@@ -85,6 +88,22 @@ pub struct Pair {
     pub number: usize,
     /// How often the comparison was allowed to look at its results and stop.
     pub looks: usize,
+}
+
+/// Where a run stands in one pass of `loadgen suite`, and how the suite wants it judged.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SuitePlace {
+    /// Names the pass. All its runs share it, also across an interruption.
+    pub night: String,
+    /// The scenario's name in the suite's file.
+    pub scenario: String,
+    /// Runs of one pass with one value are repeats.
+    pub step: String,
+    /// The smallest loss that matters, if the suite says.
+    pub threshold_percent: Option<f64>,
+    /// If not empty, the only metrics to gate on.
+    pub gate_on: Vec<String>,
 }
 
 /// A load generator.
@@ -136,6 +155,9 @@ pub struct Server {
     pub name: Option<String>,
     /// Its version.
     pub version: Option<String>,
+    /// Tells it from the others that run the same scenarios: its name in a suite, or its GPU.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub testbed: Option<String>,
     /// Its settings, with nested keys joined by dots.
     pub settings: BTreeMap<String, String>,
     /// What it ran on, such as `gpu` and `driver`, where an imported report says.

@@ -27,6 +27,13 @@ pub struct Scenario {
     pub max_concurrency: Option<Amount>,
 }
 
+impl Scenario {
+    /// Its description, with the server that it ran on if that is given.
+    pub fn on(&self, testbed: Option<&str>) -> String {
+        testbed.map_or_else(|| self.to_string(), |testbed| format!("{self}, on {testbed}"))
+    }
+}
+
 /// The three benchmarks of a release check.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

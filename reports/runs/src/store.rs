@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
-use crate::{Notes, Record, Run, SCHEMA};
+use crate::{Notes, Record, Run, SCHEMA, Status};
 
 const RUN_FILE: &str = "run.json";
 const RECORDS_FILE: &str = "requests.jsonl";
@@ -116,14 +116,18 @@ impl StoredRun {
         let damaged = || format!("{} is damaged; restore it, or delete its folder", path.display());
         let text = fs::read_to_string(&path).with_context(damaged)?;
         let text = text.trim_start_matches('\u{feff}');
-        let Versioned { schema } = serde_json::from_str(text).with_context(damaged)?;
+        let run = serde_json::from_str::<Run>(text);
+        let schema = match &run {
+            Ok(run) => run.schema,
+            Err(_) => serde_json::from_str::<Versioned>(text).with_context(damaged)?.schema,
+        };
         if schema > SCHEMA {
             bail!(
                 "{} has schema {schema}, and this version reads up to {SCHEMA}; upgrade servemark",
                 path.display()
             );
         }
-        let mut run: Run = serde_json::from_str(text).with_context(damaged)?;
+        let mut run = run.with_context(damaged)?;
         let notes = Notes::read(&folder)?;
         run.label = notes.label.clone().unwrap_or(run.label);
         Ok(Self { run, notes, folder })
@@ -137,6 +141,12 @@ impl StoredRun {
         folders.retain(|folder| folder.join(RUN_FILE).exists() && folder.join(RECORDS_FILE).exists());
         folders.sort();
         folders.into_iter().map(Self::open).collect()
+    }
+
+    /// Why comparisons and histories leave it out, if they do.
+    pub fn flaw(&self) -> Option<&'static str> {
+        let partial = (self.run.status == Status::Partial).then_some("partial");
+        self.notes.excluded.as_ref().map(|_| "excluded").or(partial)
     }
 
     /// Replaces its notes. The run's own files stay as they are.

@@ -1,13 +1,13 @@
-//! `report relabel` and `report exclude`.
+//! `report relabel`, `report exclude` and `report accept`.
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use runs::{Notes, Store, StoredRun};
 
-use super::readable_runs;
-use crate::text::printable;
+use super::{readable_runs, sides};
+use crate::text::{count, printable};
 
 #[derive(Args)]
 pub struct Relabel {
@@ -29,6 +29,18 @@ pub struct Exclude {
     undo: bool,
 }
 
+#[derive(Args)]
+pub struct Accept {
+    /// The version, whose losses and all earlier ones are known
+    label: String,
+    /// Why, for whoever finds it later
+    #[arg(long, default_value = "no reason given", hide_default_value = true)]
+    reason: String,
+    /// Let it alert again
+    #[arg(long, conflicts_with = "reason")]
+    undo: bool,
+}
+
 pub fn relabel(store: &Store, flags: Relabel) -> Result<ExitCode> {
     let stored = find(store, &flags.run)?;
     stored.annotate(&Notes { label: Some(flags.label.clone()), ..stored.notes.clone() })?;
@@ -40,6 +52,22 @@ pub fn exclude(store: &Store, flags: Exclude) -> Result<ExitCode> {
     let stored = find(store, &flags.run)?;
     stored.annotate(&Notes { excluded: (!flags.undo).then_some(flags.reason), ..stored.notes.clone() })?;
     eprintln!("Comparisons now {} {}.", if flags.undo { "use" } else { "leave out" }, flags.run);
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn accept(store: &Store, Accept { label, reason, undo }: Accept) -> Result<ExitCode> {
+    let mut runs = readable_runs(store)?;
+    runs.retain(|stored| sides::names(&label, stored));
+    ensure!(
+        !runs.is_empty(),
+        "no run has the label {label:?} in {}; `report list` shows them",
+        store.root().display()
+    );
+    for stored in &runs {
+        stored.annotate(&Notes { accepted: (!undo).then(|| reason.clone()), ..stored.notes.clone() })?;
+    }
+    let state = if undo { "no longer accepted" } else { "accepted, and later nights are held to its speed" };
+    eprintln!("{} ({}) is {state}.", printable(&label), count(runs.len(), "run"));
     Ok(ExitCode::SUCCESS)
 }
 

@@ -22,7 +22,11 @@ pub struct Show {
 
 pub fn list(store: &Store) -> Result<ExitCode> {
     let row = |StoredRun { run, notes, .. }: &StoredRun| {
-        let marks = [notes.excluded.as_ref().map(|_| "excluded".into()), Some(marks(run))];
+        let marks = [
+            notes.excluded.as_ref().map(|_| "excluded".into()),
+            notes.accepted.as_ref().map(|_| "accepted".into()),
+            Some(marks(run)),
+        ];
         let figure = |name, unit| run.metric(name).map_or("-".into(), |value| text::number(value, unit));
         vec![
             run.id.clone(),
@@ -32,7 +36,7 @@ pub fn list(store: &Store) -> Result<ExitCode> {
             figure("median_ttft_ms", "ms"),
             figure("median_tpot_ms", "ms"),
             figure("output_throughput", "tok/s"),
-            run.scenario.to_string(),
+            run.scenario.on(run.server.testbed.as_deref()),
             marks.into_iter().flatten().filter(|mark| !mark.is_empty()).collect::<Vec<_>>().join(", "),
         ]
     };

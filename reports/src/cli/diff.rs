@@ -1,16 +1,17 @@
-//! `report diff`, and the flags that it shares with every command that ends in a verdict.
+//! `report diff` and `report post`, and the flags that it shares with every command that ends in a verdict.
 
-use std::io::{ErrorKind, Write, stdout};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use runs::Store;
 use runs::metrics::Metric;
 
-use super::sides;
+use super::{print, readable_runs, sides};
 use crate::compare::{Diff, Options, Verdict};
-use crate::render::Format;
+use crate::history::{History, Order};
+use crate::post::Destinations;
+use crate::render::{self, Format};
 use crate::text::{distinct, printable};
 
 #[derive(Args)]
@@ -20,10 +21,21 @@ pub struct Flags {
     /// The same. Each of several is judged against the base
     #[arg(required = true, value_name = "CANDIDATE")]
     candidates: Vec<String>,
+    /// Judge by the sides alone, not by the noise of the store's other nights
+    #[arg(long)]
+    no_history: bool,
     #[command(flatten)]
     verdict: VerdictFlags,
     #[command(flatten)]
     exit: ExitFlag,
+}
+
+#[derive(Args)]
+pub struct Post {
+    #[command(flatten)]
+    diff: Flags,
+    #[command(flatten)]
+    destinations: Destinations,
 }
 
 /// How to judge a comparison and print it.
@@ -33,15 +45,23 @@ pub struct VerdictFlags {
     /// How to print the result
     #[arg(long, value_enum, default_value = "table")]
     pub format: Format,
-    /// The smallest loss that matters
-    #[arg(long, value_name = "PERCENT", default_value_t = Options::default().threshold_percent, value_parser = percent)]
-    threshold: f64,
-    /// Gate on these metrics only, such as median_ttft_ms,output_throughput
-    #[arg(long, value_name = "METRICS", value_delimiter = ',', value_parser = metric)]
-    gate_on: Vec<String>,
+    #[command(flatten)]
+    gate: GateFlags,
     /// Judge sides that differ in scenario, tool or workload as if they did not
     #[arg(long)]
     force: bool,
+}
+
+/// Which losses matter.
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Verdict")]
+pub struct GateFlags {
+    /// The smallest loss that matters [default: the suite's, else 5]
+    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    threshold: Option<f64>,
+    /// Gate on these metrics only, such as median_ttft_ms,output_throughput
+    #[arg(long, value_name = "METRICS", value_delimiter = ',', value_parser = metric)]
+    gate_on: Vec<String>,
 }
 
 /// Which verdicts fail a job.
@@ -60,10 +80,17 @@ enum FailOn {
     Inconclusive,
 }
 
+impl GateFlags {
+    /// How the flags say to judge.
+    pub fn options(&self) -> Options {
+        Options { threshold_percent: self.threshold, gate_on: self.gate_on.clone(), ..Options::default() }
+    }
+}
+
 impl VerdictFlags {
     /// How the flags say to judge.
     pub fn options(&self) -> Options {
-        Options { threshold_percent: self.threshold, force: self.force, gate_on: self.gate_on.clone() }
+        Options { force: self.force, ..self.gate.options() }
     }
 
     /// Prints `diff`, and returns the exit code that its verdict earns.
@@ -73,11 +100,7 @@ impl VerdictFlags {
                 eprintln!("warning: {}", printable(warning));
             }
         }
-        match stdout().write_all(self.format.render(diff)?.as_bytes()) {
-            // A reader that leaves early, such as `head`, must not turn an alarm into a success.
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
-            written => written?,
-        }
+        print(&self.format.render(diff)?)?;
         let mildest = match exit.fail_on {
             FailOn::Regression => Verdict::Regression,
             FailOn::Suspected => Verdict::Suspected,
@@ -88,9 +111,27 @@ impl VerdictFlags {
 }
 
 pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
-    let names: Vec<_> = [&flags.base].into_iter().chain(&flags.candidates).map(String::as_str).collect();
-    let sides = sides::load(store, &names)?;
-    flags.verdict.conclude(&Diff::of(&sides[0], &sides[1..], &flags.verdict.options())?, &flags.exit)
+    flags.verdict.conclude(&compare(store, flags)?, &flags.exit)
+}
+
+/// The comparison is printed first, so that a post that fails loses nothing.
+pub fn post(store: &Store, Post { diff: flags, destinations }: &Post) -> Result<ExitCode> {
+    ensure!(!destinations.is_empty(), "say where to post: --summary, --github OWNER/REPO#N or --slack");
+    let diff = compare(store, flags)?;
+    let code = flags.verdict.conclude(&diff, &flags.exit)?;
+    destinations.post(&render::diff_blocks(&diff))?;
+    Ok(code)
+}
+
+fn compare(store: &Store, flags: &Flags) -> Result<Diff> {
+    let (stored, mut options) = (readable_runs(store)?, flags.verdict.options());
+    let side = |name: &String| sides::side(name, store, &stored);
+    let (base, candidates) =
+        (side(&flags.base)?, flags.candidates.iter().map(side).collect::<Result<Vec<_>>>()?);
+    if !flags.no_history {
+        options.history = History::of(&stored, Order::Date, &options)?;
+    }
+    Diff::of(&base, &candidates, &options)
 }
 
 fn percent(text: &str) -> Result<f64, &'static str> {

@@ -1,10 +1,11 @@
 //! `report import`.
 
+use std::collections::BTreeMap;
 use std::io::{Write, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Args;
 use jiff::Timestamp;
 use runs::Store;
@@ -20,9 +21,9 @@ pub struct Flags {
     /// collect_env to record what it ran with
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// The version that they measured
+    /// The version that they measured. A data.js names its own
     #[arg(long)]
-    label: String,
+    label: Option<String>,
     /// When, such as 2024-09-25 or 2024-09-25T14:30 [default: the result's own date, else its file's]
     #[arg(long, value_parser = date)]
     date: Option<Timestamp>,
@@ -30,21 +31,35 @@ pub struct Flags {
 
 pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
     let imported = import::read(&flags.files)?;
-    store.check_writable(&flags.label)?;
     imported.warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
+    let [dated, plain] =
+        [false, true].map(|wanted| imported.runs.iter().any(|seen| seen.run.label.is_empty() == wanted));
+    let label = if plain {
+        flags.label.as_deref().context("name the version that was measured, with --label")?
+    } else {
+        ""
+    };
+    store.check_writable(if plain { label } else { &imported.runs[0].run.label })?;
+    if dated && !plain && (flags.label.is_some() || flags.date.is_some()) {
+        eprintln!("warning: a history has its own versions and dates, so --label and --date are not used");
+    }
     let stored = readable_runs(store)?;
+    let stored: BTreeMap<_, _> = stored.iter().map(|one| (&one.run.id, one)).collect();
     let mut rows = Vec::new();
     for Observation { mut run, records } in imported.runs {
-        // The same import again finds its own id, so that one run never counts as two.
-        run.id = short_hash(&format!("{:?}", (&run.id, &flags.label, flags.date)));
-        run.label.clone_from(&flags.label);
-        run.started_at = flags.date.unwrap_or(run.started_at);
-        let known = stored.iter().find(|one| one.run.id == run.id);
+        if run.label.is_empty() {
+            // The same import again finds its own id, so that one run never counts as two.
+            run.id = short_hash(&format!("{:?}", (&run.id, label, flags.date)));
+            run.label = label.into();
+            run.started_at = flags.date.unwrap_or(run.started_at);
+        }
+        let known = stored.get(&run.id);
         if known.is_none() {
             store.save(&run, &records)?;
         }
         let state = known.map_or("imported".into(), |one| format!("already in {}", one.run.label));
-        rows.push(vec![run.id, state, run.tool.name, records.len().to_string(), run.scenario.to_string()]);
+        let scenario = run.scenario.on(run.server.testbed.as_deref());
+        rows.push(vec![run.id, state, run.tool.name, records.len().to_string(), scenario]);
     }
     write!(stdout(), "{}", text::table(&["Run", "State", "Tool", "Records", "Scenario"], &rows))?;
     Ok(ExitCode::SUCCESS)

@@ -2,10 +2,14 @@
 
 mod annotate;
 mod browse;
+mod check;
 mod diff;
+mod export;
+mod history;
 mod import;
 mod sides;
 
+use std::io::{ErrorKind, Write, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -14,9 +18,10 @@ use clap::{Args, Parser, Subcommand};
 use runs::{Store, StoredRun};
 
 pub use crate::render::Format;
-pub use diff::{ExitFlag, VerdictFlags};
+pub use check::ReleaseFlag;
+pub use diff::{ExitFlag, GateFlags, VerdictFlags};
 
-/// Lists, shows and compares the runs that `loadgen` stored.
+/// Lists, compares, tracks and publishes the runs that `loadgen` stored.
 #[derive(Parser)]
 #[command(name = "report", version)]
 pub struct Cli {
@@ -34,7 +39,19 @@ enum Command {
     Show(browse::Show),
     /// Say whether a candidate is slower than a base, and what else differs
     Diff(diff::Flags),
-    /// Store results of vLLM, SGLang, GuideLLM or AIPerf as runs
+    /// Compare as diff does, and post the result to GitHub or Slack
+    Post(diff::Post),
+    /// Show each scenario over time, and where it changed
+    History(history::Flags),
+    /// Judge the newest night against the last good one, the last release and the history
+    Check(check::Flags),
+    /// Take a version's speed as the new normal, so that it stops alerting
+    Accept(annotate::Accept),
+    /// Write the verdict, the histories and the newest night as a static site
+    Html(history::Site),
+    /// Write runs as CSV, Parquet or an HdrHistogram log
+    Export(export::Flags),
+    /// Store results of vLLM, SGLang, GuideLLM, AIPerf or github-action-benchmark as runs
     Import(import::Flags),
     /// Give a stored run another label
     Relabel(annotate::Relabel),
@@ -64,14 +81,28 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
         Command::List => browse::list(&store),
         Command::Show(flags) => browse::show(&store, &flags),
         Command::Diff(flags) => diff::run(&store, &flags),
+        Command::Post(flags) => diff::post(&store, &flags),
+        Command::History(flags) => history::run(&store, &flags),
+        Command::Check(flags) => check::run(&store, &flags),
+        Command::Accept(flags) => annotate::accept(&store, flags),
+        Command::Html(flags) => history::site(&store, &flags),
+        Command::Export(flags) => export::run(&store, &flags),
         Command::Import(flags) => import::run(&store, &flags),
         Command::Relabel(flags) => annotate::relabel(&store, flags),
         Command::Exclude(flags) => annotate::exclude(&store, flags),
     }
 }
 
+/// Prints a verdict. A reader that leaves early, such as `head`, must not turn an alarm into a success.
+fn print(text: &str) -> Result<()> {
+    match stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => Ok(written?),
+    }
+}
+
 /// The store's readable runs, after a warning for each of the others.
-fn readable_runs(store: &Store) -> Result<Vec<StoredRun>> {
+pub fn readable_runs(store: &Store) -> Result<Vec<StoredRun>> {
     let listing = store.list()?;
     for problem in listing.skipped {
         eprintln!("warning: skipped a run: {problem}");

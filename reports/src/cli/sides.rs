@@ -3,21 +3,24 @@
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use runs::{Status, Store, StoredRun};
+use runs::{Store, StoredRun};
 
-use super::readable_runs;
 use crate::compare::{Observation, Side};
 use crate::import;
 use crate::text::{count, distinct, some_of};
 
-pub fn load(store: &Store, names: &[&str]) -> Result<Vec<Side>> {
-    let stored = readable_runs(store)?;
-    names.iter().map(|name| side(name, store, &stored)).collect()
+/// Whether `name` is the run's label, its id, its suite's night, or `LABEL:SERVER`.
+pub fn names(name: &str, StoredRun { run, .. }: &StoredRun) -> bool {
+    let on_testbed = name.strip_prefix(&run.label).and_then(|rest| rest.strip_prefix(':'));
+    run.label == name
+        || run.id == name
+        || run.suite.as_ref().is_some_and(|suite| suite.night == name)
+        || (on_testbed.is_some() && on_testbed == run.server.testbed.as_deref())
 }
 
-fn side(name: &str, store: &Store, stored: &[StoredRun]) -> Result<Side> {
+pub fn side(name: &str, store: &Store, stored: &[StoredRun]) -> Result<Side> {
     let path = Path::new(name);
-    let named: Vec<_> = stored.iter().filter(|one| one.run.label == name || one.run.id == name).collect();
+    let named: Vec<_> = stored.iter().filter(|one| names(name, one)).collect();
     if !named.is_empty() {
         let mut side = usable(name, &named)?;
         if path.exists() && store.root() != Path::new(".") {
@@ -46,19 +49,13 @@ fn from_files(name: &str, path: &Path) -> Result<Side> {
 
 /// The side made of those runs that are neither partial nor excluded.
 fn usable(name: &str, stored: &[&StoredRun]) -> Result<Side> {
-    let (kept, left): (Vec<&StoredRun>, Vec<_>) = stored.iter().partition(|one| flaw(one).is_none());
+    let (kept, left): (Vec<&StoredRun>, Vec<_>) = stored.iter().partition(|one| one.flaw().is_none());
     let left: Vec<_> =
-        left.into_iter().filter_map(|one| Some(format!("{} ({})", one.run.id, flaw(one)?))).collect();
+        left.into_iter().filter_map(|one| Some(format!("{} ({})", one.run.id, one.flaw()?))).collect();
     let listed = some_of(&left, 5);
     ensure!(!kept.is_empty(), "{name} has no usable run, only {listed}; measure it again");
     let warning =
         (!left.is_empty()).then(|| format!("Left out {} of {name}: {listed}.", count(left.len(), "run")));
-    let observe = |one: &StoredRun| Ok(Observation { run: one.run.clone(), records: one.records()? });
-    let runs = kept.into_iter().map(observe).collect::<Result<_>>()?;
+    let runs = kept.into_iter().map(Observation::read).collect::<Result<_>>()?;
     Ok(Side { name: name.into(), runs, warnings: warning.into_iter().collect() })
-}
-
-fn flaw(stored: &StoredRun) -> Option<&'static str> {
-    let partial = (stored.run.status == Status::Partial).then_some("partial");
-    stored.notes.excluded.as_ref().map(|_| "excluded").or(partial)
 }

@@ -4,6 +4,7 @@ use runs::metrics::{Better, Metric};
 
 use super::evidence::{Evidence, MIN_RUNS, Method};
 use super::{Observation, Sides, Verdict, within_run};
+use crate::history::Noise;
 use crate::stats::{Estimate, Share, mean};
 
 /// One metric of one scenario on both sides.
@@ -57,11 +58,18 @@ impl Change {
         let as_loss =
             |rise: Estimate| if metric.better == Some(Better::Higher) { rise.negated() } else { rise };
         let runs = values[0].len().min(values[1].len());
-        let (rise, test) = if runs >= MIN_RUNS {
-            let [before, after] =
-                values.map(|side| side.iter().map(|v| scale.of(v / base)).collect::<Vec<_>>());
-            let rise =
-                if paired { Estimate::paired(&before, &after) } else { Estimate::welch(&before, &after) };
+        let [before, after] =
+            values.each_ref().map(|side| side.iter().map(|v| scale.of(v / base)).collect::<Vec<_>>());
+        let between_runs = match evidence.method {
+            Method::History { .. } => {
+                let noise = evidence.noise.get(&metric.name).filter(|_| scale == Scale::Log);
+                noise.map(|noise| against(noise, &before, &after))
+            }
+            _ if runs < MIN_RUNS => None,
+            Method::Pairs { .. } => Some(Estimate::paired(&before, &after)),
+            _ => Some(Estimate::welch(&before, &after)),
+        };
+        let (rise, test) = if let Some(rise) = between_runs {
             (Some(rise), Test::BetweenRuns { loss: as_loss(rise), scale, runs })
         } else {
             let has_records = evidence.method == Method::Records && scale == Scale::Log;
@@ -102,7 +110,7 @@ impl Change {
     }
 
     /// How much worse it is: in percent or, for the failure rate, in points. A gain is negative.
-    pub(super) fn loss(&self) -> f64 {
+    pub fn loss(&self) -> f64 {
         match self.test {
             Test::Failures(_) => self.candidate - self.base,
             _ => self.worse_sign() * self.percent().unwrap_or(0.0),
@@ -110,11 +118,11 @@ impl Change {
     }
 
     /// 1 if a rise is a loss, and -1 if a fall is.
-    pub(super) fn worse_sign(&self) -> f64 {
+    pub fn worse_sign(&self) -> f64 {
         if self.metric.better == Some(Better::Higher) { -1.0 } else { 1.0 }
     }
 
-    pub(super) fn is_failure_rate(&self) -> bool {
+    pub fn is_failure_rate(&self) -> bool {
         matches!(self.test, Test::Failures(_))
     }
 }
@@ -138,6 +146,17 @@ impl Scale {
             Self::ShareOfBase => mean(values),
         }
     }
+}
+
+/// The difference of two means of logarithms, with the noise between nights, or the sides' own if
+/// that is larger.
+fn against(noise: &Noise, before: &[f64], after: &[f64]) -> Estimate {
+    // A side with fewer runs than a night has may vary that much more. One with more varies no less.
+    let variance = |side: &[f64]| noise.spread.powi(2) * (noise.runs_a_night / side.len() as f64).max(1.0);
+    let standard_error = (variance(before) + variance(after)).sqrt();
+    let of_history = Estimate { value: mean(after) - mean(before), standard_error, freedom: noise.freedom };
+    let own = (before.len().min(after.len()) > 1).then(|| Estimate::welch(before, after).standard_error);
+    Estimate { standard_error: own.map_or(standard_error, |own| own.max(standard_error)), ..of_history }
 }
 
 /// Each side's values. A pair counts only if both its runs have one.

@@ -9,6 +9,7 @@ use runs::{Pair, Run};
 
 use super::cautions::Caution;
 use super::{Observation, Sides, Verdict, all_runs, within_run};
+use crate::history::{Noise, Track};
 use crate::text::{count, distinct};
 
 /// The fewest runs a side that show the noise between runs.
@@ -21,6 +22,8 @@ pub const ERROR_RATE: f64 = 0.05;
 pub enum Method {
     /// Differences within interleaved pairs, whose results were looked at up to `looks` times.
     Pairs { looks: usize },
+    /// The scatter of so many other nights.
+    History { nights: usize },
     /// Repeats on each side.
     Repeats,
     /// Blocks of requests within too few runs.
@@ -48,20 +51,28 @@ pub struct Evidence {
     pub trust: Trust,
     /// Why the trust is not full.
     pub doubt: Option<&'static str>,
+    /// By metric, if the method is the history.
+    pub noise: BTreeMap<String, Noise>,
 }
 
 impl Evidence {
     /// `sides` has been through [`keep_pairs`].
-    pub fn of(sides: &Sides, cautions: &[Caution]) -> Self {
+    pub fn of(sides: &Sides, cautions: &[Caution], track: Option<&Track>) -> Self {
         let runs = sides.each_ref().map(Vec::len);
-        let method = match pairs(sides).len() {
-            MIN_RUNS.. => Method::Pairs { looks: looks(&sides[0]) },
+        // A night cannot vouch for its own deviation.
+        let judged: Vec<_> = sides[1].iter().map(|seen| seen.run.id.as_str()).collect();
+        let noise = track.map(|track| track.noise_without(&judged)).unwrap_or_default();
+        let method = match (pairs(sides).len(), noise.values().map(|noise| noise.nights).max()) {
+            (MIN_RUNS.., _) => Method::Pairs { looks: looks(&sides[0]) },
+            (_, Some(nights)) => Method::History { nights },
             _ if runs[0].min(runs[1]) >= MIN_RUNS => Method::Repeats,
             _ if within_run::block_count(sides).is_some() => Method::Records,
             _ => Method::Summaries,
         };
         let unseen_noise = match method {
             Method::Pairs { .. } => None,
+            Method::History { .. } => (distinct(all_runs(sides).map(|run| &run.machine.cpu)).len() > 1)
+                .then_some("the runs were made on different processors"),
             Method::Repeats => unseen_by_repeats(sides),
             Method::Records | Method::Summaries => Some("the noise between runs is unknown"),
         };
@@ -72,6 +83,7 @@ impl Evidence {
             runs,
             trust: gravest.map_or(Trust::Full, |limit| limit.0),
             doubt: gravest.map(|l| l.1),
+            noise,
         }
     }
 
@@ -89,7 +101,7 @@ impl Evidence {
     }
 
     pub fn sees_noise_between_runs(&self) -> bool {
-        matches!(self.method, Method::Pairs { .. } | Method::Repeats)
+        matches!(self.method, Method::Pairs { .. } | Method::History { .. } | Method::Repeats)
     }
 
     /// "one run a side", "6 interleaved pairs" or "2 and 5 runs".
@@ -108,6 +120,7 @@ impl Method {
     pub fn key(self) -> &'static str {
         match self {
             Self::Pairs { .. } => "paired",
+            Self::History { .. } => "history",
             Self::Repeats => "welch",
             Self::Records => "bootstrap",
             Self::Summaries => "none",
@@ -131,6 +144,7 @@ impl fmt::Display for Evidence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let method = match self.method {
             Method::Pairs { looks } => format!("paired t-test, allowing for {}", count(looks, "look")),
+            Method::History { nights } => format!("judged against the noise of {nights} nights"),
             Method::Repeats => "Welch's test, which drift between the sides can fool".into(),
             Method::Records => "intervals show only the noise within a run".into(),
             Method::Summaries => "no intervals, so a change counts past twice the threshold".into(),

@@ -3,7 +3,7 @@
 use runs::metrics::{self, Metric, Statistic};
 use runs::{Amount, Kind, Run};
 
-use super::{Sides, all_runs};
+use super::{Observation, Sides, all_runs};
 use crate::text::distinct;
 
 /// A percentile with fewer samples beyond it is the luck of a few requests.
@@ -36,6 +36,13 @@ pub fn metrics(sides: &Sides, gate_on: &[String]) -> Vec<(Metric, bool)> {
         listed.iter_mut().for_each(|(metric, gated)| *gated = gate_on.contains(&metric.name));
     }
     distinct(listed)
+}
+
+/// The metrics that a comparison of runs like this one would gate on.
+pub fn gated_in(run: &Run, gate_on: &[String]) -> Vec<Metric> {
+    let seen = Observation { run: run.clone(), records: Vec::new() };
+    let listed = metrics(&[vec![&seen], vec![&seen]], gate_on).into_iter();
+    listed.filter_map(|(metric, gated)| gated.then_some(metric)).collect()
 }
 
 fn totals(sides: &Sides) -> Vec<&'static str> {

@@ -34,6 +34,9 @@ impl Comparison {
             (Verdict::Suspected, _) => {
                 "To confirm it, run both versions interleaved with `loadgen ab`.".into()
             }
+            _ if matches!(evidence.method, Method::History { .. }) => {
+                "To settle it, run both versions interleaved with `loadgen ab`.".into()
+            }
             (_, Some(more)) if !evidence.sees_noise_between_runs() => format!(
                 "To settle it, make at least {} a side, each on a fresh server, or use `loadgen ab`.",
                 count(more, unit)
@@ -53,28 +56,29 @@ impl Comparison {
         needs?.into_iter().max().filter(|_| self.verdict() == Verdict::Inconclusive)
     }
 
-    /// The change that speaks for the verdict.
-    pub(super) fn culprit(&self) -> Option<Found<'_>> {
-        let verdict = self.verdict();
-        let weight = |(_, change): &Found| {
-            let size = if verdict == Verdict::Improved { -change.loss() } else { change.loss() };
-            // Failures come first, and a tail speaks only when no centre does.
-            let large = self.is_large(change) && size > 0.0;
-            (large, large && change.is_failure_rate(), !is_tail(change), size)
+    /// Each scenario with an alarm and its loss in words, the gravest first.
+    pub fn alarms(&self) -> Vec<(&Section, String)> {
+        let of_section = |section: &Section| {
+            let alarms =
+                self.gated().filter(|found| std::ptr::eq(found.0, section) && found.1.verdict.is_alarm());
+            let verdict = alarms.clone().map(|(_, change)| change.verdict).max()?;
+            speaker(alarms, verdict)
         };
-        let alike = self.gated().filter(|(_, change)| change.verdict == verdict);
-        alike.reduce(|most, next| if weight(&next) > weight(&most) { next } else { most })
+        let mut found: Vec<_> = self.sections.iter().filter_map(of_section).collect();
+        found.sort_by(|a, b| b.1.verdict.cmp(&a.1.verdict).then(b.1.loss().total_cmp(&a.1.loss())));
+        found.into_iter().map(|found| (found.0, self.moved(found, "is"))).collect()
     }
 
-    fn is_large(&self, change: &Change) -> bool {
-        change.loss().abs() > if change.is_failure_rate() { FAILURE_POINTS } else { self.threshold_percent }
+    /// The change that speaks for the verdict.
+    pub(super) fn culprit(&self) -> Option<Found<'_>> {
+        speaker(self.gated(), self.verdict())
     }
 
     fn loss_and_gain(&self, loss: Found) -> String {
         let latency = |change: &Change| change.metric.of_latency.map(|(latency, _)| latency);
         // With no interval a gain is only reported, as the loss is; with one it must have passed its test.
-        let gains = self.gated().filter(|(_, change)| {
-            let untested = change.p_value().is_none() && change.loss() < 0.0 && self.is_large(change);
+        let gains = self.gated().filter(|&found @ (_, change)| {
+            let untested = change.p_value().is_none() && change.loss() < 0.0 && is_large(found);
             change.verdict == Verdict::Improved || (untested && !loss.1.is_failure_rate())
         });
         let gain = gains.min_by_key(|(_, change)| (is_tail(change), latency(change) == latency(loss.1)));
@@ -88,13 +92,13 @@ impl Comparison {
         if let Some(doubt) = evidence.doubt.filter(|_| evidence.trust > Trust::Partial) {
             return format!("no verdict, since {doubt}");
         }
-        if self.is_large(change) && change.loss() > 0.0 {
+        if is_large(found) && change.loss() > 0.0 {
             return format!("{}, which could be noise; {}", self.moved(found, "looks"), evidence.size());
         }
         let gain = self.gated().find(|(_, change)| change.verdict == Verdict::Improved);
         let gain = gain.map_or(String::new(), |gain| format!(". {}", self.moved(gain, "is")));
         if matches!(change.test, Test::BetweenRuns { .. }) {
-            let (title, threshold) = (in_mid_sentence(&change.metric.title), self.threshold_percent);
+            let (title, threshold) = (in_mid_sentence(&change.metric.title), section.threshold_percent);
             return format!("{} cannot rule out a loss of {threshold}% in {title}{gain}", evidence.size());
         }
         format!("no loss seen; {}{gain}", evidence.size())
@@ -108,10 +112,25 @@ impl Comparison {
         let way = if change.loss() > 0.0 { "worse" } else { "better" };
         let unit = if change.is_failure_rate() { " points" } else { "%" };
         let figures = from_to(change.base, change.candidate, change.metric.unit);
-        let place =
-            if self.sections.len() > 1 { format!(" in [{}]", section.scenario) } else { String::new() };
+        let place = if self.sections.len() > 1 { format!(" in [{}]", section.title) } else { String::new() };
         format!("{} {verb} {:.1}{unit} {way} ({figures}){place}", change.metric.title, change.loss().abs())
     }
+}
+
+/// The weightiest of the changes that have this verdict.
+fn speaker<'a>(changes: impl Iterator<Item = Found<'a>>, verdict: Verdict) -> Option<Found<'a>> {
+    let weight = |found @ (_, change): Found| {
+        let size = if verdict == Verdict::Improved { -change.loss() } else { change.loss() };
+        // Failures come first, and a tail speaks only when no centre does.
+        let large = is_large(found) && size > 0.0;
+        (large, large && change.is_failure_rate(), !is_tail(change), size)
+    };
+    let alike = changes.filter(|(_, change)| change.verdict == verdict);
+    alike.reduce(|most, next| if weight(next) > weight(most) { next } else { most })
+}
+
+fn is_large((section, change): Found) -> bool {
+    change.loss().abs() > if change.is_failure_rate() { FAILURE_POINTS } else { section.threshold_percent }
 }
 
 fn is_tail(change: &Change) -> bool {

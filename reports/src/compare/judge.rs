@@ -1,7 +1,7 @@
 //! Verdicts. All gated metrics of all scenarios share one chance of a false alarm.
 
 use super::change::{Change, Test};
-use super::evidence::{ERROR_RATE, Evidence, MIN_RUNS, Trust};
+use super::evidence::{ERROR_RATE, Evidence, MIN_RUNS, Method, Trust};
 use super::{Section, Verdict};
 use crate::stats::holm;
 
@@ -11,12 +11,13 @@ pub const FAILURE_POINTS: f64 = 1.0 - 1e-9;
 pub const MOST_RUNS: usize = 200;
 
 /// Gives each gated change its verdict. The error rate is split evenly among `candidates`.
-pub fn all(sections: &mut [Section], threshold: f64, candidates: usize) {
+pub fn all(sections: &mut [Section], candidates: usize) {
     let level = ERROR_RATE / candidates as f64;
     let [worse, better] = [0, 1].map(|direction| corrected(sections, direction));
     let strictest_level = level / worse.len().max(1) as f64;
     let mut passed = worse.into_iter().zip(better).map(|(worse, better)| [worse <= level, better <= level]);
-    for Section { changes, evidence, .. } in sections {
+    for Section { changes, evidence, threshold_percent, .. } in sections {
+        let threshold = *threshold_percent;
         // Requests that fail are often the slow ones, so losing them flatters the rest.
         let failures_rose =
             changes.iter().any(|change| change.is_failure_rate() && change.loss() >= FAILURE_POINTS);
@@ -70,6 +71,10 @@ fn verdict(change: &Change, passed: Option<[bool; 2]>, evidence: &Evidence, thre
 /// How many more runs a side would settle a change, if its size and the noise stayed as they are.
 fn more_runs(change: &Change, evidence: &Evidence, threshold: f64, level: f64) -> Option<usize> {
     let runs = evidence.runs[0].min(evidence.runs[1]);
+    // More runs on one night say nothing more of what differs between nights.
+    if matches!(evidence.method, Method::History { .. }) {
+        return None;
+    }
     if !evidence.sees_noise_between_runs() {
         return Some(MIN_RUNS - runs);
     }

@@ -6,7 +6,9 @@ use runs::Scenario;
 use super::{Observation, Side, Sides};
 use crate::text::{distinct, some_of};
 
-type Group<'a> = (&'a Scenario, Vec<&'a Observation>);
+/// A scenario, and the server that it was put to if that matters.
+type Question<'a> = (&'a Scenario, Option<&'a str>);
+type Group<'a> = (Question<'a>, Vec<&'a Observation>);
 
 /// How two scenarios of one kind differ.
 #[derive(Default)]
@@ -19,23 +21,27 @@ struct Gap {
     unknown: Vec<&'static str>,
 }
 
-/// The scenarios that both sides ran, each with its runs.
+/// The scenarios that both sides ran, each with its title and its runs.
 pub fn by_scenario<'a>(
     sides: [&'a Side; 2],
     force: bool,
     warnings: &mut Vec<String>,
-) -> Result<Vec<(Scenario, Sides<'a>)>> {
-    let [mut bases, mut candidates] = sides.map(groups);
+) -> Result<Vec<(String, Sides<'a>)>> {
+    // Sides of one server each may well be two servers, and comparing them is the point.
+    let several = |side: &&Side| distinct(side.runs.iter().map(|seen| &seen.run.server.testbed)).len() > 1;
+    let by_testbed = sides.iter().any(several);
+    let [mut bases, mut candidates] = sides.map(|side| groups(side, by_testbed));
     let (mut matches, mut unknown) = (Vec::new(), Vec::new());
     while let Some((base, candidate)) = next_match(&bases, &candidates, force) {
-        let ((scenario, base), (other, candidate)) = (bases.remove(base), candidates.remove(candidate));
+        let (((scenario, testbed), base), ((other, _), candidate)) =
+            (bases.remove(base), candidates.remove(candidate));
         let gap = Gap::between(scenario, other);
         if !gap.conflicts.is_empty() {
             warnings
                 .push(format!("Compared by force, though the sides differ in {}.", gap.conflicts.join(", ")));
         }
         unknown.extend([gap.half_known, gap.unknown].concat());
-        matches.push((scenario.clone(), [base, candidate]));
+        matches.push((scenario.on(testbed), [base, candidate]));
     }
     if matches.is_empty() {
         bail!(
@@ -55,12 +61,13 @@ pub fn by_scenario<'a>(
     Ok(matches)
 }
 
-fn groups(side: &Side) -> Vec<Group<'_>> {
+fn groups(side: &Side, by_testbed: bool) -> Vec<Group<'_>> {
     let mut groups: Vec<Group> = Vec::new();
     for seen in &side.runs {
-        match groups.iter_mut().find(|(scenario, _)| **scenario == seen.run.scenario) {
+        let question = (&seen.run.scenario, seen.run.server.testbed.as_deref().filter(|_| by_testbed));
+        match groups.iter_mut().find(|group| group.0 == question) {
             Some((_, runs)) => runs.push(seen),
-            None => groups.push((&seen.run.scenario, vec![seen])),
+            None => groups.push((question, vec![seen])),
         }
     }
     groups
@@ -68,9 +75,10 @@ fn groups(side: &Side) -> Vec<Group<'_>> {
 
 /// Two groups that are each other's one nearest. A tie matches nothing: a guess would be silent.
 fn next_match(bases: &[Group], candidates: &[Group], force: bool) -> Option<(usize, usize)> {
-    let nearest = |to: &Scenario, among: &[Group]| {
-        let same_kind = among.iter().enumerate().filter(|(_, group)| group.0.kind == to.kind);
-        let gaps = same_kind.map(|(place, group)| (Gap::between(to, group.0), place));
+    let nearest = |(to, testbed): Question, among: &[Group]| {
+        let questions = among.iter().map(|group| group.0).enumerate();
+        let alike = questions.filter(|(_, other)| other.0.kind == to.kind && other.1 == testbed);
+        let gaps = alike.map(|(place, other)| (Gap::between(to, other.0), place));
         let mut ranked: Vec<_> = gaps
             .filter(|(gap, _)| force || gap.conflicts.is_empty())
             .map(|(gap, place)| ((gap.conflicts.len(), gap.half_known.len()), place))
@@ -87,7 +95,7 @@ fn next_match(bases: &[Group], candidates: &[Group], force: bool) -> Option<(usi
 
 fn hint(bases: &[Group], candidates: &[Group]) -> String {
     match (bases, candidates) {
-        ([(base, _)], [(candidate, _)]) if base.kind == candidate.kind => {
+        ([((base, _), _)], [((candidate, _), _)]) if base.kind == candidate.kind => {
             let conflicts = Gap::between(base, candidate).conflicts.join(", ");
             format!("they differ in {conflicts}; add --force to compare them anyway")
         }
@@ -100,7 +108,13 @@ fn hint(bases: &[Group], candidates: &[Group]) -> String {
 }
 
 fn listed(groups: &[Group]) -> String {
-    some_of(&groups.iter().map(|(scenario, _)| format!("[{scenario}]")).collect::<Vec<_>>(), 3)
+    some_of(
+        &groups
+            .iter()
+            .map(|((scenario, testbed), _)| format!("[{}]", scenario.on(*testbed)))
+            .collect::<Vec<_>>(),
+        3,
+    )
 }
 
 impl Gap {

@@ -1,4 +1,4 @@
-//! Two or more [`Side`]s go in, and a [`Diff`] comes out. Nothing here does I/O.
+//! Two or more [`Side`]s go in, and a [`Diff`] comes out. No comparison does I/O.
 //!
 //! Runs are matched by scenario (`matching`), the way they were made decides what they can prove
 //! (`evidence`), each metric worth reading (`gate`) is measured (`change`), and all are judged
@@ -12,22 +12,27 @@ mod headline;
 mod judge;
 mod load;
 mod matching;
+mod profile;
 mod repeat;
 mod sequential;
 mod why;
 mod within_run;
 
 use std::fmt;
+use std::sync::Arc;
 
 use anyhow::Result;
-use runs::{Record, Run, Scenario};
+use runs::{Record, Run, StoredRun};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use change::Change;
 use evidence::Evidence;
+pub(crate) use gate::gated_in;
+pub(crate) use profile::Profile;
 pub use sequential::Schedule;
 pub(crate) use why::Difference;
 
+use crate::history::{History, Track};
 use crate::text::distinct;
 
 /// A run with its records. A summary has none.
@@ -37,6 +42,12 @@ pub struct Observation {
     pub run: Run,
     /// Its requests.
     pub records: Vec<Record>,
+}
+
+impl Observation {
+    pub(crate) fn read(stored: &StoredRun) -> Result<Self> {
+        Ok(Self { run: stored.run.clone(), records: stored.records()? })
+    }
 }
 
 /// The runs of one version.
@@ -50,20 +61,32 @@ pub struct Side {
     pub warnings: Vec<String>,
 }
 
+/// The smallest loss that matters, in percent, where nobody says otherwise.
+pub const DEFAULT_THRESHOLD: f64 = 5.0;
+
 /// How to judge.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// The smallest loss that matters.
-    pub threshold_percent: f64,
+    /// The smallest loss that matters. With none, it is the suite's, or else [`DEFAULT_THRESHOLD`].
+    pub threshold_percent: Option<f64>,
     /// Whether to judge sides that differ in scenario, tool or workload as if they did not.
     pub force: bool,
-    /// If not empty, the only metrics to gate on.
+    /// If not empty, the only metrics to gate on. They take the place of the suite's.
     pub gate_on: Vec<String>,
+    /// Earlier nights, which tell how much a scenario varies by itself.
+    pub history: History,
 }
 
-impl Default for Options {
-    fn default() -> Self {
-        Self { threshold_percent: 5.0, force: false, gate_on: Vec::new() }
+impl Options {
+    /// The threshold for the scenario of `run`.
+    pub(crate) fn threshold_for(&self, run: &Run) -> f64 {
+        let of_suite = run.suite.as_ref().and_then(|suite| suite.threshold_percent);
+        self.threshold_percent.or(of_suite).unwrap_or(DEFAULT_THRESHOLD)
+    }
+
+    /// The metrics chosen for the scenario of `run`; none for the short list.
+    pub(crate) fn gate_for<'a>(&'a self, run: &'a Run) -> &'a [String] {
+        run.suite.as_ref().filter(|_| self.gate_on.is_empty()).map_or(&self.gate_on, |suite| &suite.gate_on)
     }
 }
 
@@ -107,6 +130,7 @@ pub struct Diff {
 pub(crate) struct Comparison {
     /// The base's name, then the candidate's.
     pub names: [String; 2],
+    /// The widest of its scenarios'.
     pub threshold_percent: f64,
     pub sections: Vec<Section>,
     pub differences: Vec<Difference>,
@@ -116,7 +140,9 @@ pub(crate) struct Comparison {
 /// One scenario that both sides ran.
 #[derive(Clone, Debug)]
 pub(crate) struct Section {
-    pub scenario: Scenario,
+    /// The scenario in words, with its server if the sides have several.
+    pub title: String,
+    pub threshold_percent: f64,
     /// The ids of the base's runs, then of the candidate's.
     pub runs: [Vec<String>; 2],
     pub simulated: bool,
@@ -126,6 +152,10 @@ pub(crate) struct Section {
     pub load: Option<String>,
     /// The shape of the loss, and what the server's own metrics add.
     pub why: Vec<String>,
+    /// What charts show of the base, then of the candidate.
+    pub profiles: [Profile; 2],
+    /// The scenario's history, if it has one.
+    pub track: Option<Arc<Track>>,
 }
 
 /// The base's runs of one scenario, then the candidate's. Neither is empty.
@@ -170,10 +200,10 @@ impl Comparison {
         let mut warnings: Vec<_> = sides.iter().flat_map(|side| side.warnings.clone()).collect();
         let mut matches = matching::by_scenario(sides, options.force, &mut warnings)?;
         let mut sections = Vec::new();
-        for (scenario, runs) in &mut matches {
+        for (title, runs) in &mut matches {
             warnings.extend(evidence::keep_pairs(runs));
             let cautions = cautions::about(runs, &names, options.force);
-            sections.push(Section::measure(scenario, runs, Evidence::of(runs, &cautions), options));
+            sections.push(Section::measure(title, runs, &cautions, options));
             warnings.extend(cautions.into_iter().map(|caution| caution.warning));
         }
         let all_failed =
@@ -187,13 +217,13 @@ impl Comparison {
             names[0],
             names[1]
         );
-        judge::all(&mut sections, options.threshold_percent, candidates);
+        judge::all(&mut sections, candidates);
         for (section, (_, runs)) in sections.iter_mut().zip(&matches) {
-            section.why = why::explain(runs, &section.changes, options.threshold_percent);
+            section.why = why::explain(runs, &section.changes, section.threshold_percent);
         }
         Ok(Self {
             names,
-            threshold_percent: options.threshold_percent,
+            threshold_percent: sections.iter().map(|section| section.threshold_percent).fold(0.0, f64::max),
             sections,
             differences: why::differences(&matches),
             warnings: distinct(warnings),
@@ -208,24 +238,33 @@ impl Comparison {
         self.sections.iter().any(|section| section.simulated)
     }
 
-    pub fn changes(&self) -> impl Iterator<Item = (&Section, &Change)> {
+    pub fn changes(&self) -> impl Iterator<Item = (&Section, &Change)> + Clone {
         self.sections.iter().flat_map(|section| section.changes.iter().map(move |change| (section, change)))
     }
 
-    fn gated(&self) -> impl Iterator<Item = (&Section, &Change)> {
+    fn gated(&self) -> impl Iterator<Item = (&Section, &Change)> + Clone {
         self.changes().filter(|(_, change)| change.gated)
     }
 }
 
 impl Section {
-    fn measure(scenario: &Scenario, runs: &Sides, evidence: Evidence, options: &Options) -> Self {
+    fn measure(title: &str, runs: &Sides, cautions: &[cautions::Caution], options: &Options) -> Self {
+        let [base, candidate] = runs.each_ref().map(|side| &side[side.len() - 1].run);
+        let track = options.history.track_of(base).or_else(|| options.history.track_of(candidate));
+        let evidence = Evidence::of(runs, cautions, track.map(Arc::as_ref));
         let measure = |(metric, gated)| Change::measure(metric, gated, runs, &evidence);
         Self {
-            scenario: scenario.clone(),
+            title: title.into(),
+            threshold_percent: options.threshold_for(candidate),
             runs: runs.each_ref().map(|side| side.iter().map(|seen| seen.run.id.clone()).collect()),
             simulated: all_runs(runs).any(|run| run.server.is_simulated()),
-            changes: gate::metrics(runs, &options.gate_on).into_iter().filter_map(measure).collect(),
-            load: load::meaning(scenario, runs),
+            changes: gate::metrics(runs, options.gate_for(candidate))
+                .into_iter()
+                .filter_map(measure)
+                .collect(),
+            load: load::meaning(&base.scenario, runs),
+            profiles: runs.each_ref().map(|side| Profile::of(side)),
+            track: track.cloned(),
             why: Vec::new(),
             evidence,
         }

@@ -19,6 +19,8 @@ pub struct Draft {
     pub date: Option<Timestamp>,
     /// When its file was last changed.
     pub file_date: Option<Timestamp>,
+    /// The names of figures in its file that no metric fits.
+    pub unread: Vec<String>,
 }
 
 /// Eight hexadecimal digits that follow from `text`.
@@ -64,9 +66,12 @@ impl Draft {
         self.derive_totals();
         self.read_records();
         self.redact();
-        let Self { mut run, records, date, file_date } = self;
+        let Self { mut run, records, date, file_date, .. } = self;
         run.schema = SCHEMA;
         run.id = short_hash(&format!("{:?}", (&run.scenario, &run.metrics, date)));
+        if !run.label.is_empty() {
+            run.id = short_hash(&format!("{:?}", (&run.id, &run.label, &run.server.testbed)));
+        }
         run.started_at = date.or(file_date).unwrap_or_default();
         let source = format!("imported from {}", run.imported_from.as_deref().unwrap_or("a file"));
         run.workload.description =

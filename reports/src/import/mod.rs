@@ -3,6 +3,7 @@
 //! A file is known by its content, never by its name. Each format's reader fills a `Draft`, which
 //! then derives what is missing, drops what only looks like a figure, and removes secrets.
 
+mod action_benchmark;
 mod aiperf;
 mod arguments;
 mod draft;
@@ -17,6 +18,7 @@ mod sweep;
 mod titles;
 mod vllm;
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -26,22 +28,25 @@ use runs::{Server, Status};
 
 pub use draft::short_hash;
 pub use plain::date;
+pub(crate) use plain::pattern;
 
 use crate::compare::Observation;
-use crate::text::{count, some_of};
+use crate::text::{count, distinct, some_of};
 use draft::Draft;
 
-const FORMATS: &str =
-    "give the output of vLLM, SGLang, GuideLLM (benchmarks.json) or AIPerf (profile_export_aiperf.json)";
+const FORMATS: &str = "give the output of vLLM, SGLang, GuideLLM (benchmarks.json), AIPerf (profile_export_aiperf.json) \
+     or github-action-benchmark (data.js)";
 /// Deep enough for the folders that sweeps and AIPerf make, and no deeper.
 const MAX_DEPTH: usize = 3;
 
 /// What a set of files holds.
 #[derive(Default)]
 pub struct Imported {
-    /// Their `id`s follow from their content, and they have no label yet.
+    /// Their `id`s follow from their content, and only those of a history have a label.
     pub runs: Vec<Observation>,
     pub warnings: Vec<String>,
+    /// The file that each id came from.
+    sources: BTreeMap<String, String>,
 }
 
 /// Reads files and folders that describe one version. A file with no result in it, such as a
@@ -64,6 +69,12 @@ pub fn read(paths: &[PathBuf]) -> Result<Imported> {
         let (how_many, listed) = (count(skipped.len(), "file"), some_of(&skipped, 3));
         imported.warnings.push(format!("Skipped {how_many} with no result: {listed}."));
     }
+    let unread = distinct(drafts.iter_mut().flat_map(|draft| std::mem::take(&mut draft.unread)));
+    if !unread.is_empty() {
+        imported
+            .warnings
+            .push(format!("Skipped what is neither a time nor a rate: {}.", some_of(&unread, 3)));
+    }
     let server = server_log::merged(&servers);
     drafts.into_iter().for_each(|draft| imported.add(draft.finish(&server)));
     Ok(imported)
@@ -82,14 +93,12 @@ pub fn describe_from_log(server: &mut Server, log: &[u8]) {
 impl Imported {
     /// A copy is not a repeat: it would pass for a run with no noise.
     fn add(&mut self, seen: Observation) {
-        let source = |seen: &Observation| seen.run.imported_from.clone().unwrap_or_default();
-        match self.runs.iter().find(|earlier| earlier.run.id == seen.run.id) {
-            Some(earlier) => self.warnings.push(format!(
-                "Left out a result in {} that is a copy of one in {}.",
-                source(&seen),
-                source(earlier)
-            )),
-            None => self.runs.push(seen),
+        let source = seen.run.imported_from.clone().unwrap_or_default();
+        if let Some(earlier) = self.sources.get(&seen.run.id) {
+            self.warnings.push(format!("Left out a result in {source} that is a copy of one in {earlier}."));
+        } else {
+            self.sources.insert(seen.run.id.clone(), source);
+            self.runs.push(seen);
         }
     }
 
@@ -149,6 +158,9 @@ fn read_file(path: &Path) -> Result<(Vec<Draft>, Server)> {
 }
 
 fn parse(text: &str) -> Result<(Vec<Draft>, Server)> {
+    if let Some(drafts) = action_benchmark::read(text)? {
+        return Ok((drafts, Server::default()));
+    }
     if json::start(text).is_some_and(|start| text[..start].trim().is_empty()) {
         let drafts = json::drafts(text);
         // A log may open with a line of JSON.

@@ -16,7 +16,7 @@ macro_rules! pattern {
         &*COMPILED
     }};
 }
-pub(super) use pattern;
+pub(crate) use pattern;
 
 /// A file's content with plain line ends and spaces, and no decoration.
 pub fn text(bytes: &[u8]) -> Result<String> {

@@ -44,7 +44,7 @@ fn metrics(one: &Comparison) -> Vec<Value> {
             "verdict": change.verdict,
         });
         if one.sections.len() > 1 {
-            entry["scenario"] = section.scenario.to_string().into();
+            entry["scenario"] = section.title.as_str().into();
         }
         entry
     };
@@ -53,7 +53,8 @@ fn metrics(one: &Comparison) -> Vec<Value> {
 
 fn scenario(section: &Section) -> Value {
     json!({
-        "scenario": section.scenario.to_string(),
+        "scenario": section.title,
+        "threshold_percent": section.threshold_percent,
         "method": section.evidence.method.key(),
         "confidence_percent": section.evidence.confidence_percent(),
         "evidence": section.evidence.to_string(),
@@ -87,7 +88,7 @@ pub fn csv(diff: &Diff) -> Result<String> {
             writer.serialize((
                 &change.metric.name,
                 [Some(change.base), Some(change.candidate), change.percent(), low, high, change.p_value()],
-                (change.verdict, change.gated, change.metric.unit, section.scenario.to_string()),
+                (change.verdict, change.gated, change.metric.unit, printable(&section.title)),
                 one.names.each_ref().map(|name| inert(name)),
                 section.simulated,
             ))?;
@@ -105,7 +106,7 @@ pub fn plain_csv(rows: impl Iterator<Item = Vec<String>>) -> Result<String> {
 }
 
 /// A name that a spreadsheet will not run as a formula.
-fn inert(name: &str) -> String {
+pub fn inert(name: &str) -> String {
     let name = printable(name);
     if name.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{name}") } else { name }
 }

@@ -1,5 +1,6 @@
 //! What people read, in order, before it is given a markup.
 
+use crate::charts::{self, Chart};
 use crate::compare::{Change, Comparison, Diff, Difference, Section};
 use crate::text::{distinct, number, some_of};
 
@@ -11,13 +12,37 @@ const MAX_VALUE_CHARS: usize = 60;
 pub enum Block {
     /// The verdict, and the answer in words.
     Answer(String, String),
+    /// Above headings.
+    Title(String),
     Heading(String),
+    /// Only our own words.
     Paragraph(String),
     Table(Vec<String>, Vec<Vec<String>>),
     List(Vec<String>),
+    /// What few will read, under a title.
+    Folded(String, Vec<Block>),
+    /// Only pages have these two.
+    Link {
+        text: String,
+        file: String,
+    },
+    Charts(Vec<Chart>),
 }
 
-pub fn of(diff: &Diff) -> Vec<Block> {
+/// Whether a document is for a page, or will be shown as text.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    Text,
+    Charts,
+}
+
+impl Detail {
+    pub fn charts(self, make: impl FnOnce() -> Vec<Chart>) -> Option<Block> {
+        (self == Self::Charts).then(make).filter(|charts| !charts.is_empty()).map(Block::Charts)
+    }
+}
+
+pub fn of(diff: &Diff, detail: Detail) -> Vec<Block> {
     let all = &diff.comparisons;
     let mut worst_first: Vec<_> = all.iter().collect();
     worst_first.sort_by_key(|one| std::cmp::Reverse(one.verdict()));
@@ -27,7 +52,8 @@ pub fn of(diff: &Diff) -> Vec<Block> {
             .push(Block::Answer(one.verdict().to_string().to_uppercase(), about(one, all, &one.headline())));
         blocks.extend(one.advice().map(Block::Paragraph));
     }
-    blocks.extend(scenarios(all));
+    blocks.extend(detail.charts(|| all.iter().flat_map(sweeps).collect()));
+    blocks.extend(scenarios(all, detail));
     blocks.extend(all.iter().flat_map(|one| differences(one, all.len())));
     let warnings = distinct(all.iter().flat_map(|one| one.warnings.clone()));
     if !warnings.is_empty() {
@@ -37,19 +63,22 @@ pub fn of(diff: &Diff) -> Vec<Block> {
 }
 
 /// Each scenario's table and notes. What holds for all of a sweep is said once, below them.
-fn scenarios(all: &[Comparison]) -> Vec<Block> {
+fn scenarios(all: &[Comparison], detail: Detail) -> Vec<Block> {
     let sections = || all.iter().flat_map(|one| one.sections.iter().map(move |section| (one, section)));
-    let scenarios = distinct(sections().map(|(_, section)| &section.scenario));
+    let scenarios = distinct(sections().map(|(_, section)| &section.title));
     let noted: Vec<_> = sections().map(|(one, section)| notes(one, section, all)).collect();
     let mut shared = distinct(noted.concat());
     shared.retain(|note| scenarios.len() > 1 && noted.iter().all(|notes| notes.contains(note)));
     let mut blocks = Vec::new();
     for scenario in scenarios {
-        let columns: Vec<_> = sections().filter(|(_, section)| section.scenario == *scenario).collect();
+        let columns: Vec<_> = sections().filter(|(_, section)| section.title == *scenario).collect();
         let simulated =
             if columns.iter().any(|(_, section)| section.simulated) { " [simulated]" } else { "" };
         let own = columns.iter().flat_map(|(one, section)| notes(one, section, all));
         blocks.push(Block::Heading(format!("Scenario: {scenario}{simulated}")));
+        blocks.extend(
+            columns.iter().filter_map(|(one, section)| detail.charts(|| illustrations(one, section))),
+        );
         blocks.extend([
             metrics(&columns, all.len()),
             Block::List(distinct(own.filter(|note| !shared.contains(note)))),
@@ -59,6 +88,28 @@ fn scenarios(all: &[Comparison]) -> Vec<Block> {
         blocks.extend([Block::Heading("In every scenario".into()), Block::List(shared)]);
     }
     blocks
+}
+
+fn sweeps(one: &Comparison) -> Vec<Chart> {
+    let side = |side: usize| {
+        (&one.names[side], one.sections.iter().map(|section| &section.profiles[side]).collect())
+    };
+    charts::sweeps(&[side(0), side(1)])
+}
+
+/// Both sides' curves, the changes, and the history of the metric that moved most.
+fn illustrations(one: &Comparison, section: &Section) -> Vec<Chart> {
+    let mut all = charts::of_scenario(&[0, 1].map(|side| (&one.names[side], &section.profiles[side])));
+    all.splice(0..0, charts::changes(section));
+    let worst = section.changes.iter().filter(|change| change.gated && !change.is_failure_rate());
+    let worst = worst
+        .max_by(|a, b| (a.verdict.is_alarm().cmp(&b.verdict.is_alarm())).then(a.loss().total_cmp(&b.loss())));
+    if let Some((track, worst)) = section.track.as_ref().filter(|track| track.nights.len() > 2).zip(worst) {
+        let series = track.series.iter().find(|series| series.metric == worst.metric);
+        let chart = series.map(|series| charts::history(track, series));
+        all.extend(chart.map(|chart| Chart { title: format!("History: {}", chart.title), ..chart }));
+    }
+    all
 }
 
 /// `text`, with the candidate's name if there are several.

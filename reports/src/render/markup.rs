@@ -6,7 +6,10 @@ use crate::text::{self, printable};
 pub fn terminal(blocks: &[Block]) -> String {
     let block = |block: &Block| match block {
         Block::Answer(verdict, answer) => format!("{verdict}: {}\n", printable(answer)),
+        Block::Title(title) => format!("\n== {}\n", printable(title)),
         Block::Heading(heading) => format!("\n{}\n", printable(heading)),
+        Block::Folded(title, inner) => format!("\n== {}\n{}", printable(title), terminal(inner)),
+        Block::Link { .. } | Block::Charts(_) => String::new(),
         Block::Paragraph(paragraph) => format!("{}\n", printable(paragraph)),
         Block::Table(header, rows) => {
             let header: Vec<_> = header.iter().map(|cell| printable(cell)).collect();
@@ -24,6 +27,16 @@ pub fn markdown(blocks: &[Block]) -> String {
     let block = |block: &Block| match block {
         Block::Answer(verdict, answer) => format!("**{verdict}:** {}\n", escaped(answer)),
         Block::Heading(heading) => format!("### {}\n", escaped(heading)),
+        Block::Title(title) => format!("## {}\n", escaped(title)),
+        // A summary is HTML, where Markdown's escapes would show. Between blank lines it is Markdown again.
+        Block::Folded(title, inner) => {
+            format!(
+                "<details>\n<summary>\n\n{}\n\n</summary>\n\n{}\n</details>\n",
+                escaped(title),
+                markdown(inner)
+            )
+        }
+        Block::Link { .. } | Block::Charts(_) => String::new(),
         // Paragraphs hold only our own words, code spans included.
         Block::Paragraph(paragraph) => format!("{paragraph}\n"),
         Block::Table(header, rows) => {
@@ -52,6 +65,9 @@ fn escaped(text: &str) -> String {
         '&' => "&amp;".into(),
         // GitHub would notify whoever is named after it, backslash or not.
         '@' => "@&#8203;".into(),
+        // It would link these too: to an issue, which shows the mention, and to any site.
+        '#' => "\\#&#8203;".into(),
+        ':' if letters.get(place + 1) == Some(&'/') => ":&#8203;".into(),
         '_' if in_word(place) => "_".into(),
         '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '$' => format!("\\{letter}"),
         _ => letter.to_string(),

@@ -1,6 +1,7 @@
 //! The statistical tests. They know nothing of runs or metrics.
 
 pub mod bootstrap;
+pub mod shifts;
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::function::factorial::ln_binomial;

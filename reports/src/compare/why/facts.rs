@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use runs::Run;
 use runs::sample::median;
-use runs::{Run, Scenario};
 use serde::Serialize;
 
 use crate::compare::{Observation, Sides};
@@ -36,7 +36,7 @@ enum Topic {
 type Facts = BTreeMap<(Topic, String), Vec<String>>;
 
 /// What differs between the sides, over all scenarios.
-pub fn differences(matches: &[(Scenario, Sides)]) -> Vec<Difference> {
+pub fn differences(matches: &[(String, Sides)]) -> Vec<Difference> {
     let [base, candidate] = [0, 1].map(|side| facts(matches.iter().flat_map(|(_, sides)| &sides[side])));
     // A side that reports no settings at all does not differ in each of them.
     let told = |facts: &Facts, topic| topic == Topic::Metadata || facts.keys().any(|key| key.0 == topic);
@@ -63,7 +63,7 @@ pub fn mixed(side: &[&Observation]) -> Vec<String> {
 }
 
 /// A typical run's figure, summed over the scenarios that have it on both sides.
-fn total(name: &str, matches: &[(Scenario, Sides)]) -> Difference {
+fn total(name: &str, matches: &[(String, Sides)]) -> Difference {
     let typical = |side: &[&Observation]| median(side.iter().filter_map(|seen| seen.run.metric(name)));
     let both = matches.iter().filter_map(|(_, [base, candidate])| typical(base).zip(typical(candidate)));
     let sums = both.fold([0.0, 0.0], |sums, (base, candidate)| [sums[0] + base, sums[1] + candidate]);

@@ -1,0 +1,80 @@
+//! Figures go in, and [`Chart`]s come out: plain values, which `draw` turns into SVG with plotters.
+//!
+//! No chart tells two things apart by colour alone: the second side is dashed, or drawn with crosses.
+
+mod axis;
+mod draw;
+mod scenario;
+mod sweep;
+mod timeline;
+
+pub use scenario::{changes, of_scenario};
+pub use sweep::sweeps;
+pub use timeline::history;
+
+use axis::Axis;
+
+/// Each side's ink, line and dot: the base's, then the candidate's.
+const SIDES: [(Ink, Shape, Shape); 2] =
+    [(Ink::Blue, Shape::Line, Shape::Dots), (Ink::Red, Shape::Dashes, Shape::Crosses)];
+
+pub struct Chart {
+    pub title: String,
+    /// The page that says more.
+    pub link: Option<String>,
+    pub x: Axis,
+    pub y: Axis,
+    /// Later ones are drawn on top.
+    pub marks: Vec<Mark>,
+}
+
+pub struct Mark {
+    /// Its entry in the legend. Marks with one name share it.
+    name: Option<String>,
+    ink: Ink,
+    shape: Shape,
+    points: Vec<(f64, f64)>,
+}
+
+#[derive(Clone, Copy)]
+enum Ink {
+    Blue,
+    Red,
+    Strong,
+    Faint,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Shape {
+    Line,
+    Hairline,
+    Dashes,
+    Dots,
+    Crosses,
+    Rings,
+}
+
+impl Chart {
+    fn new(title: String, x: Axis, y: Axis, mut marks: Vec<Mark>) -> Self {
+        marks.retain(|mark| !mark.points.is_empty());
+        Self { title, link: None, x, y, marks }
+    }
+}
+
+impl Mark {
+    fn new(ink: Ink, shape: Shape, points: impl IntoIterator<Item = (f64, f64)>) -> Self {
+        Self { name: None, ink, shape, points: points.into_iter().collect() }
+    }
+
+    fn named(self, name: &str) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+}
+
+fn xs(marks: &[Mark]) -> impl Iterator<Item = f64> {
+    marks.iter().flat_map(|mark| &mark.points).map(|point| point.0)
+}
+
+fn ys(marks: &[Mark]) -> impl Iterator<Item = f64> {
+    marks.iter().flat_map(|mark| &mark.points).map(|point| point.1)
+}

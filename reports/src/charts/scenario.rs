@@ -1,0 +1,112 @@
+//! The charts of one scenario: percentile curves, changes, TTFT against prompt length, and backlog.
+
+use hdrhistogram::Histogram;
+
+use super::{Axis, Chart, Ink, Mark, SIDES, Shape, xs, ys};
+use crate::compare::{Change, Profile, Section};
+
+const LATENCIES: [(&str, &str); 4] =
+    [("ttft", "TTFT"), ("tpot", "TPOT"), ("itl", "ITL"), ("e2el", "End-to-end latency")];
+/// A percentile's place is its number of nines, which gives the tail the room.
+const PERCENTILES: [(f64, &str); 6] =
+    [(0.0, "0"), (std::f64::consts::LOG10_2, "50"), (1.0, "90"), (2.0, "99"), (3.0, "99.9"), (4.0, "99.99")];
+const CURVE_POINTS: u32 = 60;
+
+/// One side or two, each with its name.
+type Sides<'a> = [(&'a String, &'a Profile)];
+
+/// Those charts for which the runs have data.
+pub fn of_scenario(sides: &Sides) -> Vec<Chart> {
+    let curves = LATENCIES.into_iter().filter_map(|(key, title)| percentiles(key, title, sides));
+    curves.chain(prompt_lengths(sides)).chain(backlog(sides)).collect()
+}
+
+fn percentiles(key: &str, title: &str, sides: &Sides) -> Option<Chart> {
+    let curve = |((name, profile), (ink, line, _)): (&(&String, &Profile), _)| {
+        let all = merged(profile, key).filter(|all| all.len() > 1)?;
+        // Past one in all the samples, a curve would only repeat the slowest.
+        let reach = (all.len() as f64).log10().min(4.0);
+        let at = |nines: f64| (nines, all.value_at_quantile(1.0 - 10f64.powf(-nines)) as f64 / 1e3);
+        let points = (0..=CURVE_POINTS).map(|step| at(reach * f64::from(step) / f64::from(CURVE_POINTS)));
+        Some(Mark::new(ink, line, points).named(name))
+    };
+    let marks: Vec<_> = sides.iter().zip(SIDES).filter_map(curve).collect();
+    let reach = xs(&marks).reduce(f64::max)?;
+    let ticks =
+        PERCENTILES.iter().filter(|tick| tick.0 <= reach).map(|&(at, text)| (at, text.into())).collect();
+    let (x, y) = (Axis::with_ticks("Percentile", 0.0..reach, ticks), Axis::of_sizes("ms", ys(&marks)));
+    Some(Chart::new(format!("{title} by percentile"), x, y, marks))
+}
+
+fn merged(profile: &Profile, key: &str) -> Option<Histogram<u64>> {
+    let mut each = profile.histograms.iter().filter_map(|histograms| histograms.get(key));
+    let mut all = each.next()?;
+    all.auto(true);
+    each.try_for_each(|one| all.add(one)).ok()?;
+    Some(all)
+}
+
+fn prompt_lengths(sides: &Sides) -> Option<Chart> {
+    let dots = |((name, profile), (ink, _, dots)): (&(&String, &Profile), _)| {
+        Mark::new(ink, dots, profile.prompts.iter().copied()).named(name)
+    };
+    let marks: Vec<_> = sides.iter().zip(SIDES).map(dots).collect();
+    // Prompts of about one length say nothing of length.
+    let varies = xs(&marks).reduce(f64::max)? > 1.2 * xs(&marks).reduce(f64::min)?;
+    let (x, y) = (Axis::linear("Prompt tokens", xs(&marks).chain([0.0])), Axis::of_sizes("ms", ys(&marks)));
+    varies.then(|| Chart::new("TTFT against prompt length".into(), x, y, marks))
+}
+
+fn backlog(sides: &Sides) -> Option<Chart> {
+    let line = |((name, profile), (ink, line, _)): (&(&String, &Profile), _)| {
+        let backlog = profile.backlog.as_ref()?;
+        let points = backlog
+            .open
+            .iter()
+            .zip(0..)
+            .map(|(&open, slice)| ((f64::from(slice) + 0.5) * backlog.slice_s, open));
+        Some(Mark::new(ink, line, points).named(name))
+    };
+    let marks: Vec<_> = sides.iter().zip(SIDES).filter_map(line).collect();
+    let overlap = ys(&marks).any(|open| open > 1.0) && sides[0].1.scenario.kind != runs::Kind::Latency;
+    let x = Axis::linear("Seconds into the last run", xs(&marks).chain([0.0]));
+    let y = Axis::linear("Open requests", ys(&marks).chain([0.0]));
+    overlap.then(|| Chart::new("Backlog over time".into(), x, y, marks))
+}
+
+/// Each gated metric's change with its interval, turned so that worse is always to the right.
+pub fn changes(section: &Section) -> Option<Chart> {
+    let shown = |change: &&Change| change.gated && !change.is_failure_rate() && change.percent().is_some();
+    let rows: Vec<_> = section.changes.iter().filter(shown).rev().zip((0..).map(f64::from)).collect();
+    let (bottom, top) = (-0.6, rows.last()?.1 + 0.6);
+    let upright = |at: f64| [(at, bottom), (at, top)];
+    let threshold = section.threshold_percent;
+    let mut marks = vec![
+        Mark::new(Ink::Faint, Shape::Hairline, upright(0.0)),
+        Mark::new(Ink::Faint, Shape::Dashes, upright(threshold)).named(&format!("{threshold}% threshold")),
+    ];
+    for &(change, row) in &rows {
+        let (ink, dot, name) = if change.verdict.is_alarm() {
+            (Ink::Red, Shape::Crosses, "alarm")
+        } else {
+            (Ink::Blue, Shape::Dots, "no alarm")
+        };
+        let ends = change.interval_percent.into_iter().flatten().map(|end| (end * change.worse_sign(), row));
+        marks.extend([
+            Mark::new(ink, Shape::Hairline, ends),
+            Mark::new(ink, dot, [(change.loss(), row)]).named(name),
+        ]);
+    }
+    let has_intervals = rows.iter().any(|(change, _)| change.interval_percent.is_some());
+    let title = if has_intervals {
+        format!("Changes, with {}% intervals", section.evidence.confidence_percent())
+    } else {
+        "Changes".into()
+    };
+    let short = |change: &Change| {
+        change.metric.title.replace(" token throughput", " tok/s").replace("Request throughput", "Requests/s")
+    };
+    let ticks = rows.iter().map(|&(change, row)| (row, short(change))).collect();
+    let x = Axis::linear("← better    %    worse →", xs(&marks).chain([-threshold.max(1.0)]));
+    Some(Chart::new(title, x, Axis::with_ticks("", bottom..top, ticks), marks))
+}

@@ -1,0 +1,78 @@
+//! Latency against throughput, for scenarios that differ only in how hard they push.
+
+use runs::{Amount, Kind, Scenario};
+
+use super::{Axis, Chart, Ink, Mark, SIDES, Shape, xs, ys};
+use crate::compare::Profile;
+use crate::text::distinct;
+
+/// Two points have no bend.
+const MIN_POINTS: usize = 3;
+
+/// A chart for each sweep among the scenarios of one side or two.
+pub fn sweeps(sides: &[(&String, Vec<&Profile>)]) -> Vec<Chart> {
+    let serving = sides[0].1.iter().filter(|profile| profile.scenario.kind == Kind::Serving);
+    distinct(serving.map(|profile| family(profile)))
+        .iter()
+        .filter_map(|shared| sweep(shared, sides))
+        .collect()
+}
+
+/// What the points of one sweep share.
+fn family(profile: &Profile) -> String {
+    let shared = Scenario { request_rate: None, max_concurrency: None, ..profile.scenario.clone() };
+    shared.on(profile.testbed.as_deref()) + if profile.simulated { " [simulated]" } else { "" }
+}
+
+fn sweep(shared: &str, sides: &[(&String, Vec<&Profile>)]) -> Option<Chart> {
+    let places: Vec<_> = (0..sides[0].1.len()).filter(|&place| family(sides[0].1[place]) == shared).collect();
+    let whole = sides.iter().all(|(_, all)| places.iter().all(|&place| all[place].latency_ms.is_some()));
+    let mut marks = Vec::new();
+    for ((name, profiles), (ink, line, dots)) in sides.iter().zip(SIDES) {
+        let mut members: Vec<_> = places.iter().map(|&place| profiles[place]).collect();
+        let push = |profile: &Profile| {
+            [profile.scenario.request_rate, profile.scenario.max_concurrency]
+                .map(|amount| amount.unwrap_or(Amount::INFINITE))
+        };
+        members.sort_by(|a, b| push(a).partial_cmp(&push(b)).expect("amounts are numbers"));
+        let point = |profile: &Profile| {
+            profile.throughput.zip(if whole { profile.latency_ms } else { profile.ttft_ms })
+        };
+        let points: Vec<_> = members.into_iter().filter_map(point).collect();
+        if points.len() < MIN_POINTS {
+            return None;
+        }
+        marks.extend([
+            Mark::new(ink, line, points.clone()).named(name),
+            Mark::new(ink, dots, points.clone()),
+            Mark::new(Ink::Strong, Shape::Rings, knee(&points))
+                .named("knee: the most throughput for its latency"),
+        ]);
+    }
+    let x = Axis::linear("Output tokens a second", xs(&marks).chain([0.0]));
+    let y = Axis::of_sizes(if whole { "Median latency, ms" } else { "Median TTFT, ms" }, ys(&marks));
+    Some(Chart::new(format!("Latency against throughput: {shared}"), x, y, marks))
+}
+
+/// Kleinrock's: past it, latency grows by a larger share than throughput does. If that is the last
+/// point, the sweep ended before any knee.
+fn knee(points: &[(f64, f64)]) -> Option<(f64, f64)> {
+    let power = |&(throughput, latency): &(f64, f64)| throughput / latency;
+    points
+        .iter()
+        .copied()
+        .max_by(|a, b| power(a).total_cmp(&power(b)))
+        .filter(|best| Some(best) != points.last())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::knee;
+
+    #[test]
+    fn a_simple_queue_has_its_knee_at_half_its_capacity() {
+        let queue: Vec<_> = (1..10).map(f64::from).map(|rate| (rate, 1.0 / (10.0 - rate))).collect();
+        assert_eq!(knee(&queue), Some((5.0, 0.2)));
+        assert_eq!(knee(&queue[..4]), None);
+    }
+}

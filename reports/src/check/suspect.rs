@@ -1,0 +1,154 @@
+//! A loss that tonight showed in one scenario, and what became of it when it was tested.
+
+use anyhow::Result;
+use runs::{Run, StoredRun};
+use serde::Serialize;
+
+use super::Sitting;
+use crate::compare::{Diff, Observation, Options, Side, Verdict};
+use crate::history::{History, Track, TrackKey, version_of};
+use crate::import::short_hash;
+use crate::text::distinct;
+
+/// A loss in one scenario.
+pub struct Suspect {
+    /// The label of a version that did not have it.
+    pub base: String,
+    /// The label of the first version that was seen to have it.
+    pub first_bad: String,
+    /// One of tonight's runs of the scenario.
+    pub run: Run,
+    /// The metrics that show it.
+    pub metrics: Vec<String>,
+    /// How the case stands.
+    pub standing: Standing,
+    /// The loss in words.
+    pub loss: String,
+    pub(crate) verdict: Verdict,
+    /// The interleaved comparison, if one was made.
+    pub(crate) trial: Option<Diff>,
+}
+
+/// From the gravest to the lightest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    /// Interleaved runs showed it too.
+    Confirmed,
+    /// None were made.
+    Untested,
+    /// They could not tell.
+    Unsettled,
+    /// Both sides are one version, so something else changed.
+    Environment,
+    /// They ruled it out.
+    Cleared,
+}
+
+impl Standing {
+    /// Whether it fails the job.
+    pub fn is_alarm(self) -> bool {
+        self <= Self::Unsettled
+    }
+}
+
+impl Suspect {
+    /// One for each scenario with an alarm. `base_of` gives the night that a scenario was compared with.
+    pub(super) fn in_diff<'a>(
+        diff: Option<&Diff>,
+        tonight: &Sitting,
+        earlier: &[Sitting],
+        base_of: impl Fn(&TrackKey) -> Option<&'a Sitting<'a>>,
+    ) -> Vec<Self> {
+        let alarms = diff.iter().flat_map(|diff| &diff.comparisons).flat_map(|one| one.alarms());
+        let suspects = alarms.filter_map(|(section, loss)| {
+            let run = &tonight.runs.iter().find(|one| section.runs[1].contains(&one.run.id))?.run;
+            let key = TrackKey::of(run);
+            let base = base_of(&key)?;
+            let unbroken =
+                earlier.iter().rev().take_while(|night| night.date > base.date && !night.is_good());
+            let first_bad = unbroken.filter(|night| night.has_alarm() && night.label != base.label).last();
+            let same_version = base.of_track(&key).any(|one| version_of(&one.run) == version_of(run));
+            let alarms = || section.changes.iter().filter(|change| change.gated && change.verdict.is_alarm());
+            Some(Self {
+                base: base.label.clone(),
+                first_bad: first_bad.unwrap_or(tonight).label.clone(),
+                run: run.clone(),
+                metrics: alarms().map(|change| change.metric.name.clone()).collect(),
+                standing: if same_version { Standing::Environment } else { Standing::Untested },
+                verdict: alarms().map(|change| change.verdict).max()?,
+                loss,
+                trial: None,
+            })
+        });
+        suspects.collect()
+    }
+
+    /// One for each of tonight's scenarios with a change that still alerts: creep, or a step that was
+    /// too small for one night to show.
+    pub(super) fn in_history(history: &History, tonight: &Sitting) -> Vec<Self> {
+        let suspect = |track: &Track| {
+            let run = &tonight.of_track(&track.key).next()?.run;
+            let open = || track.changes().filter(|(_, change)| change.alerts());
+            let (series, change) =
+                open().max_by(|a, b| a.1.percent().abs().total_cmp(&b.1.percent().abs()))?;
+            let same_base = open().filter(|(_, other)| other.settled > change.previous);
+            Some(Self {
+                base: track.nights[change.previous].label.clone(),
+                first_bad: track.nights[change.night].label.clone(),
+                run: run.clone(),
+                metrics: distinct(same_base.map(|(series, _)| series.metric.name.clone())),
+                standing: Standing::Untested,
+                verdict: Verdict::Suspected,
+                loss: format!("{} in [{}]", change.in_words(series), track.title),
+                trial: None,
+            })
+        };
+        history.tracks.iter().filter_map(|track| suspect(track)).collect()
+    }
+
+    pub(super) fn key(&self) -> TrackKey {
+        TrackKey::of(&self.run)
+    }
+
+    /// The labels under which the interleaved runs of the base and of tonight's version are looked for.
+    pub fn trial_labels(&self) -> [String; 2] {
+        let id = short_hash(&format!("{:?}", (&self.run.id, &self.base, &self.metrics)));
+        ["base", "candidate"].map(|side| format!("ab-{id}-{side}"))
+    }
+
+    /// How to judge those runs. Only the metrics under suspicion are gated, which keeps the trial short.
+    pub fn trial_options(&self, options: &Options) -> Options {
+        let threshold_percent = Some(options.threshold_for(&self.run));
+        Options {
+            threshold_percent,
+            gate_on: self.metrics.clone(),
+            force: options.force,
+            ..Options::default()
+        }
+    }
+
+    /// Takes in the interleaved runs among `stored`, if there are any.
+    pub(super) fn weigh(&mut self, stored: &[StoredRun], options: &Options) -> Result<()> {
+        let side = |name: &String, label: &String| -> Result<Side> {
+            let runs = stored.iter().filter(|one| one.run.label == *label && one.flaw().is_none());
+            Ok(Side {
+                name: name.clone(),
+                runs: runs.map(Observation::read).collect::<Result<_>>()?,
+                warnings: Vec::new(),
+            })
+        };
+        let [base, candidate] = self.trial_labels();
+        let (base, candidate) = (side(&self.base, &base)?, side(&self.run.label, &candidate)?);
+        // A trial whose first pair never ended compared nothing.
+        let Ok(trial) = Diff::of(&base, &[candidate], &self.trial_options(options)) else { return Ok(()) };
+        self.standing = match trial.verdict() {
+            Verdict::Regression => Standing::Confirmed,
+            Verdict::Suspected | Verdict::Inconclusive => Standing::Unsettled,
+            Verdict::Improved | Verdict::Unchanged => Standing::Cleared,
+        };
+        self.verdict = trial.verdict().max(Verdict::Suspected);
+        self.trial = Some(trial);
+        Ok(())
+    }
+}

@@ -1,0 +1,47 @@
+//! `report check`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Args;
+use runs::Store;
+
+use super::diff::VerdictFlags;
+use super::{print, readable_runs};
+use crate::check::Check;
+use crate::post::Destinations;
+use crate::render;
+
+#[derive(Args)]
+pub struct Flags {
+    #[command(flatten)]
+    release: ReleaseFlag,
+    #[command(flatten)]
+    verdict: VerdictFlags,
+    #[command(flatten)]
+    destinations: Destinations,
+}
+
+/// The `--release` flag of the commands that judge a night.
+#[derive(Args, Clone)]
+pub struct ReleaseFlag {
+    /// Compare the newest night with this version too
+    #[arg(long, value_name = "LABEL")]
+    release: Option<String>,
+}
+
+impl ReleaseFlag {
+    /// An empty one is none, so that a script can always pass the flag.
+    pub fn label(&self) -> Option<&str> {
+        self.release.as_deref().filter(|label| !label.is_empty())
+    }
+}
+
+pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
+    let check = Check::of(store, &readable_runs(store)?, flags.release.label(), &flags.verdict.options())?;
+    print(&flags.verdict.format.check(&check)?)?;
+    // A store that cannot be written is no reason to keep the verdict from those who wait for it.
+    let remembered = check.remember();
+    flags.destinations.post(&render::check_blocks(&check)).and(remembered)?;
+    Ok(ExitCode::from(u8::from(check.fails())))
+}

@@ -1,0 +1,116 @@
+//! `report history` and `report html`.
+
+use std::fs;
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use runs::{Store, StoredRun};
+
+use super::check::ReleaseFlag;
+use super::diff::GateFlags;
+use super::{print, readable_runs};
+use crate::check::Check;
+use crate::history::{History, Order};
+use crate::import;
+use crate::render::{self, Format};
+use crate::text::{count, printable};
+
+#[derive(Args)]
+pub struct Flags {
+    /// Read these instead of the store: each a data.js of github-action-benchmark
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// What the history runs along
+    #[arg(long, value_enum, default_value = "date")]
+    order: Order,
+    /// Only the scenarios whose names hold this text
+    #[arg(long, value_name = "TEXT")]
+    scenario: Option<String>,
+    /// Exit with 1 while a version's loss is neither accepted nor recovered
+    #[arg(long)]
+    fail_on_loss: bool,
+    /// How to print the result
+    #[arg(long, value_enum, default_value = "table")]
+    format: Format,
+    #[command(flatten)]
+    gate: GateFlags,
+}
+
+#[derive(Args)]
+pub struct Site {
+    /// The folder to write the pages to
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// What the histories run along
+    #[arg(long, value_enum, default_value = "date")]
+    order: Order,
+    #[command(flatten)]
+    release: ReleaseFlag,
+    #[command(flatten)]
+    gate: GateFlags,
+}
+
+pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
+    let stored = if flags.files.is_empty() { readable_runs(store)? } else { unstored(&flags.files)? };
+    let mut history = History::of(&stored, flags.order, &flags.gate.options())?;
+    ensure!(
+        history.warnings.is_empty() || !history.tracks.is_empty(),
+        "no label has a version number; use --order date"
+    );
+    ensure!(
+        !history.tracks.is_empty(),
+        "no runs to make a history of in {}; make some with `loadgen suite`, or use --store",
+        store.root().display()
+    );
+    if let Some(wanted) = &flags.scenario {
+        history.tracks.retain(|track| track.title.to_lowercase().contains(&wanted.to_lowercase()));
+        ensure!(
+            !history.tracks.is_empty(),
+            "no scenario's name holds {wanted:?}; leave out --scenario to see them"
+        );
+    }
+    print(&flags.format.history(&history)?)?;
+    Ok(ExitCode::from(u8::from(flags.fail_on_loss && history.changes().iter().any(|found| found.2.alerts()))))
+}
+
+fn unstored(files: &[PathBuf]) -> Result<Vec<StoredRun>> {
+    let imported = import::read(files)?;
+    imported.warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
+    let runs = imported.runs.into_iter().map(|seen| StoredRun {
+        run: seen.run,
+        notes: Default::default(),
+        folder: PathBuf::new(),
+    });
+    let mut runs: Vec<_> = runs.collect();
+    ensure!(
+        runs.iter().all(|one| !one.run.label.is_empty()),
+        "only a data.js holds a history; store other results with `report import FILE --label VERSION`"
+    );
+    runs.sort_by_key(|one| one.run.started_at);
+    Ok(runs)
+}
+
+pub fn site(store: &Store, flags: &Site) -> Result<ExitCode> {
+    let (stored, options) = (readable_runs(store)?, flags.gate.options());
+    let check = Check::of(store, &stored, flags.release.label(), &options)?;
+    let history = match flags.order {
+        Order::Date => check.history.clone(),
+        Order::Version => History::of(&stored, flags.order, &options)?,
+    };
+    let pages = render::site(&check, &history)?;
+    let write = || {
+        fs::create_dir_all(&flags.out)?;
+        pages.iter().try_for_each(|(name, page)| fs::write(flags.out.join(name), page))
+    };
+    write().with_context(|| format!("cannot write to {}; choose another --out", flags.out.display()))?;
+    writeln!(
+        stdout(),
+        "Wrote {}; open {}",
+        count(pages.len(), "page"),
+        flags.out.join(&pages[0].0).display()
+    )?;
+    Ok(ExitCode::SUCCESS)
+}

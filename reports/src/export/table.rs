@@ -1,0 +1,100 @@
+//! Runs and requests as typed columns. What was not measured is missing, never 0.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use runs::sample::ms;
+use runs::{Amount, Outcome, Record, Run, Scenario, StoredRun, metrics};
+
+/// Named columns of one length.
+pub type Table = Vec<(String, Cells)>;
+
+pub enum Cells {
+    Text(Vec<Option<String>>),
+    Number(Vec<Option<f64>>),
+    Count(Vec<Option<i64>>),
+    Flag(Vec<bool>),
+    Time(Vec<Timestamp>),
+}
+
+impl Cells {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Text(cells) => cells.len(),
+            Self::Number(cells) => cells.len(),
+            Self::Count(cells) => cells.len(),
+            Self::Flag(cells) => cells.len(),
+            Self::Time(cells) => cells.len(),
+        }
+    }
+}
+
+pub fn of_runs(stored: &[&StoredRun]) -> Table {
+    let runs = || stored.iter().map(|one| &one.run);
+    let text = |field: &dyn Fn(&Run) -> Option<String>| Cells::Text(runs().map(field).collect());
+    let amount = |field: fn(&Scenario) -> Option<Amount>| {
+        Cells::Number(runs().map(|run| Some(field(&run.scenario)?.0)).collect())
+    };
+    let fixed = [
+        ("run_id", text(&|run| Some(run.id.clone()))),
+        ("label", text(&|run| Some(run.label.clone()))),
+        ("date", Cells::Time(runs().map(|run| run.started_at).collect())),
+        ("scenario", text(&|run| Some(run.scenario.to_string()))),
+        ("testbed", text(&|run| run.server.testbed.clone())),
+        ("kind", text(&|run| Some(run.scenario.kind.to_string()))),
+        ("model", text(&|run| run.scenario.model.clone())),
+        ("dataset", text(&|run| run.scenario.dataset.clone())),
+        ("input_len", text(&|run| Some(run.scenario.input_len.as_ref()?.to_string()))),
+        ("output_len", text(&|run| Some(run.scenario.output_len.as_ref()?.to_string()))),
+        ("request_rate", amount(|scenario| scenario.request_rate)),
+        ("max_concurrency", amount(|scenario| scenario.max_concurrency)),
+        ("tool", text(&|run| Some(run.tool.name.clone()))),
+        ("server_version", text(&|run| run.server.version.clone())),
+        ("cpu", text(&|run| run.machine.cpu.clone())),
+        ("simulated", Cells::Flag(runs().map(|run| run.server.is_simulated()).collect())),
+        ("flaw", Cells::Text(stored.iter().map(|one| one.flaw().map(Into::into)).collect())),
+    ];
+    let names: BTreeSet<_> = runs().flat_map(|run| run.metrics.keys()).map(String::as_str).collect();
+    let figures = metrics::in_order(names).into_iter().map(|metric| {
+        let cells = Cells::Number(runs().map(|run| run.metric(&metric.name)).collect());
+        (metric.name, cells)
+    });
+    let keys: BTreeSet<_> = runs().flat_map(|run| run.metadata.keys()).collect();
+    let metadata =
+        keys.into_iter().map(|key| (format!("metadata_{key}"), text(&|run| run.metadata.get(key).cloned())));
+    fixed.into_iter().map(|(name, cells)| (name.into(), cells)).chain(figures).chain(metadata).collect()
+}
+
+pub fn of_requests(run: &Run, records: &[Record]) -> Table {
+    let same = |text: String| Cells::Text(vec![Some(text); records.len()]);
+    let count = |field: fn(&Record) -> Option<i64>| Cells::Count(records.iter().map(field).collect());
+    let time = |field: fn(&Record) -> Option<Duration>| {
+        Cells::Number(records.iter().map(|record| field(record).map(ms)).collect())
+    };
+    let outcome = |record: &Record| {
+        Some(match &record.outcome {
+            Outcome::Completed { .. } => "completed".into(),
+            Outcome::Failed { cause, .. } => format!("failed: {cause}"),
+            Outcome::Interrupted => "interrupted".into(),
+        })
+    };
+    let columns = [
+        ("run_id", same(run.id.clone())),
+        ("label", same(run.label.clone())),
+        ("scenario", same(run.scenario.on(run.server.testbed.as_deref()))),
+        ("simulated", Cells::Flag(vec![run.server.is_simulated(); records.len()])),
+        ("index", count(|record| record.index.try_into().ok())),
+        ("turn", count(|record| record.turn.try_into().ok())),
+        ("outcome", Cells::Text(records.iter().map(outcome).collect())),
+        ("input_tokens", count(|record| Some(record.tokens.input.into()))),
+        ("output_tokens", count(|record| Some(record.tokens.output.into()))),
+        ("cached_tokens", count(|record| record.tokens.cached.map(Into::into))),
+        ("intended_ms", time(|record| Some(record.intended))),
+        ("sent_ms", time(|record| Some(record.sent))),
+        ("ttft_ms", time(Record::ttft)),
+        ("tpot_ms", time(Record::tpot)),
+        ("e2el_ms", time(Record::e2el)),
+    ];
+    columns.into_iter().map(|(name, cells)| (name.into(), cells)).collect()
+}

@@ -1,0 +1,178 @@
+//! The `data.js` of github-action-benchmark: a history of named figures, each entry with its commit.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use runs::metrics::Metric;
+use runs::{Kind, Scenario};
+use serde_json::Value;
+
+use super::plain::pattern;
+use super::{Draft, json};
+use crate::text::distinct;
+
+const TOOL: &str = "github-action-benchmark";
+const SHORT_COMMIT: usize = 7;
+
+/// What a figure measures, as far as its name and unit say.
+struct Figure {
+    metric: Metric,
+    /// Turns its value into the metric's unit.
+    factor: f64,
+    subject: Subject,
+}
+
+/// What figures share that were measured by one run.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Subject {
+    /// The name without the metric.
+    description: String,
+    testbed: Option<String>,
+    is_latency: bool,
+}
+
+/// One run for each entry and subject, labelled with its commit. `None` for any other file.
+pub fn read(text: &str) -> Result<Option<Vec<Draft>>> {
+    // With `external-data-json-path`, the action writes the same object without the assignment.
+    let opening =
+        pattern!(r#"(?m)^\s*window\.BENCHMARK_DATA\s*=|\A\s*\{\s*"(?:lastUpdate|repoUrl|entries)"\s*:"#);
+    let Some(found) = opening.find(text) else { return Ok(None) };
+    let values = json::values(if found.as_str().ends_with('=') { &text[found.end()..] } else { text })?;
+    let suites = values.first().and_then(|data| data["entries"].as_object());
+    let suites =
+        suites.context("it has no `entries`; give the data.js that github-action-benchmark wrote")?;
+    let (mut runs, mut unread) = (Vec::new(), Vec::new());
+    for (suite, entries) in suites {
+        for (number, entry) in (1..).zip(json::items(entries)) {
+            let found = read_entry(suite, entry, &mut unread);
+            runs.extend(found.with_context(|| {
+                format!("entry {number} of {suite:?} has no commit id or no date; mend or remove it")
+            })?);
+        }
+    }
+    ensure!(!runs.is_empty(), "none of its figures is a time or a rate");
+    runs[0].1.unread = distinct(unread);
+    describe(&mut runs);
+    Ok(Some(runs.into_iter().map(|(_, draft)| draft).collect()))
+}
+
+fn read_entry(suite: &str, entry: &Value, unread: &mut Vec<String>) -> Option<BTreeMap<Subject, Draft>> {
+    let commit = entry["commit"]["id"].as_str().filter(|id| !id.trim().is_empty())?;
+    let date = Timestamp::from_millisecond(json::number(&entry["date"])? as i64).ok()?;
+    let mut drafts = BTreeMap::new();
+    for bench in json::items(&entry["benches"]) {
+        let name = bench["name"].as_str().unwrap_or("");
+        let Some(figure) = Figure::of(name, bench["unit"].as_str().unwrap_or(""), suite) else {
+            unread.push(name.chars().take(60).collect());
+            continue;
+        };
+        let draft = drafts.entry(figure.subject).or_insert_with(|| Draft::new(TOOL, Kind::Serving));
+        draft.set(&figure.metric.name, json::number(&bench["value"]).map(|value| value * figure.factor));
+        draft.run.label = commit.chars().take(SHORT_COMMIT).collect();
+        draft.run.metadata.insert("commit".into(), commit.into());
+        draft.date = Some(date);
+    }
+    drafts.retain(|_, draft| !draft.run.metrics.is_empty());
+    Some(drafts)
+}
+
+/// Gives each run its scenario. Where two subjects would share one, their whole descriptions part them.
+fn describe(runs: &mut [(Subject, Draft)]) {
+    let subjects: BTreeSet<_> = runs.iter().map(|(subject, _)| subject.clone()).collect();
+    let read: BTreeMap<_, _> =
+        subjects.iter().map(|subject| (subject, (subject.scenario(), &subject.testbed))).collect();
+    let parted = |(&subject, own): (_, &(Scenario, _))| {
+        let is_shared = read.values().filter(|other| *other == own).count() > 1;
+        let dataset = is_shared.then(|| Subject::in_one_line(subject)).or_else(|| own.0.dataset.clone());
+        (subject, Scenario { dataset, ..own.0.clone() })
+    };
+    let scenarios: BTreeMap<_, _> = read.iter().map(parted).collect();
+    for (subject, draft) in runs {
+        draft.run.scenario = scenarios[&*subject].clone();
+        draft.run.server.testbed.clone_from(&subject.testbed);
+    }
+}
+
+impl Figure {
+    fn of(name: &str, unit: &str, suite: &str) -> Option<Self> {
+        // Neural Magic's vLLM benchmarks, and those that copied them, pack an object into the name.
+        let packed: Value = serde_json::from_str(name).unwrap_or_default();
+        let name = packed["name"].as_str().unwrap_or(name);
+        let (metric, rest) = named_metric(name, unit).or_else(|| Some((by_unit(unit)?, name.into())))?;
+        let factor = match metric.unit {
+            "ms" => milliseconds(unit).or(unit.is_empty().then_some(1.0))?,
+            "s" => milliseconds(unit).map_or(1.0, |ms| ms / 1e3),
+            _ => 1.0,
+        };
+        // The action's own names for a suite say nothing of where it ran.
+        let is_generic = pattern!(r"(?i)^benchmark$|is_?better$").is_match(suite);
+        let testbed = packed["gpu_description"].as_str().or((!is_generic).then_some(suite));
+        let description = [rest.as_str(), packed["description"].as_str().unwrap_or("")].join("\n");
+        let subject = Subject {
+            description: description.trim_matches(|c: char| c.is_whitespace() || "-_/:,|".contains(c)).into(),
+            testbed: testbed.map(Into::into),
+            is_latency: metric.name == "avg_latency",
+        };
+        Some(Self { metric, factor, subject })
+    }
+}
+
+/// The metric that `name` mentions, by its key or its title, and the rest of the name.
+fn named_metric(name: &str, unit: &str) -> Option<(Metric, String)> {
+    let mention = pattern!(concat!(
+        r"(?i)(?:(?P<statistic>mean|median|p\d+(?:\.\d+)?)[ _-](?P<latency>ttft|tpot|itl|e2el)(?:_ms)?",
+        r"|(?P<total>avg[ _]latency|request[ _](?:throughput|goodput)|(?:output|total)(?:[ _]token)?[ _]throughput))",
+        r"(?:\s*\((?:m?s|\w+/s)\))?"
+    ));
+    let found = mention.captures(name)?;
+    let key = match found.name("total").map(|total| total.as_str().to_lowercase().replace(' ', "_")) {
+        Some(total) if total.starts_with("output") => "output_throughput".into(),
+        Some(total) if total.starts_with("total") => "total_token_throughput".into(),
+        Some(total) => total,
+        None => format!("{}_{}_ms", &found["statistic"], &found["latency"]).to_lowercase(),
+    };
+    // A share or a count that is derived from the metric is not the metric.
+    Some((Metric::named(&key).filter(|_| unit != "%")?, mention.replace(name, "").into()))
+}
+
+/// Any other time is a latency, and any other rate a throughput.
+fn by_unit(unit: &str) -> Option<Metric> {
+    let is_rate = pattern!(r"(?i)(?:/|per )s(?:ec|econd)?$|^(?:ops|qps|rps|tps)$").is_match(unit.trim());
+    let rate = if unit.to_lowercase().starts_with('t') { "output_throughput" } else { "request_throughput" };
+    Metric::named(milliseconds(unit).map(|_| "avg_latency").or(is_rate.then_some(rate))?)
+}
+
+/// The length of a unit of time such as `us` or `ns/iter`.
+fn milliseconds(unit: &str) -> Option<f64> {
+    match unit.split('/').next()?.trim().to_lowercase().as_str() {
+        "ns" | "nanoseconds" => Some(1e-6),
+        "us" | "µs" | "μs" | "microseconds" => Some(1e-3),
+        "ms" | "msec" | "milliseconds" => Some(1.0),
+        "s" | "sec" | "second" | "seconds" => Some(1e3),
+        _ => None,
+    }
+}
+
+impl Subject {
+    fn in_one_line(&self) -> String {
+        self.description.split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+
+    fn scenario(&self) -> Scenario {
+        let field = |pattern: &regex::Regex| Some(pattern.captures(&self.description)?[1].to_owned());
+        let model = field(pattern!(r"(?m)^model - (.+)$"));
+        let dataset = match model {
+            Some(_) => field(pattern!(r#""dataset": "([^"]+)""#)),
+            None => Some(self.in_one_line()).filter(|description| !description.is_empty()),
+        };
+        Scenario {
+            kind: if self.is_latency { Kind::Latency } else { Kind::Serving },
+            request_rate: field(pattern!(r#""nr-qps-pair_?": "\d+,([^"]+)""#))
+                .and_then(|rate| rate.parse().ok()),
+            model,
+            dataset,
+            ..Scenario::default()
+        }
+    }
+}

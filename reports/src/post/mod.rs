@@ -1,0 +1,120 @@
+//! A document goes in, and is posted: to a job's summary, as one comment on GitHub, and to Slack.
+//!
+//! Tokens and a webhook's address come from the environment, and no message repeats them.
+
+mod github;
+mod http;
+mod slack;
+
+use std::fs::File;
+use std::io::Write;
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use runs::redact::REDACTED;
+
+use crate::render::{self, Block};
+use crate::text::printable;
+use github::Thread;
+
+/// GitHub drops a step's summary that is larger.
+const MAX_SUMMARY_BYTES: usize = 1 << 20;
+const SECRETS: [&str; 3] = ["GITHUB_TOKEN", "GH_TOKEN", "SLACK_WEBHOOK_URL"];
+
+#[derive(Args)]
+#[command(next_help_heading = "Posting")]
+pub struct Destinations {
+    /// Add it to the job's summary, the file that GITHUB_STEP_SUMMARY names
+    #[arg(long)]
+    summary: bool,
+    /// Create or update one comment on this pull request or issue, with GITHUB_TOKEN
+    #[arg(long, value_name = "OWNER/REPO#N")]
+    github: Option<Thread>,
+    /// Tells this comment from those of other jobs on the same pull request
+    #[arg(long, value_name = "NAME", default_value = "servemark")]
+    comment_key: String,
+    /// Send it to the incoming webhook that SLACK_WEBHOOK_URL names
+    #[arg(long)]
+    slack: bool,
+}
+
+impl Destinations {
+    pub fn is_empty(&self) -> bool {
+        !self.summary && self.github.is_none() && !self.slack
+    }
+
+    /// Tries every destination, whatever became of the others.
+    pub fn post(&self, blocks: &[Block]) -> Result<()> {
+        let markdown = render::markdown(blocks);
+        let outcomes = [
+            ("the job's summary", self.summary.then(|| summary(&markdown))),
+            ("GitHub", self.github.as_ref().map(|thread| thread.comment(&self.comment_key, &markdown))),
+            ("Slack", self.slack.then(|| slack::post(blocks))),
+        ];
+        let mut failures = Vec::new();
+        for (place, outcome) in outcomes {
+            match outcome {
+                Some(Ok(done)) => eprintln!("{}", without_secrets(&done)),
+                Some(Err(error)) => failures.push(format!("cannot post to {place}: {error:#}")),
+                None => {}
+            }
+        }
+        if !failures.is_empty() {
+            bail!("{}", without_secrets(&failures.join(". Also, ")));
+        }
+        Ok(())
+    }
+}
+
+fn summary(markdown: &str) -> Result<String> {
+    let path = variable("GITHUB_STEP_SUMMARY").context("GITHUB_STEP_SUMMARY is not set; set it to a file")?;
+    let append = || {
+        let mut file = File::options().create(true).append(true).open(&path)?;
+        let room = MAX_SUMMARY_BYTES.saturating_sub(file.metadata()?.len() as usize + 1);
+        writeln!(file, "{}", within(markdown, room))
+    };
+    append().with_context(|| format!("cannot write {path}; correct GITHUB_STEP_SUMMARY"))?;
+    Ok("Added to the job's summary.".into())
+}
+
+/// A CI system passes a secret that was never set as an empty one.
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// A server's answer may quote what it was sent. Of a webhook's address, the last part is the secret.
+fn without_secrets(text: &str) -> String {
+    let secrets = SECRETS.into_iter().filter_map(variable);
+    let parts =
+        secrets.filter_map(|secret| secret.rsplit('/').find(|part| !part.is_empty()).map(String::from));
+    printable(&parts.fold(text.into(), |text: String, secret| text.replace(&secret, REDACTED)))
+}
+
+/// As many whole lines of `markdown` as fit in `limit` bytes, with a note if that is not all.
+fn within(markdown: &str, limit: usize) -> String {
+    const FOLD_END: &str = "\n</details>\n";
+    const NOTE: &str = "\n*Cut short to fit. The job's log has all of it.*\n";
+    if markdown.len() <= limit {
+        return markdown.into();
+    }
+    let room = limit.saturating_sub(FOLD_END.len() + NOTE.len());
+    let end = markdown.as_bytes()[..room].iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
+    let kept = &markdown[..end];
+    let is_folded = kept.matches("<details>").count() > kept.matches("</details>").count();
+    format!("{kept}{}{NOTE}", if is_folded { FOLD_END } else { "" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::within;
+
+    #[test]
+    fn a_long_text_is_cut_at_a_line_and_its_note_is_not_folded_away() {
+        let text = format!("answer\n<details>\n{}</details>\n", "| é | row |\n".repeat(100));
+        assert_eq!(within(&text, text.len()), text);
+        for limit in 100..130 {
+            let cut = within(&text, limit);
+            assert!(cut.len() <= limit && cut.contains("row |\n\n</details>\n\n*Cut short"), "{cut}");
+        }
+    }
+}
