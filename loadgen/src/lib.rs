@@ -18,6 +18,7 @@ mod output;
 mod plan;
 mod progress;
 mod send;
+mod suite;
 mod sweep;
 mod target;
 mod wire;

@@ -33,7 +33,7 @@ pub struct TrialFlags {
     budget: Option<Duration>,
     /// How long a server may take to answer
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
-    startup_timeout: Duration,
+    pub startup_timeout: Duration,
     #[command(flatten)]
     pub verdict: VerdictFlags,
     #[command(flatten)]
@@ -79,6 +79,18 @@ pub struct Trial {
 pub struct OnSide {
     pub side: usize,
     name: String,
+}
+
+impl TrialFlags {
+    /// The same trial of another benchmark.
+    pub fn of(&self, flags: Flags, kind: Kind) -> Self {
+        let benchmark = match kind {
+            Kind::Serving => Benchmark::Serving,
+            Kind::Latency => Benchmark::Latency,
+            Kind::Throughput => Benchmark::Throughput,
+        };
+        Self { benchmark, flags, ..self.clone() }
+    }
 }
 
 impl Referee {

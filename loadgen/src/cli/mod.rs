@@ -11,7 +11,7 @@ use runs::Kind;
 use crate::bench::Bench;
 use crate::output::Output;
 use crate::target::Target;
-use crate::{ab, bisect, interrupt, machine, sweep};
+use crate::{ab, bisect, interrupt, machine, suite, sweep};
 use flags::{Flags, parse};
 
 /// Measures an LLM server: any OpenAI endpoint, or the built-in engine.
@@ -42,6 +42,14 @@ enum Command {
     /// Find the first version that is slower, in a list or a range of commits
     #[command(allow_negative_numbers = true)]
     Bisect(bisect::BisectFlags),
+    /// Run every scenario of a TOML file, as a nightly job does
+    Suite(suite::SuiteFlags),
+}
+
+/// What one of the four commands that measure one server was asked to do.
+pub(crate) enum Benchmark {
+    Plain(Flags, Kind),
+    Sweep(sweep::SweepFlags),
 }
 
 #[derive(Args)]
@@ -73,6 +81,7 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
         Command::Sweep(flags) => sweep::run(flags),
         Command::Ab(flags) => ab::run(flags),
         Command::Bisect(flags) => bisect::run(flags),
+        Command::Suite(flags) => suite::run(flags),
     };
     match result {
         Err(error) if error.is::<interrupt::Interrupted>() => Ok(interrupt::EXIT_CODE.into()),
@@ -94,6 +103,33 @@ fn measure(flags: Flags, kind: Kind) -> Result<ExitCode> {
         kept.and(measurement.check()).and(shown)?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+impl Benchmark {
+    /// Reads a command's name and its flags.
+    pub fn parse(arguments: &[String]) -> Result<Self, clap::Error> {
+        let invalid = |problem: String| clap::Error::raw(clap::error::ErrorKind::ValueValidation, problem);
+        let line = ["loadgen"].into_iter().chain(arguments.iter().map(String::as_str));
+        Ok(match Cli::try_parse_from(line)?.command {
+            Command::ServeBench(flags) => Self::Plain(flags, Kind::Serving),
+            Command::Latency(latency) => {
+                Self::Plain(latency.into_flags().map_err(|error| invalid(error.to_string()))?, Kind::Latency)
+            }
+            Command::Throughput(mut flags) => {
+                flags.data.default_for(Kind::Throughput);
+                Self::Plain(flags, Kind::Throughput)
+            }
+            Command::Sweep(flags) => Self::Sweep(flags),
+            _ => return Err(invalid("it is no benchmark".into())),
+        })
+    }
+
+    pub fn flags(&mut self) -> &mut Flags {
+        match self {
+            Self::Plain(flags, _) => flags,
+            Self::Sweep(sweep) => &mut sweep.flags,
+        }
+    }
 }
 
 impl Latency {

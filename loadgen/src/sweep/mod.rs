@@ -12,6 +12,7 @@ use clap::{ArgGroup, Args};
 use runs::analysis::Load;
 use runs::sample::median;
 use runs::{Amount, Kind, Run};
+use serde::{Deserialize, Serialize};
 
 use crate::bench::Bench;
 use crate::cli::flags::{Flags, parse};
@@ -55,37 +56,39 @@ pub struct SweepFlags {
     #[arg(long, value_name = "FILE")]
     csv: Option<PathBuf>,
     #[command(flatten)]
-    flags: Flags,
+    pub flags: Flags,
 }
 
 /// One place on an axis.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Point {
+#[derive(Clone, Copy, PartialEq, PartialOrd, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Point {
     Rate(Amount),
     Concurrency(usize),
     OutputLen(u32),
     OutputCap(u32),
 }
 
-struct Sweep {
-    flags: Flags,
-    output: Output,
-    runs: Vec<Run>,
+/// Runs and stores the repeats at one point, and adds them to the runs so far.
+pub type Measure<'a> = dyn FnMut(&Flags, Point, &mut Vec<Run>) -> Result<()> + 'a;
+
+struct Sweep<'a> {
+    flags: &'a Flags,
+    measure: &'a mut Measure<'a>,
+    runs: &'a mut Vec<Run>,
 }
 
 pub fn run(options: SweepFlags) -> Result<ExitCode> {
-    let mut sweep =
-        Sweep { output: Output::new(&options.flags.output)?, flags: options.flags.clone(), runs: Vec::new() };
+    let (mut output, mut runs) = (Output::new(&options.flags.output)?, Vec::new());
     let dated = || jiff::Timestamp::now().strftime("sweep-%Y%m%d-%H%M%S.csv").to_string().into();
-    let csv = sweep.output.in_result_dir(&options.csv.clone().unwrap_or_else(dated));
+    let csv = output.in_result_dir(&options.csv.clone().unwrap_or_else(dated));
     output::check_writable(&csv)?;
-    let conclusion =
-        if options.find_capacity { sweep.search(options.slo_attainment) } else { sweep.walk(&options) };
+    let conclusion = explore(&options, &mut runs, &mut |flags, _, runs| repeat(flags, &mut output, runs));
     // What was measured is reported however the sweep ended.
-    if !sweep.runs.is_empty() {
-        table::write_csv(&sweep.runs, &csv).with_context(|| output::unwritable(&csv))?;
+    if !runs.is_empty() {
+        table::write_csv(&runs, &csv).with_context(|| output::unwritable(&csv))?;
         eprintln!("Wrote {}", csv.display());
-        write!(stdout(), "{}", table::text(&sweep.runs))?;
+        write!(stdout(), "{}", table::text(&runs))?;
     }
     if let Some(conclusion) = conclusion? {
         writeln!(stdout(), "{conclusion}")?;
@@ -93,7 +96,32 @@ pub fn run(options: SweepFlags) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-impl Sweep {
+/// Visits the points that `options` ask for, and says what it concluded, if anything.
+pub fn explore<'a>(
+    options: &'a SweepFlags,
+    runs: &'a mut Vec<Run>,
+    measure: &'a mut Measure<'a>,
+) -> Result<Option<String>> {
+    let mut sweep = Sweep { flags: &options.flags, measure, runs };
+    if options.find_capacity { sweep.search(options.slo_attainment) } else { sweep.walk(options) }
+}
+
+fn repeat(flags: &Flags, output: &mut Output, runs: &mut Vec<Run>) -> Result<()> {
+    let mut bench = Bench::new(flags.clone(), Kind::Serving)?;
+    let is_first = runs.is_empty();
+    for _ in 0..flags.output.repeats {
+        let measurement = bench.run(&Target::open(&flags.target)?)?;
+        runs.push(measurement.run.clone());
+        output.keep(&measurement)?;
+        // Once the server has answered at all, a point where everything fails is a finding.
+        if is_first || crate::interrupt::requested() {
+            measurement.check()?;
+        }
+    }
+    Ok(())
+}
+
+impl Sweep<'_> {
     /// Measures the points in rising order, and says why if it stops early.
     fn walk(&mut self, options: &SweepFlags) -> Result<Option<String>> {
         let mut points: Vec<_> = (options.request_rates.iter().copied().map(Point::Rate))
@@ -156,26 +184,15 @@ impl Sweep {
         Ok(Some(search.conclusion(attainment, self.runs.iter().any(|run| run.server.is_simulated()))))
     }
 
-    /// Runs and stores the repeats at one point.
     fn measure(&mut self, point: Point) -> Result<&[Run]> {
-        let flags = point.applied_to(self.flags.clone());
-        let mut bench = Bench::new(flags.clone(), Kind::Serving)?;
         let first = self.runs.len();
-        for _ in 0..flags.output.repeats {
-            let measurement = bench.run(&Target::open(&flags.target)?)?;
-            self.runs.push(measurement.run.clone());
-            self.output.keep(&measurement)?;
-            // Once the server has answered at all, a point where everything fails is a finding.
-            if first == 0 || crate::interrupt::requested() {
-                measurement.check()?;
-            }
-        }
+        (self.measure)(&point.applied_to(self.flags.clone()), point, self.runs)?;
         Ok(&self.runs[first..])
     }
 }
 
 impl Point {
-    fn applied_to(self, mut flags: Flags) -> Flags {
+    pub fn applied_to(self, mut flags: Flags) -> Flags {
         match self {
             Self::Rate(rate) => flags.load.request_rate = Some(rate),
             Self::Concurrency(cap) => flags.load.max_concurrency = Some(cap),
