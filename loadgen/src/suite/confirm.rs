@@ -22,7 +22,7 @@ pub fn run(jobs: Vec<Job>, flags: &SuiteFlags) -> Result<ExitCode> {
     let mut confirmed = check.suspects.iter().any(|suspect| suspect.standing == Standing::Confirmed);
     let mut lines = Vec::new();
     let mut workshop = None;
-    for suspect in check.suspects.iter().filter(|suspect| suspect.standing.is_alarm()) {
+    for suspect in check.suspects.iter().filter(|suspect| suspect.standing.is_open()) {
         let is_its = |job: &&Job| {
             suspect.run.suite.as_ref().is_some_and(|place| place.scenario == job.name)
                 && suspect.run.server.testbed.as_ref() == Some(&job.server.name)

@@ -11,9 +11,9 @@ use crate::text::printable;
 /// About a phone's width, so that text is never scaled far down.
 const SIZE: (u32, u32) = (400, 250);
 const SWATCH: (u32, u32) = (26, 14);
-const FONT: (&str, u32) = ("sans-serif", 15);
+const FONT: (&str, u32) = ("sans-serif", 16);
 /// No font is loaded, so a label's width is reckoned from its letters.
-const LETTER_WIDTH: u32 = 7;
+const LETTER_WIDTH: u32 = 8;
 const LINE_HEIGHT: u32 = 20;
 const RULE: RGBColor = RGBColor(0xdd, 0xe0, 0xe5);
 

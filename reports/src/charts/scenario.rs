@@ -107,6 +107,6 @@ pub fn changes(section: &Section) -> Option<Chart> {
         change.metric.title.replace(" token throughput", " tok/s").replace("Request throughput", "Requests/s")
     };
     let ticks = rows.iter().map(|&(change, row)| (row, short(change))).collect();
-    let x = Axis::linear("← better    %    worse →", xs(&marks).chain([-threshold.max(1.0)]));
+    let x = Axis::linear("% worse; better is below 0", xs(&marks).chain([-threshold.max(1.0)]));
     Some(Chart::new(title, x, Axis::with_ticks("", bottom..top, ticks), marks))
 }

@@ -118,7 +118,8 @@ impl Check {
                     .chain([tonight])
                     .any(|later| later.date > night.date && later.is_accepted())
                 {
-                    self.add(Suspect::in_diff(self.release.as_ref(), tonight, earlier, |_| Some(night)));
+                    let base_of = |key: &TrackKey| night.is_sound_for(key).then_some(night);
+                    self.add(Suspect::in_diff(self.release.as_ref(), tonight, earlier, base_of));
                 }
             }
         }
@@ -133,8 +134,13 @@ impl Check {
     fn add(&mut self, suspects: Vec<Suspect>) {
         for suspect in suspects {
             let is_accepted = self.runs.iter().any(|one| one.notes.accepted.is_some());
-            if !is_accepted && !self.suspects.iter().any(|known| known.key() == suspect.key()) {
-                self.suspects.push(suspect);
+            match self.suspects.iter_mut().find(|known| known.key() == suspect.key()) {
+                _ if is_accepted => {}
+                Some(known) if known.standing == Standing::Doubtful && suspect.standing.is_alarm() => {
+                    *known = suspect
+                }
+                Some(_) => {}
+                None => self.suspects.push(suspect),
             }
         }
     }
@@ -170,11 +176,14 @@ impl Check {
 }
 
 /// For each of tonight's scenarios, the newest good night that has it, or else the newest never checked.
+/// One on which the client fell behind is passed over if it can be.
 fn last_good<'a>(tonight: &Sitting, earlier: &'a [Sitting<'a>]) -> Vec<(&'a Sitting<'a>, TrackKey)> {
     let base = |key: TrackKey| {
         let having = || earlier.iter().rev().filter(|night| night.has_figures_for(&key));
-        let night =
-            having().find(|night| night.is_good()).or_else(|| having().find(|night| !night.has_alarm()))?;
+        let good = || having().filter(|night| night.is_good());
+        let night = (good().find(|night| night.is_accepted() || night.is_sound_for(&key)))
+            .or_else(|| good().next())
+            .or_else(|| having().find(|night| !night.has_alarm()))?;
         Some((night, key))
     };
     distinct(tonight.runs.iter().map(|one| TrackKey::of(&one.run))).into_iter().filter_map(base).collect()

@@ -8,7 +8,7 @@ use runs::{Finding, StoredRun};
 
 use super::Logbook;
 use crate::compare::{Observation, Side};
-use crate::history::{TrackKey, night_of, tracked};
+use crate::history::{TrackKey, are_sound, night_of, tracked};
 
 pub struct Sitting<'a> {
     pub label: String,
@@ -60,6 +60,10 @@ impl<'a> Sitting<'a> {
 
     pub fn has_figures_for(&self, key: &TrackKey) -> bool {
         self.of_track(key).any(|one| one.run.metric("completed") != Some(0.0))
+    }
+
+    pub fn is_sound_for(&self, key: &TrackKey) -> bool {
+        are_sound(&self.of_track(key).collect::<Vec<_>>())
     }
 
     /// Its runs of one track, or of all, with their records.

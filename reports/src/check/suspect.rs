@@ -5,7 +5,7 @@ use runs::{Run, StoredRun};
 use serde::Serialize;
 
 use super::Sitting;
-use crate::compare::{Diff, Observation, Options, Side, Verdict};
+use crate::compare::{Change, Diff, Observation, Options, Side, Verdict};
 use crate::history::{History, Track, TrackKey, version_of};
 use crate::import::short_hash;
 use crate::text::distinct;
@@ -39,6 +39,8 @@ pub enum Standing {
     Untested,
     /// They could not tell.
     Unsettled,
+    /// It is small, and too few nights have passed to tell it from their noise.
+    Doubtful,
     /// Both sides are one version, so something else changed.
     Environment,
     /// They ruled it out.
@@ -49,6 +51,11 @@ impl Standing {
     /// Whether it fails the job.
     pub fn is_alarm(self) -> bool {
         self <= Self::Unsettled
+    }
+
+    /// Whether running both versions could tell more.
+    pub fn is_open(self) -> bool {
+        self > Self::Confirmed && self <= Self::Doubtful
     }
 }
 
@@ -70,12 +77,21 @@ impl Suspect {
             let first_bad = unbroken.filter(|night| night.has_alarm() && night.label != base.label).last();
             let same_version = base.of_track(&key).any(|one| version_of(&one.run) == version_of(run));
             let alarms = || section.changes.iter().filter(|change| change.gated && change.verdict.is_alarm());
+            // A false alarm against a lucky first night would stand for good, since no night after it passes.
+            let is_small = |change: &Change| {
+                !change.is_failure_rate() && change.loss() <= 2.0 * section.threshold_percent
+            };
+            let standing = match () {
+                () if same_version => Standing::Environment,
+                () if section.evidence.noise.is_empty() && alarms().all(is_small) => Standing::Doubtful,
+                () => Standing::Untested,
+            };
             Some(Self {
                 base: base.label.clone(),
                 first_bad: first_bad.unwrap_or(tonight).label.clone(),
                 run: run.clone(),
                 metrics: alarms().map(|change| change.metric.name.clone()).collect(),
-                standing: if same_version { Standing::Environment } else { Standing::Untested },
+                standing,
                 verdict: alarms().map(|change| change.verdict).max()?,
                 loss,
                 trial: None,
@@ -144,6 +160,7 @@ impl Suspect {
         let Ok(trial) = Diff::of(&base, &[candidate], &self.trial_options(options)) else { return Ok(()) };
         self.standing = match trial.verdict() {
             Verdict::Regression => Standing::Confirmed,
+            Verdict::Inconclusive if self.standing == Standing::Doubtful => Standing::Doubtful,
             Verdict::Suspected | Verdict::Inconclusive => Standing::Unsettled,
             Verdict::Improved | Verdict::Unchanged => Standing::Cleared,
         };

@@ -61,7 +61,11 @@ impl Evidence {
         let runs = sides.each_ref().map(Vec::len);
         // A night cannot vouch for its own deviation.
         let judged: Vec<_> = sides[1].iter().map(|seen| seen.run.id.as_str()).collect();
-        let noise = track.map(|track| track.noise_without(&judged)).unwrap_or_default();
+        // Fresh repeats that were made for this comparison, in one sitting, have no nights between them.
+        let suffice = runs[0].min(runs[1]) >= MIN_RUNS
+            && unseen_by_repeats(sides).is_none()
+            && all_runs(sides).all(|run| run.suite.is_none());
+        let noise = track.filter(|_| !suffice).map(|track| track.noise_without(&judged)).unwrap_or_default();
         let method = match (pairs(sides).len(), noise.values().map(|noise| noise.nights).max()) {
             (MIN_RUNS.., _) => Method::Pairs { looks: looks(&sides[0]) },
             (_, Some(nights)) => Method::History { nights },

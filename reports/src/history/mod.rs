@@ -15,7 +15,7 @@ use runs::metrics::Metric;
 use runs::{Finding, Run, Scenario, StoredRun};
 
 pub(crate) use changes::{Cause, ChangePoint, State};
-pub(crate) use nights::{night_of, tracked, version_of};
+pub(crate) use nights::{are_sound, night_of, tracked, version_of};
 
 use crate::compare::{Options, gated_in};
 use crate::import::short_hash;
@@ -73,6 +73,8 @@ pub(crate) struct Night {
     pub runs: Vec<String>,
     pub accepted: bool,
     pub finding: Option<Finding>,
+    /// Whether the client kept up in most of its runs.
+    sound: bool,
     version: String,
     cpu: Option<String>,
     plan_hash: Option<String>,
@@ -217,7 +219,8 @@ impl Track {
     pub fn noise_without(&self, runs: &[&str]) -> BTreeMap<String, Noise> {
         // A night under an alarm is thought to be on another level, of which it may be the only one yet.
         let counts = |night: &Night| {
-            (night.accepted || night.finding != Some(Finding::Alarm))
+            night.sound
+                && (night.accepted || night.finding != Some(Finding::Alarm))
                 && !night.runs.iter().any(|id| runs.contains(&id.as_str()))
         };
         let noise = |series: &Series| {

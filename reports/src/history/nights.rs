@@ -26,6 +26,11 @@ pub fn version_of(run: &Run) -> String {
     format!("{} {}", named.unwrap_or(&run.label), run.server.version.as_deref().unwrap_or(""))
 }
 
+/// Whether the client kept up in most of these runs. If not, their figures are no standard for others.
+pub fn are_sound(runs: &[&StoredRun]) -> bool {
+    2 * runs.iter().filter(|one| one.run.client_bottleneck().is_some()).count() < runs.len()
+}
+
 /// The nights of one track in order of rank and then of time, and each metric's values on them.
 pub fn table(runs: &[(&StoredRun, u32)], metrics: &[Metric]) -> Result<(Vec<Night>, Vec<Logs>)> {
     let each = || runs.iter().map(|(stored, _)| &stored.run);
@@ -70,6 +75,7 @@ fn night(runs: &[&StoredRun]) -> Night {
         runs: runs.iter().map(|stored| stored.run.id.clone()).collect(),
         accepted: runs.iter().any(|stored| stored.notes.accepted.is_some()),
         finding: notes.finding.clone(),
+        sound: are_sound(runs),
         version: version_of(run),
         cpu: run.machine.cpu.clone(),
         plan_hash: run.workload.plan_hash.clone(),

@@ -15,6 +15,12 @@ pub fn answer(check: &Check) -> (String, String) {
         _ if !check.failures.is_empty() => {
             ("failed".into(), format!("the suite on {label} had {}", count(check.failures.len(), "failure")))
         }
+        (_, Some(Suspect { standing: Standing::Doubtful, base, loss, .. }), _) => (
+            "inconclusive".into(),
+            format!(
+                "{label} may be slower than {base}, but the noise between nights is not known yet. {loss}"
+            ),
+        ),
         (_, Some(Suspect { standing: Standing::Environment, loss, .. }), _) => {
             ("environment".into(), format!("the version is still {label}, so something else changed. {loss}"))
         }
@@ -60,8 +66,9 @@ pub fn summary(check: &Check) -> Vec<Block> {
         };
         format!("Against {}: {}. {outcome}.", suspect.base, suspect.loss)
     };
-    let advice =
-        check.culprit().map(|_| format!("If the loss is meant, accept it: report accept {}", check.label));
+    let advice = check.culprit().map(|_| {
+        format!("If the loss is meant: nightly.sh accept {0}, or by hand, report accept {0}", check.label)
+    });
     let lines = check.failures.iter().cloned().chain(check.suspects.iter().map(case));
     let lines: Vec<_> = lines.chain(check.remarks.clone()).chain(advice).collect();
     [Block::Answer(word, sentence)]

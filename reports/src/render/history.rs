@@ -38,7 +38,9 @@ pub fn answer(changes: &[Found]) -> Block {
             let simulated = if track.key.simulated { " [simulated]" } else { "" };
             (word, format!("{} In [{}]{simulated}", sentence(found), track.title))
         }
-        None if changes.is_empty() => ("STEADY", "no change point".into()),
+        None if changes.is_empty() => {
+            ("STEADY", "no change point; a new level shows after two nights or more".into())
+        }
         None => ("STEADY", format!("no open loss among {}", count(changes.len(), "change point"))),
     };
     Block::Answer(word.into(), sentence)
@@ -100,7 +102,12 @@ pub fn of_track(track: &Track, detail: Detail) -> Vec<Block> {
     let mut blocks = vec![Block::List([extent(track)].into_iter().chain(lines).collect())];
     blocks
         .extend(detail.charts(|| track.series.iter().map(|series| charts::history(track, series)).collect()));
-    blocks.push(Block::Table(header, track.series.iter().map(row).collect()));
+    // On a page, the charts take the place of the bars.
+    let cut = |mut cells: Vec<String>| {
+        cells.truncate(cells.len() - usize::from(detail == Detail::Charts));
+        cells
+    };
+    blocks.push(Block::Table(cut(header), track.series.iter().map(row).map(cut).collect()));
     blocks
 }
 

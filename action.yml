@@ -1,0 +1,87 @@
+name: servemark
+description: Benchmarks an LLM server, keeps the history on a branch, and names the commit that made it slower.
+
+inputs:
+  suite:
+    description: The suite's TOML file.
+    default: ci/nightly.toml
+  version:
+    description: The label of what is tested. The default is `git describe`.
+  release:
+    description: The label of the last release. The default is the newest earlier tag.
+  comment:
+    description: The number of the issue or pull request to comment on. The default is the event's pull request.
+    default: ${{ github.event.pull_request.number }}
+  branch:
+    description: The branch that keeps the runs.
+    default: servemark-data
+  push:
+    description: Whether to add the runs to that branch. A pull request's are not part of the history.
+    default: ${{ !github.event.pull_request }}
+  accept:
+    description: A version whose loss is meant. It is accepted, and nothing is measured.
+  slack-webhook:
+    description: The URL of a Slack incoming webhook. Pass a secret.
+  token:
+    description: The token to comment with.
+    default: ${{ github.token }}
+
+runs:
+  using: composite
+  steps:
+    - id: source
+      name: Identify the build
+      shell: bash
+      run: |
+        cd "$GITHUB_ACTION_PATH"
+        hash=$(find Cargo.* src datasets engine loadgen reports -type f -print0 | sort -z | xargs -0 cat | git hash-object --stdin)
+        echo "key=servemark-$RUNNER_OS-$RUNNER_ARCH-$hash" >>"$GITHUB_OUTPUT"
+
+    - id: cache
+      uses: actions/cache/restore@v5
+      with:
+        path: ${{ runner.temp }}/servemark
+        key: ${{ steps.source.outputs.key }}
+
+    - name: Build servemark
+      if: steps.cache.outputs.cache-hit != 'true'
+      shell: bash
+      run: cargo install --locked --path "$GITHUB_ACTION_PATH" --root "$RUNNER_TEMP/servemark"
+
+    # Saved now, since a job that finds a loss fails, and would then save nothing.
+    - if: steps.cache.outputs.cache-hit != 'true'
+      uses: actions/cache/save@v5
+      with:
+        path: ${{ runner.temp }}/servemark
+        key: ${{ steps.source.outputs.key }}
+
+    - name: Measure, judge and post
+      shell: bash
+      env:
+        SERVEMARK_SUITE: ${{ inputs.suite }}
+        SERVEMARK_VERSION: ${{ inputs.version }}
+        SERVEMARK_RELEASE: ${{ inputs.release }}
+        SERVEMARK_BRANCH: ${{ inputs.branch }}
+        SERVEMARK_PUSH: ${{ inputs.push }}
+        # A fork's token cannot comment, so its table goes to the job's summary alone.
+        SERVEMARK_COMMENT: ${{ inputs.comment && (!github.event.pull_request || github.event.pull_request.head.repo.full_name == github.repository) && format('{0}#{1}', github.repository, inputs.comment) || '' }}
+        SLACK_WEBHOOK_URL: ${{ inputs.slack-webhook }}
+        GITHUB_TOKEN: ${{ inputs.token }}
+        ACCEPT: ${{ inputs.accept }}
+      run: |
+        export PATH="$RUNNER_TEMP/servemark/bin:$PATH"
+        if [[ -n $ACCEPT ]]; then
+          exec "$GITHUB_ACTION_PATH/ci/nightly.sh" accept "$ACCEPT" "accepted by $GITHUB_ACTOR"
+        fi
+        exec "$GITHUB_ACTION_PATH/ci/nightly.sh"
+
+    # The second folder exists only if the push failed.
+    - if: always()
+      uses: actions/upload-artifact@v6
+      with:
+        name: site-of-${{ github.job }}-${{ strategy.job-index }}
+        path: |
+          servemark-site
+          servemark-site-runs
+        if-no-files-found: ignore
+        overwrite: true

@@ -1,0 +1,125 @@
+#!/usr/bin/env bash
+# The nightly job, for any CI. Run it in a checkout, with loadgen and report on the PATH.
+#
+#   nightly.sh                          measure, judge, post, keep the runs and build the site
+#   nightly.sh accept LABEL [REASON]    stop a known loss from failing the job
+#   nightly.sh report ARGUMENT…         run any `report` command on the kept runs, and keep what it changes
+#
+# docs/nightly.md lists the variables. Exit 1: a loss, or a scenario that failed. Exit 2: an error.
+set -euo pipefail
+
+fail() {
+  echo "error: $*" >&2
+  exit 2
+}
+
+suite=${SERVEMARK_SUITE:-ci/nightly.toml}
+site=${SERVEMARK_SITE:-servemark-site}
+remote=${SERVEMARK_REMOTE:-origin}
+branch=${SERVEMARK_BRANCH:-servemark-data}
+
+for program in git loadgen report; do
+  command -v "$program" >/dev/null || fail "$program is not on the PATH; install it, or add its folder"
+done
+git_dir=$(git rev-parse --absolute-git-dir 2>/dev/null) || fail "this is no git checkout; run the job in one"
+
+# The data branch has a folder and an index of its own, so the checkout is never touched.
+data=$git_dir/servemark/data
+index=$git_dir/servemark/index
+unpushed=$git_dir/servemark/unpushed
+export SERVEMARK_STORE=$data/runs
+
+data_git() {
+  GIT_INDEX_FILE=$index git -C "$data" --git-dir="$git_dir" --work-tree="$data" \
+    -c core.autocrlf=false -c core.sparseCheckout=false "$@"
+}
+
+# Sets `tip` to the branch's newest commit, or to nothing if there is no such branch yet.
+fetch_tip() {
+  tip=$(git ls-remote "$remote" "refs/heads/$branch" | cut -f1) || return
+  [[ -z $tip ]] || git fetch --quiet --no-tags "$remote" "refs/heads/$branch"
+}
+
+restore() {
+  # To go on with an empty store would pass any version.
+  fetch_tip || fail "cannot read the branch $branch of $remote; check the remote and its credentials"
+  [[ -e $unpushed ]] || rm -rf "$data"
+  mkdir -p "$SERVEMARK_STORE"
+  data_git read-tree "${tip:---empty}"
+  data_git checkout-index --all --force
+  restored=$(data_git write-tree)
+}
+
+# Pushes the files that changed here on top of the branch, wherever another job has moved it since.
+push() {
+  local ours commit attempt
+  data_git add --force --ignore-removal -- runs ':(exclude)*.partial' ':(exclude)*.partial/*' || return
+  ours=$(data_git write-tree) || return
+  [[ $ours != "$restored" ]] || return 0
+  for attempt in 1 2 3; do
+    fetch_tip &&
+      data_git read-tree "${tip:---empty}" &&
+      data_git diff-tree -r -z --name-only "$restored" "$ours" | data_git update-index --add -z --stdin &&
+      commit=$(data_git -c user.name="${GIT_AUTHOR_NAME:-servemark}" -c user.email="${GIT_AUTHOR_EMAIL:-}" \
+        commit-tree --no-gpg-sign ${tip:+-p "$tip"} -m "$1" "$(data_git write-tree)") &&
+      git push --quiet --no-verify "$remote" "$commit:refs/heads/$branch" &&
+      return 0
+    sleep "$((attempt - 1))"
+  done
+  return 1
+}
+
+# Runs however the job ends, so that an interrupted suite resumes on any machine.
+keep() {
+  local status=$?
+  [[ ${SERVEMARK_PUSH:-true} == true ]] || return
+  touch "$unpushed"
+  if push "$1"; then
+    rm "$unpushed"
+    exit "$status"
+  fi
+  cp -R "$SERVEMARK_STORE" "$site-runs" || true
+  fail "cannot push to $branch; give the job write access. The runs are in $site-runs, and the next job here pushes them"
+}
+
+# A shell passes no signal on by itself. Servers and builds have no use for the tokens.
+measure() {
+  local child status=0
+  env -u GITHUB_TOKEN -u GH_TOKEN -u SLACK_WEBHOOK_URL loadgen suite "$suite" "$@" &
+  child=$!
+  trap 'kill -TERM "$child" 2>/dev/null || true; wait "$child" || true; exit 130' INT TERM
+  wait "$child" || status=$?
+  trap - INT TERM
+  # 1 is a scenario that failed, which `report check` tells of.
+  ((status <= 1)) || exit "$status"
+}
+
+night() {
+  local version release posts=() status=0
+  version=${SERVEMARK_VERSION:-$(git describe --tags --always)}
+  release=${SERVEMARK_RELEASE:-$(git describe --tags --abbrev=0 HEAD^ 2>/dev/null || true)}
+  [[ -z ${GITHUB_STEP_SUMMARY:-} ]] || posts+=(--summary)
+  [[ -z ${SERVEMARK_COMMENT:-} ]] || posts+=("--github=$SERVEMARK_COMMENT" "--comment-key=$branch")
+  [[ -z ${SLACK_WEBHOOK_URL:-} ]] || posts+=(--slack)
+  message="Add the runs of $version"
+
+  measure "--label=$version"
+  measure --confirm "--release=$release"
+  report check "--release=$release" ${posts[@]+"${posts[@]}"} || status=$?
+  report html "--release=$release" "--out=$site" || status=2
+  return "$status"
+}
+
+case ${1:-} in
+  "") command=(night) ;;
+  accept)
+    [[ -n ${2:-} ]] || fail "name the version: nightly.sh accept LABEL [REASON]"
+    command=(report accept "--reason=${3:-no reason given}" -- "$2")
+    ;;
+  report) command=("$@") ;;
+  *) fail "there is no command $1; give accept, report or none" ;;
+esac
+message=${*:1:2}
+restore
+trap 'keep "$message"' EXIT
+"${command[@]}"

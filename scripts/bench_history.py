@@ -1,0 +1,159 @@
+#!/usr/bin/env python3
+"""Measure how well `report history` places change points, and how it and `report html` scale.
+
+    scripts/bench_history.py accuracy    in a Python that has apache-otava, to set it beside ours
+    scripts/bench_history.py scale
+
+All figures that the histories hold are synthetic. Exit 1: a goal was missed.
+"""
+
+import argparse
+import importlib.util
+import json
+import math
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+
+NIGHTS = 60
+NOISE = 0.03
+FIRST_NIGHT = datetime(2025, 1, 1, 2, tzinfo=timezone.utc)
+SCALE_RUNS = 3650
+
+Series = list[float]
+# Each series' change points, as the first night after each.
+Detector = Callable[[list[Series]], list[list[int]]]
+
+
+def ours(report: str, *flags: str) -> Detector:
+    def detect(histories: list[Series]) -> list[list[int]]:
+        entries = [
+            {
+                "commit": {"id": f"{night:07}"},
+                "date": (FIRST_NIGHT + timedelta(days=night)).timestamp() * 1000,
+                "benches": [
+                    {"name": f"{number}/median_ttft_ms", "value": series[night], "unit": "ms"}
+                    for number, series in enumerate(histories)
+                ],
+            }
+            for night in range(NIGHTS)
+        ]
+        with tempfile.NamedTemporaryFile("w") as file:
+            json.dump({"entries": {"Benchmark": entries}}, file)
+            file.flush()
+            printed = subprocess.check_output([report, "history", file.name, "--format", "json", *flags])
+        found: list[list[int]] = [[] for _ in histories]
+        for point in json.loads(printed)["change_points"]:
+            found[int(point["scenario"].split()[-1])].append(int(point["label"]))
+        return found
+
+    return detect
+
+
+def otava(min_magnitude: float) -> Detector:
+    from otava.analysis import compute_change_points
+
+    def detect(histories: list[Series]) -> list[list[int]]:
+        found = (compute_change_points(series, min_magnitude=min_magnitude)[0] for series in histories)
+        return [[point.index for point in points] for points in found]
+
+    return detect
+
+
+def accuracy(report: str, count: int) -> bool:
+    draw = random.Random(0)
+    steps = [draw.randint(5, NIGHTS - 5) for _ in range(count)]
+
+    def histories(level: Callable[[int, int], float]) -> list[Series]:
+        return [[30 * level(n, at) * math.exp(draw.gauss(0, NOISE)) for n in range(NIGHTS)] for at in steps]
+
+    stepped = histories(lambda night, at: 1.1 if night >= at else 1.0)
+    flat = histories(lambda night, at: 1.0)
+    spiked = histories(lambda night, at: 1.4 if night == at else 1.0)
+    creeping = histories(lambda night, at: 1 + 0.1 * night / NIGHTS)
+    detectors = {"servemark": ours(report), "servemark, `--threshold 0`": ours(report, "--threshold", "0")}
+    if importlib.util.find_spec("otava"):
+        detectors |= {"Otava, defaults": otava(0.0), "Otava, magnitude 5%": otava(0.05)}
+    print(f"{count} histories of each kind, {NIGHTS} nights, {NOISE:.0%} noise\n")
+    print(
+        "| | 10% step placed within a night | flat, any change | one 40% spike, any change | 10% creep seen |"
+    )
+    print("|---|---|---|---|---|")
+    shares = {}
+    for name, detect in detectors.items():
+        placed = sum(any(abs(n - at) <= 1 for n in found) for found, at in zip(detect(stepped), steps))
+        seen = [sum(map(bool, detect(kind))) for kind in (flat, spiked, creeping)]
+        shares[name] = [hits / count for hits in (placed, *seen)]
+        print(f"| {name} | " + " | ".join(f"{share:.1%}" for share in shares[name]) + " |", flush=True)
+    return shares["servemark"][0] >= 0.9 and shares["servemark"][1] <= 0.05
+
+
+def fill(store: Path, template: Path, runs: int, scenarios: int) -> None:
+    """Copies one real run, histograms and all, with noise and a step of 10% every 90 nights."""
+    draw, run = random.Random(0), json.loads((template / "run.json").read_text())
+    figures = run["metrics"]
+    for number in range(runs):
+        night = number // scenarios
+        factor = 1.1 ** (night // 90 % 2) * math.exp(draw.gauss(0, NOISE))
+        run |= {"id": f"{number:08x}", "label": f"v1.{night}"}
+        run["started_at"] = (FIRST_NIGHT + timedelta(days=night)).isoformat()
+        run["scenario"]["request_rate"] = 1 + number % scenarios
+        run["metrics"] = {k: v * factor if v and k.endswith("_ms") else v for k, v in figures.items()}
+        folder = store / run["label"] / run["id"]
+        folder.mkdir(parents=True)
+        (folder / "run.json").write_text(json.dumps(run, indent=2))
+        (folder / "requests.jsonl").hardlink_to(template / "requests.jsonl")
+
+
+def seconds(command: list[str]) -> float:
+    def once() -> float:
+        start = time.perf_counter()
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        return time.perf_counter() - start
+
+    return statistics.median(once() for _ in range(3))
+
+
+def scale(report: str) -> bool:
+    met = True
+    print("| Runs | Scenarios | `report history` s | `report html` s |\n|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as work:
+        load = [
+            "--engine-args",
+            "--device sim --sim-step-ms 3",
+            "--request-rate",
+            "50",
+            "--num-prompts",
+            "200",
+        ]
+        loadgen = str(Path(report).with_name("loadgen"))
+        subprocess.run([loadgen, "serve-bench", *load, "--store", work], check=True, capture_output=True)
+        template = next(Path(work).glob("*/*/run.json")).parent
+        for runs, scenarios in [(times * SCALE_RUNS, many) for many in (10, 1) for times in (1, 4)]:
+            with tempfile.TemporaryDirectory(dir=work) as store:
+                fill(Path(store), template, runs, scenarios)
+                history = seconds([report, "history", "--store", store])
+                html = seconds([report, "html", "--store", store, "--out", f"{work}/site"])
+            print(f"| {runs:,} | {scenarios} | {history:.2f} | {html:.2f} |", flush=True)
+            met &= history < 2 * runs / SCALE_RUNS and html < 5 * runs / SCALE_RUNS
+    return met
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("benchmark", choices=["accuracy", "scale"])
+    parser.add_argument("--report", default="target/release/report", help="with loadgen and engine beside it")
+    parser.add_argument("--histories", type=int, default=500, help="for accuracy: how many of each kind")
+    flags = parser.parse_args()
+    met = accuracy(flags.report, flags.histories) if flags.benchmark == "accuracy" else scale(flags.report)
+    return 0 if met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

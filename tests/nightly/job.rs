@@ -1,0 +1,129 @@
+//! `ci/nightly.sh` against a bare repository and the stand-in.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use crate::report_support::{Desk, Ended, sim};
+use crate::stand_in::StandIn;
+use crate::suite::{PROBE, SMALL};
+
+struct Project {
+    desk: Desk,
+    stand_in: StandIn,
+}
+
+impl Project {
+    /// A checkout whose server is as slow as the file `delay` of its commit says. `before` runs ahead of it.
+    fn new(before: &str) -> Self {
+        let project = Self { desk: Desk::new(), stand_in: StandIn::start() };
+        let server = sim("$(git show {version}:delay) --sim-jitter 3");
+        project.desk.write(
+            "ci/nightly.toml",
+            format!("{SMALL}[servers.sim]\ncommand = \"{before}{server}\"\n{PROBE}"),
+        );
+        project.git("init --quiet --bare origin.git");
+        project.git("init --quiet");
+        project.git("remote add origin origin.git");
+        project
+    }
+
+    /// With no variable of the CI that runs the tests, and nobody's configuration of git.
+    fn command(&self, program: &str, arguments: &[&str]) -> Command {
+        let binaries = Path::new(env!("CARGO_BIN_EXE_report")).parent().unwrap().display();
+        let mut command = self.desk.command(program, arguments);
+        command
+            .env_clear()
+            .env("HF_HUB_OFFLINE", "1")
+            .env("PATH", format!("{binaries}:{}", std::env::var("PATH").unwrap()));
+        command
+    }
+
+    fn git(&self, line: &str) -> String {
+        let arguments: Vec<_> =
+            "-c user.name=test -c user.email=".split(' ').chain(line.split(' ')).collect();
+        Ended::of(self.command("git", &arguments)).exits(0).stdout.trim().into()
+    }
+
+    /// Makes a commit, and returns its label.
+    fn commit(&self, delay: &str) -> String {
+        self.desk.write("delay", delay);
+        self.git("add delay ci");
+        self.git("commit --quiet --allow-empty -m work");
+        self.git("describe --tags --always")
+    }
+
+    fn script(&self, arguments: &[&str]) -> Command {
+        let mut command =
+            self.stand_in.aim(self.command(concat!(env!("CARGO_MANIFEST_DIR"), "/ci/nightly.sh"), arguments));
+        command.env("SERVEMARK_COMMENT", "acme/server#7");
+        command
+    }
+
+    fn runs_on_branch(&self) -> usize {
+        self.git("-C origin.git ls-tree -r --name-only servemark-data").matches("run.json").count()
+    }
+}
+
+#[test]
+fn twelve_nights_are_quiet_until_the_eighth_and_then_name_it_until_it_is_accepted() {
+    let project = Project::new("");
+    let mut versions = Vec::new();
+    for night in 1..=12 {
+        versions.push(project.commit(if night >= 8 { "150" } else { "0" }));
+        // As on a new machine: all that a night knows comes from the branch.
+        let _ = fs::remove_dir_all(project.desk.path().join(".git/servemark"));
+        Ended::of(project.script(&[])).exits(i32::from(night >= 8));
+        let state = project.stand_in.state();
+        let [comment] = &state.comments[..] else { panic!("not one comment") };
+        let body = comment["body"].as_str().unwrap();
+        assert!(body.contains(&versions[night - 1]) && state.messages.len() == night);
+        if night >= 8 {
+            let blame = format!("{} was the first to be slower than {}", versions[7], versions[6]);
+            assert!(body.contains(&blame) && body.contains("interleaved pairs"), "{body}");
+        }
+    }
+    Ended::of(project.script(&["accept", &versions[7], "a safer sampler"])).exits(0);
+    project.commit("150");
+    Ended::of(project.script(&[])).exits(0);
+    assert_eq!(project.git("-C origin.git rev-list --count servemark-data"), "14");
+    assert!(
+        fs::read_to_string(project.desk.path().join("servemark-site/index.html"))
+            .unwrap()
+            .contains("; accepted.")
+    );
+    assert_eq!(project.git("status --porcelain --untracked-files=no"), "");
+}
+
+#[test]
+fn runs_outlive_a_failed_post_and_a_refused_push_but_a_pull_requests_are_not_kept() {
+    let project = Project::new("");
+    project.commit("0");
+    project.stand_in.state().faults.push_back((401, String::new(), "{}".into()));
+    Ended::of(project.script(&[])).exits(2).says("cannot post to GitHub");
+    assert_eq!(project.runs_on_branch(), 1);
+
+    let mut pull_request = project.script(&[]);
+    pull_request.env("SERVEMARK_PUSH", "false");
+    Ended::of(pull_request).exits(0);
+
+    project.git("-C origin.git config receive.maxInputSize 1");
+    Ended::of(project.script(&[])).exits(2).says("cannot push");
+    project.git("-C origin.git config --unset receive.maxInputSize");
+    Ended::of(project.script(&[])).exits(0);
+    assert_eq!(project.runs_on_branch(), 3);
+
+    project.git("remote set-url origin nowhere.git");
+    Ended::of(project.script(&[])).exits(2).says("cannot read the branch");
+}
+
+#[test]
+fn a_job_that_pushed_in_the_meantime_is_not_overwritten() {
+    let project = Project::new("git push --quiet origin HEAD:refs/heads/servemark-data; ");
+    project.commit("0");
+    Ended::of(project.script(&[])).exits(0);
+    assert_eq!(
+        (project.runs_on_branch(), project.git("-C origin.git show servemark-data:delay")),
+        (1, "0".into())
+    );
+}

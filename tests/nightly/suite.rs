@@ -1,0 +1,170 @@
+//! `loadgen suite` on simulated servers.
+
+use std::process::{Command, Stdio};
+
+use crate::report_support::{Desk, Ended, sim, wait_until};
+
+/// Defaults under which a run takes a fraction of a second, and a busy machine cannot move a verdict.
+pub const SMALL: &str = "input_len = 16\noutput_len = 1\nthreshold = 100\ngate_on = ['median_ttft_ms']\n";
+pub const PROBE: &str = "[scenarios.probe]\nnum_prompts = 5\nmax_concurrency = 1\n";
+
+fn command(desk: &Desk, arguments: &[&str]) -> Command {
+    desk.command(env!("CARGO_BIN_EXE_loadgen"), &[&["suite", "suite.toml"], arguments].concat())
+}
+
+fn suite(desk: &Desk, arguments: &[&str]) -> Ended {
+    Ended::of(command(desk, arguments))
+}
+
+#[test]
+fn every_kind_runs_on_its_servers_and_a_failure_stops_nothing_but_fails_the_job() {
+    let desk = Desk::new();
+    let text = format!(
+        "{SMALL}
+        [servers.broken]
+        command = 'exit 3 # {{port}}'
+        [servers.own]
+        engine = '--device sim'
+        [servers.started]
+        command = \"{}\"
+        {PROBE}
+        repeats = 2
+        [scenarios.strict]
+        servers = ['own']
+        num_prompts = 3
+        slo = {{ ttft = 0.001 }}
+        slo_attainment = 90
+        [scenarios.batch]
+        kind = 'latency'
+        servers = ['own']
+        batch-size = 2
+        num_iters = 3
+        num_iters_warmup = 0
+        [scenarios.flood]
+        kind = 'throughput'
+        servers = ['own']
+        num_prompts = 4
+        [scenarios.ramp]
+        kind = 'sweep'
+        servers = ['started']
+        request_rates = [50, 100.5]
+        num_prompts = 4
+        keep_going = true",
+        sim("0")
+    );
+    desk.write("suite.toml", text);
+    suite(&desk, &["--label", "v1"])
+        .exits(1)
+        .says("probe on broken failed")
+        .says("0.0% of the requests met the SLOs");
+    let describe = |one: &runs::StoredRun| {
+        assert_eq!(one.run.workload.parameters["ignore_eos"], true);
+        let (place, testbed) = (one.run.suite.as_ref().unwrap(), one.run.server.testbed.as_ref().unwrap());
+        format!("{}/{testbed}/{}", place.scenario, one.run.metric("completed").unwrap())
+    };
+    assert_eq!(
+        desk.runs().iter().map(describe).collect::<Vec<_>>().join(" "),
+        "probe/own/5 probe/own/5 strict/own/3 batch/own/6 flood/own/4 probe/started/5 probe/started/5 ramp/started/4 ramp/started/4"
+    );
+    desk.report(&["check"]).exits(1).says("FAILED").says("probe on broken failed");
+
+    suite(&desk, &["--label", "v2", "--only", "probe"]).exits(1);
+    let diff = desk.report(&["diff", "v1", "v2", "--format", "json"]).json();
+    let scenarios = diff["scenarios"].as_array().unwrap();
+    assert!(
+        scenarios.len() == 2 && scenarios.iter().all(|one| one["threshold_percent"] == 100.0),
+        "{diff:#}"
+    );
+    let across =
+        desk.report(&["diff", "v2:own", "v2:started", "--threshold", "7", "--format", "json"]).json();
+    assert_eq!(across["scenarios"][0]["threshold_percent"], 7.0);
+}
+
+#[test]
+fn a_suite_that_measured_nothing_does_not_pass_on_the_night_before() {
+    let desk = Desk::new();
+    desk.write(
+        "suite.toml",
+        format!("{SMALL}[servers.sim]\ncommand = \"[ ! -e broken ] && {}\"\n{PROBE}", sim("0")),
+    );
+    suite(&desk, &["--label", "v1"]).exits(0);
+    desk.write("broken", "");
+    suite(&desk, &["--label", "v1"]).exits(1);
+    desk.report(&["check"]).exits(1).says("FAILED");
+}
+
+#[test]
+fn an_interrupted_suite_makes_only_the_runs_that_are_missing() {
+    let desk = Desk::new();
+    // The third start hangs, for as long as the file `hold` exists.
+    let server =
+        format!("echo >> starts; [ -e hold ] && [ $(wc -l < starts) = 3 ] && sleep 60; {}", sim("0"));
+    desk.write("suite.toml", format!("{SMALL}[servers.sim]\ncommand = \"{server}\"\n{PROBE}repeats = 4"));
+    desk.write("hold", "");
+    let starts = || std::fs::read(desk.path().join("starts")).unwrap_or_default().len();
+    let mut child = command(&desk, &["--label", "v1"]).stderr(Stdio::null()).spawn().unwrap();
+    wait_until("the third server starts", || starts() == 3);
+    child.kill().unwrap();
+    child.wait().unwrap();
+    desk.report(&["check"]).exits(1).says("was interrupted");
+
+    suite(&desk, &["--label", "v1"]).exits(0).says("Going on after 2 runs");
+    let runs = desk.runs();
+    assert_eq!((runs.len(), starts()), (4, 5));
+    assert!(runs.iter().all(|one| one.run.suite == runs[0].run.suite));
+    suite(&desk, &["--label", "v1"]).exits(0);
+    assert_eq!(desk.runs().len(), 8, "a pass that ended is not resumed");
+}
+
+#[test]
+fn an_alarm_that_the_machine_caused_is_cleared_by_running_both_versions() {
+    let desk = Desk::new();
+    let server =
+        format!("build = 'echo {{version}} >> builds'\ncommand = \"{} # {{dir}}\"", sim("$(cat delay)"));
+    desk.write("suite.toml", format!("{SMALL}[servers.sim]\n{server}\n{PROBE}"));
+    for (label, delay) in [("v1", "0"), ("v2", "200")] {
+        desk.write("delay", delay);
+        suite(&desk, &["--label", label]).exits(0);
+    }
+    desk.report(&["check"]).exits(1).says("Not tested side by side");
+    suite(&desk, &["--confirm"]).exits(0).says("v2 against v1: UNCHANGED");
+    desk.report(&["check"]).exits(0).says("CLEARED");
+    assert_eq!(std::fs::read_to_string(desk.path().join("builds")).unwrap().lines().count(), 4);
+    suite(&desk, &["--label", "$(touch planted)"]).exits(1).says("not safe in a shell command");
+    assert!(!desk.path().join("planted").exists());
+}
+
+#[test]
+fn a_mistake_in_the_file_gets_its_line_and_a_fix_before_anything_runs() {
+    let cases = [
+        ("repeets = 3\n[scenarios.a]", "line 1: `repeets` is not a key of a suite; did you mean `repeats`?"),
+        (
+            "[scenarios.a]\n\nrequest_rat = 4",
+            "line 3: `request_rat` is not a key of a serving scenario; did you mean `request_rate`?",
+        ),
+        ("[scenario.a]", "line 1: `scenario` is not a key of a suite; did you mean `scenarios`?"),
+        ("[[scenarios]]", "line 1: `scenarios`: give each one a table with its name"),
+        ("[scenarios.a]\nkind = 'latncy'", "line 2: `kind`: did you mean `latency`?"),
+        ("[scenarios.a]\nnum_prompts = 0", "line 2: `num_prompts`: give a whole number from 1"),
+        ("[scenarios.a]\nnum_prompts = [1, 2]", "line 2: `num_prompts`: give a whole number"),
+        ("[scenarios.a]\nthreshold = 'low'", "line 2: `threshold`: give a percentage"),
+        ("[scenarios.a]\nslo = { tttf = 5 }", "line 2: `slo`: write ttft:MS"),
+        ("[scenarios.a]\nmulti_turn = 'yes'", "line 2: `multi_turn`: give true or false"),
+        ("[scenarios.a]\nkind = 'sweep'", "line 1: this needs `request_rates` or"),
+        (
+            "[scenarios.a]\nservers = ['engin']",
+            "line 2: `servers`: no server is named `engin`; did you mean `engine`?",
+        ),
+        ("[scenarios.a]\n[servers.s]\nurl = 'a'\nengine = ''", "line 2: `s`: give it one of"),
+        ("[scenarios.a]\n[servers.s]\ncommand = 'serve'", "has no {port}"),
+        ("[scenarios.a]\nmodel = gpt", "line 2: this is not valid TOML"),
+        ("", "there is no scenario"),
+    ];
+    let desk = Desk::new();
+    for (text, message) in cases {
+        desk.write("suite.toml", text);
+        suite(&desk, &["--dry-run"]).exits(2).says(message);
+    }
+    desk.write("suite.toml", include_str!("../../ci/nightly.toml"));
+    suite(&desk, &["--dry-run"]).exits(0).says("--input-len=1000 --output-len=100");
+}
