@@ -98,6 +98,9 @@ def fill(store: Path, template: Path, runs: int, scenarios: int) -> None:
     """Copies one real run, histograms and all, with noise and a step of 10% every 90 nights."""
     draw, run = random.Random(0), json.loads((template / "run.json").read_text())
     figures = run["metrics"]
+    # Python indents slowly, so what never changes is laid out once.
+    varied = ("id", "label", "started_at", "scenario", "metrics")
+    rest = json.dumps({key: run[key] for key in run if key not in varied}, indent=2).removeprefix("{")
     for number in range(runs):
         night = number // scenarios
         factor = 1.1 ** (night // 90 % 2) * math.exp(draw.gauss(0, NOISE))
@@ -107,7 +110,7 @@ def fill(store: Path, template: Path, runs: int, scenarios: int) -> None:
         run["metrics"] = {k: v * factor if v and k.endswith("_ms") else v for k, v in figures.items()}
         folder = store / run["label"] / run["id"]
         folder.mkdir(parents=True)
-        (folder / "run.json").write_text(json.dumps(run, indent=2))
+        (folder / "run.json").write_text(json.dumps({key: run[key] for key in varied})[:-1] + "," + rest)
         (folder / "requests.jsonl").hardlink_to(template / "requests.jsonl")
 
 

@@ -50,9 +50,9 @@ fn accepting_a_loss_also_excuses_it_against_the_release_but_not_the_next_one() {
 #[test]
 fn before_the_noise_is_known_only_a_large_loss_fails_a_night() {
     let desk = quiet_nights(1);
-    let (code, check) = night(&desk, "v2", 2, 32.5);
+    let (code, check) = night(&desk, "v2", 2, 34.0);
     assert_eq!((code, &check["suspects"][0]["standing"]), (0, &"doubtful".into()));
-    assert_eq!(night(&desk, "v3", 3, 40.0).0, 1);
+    assert_eq!(night(&desk, "v3", 3, 45.0).0, 1);
 }
 
 #[test]

@@ -34,7 +34,10 @@ fn percentiles(key: &str, title: &str, sides: &Sides) -> Option<Chart> {
     let reach = xs(&marks).reduce(f64::max)?;
     let ticks =
         PERCENTILES.iter().filter(|tick| tick.0 <= reach).map(|&(at, text)| (at, text.into())).collect();
-    let (x, y) = (Axis::with_ticks("Percentile", 0.0..reach, ticks), Axis::of_sizes("ms", ys(&marks)));
+    // One freak among the quickest tenth should not set the scale.
+    let sizes =
+        marks.iter().flat_map(|mark| &mark.points).filter(|point| point.0 > 0.04).map(|point| point.1);
+    let (x, y) = (Axis::with_ticks("Percentile", 0.0..reach, ticks), Axis::of_sizes("ms", sizes));
     Some(Chart::new(format!("{title} by percentile"), x, y, marks))
 }
 

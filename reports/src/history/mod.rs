@@ -234,7 +234,7 @@ impl Track {
     fn noise(&self, points: &[&Point]) -> Noise {
         let logs: Vec<_> = points.iter().map(|point| point.value.ln()).collect();
         let fit = shifts::fit(&logs, ERROR_RATE);
-        let freedom = (points.len() - 1 - fit.shifts.len()) as f64;
+        let freedom = fit.residuals.len().saturating_sub(1 + fit.shifts.len()).max(1) as f64;
         let squares: f64 = fit.residuals.iter().map(|residual| residual * residual).sum();
         let runs: usize = points.iter().map(|point| self.nights[point.night].runs.len()).sum();
         Noise {

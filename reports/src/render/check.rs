@@ -67,7 +67,7 @@ pub fn summary(check: &Check) -> Vec<Block> {
         format!("Against {}: {}. {outcome}.", suspect.base, suspect.loss)
     };
     let advice = check.culprit().map(|_| {
-        format!("If the loss is meant: nightly.sh accept {0}, or by hand, report accept {0}", check.label)
+        format!("If the loss is meant, accept {} with report accept or nightly.sh accept.", check.label)
     });
     let lines = check.failures.iter().cloned().chain(check.suspects.iter().map(case));
     let lines: Vec<_> = lines.chain(check.remarks.clone()).chain(advice).collect();

@@ -42,7 +42,8 @@ pub struct Fit {
     pub shifts: Vec<Shift>,
     /// The fitted level under each value.
     pub levels: Vec<f64>,
-    /// Each value's distance from its level. A spike counts, but no more than one at the limit.
+    /// Each value's distance from its level. A spike counts as no more than the limit for one, and
+    /// at either end not at all, since it may be all that is seen of another level.
     pub residuals: Vec<f64>,
 }
 
@@ -58,8 +59,10 @@ pub fn fit(values: &[f64], error_rate: f64) -> Fit {
     let shifts = sums.with_slopes(&cuts, level);
     let levels = levels(&shifts, &sums);
     let limit = SPIKE * rough.max(sums.variance(&cuts).sqrt());
-    let residuals = values.iter().zip(&levels).map(|(value, level)| (value - level).clamp(-limit, limit));
-    Fit { residuals: residuals.collect(), shifts, levels }
+    let distances = values.iter().zip(&levels).map(|(value, level)| value - level).enumerate();
+    let counted = distances
+        .filter(|&(place, distance)| distance.abs() <= limit || (1..values.len() - 1).contains(&place));
+    Fit { residuals: counted.map(|(_, distance)| distance.clamp(-limit, limit)).collect(), shifts, levels }
 }
 
 /// The noise, from the differences between neighbours, which few steps and spikes reach.
