@@ -52,7 +52,8 @@ fn before_the_noise_is_known_only_a_large_loss_fails_a_night() {
     let desk = quiet_nights(1);
     let (code, check) = night(&desk, "v2", 2, 34.0);
     assert_eq!((code, &check["suspects"][0]["standing"]), (0, &"doubtful".into()));
-    assert_eq!(night(&desk, "v3", 3, 45.0).0, 1);
+    let (code, check) = night(&desk, "v3", 3, 45.0);
+    assert_eq!((code, &check["suspects"][0]["base"]), (1, &"v1".into()), "a night in doubt is no base");
 }
 
 #[test]

@@ -33,6 +33,8 @@ pub struct Notes {
 pub enum Finding {
     /// No alarm.
     Good,
+    /// No alarm, but a loss that is neither shown nor ruled out.
+    Doubtful,
     /// An alarm that an interleaved comparison put down.
     Cleared {
         /// The version that it was compared with.

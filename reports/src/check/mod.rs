@@ -161,13 +161,19 @@ impl Check {
             let own = self.suspects.iter().find(|suspect| suspect.key() == TrackKey::of(&stored.run));
             let finding = match own.filter(|suspect| suspect.standing == Standing::Cleared) {
                 _ if self.culprit().is_some() => Finding::Alarm,
+                None if own.is_some_and(|suspect| suspect.standing == Standing::Doubtful) => {
+                    Finding::Doubtful
+                }
                 Some(cleared) => {
                     Finding::Cleared { base: cleared.base.clone(), metrics: cleared.metrics.clone() }
                 }
                 // Checking again finds no suspect in a step that is now the environment's, and must not undo that.
-                None => {
-                    stored.notes.finding.clone().filter(|was| *was != Finding::Alarm).unwrap_or(Finding::Good)
-                }
+                None => stored
+                    .notes
+                    .finding
+                    .clone()
+                    .filter(|was| matches!(was, Finding::Cleared { .. }))
+                    .unwrap_or(Finding::Good),
             };
             stored.annotate(&Notes { finding: Some(finding), ..stored.notes.clone() })?;
         }
@@ -176,14 +182,15 @@ impl Check {
 }
 
 /// For each of tonight's scenarios, the newest good night that has it, or else the newest never checked.
-/// One on which the client fell behind is passed over if it can be.
+/// One that left a doubt, or on which the client fell behind, is passed over if it can be.
 fn last_good<'a>(tonight: &Sitting, earlier: &'a [Sitting<'a>]) -> Vec<(&'a Sitting<'a>, TrackKey)> {
     let base = |key: TrackKey| {
         let having = || earlier.iter().rev().filter(|night| night.has_figures_for(&key));
         let good = || having().filter(|night| night.is_good());
-        let night = (good().find(|night| night.is_accepted() || night.is_sound_for(&key)))
-            .or_else(|| good().next())
-            .or_else(|| having().find(|night| !night.has_alarm()))?;
+        let night = (good()
+            .find(|night| night.is_accepted() || (night.is_sound_for(&key) && !night.is_doubtful_for(&key))))
+        .or_else(|| good().next())
+        .or_else(|| having().find(|night| !night.has_alarm()))?;
         Some((night, key))
     };
     distinct(tonight.runs.iter().map(|one| TrackKey::of(&one.run))).into_iter().filter_map(base).collect()

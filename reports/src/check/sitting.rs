@@ -62,6 +62,10 @@ impl<'a> Sitting<'a> {
         self.of_track(key).any(|one| one.run.metric("completed") != Some(0.0))
     }
 
+    pub fn is_doubtful_for(&self, key: &TrackKey) -> bool {
+        self.of_track(key).any(|one| one.notes.finding == Some(Finding::Doubtful))
+    }
+
     pub fn is_sound_for(&self, key: &TrackKey) -> bool {
         are_sound(&self.of_track(key).collect::<Vec<_>>())
     }

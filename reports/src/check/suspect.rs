@@ -1,6 +1,7 @@
 //! A loss that tonight showed in one scenario, and what became of it when it was tested.
 
 use anyhow::Result;
+use runs::sample::median;
 use runs::{Run, StoredRun};
 use serde::Serialize;
 
@@ -39,7 +40,7 @@ pub enum Standing {
     Untested,
     /// They could not tell.
     Unsettled,
-    /// It is small, and too few nights have passed to tell it from their noise.
+    /// It could be noise.
     Doubtful,
     /// Both sides are one version, so something else changed.
     Environment,
@@ -60,28 +61,36 @@ impl Standing {
 }
 
 impl Suspect {
-    /// One for each scenario with an alarm. `base_of` gives the night that a scenario was compared with.
+    /// One for each scenario with an alarm, or near to one. `base_of` gives the night that a scenario was compared with.
     pub(super) fn in_diff<'a>(
         diff: Option<&Diff>,
         tonight: &Sitting,
         earlier: &[Sitting],
         base_of: impl Fn(&TrackKey) -> Option<&'a Sitting<'a>>,
     ) -> Vec<Self> {
-        let alarms = diff.iter().flat_map(|diff| &diff.comparisons).flat_map(|one| one.alarms());
-        let suspects = alarms.filter_map(|(section, loss)| {
+        let alarms = diff.iter().flat_map(|diff| &diff.comparisons).flat_map(|one| one.worries());
+        let suspects = alarms.filter_map(|(section, worst, loss)| {
             let run = &tonight.runs.iter().find(|one| section.runs[1].contains(&one.run.id))?.run;
             let key = TrackKey::of(run);
             let base = base_of(&key)?;
-            let unbroken =
-                earlier.iter().rev().take_while(|night| night.date > base.date && !night.is_good());
-            let first_bad = unbroken.filter(|night| night.has_alarm() && night.label != base.label).last();
+            let is_slow = |night: &Sitting| {
+                let figure =
+                    median(night.of_track(&key).filter_map(|one| one.run.metric(&worst.metric.name)));
+                figure.is_some_and(|figure| (figure - worst.candidate).abs() < (figure - worst.base).abs())
+            };
+            let since =
+                earlier.iter().rev().take_while(|night| night.date > base.date && night.label != base.label);
+            let telling = since.filter(|night| night.has_alarm() || night.is_sound_for(&key));
+            let first_bad = telling.take_while(|night| night.has_alarm() || is_slow(night)).last();
             let same_version = base.of_track(&key).any(|one| version_of(&one.run) == version_of(run));
-            let alarms = || section.changes.iter().filter(|change| change.gated && change.verdict.is_alarm());
+            let alarms = || section.worries().into_iter();
             // A false alarm against a lucky first night would stand for good, since no night after it passes.
             let is_small = |change: &Change| {
                 !change.is_failure_rate() && change.loss() <= 2.0 * section.threshold_percent
             };
             let standing = match () {
+                () if same_version && !worst.verdict.is_alarm() => return None,
+                () if !worst.verdict.is_alarm() => Standing::Doubtful,
                 () if same_version => Standing::Environment,
                 () if section.evidence.noise.is_empty() && alarms().all(is_small) => Standing::Doubtful,
                 () => Standing::Untested,
@@ -92,7 +101,7 @@ impl Suspect {
                 run: run.clone(),
                 metrics: alarms().map(|change| change.metric.name.clone()).collect(),
                 standing,
-                verdict: alarms().map(|change| change.verdict).max()?,
+                verdict: worst.verdict,
                 loss,
                 trial: None,
             })

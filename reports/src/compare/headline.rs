@@ -56,17 +56,17 @@ impl Comparison {
         needs?.into_iter().max().filter(|_| self.verdict() == Verdict::Inconclusive)
     }
 
-    /// Each scenario with an alarm and its loss in words, the gravest first.
-    pub fn alarms(&self) -> Vec<(&Section, String)> {
-        let of_section = |section: &Section| {
-            let alarms =
-                self.gated().filter(|found| std::ptr::eq(found.0, section) && found.1.verdict.is_alarm());
-            let verdict = alarms.clone().map(|(_, change)| change.verdict).max()?;
-            speaker(alarms, verdict)
+    /// Each scenario with worries, the one that speaks for them, and that in words; the gravest first.
+    pub fn worries(&self) -> Vec<(&Section, &Change, String)> {
+        let of_section = |place: usize| {
+            let section = &self.sections[place];
+            let worries = section.worries();
+            let verdict = worries.iter().map(|change| change.verdict).max()?;
+            speaker(worries.into_iter().map(|change| (section, change)), verdict)
         };
-        let mut found: Vec<_> = self.sections.iter().filter_map(of_section).collect();
+        let mut found: Vec<_> = (0..self.sections.len()).filter_map(of_section).collect();
         found.sort_by(|a, b| b.1.verdict.cmp(&a.1.verdict).then(b.1.loss().total_cmp(&a.1.loss())));
-        found.into_iter().map(|found| (found.0, self.moved(found, "is"))).collect()
+        found.into_iter().map(|found| (found.0, found.1, self.moved(found, "is"))).collect()
     }
 
     /// The change that speaks for the verdict.

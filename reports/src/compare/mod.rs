@@ -238,16 +238,28 @@ impl Comparison {
         self.sections.iter().any(|section| section.simulated)
     }
 
-    pub fn changes(&self) -> impl Iterator<Item = (&Section, &Change)> + Clone {
+    pub fn changes(&self) -> impl Iterator<Item = (&Section, &Change)> {
         self.sections.iter().flat_map(|section| section.changes.iter().map(move |change| (section, change)))
     }
 
-    fn gated(&self) -> impl Iterator<Item = (&Section, &Change)> + Clone {
+    fn gated(&self) -> impl Iterator<Item = (&Section, &Change)> {
         self.changes().filter(|(_, change)| change.gated)
     }
 }
 
 impl Section {
+    /// Its alarms or, if it has none, the losses that came near to being one.
+    pub fn worries(&self) -> Vec<&Change> {
+        const NEAR: f64 = 0.1;
+        let gated = || self.changes.iter().filter(|change| change.gated);
+        let is_near = |change: &&Change| {
+            let thresholds = if change.p_value().is_some_and(|p| p <= NEAR) { 1.0 } else { 2.0 };
+            !change.is_failure_rate() && change.loss() > thresholds * self.threshold_percent
+        };
+        let alarms: Vec<_> = gated().filter(|change| change.verdict.is_alarm()).collect();
+        if alarms.is_empty() { gated().filter(is_near).collect() } else { alarms }
+    }
+
     fn measure(title: &str, runs: &Sides, cautions: &[cautions::Caution], options: &Options) -> Self {
         let [base, candidate] = runs.each_ref().map(|side| &side[side.len() - 1].run);
         let track = options.history.track_of(base).or_else(|| options.history.track_of(candidate));

@@ -17,9 +17,7 @@ pub fn answer(check: &Check) -> (String, String) {
         }
         (_, Some(Suspect { standing: Standing::Doubtful, base, loss, .. }), _) => (
             "inconclusive".into(),
-            format!(
-                "{label} may be slower than {base}, but the noise between nights is not known yet. {loss}"
-            ),
+            format!("{label} may be slower than {base}, but it could be noise. {loss}"),
         ),
         (_, Some(Suspect { standing: Standing::Environment, loss, .. }), _) => {
             ("environment".into(), format!("the version is still {label}, so something else changed. {loss}"))

@@ -105,6 +105,7 @@ fn nights(track: &Track, most: usize) -> Block {
             _ if night.accepted => "accepted",
             Some(Finding::Alarm) => "slower",
             Some(Finding::Cleared { .. }) => "cleared",
+            Some(Finding::Doubtful) => "doubtful",
             Some(Finding::Good) => "good",
             None => "-",
         };
