@@ -85,5 +85,8 @@ fn check_accounts_for_every_kernel() {
     let kernels: Vec<_> = report.lines().filter_map(|line| line.split(' ').next()).collect();
     assert_eq!(kernels, ["avx512-bf16", "avx512", "avx2", "portable"]);
     assert!(output.status.success() && report.contains("portable     ok"), "{report}");
-    assert_eq!(engine("check --device cuda").output().unwrap().status.code(), Some(2));
+    assert_eq!(
+        engine("check --device cuda").env("CUDA_VISIBLE_DEVICES", "").output().unwrap().status.code(),
+        Some(2)
+    );
 }

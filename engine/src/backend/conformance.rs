@@ -32,7 +32,7 @@ impl WithBackend for Effort {
 
 /// Fails at the first mismatch, naming the operation and shape. Else returns the number of cases.
 pub fn check<B: Backend>(backend: &mut B, effort: Effort) -> Result<usize> {
-    let mut suite = Suite { backend, rng: ChaCha8Rng::seed_from_u64(0), cases: 0 };
+    let mut suite = Suite::new(backend);
     let upto = |quick: usize, full: usize| if effort == Effort::Quick { quick } else { full };
     // Every tile height, then shapes that cross the blocking of rows and columns.
     let products = (1..=13).map(|rows| (rows, 37, 70)).chain([(1, 1, 1), (2, 64, 128), (25, 576, 193)]);
@@ -44,7 +44,7 @@ pub fn check<B: Backend>(backend: &mut B, effort: Effort) -> Result<usize> {
         suite.case("norm", (Norm::Rms, shape), Suite::norm)?;
         suite.case("norm", (Norm::Layer, shape), Suite::norm)?;
     }
-    let heads = [(3, 1, 64, 16), (9, 3, 64, 16), (2, 2, 6, 32), (14, 1, 80, 48), (4, 2, 128, 16)];
+    let heads = [(3, 1, 64, 16), (9, 3, 64, 16), (2, 2, 6, 32), (18, 1, 80, 48), (4, 2, 128, 16)];
     for shape in heads.into_iter().take(upto(1, 5)) {
         suite.case("attend", (shape, upto(20, 150), true), Suite::attend)?;
     }
@@ -61,6 +61,12 @@ pub fn check<B: Backend>(backend: &mut B, effort: Effort) -> Result<usize> {
         }
     }
     Ok(suite.cases)
+}
+
+/// For a back end whose attention is compiled anew for each shape.
+pub fn check_attention<B: Backend>(backend: &mut B, shape: &Attention, block_size: usize) -> Result<()> {
+    let heads = (shape.heads, shape.kv_heads, shape.head_dim, block_size);
+    Suite::new(backend).case("attend", (heads, 150, !shape.frequencies.is_empty()), Suite::attend)
 }
 
 struct Suite<'a, B> {
@@ -83,7 +89,11 @@ impl Weights {
     }
 }
 
-impl<B: Backend> Suite<'_, B> {
+impl<'a, B: Backend> Suite<'a, B> {
+    fn new(backend: &'a mut B) -> Self {
+        Self { backend, rng: ChaCha8Rng::seed_from_u64(0), cases: 0 }
+    }
+
     fn case<Shape: std::fmt::Debug + Copy>(
         &mut self,
         name: &str,
@@ -109,7 +119,7 @@ impl<B: Backend> Suite<'_, B> {
     }
 
     fn compare(&mut self, rows: &B::Rows, expected: &[f64], tolerance: f64) -> Result<()> {
-        let actual = self.backend.download(rows);
+        let actual = self.backend.download(rows)?;
         ensure!(actual.len() == expected.len(), "{} values instead of {}", actual.len(), expected.len());
         let limit = tolerance * expected.iter().fold(0.0, |most, value| value.abs().max(most));
         for (index, (&actual, expected)) in actual.iter().zip(expected).enumerate() {
@@ -150,7 +160,9 @@ impl<B: Backend> Suite<'_, B> {
                 (activation == Activation::None).then(|| (Write::Add, reference::add(&before, &expected)));
             for (write, expected) in added.into_iter().chain([(Write::Replace, expected)]) {
                 self.backend.matmul(&x, &matrix, write, &mut out);
-                self.compare(&out, &expected, F32_TOLERANCE)
+                // Even a plain product gets a little slack, since tensor cores truncate as they add.
+                let rounding = B::ROUNDING / if activation == Activation::None { 256.0 } else { 1.0 };
+                self.compare(&out, &expected, F32_TOLERANCE + rounding)
                     .with_context(|| format!("{activation:?}, {write:?}, biased: {biased}"))?;
             }
         }
@@ -182,7 +194,7 @@ impl<B: Backend> Suite<'_, B> {
         let mut out = self.backend.rows(rows, width)?;
         self.backend.norm(&x, kind, &weights, 0.25, &mut out);
         let expected = values.chunks(width).flat_map(|x| reference::norm(kind, x, &factors, 0.25));
-        self.compare(&out, &expected.collect::<Vec<_>>(), F32_TOLERANCE)
+        self.compare(&out, &expected.collect::<Vec<_>>(), F32_TOLERANCE + B::ROUNDING)
     }
 
     /// Three sequences advance side by side, in chunks of mixed sizes, through shuffled blocks.
@@ -204,7 +216,7 @@ impl<B: Backend> Suite<'_, B> {
             inputs.each_ref().map(|layer| layer.each_ref().map(|qkv| reference::attend(&shape, qkv)));
 
         let mut spans = [0..0, 0..0, 0..0];
-        let mut sizes = [1, 7, 2, 1, 33, 3, 1, 5, 4, 70, 6].into_iter().cycle();
+        let mut sizes = [1, 7, 2, 1, 33, 3, 70, 5, 1, 1, 4, 26, 6, 1, 1].into_iter().cycle();
         while spans[0].end < longest {
             let mut batch = Batch::default();
             for ((span, length), table) in spans.iter_mut().zip(lengths).zip(blocks.chunks(blocks.len() / 3))
@@ -222,7 +234,7 @@ impl<B: Backend> Suite<'_, B> {
                 let mut qkv = self.upload(&in_batch(&inputs[layer]), shape.qkv_width())?;
                 let mut out = self.backend.rows(batch.tokens.len(), shape.query_width())?;
                 self.backend.attend(&mut qkv, &mut cache, layer, &mut out);
-                self.compare(&out, &in_batch(&expected[layer]), CACHE_TOLERANCE)?;
+                self.compare(&out, &in_batch(&expected[layer]), CACHE_TOLERANCE + B::ROUNDING)?;
             }
         }
         Ok(())
@@ -256,7 +268,11 @@ impl<B: Backend> Suite<'_, B> {
             self.backend.attend(&mut qkv, &mut cache, layer, &mut out);
             let last =
                 |end| reference::attend(&shape, &[prompt, std::slice::from_ref(end)].concat()).remove(length);
-            self.compare(&out, &ends.iter().flat_map(last).collect::<Vec<_>>(), CACHE_TOLERANCE)?;
+            self.compare(
+                &out,
+                &ends.iter().flat_map(last).collect::<Vec<_>>(),
+                CACHE_TOLERANCE + B::ROUNDING,
+            )?;
         }
         Ok(())
     }

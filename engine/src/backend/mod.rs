@@ -2,6 +2,7 @@
 
 pub mod conformance;
 pub mod cpu;
+pub mod cuda;
 pub mod reference;
 
 use anyhow::Result;
@@ -19,6 +20,9 @@ pub trait Backend: Send {
     /// The paged keys and values of all layers.
     type Cache: Send;
 
+    /// The relative error that it may add by rounding what a norm, an activation or attention gives.
+    const ROUNDING: f64 = 0.0;
+
     /// The rows of all `parts`, one after another, so that one product serves several layers. A product
     /// adds `bias`, which has a value for each of those rows, and then applies `activation`.
     fn matrix(
@@ -30,7 +34,7 @@ pub trait Backend: Send {
     fn rows(&mut self, capacity: usize, width: usize) -> Result<Self::Rows>;
     fn upload(&mut self, values: &[f32], width: usize) -> Result<Self::Rows>;
     /// For tests and checks. A step never downloads.
-    fn download(&mut self, rows: &Self::Rows) -> Vec<f32>;
+    fn download(&mut self, rows: &Self::Rows) -> Result<Vec<f32>>;
     fn cache(&mut self, attention: &Attention, blocks: Blocks) -> Result<Self::Cache>;
 
     /// Copies whole blocks, in all layers, as if one after another: a later copy may read or overwrite

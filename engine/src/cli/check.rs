@@ -4,28 +4,64 @@ use std::io::{Write, stdout};
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
+use gpu::{Compiler, Gpu, Usage};
 
-use super::device::NO_CUDA;
 use super::flags::{Check, Device, Hardware};
+use crate::backend::WithBackend;
 use crate::backend::conformance::Effort;
 use crate::backend::cpu::Kernel;
+use crate::backend::cuda::{self, Cuda, speed};
 use crate::model::accuracy::{Compare, Reference};
 use crate::model::{Checkpoint, Config, Shape};
 
 pub fn run(flags: &Check) -> Result<ExitCode> {
-    match flags.hardware.device {
-        Device::Auto | Device::Cpu => {}
-        Device::Cuda => bail!(NO_CUDA),
-        Device::Sim => bail!("the simulator computes nothing to check; use --device cpu"),
+    Ok(if passes(flags)? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn passes(flags: &Check) -> Result<bool> {
+    ensure!(
+        flags.hardware.device != Device::Sim,
+        "the simulator computes nothing to check; use --device cpu"
+    );
+    if !flags.compile_for.is_empty() {
+        return compile(&flags.compile_for);
     }
     flags.hardware.kernel.map(Kernel::ensure_supported).transpose()?;
-    let passed = match &flags.reference {
-        None => check_kernels(&flags.hardware)?,
-        Some(reference) => check_model(&flags.hardware, &flags.model, reference)?,
-    };
-    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    match (flags.hardware.gpu()?, &flags.reference) {
+        (gpu, Some(reference)) => check_model(&flags.hardware, gpu, &flags.model, reference),
+        (Some(gpu), None) => check_gpu(&gpu),
+        (None, None) => check_kernels(&flags.hardware),
+    }
+}
+
+/// A kernel that spills its registers fails.
+fn compile(architectures: &[String]) -> Result<bool> {
+    let (compiler, mut passed) = (Compiler::newest()?, true);
+    writeln!(stdout(), "NVRTC {}, with the attention of Llama 3 8B", compiler.version())?;
+    for architecture in architectures {
+        for source in cuda::sources(&speed::LLAMA_3_8B.attention(), speed::BLOCK_SIZE) {
+            for Usage { kernel, registers, spilled_bytes } in compiler.usage(&source, architecture)? {
+                writeln!(
+                    stdout(),
+                    "{architecture:7} {kernel:17} {registers:3} registers, {spilled_bytes} bytes spilled"
+                )?;
+                passed &= spilled_bytes == 0;
+            }
+        }
+    }
+    Ok(passed)
+}
+
+fn check_gpu(gpu: &Gpu) -> Result<bool> {
+    let name = &gpu.properties().name;
+    match Effort::Full.with(Cuda::new(gpu, true)?) {
+        Ok(cases) => writeln!(stdout(), "{name}: ok: {cases} cases match the f64 reference")?,
+        Err(error) => return Ok(writeln!(stdout(), "{name}: MISMATCH in {error:#}").map(|()| false)?),
+    }
+    speed::measure(gpu)?.iter().try_for_each(|speed| writeln!(stdout(), "{speed}"))?;
+    Ok(true)
 }
 
 fn check_kernels(hardware: &Hardware) -> Result<bool> {
@@ -42,7 +78,7 @@ fn check_kernels(hardware: &Hardware) -> Result<bool> {
     Ok(passed)
 }
 
-fn check_model(hardware: &Hardware, model: &str, reference: &Path) -> Result<bool> {
+fn check_model(hardware: &Hardware, gpu: Option<Gpu>, model: &str, reference: &Path) -> Result<bool> {
     let repo = hub::Hub::from_env().model(model)?;
     let shape = Shape::new(&Config::load(&repo)?)?;
     let reference = Reference::read(reference, shape.vocabulary)?;
@@ -51,9 +87,12 @@ fn check_model(hardware: &Hardware, model: &str, reference: &Path) -> Result<boo
     let mut passed = true;
     for (mode, limits) in reference.modes() {
         let compare = Compare { shape: &shape, checkpoint: &checkpoint, reference: &reference, limits };
-        let outcome = kernel.start(hardware.threads(), compare)?;
+        let (device, outcome) = match &gpu {
+            Some(gpu) => (gpu.properties().name.clone(), compare.with(Cuda::new(gpu, true)?)?),
+            None => (kernel.to_string(), kernel.start(hardware.threads(), compare)?),
+        };
         let ok = outcome.passes(mode);
-        writeln!(stdout(), "{kernel} {:9} {}: {outcome}", mode.name(), if ok { "ok" } else { "MISMATCH" })?;
+        writeln!(stdout(), "{device} {:9} {}: {outcome}", mode.name(), if ok { "ok" } else { "MISMATCH" })?;
         passed &= ok;
     }
     Ok(passed)

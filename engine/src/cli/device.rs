@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use rand::{Rng, SeedableRng};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -15,8 +15,6 @@ use crate::executor::Executor;
 use crate::model::{Card, Checkpoint, Config, Dummy, Load, Shape, Weights};
 use crate::output::Timing;
 use crate::sim::{Costs, Sim};
-
-pub const NO_CUDA: &str = "this build has no CUDA back end; use --device cpu";
 
 /// A larger step is no faster on a CPU, and only keeps running requests waiting for longer.
 const CPU_BATCH_TOKENS: usize = 512;
@@ -36,19 +34,20 @@ pub struct Loaded {
     pub output: Timing,
     /// The device's own settings.
     pub info: Map<String, Value>,
+    pub monitor: Option<gpu::Monitor>,
 }
 
 /// A real model, up to the download of its weights, so that whatever can fail quickly comes first.
-struct Model<'a> {
+pub struct Model<'a> {
     flags: &'a Serve,
-    name: &'a str,
+    pub name: &'a str,
     repo: hub::Repo,
-    shape: Shape,
-    card: Card,
+    pub shape: Shape,
+    pub card: Card,
 }
 
 impl<'a> Model<'a> {
-    fn open(flags: &'a Serve) -> Result<Self> {
+    pub fn open(flags: &'a Serve) -> Result<Self> {
         let name = flags.model.as_deref().unwrap_or(DEFAULT_MODEL);
         let repo = hub::Hub::from_env().model(name)?;
         let config = Config::load(&repo)?;
@@ -57,34 +56,32 @@ impl<'a> Model<'a> {
         Ok(Self { flags, name, card: Card { context: shape.context, ..card }, repo, shape })
     }
 
-    /// `start` puts the model on a device, which `info` describes.
-    fn load(
-        self,
-        capacity: &Capacity,
-        mut info: Value,
-        start: impl FnOnce(Load) -> Result<Box<dyn Executor>>,
-    ) -> Result<Loaded> {
-        let Self { flags, repo, shape, card, .. } = self;
-        let sizes = flags.batching.sizes(flags.max_model_len, capacity)?;
-        let weights: Box<dyn Weights> = match flags.load_format {
-            LoadFormat::Auto => Box::new(Checkpoint::open(&repo)?),
-            LoadFormat::Dummy => Box::new(Dummy::new(&shape)?),
-        };
-        let executor = start(Load { shape: &shape, weights: weights.as_ref(), limits: sizes.limits })?;
+    pub fn weights(&self) -> Result<Box<dyn Weights>> {
+        Ok(match self.flags.load_format {
+            LoadFormat::Auto => Box::new(Checkpoint::open(&self.repo)?),
+            LoadFormat::Dummy => Box::new(Dummy::new(&self.shape)?),
+        })
+    }
+
+    /// `executor` has it on a device, which `info` describes.
+    pub fn loaded(self, sizes: Sizes, executor: Box<dyn Executor>, info: Value) -> Loaded {
+        let Self { flags, card, .. } = self;
         let output = match flags.batching.async_output() {
             Some(false) => Timing::BetweenSteps,
             _ => Timing::DuringNextStep { cost: Duration::ZERO },
         };
-        info["load_format"] = json!(flags.load_format);
-        Ok(Loaded { card, sizes, executor, request_delay: Duration::ZERO, output, info: object(info) })
+        let numbers =
+            json!({"dtype": "bfloat16", "kv_cache_dtype": "float16", "load_format": flags.load_format});
+        let info = [info, numbers].into_iter().flat_map(object).collect();
+        Loaded { card, sizes, executor, request_delay: Duration::ZERO, output, info, monitor: None }
     }
 }
 
 pub fn load(flags: &Serve) -> Result<Loaded> {
-    match flags.hardware.device {
-        Device::Auto | Device::Cpu => load_cpu(flags),
-        Device::Sim => load_sim(flags),
-        Device::Cuda => bail!(NO_CUDA),
+    match flags.hardware.gpu()? {
+        Some(gpu) => super::cuda::load(flags, &gpu),
+        None if flags.hardware.device == Device::Sim => load_sim(flags),
+        None => load_cpu(flags),
     }
 }
 
@@ -99,17 +96,15 @@ fn load_cpu(flags: &Serve) -> Result<Loaded> {
     let bytes_per_token = cpu::cache_bytes_per_token(&model.shape.attention);
     let cache_tokens = CPU_CACHE_BYTES / bytes_per_token;
     let capacity = Capacity { context, batch_tokens: CPU_BATCH_TOKENS, cache_tokens, bytes_per_token };
-    let info = json!({
-        "device": "cpu",
-        "kernel": kernel.to_string(),
-        "threads": threads,
-        "dtype": "bfloat16",
-        "kv_cache_dtype": "float16",
-    });
-    model.load(&capacity, info, |load| {
-        eprintln!("Loading {name} on the CPU: {kernel} kernel, {threads} threads, bf16 weights");
-        kernel.start(threads, load)
-    })
+    let (sizes, weights) = (flags.batching.sizes(flags.max_model_len, &capacity)?, model.weights()?);
+    eprintln!("Loading {name} on the CPU: {kernel} kernel, {threads} threads, bf16 weights");
+    let load = Load { shape: &model.shape, weights: weights.as_ref(), limits: sizes.limits };
+    let executor = kernel.start(threads, load)?;
+    Ok(model.loaded(
+        sizes,
+        executor,
+        json!({"device": "cpu", "kernel": kernel.to_string(), "threads": threads}),
+    ))
 }
 
 fn load_sim(flags: &Serve) -> Result<Loaded> {
@@ -148,7 +143,7 @@ fn load_sim(flags: &Serve) -> Result<Loaded> {
     eprintln!("Simulating {}: a step takes {step:?}, plus {token:?} a token", card.root);
     let info = [object(json!({"device": "sim"})), object(&flags.sim)].into_iter().flatten().collect();
     let request_delay = micros(sim_request_ms * 1e3);
-    Ok(Loaded { card, sizes, executor, request_delay, output, info })
+    Ok(Loaded { card, sizes, executor, request_delay, output, info, monitor: None })
 }
 
 pub fn object(settings: impl Serialize) -> Map<String, Value> {

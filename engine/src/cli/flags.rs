@@ -2,8 +2,10 @@
 
 use std::path::PathBuf;
 
+use anyhow::anyhow;
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, ValueEnum};
+use gpu::Gpu;
 use serde::Serialize;
 
 use super::scheduling::Batching;
@@ -50,6 +52,8 @@ pub struct Serve {
     pub shutdown_timeout: f64,
     #[command(flatten, next_help_heading = "Batching")]
     pub batching: Batching,
+    #[command(flatten, next_help_heading = "GPU")]
+    pub gpu: GpuUse,
     #[command(flatten, next_help_heading = "Simulation (--device sim)")]
     pub sim: SimCosts,
 }
@@ -64,6 +68,19 @@ pub struct Check {
     /// The model that the reference file was made from
     #[arg(long, value_name = "NAME|DIR", default_value = DEFAULT_MODEL, requires = "reference")]
     pub model: String,
+    /// Only compile the CUDA kernels for these, such as sm_80,sm_90, which needs NVRTC and no GPU
+    #[arg(long, value_name = "ARCH,...", value_delimiter = ',', conflicts_with = "reference")]
+    pub compile_for: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct GpuUse {
+    /// The share of the GPU's memory to use; the KV cache gets what the model and one step leave of it
+    #[arg(long, value_name = "SHARE", default_value_t = 0.9, value_parser = number_up_to(1.0))]
+    pub gpu_memory_utilization: f64,
+    /// Launch each kernel by itself, instead of decoding with CUDA graphs
+    #[arg(long)]
+    pub enforce_eager: bool,
 }
 
 #[derive(Args)]
@@ -80,6 +97,15 @@ pub struct Hardware {
 }
 
 impl Hardware {
+    /// The GPU, if it is what will compute.
+    pub fn gpu(&self) -> anyhow::Result<Option<Gpu>> {
+        match self.device {
+            Device::Cuda => Gpu::open().map(Some).map_err(|error| anyhow!("{error:#}; or use --device cpu")),
+            Device::Auto => Ok(Gpu::open().inspect_err(|why| eprintln!("Using the CPU, since {why:#}")).ok()),
+            Device::Cpu | Device::Sim => Ok(None),
+        }
+    }
+
     pub fn threads(&self) -> usize {
         self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))
     }
@@ -87,11 +113,11 @@ impl Hardware {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Device {
-    /// The CPU, since this build has no GPU back end
+    /// An NVIDIA GPU if one can be used, else the CPU
     Auto,
     /// The CPU
     Cpu,
-    /// An NVIDIA GPU, which this build cannot use
+    /// The first visible NVIDIA GPU
     Cuda,
     /// Nothing: each step sleeps for a stated cost
     Sim,

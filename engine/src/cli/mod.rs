@@ -1,6 +1,7 @@
 //! The `engine` command.
 
 mod check;
+mod cuda;
 mod device;
 mod flags;
 mod scheduling;

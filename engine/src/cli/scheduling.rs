@@ -15,7 +15,7 @@ pub struct Batching {
     /// The most sequences in one step
     #[arg(long, value_name = "N", default_value_t = 256, value_parser = count(1 << 20))]
     max_num_seqs: usize,
-    /// The most tokens in one step [default: 512 on a CPU, 8192 for --device sim; without chunked prefill,
+    /// The most tokens in one step [default: 512 on a CPU, 4096 on a GPU, 8192 for --device sim; without chunked prefill,
     /// at least --max-model-len]
     #[arg(long, value_name = "N", value_parser = count(1 << 24))]
     max_num_batched_tokens: Option<usize>,
@@ -47,9 +47,9 @@ pub struct Batching {
     /// Tokens in a KV block; on the CPU, a multiple of 16
     #[arg(long, value_name = "N", default_value_t = 16, value_parser = count(1 << 12), help_heading = "Memory")]
     pub block_size: usize,
-    /// Blocks in the KV cache, on any device [default: 4 GiB of them; 4 Mi tokens for --device sim]
+    /// Blocks in the KV cache, on any device [default: 4 GiB on a CPU; see --gpu-memory-utilization; 4 Mi tokens for --device sim]
     #[arg(long, value_name = "N", value_parser = count(1 << 26), help_heading = "Memory")]
-    num_gpu_blocks_override: Option<usize>,
+    pub num_gpu_blocks_override: Option<usize>,
     /// What becomes of a request that loses its KV blocks
     #[arg(long, value_enum, default_value_t = Preemption::Recompute, help_heading = "Memory")]
     preemption_mode: Preemption,

@@ -43,7 +43,7 @@ pub struct Started {
 pub fn start(flags: &Serve) -> Result<Started> {
     // Before the download, so that a taken port is reported at once.
     let listener = Listener::bind(&flags.host, flags.port)?;
-    let Loaded { card, sizes, executor, request_delay, output, info } = device::load(flags)?;
+    let Loaded { card, sizes, executor, request_delay, output, info, monitor } = device::load(flags)?;
     let Sizes { max_model_len, limits: limits @ Limits { num_blocks, block_size, swap_blocks, .. } } = sizes;
     eprintln!(
         "KV cache: {num_blocks} blocks of {block_size} tokens, and {swap_blocks} of swap space; longest \
@@ -63,7 +63,7 @@ pub fn start(flags: &Serve) -> Result<Started> {
         prefix_caching: policy.prefix_caching,
         info,
     };
-    let metrics = Metrics::new(&name, limits, policy);
+    let metrics = Metrics::new(&name, limits, policy, monitor);
     let (driver, engine) =
         Driver::new(Scheduler::new(limits, policy), request_delay, output, metrics.clone())?;
     let places = Arc::new(Semaphore::new(flags.batching.max_num_queued_reqs));

@@ -1,5 +1,6 @@
 //! Prometheus metrics, under vLLM's names so that existing dashboards work.
 
+mod gpu;
 mod tally;
 
 use std::ops::Deref;
@@ -55,7 +56,7 @@ impl Deref for Metrics {
 }
 
 impl Metrics {
-    pub fn new(model: &str, limits: Limits, policy: Policy) -> Self {
+    pub fn new(model: &str, limits: Limits, policy: Policy, gpu: Option<::gpu::Monitor>) -> Self {
         // The encoder writes a label's value as it is.
         let model = model.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
         let mut all = Names(Registry::with_labels([("model_name".into(), model.into())].into_iter()));
@@ -101,6 +102,9 @@ impl Metrics {
         all.add("time_per_output_token_seconds", "The older name of inter-token latency", values.itl.clone());
         let queries = if policy.prefix_caching { values.prompt_tokens.clone() } else { Counter::default() };
         all.add("prefix_cache_queries", "Prompt tokens looked up in the prefix cache", queries);
+        if let Some(monitor) = gpu {
+            all.0.register_collector(Box::new(gpu::Readings(monitor)));
+        }
         Self(Arc::new(Values { registry: all.0, ..values }))
     }
 

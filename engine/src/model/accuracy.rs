@@ -183,7 +183,7 @@ impl WithBackend for Compare<'_> {
         while !scheduler.is_idle() {
             scheduler.schedule(Instant::now(), &mut batch);
             model.forward(&batch);
-            let (logits, mut choices) = (model.logits(), Vec::new());
+            let (logits, mut choices) = (model.logits()?, Vec::new());
             model.sample(&batch, &mut choices)?;
             let mut rows = logits.chunks(shape.vocabulary).zip(choices);
             let mut forced = Vec::new();

@@ -7,7 +7,7 @@ mod dummy;
 mod parameters;
 mod shape;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod transformer;
 
 use std::path::Path;
@@ -22,7 +22,7 @@ pub use checkpoint::Checkpoint;
 pub use config::{Config, Vocabulary};
 pub use dummy::Dummy;
 pub use shape::Shape;
-pub use transformer::Load;
+pub use transformer::{Load, Transformer};
 
 /// Where a model's tensors come from.
 pub trait Weights {

@@ -16,15 +16,15 @@ use crate::scheduler::{Limits, Policy, Request, Scheduler, Search};
 /// The tiny model's logits span about 10. Most kernels round only the cache, to 11 bits.
 const ERROR: f32 = 0.01;
 /// The bf16 dot product also rounds activations, to 8 bits.
-const BF16_ERROR: f32 = 0.1;
+pub const BF16_ERROR: f32 = 0.1;
 
-fn open(model: &str) -> (Shape, Checkpoint) {
+pub fn open(model: &str) -> (Shape, Checkpoint) {
     let repo = hub::Hub::from_env().model(model).unwrap();
     (Shape::new(&Config::load(&repo).unwrap()).unwrap(), Checkpoint::open(&repo).unwrap())
 }
 
 /// Greedy continuations by the plain f64 model. Our logits must come within twice `error` of theirs.
-fn reference(model: &TinyModel, error: f32) -> Reference {
+pub fn reference(model: &TinyModel, error: f32) -> Reference {
     let case = |length: usize| {
         let prompt: Vec<_> = (0..length).map(|i| ((i * 97 + length) % VOCABULARY) as Token).collect();
         let mut tokens = prompt.clone();

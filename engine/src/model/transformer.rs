@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::Weights;
 use super::parameters::{Loader, Parameters};
 use super::shape::Shape;
-use crate::backend::{Backend, Blocks, Norm, WithBackend, Write};
+use crate::backend::{Attention, Backend, Blocks, Norm, WithBackend, Write};
 use crate::executor::{Batch, Executor};
 use crate::sampling::{Draw, Sample};
 use crate::scheduler::Limits;
@@ -25,6 +25,10 @@ impl WithBackend for Load<'_> {
     fn with<B: Backend + 'static>(self, backend: B) -> Result<Self::Output> {
         Ok(Box::new(Transformer::load(backend, &self)?))
     }
+}
+
+fn blocks(limits: Limits) -> Blocks {
+    Blocks { size: limits.block_size, device: limits.num_blocks, swap: limits.swap_blocks }
 }
 
 struct Activations<B: Backend> {
@@ -72,9 +76,8 @@ pub struct Transformer<B: Backend> {
 impl<B: Backend> Transformer<B> {
     pub fn load(mut backend: B, load: &Load) -> Result<Self> {
         let Load { shape, weights, limits } = *load;
-        let blocks = Blocks { size: limits.block_size, device: limits.num_blocks, swap: limits.swap_blocks };
         Ok(Self {
-            cache: backend.cache(&shape.attention, blocks)?,
+            cache: backend.cache(&shape.attention, blocks(limits))?,
             parameters: Loader { backend: &mut backend, shape, weights }.load()?,
             activations: Activations::new(&mut backend, load)?,
             norm: shape.norm,
@@ -85,6 +88,12 @@ impl<B: Backend> Transformer<B> {
             draws: Vec::new(),
             backend,
         })
+    }
+
+    /// For a device that knows how much memory is left only when the model has run.
+    pub fn replace_cache(&mut self, attention: &Attention, limits: Limits) -> Result<()> {
+        self.cache = self.backend.cache(attention, blocks(limits))?;
+        Ok(())
     }
 
     /// Fills the KV cache, and computes the logits of the chunks that sample.
@@ -161,7 +170,7 @@ impl<B: Backend> Transformer<B> {
     }
 
     /// The logits of the latest [`Self::forward`], row after row.
-    pub fn logits(&mut self) -> Vec<f32> {
+    pub fn logits(&mut self) -> Result<Vec<f32>> {
         self.backend.download(&self.activations.logits)
     }
 

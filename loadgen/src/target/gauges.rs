@@ -84,6 +84,8 @@ fn parse(text: &str) -> Gauges {
         running: total(RUNNING),
         kv_usage: combined(KV_USAGE, f64::max),
         preemptions: total(PREEMPTIONS),
+        gpu_utilization: combined(&["servemark_gpu_utilization_ratio"], f64::max),
+        gpu_clock_mhz: combined(&["servemark_gpu_clock_hertz"], f64::min).map(|hertz| hertz / 1e6),
     }
 }
 
@@ -109,12 +111,21 @@ vllm:num_requests_waiting{engine="1",model_name="a} b"} 4.0 1700000000
 vllm:num_requests_waiting_by_reason{reason="capacity"} 7.0
 vllm:gpu_cache_usage_perc 0.25
 vllm:num_preemptions_total NaN
+servemark_gpu_clock_hertz{model_name="a"} 1980000000.0
 vllm:cache_config_info{block_size="16",num_gpu_blocks="2048"} 1.0
 "#;
 
     #[test]
     fn engines_add_up_and_what_is_absent_stays_absent() {
-        assert_eq!(parse(METRICS), Gauges { waiting: Some(7.0), kv_usage: Some(0.25), ..Gauges::default() });
+        assert_eq!(
+            parse(METRICS),
+            Gauges {
+                waiting: Some(7.0),
+                kv_usage: Some(0.25),
+                gpu_clock_mhz: Some(1980.0),
+                ..Gauges::default()
+            }
+        );
     }
 
     #[test]

@@ -189,6 +189,12 @@ pub struct Gauges {
     pub kv_usage: Option<f64>,
     /// Preemptions since the run began.
     pub preemptions: Option<f64>,
+    /// The share of the time in which its GPU was busy, from 0 to 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_utilization: Option<f64>,
+    /// Its GPU's clock, which falls when that is hot or short of power.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_clock_mhz: Option<f64>,
 }
 
 /// A computer.

@@ -156,11 +156,14 @@ fn backlog(backlog: &Backlog, f: &mut Formatter<'_>) -> fmt::Result {
 
 fn server_gauges(samples: &[Gauges], f: &mut Formatter<'_>) -> fmt::Result {
     let peak = |gauge: fn(&Gauges) -> Option<f64>| samples.iter().filter_map(gauge).reduce(f64::max);
+    let typical = |gauge: fn(&Gauges) -> Option<f64>| runs::sample::median(samples.iter().filter_map(gauge));
     let rows = [
         ("Peak queue", "", peak(|gauges| gauges.waiting)),
         ("Peak batch size", "", peak(|gauges| gauges.running)),
         ("Peak KV cache use", "%", peak(|gauges| Some(gauges.kv_usage? * 100.0))),
         ("Preemptions", "", peak(|gauges| gauges.preemptions)),
+        ("Median GPU utilisation", "%", typical(|gauges| Some(gauges.gpu_utilization? * 100.0))),
+        ("Median GPU clock", "MHz", typical(|gauges| gauges.gpu_clock_mhz)),
     ];
     section("Server's Own Metrics (sampled)", &rows, f)
 }

@@ -90,8 +90,8 @@ impl<S: Simd> Backend for Cpu<S> {
         Ok(rows)
     }
 
-    fn download(&mut self, rows: &Rows) -> Vec<f32> {
-        (0..rows.len).flat_map(|row| &rows.row(row)[..rows.width]).copied().collect()
+    fn download(&mut self, rows: &Rows) -> Result<Vec<f32>> {
+        Ok((0..rows.len).flat_map(|row| &rows.row(row)[..rows.width]).copied().collect())
     }
 
     fn cache(&mut self, attention: &Attention, blocks: Blocks) -> Result<Cache> {

@@ -1,6 +1,8 @@
 //! From flags to HTTP, on a server in this process.
 
 mod choices;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod cuda;
 mod metrics;
 mod protocol;
 mod real_model;

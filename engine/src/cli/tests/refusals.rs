@@ -99,7 +99,6 @@ fn assert_refuses_to_start(flags: &str, cause: &str) {
 #[test]
 fn impossible_flags_say_what_to_change() {
     let model = TinyModel::new();
-    assert_refuses_to_start("--device cuda", "no CUDA back end");
     assert_refuses_to_start(&format!("--model {} --sim-step-ms 5", model.path()), "--device");
     assert_refuses_to_start("--device sim --tensor-parallel-size 2", "one device");
     let whole_prompts = "--device sim --no-enable-chunked-prefill --max-num-batched-tokens 64";

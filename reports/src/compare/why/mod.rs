@@ -30,11 +30,13 @@ pub fn explain(sides: &Sides, changes: &[Change], threshold_percent: f64) -> Vec
 fn server_view(sides: &Sides) -> Option<String> {
     type Gauge = (&'static str, &'static str, f64, fn(&Gauges) -> Option<f64>, fn(&[f64]) -> f64);
     let peak = |values: &[f64]| values.iter().copied().fold(0.0, f64::max);
-    let gauges: [Gauge; 4] = [
+    let gauges: [Gauge; 6] = [
         ("mean queue", "requests", 0.5, |gauges| gauges.waiting, mean),
         ("mean batch", "requests", 0.5, |gauges| gauges.running, mean),
         ("peak KV cache use", "%", 5.0, |gauges| Some(100.0 * gauges.kv_usage?), peak),
         ("preemptions", "a run", 0.5, |gauges| gauges.preemptions, peak),
+        ("mean GPU utilisation", "%", 5.0, |gauges| Some(100.0 * gauges.gpu_utilization?), mean),
+        ("mean GPU clock", "MHz", 50.0, |gauges| gauges.gpu_clock_mhz, mean),
     ];
     let moved = gauges.into_iter().filter_map(|(title, unit, trifle, read, sum_up)| {
         let of_run = |seen: &&Observation| {

@@ -1,0 +1,28 @@
+//! Kernel source, matrix products and bytes go in; an NVIDIA GPU runs them, and bytes come out.
+//!
+//! Nothing here knows about models. The driver, cuBLAS, NVRTC and NVML are loaded at run time, so one
+//! binary runs with CUDA 12, with CUDA 13 and with neither.
+//!
+//! Work is queued, and reaches the device in order at the next [`Gpu::submit`] or [`Gpu::sync`]. The
+//! first error stops all later work, and every `sync` from then on returns it.
+
+#![allow(unsafe_code, reason = "every device call is foreign")]
+
+mod blas;
+mod context;
+mod library;
+mod memory;
+mod module;
+mod monitor;
+mod nvrtc;
+mod properties;
+mod queue;
+
+pub use blas::{Element, Product};
+pub use context::Gpu;
+pub use memory::{Buffer, Mirror, OutOfMemory, Pinned, Pointer};
+pub use module::{Argument, Kernel, Module};
+pub use monitor::Monitor;
+pub use nvrtc::{Compiler, Usage};
+pub use properties::Properties;
+pub use queue::Times;

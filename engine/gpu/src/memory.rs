@@ -1,0 +1,238 @@
+//! Memory on the device, pinned memory on the host, and the copies between them.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::marker::PhantomData;
+use std::{fmt, slice};
+
+use anyhow::Result;
+use bytemuck::Pod;
+use cudarc::driver::result::{self, DriverError};
+use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CUresult};
+
+use crate::Gpu;
+
+/// An address that kernels can use. The default is null.
+#[derive(Clone, Copy, Default, PartialEq)]
+#[repr(transparent)]
+pub struct Pointer(pub(crate) u64);
+
+/// The error when an allocation does not fit, so that callers can say what to change.
+#[derive(Clone, Copy, Debug)]
+pub struct OutOfMemory {
+    /// What was asked for.
+    pub bytes: usize,
+    /// Whether it was pinned memory, and not the GPU's.
+    pub on_host: bool,
+}
+
+/// Device memory, aligned to 256 bytes, and not cleared.
+pub struct Buffer {
+    gpu: Gpu,
+    start: Pointer,
+    len: usize,
+}
+
+/// Host memory that copies need not wait for, and that kernels can reach at the same address.
+pub struct Pinned {
+    gpu: Gpu,
+    start: Pointer,
+}
+
+/// A small array that crosses between host and device in every step, at an address that stays put.
+pub struct Mirror<T> {
+    host: Pinned,
+    device: Buffer,
+    /// The epoch in which work was last told of it.
+    used: Cell<u64>,
+    /// How many values are the same on both sides, for all that the host knows.
+    sent: usize,
+    values: PhantomData<T>,
+}
+
+impl Pointer {
+    /// That many bytes on.
+    pub fn plus(self, bytes: usize) -> Self {
+        Self(self.0 + bytes as u64)
+    }
+}
+
+/// In the current context. The driver refuses a size of 0.
+pub(crate) fn allocate(bytes: usize) -> Result<Pointer> {
+    // SAFETY: it only reserves memory.
+    let address = unsafe { result::malloc_sync(bytes.max(1)) };
+    address.map(Pointer).map_err(|error| explained(error, OutOfMemory { bytes, on_host: false }))
+}
+
+fn explained(error: DriverError, shortage: OutOfMemory) -> anyhow::Error {
+    if error.0 == CUresult::CUDA_ERROR_OUT_OF_MEMORY { shortage.into() } else { error.into() }
+}
+
+impl Buffer {
+    /// Allocates `len` bytes.
+    pub fn new(gpu: &Gpu, len: usize) -> Result<Self> {
+        let _current = gpu.lock();
+        Ok(Self { start: allocate(len)?, gpu: gpu.clone(), len })
+    }
+
+    /// A copy of `values`.
+    pub fn of<T: Pod>(gpu: &Gpu, values: &[T]) -> Result<Self> {
+        let buffer = Self::new(gpu, size_of_val(values))?;
+        buffer.write(0, values)?;
+        Ok(buffer)
+    }
+
+    /// Its address. Panics unless it holds `bytes`, which is how much the caller's work will touch.
+    pub fn pointer(&self, bytes: usize) -> Pointer {
+        assert!(bytes <= self.len, "{bytes} bytes do not fit in a buffer of {}", self.len);
+        self.start
+    }
+
+    /// Makes it hold at least `bytes`. If it has to grow, it waits for the queue and loses its content.
+    pub fn reserve(&mut self, bytes: usize) -> Result<Pointer> {
+        if bytes > self.len {
+            *self = Self::new(&self.gpu, bytes)?;
+        }
+        Ok(self.start)
+    }
+
+    /// Copies `values` to `offset` bytes from its start, after all queued work, and waits.
+    pub fn write<T: Pod>(&self, offset: usize, values: &[T]) -> Result<()> {
+        let to = self.pointer(offset + size_of_val(values)).plus(offset);
+        let queue = &mut self.gpu.lock().queue;
+        queue.submit();
+        // SAFETY: it fits, and `values` is borrowed until the copy is done.
+        queue.attempt(|queue| Ok(unsafe { result::memcpy_htod_async(to.0, values, queue.stream.handle) }?));
+        queue.sync()
+    }
+
+    /// Fills `values` from its start, after all queued work.
+    pub fn read<T: Pod>(&self, values: &mut [T]) -> Result<()> {
+        let from = self.pointer(size_of_val(values));
+        let queue = &mut self.gpu.lock().queue;
+        queue.submit();
+        // SAFETY: it holds that much, and `values` is borrowed until the copy is done.
+        queue.attempt(|queue| Ok(unsafe { result::memcpy_dtoh_async(values, from.0, queue.stream.handle) }?));
+        queue.sync()
+    }
+}
+
+impl Pinned {
+    /// Allocates `bytes`.
+    pub fn new(gpu: &Gpu, bytes: usize) -> Result<Self> {
+        let _current = gpu.lock();
+        // SAFETY: it only reserves memory.
+        let address = unsafe { result::malloc_host(bytes.max(1), CU_MEMHOSTALLOC_DEVICEMAP) };
+        let address = address.map_err(|error| explained(error, OutOfMemory { bytes, on_host: true }))?;
+        Ok(Self { gpu: gpu.clone(), start: Pointer(address as u64) })
+    }
+
+    /// Its address.
+    pub fn pointer(&self) -> Pointer {
+        self.start
+    }
+}
+
+impl<T: Pod + PartialEq> Mirror<T> {
+    /// With room for `capacity` values. It grows, and moves, if it is ever given more.
+    pub fn new(gpu: &Gpu, capacity: usize) -> Result<Self> {
+        let bytes = capacity * size_of::<T>();
+        let (host, device) = (Pinned::new(gpu, bytes)?, Buffer::new(gpu, bytes)?);
+        // SAFETY: it was just allocated with this size. From here on it holds valid values.
+        unsafe { (host.start.0 as *mut u8).write_bytes(0, bytes) };
+        Ok(Self { host, device, used: Cell::new(0), sent: 0, values: PhantomData })
+    }
+
+    /// Gives `values` to the work that is queued from now on. It does not wait, unless they would
+    /// replace others that work still needs.
+    pub fn send(&mut self, values: &[T]) -> Result<Pointer> {
+        if values.len() > self.sent || self.on_host(values.len()) != values {
+            self.reserve(values.len())?;
+            let gpu = self.device.gpu.clone();
+            let queue = &mut gpu.lock().queue;
+            if self.used.get() == queue.epoch {
+                queue.sync()?;
+            }
+            // SAFETY: there is room, and the device is done with both sides, as the epoch shows.
+            unsafe {
+                let host = slice::from_raw_parts_mut(self.host.start.0 as *mut T, values.len());
+                host.copy_from_slice(values);
+                result::memcpy_htod_async(self.device.start.0, host, queue.stream.handle)?;
+            }
+            self.sent = values.len();
+        }
+        Ok(self.pointer())
+    }
+
+    /// Where work that is queued now finds what was sent.
+    pub fn pointer(&self) -> Pointer {
+        self.used.set(self.device.gpu.lock().queue.epoch);
+        self.device.start
+    }
+
+    /// Where work that is queued now can leave `count` values for [`Self::fetch`].
+    pub fn receiver(&mut self, count: usize) -> Result<Pointer> {
+        self.reserve(count)?;
+        self.sent = 0;
+        Ok(self.pointer())
+    }
+
+    /// Waits for all queued work, and brings back the first `count` values.
+    pub fn fetch(&mut self, count: usize) -> Result<&[T]> {
+        self.device.pointer(count * size_of::<T>());
+        // SAFETY: both sides are of one size, and the stream orders this after any copy that reads it.
+        let host = unsafe { slice::from_raw_parts_mut(self.host.start.0 as *mut T, count) };
+        self.device.read(host)?;
+        Ok(host)
+    }
+
+    fn reserve(&mut self, count: usize) -> Result<()> {
+        if count * size_of::<T>() > self.device.len {
+            *self = Self::new(&self.device.gpu, count.next_power_of_two())?;
+        }
+        Ok(())
+    }
+
+    fn on_host(&self, count: usize) -> &[T] {
+        // SAFETY: no more than were sent, and the device only reads them.
+        unsafe { slice::from_raw_parts(self.host.start.0 as *const T, count.min(self.sent)) }
+    }
+}
+
+impl Gpu {
+    /// Frees memory, once no work can touch it.
+    fn release(&self, free: impl FnOnce() -> Result<(), DriverError>) {
+        let queue = &mut self.lock().queue;
+        let _ = queue.sync();
+        queue.forget_graphs();
+        let freed = free();
+        queue.attempt(|_| Ok(freed?));
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: it is ours, and `release` waits for the device.
+        self.gpu.release(|| unsafe { result::free_sync(self.start.0) });
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        // SAFETY: it is ours, and `release` waits for the device.
+        self.gpu.release(|| unsafe { result::free_host(self.start.0 as *mut c_void) });
+    }
+}
+
+impl fmt::Display for OutOfMemory {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let place = if self.on_host { "pinned host" } else { "GPU" };
+        write!(
+            f,
+            "there is no room for {:.1} MiB more of {place} memory",
+            self.bytes as f64 / f64::from(1 << 20)
+        )
+    }
+}
+
+impl std::error::Error for OutOfMemory {}

@@ -1,0 +1,179 @@
+//! The one stream, the work that waits for it, and the graphs of work that has been seen before.
+//!
+//! A graph is looked up by the whole list of its work, with every address and size. So it can only
+//! ever stand in for what would have run without it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Error, Result, anyhow};
+use cudarc::driver::result::{self, graph, stream};
+use cudarc::driver::sys::{CUgraphExec, CUgraphInstantiate_flags, CUstream, CUstreamCaptureMode};
+
+use crate::Product;
+use crate::blas::{Blas, WORKSPACE_BYTES};
+use crate::memory::{OutOfMemory, Pointer, allocate};
+use crate::module::Launch;
+
+/// Enough runs of a piece of work that the wait for the last is a trifle.
+const TIMED_RUNS: u32 = 20;
+
+/// What each piece of work took, under its kernel's name or "cuBLAS".
+pub type Times = Vec<(&'static str, Duration)>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Work {
+    Launch(Launch),
+    Product(Product),
+}
+
+/// Fields drop in this order, and each needs those after it.
+pub struct Queue {
+    waiting: Vec<Work>,
+    as_graph: bool,
+    /// How often the device has caught up. Memory that was last used in an earlier epoch is at rest.
+    pub epoch: u64,
+    /// While it is there, each piece of work is timed.
+    pub times: Option<Times>,
+    fault: Option<Error>,
+    graphs: Vec<Graph>,
+    blas: Blas,
+    pub stream: Stream,
+}
+
+pub struct Stream {
+    pub handle: CUstream,
+    blas_workspace: Pointer,
+}
+
+struct Graph {
+    work: Vec<Work>,
+    handle: CUgraphExec,
+}
+
+impl Queue {
+    pub fn new(cuda_major: i32) -> Result<Self> {
+        let handle = stream::create(stream::StreamKind::NonBlocking)?;
+        let stream = Stream { handle, blas_workspace: allocate(WORKSPACE_BYTES)? };
+        // SAFETY: the stream and its workspace are dropped after it.
+        let blas = unsafe { Blas::new(cuda_major, handle, stream.blas_workspace) }?;
+        Ok(Self {
+            waiting: Vec::new(),
+            as_graph: false,
+            epoch: 1,
+            times: None,
+            fault: None,
+            graphs: Vec::new(),
+            blas,
+            stream,
+        })
+    }
+
+    pub fn push(&mut self, work: Work) {
+        self.waiting.push(work);
+    }
+
+    pub fn begin_graph(&mut self) {
+        self.submit();
+        self.as_graph = true;
+    }
+
+    pub fn submit(&mut self) {
+        if !self.waiting.is_empty() {
+            self.attempt(|queue| match queue.times {
+                Some(_) => queue.time(),
+                None if queue.as_graph => queue.replay(),
+                None => queue.issue(&queue.waiting),
+            });
+        }
+        self.waiting.clear();
+        self.as_graph = false;
+    }
+
+    pub fn sync(&mut self) -> Result<()> {
+        self.submit();
+        // SAFETY: the stream is ours. This waits even after a fault, since earlier work may still run.
+        let waited = unsafe { stream::synchronize(self.stream.handle) };
+        self.attempt(|_| Ok(waited?));
+        self.epoch += 1;
+        let Some(fault) = &self.fault else { return Ok(()) };
+        Err(fault
+            .downcast_ref::<OutOfMemory>()
+            .map_or_else(|| anyhow!("the GPU failed: {fault:#}"), |&lack| lack.into()))
+    }
+
+    /// Does `action` unless something has failed before, and keeps its error.
+    pub fn attempt(&mut self, action: impl FnOnce(&mut Self) -> Result<()>) {
+        if self.fault.is_none() {
+            self.fault = action(self).err();
+        }
+    }
+
+    fn issue(&self, work: &[Work]) -> Result<()> {
+        // SAFETY: whoever queued the work vouched for it, and a buffer waits for the queue before it goes.
+        work.iter().try_for_each(|work| unsafe {
+            match work {
+                Work::Launch(launch) => launch.issue(self.stream.handle),
+                Work::Product(product) => self.blas.multiply(product),
+            }
+        })
+    }
+
+    fn time(&mut self) -> Result<()> {
+        for &work in &self.waiting {
+            let run = |runs| {
+                let start = Instant::now();
+                (0..runs).try_for_each(|_| self.issue(&[work]))?;
+                // SAFETY: the stream is ours.
+                unsafe { stream::synchronize(self.stream.handle) }?;
+                anyhow::Ok(start.elapsed() / runs)
+            };
+            let (_warm_up, time) = (run(1)?, run(TIMED_RUNS)?);
+            let name = if let Work::Launch(launch) = work { launch.name() } else { "cuBLAS" };
+            self.times.get_or_insert_default().push((name, time));
+        }
+        Ok(())
+    }
+
+    fn replay(&mut self) -> Result<()> {
+        let stream = self.stream.handle;
+        if let Some(graph) = self.graphs.iter().find(|graph| graph.work == self.waiting) {
+            // SAFETY: it is the waiting work, for which the same holds as in `issue`.
+            return Ok(unsafe { graph::launch(graph.handle, stream) }?);
+        }
+        // Run it first, so that cuBLAS loads what it needs outside the capture.
+        self.issue(&self.waiting)?;
+        // SAFETY: the stream is ours, and the capture ends whatever comes of it.
+        unsafe {
+            stream::begin_capture(stream, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
+            let (issued, captured) = (self.issue(&self.waiting), stream::end_capture(stream));
+            let captured = issued
+                .and(captured.map_err(Into::into))
+                .context("cannot capture a graph; try --enforce-eager")?;
+            let handle = graph::instantiate(captured, CUgraphInstantiate_flags(0));
+            graph::destroy(captured)?;
+            let graph = Graph { work: self.waiting.clone(), handle: handle? };
+            graph::upload(graph.handle, stream)?;
+            self.graphs.push(graph);
+        }
+        Ok(())
+    }
+
+    /// For when memory is freed, since a graph may name it. The device must have caught up.
+    pub fn forget_graphs(&mut self) {
+        self.graphs.clear();
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        // SAFETY: it is ours, and is not launched again.
+        let _ = unsafe { graph::exec_destroy(self.handle) };
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: both are ours, and the device has caught up.
+        let _ = unsafe { (result::free_sync(self.blas_workspace.0), stream::destroy(self.handle)) };
+    }
+}

@@ -1,0 +1,65 @@
+//! A layer: cuBLAS's product, and then our kernel for its bias and activation.
+
+use anyhow::Result;
+use gpu::{Element, Pointer, Product};
+
+use super::Cuda;
+use super::kernels::arguments;
+use super::rows::{Matrix, Rows, padded};
+use crate::backend::{Activation, Write};
+
+impl Cuda {
+    pub(super) fn layer(&mut self, x: &Rows, matrix: &Matrix, write: Write, out: &mut Rows) -> Result<()> {
+        let (add, outputs, bias, kernels) =
+            (write == Write::Add, matrix.outputs(), matrix.bias(), self.kernels);
+        assert_eq!(x.width, matrix.inputs);
+        if add {
+            assert_eq!((matrix.activation, out.len), (Activation::None, x.len));
+            self.converted(out, Element::F32);
+        }
+        let element = if matrix.activation == Activation::None { Element::F32 } else { Element::Bf16 };
+        let (len, out) = (x.len, out.make(x.len, outputs, element));
+        if len == 0 {
+            return Ok(());
+        }
+        let (x, shape) = (self.converted(x, Element::Bf16), [padded(len), matrix.inputs, matrix.rows]);
+        let into = |out, element| Product { x, weights: matrix.weights(), out: (out, element), shape, add };
+        let sums = padded(len) * matrix.rows;
+        // SAFETY: all the rows were checked or reserved for this shape, padding included.
+        unsafe {
+            match (matrix.activation, bias) {
+                (Activation::None, _) => {
+                    self.gpu.multiply(into(out, Element::F32));
+                    if let Some(bias) = bias {
+                        self.on_rows(kernels.add_bias, len, outputs, arguments![bias, outputs, out]);
+                    }
+                }
+                (Activation::GatedSilu, None) if outputs.is_multiple_of(8) => {
+                    let sums = self.sums.reserve(sums * Element::Bf16.bytes())?;
+                    self.gpu.multiply(into(sums, Element::Bf16));
+                    self.on_rows(kernels.gated_silu, len, outputs / 8, arguments![sums, outputs / 8, out]);
+                }
+                (activation, bias) => {
+                    let sums = self.sums.reserve(sums * Element::F32.bytes())?;
+                    self.gpu.multiply(into(sums, Element::F32));
+                    let arguments =
+                        arguments![sums, bias.unwrap_or_default(), activation as usize, outputs, out];
+                    self.on_rows(kernels.activate, len, outputs, arguments);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Usually they are of that type already, but not in a model that normalises after each block.
+    fn converted(&self, rows: &Rows, element: Element) -> Pointer {
+        if rows.element != element {
+            let kernel =
+                if element == Element::F32 { self.kernels.widen } else { self.kernels.round_to_bf16 };
+            let arguments = arguments![rows.room(rows.element), rows.width, rows.room(element)];
+            // SAFETY: there is room for the padded rows in both types.
+            unsafe { self.on_rows(kernel, rows.len, rows.width, arguments) };
+        }
+        rows.room(element)
+    }
+}

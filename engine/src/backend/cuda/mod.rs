@@ -1,0 +1,191 @@
+//! The CUDA back end: bf16 weights and products, an f32 residual, and an f16 KV cache.
+//!
+//! Operations only queue work. The device is waited for once in a step, when its tokens come back, and
+//! any failure is reported then.
+
+#![allow(unsafe_code, reason = "launching a kernel is")]
+
+mod cache;
+mod kernels;
+mod matmul;
+mod plan;
+mod rows;
+mod sample;
+pub mod speed;
+#[cfg(all(test, target_os = "linux", target_arch = "x86_64"))]
+pub mod tests;
+
+use anyhow::Result;
+use gpu::{Argument, Buffer, Element, Gpu, Kernel, Mirror, Pointer};
+
+use super::{Activation, Attention, Backend, Blocks, Norm, Tensor, Write};
+use crate::executor::{Batch, BlockCopy};
+use crate::sampling::{Draw, Sample};
+use cache::Cache;
+pub use cache::{bytes_per_token as cache_bytes_per_token, ensure_supported};
+use kernels::{General, Paged, arguments, threads_for};
+use rows::{Matrix, Rows, padded};
+use sample::Sampler;
+
+/// In a larger decode, launches are a trifle beside the work.
+const MOST_GRAPHED_ROWS: usize = 512;
+const USUAL_ROWS: usize = 1 << 14;
+
+/// The sizes of decode that have a graph each, for batches of up to `most`, largest first.
+pub fn graph_sizes(most: usize) -> Vec<usize> {
+    let mut sizes: Vec<_> = (1..=most.min(MOST_GRAPHED_ROWS)).rev().collect();
+    sizes.dedup_by_key(|rows| padded(*rows));
+    sizes
+}
+
+/// The source of every kernel that a model with this attention needs.
+pub fn sources(shape: &Attention, block_size: usize) -> [String; 2] {
+    [General::source(), Paged::source(shape, block_size)]
+}
+
+pub struct Cuda {
+    gpu: Gpu,
+    kernels: General,
+    graphs: bool,
+    sampler: Sampler,
+    /// A product before its activation. It only grows.
+    sums: Buffer,
+    indices: Vec<u32>,
+    /// Tokens and positions, since a step may need both.
+    ids: [Mirror<u32>; 2],
+    keep: Mirror<u32>,
+}
+
+impl Cuda {
+    /// With `graphs`, each decode step is one launch.
+    pub fn new(gpu: &Gpu, graphs: bool) -> Result<Self> {
+        Ok(Self {
+            kernels: General::load(gpu)?,
+            sampler: Sampler::new(gpu)?,
+            sums: Buffer::new(gpu, 0)?,
+            indices: Vec::new(),
+            ids: [Mirror::new(gpu, USUAL_ROWS)?, Mirror::new(gpu, USUAL_ROWS)?],
+            keep: Mirror::new(gpu, USUAL_ROWS)?,
+            gpu: gpu.clone(),
+            graphs,
+        })
+    }
+
+    /// Launches a kernel of `rows.cu`, with a thread for each column.
+    ///
+    /// # Safety
+    /// As for [`Gpu::launch`], on the padded rows.
+    unsafe fn on_rows(&self, kernel: Kernel, rows: usize, columns: usize, arguments: &[Argument]) {
+        let threads = threads_for(columns, 1).min(256);
+        // SAFETY: the caller vouches for it.
+        unsafe { self.gpu.launch(kernel, [padded(rows), columns.div_ceil(threads), 1], threads, arguments) };
+    }
+
+    fn or_defer(&mut self, operation: impl FnOnce(&mut Self) -> Result<()>) {
+        if let failure @ Err(_) = operation(self) {
+            self.gpu.defer(failure);
+        }
+    }
+}
+
+impl Backend for Cuda {
+    type Matrix = Matrix;
+    type Rows = Rows;
+    type Cache = Cache;
+
+    /// A gated activation rounds to bf16 three times.
+    const ROUNDING: f64 = 3.0 / 256.0;
+
+    fn matrix(&mut self, parts: &[Tensor], bias: Option<&[f32]>, activation: Activation) -> Result<Matrix> {
+        Matrix::new(&self.gpu, parts, bias, activation)
+    }
+
+    fn rows(&mut self, capacity: usize, width: usize) -> Result<Rows> {
+        Rows::new(&self.gpu, capacity, width)
+    }
+
+    fn upload(&mut self, values: &[f32], width: usize) -> Result<Rows> {
+        Rows::upload(&self.gpu, values, width)
+    }
+
+    fn download(&mut self, rows: &Rows) -> Result<Vec<f32>> {
+        rows.download()
+    }
+
+    fn cache(&mut self, attention: &Attention, blocks: Blocks) -> Result<Cache> {
+        Cache::new(&self.gpu, attention, blocks)
+    }
+
+    fn copy_blocks(&mut self, cache: &mut Cache, copies: &[BlockCopy]) {
+        self.or_defer(|_| cache.copy(copies));
+    }
+
+    fn plan(&mut self, batch: &Batch, cache: &mut Cache) {
+        self.or_defer(|_| cache.plan(batch));
+        let is_decode = batch.chunks.iter().all(|chunk| chunk.rows.len() == 1 && chunk.draw.is_some());
+        if self.graphs && is_decode && batch.tokens.len() <= MOST_GRAPHED_ROWS {
+            self.gpu.begin_graph();
+        }
+    }
+
+    fn embed(&mut self, table: &Matrix, ids: &[u32], write: Write, out: &mut Rows) {
+        let (add, width) = (usize::from(write == Write::Add), table.inputs);
+        assert!(ids.iter().all(|&id| (id as usize) < table.rows));
+        assert!(add == 0 || (out.len, out.element) == (ids.len(), Element::F32));
+        let out = out.make(ids.len(), width, Element::F32);
+        self.indices.clear();
+        self.indices.extend(ids);
+        self.indices.resize(padded(ids.len()), 0);
+        self.or_defer(|cuda| {
+            let arguments = arguments![table.weights(), cuda.ids[add].send(&cuda.indices)?, width, add, out];
+            // SAFETY: each padded row has an id within the table.
+            unsafe { cuda.on_rows(cuda.kernels.embed, ids.len(), width, arguments) };
+            Ok(())
+        });
+    }
+
+    fn norm(&mut self, x: &Rows, kind: Norm, weights: &Rows, epsilon: f32, out: &mut Rows) {
+        let (len, width, is_layer) = (x.len, x.width, kind == Norm::Layer);
+        assert_eq!((weights.len, weights.width), (1 + usize::from(is_layer), width));
+        let scales = weights.holding(Element::F32);
+        let shifts = if is_layer { scales.plus(width * size_of::<f32>()) } else { Pointer::default() };
+        let (x, out) = (x.holding(Element::F32), out.make(len, width, Element::Bf16));
+        let arguments = arguments![x, scales, shifts, width, epsilon, out];
+        // SAFETY: all are this wide, and `x` and `out` hold the padded rows.
+        unsafe {
+            self.gpu.launch(self.kernels.normalise, [padded(len), 1, 1], threads_for(width, 8), arguments)
+        };
+    }
+
+    fn matmul(&mut self, x: &Rows, weights: &Matrix, write: Write, out: &mut Rows) {
+        self.or_defer(|cuda| cuda.layer(x, weights, write, out));
+    }
+
+    fn attend(&mut self, qkv: &mut Rows, cache: &mut Cache, layer: usize, out: &mut Rows) {
+        cache.attend(qkv, layer, out);
+    }
+
+    fn retain(&mut self, rows: &mut Rows, keep: &[usize]) {
+        assert!(keep.iter().all(|&row| row < rows.len));
+        rows.len = keep.len();
+        if keep.last().is_none_or(|&last| last + 1 == keep.len()) {
+            return;
+        }
+        self.indices.clear();
+        self.indices.extend(keep.iter().map(|&row| row as u32));
+        let units = rows.width * rows.element.bytes() / 2;
+        self.or_defer(|cuda| {
+            let arguments =
+                arguments![cuda.keep.send(&cuda.indices)?, keep.len(), units, rows.room(rows.element)];
+            // SAFETY: every kept row was among the rows.
+            unsafe { cuda.on_rows(cuda.kernels.retain, 1, units, arguments) };
+            Ok(())
+        });
+    }
+
+    fn sample(&mut self, logits: &mut Rows, draws: &[Draw], out: &mut Vec<Sample>) -> Result<()> {
+        // This ends any graph, so the device works while the draws are sent.
+        self.gpu.submit();
+        self.sampler.sample(&self.gpu, &self.kernels, logits, draws, out)
+    }
+}

@@ -1,0 +1,105 @@
+//! The real host code and the real kernels' source, on a stand-in for the device. They show logic, not speed.
+
+mod rules;
+pub mod stand_in;
+
+use safetensors::Dtype;
+
+use super::*;
+use crate::backend::WithBackend;
+use crate::backend::conformance::{Effort, check_attention};
+use crate::fixture::{Family, TinyModel};
+use crate::model::accuracy::Compare;
+use crate::model::tests::{BF16_ERROR, open, reference};
+
+/// What makes a value's matrix go into its product untransposed.
+pub const TRANSPOSED: [(&str, &str); 2] =
+    [("STAND_IN_SOUND", "load_transposed(loaded"), ("STAND_IN_FAULTY", "load_matrices(loaded")];
+
+fn backend() -> Cuda {
+    Cuda::new(&Gpu::open().unwrap(), true).unwrap()
+}
+
+#[test]
+fn every_operation_matches_the_reference() {
+    stand_in::run(&[], || assert!(Effort::Full.with(backend()).unwrap() > 50));
+}
+
+fn assert_matches_in_every_mode(family: Family) {
+    stand_in::run(&[], || {
+        let model = TinyModel::with(family, true, &[Dtype::BF16, Dtype::F32]);
+        let ((shape, checkpoint), reference) = (open(model.path()), reference(&model, BF16_ERROR));
+        for (mode, limits) in reference.modes() {
+            let compare = Compare { shape: &shape, checkpoint: &checkpoint, reference: &reference, limits };
+            let outcome = compare.with(backend()).unwrap();
+            assert!(outcome.passes(mode), "{}: {outcome}", mode.name());
+        }
+        assert!(stand_in::count("graph launches") > 50);
+    });
+}
+
+#[test]
+fn a_tiny_llama_decodes_as_a_plain_model_does_alone_batched_chunked_preempted_and_swapped() {
+    assert_matches_in_every_mode(Family::Llama);
+}
+
+#[test]
+fn so_does_one_with_biases_and_learned_positions() {
+    assert_matches_in_every_mode(Family::Gpt2);
+}
+
+#[test]
+fn so_does_one_that_normalises_after_each_block() {
+    assert_matches_in_every_mode(Family::Opt350m);
+}
+
+/// The first shape of the conformance suite's attention.
+fn attend() {
+    let shape =
+        Attention { layers: 1, heads: 3, kv_heads: 1, head_dim: 64, scale: 1.0, frequencies: vec![1.0; 32] };
+    check_attention(&mut backend(), &shape, 16).unwrap();
+}
+
+fn assert_caught(fault: [(&str, &str); 2]) {
+    if let Some((passed, printed)) = stand_in::attempt(&fault, attend) {
+        let mismatch = printed.contains("attend (") && printed.contains(", not ");
+        assert!(!passed && (mismatch || printed.contains("heap-buffer-overflow")), "{printed}");
+    }
+}
+
+#[test]
+fn a_wrong_index_is_caught() {
+    assert_caught([("STAND_IN_SOUND", "<= last_key[half]"), ("STAND_IN_FAULTY", "<= last_key[half] + 1")]);
+}
+
+#[test]
+fn a_missing_barrier_is_caught() {
+    assert_caught([
+        ("STAND_IN_SOUND", "__syncthreads();  // This stage"),
+        ("STAND_IN_FAULTY", "// This stage"),
+    ]);
+}
+
+#[test]
+fn a_transposed_operand_is_caught() {
+    assert_caught(TRANSPOSED);
+}
+
+#[test]
+fn with_no_fault_the_same_check_passes_also_on_a_gpu_that_is_newer_than_the_compiler() {
+    stand_in::run(&[("STAND_IN_CAPABILITY", "120")], attend);
+}
+
+#[test]
+fn every_kernel_of_a_step_is_timed() {
+    stand_in::run(&[], || {
+        let gpu = Gpu::open().unwrap();
+        let table: String = speed::measure(&gpu).unwrap().iter().map(|speed| format!("{speed}\n")).collect();
+        for kernel in ["normalise", "cuBLAS", "gated_silu", "rotate_and_cache", "prefill", "decode", "sample"]
+        {
+            assert!(table.lines().any(|line| line.starts_with(kernel) && line.contains("/s")), "{table}");
+        }
+        // A bus of 64 bits at 1 GHz.
+        assert!(table.contains("% of 16\n"), "{table}");
+    });
+}
