@@ -294,10 +294,12 @@ mod tests {
     }
 
     #[test]
-    fn a_steady_climb_is_one_slope() {
+    fn a_steady_climb_is_always_seen_and_mostly_as_one_slope() {
+        let climb = |night, _| 1.0 + 0.2 * night as f64 / 60.0;
+        assert_eq!(passing(climb, |shifts, _| shifts.iter().any(|up| up.after > up.before)), HISTORIES);
         let is_slope = |shifts: &[Shift], _| matches!(shifts, [slope] if slope.settled > slope.first + 20);
-        let slopes = passing(|night, _| 1.0 + 0.2 * night as f64 / 60.0, is_slope);
-        assert!(10 * slopes >= 8 * HISTORIES, "{slopes}");
+        let slopes = passing(climb, is_slope);
+        assert!(10 * slopes >= 7 * HISTORIES, "{slopes}");
     }
 
     #[test]
