@@ -99,7 +99,7 @@ fn exports_hold_the_figures_of_the_runs() {
     assert_eq!([cell("label"), cell("completed"), cell("request_goodput")], ["b", "40", ""]);
     assert!((cell("median_ttft_ms").parse::<f64>().unwrap() - 50.195).abs() < 1e-9);
 
-    desk.report(&["export", "--format", "parquet", "--requests", "--out", "all.parquet"]).exits(0);
+    desk.report(&["export", "--requests", "--out", "all.parquet"]).exits(0);
     let reader = SerializedFileReader::new(File::open(desk.path().join("all.parquet")).unwrap()).unwrap();
     let rows: Vec<_> = reader.get_row_iter(None).unwrap().map(|row| row.unwrap().to_json_value()).collect();
     assert_eq!((rows.len(), &rows[41]["label"], &rows[41]["ttft_ms"]), (80, &"b".into(), &50.01.into()));

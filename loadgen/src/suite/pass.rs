@@ -26,8 +26,8 @@ use crate::target::Target;
 /// After this long, the same command is the next night's, not a second attempt.
 const RESUMED_WITHIN: SignedDuration = SignedDuration::from_hours(20);
 const SHOWN: [(&str, &str, &str); 3] = [
-    ("median_ttft_ms", "TTFT ms", "ms"),
-    ("median_tpot_ms", "TPOT ms", "ms"),
+    ("median_ttft_ms", "Median TTFT ms", "ms"),
+    ("median_tpot_ms", "Median TPOT ms", "ms"),
     ("output_throughput", "Out tok/s", "tok/s"),
 ];
 

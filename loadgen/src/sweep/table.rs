@@ -14,9 +14,9 @@ const SHOWN: [(&str, &str); 9] = [
     ("failed", "Failed"),
     ("request_throughput", "Req/s"),
     ("output_throughput", "Out tok/s"),
-    ("median_ttft_ms", "TTFT ms"),
+    ("median_ttft_ms", "Median TTFT ms"),
     ("p99_ttft_ms", "P99 TTFT"),
-    ("median_tpot_ms", "TPOT ms"),
+    ("median_tpot_ms", "Median TPOT ms"),
     ("p99_tpot_ms", "P99 TPOT"),
     ("slo_attainment", "In SLOs %"),
 ];

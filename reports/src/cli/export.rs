@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use runs::Store;
 
 use super::{readable_runs, sides};
@@ -18,9 +18,9 @@ pub struct Flags {
     /// Labels or ids of runs [default: every run]
     #[arg(value_name = "RUN")]
     names: Vec<String>,
-    /// The kind of file
-    #[arg(long, value_enum, default_value = "csv")]
-    format: Format,
+    /// The kind of file [default: by the extension of --out, else csv]
+    #[arg(long, value_enum)]
+    format: Option<Format>,
     /// A row for each request, not for each run
     #[arg(long)]
     requests: bool,
@@ -37,26 +37,25 @@ pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
             "no run or label {name:?} in {root}; `report list` shows them"
         );
     }
+    let by_name = || Format::from_str(flags.out.as_ref()?.extension()?.to_str()?, true).ok();
+    let format = flags.format.or_else(by_name).unwrap_or(Format::Csv);
     let is_wanted =
         |one: &&_| flags.names.is_empty() || flags.names.iter().any(|name| sides::names(name, one));
     let runs: Vec<_> = stored.iter().filter(is_wanted).collect();
     ensure!(!runs.is_empty(), "no runs in {root}; make one with `loadgen serve-bench`, or use --store");
-    ensure!(
-        !flags.requests || flags.format != Format::Hlog,
-        "a histogram log has no rows; leave out --requests"
-    );
+    ensure!(!flags.requests || format != Format::Hlog, "a histogram log has no rows; leave out --requests");
     let Some(path) = &flags.out else {
         ensure!(
-            flags.format != Format::Parquet || !stdout().is_terminal(),
+            format != Format::Parquet || !stdout().is_terminal(),
             "Parquet is not text; name a file with --out"
         );
-        export::write(flags.format, &runs, flags.requests, BufWriter::new(stdout()))?;
+        export::write(format, &runs, flags.requests, BufWriter::new(stdout()))?;
         return Ok(ExitCode::SUCCESS);
     };
     let unwritable = || format!("cannot write {}; choose another --out", path.display());
     let mut bytes = Vec::new();
     // An export that fails halfway must not take the place of an earlier one.
-    export::write(flags.format, &runs, flags.requests, &mut bytes)?;
+    export::write(format, &runs, flags.requests, &mut bytes)?;
     fs::write(path, bytes).with_context(unwritable)?;
     eprintln!("Wrote {} to {}", count(runs.len(), "run"), path.display());
     Ok(ExitCode::SUCCESS)

@@ -39,7 +39,7 @@ pub fn answer(changes: &[Found]) -> Block {
             (word, format!("{} In [{}]{simulated}", sentence(found), track.title))
         }
         None if changes.is_empty() => {
-            ("STEADY", "no change point; a new level shows after two nights or more".into())
+            ("NO CHANGE SEEN", "a new level shows only with two nights or more on each side of it".into())
         }
         None => ("STEADY", format!("no open loss among {}", count(changes.len(), "change point"))),
     };

@@ -5,11 +5,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Load;
-use crate::Record;
+use crate::{Outcome, Record};
 
 const SLICES: usize = 40;
 /// A run can only settle if sending lasts this many times as long as a typical request.
 const LIFETIMES_TO_SETTLE: f64 = 3.0;
+/// Fewer requests show no level.
+const MIN_REQUESTS: usize = 10;
 /// Growth from the middle third of sending to the last that still counts as level, beyond chance.
 const LEVEL_WITHIN: f64 = 0.1;
 
@@ -54,6 +56,10 @@ impl Backlog {
 }
 
 fn levelled_off(records: &[Record], sending: f64) -> bool {
+    // Requests that were cut off would make a lifetime look shorter than it is.
+    if records.len() < MIN_REQUESTS || records.iter().any(|record| record.outcome == Outcome::Interrupted) {
+        return false;
+    }
     let lifetime =
         records.iter().map(|record| record.closed.as_secs_f64()).sum::<f64>() / records.len() as f64;
     let thirds = occupancy(records.iter().map(|record| (record.sent, record.ended())), sending, 3);
@@ -75,4 +81,24 @@ fn occupancy(spans: impl Iterator<Item = (Duration, Duration)>, end: f64, slices
         }
     }
     means.into_iter().map(|mean| (mean * 100.0).round() / 100.0).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_that_is_tiny_or_cut_off_is_not_steady() {
+        let record = |second| Record {
+            sent: Duration::from_secs(second),
+            closed: Duration::from_millis(100),
+            outcome: Outcome::Completed { finish_reason: "length".into() },
+            ..Record::default()
+        };
+        let mut records: Vec<_> = (0..20).map(record).collect();
+        assert!(levelled_off(&records, 19.0));
+        assert!(!levelled_off(&records[..3], 2.0));
+        records[19].outcome = Outcome::Interrupted;
+        assert!(!levelled_off(&records, 19.0));
+    }
 }
