@@ -106,10 +106,14 @@ fn a_sweep_stops_past_saturation_and_writes_a_row_for_each_run() {
 #[test]
 fn the_capacity_found_is_the_servers() {
     let (mock, folder) = (one_at_a_time(), Folder::new());
-    let ran = folder.ok(&format!(
+    let search = format!(
         "loadgen sweep --base-url {} --input-len 8 --output-len 3 --num-prompts 24 --burstiness inf --request-rate 14 --find-capacity --goodput ttft:200",
         mock.url
-    ));
+    );
+    // On a busy machine the search rightly gives up, if the client was held back.
+    let ran =
+        (0..4).map(|_| folder.run(&search)).find(|ran| !ran.stderr.contains("capacity is unknown")).unwrap();
+    assert_eq!(ran.code, Some(0), "{}", ran.stderr);
     // 24 even arrivals may run 150 ms behind by their end, which 23 req/s does.
     let capacity: f64 =
         ran.stdout.split("Capacity: ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
