@@ -33,14 +33,14 @@ impl Gpu {
     pub fn open() -> Result<Self> {
         // SAFETY: loading the driver asks nothing of us. cudarc would panic if it were absent.
         ensure!(unsafe { sys::is_culib_present() }, "there is no NVIDIA driver (libcuda.so.1)");
-        let mut version = 0;
-        // SAFETY: it writes one integer, and needs no initialisation.
-        unsafe { sys::cuDriverGetVersion(&mut version) }.result()?;
-        let cuda @ [major, minor] = [version / 1000, version % 1000 / 10];
-        ensure!(major >= 12, "the NVIDIA driver is for CUDA {major}.{minor}; install release 525 or newer");
         let device = result::init().and_then(|()| device::get(0));
         let device = device
             .context("the NVIDIA driver has no GPU to give; see nvidia-smi and CUDA_VISIBLE_DEVICES")?;
+        let mut version = 0;
+        // SAFETY: it writes one integer.
+        unsafe { sys::cuDriverGetVersion(&mut version) }.result()?;
+        let cuda @ [major, minor] = [version / 1000, version % 1000 / 10];
+        ensure!(major >= 12, "the NVIDIA driver is for CUDA {major}.{minor}; install release 525 or newer");
         // SAFETY: the device has just come from the driver.
         let properties = unsafe { Properties::of(device, cuda) }?;
         ensure!(

@@ -159,7 +159,10 @@ int cuGetErrorString(int status, const char** text) {
     return *text = status == OUT_OF_MEMORY ? "out of memory" : "refused by the stand-in", OK;
 }
 
-int cuDriverGetVersion(int* version) { return *version = std::stoi(setting("DRIVER", "13000")), OK; }
+int cuDriverGetVersion(int* version) {
+    REQUIRE(initialized, NOT_INITIALIZED);
+    return *version = std::stoi(setting("DRIVER", "13000")), OK;
+}
 
 int cuInit(unsigned flags) {
     REQUIRE(flags == 0, INVALID_VALUE);
