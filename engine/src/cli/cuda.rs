@@ -14,7 +14,7 @@ use crate::model::{Load, Transformer};
 use crate::sampling::{Draw, Sampling};
 use crate::scheduler::Limits;
 
-/// Enough to keep the tensor cores busy, and few enough that running requests wait a tenth of a second.
+/// A larger step keeps the tensor cores busier, and running requests waiting for longer.
 const BATCH_TOKENS: usize = 4096;
 
 pub fn load(flags: &Serve, gpu: &Gpu) -> Result<Loaded> {
@@ -62,7 +62,6 @@ pub fn load(flags: &Serve, gpu: &Gpu) -> Result<Loaded> {
 
     let monitor = Monitor::of(device);
     let info = describe(flags, gpu, monitor.as_ref());
-    drop(weights);
     Ok(Loaded { monitor, ..model.loaded(sizes, Box::new(transformer), info) })
 }
 
