@@ -34,7 +34,7 @@ runs:
       shell: bash
       run: |
         cd "$GITHUB_ACTION_PATH"
-        hash=$(find Cargo.* src datasets engine loadgen reports -type f -print0 | sort -z | xargs -0 cat | git hash-object --stdin)
+        hash=$(find Cargo.* build.rs src datasets engine loadgen reports -type f -print0 | sort -z | xargs -0 cat | git hash-object --stdin)
         echo "key=servemark-$RUNNER_OS-$RUNNER_ARCH-$hash" >>"$GITHUB_OUTPUT"
 
     - id: cache

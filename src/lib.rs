@@ -1,12 +1,22 @@
-//! What the three commands share: how flags are spelt, and how an error ends the process.
+//! What the three commands share: how flags are spelt, the version, completions, and how an error ends the process.
 
 use std::ffi::OsString;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
+use clap::{Arg, Command, Parser, value_parser};
+use clap_complete::Shell;
+
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("SERVEMARK_COMMIT"), ")");
+
 /// Parses the command line and runs `command`. An error is one line on stderr, and exit code 2.
-pub fn main<Cli: clap::Parser>(command: impl FnOnce(Cli) -> anyhow::Result<ExitCode>) -> ExitCode {
-    match command(Cli::parse_from(std::env::args_os().map(with_dashes))) {
+pub fn main<Cli: Parser>(command: impl FnOnce(Cli) -> anyhow::Result<ExitCode>) -> ExitCode {
+    let matches = interface::<Cli>().get_matches_from(std::env::args_os().map(with_dashes));
+    let result = match matches.subcommand_matches("completions").and_then(|asked| asked.get_one("shell")) {
+        Some(&shell) => completions(shell, &mut interface::<Cli>()),
+        None => command(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())),
+    };
+    match result {
         Ok(code) => code,
         Err(error) if reader_left(&error) => ExitCode::SUCCESS,
         Err(error) => {
@@ -14,6 +24,31 @@ pub fn main<Cli: clap::Parser>(command: impl FnOnce(Cli) -> anyhow::Result<ExitC
             ExitCode::from(2)
         }
     }
+}
+
+/// A command's own flags, and those that all three have.
+pub fn interface<Cli: Parser>() -> Command {
+    let own = Cli::command().version(VERSION);
+    let name = own.get_name();
+    let examples = format!(
+        "Examples:\n  {name} completions bash > ~/.local/share/bash-completion/completions/{name}\n  \
+         {name} completions zsh > ~/.zfunc/_{name}\n  {name} completions fish > ~/.config/fish/completions/{name}.fish"
+    );
+    let shell = Arg::new("shell").value_name("SHELL").required(true).value_parser(value_parser!(Shell));
+    own.subcommand(
+        Command::new("completions")
+            .about("Print the completions for a shell")
+            .arg(shell)
+            .after_help(examples),
+    )
+}
+
+fn completions(shell: Shell, interface: &mut Command) -> anyhow::Result<ExitCode> {
+    // The generator panics if a write fails.
+    let (name, mut script) = (interface.get_name().to_owned(), Vec::new());
+    clap_complete::generate(shell, interface, name, &mut script);
+    std::io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Whether the output was piped to a reader, such as `head`, that has seen enough.

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
-use crate::{Conversation, Filler, SALT_TOKENS, Tokenizer};
+use crate::{Conversation, Filler, Outline, SALT_TOKENS, Tokenizer};
 
 /// As in vLLM.
 const DEFAULT_COUNT: usize = 1000;
@@ -31,10 +31,10 @@ pub struct Draw<'a> {
 }
 
 /// The result of a [`Draw`].
-#[derive(Debug, Default)]
-pub struct Drawn {
+#[derive(Debug)]
+pub struct Drawn<C = Conversation> {
     /// At least one.
-    pub conversations: Vec<Conversation>,
+    pub conversations: Vec<C>,
     /// How many prompts did not fit the server's context.
     pub dropped: usize,
     /// Where the result differs from what was asked, in words.
@@ -44,13 +44,14 @@ pub struct Drawn {
 /// Takes the conversations that a source offers until there are enough.
 pub struct Collector<'a> {
     pub draw: &'a Draw<'a>,
-    drawn: Drawn,
+    drawn: Drawn<Outline>,
     smallest_dropped: u64,
 }
 
 impl<'a> Collector<'a> {
     pub fn new(draw: &'a Draw<'a>) -> Self {
-        Self { draw, drawn: Drawn::default(), smallest_dropped: u64::MAX }
+        let drawn = Drawn { conversations: Vec::new(), dropped: 0, notes: Vec::new() };
+        Self { draw, drawn, smallest_dropped: u64::MAX }
     }
 
     pub fn rng(&self) -> ChaCha8Rng {
@@ -85,18 +86,18 @@ impl<'a> Collector<'a> {
         }
         conversation.turns.truncate(fitting);
         if fitting > 0 {
-            self.drawn.conversations.push(conversation);
+            self.drawn.conversations.push(conversation.into());
         }
     }
 
     /// Takes filler made of `parts`, each a seed and a length, if it fits, and returns it.
-    pub fn offer_filler(&mut self, parts: &[(u64, u32)], output_len: u32) -> Option<&mut Conversation> {
+    pub fn offer_filler(&mut self, parts: &[(u64, u32)], output_len: u32) -> Option<&mut Outline> {
         let output_len = self.draw.output_len.unwrap_or(output_len);
         let input_len: u64 = parts.iter().map(|part| u64::from(part.1)).sum();
         if !self.fits(u64::from(self.draw.overhead) + input_len + u64::from(output_len)) {
             return None;
         }
-        self.drawn.conversations.push(self.draw.filler.conversation(parts, output_len));
+        self.drawn.conversations.push(Outline::filler(parts, output_len));
         self.drawn.conversations.last_mut()
     }
 
@@ -117,13 +118,14 @@ impl<'a> Collector<'a> {
         let distinct = self.drawn.conversations.len();
         let Some(count) = self.draw.count.filter(|&count| 0 < distinct && distinct < count) else { return };
         for place in distinct..count {
-            let again = self.drawn.conversations[place % distinct].clone();
-            self.drawn.conversations.push(Conversation { lap: (place / distinct) as u64, ..again });
+            let mut again = self.drawn.conversations[place % distinct].clone();
+            again.lap = (place / distinct) as u64;
+            self.drawn.conversations.push(again);
         }
         self.note(format!("the file has {distinct} usable prompts, which were repeated to make {count}."));
     }
 
-    pub fn finish(self) -> Result<Drawn> {
+    pub fn finish(self) -> Result<Drawn<Outline>> {
         match (self.drawn.conversations.is_empty(), self.draw.context) {
             (false, _) => Ok(self.drawn),
             (true, Some(context)) if self.drawn.dropped > 0 => bail!(

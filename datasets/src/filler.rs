@@ -34,6 +34,7 @@ const WORDS: &str = "\
     year";
 
 /// Makes text for one tokenizer.
+#[derive(Clone)]
 pub struct Filler {
     words: Vec<String>,
     /// Empty for a tokenizer that spends a token on each space; the words are then single letters.

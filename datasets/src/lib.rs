@@ -7,6 +7,7 @@ mod conversation;
 mod draw;
 mod files;
 mod filler;
+mod outline;
 mod sources;
 mod tokenizer;
 
@@ -17,6 +18,7 @@ use anyhow::Result;
 pub use conversation::{Conversation, Message, Turn};
 pub use draw::{Draw, Drawn};
 pub use filler::{Filler, SALT_TOKENS};
+pub use outline::Outline;
 pub use sources::random::Random;
 pub use tokenizer::Tokenizer;
 
@@ -101,6 +103,13 @@ impl Dataset {
 
     /// Makes the conversations.
     pub fn draw(&self, draw: &Draw) -> Result<Drawn> {
+        let Drawn { conversations, dropped, notes } = self.outline(draw)?;
+        let conversations = conversations.iter().map(|outline| outline.write(draw.filler)).collect();
+        Ok(Drawn { conversations, dropped, notes })
+    }
+
+    /// Chooses the same conversations, and leaves their generated text to be written when it is needed.
+    pub fn outline(&self, draw: &Draw) -> Result<Drawn<Outline>> {
         let mut collector = draw::Collector::new(draw);
         match &self.0 {
             Opened::Lengths => lengths::draw(&mut collector),

@@ -63,7 +63,7 @@ mod tests {
             intended: ms(100 * n),
             released: ms(100 * n + held_ms),
             sent: ms(100 * n + held_ms + late_ms),
-            chunks: vec![ms(40), ms(50)],
+            chunks: [ms(40), ms(50)].into_iter().collect(),
             outcome: Outcome::Completed { finish_reason: "length".into() },
             ..Record::default()
         };

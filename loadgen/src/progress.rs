@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::plan::{Plan, Request};
+use crate::plan::Size;
 use crate::send::Tally;
 
 const REDRAW: Duration = Duration::from_millis(250);
@@ -16,8 +16,7 @@ const LOG_LINE: Duration = Duration::from_secs(10);
 const MEMORY: Duration = Duration::from_secs(30);
 
 /// Follows `tally` until the sender of `stop` is dropped.
-pub fn show(plan: &Plan, tally: &Tally, stop: &Receiver<()>) {
-    let (requests, work) = (plan.requests().count(), plan.requests().map(Request::work).sum());
+pub fn show(Size { requests, work, last_arrival }: Size, tally: &Tally, stop: &Receiver<()>) {
     let style = ProgressStyle::with_template("{wide_bar} {msg}").expect("the template is valid");
     let bar = ProgressBar::new(work).with_style(style);
     let period = if bar.is_hidden() { LOG_LINE } else { REDRAW };
@@ -28,8 +27,7 @@ pub fn show(plan: &Plan, tally: &Tally, stop: &Receiver<()>) {
         recent.retain(|&(then, _)| elapsed - then <= MEMORY);
         let (then, done_then) = recent.front().copied().unwrap_or_default();
         recent.push_back((elapsed, done));
-        let sending_left =
-            plan.arrivals.last().map_or(0.0, |last| last.saturating_sub(elapsed).as_secs_f64());
+        let sending_left = last_arrival.saturating_sub(elapsed).as_secs_f64();
         let work_left = (work - done) as f64 / (done - done_then) as f64 * (elapsed - then).as_secs_f64();
         let ended = tally.ended.load(Relaxed);
         let open = tally.sent.load(Relaxed).saturating_sub(ended);

@@ -9,6 +9,7 @@ pub mod compare;
 mod export;
 pub mod history;
 mod import;
+mod merge;
 mod post;
 mod render;
 mod stats;

@@ -51,3 +51,21 @@ fn an_engine_that_cannot_start_is_an_error_with_its_own_message() {
     assert_eq!(ran.code, Some(2));
     assert_says(&ran.stderr, "neither a folder nor a hub name");
 }
+
+#[test]
+fn a_download_that_fails_says_what_to_do() {
+    let refusing = |status| Mock::start(move |_| Some(crate::mock::json(status, "no".into())));
+    let (proxy, gate, (signed, _)) = (refusing(407), refusing(403), Mock::secure());
+    let online = |hub: &Mock| format!("HF_HUB_OFFLINE=0 HF_ENDPOINT={}", hub.url);
+    for (variables, advice) in [
+        (String::new(), "unset HF_HUB_OFFLINE to download it, or name a local folder"),
+        (online(&gate), "accept its terms and set HF_TOKEN"),
+        (online(&signed), "set SSL_CERT_FILE"),
+        (format!("{} HTTP_PROXY={}", online(&gate), proxy.url), "the proxy wants a password"),
+        (format!("{} HTTPS_PROXY={}", online(&signed), proxy.url), "HTTPS_PROXY"),
+    ] {
+        let ran = Folder::new().run(&format!("{variables} loadgen serve-bench --engine-args '--device cpu'"));
+        assert_eq!(ran.code, Some(2));
+        assert_says(&ran.stderr, advice);
+    }
+}

@@ -4,9 +4,12 @@ mod bad_input;
 mod built_in;
 mod client_faults;
 mod commands;
+mod durability;
 mod failures;
+mod formats;
 mod mock;
 mod servers;
+mod shards;
 
 use std::path::PathBuf;
 use std::process::{Command, Output};

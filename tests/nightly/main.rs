@@ -27,13 +27,13 @@ fn run(label: &str, day: usize, ttft: f64) -> (Run, Vec<Record>) {
             Duration::from_millis(50 * index as u64),
             Duration::from_micros((ttft * 1e3) as u64 + 10 * index as u64),
         );
-        let chunks: Vec<_> = (0..8).map(|token| first + Duration::from_millis(10) * token).collect();
+        let chunks: runs::Chunks = (0..8).map(|token| first + Duration::from_millis(10) * token).collect();
         Record {
             index,
             intended: sent,
             released: sent,
             sent,
-            closed: chunks[7],
+            closed: chunks.last().unwrap(),
             chunks,
             tokens: Tokens { input: 10 + index as u32, output: 8, ..Tokens::default() },
             outcome: Outcome::Completed { finish_reason: "length".into() },

@@ -86,11 +86,13 @@ impl Remote {
             request = request.header(header::RANGE, format!("bytes={offset}-"));
         }
         request.send().map_err(|error| {
-            anyhow!(
-                "{} is not reachable ({}); check the network, HTTPS_PROXY and HF_ENDPOINT, or use local files",
-                url.origin().ascii_serialization(),
-                anyhow::Error::from(error).root_cause()
-            )
+            let cause = anyhow::Error::from(error).root_cause().to_string();
+            let fix = if cause.contains("certificate") {
+                "if a proxy signs the traffic, set SSL_CERT_FILE to its certificate"
+            } else {
+                "check the network, HTTPS_PROXY and HF_ENDPOINT, or name a local folder"
+            };
+            anyhow!("{} is not reachable ({cause}); {fix}", url.origin().ascii_serialization())
         })
     }
 }
@@ -101,6 +103,9 @@ fn check(response: Response) -> Result<Response> {
             "the hub answered {status}; check the name, and for a gated or private repository \
              accept its terms and set HF_TOKEN"
         ),
+        StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
+            bail!("the proxy wants a password; set HTTPS_PROXY to http://USER:PASSWORD@HOST:PORT")
+        }
         status if status.is_client_error() || status.is_server_error() => {
             bail!("the hub answered {status}; try again later")
         }

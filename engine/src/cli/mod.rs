@@ -14,9 +14,16 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
+const EXAMPLES: &str = "\
+Examples:
+  engine serve --port 8000
+  engine serve --model ./my-model --device cuda
+  engine serve --device sim --sim-step-ms 20
+  engine check --device cpu";
+
 /// A reference LLM inference engine behind an OpenAI-compatible server.
 #[derive(Parser)]
-#[command(name = "engine", version, args_override_self = true)]
+#[command(name = "engine", version, args_override_self = true, after_help = EXAMPLES)]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,

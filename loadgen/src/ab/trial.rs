@@ -97,6 +97,7 @@ impl Referee {
     /// Checks everything that can be checked without a server.
     pub fn new(flags: &TrialFlags) -> Result<Self> {
         let mut run = flags.flags.clone();
+        run.check_alone("a comparison")?;
         ensure!(
             run.output.repeats == 1,
             "the number of runs follows the evidence; use --max-pairs, not --repeats"
@@ -168,9 +169,9 @@ impl Referee {
     /// A run with no success is evidence, unless it is the base's first: then the load is at fault.
     fn measure(&mut self, contender: &Contender, pair: Pair, must_succeed: bool) -> Result<Observation> {
         let serving = contender.source.open(&self.flags.flags.target, self.flags.startup_timeout)?;
-        let mut measurement = self.bench.run(&serving.target)?;
-        measurement.run.label.clone_from(&contender.label);
-        measurement.run.pair = Some(pair);
+        let measurement = self
+            .bench
+            .run(&serving.target, |run| (run.label, run.pair) = (contender.label.clone(), Some(pair)))?;
         self.output.keep(&measurement)?;
         if interrupt::requested() {
             bail!(Interrupted);

@@ -1,16 +1,40 @@
 //! Puts a run's set-up into the terms that are stored with it.
 
-use datasets::Source;
-use runs::{Amount, Length, Scenario};
+use std::time::Duration;
 
-use super::Bench;
+use datasets::Source;
+use jiff::Timestamp;
+use runs::{Amount, Length, Run, SCHEMA, Scenario, Tool, Workload, redact};
+
 use super::prompts::Prompts;
+use super::{Bench, new_id};
 use crate::cli::flags::Flags;
-use crate::plan::Plan;
+use crate::machine;
 use crate::target::{Asked, Dialect, Target};
 
 impl Bench {
-    pub(super) fn scenario(&self, asked: &Asked, plan: &Plan) -> Scenario {
+    /// All of a run that is known before it starts.
+    pub(super) fn announcement(&self, target: &Target, scenario: Scenario, workload: Workload) -> Run {
+        let Flags { output, load, .. } = &self.flags;
+        let version = target.server.version.as_ref().map(|version| version.chars().take(60).collect());
+        let redacted = |(key, value): &(String, String)| (key.clone(), redact::setting(key, value));
+        Run {
+            schema: SCHEMA,
+            id: new_id(),
+            label: output.label.clone().or(version).unwrap_or_else(|| "unlabelled".into()),
+            started_at: Timestamp::now(),
+            tool: Tool { name: "servemark".into(), version: Some(env!("CARGO_PKG_VERSION").into()) },
+            scenario,
+            workload,
+            server: target.server.clone(),
+            machine: machine::describe(),
+            metadata: output.metadata.iter().map(redacted).collect(),
+            shard: load.shard,
+            ..Run::default()
+        }
+    }
+
+    pub(super) fn scenario(&self, asked: &Asked, arrivals: &[Duration]) -> Scenario {
         let Flags { target, data, load, .. } = &self.flags;
         let as_in_dataset = || Length::Varied(Length::AS_IN_DATASET.into());
         let (input_len, output_len) = match &self.source {
@@ -24,9 +48,9 @@ impl Bench {
             _ => (as_in_dataset(), data.output_len.map_or_else(as_in_dataset, Length::Fixed)),
         };
         // A trace has a rate without being given one.
-        let span = plan.arrivals.last().map(|last| last.as_secs_f64()).filter(|&span| span > 0.0);
+        let span = arrivals.last().map(|last| last.as_secs_f64()).filter(|&span| span > 0.0);
         let own_rate =
-            span.and_then(|span| format!("{:.3e}", (plan.arrivals.len() - 1) as f64 / span).parse().ok());
+            span.and_then(|span| format!("{:.3e}", (arrivals.len() - 1) as f64 / span).parse().ok());
         Scenario {
             kind: self.kind,
             model: Some(target.model.clone().unwrap_or_else(|| asked.model.clone())),
@@ -58,7 +82,7 @@ pub fn notes(
 ) -> Vec<String> {
     let drawn = prompts.drawn();
     // The probe has shown that this server takes each of our words as one token.
-    let is_exact = drawn.conversations[0].generated && dialect.overhead.is_some();
+    let is_exact = drawn.outlines[0].is_generated() && dialect.overhead.is_some();
     let estimated = (prompts.tokenizer.name().is_none() && !is_exact).then(|| {
         let why = prompts.problem.as_ref().map_or(String::new(), |problem| format!(" ({problem})"));
         format!("no tokenizer was at hand{why}, so the lengths that were asked for are estimated. Name one with --tokenizer.")

@@ -2,26 +2,25 @@
 
 mod describe;
 mod prompts;
+mod session;
 mod setup;
+mod start;
 
-use std::sync::{Arc, mpsc};
+use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 use datasets::{Dataset, Source};
 use jiff::Timestamp;
 use rand::TryRngCore;
-use runs::analysis::Analysis;
-use runs::metrics::{self, Measured};
-use runs::{Gauges, Histograms, Kind, Record, Run, SCHEMA, Server, Status, Tool, redact};
+use reports::text::count;
+use runs::{Cut, Journal, Kind, Record, Run};
 
 use crate::audit::audit;
 use crate::cli::flags::Flags;
 use crate::interrupt::{self, Interrupted};
-use crate::plan::Plan;
-use crate::send::{Sender, Sent, Tally};
 use crate::target::{Sampler, Target};
-use crate::{machine, progress};
 use prompts::Prompts;
+use session::{Observed, Session};
 use setup::Setup;
 
 /// A benchmark that can be run any number of times, against any server.
@@ -34,10 +33,11 @@ pub struct Bench {
     prompts: Option<Prompts>,
 }
 
-/// A run that has not been stored yet.
+/// A run that has ended, and stays partial in the store until its journal is finished.
 pub struct Measurement {
     pub run: Run,
     pub records: Vec<Record>,
+    pub journal: Journal,
     /// From here until it has been stored and dropped, Ctrl-C loses nothing.
     _uninterrupted: interrupt::Deferred,
 }
@@ -45,6 +45,7 @@ pub struct Measurement {
 impl Bench {
     /// Checks everything that can be checked without a server.
     pub fn new(flags: Flags, kind: Kind) -> Result<Self> {
+        flags.check_sharding(kind)?;
         let source = flags.data.source()?;
         let load = &flags.load;
         ensure!(
@@ -70,87 +71,67 @@ impl Bench {
         Ok(Self { flags, kind, source, dataset, prompts: None })
     }
 
-    /// Measures `target` once.
-    pub fn run(&mut self, target: &Target) -> Result<Measurement> {
-        let setup = self.set_up(target)?;
-        if let Some(warm_up) = &setup.warm_up {
-            eprintln!("Warming up with {}", reports::text::count(warm_up.conversations.len(), "request"));
-            watched(&setup.sender, warm_up, None)?;
-        }
-        eprintln!(
-            "Sending {}: {}",
-            reports::text::count(setup.plan.requests().count(), "request"),
-            setup.scenario
-        );
-        let sampler = Sampler::new(&target.http);
-        let _uninterrupted = interrupt::Deferred::begin();
-        let started_at = Timestamp::now();
-        let (sent, samples) = watched(&setup.sender, &setup.plan, sampler)?;
-        let (run, records) = self.sum_up(setup, sent, Server { samples, ..target.server.clone() });
-        Ok(Measurement { run: Run { started_at, ..run }, records, _uninterrupted })
-    }
-
-    fn sum_up(&self, setup: Setup, sent: Sent, server: Server) -> (Run, Vec<Record>) {
-        let Flags { load, output, .. } = &self.flags;
+    /// Measures `target` once. `amend` may say what the run is part of, before anything is stored.
+    pub fn run(&mut self, target: &Target, amend: impl FnOnce(&mut Run)) -> Result<Measurement> {
+        let Setup { sender, warm_up, plan, mut run } = self.set_up(target)?;
+        amend(&mut run);
         let prompts = self.prompts.as_ref().expect("setting up draws them");
-        let records: Vec<_> =
-            sent.exchanges.into_iter().map(|exchanged| prompts.counted(exchanged)).collect();
-        let batch_size = load.max_concurrency.unwrap_or(1);
-        let measured = Measured { records: &records, kind: self.kind, batch_size, slos: load.slos() };
-        let metrics = metrics::compute(measured, &output.metric_percentiles);
-        let version = server.version.as_ref().map(|version| version.chars().take(60).collect());
-        let run = Run {
-            schema: SCHEMA,
-            id: new_id(),
-            label: output.label.clone().or(version).unwrap_or_else(|| "unlabelled".into()),
-            status: if sent.interrupted { Status::Partial } else { Status::Complete },
-            tool: Tool { name: "servemark".into(), version: Some(env!("CARGO_PKG_VERSION").into()) },
-            scenario: setup.scenario,
-            workload: setup.workload,
-            server,
-            machine: machine::describe(),
-            client: Some(audit(&records, &metrics, &sent.effort, setup.sender.busy_poll)),
-            metadata: output
-                .metadata
-                .iter()
-                .map(|(key, value)| (key.clone(), redact::setting(key, value)))
-                .collect(),
-            metrics,
-            analysis: Some(Analysis::of(&records)),
-            histograms: Histograms::of(&records),
-            ..Run::default()
-        };
-        (run, records)
+        let unrecorded = || Session { sender: &sender, prompts, journal: None, sampler: None, zero: None };
+        if let Some(warm_up) = warm_up {
+            eprintln!("Warming up with {}", count(warm_up.size.requests, "request"));
+            unrecorded().send(warm_up)?;
+        }
+        let zero = run.workload.start_at.and_then(start::approach);
+        let agreed = zero.and(run.workload.start_at);
+        // The shards see one server, so one of them is enough to watch it.
+        let sampler =
+            run.shard.is_none_or(|shard| shard.index() == 0).then(|| Sampler::new(&target.http)).flatten();
+        let _uninterrupted = interrupt::Deferred::begin();
+        run.started_at = agreed.unwrap_or_else(Timestamp::now);
+        let mut journal = self.flags.output.store.open().begin(&run)?;
+        let share = run.shard.map_or(String::new(), |shard| format!(" as shard {shard}"));
+        eprintln!("Sending {}{share}: {}", count(plan.size.requests, "request"), run.scenario);
+
+        zero.inspect(|zero| std::thread::sleep(zero.saturating_duration_since(Instant::now())));
+        run.started_at = agreed.unwrap_or_else(Timestamp::now);
+        let Observed { sent, records, samples } =
+            Session { journal: Some(&mut journal), sampler, zero, ..unrecorded() }.send(plan)?;
+
+        let lost = || target.was_lost(&records).then_some(Cut::ServerLost);
+        run.end(sent.interrupted.then_some(Cut::Interrupted).or_else(lost));
+        run.sum_up(&records, &self.flags.output.metric_percentiles);
+        run.client = Some(audit(&records, &run.metrics, &sent.effort, sender.busy_poll));
+        run.server.samples = samples;
+        Ok(Measurement { run, records, journal, _uninterrupted })
     }
 }
 
 impl Measurement {
-    /// Fails if the command should not go on: the user interrupted it, or no request succeeded.
+    /// Fails if the run was cut short, or no request succeeded.
     pub fn check(&self) -> Result<()> {
-        if interrupt::requested() {
-            bail!(Interrupted);
-        }
+        self.check_whole()?;
         if !self.records.iter().any(Record::completed) {
-            let example = self.records.iter().find_map(Record::failure).map_or("", |(_, message)| message);
-            bail!("no request succeeded ({example}); see the server's log");
+            bail!("no request succeeded ({}); see the server's log", self.first_failure());
         }
         Ok(())
     }
-}
 
-/// Sends `plan`, while other threads show its progress and sample the server.
-fn watched(sender: &Sender, plan: &Plan, sampler: Option<Sampler>) -> Result<(Sent, Vec<Gauges>)> {
-    let tally = Arc::<Tally>::default();
-    std::thread::scope(|scope| {
-        let ((progress_goes_on, progress_stop), (sampling_goes_on, sampling_stop)) =
-            (mpsc::channel(), mpsc::channel());
-        let watched = &*tally;
-        scope.spawn(move || progress::show(plan, watched, &progress_stop));
-        let sampling = sampler.map(|sampler| scope.spawn(move || sampler.run(&sampling_stop)));
-        let sent = sender.send(plan, tally.clone());
-        drop((progress_goes_on, sampling_goes_on));
-        Ok((sent?, sampling.and_then(|thread| thread.join().ok()).unwrap_or_default()))
-    })
+    /// Fails if the user interrupted the command, or the server went down.
+    pub fn check_whole(&self) -> Result<()> {
+        if interrupt::requested() {
+            bail!(Interrupted);
+        }
+        ensure!(
+            self.run.cut_short != Some(Cut::ServerLost),
+            "the server went down during the run ({}), so the run is stored as partial; see the server's log",
+            self.first_failure()
+        );
+        Ok(())
+    }
+
+    fn first_failure(&self) -> &str {
+        self.records.iter().find_map(Record::failure).map_or("", |(_, message)| message)
+    }
 }
 
 /// A number that no other run has had. It is small enough for any JSON reader to keep exact.

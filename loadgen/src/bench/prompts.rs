@@ -1,9 +1,10 @@
 //! The tokenizer for a server's model, and the conversations drawn with it.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use datasets::{Dataset, Draw, Drawn, Filler, Source, Tokenizer};
+use datasets::{Dataset, Draw, Drawn, Filler, Outline, Source, Tokenizer};
 use hub::Hub;
 use runs::Record;
 
@@ -17,7 +18,14 @@ pub struct Prompts {
     pub filler: Filler,
     /// Why there is no tokenizer, if one was looked for.
     pub problem: Option<String>,
-    drawn: Option<(Limits, Drawn)>,
+    drawn: Option<(Limits, Selection)>,
+}
+
+/// A [`Drawn`] whose conversations each run's plan can share.
+pub struct Selection {
+    pub outlines: Arc<[Outline]>,
+    pub dropped: usize,
+    pub notes: Vec<String>,
 }
 
 /// What a draw depends on in the server.
@@ -71,12 +79,13 @@ impl Prompts {
                 tokenizer: &self.tokenizer,
                 filler: &self.filler,
             };
-            self.drawn = Some((limits, dataset.draw(&draw)?));
+            let Drawn { conversations, dropped, notes } = dataset.outline(&draw)?;
+            self.drawn = Some((limits, Selection { outlines: conversations.into(), dropped, notes }));
         }
         Ok(())
     }
 
-    pub fn drawn(&self) -> &Drawn {
+    pub fn drawn(&self) -> &Selection {
         &self.drawn.as_ref().expect("`draw` comes first").1
     }
 

@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use datasets::{Conversation, Source};
-use runs::{Amount, Kind, Scenario, Workload, redact};
+use anyhow::{Context, Result, ensure};
+use datasets::{Outline, Source};
+use runs::{Amount, Kind, Run, Shard, Workload, redact};
+use sha2::{Digest, Sha256};
 
 use super::prompts::{Limits, Prompts};
 use super::{Bench, describe, new_seed};
 use crate::cli::flags::BusyPoll;
 use crate::machine;
-use crate::plan::{self, Plan, arrivals};
+use crate::plan::{self, Plan, Wording, arrivals};
 use crate::send::{Gate, Sender};
 use crate::target::{Asked, Dialect, Target, probe};
 
@@ -21,8 +22,8 @@ pub struct Setup {
     pub sender: Sender,
     pub warm_up: Option<Plan>,
     pub plan: Plan,
-    pub scenario: Scenario,
-    pub workload: Workload,
+    /// With no records or figures yet.
+    pub run: Run,
 }
 
 impl Bench {
@@ -35,27 +36,30 @@ impl Bench {
         let overhead = dialect.overhead.unwrap_or_else(|| prompts.tokenizer.special_tokens());
         let limits = Limits { context: target.context(&asked.model), overhead };
         prompts.draw(&self.dataset, &self.source, &self.flags, limits)?;
-        let conversations = &prompts.drawn().conversations;
+        let (outlines, filler) = (&prompts.drawn().outlines, &prompts.filler);
+        let (arrivals, shard) = (self.arrivals(outlines)?, self.shard());
+        ensure!(
+            outlines.len() >= shard.count(),
+            "{} prompts are too few for {} shards; raise --num-prompts",
+            outlines.len(),
+            shard.count()
+        );
 
         let mut notes = describe::notes(&prompts, &dialect, &asked, target, &self.flags);
-        let salt = self.salt(target, &mut dialect, conversations, &mut notes);
-        let salted = conversations.iter().cloned().map(|mut conversation| {
-            salt.inspect(|&salt| prompts.filler.salt(&mut conversation, salt));
-            conversation
-        });
-        let plan = Plan {
-            arrivals: self.arrivals(conversations)?,
-            ..Plan::new(salted, &dialect.template, overhead, self.gate())
-        };
+        let salt = self.salt(target, &mut dialect, outlines, &mut notes);
+        let wording = Wording { filler: filler.clone(), salt, template: dialect.template.clone(), overhead };
+        let plan = Plan::new(outlines.clone(), &arrivals, self.gate(), shard, wording);
 
+        let conversations = outlines.iter().map(|outline| outline.write(filler));
         let mut sampling = asked.sampling.clone();
         sampling.extend(asked.extra.clone());
         let workload = Workload {
             description: self.dataset.description(),
-            num_prompts: Some(conversations.len()),
+            num_prompts: Some(outlines.len()),
             num_warmups: Some(self.flags.load.num_warmups),
             seed: Some(self.flags.load.seed),
-            plan_hash: Some(plan::hash(conversations, &plan.arrivals, plan.gate, asked.chat, &sampling)),
+            plan_hash: Some(plan::hash(conversations, &arrivals, self.gate(), asked.chat, &sampling)),
+            start_at: self.flags.load.start_at,
             salt,
             tokenizer: prompts.tokenizer.name().map(String::from),
             endpoint: Some(sender.route.path.path().into()),
@@ -69,9 +73,10 @@ impl Bench {
             slos: self.flags.load.slos(),
             notes,
         };
-        let (warm_up, scenario) = (self.warm_up(&prompts, &dialect), self.scenario(&asked, &plan));
+        let run = self.announcement(target, self.scenario(&asked, &arrivals), workload);
+        let warm_up = self.warm_up(&prompts, &dialect);
         self.prompts = Some(prompts);
-        Ok(Setup { sender, warm_up, plan, scenario, workload })
+        Ok(Setup { sender, warm_up, plan, run })
     }
 
     fn asked(&self, target: &Target) -> Result<Asked> {
@@ -113,7 +118,7 @@ impl Bench {
         &self,
         target: &Target,
         dialect: &mut Dialect,
-        conversations: &[Conversation],
+        outlines: &[Outline],
         notes: &mut Vec<String>,
     ) -> Option<u64> {
         let flags = &self.flags.target;
@@ -131,13 +136,24 @@ impl Bench {
                 );
             }
         }
-        let repeats_itself = conversations.iter().any(|conversation| conversation.lap > 0);
-        let salt = ((!is_clean || repeats_itself) && !flags.no_salt).then(new_seed);
-        if salt.is_some() && !conversations[0].generated {
+        let repeats_itself = outlines.iter().any(|outline| outline.lap > 0);
+        let salt = ((!is_clean || repeats_itself) && !flags.no_salt).then(|| self.new_salt());
+        if salt.is_some() && !outlines[0].is_generated() {
             let tokens = datasets::SALT_TOKENS;
             notes.push(format!("each prompt began with {tokens} added tokens, new for this run, to keep it out of a prefix cache."));
         }
         salt
+    }
+
+    /// Shards that start together get one salt, so that a prefix which one client would share stays shared.
+    fn new_salt(&self) -> u64 {
+        let Some(start_at) = self.flags.load.start_at else { return new_seed() };
+        let hash = Sha256::digest(start_at.to_string());
+        hash[..6].iter().fold(0, |salt, &byte| salt << 8 | u64::from(byte))
+    }
+
+    fn shard(&self) -> Shard {
+        self.flags.load.shard.unwrap_or(Shard::WHOLE)
     }
 
     fn gate(&self) -> Gate {
@@ -147,14 +163,14 @@ impl Bench {
         }
     }
 
-    fn arrivals(&self, conversations: &[Conversation]) -> Result<Vec<Duration>> {
+    fn arrivals(&self, outlines: &[Outline]) -> Result<Vec<Duration>> {
         let load = &self.flags.load;
         if self.kind != Kind::Serving || !matches!(self.source, Source::Trace(_)) {
             let rate = load.request_rate.unwrap_or(Amount::INFINITE);
-            return arrivals::random(conversations.len(), rate, load.burstiness, load.seed);
+            return arrivals::random(outlines.len(), rate, load.burstiness, load.seed);
         }
         let recorded: Vec<_> =
-            conversations.iter().map(|c| c.recorded_at.unwrap_or_default().as_secs_f64()).collect();
+            outlines.iter().map(|outline| outline.recorded_at.unwrap_or_default().as_secs_f64()).collect();
         match load.request_rate {
             Some(rate) => arrivals::at_rate(&recorded, rate),
             None => arrivals::scaled(&recorded, load.time_scale.unwrap_or(1.0)),
@@ -164,12 +180,16 @@ impl Bench {
     /// Requests as long as the measured ones, with text that is new, so that they leave nothing useful
     /// in a prefix cache.
     fn warm_up(&self, prompts: &Prompts, dialect: &Dialect) -> Option<Plan> {
-        let count = Some(self.flags.load.num_warmups).filter(|&count| count > 0)?;
-        let alike = prompts.drawn().conversations.iter().cycle().take(count).map(|conversation| {
-            let turn = &conversation.turns[0];
-            prompts.filler.conversation(&[(new_seed(), turn.input_len.max(1))], turn.output_len)
+        let count = Some(self.shard().share(self.flags.load.num_warmups)).filter(|&count| count > 0)?;
+        let alike = prompts.drawn().outlines.iter().cycle().take(count).map(|outline| {
+            let (input_len, output_len) = outline.lengths()[0];
+            Outline::filler(&[(new_seed(), input_len.max(1))], output_len)
         });
-        let gate = if self.gate() == Gate::Open { Gate::Cap(WARM_UP_CONCURRENCY) } else { self.gate() };
-        Some(Plan::new(alike, &dialect.template, 0, gate))
+        let gate = match self.gate() {
+            Gate::Open => Gate::Cap(WARM_UP_CONCURRENCY),
+            Gate::Cap(cap) => Gate::Cap(self.shard().share(cap)),
+            batches => batches,
+        };
+        Some(Plan::at_once(alike.collect(), gate, &prompts.filler, dialect.template.clone()))
     }
 }

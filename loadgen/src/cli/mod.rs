@@ -1,5 +1,6 @@
 //! The `loadgen` command: parses flags, calls the library and prints.
 
+mod examples;
 pub(crate) mod flags;
 
 use std::process::ExitCode;
@@ -16,7 +17,7 @@ use flags::{Flags, parse};
 
 /// Measures an LLM server: any OpenAI endpoint, or the built-in engine.
 #[derive(Parser)]
-#[command(name = "loadgen", version, args_override_self = true)]
+#[command(name = "loadgen", version, args_override_self = true, after_help = examples::ALL)]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -25,24 +26,25 @@ pub struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Send requests at a rate, and measure TTFT, TPOT and ITL
-    #[command(allow_negative_numbers = true)]
+    #[command(allow_negative_numbers = true, after_help = examples::SERVE_BENCH)]
     ServeBench(Flags),
     /// Time one fixed batch after another (512 tokens in and 1 out by default)
-    #[command(allow_negative_numbers = true)]
+    #[command(allow_negative_numbers = true, after_help = examples::LATENCY)]
     Latency(Latency),
     /// Send everything at once, and measure tokens a second (1000 in and 100 out by default)
-    #[command(allow_negative_numbers = true)]
+    #[command(allow_negative_numbers = true, after_help = examples::THROUGHPUT)]
     Throughput(Flags),
     /// Run serve-bench at several rates, concurrencies or output lengths, or find the highest rate
-    #[command(allow_negative_numbers = true)]
+    #[command(allow_negative_numbers = true, after_help = examples::SWEEP)]
     Sweep(sweep::SweepFlags),
     /// Run two servers in turn, until it is settled whether the candidate is slower
-    #[command(allow_negative_numbers = true)]
+    #[command(allow_negative_numbers = true, after_help = examples::AB)]
     Ab(ab::AbFlags),
     /// Find the first version that is slower, in a list or a range of commits
-    #[command(allow_negative_numbers = true)]
+    #[command(allow_negative_numbers = true, after_help = examples::BISECT)]
     Bisect(bisect::BisectFlags),
     /// Run every scenario of a TOML file, as a nightly job does
+    #[command(after_help = examples::SUITE)]
     Suite(suite::SuiteFlags),
 }
 
@@ -96,7 +98,7 @@ fn measure(flags: Flags, kind: Kind) -> Result<ExitCode> {
         if flags.output.repeats > 1 {
             eprintln!("Run {repeat} of {}", flags.output.repeats);
         }
-        let measurement = bench.run(&Target::open(&flags.target)?)?;
+        let measurement = bench.run(&Target::open(&flags.target)?, |_| {})?;
         // The run is kept even if nobody reads stdout, and shown even if the disk is full.
         let kept = output.keep(&measurement);
         let shown = output.show(&measurement.run);

@@ -3,7 +3,7 @@
 mod vllm;
 
 use std::fs::{self, File};
-use std::io::{BufWriter, Write, stdout};
+use std::io::{ErrorKind, Write, stdout};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -37,8 +37,8 @@ impl Output {
     }
 
     pub fn keep(&mut self, measurement: &Measurement) -> Result<()> {
-        let Measurement { run, records, .. } = measurement;
-        let stored = self.store.save(run, records).map_err(|error| {
+        let Measurement { run, records, journal, .. } = measurement;
+        let stored = journal.finish(run, records).with_context(|| self.store.unwritable()).map_err(|error| {
             match Store::new(std::env::temp_dir().join("servemark-runs")).save(run, records) {
                 Ok(folder) => error.context(format!("the run was saved in {} instead", folder.display())),
                 Err(_) => error,
@@ -74,11 +74,16 @@ impl Output {
         }
         let append = self.flags.append_result;
         let write = || {
-            let file =
-                File::options().create(true).write(true).append(append).truncate(!append).open(&path)?;
-            let mut file = BufWriter::new(file);
-            serde_json::to_writer(&mut file, &vllm::result(run, records, self.flags.save_detailed))?;
-            file.write_all(b"\n").and_then(|()| file.flush())
+            let mut line = serde_json::to_vec(&vllm::result(run, records, self.flags.save_detailed))?;
+            line.push(b'\n');
+            // In one write, so that the lines of clients that append to one file do not mix.
+            File::options()
+                .create(true)
+                .write(true)
+                .append(append)
+                .truncate(!append)
+                .open(&path)?
+                .write_all(&line)
         };
         write().with_context(|| unwritable(&path))?;
         eprintln!("Wrote {}", path.display());
@@ -89,13 +94,15 @@ impl Output {
 /// Makes the file's folder, and checks that the file can be written, without changing it.
 pub fn check_writable(path: &Path) -> Result<()> {
     ensure!(!path.is_dir(), "{} is a folder; name a file", path.display());
-    let is_new = !path.exists();
-    let check = || {
-        path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        File::options().create(true).append(true).open(path)?;
-        if is_new { fs::remove_file(path) } else { Ok(()) }
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
+    let check = || match File::options().append(true).open(path) {
+        // Making it and removing it again could remove another client's result.
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder))
+        }
+        opened => opened,
     };
-    check().with_context(|| unwritable(path))
+    check().map(drop).with_context(|| unwritable(path))
 }
 
 pub fn unwritable(path: &Path) -> String {

@@ -13,8 +13,9 @@ pub fn file_name(run: &Run) -> String {
         .and_then(Amount::finite)
         .map_or(String::new(), |cap| format!("-concurrency{cap}"));
     let model = scenario.model.as_deref().and_then(|model| model.rsplit('/').next()).unwrap_or_default();
+    let shard = run.shard.map_or(String::new(), |shard| format!("-shard{}", shard.index()));
     let name = format!(
-        "{}-{}qps{cap}-{model:.80}-{}.json",
+        "{}-{}qps{cap}-{model:.80}-{}{shard}.json",
         run.label,
         scenario.request_rate.unwrap_or(Amount::INFINITE),
         date(run)
@@ -40,7 +41,8 @@ pub fn result(run: &Run, records: &[Record], detailed: bool) -> Map<String, Valu
             "run_id": run.id,
             "scenario": run.scenario,
             "plan_hash": run.workload.plan_hash,
-            "partial": run.status == Status::Partial,
+            "partial": run.status == Status::Partial || run.shard.is_some(),
+            "shard": run.shard,
             "simulated": run.server.is_simulated(),
             "client_bottleneck": run.client_bottleneck(),
             "client": run.client,

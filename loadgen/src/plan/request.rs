@@ -1,4 +1,4 @@
-//! Request bodies, serialised before the clock starts.
+//! Request bodies, serialised ahead of their time.
 
 use bytes::Bytes;
 use datasets::{Message, Turn};
@@ -49,9 +49,14 @@ impl Template {
             messages_at: head.len() + "[".len(),
             input_len: turn.input_len + overhead,
             max_tokens: turn.output_len,
-            work: u64::from(turn.input_len / PROMPT_TOKENS_PER_WORK) + u64::from(turn.output_len),
+            work: work(turn.input_len, turn.output_len),
         }
     }
+}
+
+/// The rough cost to a server of a prompt and a reply of these lengths.
+pub fn work(input_len: u32, output_len: u32) -> u64 {
+    u64::from(input_len / PROMPT_TOKENS_PER_WORK) + u64::from(output_len)
 }
 
 impl Request {

@@ -150,7 +150,7 @@ impl Drop for Exchange<'_> {
             tokens: seen.tokens(self.record.tokens.input),
             chunk_tokens: seen.chunk_tokens(),
             first_answer: seen.first_answer,
-            chunks: seen.chunks.clone(),
+            chunks: seen.chunks.iter().copied().collect(),
             ..std::mem::take(&mut self.record)
         };
         let uncounted =

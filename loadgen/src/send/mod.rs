@@ -13,8 +13,8 @@ mod socket;
 use std::cell::{Cell, RefCell};
 use std::pin::Pin;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -29,7 +29,7 @@ pub use pacer::Gate;
 
 use crate::interrupt;
 use crate::machine::on_small_pages;
-use crate::plan::{Plan, Request};
+use crate::plan::{Plan, Planned, Request, Supply};
 use crate::wire::Failure;
 use alarm::Alarm;
 use connection::Pool;
@@ -65,8 +65,6 @@ pub struct Tally {
 
 /// What came of sending a plan.
 pub struct Sent {
-    /// In the plan's order.
-    pub exchanges: Vec<Exchanged>,
     pub effort: Effort,
     pub interrupted: bool,
 }
@@ -88,15 +86,24 @@ struct Shared {
     pacer: RefCell<Pacer>,
     /// Tells the loop that a conversation has ended.
     an_end: Notify,
-    exchanges: RefCell<Vec<Exchanged>>,
+    ended: mpsc::Sender<Exchanged>,
     /// Whether any request did anything since the loop last looked.
     stirred: Cell<bool>,
     naps: Naps,
 }
 
 impl Sender {
-    /// Sends `plan`, until it is done or the user interrupts it.
-    pub fn send(&self, plan: &Plan, tally: Arc<Tally>) -> Result<Sent> {
+    /// Sends `plan`, until it is done or the user interrupts it. Each request goes to `ended` as it ends.
+    /// Times count from `zero`, or else from now.
+    pub fn send(
+        &self,
+        plan: Plan,
+        zero: Option<Instant>,
+        tally: Arc<Tally>,
+        ended: mpsc::Sender<Exchanged>,
+    ) -> Result<Sent> {
+        // Where a reply's end releases the next request, it must be read at once.
+        let is_open_loop = plan.gate == Gate::Open && plan.size.requests == plan.arrivals.len();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.context("cannot start an event loop")?;
         let _in_runtime = runtime.enter();
@@ -107,29 +114,33 @@ impl Sender {
             secrets: self.secrets.clone(),
             tally,
             pool: RefCell::default(),
-            pacer: Pacer::new(plan.arrivals.clone(), plan.gate).into(),
+            pacer: Pacer::new(plan.arrivals, plan.gate).into(),
             an_end: Notify::new(),
-            exchanges: Vec::with_capacity(plan.requests().count()).into(),
+            ended,
             stirred: Cell::new(false),
             naps: Naps::default(),
-            start: Instant::now(),
+            start: zero.unwrap_or_else(Instant::now),
         });
         let mut meter = Meter::start();
         let tasks = LocalSet::new();
-        let finished =
-            on_small_pages(|| tasks.block_on(&runtime, self.pace(plan, &shared, &alarm, &mut meter)))?;
+        let finished = on_small_pages(|| {
+            tasks.block_on(&runtime, self.pace(plan.supply, is_open_loop, &shared, &alarm, &mut meter))
+        })?;
         let effort = meter.stop();
         drop(tasks);
-        let mut exchanges = shared.exchanges.take();
-        exchanges.sort_by_key(|exchange| (exchange.record.index, exchange.record.turn));
-        Ok(Sent { exchanges, effort, interrupted: !finished })
+        Ok(Sent { effort, interrupted: !finished })
     }
 
     /// Starts each conversation when the pacer says. Returns whether they all ended.
-    async fn pace(&self, plan: &Plan, shared: &Rc<Shared>, alarm: &Alarm, meter: &mut Meter) -> Result<bool> {
+    async fn pace(
+        &self,
+        mut supply: Supply,
+        is_open_loop: bool,
+        shared: &Rc<Shared>,
+        alarm: &Alarm,
+        meter: &mut Meter,
+    ) -> Result<bool> {
         let mut tick = shared.start + TICK;
-        // Where a reply's end releases the next request, it must be read at once.
-        let is_open_loop = plan.gate == Gate::Open && plan.conversations.iter().all(|turns| turns.len() == 1);
         while !interrupt::requested() {
             let now = Instant::now();
             if now >= tick {
@@ -143,11 +154,8 @@ impl Sender {
                 Step::Done => return Ok(true),
                 Step::Start(start) => {
                     shared.stirred.set(true);
-                    tokio::task::spawn_local(converse(
-                        shared.clone(),
-                        plan.conversations[start.index].clone(),
-                        start,
-                    ));
+                    let planned = supply.next().expect("each arrival has its conversation");
+                    tokio::task::spawn_local(converse(shared.clone(), planned, start));
                     // In a burst, read replies between sends now and then.
                     if start.index % 16 == 15 {
                         tokio::task::yield_now().await;
@@ -183,8 +191,8 @@ impl Sender {
 }
 
 /// Sends a conversation's turns, each with the history so far, until one fails.
-async fn converse(shared: Rc<Shared>, turns: Arc<[Request]>, start: Start) {
-    let Start { index, mut intended, mut released } = start;
+async fn converse(shared: Rc<Shared>, Planned { index, turns }: Planned, start: Start) {
+    let Start { mut intended, mut released, .. } = start;
     let mut previous: Option<(Request, String, u32)> = None;
     for (turn, request) in turns.iter().enumerate() {
         let request = match &previous {
@@ -219,7 +227,8 @@ impl Shared {
 
     fn file(&self, exchanged: Exchanged) {
         self.tally.ended.fetch_add(1, Relaxed);
-        self.exchanges.borrow_mut().push(exchanged);
+        // Nobody listens only if the run has failed already.
+        let _ = self.ended.send(exchanged);
     }
 
     fn failed(&self, failure: Failure) -> Outcome {

@@ -13,11 +13,12 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use reports::cli::{ReleaseFlag, StoreFlag};
 use reports::text::{self, printable};
+use runs::Shard;
 
 use crate::ab::TrialFlags;
 use crate::bisect::Workshop;
 use crate::cli::Benchmark;
-use crate::cli::flags::parse;
+use crate::cli::flags::{parse, shard};
 
 #[derive(Args)]
 pub struct SuiteFlags {
@@ -29,6 +30,12 @@ pub struct SuiteFlags {
     /// Run only these scenarios
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     only: Vec<String>,
+    /// Run every Nth scenario, as one of N jobs that share a store. auto asks Slurm or Kubernetes
+    #[arg(long, value_name = "I/N|auto", value_parser = shard::parse, conflicts_with_all = ["confirm", "restart"])]
+    shard: Option<Shard>,
+    /// The name that tells the shards of one pass from those of another [default: the Slurm job array's]
+    #[arg(long, value_name = "NAME", requires = "shard")]
+    night: Option<String>,
     /// Begin anew, though the last pass was interrupted
     #[arg(long)]
     restart: bool,
@@ -79,8 +86,10 @@ pub fn run(flags: SuiteFlags) -> Result<ExitCode> {
         );
     }
     jobs.retain(|job| flags.only.is_empty() || flags.only.contains(&job.name));
+    let mut jobs: Vec<_> = flags.shard.unwrap_or(Shard::WHOLE).pick(jobs).collect();
     for job in &mut jobs {
         let run = job.benchmark.flags();
+        run.check_alone("a suite")?;
         run.data.ignore_eos = !run.data.no_ignore_eos;
         (run.output.label, run.output.store) = (flags.label.clone(), flags.store.clone());
         run.output.metadata.extend(flags.metadata.iter().cloned());

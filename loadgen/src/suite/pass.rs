@@ -3,7 +3,7 @@
 use std::io::{Write, stdout};
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use jiff::{SignedDuration, Timestamp};
 use reports::check::Logbook;
 use reports::summary::marks;
@@ -18,7 +18,7 @@ use crate::bench::{Bench, new_id};
 use crate::bisect::Workshop;
 use crate::cli::Benchmark;
 use crate::cli::flags::Flags;
-use crate::interrupt::{self, Interrupted};
+use crate::interrupt::Interrupted;
 use crate::output::Output;
 use crate::sweep::{self, Point};
 use crate::target::Target;
@@ -82,22 +82,42 @@ impl Pass {
             (flags.file.file_name().unwrap_or_default().to_string_lossy().into_owned(), Timestamp::now());
         let goes_on = |book: &Logbook| {
             !book.finished
+                && book.shard.is_none()
                 && book.label == label
                 && book.suite == suite
                 && now.duration_since(book.started_at) < RESUMED_WITHIN
         };
-        let last = if flags.restart { None } else { Logbook::newest(store)? };
-        let Some(book) = last.filter(goes_on) else {
+        let (night, last) = match flags.shard {
+            Some(shard) => {
+                let of_array = || Some(format!("slurm-{}", std::env::var("SLURM_ARRAY_JOB_ID").ok()?));
+                let night = flags.night.clone().or_else(of_array);
+                let night = night.context("give all the shards of this pass one new name, with --night")?;
+                let last = Logbook::of_shard(store, &night, shard);
+                let is_ours = last.as_ref().is_none_or(|book| book.label == label && book.suite == suite);
+                ensure!(
+                    is_ours,
+                    "the night {night:?} measured another version or suite; give --night a new name"
+                );
+                (night, last)
+            }
+            None if flags.restart => (new_id(), None),
+            None => (new_id(), Logbook::newest(store)?.filter(goes_on)),
+        };
+        let Some(book) = last else {
+            let (label, shard) = (label.into(), flags.shard);
             let book = Logbook {
-                night: new_id(),
+                night,
                 suite,
-                label: label.into(),
+                label,
+                shard,
                 started_at: now,
                 finished: false,
                 failures: Vec::new(),
             };
             return Ok(Self { book, earlier: Vec::new(), built: None });
         };
+        // Every scenario that failed is tried again.
+        let book = Logbook { finished: false, failures: Vec::new(), ..book };
         let whole = reports::cli::readable_runs(store)?
             .into_iter()
             .filter(|one| one.flaw().is_none())
@@ -105,7 +125,8 @@ impl Pass {
         let is_ours = |run: &Run| run.suite.as_ref().is_some_and(|place| place.night == book.night);
         let earlier: Vec<_> =
             whole.filter(|run| is_ours(run) && run.metric("completed") > Some(0.0)).collect();
-        eprintln!("Going on after {}; --restart begins anew.", count(earlier.len(), "run"));
+        let anew = if flags.shard.is_some() { "another --night" } else { "--restart" };
+        eprintln!("Going on after {}; {anew} begins anew.", count(earlier.len(), "run"));
         Ok(Self { book, earlier, built: None })
     }
 
@@ -150,18 +171,19 @@ impl Pass {
         );
         let (mut output, mut bench) = (Output::new(&flags.output)?, Bench::new(flags.clone(), kind)?);
         while runs.len() - first < flags.output.repeats {
-            let mut measurement = match self.source(&job.server)? {
-                Some(source) => bench.run(&source.open(&flags.target, job.trial.startup_timeout)?.target)?,
-                None => bench.run(&Target::open(&flags.target)?)?,
+            let amend = |run: &mut Run| {
+                (run.suite, run.server.testbed) = (Some(place.clone()), Some(job.server.name.clone()))
             };
-            measurement.run.suite = Some(place.clone());
-            measurement.run.server.testbed = Some(job.server.name.clone());
+            let measurement = match self.source(&job.server)? {
+                Some(source) => {
+                    bench.run(&source.open(&flags.target, job.trial.startup_timeout)?.target, amend)?
+                }
+                None => bench.run(&Target::open(&flags.target)?, amend)?,
+            };
             runs.push(measurement.run.clone());
             output.keep(&measurement)?;
             // Past a sweep's first point, a run in which everything fails is a finding.
-            if first == 0 || interrupt::requested() {
-                measurement.check()?;
-            }
+            if first == 0 { measurement.check() } else { measurement.check_whole() }?;
         }
         Ok(())
     }

@@ -79,6 +79,7 @@ struct Sweep<'a> {
 }
 
 pub fn run(options: SweepFlags) -> Result<ExitCode> {
+    options.flags.check_alone("a sweep")?;
     let (mut output, mut runs) = (Output::new(&options.flags.output)?, Vec::new());
     let dated = || jiff::Timestamp::now().strftime("sweep-%Y%m%d-%H%M%S.csv").to_string().into();
     let csv = output.in_result_dir(&options.csv.clone().unwrap_or_else(dated));
@@ -110,13 +111,11 @@ fn repeat(flags: &Flags, output: &mut Output, runs: &mut Vec<Run>) -> Result<()>
     let mut bench = Bench::new(flags.clone(), Kind::Serving)?;
     let is_first = runs.is_empty();
     for _ in 0..flags.output.repeats {
-        let measurement = bench.run(&Target::open(&flags.target)?)?;
+        let measurement = bench.run(&Target::open(&flags.target)?, |_| {})?;
         runs.push(measurement.run.clone());
         output.keep(&measurement)?;
         // Once the server has answered at all, a point where everything fails is a finding.
-        if is_first || crate::interrupt::requested() {
-            measurement.check()?;
-        }
+        if is_first { measurement.check() } else { measurement.check_whole() }?;
     }
     Ok(())
 }

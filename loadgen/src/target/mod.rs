@@ -7,12 +7,14 @@ mod http;
 mod identity;
 mod probe;
 
+use std::io;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use nix::libc::ECONNREFUSED;
 use reqwest::{Method, StatusCode};
-use runs::Server;
+use runs::{Cause, Record, Server};
 
 pub use gauges::Sampler;
 pub use identity::Model;
@@ -25,6 +27,8 @@ use http::Http;
 
 /// How long a server may say that it is still loading.
 const LOADING_TIMEOUT: Duration = Duration::from_secs(600);
+const NO_PROXY: &str =
+    ". A proxy would be measured too, so none is used: run from a machine that reaches the server directly";
 const RETRY: Duration = Duration::from_millis(200);
 
 /// A server that answers.
@@ -93,6 +97,23 @@ impl Target {
         })
     }
 
+    /// Whether the failures among `records` come of a server that went down, for good or for a while.
+    pub fn was_lost(&self, records: &[Record]) -> bool {
+        let mut failures = records.iter().filter_map(Record::failure).peekable();
+        if failures.peek().is_none() {
+            return false;
+        }
+        // A server that is only overwhelmed lets connections wait. Where nothing listens, they are refused.
+        let refused = io::Error::from_raw_os_error(ECONNREFUSED).to_string();
+        let is_unwell = || {
+            let answer = self.http.call(Method::GET, self.http.address.in_root("/health"));
+            records.iter().any(Record::completed) && answer.is_ok_and(|(status, _)| status.is_server_error())
+        };
+        failures.any(|failure| failure == (Cause::Connect, &refused))
+            || self.http.reach().is_err()
+            || is_unwell()
+    }
+
     /// The entry for `model`, or the only one: some servers answer to any name.
     fn listed(&self, model: &str) -> Option<&Model> {
         self.models
@@ -117,9 +138,10 @@ fn wait_until_ready(http: &Http, patience: Option<Duration>) -> Result<SocketAdd
             Err(_) if start.elapsed() < patience.unwrap_or_default() => std::thread::sleep(RETRY),
             reached => {
                 break reached.map_err(|error| {
-                    anyhow::anyhow!(
-                        "nothing answers at {server} ({error}); start the server, or correct --base-url"
-                    )
+                    let proxies = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"];
+                    let is_behind_proxy = proxies.iter().any(|name| std::env::var_os(name).is_some());
+                    let proxy = if is_behind_proxy { NO_PROXY } else { "" };
+                    anyhow::anyhow!("nothing answers at {server} ({error}); start the server, or correct --base-url{proxy}")
                 })?;
             }
         }

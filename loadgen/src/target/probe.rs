@@ -2,11 +2,11 @@
 //!
 //! Old versions matter most, since they are the baseline, and they reject fields that they do not know.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use datasets::Filler;
+use datasets::{Filler, Outline};
 use runs::{Cause, Record};
 use serde_json::{Map, Value, json};
 
@@ -50,11 +50,11 @@ const OPTIONAL: [(&str, &str); 4] = [
 pub fn probe(target: &Target, sender: &Sender, asked: &Asked, filler: &Filler) -> Result<Dialect> {
     let sender = Sender { timeout: sender.timeout.min(MAX_TIMEOUT), busy_poll: false, ..sender.clone() };
     let attempt = |refused: &[&str], prompt_len| {
-        let conversation = filler.conversation(&[(crate::bench::new_seed(), prompt_len)], OUTPUT_LEN);
-        let plan = Plan::new([conversation].into_iter(), &asked.template(refused), 0, Gate::Open);
-        anyhow::Ok(
-            sender.send(&plan, Arc::default())?.exchanges.pop().map(|sent| sent.record).unwrap_or_default(),
-        )
+        let outline = Outline::filler(&[(crate::bench::new_seed(), prompt_len)], OUTPUT_LEN);
+        let plan = Plan::at_once(vec![outline], Gate::Open, filler, asked.template(refused));
+        let (ended, exchanges) = mpsc::channel();
+        sender.send(plan, None, Arc::default(), ended)?;
+        anyhow::Ok(exchanges.try_recv().map(|exchanged| exchanged.record).unwrap_or_default())
     };
     let first = attempt(&[], PROMPT_LENS[0])?;
     let (mut refused, mut record) = (Vec::new(), first.clone());

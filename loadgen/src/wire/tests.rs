@@ -55,7 +55,7 @@ fn read_cut<P: AsRef<[u8]>>(pieces: &[P], interruption: Option<Failure>) -> Resu
         tokens,
         chunk_tokens,
         first_answer: seen.first_answer,
-        chunks: seen.chunks,
+        chunks: seen.chunks.into_iter().collect(),
         ..Record::default()
     })
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hdrhistogram::Histogram;
 use hdrhistogram::serialization::{self as hdr, Serializer as _};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Record;
@@ -14,7 +15,7 @@ const SIGNIFICANT_DIGITS: u8 = 3;
 
 /// HDR histograms of microseconds, keyed `ttft`, `tpot`, `itl` and `e2el`. Each is held as it is
 /// stored, as base64 of HdrHistogram's compressed V2 encoding: decoded, a year of runs takes gigabytes.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Histograms(BTreeMap<String, String>);
 
 impl Histograms {

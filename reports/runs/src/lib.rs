@@ -4,7 +4,10 @@
 //! [`analysis`] of queueing. Only the store does I/O.
 
 pub mod analysis;
+mod chunks;
+mod files;
 mod histograms;
+mod journal;
 pub mod metrics;
 mod notes;
 mod record;
@@ -12,11 +15,19 @@ pub mod redact;
 mod run;
 pub mod sample;
 mod scenario;
+pub mod schema;
+mod shard;
 mod store;
+mod stored;
 
+pub use chunks::Chunks;
+pub use files::replace_json;
 pub use histograms::Histograms;
+pub use journal::Journal;
 pub use notes::{Finding, Notes};
 pub use record::{Cause, Outcome, Record, Slos, Tokens};
-pub use run::{Client, Gauges, Machine, Pair, Run, SCHEMA, Server, Status, SuitePlace, Tool, Workload};
+pub use run::{Client, Cut, Gauges, Machine, Pair, Run, SCHEMA, Server, Status, SuitePlace, Tool, Workload};
 pub use scenario::{Amount, Kind, Length, Scenario};
-pub use store::{Listing, Store, StoredRun};
+pub use shard::Shard;
+pub use store::{Listing, Store};
+pub use stored::StoredRun;

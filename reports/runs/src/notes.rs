@@ -5,14 +5,15 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::store::write_lines;
+use crate::replace_json;
 
 const NOTES_FILE: &str = "notes.json";
 
 /// The content of `notes.json`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Notes {
     /// The label that replaces the one that the run was stored with.
@@ -28,7 +29,7 @@ pub struct Notes {
 }
 
 /// The outcome of a night's check.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Finding {
     /// No alarm.
@@ -59,9 +60,7 @@ impl Notes {
 
     pub(crate) fn write(&self, folder: &Path) -> Result<()> {
         let path = folder.join(NOTES_FILE);
-        let unfinished = path.with_extension("partial");
-        write_lines(&unfinished, [serde_json::to_string_pretty(self)])
-            .and_then(|()| fs::rename(&unfinished, &path))
+        replace_json(&path, self)
             .with_context(|| format!("cannot write {}; make its folder writable", path.display()))
     }
 }

@@ -3,14 +3,17 @@
 use std::fmt;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::{DurationMicroSeconds as Micros, serde_as, skip_serializing_none};
+
+use crate::Chunks;
 
 /// One request. `intended`, `released` and `sent` count from the start of the run, all other times
 /// from `sent`.
 #[serde_as]
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Record {
     /// The place in the plan of the conversation that it belongs to.
     pub index: usize,
@@ -18,32 +21,37 @@ pub struct Record {
     pub turn: usize,
     /// When the plan wanted it sent. For a later turn or batch, when the one before it ended.
     #[serde_as(as = "Micros<u64>")]
+    #[schemars(with = "u64")]
     #[serde(rename = "intended_us")]
     pub intended: Duration,
     /// When the concurrency cap let it go; `intended` if nothing held it.
     #[serde_as(as = "Micros<u64>")]
+    #[schemars(with = "u64")]
     #[serde(rename = "released_us")]
     pub released: Duration,
     /// When its first byte was written or, if it needed a connection, when connecting began.
     #[serde_as(as = "Micros<u64>")]
+    #[schemars(with = "u64")]
     #[serde(rename = "sent_us")]
     pub sent: Duration,
     /// How long its new connection took to open, TLS included.
     #[serde_as(as = "Option<Micros<u64>>")]
+    #[schemars(with = "Option<u64>")]
     #[serde(rename = "connect_us")]
     pub connect: Option<Duration>,
     /// When each chunk of output arrived.
-    #[serde_as(as = "Vec<Micros<u64>>")]
     #[serde(rename = "chunks_us")]
-    pub chunks: Vec<Duration>,
+    pub chunks: Chunks,
     /// The tokens in each chunk, from servers that keep a running count.
     pub chunk_tokens: Option<Vec<u32>>,
     /// When the answer began, if reasoning was streamed ahead of it.
     #[serde_as(as = "Option<Micros<u64>>")]
+    #[schemars(with = "Option<u64>")]
     #[serde(rename = "first_answer_us")]
     pub first_answer: Option<Duration>,
     /// When the reply ended or failed.
     #[serde_as(as = "Micros<u64>")]
+    #[schemars(with = "u64")]
     #[serde(rename = "closed_us")]
     pub closed: Duration,
     /// The output length that was asked for.
@@ -57,7 +65,7 @@ pub struct Record {
 
 /// A request's token counts.
 #[skip_serializing_none]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tokens {
     /// The prompt's length.
     pub input: u32,
@@ -72,7 +80,7 @@ pub struct Tokens {
 }
 
 /// How a request ended.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "outcome", rename_all = "snake_case")]
 pub enum Outcome {
     /// The reply ended properly.
@@ -93,7 +101,7 @@ pub enum Outcome {
 }
 
 /// Why a request failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     /// No connection could be opened.
@@ -139,6 +147,11 @@ impl fmt::Display for Cause {
 }
 
 impl Record {
+    /// What puts records in the plan's order.
+    pub fn place(&self) -> (usize, usize) {
+        (self.index, self.turn)
+    }
+
     /// Whether the reply ended properly.
     pub fn completed(&self) -> bool {
         matches!(self.outcome, Outcome::Completed { .. })
@@ -153,30 +166,30 @@ impl Record {
     }
 
     /// The chunks that count as latencies: a failed request has none.
-    fn output(&self) -> &[Duration] {
-        if self.completed() { &self.chunks } else { &[] }
+    fn output(&self) -> Option<&Chunks> {
+        self.completed().then_some(&self.chunks)
     }
 
     /// Time to first token.
     pub fn ttft(&self) -> Option<Duration> {
-        self.output().first().copied()
+        self.output()?.first()
     }
 
     /// End-to-end latency: to the last chunk of output.
     pub fn e2el(&self) -> Option<Duration> {
-        self.output().last().copied()
+        self.output()?.last()
     }
 
     /// Time per streamed output token after the first. A reply of one token or one chunk has none.
     pub fn tpot(&self) -> Option<Duration> {
-        let [first, .., last] = self.output() else { return None };
+        let chunks = self.output().filter(|chunks| chunks.len() > 1)?;
         let streamed = self.tokens.output.saturating_sub(self.tokens.hidden.unwrap_or(0));
-        last.saturating_sub(*first).checked_div(streamed.checked_sub(1)?)
+        chunks.last()?.saturating_sub(chunks.first()?).checked_div(streamed.checked_sub(1)?)
     }
 
     /// Inter-token latencies: the gaps between chunks of output.
     pub fn itls(&self) -> impl Iterator<Item = Duration> + '_ {
-        self.output().windows(2).map(|pair| pair[1].saturating_sub(pair[0]))
+        self.output().into_iter().flat_map(Chunks::gaps).map(|(_, gap)| gap)
     }
 
     /// From the intended time to sending, whatever held it up.
@@ -197,7 +210,7 @@ impl Record {
 
 /// Service level objectives: the limits within which a request counts towards goodput.
 #[skip_serializing_none]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Slos {
     /// The limit on TTFT.
     pub ttft_ms: Option<f64>,

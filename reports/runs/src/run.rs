@@ -3,28 +3,33 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::Analysis;
-use crate::metrics::Values;
-use crate::{Histograms, Scenario, Slos};
+use crate::metrics::{self, Measured, Values};
+use crate::{Amount, Histograms, Record, Scenario, Shard, Slos};
 
 /// The version of the stored format. Adding a field with a default does not change it.
 pub const SCHEMA: u32 = 1;
 
 /// The content of `run.json`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
-    /// The [`SCHEMA`] that it was written with.
+    /// The version of the format that it was written in.
     pub schema: u32,
     /// Eight random hexadecimal digits.
     pub id: String,
     /// The version under test, as the user names it.
     pub label: String,
     /// When the clock started.
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub started_at: Timestamp,
     /// Whether it ran to its end.
     pub status: Status,
+    /// Why it is partial, where that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cut_short: Option<Cut>,
     /// What measured it.
     pub tool: Tool,
     /// What makes it comparable.
@@ -45,6 +50,15 @@ pub struct Run {
     pub analysis: Option<Analysis>,
     /// The latencies' distributions.
     pub histograms: Histograms,
+    /// How many records it has, so that a file that has lost some is noticed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub records: Option<usize>,
+    /// The share of the plan that it sent. Its scenario and workload describe the whole.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
+    /// The ids of the shards that it was joined from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub merged_from: Vec<String>,
     /// Its place in an interleaved comparison.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pair: Option<Pair>,
@@ -57,6 +71,22 @@ pub struct Run {
 }
 
 impl Run {
+    /// Works out every figure from `records`, with these percentiles beside the standard ones.
+    pub fn sum_up(&mut self, records: &[Record], percentiles: &[f64]) {
+        let batch_size =
+            self.scenario.max_concurrency.and_then(Amount::finite).map_or(1, |size| size as usize);
+        let measured = Measured { records, kind: self.scenario.kind, batch_size, slos: self.workload.slos };
+        self.metrics = metrics::compute(measured, percentiles);
+        self.analysis = Some(Analysis::of(records));
+        self.histograms = Histograms::of(records);
+        self.records = Some(records.len());
+    }
+
+    /// Marks it as partial if there is a `cut`, and else as complete.
+    pub fn end(&mut self, cut: Option<Cut>) {
+        (self.status, self.cut_short) = (cut.map_or(Status::Complete, |_| Status::Partial), cut);
+    }
+
     /// A metric's value, if it was measured.
     pub fn metric(&self, name: &str) -> Option<f64> {
         self.metrics.get(name).copied().flatten()
@@ -69,18 +99,32 @@ impl Run {
 }
 
 /// Whether a run sent its whole plan.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     /// It did, though requests may have failed.
     #[default]
     Complete,
-    /// It was interrupted.
+    /// It did not, so it is no measure of a version.
     Partial,
 }
 
+/// What made a run partial.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Cut {
+    /// Ctrl-C or SIGTERM.
+    Interrupted,
+    /// The server stopped answering.
+    ServerLost,
+    /// The client was killed, or its disk was full.
+    Unfinished,
+    /// One of the shards that it was joined from was missing, late or partial.
+    Shards,
+}
+
 /// Two runs with equal values ran back to back, one on each side of a comparison.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Pair {
     /// Names the comparison.
     pub series: String,
@@ -91,7 +135,7 @@ pub struct Pair {
 }
 
 /// Where a run stands in one pass of `loadgen suite`, and how the suite wants it judged.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct SuitePlace {
     /// Names the pass. All its runs share it, also across an interruption.
@@ -107,7 +151,7 @@ pub struct SuitePlace {
 }
 
 /// A load generator.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tool {
     /// `servemark`, or the tool that a result was imported from.
     pub name: String,
@@ -116,7 +160,7 @@ pub struct Tool {
 }
 
 /// The requests of a run, in enough detail to send them again.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Workload {
     /// Where the prompts came from, in words.
@@ -129,6 +173,10 @@ pub struct Workload {
     pub seed: Option<u64>,
     /// Two runs with one hash asked for the same work, request by request.
     pub plan_hash: Option<String>,
+    /// When its clock was to start, if it was told.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub start_at: Option<Timestamp>,
     /// The seed of the words that open each prompt to defeat a prefix cache. It is outside the hash.
     pub salt: Option<u64>,
     /// The tokenizer that counted the prompts. Without one, their lengths are estimates.
@@ -146,7 +194,7 @@ pub struct Workload {
 }
 
 /// The server under test, as far as it tells. Nothing here holds a secret.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Server {
     /// Its base URL.
@@ -177,7 +225,7 @@ impl Server {
 }
 
 /// One reading of a server's `/metrics`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Gauges {
     /// Seconds since the start of the run.
     pub at_s: f64,
@@ -198,7 +246,7 @@ pub struct Gauges {
 }
 
 /// A computer.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Machine {
     /// Its name.
@@ -214,7 +262,7 @@ pub struct Machine {
 }
 
 /// How well the client kept up. Its lags are among the metrics.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Client {
     /// Whether it polled instead of sleeping.
     pub busy_poll: bool,

@@ -1,13 +1,15 @@
 //! What makes two runs comparable.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// The question that a run asked of a server. Server flags and versions are never part of it.
 /// `None` is a field that is unknown, as in a result imported from another tool.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Scenario {
     /// Which benchmark it was.
     pub kind: Kind,
@@ -35,7 +37,7 @@ impl Scenario {
 }
 
 /// The three benchmarks of a release check.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     /// Requests arrive over time.
@@ -48,12 +50,12 @@ pub enum Kind {
 }
 
 /// A length in tokens, or how lengths were chosen.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Length {
     /// The same for every request.
     Fixed(u32),
-    /// Such as `512-1536`, or [`Length::AS_IN_DATASET`].
+    /// Such as `512-1536`, or `dataset` where that gives each request's.
     Varied(String),
 }
 
@@ -99,6 +101,16 @@ impl<'de> Deserialize<'de> for Amount {
         let value = serde_json::Value::deserialize(deserializer)?;
         let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         text.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+impl JsonSchema for Amount {
+    fn schema_name() -> Cow<'static, str> {
+        "Amount".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"anyOf": [{"type": "number", "exclusiveMinimum": 0}, {"const": "inf"}]})
     }
 }
 

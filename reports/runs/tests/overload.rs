@@ -45,7 +45,7 @@ fn simulate(server: Server, rate: f64, seed: u64) -> Analysis {
         now += Duration::from_secs_f64((server.step_ms + server.token_ms * f64::from(tokens)) / 1e3);
         for record in &mut batch {
             record.closed = now - record.sent;
-            record.chunks.push(record.closed);
+            record.chunks = record.chunks.iter().chain([record.closed]).collect();
         }
         done.extend(batch.extract_if(.., |record| record.chunks.len() == record.tokens.output as usize));
     }

@@ -1,11 +1,11 @@
 //! What one pass of a suite says of itself, apart from its runs: whether it ended, and what failed.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use runs::Store;
+use runs::{Shard, Store, replace_json};
 use serde::{Deserialize, Serialize};
 
 /// The store takes no hidden folder for a label's.
@@ -20,6 +20,9 @@ pub struct Logbook {
     pub suite: String,
     /// The version under test.
     pub label: String,
+    /// The share of the scenarios that it ran, if other jobs ran the rest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
     /// When it first began.
     pub started_at: Timestamp,
     /// Whether every scenario has had its turn.
@@ -29,24 +32,45 @@ pub struct Logbook {
 }
 
 impl Logbook {
-    /// That of the pass that began last.
+    /// That of the pass that began last. The books of a pass in shards are joined into one.
     pub fn newest(store: &Store) -> Result<Option<Self>> {
-        let entries = fs::read_dir(folder(store)).into_iter().flatten().flatten().map(|entry| entry.path());
-        let Some(path) = entries.filter(|path| path.extension().is_some_and(|end| end == "json")).max()
-        else {
+        let Some(mut book) = newest_first(store).first().map(|path| read(path)).transpose()? else {
             return Ok(None);
         };
-        let damaged = || format!("{} is damaged; delete it", path.display());
-        serde_json::from_slice(&fs::read(&path).with_context(damaged)?).with_context(damaged)
+        let Some(own) = book.shard else { return Ok(Some(book)) };
+        let books: Vec<_> = Self::of_night(store, &book.night).collect();
+        book.failures.clear();
+        for shard in own.all() {
+            let Some(part) = books.iter().find(|part| part.shard == Some(shard)) else {
+                book.failures.push(format!("Shard {shard} of the suite has not run."));
+                continue;
+            };
+            book.started_at = book.started_at.min(part.started_at);
+            book.finished &= part.finished;
+            book.failures.extend(part.failures.iter().cloned());
+        }
+        Ok(Some(book))
+    }
+
+    /// That of one shard of a pass, if it has begun.
+    pub fn of_shard(store: &Store, night: &str, shard: Shard) -> Option<Self> {
+        Self::of_night(store, night).find(|book| book.shard == Some(shard))
+    }
+
+    fn of_night(store: &Store, night: &str) -> impl Iterator<Item = Self> {
+        newest_first(store)
+            .into_iter()
+            .filter_map(|path| read(&path).ok())
+            .filter(move |book| book.night == night)
     }
 
     /// Writes it, in place of its earlier state.
     pub fn save(&self, store: &Store) -> Result<()> {
-        let path = folder(store).join(self.started_at.strftime("%Y%m%dT%H%M%S%6fZ.json").to_string());
-        let (unfinished, text) = (path.with_extension("partial"), serde_json::to_vec_pretty(self)?);
+        let shard = self.shard.map_or(String::new(), |shard| format!("-{}", shard.index()));
+        let path =
+            folder(store).join(format!("{}{shard}.json", self.started_at.strftime("%Y%m%dT%H%M%S%6fZ")));
         fs::create_dir_all(folder(store))
-            .and_then(|()| fs::write(&unfinished, text))
-            .and_then(|()| fs::rename(&unfinished, &path))
+            .and_then(|()| replace_json(&path, self))
             .with_context(|| format!("cannot write {}; choose another --store", path.display()))
     }
 
@@ -59,4 +83,17 @@ impl Logbook {
 
 fn folder(store: &Store) -> PathBuf {
     store.root().join(FOLDER)
+}
+
+fn newest_first(store: &Store) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder(store)).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut paths: Vec<_> =
+        entries.filter(|path| path.extension().is_some_and(|end| end == "json")).collect();
+    paths.sort_by(|a, b| b.cmp(a));
+    paths
+}
+
+fn read(path: &Path) -> Result<Logbook> {
+    let damaged = || format!("{} is damaged; delete it", path.display());
+    serde_json::from_slice(&fs::read(path).with_context(damaged)?).with_context(damaged)
 }

@@ -62,28 +62,22 @@ impl Check {
             remarks: Vec::new(),
         };
         if !tonight.runs.is_empty() {
-            check.judge(&tonight, &nights, release, &options)?;
+            check.judge(&tonight, &nights, release, &options);
         }
         for suspect in &mut check.suspects {
-            suspect.weigh(stored, &options)?;
+            suspect.weigh(stored, &options);
         }
         check.suspects.sort_by_key(|suspect| suspect.standing);
         Ok(check)
     }
 
-    fn judge(
-        &mut self,
-        tonight: &Sitting,
-        earlier: &[Sitting],
-        release: Option<&str>,
-        options: &Options,
-    ) -> Result<()> {
+    fn judge(&mut self, tonight: &Sitting, earlier: &[Sitting], release: Option<&str>, options: &Options) {
         let bases = last_good(tonight, earlier);
         let newest = bases.iter().map(|(night, _)| *night).max_by_key(|night| night.date);
         if let Some(newest) = newest {
             let mut base = Side { name: newest.name_beside(tonight), ..Side::default() };
             for (night, key) in &bases {
-                base.runs.extend(night.observations(Some(key))?);
+                night.of_track(key).for_each(|one| base.add(one));
                 if night.date != newest.date {
                     base.warnings.push(format!(
                         "A scenario that {} lacks is compared with {}.",
@@ -91,14 +85,14 @@ impl Check {
                     ));
                 }
             }
-            self.last_good = self.compare(base, tonight.side(newest)?, options);
+            self.last_good = self.compare(base, tonight.side(newest), options);
         }
         let base_of = |key: &TrackKey| bases.iter().find(|base| base.1 == *key).map(|base| base.0);
         let against_last_good = Suspect::in_diff(self.last_good.as_ref(), tonight, earlier, base_of);
         self.add(against_last_good);
         self.add(Suspect::in_history(&options.history, tonight));
 
-        let Some(release) = release.filter(|&release| release != tonight.label) else { return Ok(()) };
+        let Some(release) = release.filter(|&release| release != tonight.label) else { return };
         match night_of_release(release, earlier) {
             None => {
                 self.remarks.push(format!("No night measured the release {release}, so it is not compared."))
@@ -111,7 +105,7 @@ impl Check {
                         night.label
                     ));
                 }
-                self.release = self.compare(night.side(tonight)?, tonight.side(night)?, options);
+                self.release = self.compare(night.side(tonight), tonight.side(night), options);
                 // Whoever accepted a later version knew that the release was faster.
                 if !earlier
                     .iter()
@@ -123,12 +117,13 @@ impl Check {
                 }
             }
         }
-        Ok(())
     }
 
     /// Sides with nothing in common are no error here: suites change.
     fn compare(&mut self, base: Side, tonight: Side, options: &Options) -> Option<Diff> {
-        Diff::of(&base, &[tonight], options).map_err(|error| self.remarks.push(format!("{error:#}."))).ok()
+        let warnings = [&base.warnings[..], &tonight.warnings].concat();
+        let diff = Diff::of(&base, &[tonight], options);
+        diff.map_err(|error| self.remarks.extend(warnings.into_iter().chain([format!("{error:#}.")]))).ok()
     }
 
     fn add(&mut self, suspects: Vec<Suspect>) {

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
 use jiff::Timestamp;
 use runs::{Finding, StoredRun};
 
 use super::Logbook;
-use crate::compare::{Observation, Side};
+use crate::compare::Side;
 use crate::history::{TrackKey, are_sound, night_of, tracked};
 
 pub struct Sitting<'a> {
@@ -70,15 +69,9 @@ impl<'a> Sitting<'a> {
         are_sound(&self.of_track(key).collect::<Vec<_>>())
     }
 
-    /// Its runs of one track, or of all, with their records.
-    pub fn observations(&self, key: Option<&TrackKey>) -> Result<Vec<Observation>> {
-        let chosen = self.runs.iter().filter(|one| key.is_none_or(|key| TrackKey::of(&one.run) == *key));
-        chosen.map(|one| Observation::read(one)).collect()
-    }
-
     /// All of it, as one side of a comparison with `other`.
-    pub fn side(&self, other: &Self) -> Result<Side> {
-        Ok(Side { name: self.name_beside(other), runs: self.observations(None)?, warnings: Vec::new() })
+    pub fn side(&self, other: &Self) -> Side {
+        Side::read(self.name_beside(other), self.runs.iter().copied())
     }
 
     /// Its label, with its time if `other` has that label too.

@@ -1,12 +1,11 @@
 //! A loss that tonight showed in one scenario, and what became of it when it was tested.
 
-use anyhow::Result;
 use runs::sample::median;
-use runs::{Run, StoredRun};
+use runs::{Cut, Run, StoredRun};
 use serde::Serialize;
 
 use super::Sitting;
-use crate::compare::{Change, Diff, Observation, Options, Side, Verdict};
+use crate::compare::{Change, Diff, Options, Side, Verdict};
 use crate::history::{History, Track, TrackKey, version_of};
 use crate::import::short_hash;
 use crate::text::distinct;
@@ -154,19 +153,19 @@ impl Suspect {
     }
 
     /// Takes in the interleaved runs among `stored`, if there are any.
-    pub(super) fn weigh(&mut self, stored: &[StoredRun], options: &Options) -> Result<()> {
-        let side = |name: &String, label: &String| -> Result<Side> {
-            let runs = stored.iter().filter(|one| one.run.label == *label && one.flaw().is_none());
-            Ok(Side {
-                name: name.clone(),
-                runs: runs.map(Observation::read).collect::<Result<_>>()?,
-                warnings: Vec::new(),
-            })
+    pub(super) fn weigh(&mut self, stored: &[StoredRun], options: &Options) {
+        // Without the runs in which a server went down, the rest could clear it.
+        let counts = |one: &StoredRun| {
+            one.flaw().is_none()
+                || (one.run.cut_short == Some(Cut::ServerLost) && one.notes.excluded.is_none())
+        };
+        let side = |name: &String, label: &String| {
+            Side::read(name.clone(), stored.iter().filter(|one| one.run.label == *label && counts(one)))
         };
         let [base, candidate] = self.trial_labels();
-        let (base, candidate) = (side(&self.base, &base)?, side(&self.run.label, &candidate)?);
+        let (base, candidate) = (side(&self.base, &base), side(&self.run.label, &candidate));
         // A trial whose first pair never ended compared nothing.
-        let Ok(trial) = Diff::of(&base, &[candidate], &self.trial_options(options)) else { return Ok(()) };
+        let Ok(trial) = Diff::of(&base, &[candidate], &self.trial_options(options)) else { return };
         self.standing = match trial.verdict() {
             Verdict::Regression => Standing::Confirmed,
             Verdict::Inconclusive if self.standing == Standing::Doubtful => Standing::Doubtful,
@@ -175,6 +174,5 @@ impl Suspect {
         };
         self.verdict = trial.verdict().max(Verdict::Suspected);
         self.trial = Some(trial);
-        Ok(())
     }
 }

@@ -7,9 +7,17 @@ use anyhow::{Context, Result};
 use clap::Args;
 use runs::{Store, StoredRun};
 
-use super::readable_runs;
+use super::merge::is_merged;
+use super::{readable_runs, recovered};
 use crate::summary::{Summary, marks};
 use crate::text;
+
+#[derive(Args)]
+pub struct List {
+    /// Print each run's stored JSON instead, on one line
+    #[arg(long)]
+    json: bool,
+}
 
 #[derive(Args)]
 pub struct Show {
@@ -20,7 +28,14 @@ pub struct Show {
     json: bool,
 }
 
-pub fn list(store: &Store) -> Result<ExitCode> {
+pub fn list(store: &Store, flags: &List) -> Result<ExitCode> {
+    let stored = recovered(readable_runs(store)?);
+    if flags.json {
+        for one in &stored {
+            writeln!(stdout(), "{}", serde_json::to_string(&one.run)?)?;
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
     let row = |StoredRun { run, notes, .. }: &StoredRun| {
         let marks = [
             notes.excluded.as_ref().map(|_| "excluded".into()),
@@ -40,7 +55,7 @@ pub fn list(store: &Store) -> Result<ExitCode> {
             marks.into_iter().flatten().filter(|mark| !mark.is_empty()).collect::<Vec<_>>().join(", "),
         ]
     };
-    let rows: Vec<_> = readable_runs(store)?.iter().map(row).collect();
+    let rows: Vec<_> = stored.iter().map(row).collect();
     if rows.is_empty() {
         eprintln!(
             "No runs in {}. Make one with `loadgen serve-bench`, or use --store.",
@@ -66,10 +81,12 @@ pub fn list(store: &Store) -> Result<ExitCode> {
 pub fn show(store: &Store, flags: &Show) -> Result<ExitCode> {
     let runs = readable_runs(store)?;
     let named = runs.iter().filter(|stored| stored.run.id == flags.run || stored.run.label == flags.run);
-    let newest = named.max_by_key(|stored| stored.notes.excluded.is_none());
-    let StoredRun { run, notes, .. } = newest.with_context(|| {
+    let newest = named.max_by_key(|stored| (stored.notes.excluded.is_none(), !is_merged(stored, &runs)));
+    let mut stored = newest.cloned().with_context(|| {
         format!("no run or label {:?} in {}; `report list` shows them", flags.run, store.root().display())
     })?;
+    stored.recover()?;
+    let StoredRun { run, notes, .. } = &stored;
     if let Some(reason) = &notes.excluded {
         eprintln!("warning: this run is excluded from comparisons: {}", text::printable(reason));
     }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use runs::Store;
 
-use super::{readable_runs, sides};
+use super::{readable_runs, recovered, sides};
 use crate::export::{self, Format};
 use crate::text::count;
 
@@ -41,7 +41,8 @@ pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
     let format = flags.format.or_else(by_name).unwrap_or(Format::Csv);
     let is_wanted =
         |one: &&_| flags.names.is_empty() || flags.names.iter().any(|name| sides::names(name, one));
-    let runs: Vec<_> = stored.iter().filter(is_wanted).collect();
+    let wanted = recovered(stored.iter().filter(is_wanted).cloned().collect());
+    let runs: Vec<_> = wanted.iter().collect();
     ensure!(!runs.is_empty(), "no runs in {root}; make one with `loadgen serve-bench`, or use --store");
     ensure!(!flags.requests || format != Format::Hlog, "a histogram log has no rows; leave out --requests");
     let Some(path) = &flags.out else {

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::Args;
 use jiff::Timestamp;
-use runs::Store;
+use runs::{Cut, Store};
 
 use super::readable_runs;
 use crate::compare::Observation;
@@ -44,7 +44,11 @@ pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
         eprintln!("warning: a history has its own versions and dates, so --label and --date are not used");
     }
     let stored = readable_runs(store)?;
-    let stored: BTreeMap<_, _> = stored.iter().map(|one| (&one.run.id, one)).collect();
+    let stored: BTreeMap<_, _> = stored
+        .iter()
+        .filter(|one| one.run.cut_short != Some(Cut::Unfinished))
+        .map(|one| (&one.run.id, one))
+        .collect();
     let mut rows = Vec::new();
     for Observation { mut run, records } in imported.runs {
         if run.label.is_empty() {

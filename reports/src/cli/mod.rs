@@ -7,6 +7,7 @@ mod diff;
 mod export;
 mod history;
 mod import;
+mod merge;
 mod sides;
 
 use std::io::{ErrorKind, Write, stdout};
@@ -14,16 +15,38 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand};
-use runs::{Store, StoredRun};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use runs::{Listing, Store, StoredRun};
 
 pub use crate::render::Format;
 pub use check::ReleaseFlag;
 pub use diff::{ExitFlag, GateFlags, VerdictFlags};
+pub use merge::start_time;
+
+const EXAMPLES: &str = "\
+Examples:
+  report list
+  report diff v0.4.1 v0.4.2
+  report diff old.json new.json --format markdown
+  report html --out site";
+
+const DIFF_EXAMPLES: &str = "\
+Examples:
+  report diff v0.4.1 v0.4.2
+  report diff old.json new.json --threshold 3 --format json
+
+Exit 1: a regression, or a suspected one. Exit 2: an error, or nothing to compare.";
+
+const MERGE_EXAMPLES: &str = "\
+Examples:
+  report merge v0.4.2
+  report merge node-a/runs node-b/runs --label v0.4.2
+
+Exit 2: a shard is missing, repeated, late, partial or foreign.";
 
 /// Lists, compares, tracks and publishes the runs that `loadgen` stored.
 #[derive(Parser)]
-#[command(name = "report", version)]
+#[command(name = "report", version, after_help = EXAMPLES)]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -34,10 +57,11 @@ pub struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// List the stored runs, oldest first
-    List,
+    List(browse::List),
     /// Print one run's summary
     Show(browse::Show),
     /// Say whether a candidate is slower than a base, and what else differs
+    #[command(after_help = DIFF_EXAMPLES)]
     Diff(diff::Flags),
     /// Compare as diff does, and post the result to GitHub or Slack
     Post(diff::Post),
@@ -53,10 +77,28 @@ enum Command {
     Export(export::Flags),
     /// Store results of vLLM, SGLang, GuideLLM, AIPerf or github-action-benchmark as runs
     Import(import::Flags),
+    /// Join the shards of a run into one
+    #[command(after_help = MERGE_EXAMPLES)]
+    Merge(merge::Flags),
     /// Give a stored run another label
     Relabel(annotate::Relabel),
     /// Leave a stored run out of comparisons
     Exclude(annotate::Exclude),
+    /// Print the JSON Schema of a stored run's files
+    Schema {
+        #[arg(default_value = "run")]
+        file: File,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum File {
+    /// run.json
+    Run,
+    /// A line of requests.jsonl
+    Request,
+    /// notes.json
+    Notes,
 }
 
 /// The `--store` flag, which every command has.
@@ -78,7 +120,7 @@ impl StoreFlag {
 pub fn run(cli: Cli) -> Result<ExitCode> {
     let store = cli.store.open();
     match cli.command {
-        Command::List => browse::list(&store),
+        Command::List(flags) => browse::list(&store, &flags),
         Command::Show(flags) => browse::show(&store, &flags),
         Command::Diff(flags) => diff::run(&store, &flags),
         Command::Post(flags) => diff::post(&store, &flags),
@@ -88,9 +130,20 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
         Command::Html(flags) => history::site(&store, &flags),
         Command::Export(flags) => export::run(&store, &flags),
         Command::Import(flags) => import::run(&store, &flags),
+        Command::Merge(flags) => merge::run(&store, &flags),
         Command::Relabel(flags) => annotate::relabel(&store, flags),
         Command::Exclude(flags) => annotate::exclude(&store, flags),
+        Command::Schema { file } => schema(file),
     }
+}
+
+fn schema(file: File) -> Result<ExitCode> {
+    let schema = match file {
+        File::Run => runs::schema::run(),
+        File::Request => runs::schema::request(),
+        File::Notes => runs::schema::notes(),
+    };
+    print(&format!("{schema:#}\n")).map(|()| ExitCode::SUCCESS)
 }
 
 /// Prints a verdict. A reader that leaves early, such as `head`, must not turn an alarm into a success.
@@ -103,9 +156,20 @@ fn print(text: &str) -> Result<()> {
 
 /// The store's readable runs, after a warning for each of the others.
 pub fn readable_runs(store: &Store) -> Result<Vec<StoredRun>> {
-    let listing = store.list()?;
-    for problem in listing.skipped {
-        eprintln!("warning: skipped a run: {problem}");
-    }
-    Ok(listing.runs)
+    store.list().map(readable)
+}
+
+fn readable(listing: Listing) -> Vec<StoredRun> {
+    listing.skipped.iter().for_each(|problem| warn_of_skipped(problem));
+    listing.runs
+}
+
+/// `runs`, with figures for those that were never finished.
+fn recovered(mut runs: Vec<StoredRun>) -> Vec<StoredRun> {
+    runs.retain_mut(|one| one.recover().map_err(|error| warn_of_skipped(&format!("{error:#}"))).is_ok());
+    runs
+}
+
+pub(crate) fn warn_of_skipped(problem: &str) {
+    eprintln!("warning: skipped a run: {problem}");
 }

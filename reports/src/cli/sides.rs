@@ -3,9 +3,11 @@
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use runs::{Store, StoredRun};
+use runs::{Listing, Store, StoredRun};
 
-use crate::compare::{Observation, Side};
+use super::merge::is_merged;
+use super::readable;
+use crate::compare::Side;
 use crate::import;
 use crate::text::{count, distinct, some_of};
 
@@ -20,7 +22,10 @@ pub fn names(name: &str, StoredRun { run, .. }: &StoredRun) -> bool {
 
 pub fn side(name: &str, store: &Store, stored: &[StoredRun]) -> Result<Side> {
     let path = Path::new(name);
-    let named: Vec<_> = stored.iter().filter(|one| names(name, one)).collect();
+    let named: Vec<_> = stored
+        .iter()
+        .filter(|one| names(name, one) && (one.run.id == name || !is_merged(one, stored)))
+        .collect();
     if !named.is_empty() {
         let mut side = usable(name, &named)?;
         if path.exists() && store.root() != Path::new(".") {
@@ -38,24 +43,32 @@ pub fn side(name: &str, store: &Store, stored: &[StoredRun]) -> Result<Side> {
 
 /// A stored run's folder, a label's folder from any store, or other tools' results.
 fn from_files(name: &str, path: &Path) -> Result<Side> {
-    let stored = StoredRun::all_at(path)?;
+    let listing = Listing::at(path);
+    if let ([], [problem, ..]) = (&listing.runs[..], &listing.skipped[..]) {
+        bail!("{problem}");
+    }
+    let stored = readable(listing);
     if !stored.is_empty() {
-        return usable(name, &stored.iter().collect::<Vec<_>>());
+        return usable(name, &stored.iter().filter(|one| !is_merged(one, &stored)).collect::<Vec<_>>());
     }
     let imported = import::read(&[path.into()])?.without_partial();
     ensure!(!imported.runs.is_empty(), "{name} holds only partial runs; measure it again");
     Ok(Side { name: name.into(), runs: imported.runs, warnings: imported.warnings })
 }
 
-/// The side made of those runs that are neither partial nor excluded.
+/// The side made of those runs that are whole, and not excluded.
 fn usable(name: &str, stored: &[&StoredRun]) -> Result<Side> {
     let (kept, left): (Vec<&StoredRun>, Vec<_>) = stored.iter().partition(|one| one.flaw().is_none());
+    let has_shards = left.iter().any(|one| one.flaw() == Some("shard"));
     let left: Vec<_> =
         left.into_iter().filter_map(|one| Some(format!("{} ({})", one.run.id, one.flaw()?))).collect();
     let listed = some_of(&left, 5);
-    ensure!(!kept.is_empty(), "{name} has no usable run, only {listed}; measure it again");
-    let warning =
-        (!left.is_empty()).then(|| format!("Left out {} of {name}: {listed}.", count(left.len(), "run")));
-    let runs = kept.into_iter().map(Observation::read).collect::<Result<_>>()?;
-    Ok(Side { name: name.into(), runs, warnings: warning.into_iter().collect() })
+    let fix = if has_shards { "join its shards with `report merge`" } else { "measure it again" };
+    ensure!(!kept.is_empty(), "{name} has no usable run, only {listed}; {fix}");
+    let mut side = Side::read(name.into(), kept);
+    ensure!(!side.runs.is_empty(), "{name} has no usable run. {}", side.warnings.join(" "));
+    side.warnings.extend(
+        (!left.is_empty()).then(|| format!("Left out {} of {name}: {listed}.", count(left.len(), "run"))),
+    );
+    Ok(side)
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use runs::Run;
 use runs::sample::{Sample, median};
+use runs::{Cut, Run};
 
 use super::evidence::Trust;
 use super::{Observation, Sides, all_runs, gate, repeat, why};
@@ -39,7 +39,7 @@ pub fn about(sides: &Sides, names: &[String; 2], force: bool) -> Vec<Caution> {
         .iter()
         .zip(names)
         .flat_map(|(side, name)| [bottleneck(side, name), nothing_completed(side, name), mixed(side, name)]);
-    let of_both = [tools(sides), workloads(sides), one_sided(sides)]
+    let of_both = [tools(sides), workloads(sides), one_sided(sides), crashes(sides, names)]
         .into_iter()
         .chain(remarks(sides).map(|r| r.map(Into::into)));
     let found = of_both.chain(of_one_side).flatten();
@@ -78,6 +78,22 @@ fn workloads(sides: &Sides) -> Option<Caution> {
              or add --force."
         ),
         limit: Some((Trust::AlarmsOnly, "the sides did different amounts of work")),
+    })
+}
+
+/// Only a live comparison has such runs. A candidate's crash is evidence, but a base's makes it no yardstick.
+fn crashes(sides: &Sides, names: &[String; 2]) -> Option<Caution> {
+    let [base, candidate] = sides
+        .each_ref()
+        .map(|side| side.iter().filter(|seen| seen.run.cut_short == Some(Cut::ServerLost)).count());
+    (base + candidate > 0).then(|| Caution {
+        warning: format!(
+            "The server went down in {} of {} and {candidate} of {}. Those runs are stored as partial.",
+            count(base, "run"),
+            names[0],
+            names[1]
+        ),
+        limit: (base > 0).then_some((Trust::AlarmsOnly, "the base's server went down")),
     })
 }
 

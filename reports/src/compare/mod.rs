@@ -1,4 +1,4 @@
-//! Two or more [`Side`]s go in, and a [`Diff`] comes out. No comparison does I/O.
+//! Two or more [`Side`]s go in, and a [`Diff`] comes out. Only `read`, which makes a side, does I/O.
 //!
 //! Runs are matched by scenario (`matching`), the way they were made decides what they can prove
 //! (`evidence`), each metric worth reading (`gate`) is measured (`change`), and all are judged
@@ -13,6 +13,7 @@ mod judge;
 mod load;
 mod matching;
 mod profile;
+mod read;
 mod repeat;
 mod sequential;
 mod why;
@@ -22,7 +23,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use anyhow::Result;
-use runs::{Record, Run, StoredRun};
+use runs::{Record, Run};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use change::Change;
@@ -40,14 +41,8 @@ use crate::text::distinct;
 pub struct Observation {
     /// The run.
     pub run: Run,
-    /// Its requests.
+    /// Its requests, or an even share of them if it is huge.
     pub records: Vec<Record>,
-}
-
-impl Observation {
-    pub(crate) fn read(stored: &StoredRun) -> Result<Self> {
-        Ok(Self { run: stored.run.clone(), records: stored.records()? })
-    }
 }
 
 /// The runs of one version.

@@ -10,6 +10,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 use runs::StoredRun;
 
+use crate::cli::warn_of_skipped;
 use crate::render::inert;
 use table::{Cells, Table};
 
@@ -27,7 +28,11 @@ pub enum Format {
 pub fn write(format: Format, runs: &[&StoredRun], requests: bool, out: impl Write + Send) -> Result<()> {
     // One run's records at a time, since a year of them, with every chunk's time, would fill the memory.
     let tables: Box<dyn Iterator<Item = Result<Table>>> = if requests {
-        Box::new(runs.iter().map(|stored| Ok(table::of_requests(&stored.run, &stored.records()?))))
+        let table = |stored: &&StoredRun| {
+            let records = stored.records().map_err(|error| warn_of_skipped(&format!("{error:#}")));
+            table::of_requests(&stored.run, &records.unwrap_or_default())
+        };
+        Box::new(runs.iter().map(table).map(Ok))
     } else {
         Box::new([Ok(table::of_runs(runs))].into_iter())
     };

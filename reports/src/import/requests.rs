@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use runs::{Cause, Outcome, Record, Tokens, redact};
+use runs::{Cause, Chunks, Outcome, Record, Tokens, redact};
 
 const MAX_MESSAGE_CHARS: usize = 200;
 /// No request takes a year, and sums of times below this cannot overflow.
@@ -41,7 +41,7 @@ impl Request {
             *time += step.max(0.0);
             Some(span(*time))
         });
-        let chunks: Vec<_> = times.collect();
+        let chunks: Chunks = times.collect();
         let [input, output] = [self.input, self.output].map(|count| count.unwrap_or(0.0) as u32);
         let outcome = match self.error {
             None => Outcome::Completed { finish_reason: "unknown".into() },
@@ -59,7 +59,7 @@ impl Request {
             intended: sent,
             released: sent,
             sent,
-            closed: chunks.last().copied().unwrap_or_default(),
+            closed: chunks.last().unwrap_or_default(),
             chunk_tokens: (self.only_ends && chunks.len() == 2).then(|| vec![1, output.saturating_sub(1)]),
             chunks,
             tokens: Tokens { input, output, ..Tokens::default() },

@@ -7,7 +7,7 @@ use super::document::{Block, Detail};
 use super::{check, history, html};
 use crate::charts;
 use crate::check::Check;
-use crate::compare::{Observation, Profile};
+use crate::compare::{Profile, Side};
 use crate::history::{History, Night, Track, TrackKey};
 use crate::text::{count, distinct, number};
 
@@ -21,7 +21,7 @@ const LISTED_CHANGES: usize = 12;
 pub fn pages(check: &Check, history: &History) -> Result<Vec<(String, String)>> {
     let mut pages = vec![
         (INDEX.into(), html::page("Performance", &index(check, history))?),
-        (LATEST.into(), html::page(&check.label, &latest(check)?)?),
+        (LATEST.into(), html::page(&check.label, &latest(check))?),
     ];
     for track in &history.tracks {
         pages.push((file_of(track), html::page(&track.title, &of_track(track))?));
@@ -63,18 +63,19 @@ fn index(check: &Check, history: &History) -> Vec<Block> {
     blocks
 }
 
-fn latest(check: &Check) -> Result<Vec<Block>> {
+fn latest(check: &Check) -> Vec<Block> {
     let mut blocks = check::of(check, Detail::Charts);
     blocks.insert(1, home());
     if check.last_good.is_none() {
-        blocks.extend(alone(check)?);
+        blocks.extend(alone(check));
     }
-    Ok(blocks)
+    blocks
 }
 
 /// A night that has nothing to be compared with.
-fn alone(check: &Check) -> Result<Vec<Block>> {
-    let seen: Vec<_> = check.runs.iter().map(Observation::read).collect::<Result<_>>()?;
+fn alone(check: &Check) -> Vec<Block> {
+    let Side { runs: seen, warnings, .. } = Side::read(check.label.clone(), &check.runs);
+    warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
     let (mut profiles, mut blocks) = (Vec::new(), Vec::new());
     for key in distinct(seen.iter().map(|seen| TrackKey::of(&seen.run))) {
         let runs: Vec<_> = seen.iter().filter(|seen| TrackKey::of(&seen.run) == key).collect();
@@ -86,7 +87,7 @@ fn alone(check: &Check) -> Result<Vec<Block>> {
         profiles.push(profile);
     }
     let sweeps = Block::Charts(charts::sweeps(&[(&check.label, profiles.iter().collect())]));
-    Ok([sweeps].into_iter().chain(blocks).collect())
+    [sweeps].into_iter().chain(blocks).collect()
 }
 
 fn of_track(track: &Track) -> Vec<Block> {

@@ -113,6 +113,10 @@ fn context(run: &Run, f: &mut Formatter<'_>) -> fmt::Result {
         ("Model", joined(std::slice::from_ref(&run.scenario.model))),
         ("Dataset", run.workload.description.clone()),
         (
+            "Shards",
+            if run.merged_from.is_empty() { String::new() } else { text::some_of(&run.merged_from, 8) },
+        ),
+        (
             "Machine",
             joined(&[machine.cpu.clone(), machine.cores.map(|n| format!("({})", text::count(n, "core")))]),
         ),

@@ -1,15 +1,13 @@
 //! What a reader must know before trusting a run's figures.
 
 use runs::analysis::{Analysis, Load, Sign};
-use runs::{Run, Status};
+use runs::{Cut, Run, Status};
 
 use crate::text::{count, number, span};
 
 /// One line for each thing that limits what a run's figures mean, the gravest first.
 pub fn notices(run: &Run) -> Vec<String> {
     let analysis = run.analysis.as_ref();
-    let partial = "PARTIAL: the run was interrupted. The figures cover only the requests that had ended, \
-                   which favours short ones.";
     let bottleneck = |reason| {
         format!(
             "CLIENT BOTTLENECK: {reason}, so the figures describe the client as much as the server. \
@@ -18,7 +16,8 @@ pub fn notices(run: &Run) -> Vec<String> {
     };
     let simulated = "SIMULATED: the server slept for set costs and ran no model.";
     let grave = [
-        (run.status == Status::Partial).then(|| partial.into()),
+        (run.status == Status::Partial).then(|| format!("PARTIAL: {}", partial(run.cut_short))),
+        run.shard.map(|shard| format!("SHARD {shard}: these figures cover only its own requests. Join the shards with `report merge`.")),
         run.client_bottleneck().map(bottleneck),
         analysis.and_then(overload),
         run.server.is_simulated().then(|| simulated.into()),
@@ -35,11 +34,29 @@ pub fn notices(run: &Run) -> Vec<String> {
     grave.into_iter().flatten().chain(failures).chain(notes).collect()
 }
 
+fn partial(cut: Option<Cut>) -> &'static str {
+    match cut {
+        None | Some(Cut::Interrupted) => {
+            "the run was interrupted. The figures cover only the requests that had ended, which favours short ones."
+        }
+        Some(Cut::Unfinished) => {
+            "the client was killed, or its disk was full. The figures cover only the requests that had ended \
+             and been written down, which favours short ones."
+        }
+        Some(Cut::ServerLost) => {
+            "the server went down. The latencies cover only the requests that it served."
+        }
+        Some(Cut::Shards) => "the shards did not offer the load that was planned. The notes below say why.",
+    }
+}
+
 /// The gravest of a run's notices, in a word or two each.
 pub fn marks(run: &Run) -> String {
     let overloaded = run.analysis.as_ref().is_some_and(|a| matches!(a.load, Load::Overloaded { .. }));
+    let shard = run.shard.map(|shard| format!("shard {shard}"));
     let marks = [
         (run.status == Status::Partial, "partial"),
+        (shard.is_some(), shard.as_deref().unwrap_or_default()),
         (run.client_bottleneck().is_some(), "client bottleneck"),
         (overloaded, "overloaded"),
         (run.metric("failed").is_some_and(|failed| failed > 0.0), "failures"),

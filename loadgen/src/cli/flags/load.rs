@@ -1,9 +1,10 @@
 //! How much to send, and when.
 
 use clap::{Args, ValueEnum};
-use runs::{Amount, Slos};
+use jiff::Timestamp;
+use runs::{Amount, Shard, Slos};
 
-use super::parse;
+use super::{parse, shard};
 
 #[derive(Args, Clone)]
 pub struct LoadFlags {
@@ -34,6 +35,12 @@ pub struct LoadFlags {
     /// The SLOs that goodput counts against, in ms: ttft:200 tpot:50 e2el:5000
     #[arg(long, value_name = "NAME:MS", num_args = 1.., value_delimiter = ',', value_parser = slo)]
     goodput: Vec<Slos>,
+    /// Send every Nth request of the plan, as one of N clients, from 0. auto asks Slurm or Kubernetes
+    #[arg(long, value_name = "I/N|auto", value_parser = shard::parse)]
+    pub shard: Option<Shard>,
+    /// Start the clock at this time, such as 2026-03-01T12:00:00Z, or in seconds since 1970
+    #[arg(long, value_name = "TIME", value_parser = reports::cli::start_time)]
+    pub start_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Load;
@@ -16,7 +17,7 @@ const MIN_REQUESTS: usize = 10;
 const LEVEL_WITHIN: f64 = 0.1;
 
 /// The run in equal slices of time, with the mean number of requests in each.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Backlog {
     /// The length of a slice.
     pub slice_s: f64,
@@ -40,7 +41,7 @@ impl Backlog {
     pub(super) fn of(records: &[Record], load: &Load) -> Self {
         let latest = |time: fn(&Record) -> Duration| records.iter().map(time).max().unwrap_or_default();
         let (end, sending) = (latest(Record::ended).as_secs_f64(), latest(|r| r.sent).as_secs_f64());
-        let first_output = |record: &Record| record.sent + *record.chunks.first().unwrap_or(&record.closed);
+        let first_output = |record: &Record| record.sent + record.chunks.first().unwrap_or(record.closed);
         Self {
             slice_s: end / SLICES as f64,
             sending_s: sending,

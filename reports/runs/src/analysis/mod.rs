@@ -5,6 +5,7 @@ mod overload;
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use backlog::Backlog;
@@ -14,7 +15,7 @@ use crate::sample::{Sample, ms};
 use crate::{Cause, Record};
 
 /// The findings that are stored with a run.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Analysis {
     /// Whether the server kept up with the arrivals.
     pub load: Load,
@@ -33,7 +34,7 @@ pub struct Analysis {
 }
 
 /// The TTFT of prompts within a range of lengths.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LengthBand {
     /// The shortest prompt in the band.
     pub min_tokens: u32,
@@ -48,7 +49,7 @@ pub struct LengthBand {
 }
 
 /// The requests that failed for one cause.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Failures {
     /// The cause.
     pub cause: Cause,

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::sample::median;
@@ -23,7 +24,7 @@ const PACE_SLICES: usize = 40;
 const MAX_GROUPS: usize = 100;
 
 /// The verdict on the offered rate.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "state", rename_all = "snake_case")]
 pub enum Load {
     /// The requests were too few, or all due at once, so there is no trend to read.
@@ -46,7 +47,7 @@ pub enum Load {
 }
 
 /// Where an overloaded server makes its users wait.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Sign {
     /// In its queue.
@@ -86,10 +87,10 @@ impl Load {
 /// When a request was due, and how long it then waited for its first token or its timeout.
 fn first_wait(record: &Record) -> Option<(f64, f64)> {
     let timed_out = matches!(record.failure(), Some((Cause::Timeout, _)));
-    let wait = record.chunks.first().or(timed_out.then_some(&record.closed))?;
+    let wait = record.chunks.first().or(timed_out.then_some(record.closed))?;
     // The wait for a cap is the server's doing; the client's own lateness is not.
     let held = record.released.saturating_sub(record.intended);
-    Some((record.intended.as_secs_f64(), (held + *wait).as_secs_f64()))
+    Some((record.intended.as_secs_f64(), (held + wait).as_secs_f64()))
 }
 
 /// The early and late wait for a first token, if it grew. The latter half is tried by itself too,
@@ -133,11 +134,10 @@ fn paces(records: &[Record], sending: f64) -> Vec<(f64, f64)> {
     let width = sending / PACE_SLICES as f64;
     let mut slices = [(0.0, 0.0); PACE_SLICES];
     for record in records {
-        for pair in record.chunks.windows(2) {
-            if let Some((sum, count)) =
-                slices.get_mut(((record.sent + pair[1]).as_secs_f64() / width) as usize)
+        for (time, gap) in record.chunks.gaps() {
+            if let Some((sum, count)) = slices.get_mut(((record.sent + time).as_secs_f64() / width) as usize)
             {
-                *sum += pair[1].saturating_sub(pair[0]).as_secs_f64();
+                *sum += gap.as_secs_f64();
                 *count += 1.0;
             }
         }

@@ -1,0 +1,41 @@
+//! How the store's files are named, and written so that no reader sees half of one.
+
+use std::fs::{File, Permissions};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use serde::Serialize;
+
+pub(crate) const RUN_FILE: &str = "run.json";
+pub(crate) const RECORDS_FILE: &str = "requests.jsonl";
+/// The extension of whatever is still being written, or never was finished.
+pub(crate) const UNFINISHED: &str = "partial";
+
+/// Writes `value` in place of the file at `path`, all at once or not at all. Of two writers, the later wins.
+pub fn replace_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
+    replace(path, |file| {
+        serde_json::to_writer_pretty(&mut *file, value)?;
+        file.write_all(b"\n")
+    })
+}
+
+pub(crate) fn replace(
+    path: &Path,
+    write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
+) -> io::Result<()> {
+    // As for any other file, the umask decides who may read it.
+    let temporary = tempfile::Builder::new()
+        .suffix(&format!(".{UNFINISHED}"))
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(path.parent().unwrap_or(".".as_ref()))?;
+    let mut file = BufWriter::with_capacity(1 << 16, temporary.as_file());
+    write(&mut file)?;
+    file.into_inner()?.sync_all()?;
+    temporary.persist(path)?;
+    Ok(())
+}
+
+pub(crate) fn is_unfinished(folder: &Path) -> bool {
+    folder.extension().is_some_and(|extension| extension == UNFINISHED)
+}

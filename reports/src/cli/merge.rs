@@ -1,0 +1,130 @@
+//! `report merge`.
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use jiff::{SignedDuration, Timestamp};
+use runs::{Cut, Listing, Store, StoredRun};
+
+use super::{print, readable, readable_runs};
+use crate::compare::Observation;
+use crate::merge::{Merged, merge};
+use crate::summary::Summary;
+use crate::text::{count, printable};
+
+#[derive(Args)]
+pub struct Flags {
+    /// The shards: their ids, their label, or folders or stores that were copied from other machines
+    #[arg(required = true, value_name = "RUN")]
+    names: Vec<String>,
+    /// The label of the merged run [default: the shards']
+    #[arg(long)]
+    label: Option<String>,
+    /// Among a label's or a folder's shards, take those with this --start-at [default: the newest]
+    #[arg(long, value_name = "TIME", value_parser = start_time)]
+    start_at: Option<Timestamp>,
+    /// A shard that started more than this many seconds after its time is late
+    #[arg(long, value_name = "S", default_value = "0.1", value_parser = seconds)]
+    late_after: Duration,
+}
+
+pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
+    let stored = readable_runs(store)?;
+    let mut named = Vec::<StoredRun>::new();
+    for name in &flags.names {
+        for shard in find(name, flags.start_at, store, &stored)? {
+            let id = &shard.run.id;
+            ensure!(
+                named.iter().all(|one| one.run.id != *id),
+                "repeated: {id} is named twice; name each shard once"
+            );
+            named.push(shard);
+        }
+    }
+    let read = |one: &StoredRun| {
+        let mut shard = Observation { run: one.run.clone(), records: one.records()? };
+        shard.run.label = flags.label.clone().unwrap_or(shard.run.label);
+        Ok(shard)
+    };
+    let Merged { run, records, faults } =
+        merge(named.iter().map(read).collect::<Result<_>>()?, flags.late_after)?;
+    let known = stored.iter().find(|one| one.run.id == run.id && one.run.cut_short != Some(Cut::Unfinished));
+    let folder = known.map_or_else(|| store.save(&run, &records), |one| Ok(one.folder.clone()))?;
+    let done = if known.is_some() { "Already merged" } else { "Merged" };
+    eprintln!("{done} {} into {}", count(named.len(), "shard"), folder.display());
+    print(&Summary { run: &run, percentiles: &[99.0] }.to_string())?;
+    ensure!(
+        faults.is_empty(),
+        "{} The merged run is stored as partial; run all the shards again, with a --start-at that leaves them time",
+        printable(&faults.join(" "))
+    );
+    Ok(ExitCode::SUCCESS)
+}
+
+fn find(
+    name: &str,
+    start_at: Option<Timestamp>,
+    store: &Store,
+    stored: &[StoredRun],
+) -> Result<Vec<StoredRun>> {
+    if let Some(one) = stored.iter().find(|one| one.run.id == name) {
+        return Ok(vec![one.clone()]);
+    }
+    let (mut found, path): (Vec<_>, _) =
+        (stored.iter().filter(|one| one.run.label == name).cloned().collect(), Path::new(name));
+    if found.is_empty() && path.exists() {
+        found = readable(Listing::at(path));
+    }
+    if found.is_empty() && path.is_dir() {
+        found = readable_runs(&Store::new(path))?;
+    }
+    found.retain(|one| one.run.shard.is_some() && one.notes.excluded.is_none());
+    found.retain(|one| start_at.is_none() || one.run.workload.start_at == start_at);
+    let when = start_at.map_or(String::new(), |time| format!(" that was to start at {time}"));
+    ensure!(
+        !found.is_empty(),
+        "{name:?} names no shard{when}, in {} or as a folder; `report list` marks them",
+        store.root().display()
+    );
+    // A label can be measured again and again, and then the newest time is the one that is meant.
+    if found.iter().any(|one| !is_merged(one, stored)) {
+        found.retain(|one| !is_merged(one, stored));
+    }
+    let (all, newest) = (found.len(), found[found.len() - 1].run.workload.start_at);
+    found.retain(|one| one.run.workload.start_at == newest);
+    if found.len() < all {
+        eprintln!(
+            "warning: left out {} of {} with another --start-at",
+            count(all - found.len(), "older shard"),
+            printable(name)
+        );
+    }
+    Ok(found)
+}
+
+/// Whether `shard` is part of a whole run among `stored`.
+pub fn is_merged(shard: &StoredRun, stored: &[StoredRun]) -> bool {
+    shard.run.shard.is_some()
+        && stored.iter().any(|one| one.run.cut_short.is_none() && one.run.merged_from.contains(&shard.run.id))
+}
+
+/// A moment that means the same on every machine.
+pub fn start_time(text: &str) -> Result<Timestamp, String> {
+    let since_1970 = || {
+        let micros = text.trim().parse::<f64>().ok().filter(|seconds| *seconds >= 1e9)? * 1e6;
+        Timestamp::from_microsecond(micros.round() as i64).ok()
+    };
+    let time = text.trim().parse().ok().or_else(since_1970);
+    let time =
+        time.ok_or("give a time with its zone, such as 2026-03-01T12:00:00Z, or $(($(date +%s) + 60))")?;
+    let is_near = time.duration_since(Timestamp::now()) < SignedDuration::from_hours(7 * 24);
+    is_near.then_some(time).ok_or_else(|| format!("{time} is over a week away; give a nearer time"))
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.ok_or("give a number of seconds, such as 0.5")
+}

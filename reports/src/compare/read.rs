@@ -1,0 +1,46 @@
+//! Makes a side of stored runs.
+
+use anyhow::Result;
+use runs::{Kind, StoredRun};
+
+use super::{Observation, Side};
+
+/// About this many conversations of a run are read at most. Its figures are stored with it, and records
+/// serve only the interval within a run, the reason for a loss, and charts.
+const MAX_CONVERSATIONS: usize = 50_000;
+/// They are read in stretches of this many, since neighbours share a queue.
+const STRETCH: usize = 500;
+
+impl Side {
+    /// A run whose records are damaged is named in a warning, and left out.
+    pub(crate) fn read<'a>(name: String, stored: impl IntoIterator<Item = &'a StoredRun>) -> Self {
+        let mut side = Self { name, ..Self::default() };
+        stored.into_iter().for_each(|one| side.add(one));
+        side
+    }
+
+    pub(crate) fn add(&mut self, stored: &StoredRun) {
+        let (run, step) = (&stored.run, step(stored));
+        let sampled =
+            format!("The figures cover every request; intervals and reasons read one in {step} of them.");
+        match read(stored, step) {
+            Ok(seen) => {
+                self.runs.push(seen);
+                self.warnings.extend((step > 1).then_some(sampled));
+            }
+            Err(error) => self.warnings.push(format!("Skipped the run {}: {error:#}.", run.id)),
+        }
+    }
+}
+
+fn read(stored: &StoredRun, step: usize) -> Result<Observation> {
+    let records = stored.records_where(|index| (index / STRETCH).is_multiple_of(step))?;
+    Ok(Observation { run: stored.run.clone(), records })
+}
+
+fn step(StoredRun { run, .. }: &StoredRun) -> usize {
+    // A stretch could end within a batch.
+    let planned =
+        run.workload.num_prompts.filter(|_| run.records.is_some() && run.scenario.kind != Kind::Latency);
+    planned.unwrap_or(0).div_ceil(MAX_CONVERSATIONS).max(1)
+}
