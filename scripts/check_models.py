@@ -42,6 +42,8 @@ TINY: dict[str, tuple[str, dict[str, Any]]] = {
     "llama2-dynamic": ("llama", {**LLAMA, "rope_scaling": {"rope_type": "dynamic", "factor": 4.0}}),
     "llama3": ("llama", {**LLAMA, "rope_scaling": LLAMA3}),
     "llama-biased": ("llama", {**LLAMA, "attention_bias": True, "mlp_bias": True}),
+    # The heads of Llama 3 8B, for which a GPU's attention is compiled apart.
+    "llama3-wide": ("llama", {**LLAMA, "num_attention_heads": 8, "head_dim": 128}),
     "qwen2": ("qwen2", {**LLAMA, "tie_word_embeddings": True}),
     "qwen2-yarn": ("qwen2", {**LLAMA, "rope_scaling": {"rope_type": "yarn", **STRETCH}}),
     "gpt2": ("gpt2", SIZES),
@@ -102,11 +104,11 @@ def beam_searches(model: Any, server: servers.Server, prompts: list[list[int]]) 
             yield "near ties" if ours in noisy else "different"
 
 
-def check(engine: Path, name: str, model: str, prompts: list[list[int]], scratch: Path) -> bool:
+def check(args: argparse.Namespace, name: str, model: str, prompts: list[list[int]], scratch: Path) -> bool:
     f32 = reference_logits.write(model, prompts, 32, scratch / "reference.json")
-    command: list[str | Path] = [engine, "check", "--model", model, "--reference", scratch / "reference.json"]
-    report = servers.output_of(command, (0, 1))
-    with servers.serving([engine, "serve", "--model", model]) as server, torch.no_grad():
+    engine, flags = args.bin / "engine", ["--model", model, "--device", args.device]
+    report = servers.output_of([engine, "check", *flags, "--reference", scratch / "reference.json"], (0, 1))
+    with servers.serving([engine, "serve", *flags]) as server, torch.no_grad():
         beams = list(beam_searches(f32, server, prompts[1:3]))
     counts = ", ".join(
         f"{beams.count(outcome)} {outcome}" for outcome in ("identical", "near ties", "different")
@@ -125,11 +127,12 @@ def run(args: argparse.Namespace) -> bool:
             else:
                 tiny_checkpoint(name, Path(scratch))
                 model, prompts = scratch, [draws.choices(range(3, VOCABULARY), k=n) for n in (1, 9, 40, 300)]
-            passed &= check(args.bin / "engine", name, model, prompts, Path(scratch))
+            passed &= check(args, name, model, prompts, Path(scratch))
     return passed
 
 
 if __name__ == "__main__":
     flags = servers.parser(__doc__)
     flags.add_argument("--model", action="append", help="may be repeated")
+    flags.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     servers.main(flags, run)

@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import socket
 import subprocess
 import tempfile
 import time
@@ -13,6 +12,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import servers
 
 LATENCIES = ["median_ttft_ms", "p99_ttft_ms", "median_tpot_ms", "median_itl_ms", "median_e2el_ms"]
 
@@ -61,7 +62,7 @@ def run(command: list[str], result_file: str, core: int | None) -> Result:
     pinned = command if core is None else ["taskset", "-c", str(core), *command]
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
         started = time.monotonic()
-        process = subprocess.Popen(["timeout", "900", *pinned], cwd=folder, stdout=log, stderr=log)
+        process = subprocess.Popen(["timeout", "3600", *pinned], cwd=folder, stdout=log, stderr=log)
         _, status, usage = os.wait4(process.pid, 0)
         wall = time.monotonic() - started
         if status:
@@ -74,19 +75,11 @@ def run(command: list[str], result_file: str, core: int | None) -> Result:
 @contextmanager
 def stopwatch(ttft_ms: int, itl_ms: int) -> Iterator[str]:
     """Builds stopwatch.c, runs it on core 0, and gives its URL."""
-    with tempfile.TemporaryDirectory() as folder, socket.socket() as probe:
+    with tempfile.TemporaryDirectory() as folder:
         program = f"{folder}/stopwatch"
         subprocess.run(["cc", "-O2", "-o", program, Path(__file__).with_name("stopwatch.c")], check=True)
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-        probe.close()
-        server = subprocess.Popen(["taskset", "-c", "0", program, str(port), str(ttft_ms), str(itl_ms)])
-        try:
-            time.sleep(0.3)
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            server.kill()
-            server.wait()
+        with servers.serving(["taskset", "-c", "0", program], f"{{port}} {ttft_ms} {itl_ms}") as server:
+            yield server.url
 
 
 def truth(url: str, output_len: int) -> list[dict[str, float]]:
