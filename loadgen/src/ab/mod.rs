@@ -16,6 +16,7 @@ pub use server::{DidNotStart, Source};
 pub use trial::{Contender, OnSide, Referee, Trial, TrialFlags};
 
 use crate::bench::new_id;
+use crate::interrupt::Interrupted;
 
 #[derive(Args)]
 pub struct AbFlags {
@@ -59,7 +60,12 @@ pub fn run(flags: AbFlags) -> Result<ExitCode> {
     ];
     ensure!(base.label != candidate.label, "both sides have one label; change --base-label or --label");
     let verdict = &flags.trial.verdict;
-    let trial = Referee::new(&flags.trial)?.trial(contenders, &verdict.options(), |_| Ok(()))?;
-    eprintln!("To see this again: {}", printable(&format!("report diff {} {}", base.label, candidate.label)));
+    let trial = Referee::new(&flags.trial)?.trial(contenders, &verdict.options(), |_| Ok(()));
+    let again = printable(&format!("report diff {} {}", base.label, candidate.label));
+    if trial.as_ref().is_err_and(|error| error.is::<Interrupted>()) {
+        eprintln!("Interrupted. To judge the pairs that had ended: {again}");
+    }
+    let trial = trial?;
+    eprintln!("To see this again: {again}");
     verdict.conclude(&trial.diff, &flags.exit)
 }

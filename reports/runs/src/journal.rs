@@ -40,7 +40,9 @@ impl Journal {
     pub(crate) fn announce(&self, run: &Run) -> io::Result<()> {
         let mut unfinished = run.clone();
         unfinished.end(Some(Cut::Unfinished));
-        replace_json(&self.folder.join(RUN_FILE), &unfinished)?;
+        // Readers would never see the folder, so nobody would clear it away.
+        replace_json(&self.folder.join(RUN_FILE), &unfinished)
+            .inspect_err(|_| _ = fs::remove_dir_all(&self.folder))?;
         self.lock.sync_all()
     }
 
