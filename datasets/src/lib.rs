@@ -7,6 +7,8 @@ mod conversation;
 mod draw;
 mod files;
 mod filler;
+#[doc(hidden)]
+pub mod fuzz;
 mod outline;
 mod sources;
 mod tokenizer;

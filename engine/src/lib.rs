@@ -20,3 +20,6 @@ mod scheduler;
 mod server;
 mod sim;
 mod text;
+
+#[doc(hidden)]
+pub use server::fuzz;

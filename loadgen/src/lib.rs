@@ -12,6 +12,8 @@ mod audit;
 mod bench;
 mod bisect;
 pub mod cli;
+#[doc(hidden)]
+pub mod fuzz;
 mod interrupt;
 mod machine;
 mod output;

@@ -7,6 +7,8 @@ pub mod check;
 pub mod cli;
 pub mod compare;
 mod export;
+#[doc(hidden)]
+pub mod fuzz;
 pub mod history;
 mod import;
 mod merge;

@@ -3,6 +3,7 @@
 mod choices;
 mod error;
 mod fields;
+pub mod fuzz;
 mod generation;
 mod listener;
 mod logprobs;

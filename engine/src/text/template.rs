@@ -27,7 +27,7 @@ impl ChatTemplate {
         Ok(Self::new(file.as_deref().or_else(|| default_template(&config)), &config))
     }
 
-    fn new(source: Option<&str>, config: &Map<String, Value>) -> Self {
+    pub fn new(source: Option<&str>, config: &Map<String, Value>) -> Self {
         let compiled = source.ok_or("the model has no chat template".into()).and_then(|source| {
             compile(source, config).map_err(|error| format!("the model's chat template is invalid ({error})"))
         });

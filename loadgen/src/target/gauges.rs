@@ -40,6 +40,11 @@ impl<'a> Sampler<'a> {
         (before != Gauges::default()).then_some(Self { http, before })
     }
 
+    /// All that is taken from one page of metrics: the gauges, and the cache's settings.
+    pub fn read(text: &str) -> (Gauges, Vec<(String, String)>) {
+        (parse(text), cache_settings(text))
+    }
+
     /// Samples until the sender of `stop` is dropped, and once more then.
     pub fn run(&self, stop: &Receiver<()>) -> Vec<Gauges> {
         let (start, mut period, mut samples) = (Instant::now(), FIRST_PERIOD, Vec::new());
@@ -75,7 +80,8 @@ pub fn cache_settings(text: &str) -> Vec<(String, String)> {
 fn parse(text: &str) -> Gauges {
     // A server with several engines has a series for each.
     let combined = |names: &[&str], combine: fn(f64, f64) -> f64| {
-        names.iter().find_map(|name| series(text, name).map(|(_, value)| value).reduce(combine))
+        let of = |name: &&str| series(text, name).map(|(_, value)| value).reduce(combine);
+        names.iter().find_map(of).filter(is_reading)
     };
     let total = |names| combined(names, |a, b| a + b);
     Gauges {
@@ -97,8 +103,13 @@ fn series<'a>(text: &'a str, name: &'a str) -> impl Iterator<Item = (&'a str, f6
             Some(labelled) => labelled.rsplit_once('}')?,
             None => ("", rest.strip_prefix(' ')?),
         };
-        Some((labels, rest.split_whitespace().next()?.parse().ok().filter(|value: &f64| value.is_finite())?))
+        Some((labels, rest.split_whitespace().next()?.parse().ok().filter(is_reading)?))
     })
+}
+
+/// Every metric that we read is a count, a share or a frequency.
+fn is_reading(value: &f64) -> bool {
+    value.is_finite() && *value >= 0.0
 }
 
 #[cfg(test)]
@@ -126,6 +137,13 @@ vllm:cache_config_info{block_size="16",num_gpu_blocks="2048"} 1.0
                 ..Gauges::default()
             }
         );
+    }
+
+    #[test]
+    fn a_negative_reading_or_an_infinite_sum_is_absent() {
+        let text =
+            "tgi_queue_size 1e308\ntgi_queue_size 1e308\nsglang:token_usage -1\ntgi_batch_current_size 2";
+        assert_eq!(parse(text), Gauges { running: Some(2.0), ..Gauges::default() });
     }
 
     #[test]

@@ -1,0 +1,5 @@
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    loadgen::fuzz::datasets(input, tempfile::tempdir().unwrap().path());
+});

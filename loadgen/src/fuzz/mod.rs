@@ -1,0 +1,9 @@
+//! Harnesses for `fuzz/`. Each takes any bytes, panics if a promise is broken, and tells whether the
+//! input was accepted.
+
+mod streams;
+mod traces;
+
+pub use ::datasets::fuzz::datasets;
+pub use streams::streams;
+pub use traces::traces;

@@ -1,0 +1,73 @@
+//! Whatever a server sends: a streamed reply, the body of an error, or its metrics.
+
+use std::hash::{DefaultHasher, Hasher};
+use std::time::Duration;
+
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use runs::{Gauges, Tokens};
+
+use crate::target::Sampler;
+use crate::wire::{Failure, Reply};
+
+/// Reads `input` as each of them, and tells whether it is a whole reply or has a gauge.
+pub fn streams(input: &[u8]) -> bool {
+    let whole = read(input, || input.len());
+    assert_eq!(read(input, || 1), whole, "it reads differently byte by byte");
+    let mut hasher = DefaultHasher::new();
+    hasher.write(input);
+    let mut rng = ChaCha8Rng::seed_from_u64(hasher.finish());
+    assert_eq!(read(input, || rng.random_range(0..64)), whole, "it reads differently in pieces");
+
+    for failure in whole.ending.as_ref().err().into_iter().chain([&Failure::http(500, input)]) {
+        assert!(failure.message.chars().count() <= 300 && !failure.message.contains(['\n', '\r']));
+    }
+    has_gauges(&String::from_utf8_lossy(input)) || whole.ending.is_ok()
+}
+
+/// All that a reply says, apart from its times.
+#[derive(Debug, PartialEq)]
+struct Said {
+    ending: Result<String, Failure>,
+    chunks: usize,
+    tokens: Tokens,
+    chunk_tokens: Option<Vec<u32>>,
+    answered_after_reasoning: bool,
+    texts: [String; 2],
+}
+
+/// Feeds a reply one piece a microsecond, each as long as `length` says.
+fn read(mut rest: &[u8], mut length: impl FnMut() -> usize) -> Said {
+    let (mut reply, mut at, mut pushed) = (Reply::default(), Duration::ZERO, Ok(()));
+    while !rest.is_empty() && pushed.is_ok() && !reply.seen.done {
+        let piece;
+        (piece, rest) = rest.split_at(length().min(rest.len()));
+        at += Duration::from_micros(1);
+        pushed = reply.push(piece, at);
+    }
+    let ending = pushed.and_then(|()| reply.finish(at, None));
+    let seen = reply.seen;
+    let (tokens, chunk_tokens) = (seen.tokens(1), seen.chunk_tokens());
+    assert!(seen.chunks.is_sorted() && seen.chunks.len() <= seen.events);
+    assert!(tokens.input > 0 && (tokens.output > 0 || seen.chunks.is_empty()));
+    assert!(chunk_tokens.as_ref().is_none_or(|counts| counts.len() == seen.chunks.len()));
+    // A failure can come between one choice's text and the end of its chunk.
+    assert!(ending.is_err() || seen.first_answer.is_none_or(|time| seen.chunks.contains(&time)));
+    Said {
+        ending,
+        chunks: seen.chunks.len(),
+        tokens,
+        chunk_tokens,
+        answered_after_reasoning: seen.first_answer.is_some(),
+        texts: [seen.answer, seen.other_output],
+    }
+}
+
+fn has_gauges(text: &str) -> bool {
+    let (gauges, settings) = Sampler::read(text);
+    let Gauges { waiting, running, kv_usage, preemptions, gpu_utilization, gpu_clock_mhz, .. } = gauges;
+    let readings = [waiting, running, kv_usage, preemptions, gpu_utilization, gpu_clock_mhz];
+    assert!(readings.iter().flatten().all(|reading| (0.0..=f64::MAX).contains(reading)), "{gauges:?}");
+    assert!(settings.iter().all(|(name, _)| text.contains(name)));
+    gauges != Gauges::default()
+}
