@@ -19,6 +19,8 @@ use crate::scheduler::Request;
 const DEFAULT_MAX_TOKENS: usize = 16;
 /// Each is searched for after every token.
 const MAX_STOPS: usize = 64;
+/// Each continuation has its own copy, and a search costs as much as the string is long.
+const MAX_STOP_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Api {
@@ -117,14 +119,17 @@ fn stop_strings(fields: &mut Fields) -> Result<Vec<String>, ApiError> {
         One(String),
         Many(Vec<String>),
     }
-    match fields.take("stop")? {
-        None => Ok(Vec::new()),
-        Some(Stop::One(stop)) => Ok(vec![stop]),
-        Some(Stop::Many(stops)) if stops.len() <= MAX_STOPS => Ok(stops),
-        Some(Stop::Many(_)) => {
-            Err(ApiError::invalid("stop", format!("give at most {MAX_STOPS} stop strings")))
-        }
+    let stops = match fields.take("stop")? {
+        None => Vec::new(),
+        Some(Stop::One(stop)) => vec![stop],
+        Some(Stop::Many(stops)) => stops,
+    };
+    if stops.len() > MAX_STOPS || stops.iter().any(|stop| stop.len() > MAX_STOP_BYTES) {
+        let message =
+            format!("give at most {MAX_STOPS} stop strings, of at most {MAX_STOP_BYTES} bytes each");
+        return Err(ApiError::invalid("stop", message));
     }
+    Ok(stops)
 }
 
 fn stop_tokens(fields: &mut Fields, card: &Card, max_tokens: usize) -> Result<Vec<Token>, ApiError> {
@@ -146,29 +151,38 @@ fn prompt(api: Api, fields: &mut Fields, card: &Card) -> Result<Vec<Token>, ApiE
     let param = api.prompt_field();
     let invalid = |error: anyhow::Error| ApiError::invalid(param, format!("{error:#}"));
     let prompt = match api {
-        Api::Completions => fields.require(param)?,
+        Api::Completions => Prompt::of(fields.require(param)?).ok_or_else(|| {
+            ApiError::invalid(
+                param,
+                "prompt: expected a string or a list of token ids, and one prompt a request",
+            )
+        })?,
         Api::Chat => Prompt::Text(card.template.render(&messages(fields)?).map_err(invalid)?),
     };
     prompt.into_tokens(card, add_special_tokens).map_err(invalid)
 }
 
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "expected a string or a list of token ids, and one prompt a request")]
 enum Prompt {
     Text(String),
     Tokens(Vec<Token>),
-    ListOfOne(Box<[Prompt; 1]>),
 }
 
 impl Prompt {
+    /// A prompt, or a list of one. An untagged enum would copy the value at each level of such lists.
+    fn of(value: Value) -> Option<Self> {
+        match value {
+            Value::String(text) => Some(Self::Text(text)),
+            Value::Array(mut list) if matches!(&list[..], [only] if !only.is_number()) => {
+                Self::of(list.pop()?)
+            }
+            tokens => serde_json::from_value(tokens).ok().map(Self::Tokens),
+        }
+    }
+
     fn into_tokens(self, card: &Card, add_special_tokens: bool) -> anyhow::Result<Vec<Token>> {
         let tokens = match self {
             Self::Text(text) => card.tokenizer.encode(&text, add_special_tokens)?,
             Self::Tokens(tokens) => tokens,
-            Self::ListOfOne(list) => {
-                let [only] = *list;
-                return only.into_tokens(card, add_special_tokens);
-            }
         };
         let size = card.vocabulary.size;
         match tokens.iter().max() {
@@ -219,4 +233,20 @@ fn max_tokens(api: Api, fields: &mut Fields, prompt: usize, context: usize) -> R
         return Err(ApiError::invalid(api.prompt_field(), message).with_code("context_length_exceeded"));
     }
     Ok(asked.unwrap_or(if api == Api::Chat { room } else { room.min(DEFAULT_MAX_TOKENS) }))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn lists_round_a_prompt_cost_no_copies_of_it() {
+        let nested = (0..100).fold(json!(vec![7; 10_000]), |inner, _| Value::Array(vec![inner]));
+        let mut prompt = None;
+        let cost = allocation_counter::measure(|| prompt = Prompt::of(nested));
+        assert!(matches!(prompt, Some(Prompt::Tokens(tokens)) if tokens == [7; 10_000]));
+        assert!(cost.bytes_total < 4 * size_of::<[Token; 10_000]>() as u64, "{cost:?}");
+    }
 }

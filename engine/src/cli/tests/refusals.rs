@@ -20,7 +20,7 @@ fn a_bad_field_gets_a_400_that_names_it() {
         ("top_p", json!([0, 1.1])),
         ("top_k", json!([-2])),
         ("seed", json!([0.5])),
-        ("stop", json!([5, vec!["a"; 65]])),
+        ("stop", json!([5, vec!["a"; 65], "a".repeat(1025), ["a", "a".repeat(1025)]])),
         ("stream", json!(["yes"])),
         ("n", json!([0, 129])),
         ("best_of", json!([0, 129])),
