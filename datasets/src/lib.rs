@@ -118,7 +118,7 @@ impl Dataset {
             Opened::ShareGpt { path, multi_turn } => sharegpt::draw(path, *multi_turn, &mut collector)?,
             Opened::Random(random) => random.draw(&mut collector),
             Opened::Custom { path, .. } => custom::draw(path, &mut collector)?,
-            Opened::Trace { trace, .. } => trace.draw(&mut collector),
+            Opened::Trace { trace, .. } => trace.draw(&mut collector)?,
         }
         collector.finish()
     }

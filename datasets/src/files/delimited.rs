@@ -8,7 +8,7 @@ use csv::{ByteRecord, ReaderBuilder};
 use serde_json::{Map, Value};
 
 use super::row::{Content, Place, Row, same_name};
-use super::{Columns, Findings, MAX_ROW_BYTES, Visit, check_size};
+use super::{Columns, Findings, Visit, check_size, check_values};
 
 /// How far down the header may be.
 const MAX_TITLE_LINES: usize = 20;
@@ -45,8 +45,14 @@ impl Header {
                     crlf: line.ends_with(b"\r"),
                 })
             };
+            // A reader is slow to build, so only lines and delimiters that have a chance get one.
+            let letters = line.iter().filter(|byte| byte.is_ascii_alphanumeric());
+            let letters: String = letters.map(|byte| char::from(byte.to_ascii_lowercase())).collect();
+            let has_name = columns.names.iter().any(|wanted| letters.contains(wanted));
+            let has_chance = |delimiter: &&u8| has_name && (**delimiter == b',' || line.contains(delimiter));
             // Of equally good delimiters, the last wins.
-            match b"|\t;,".iter().filter_map(split).max_by_key(|header| header.names.len()) {
+            match b"|\t;,".iter().filter(has_chance).filter_map(split).max_by_key(|header| header.names.len())
+            {
                 // This may be a title such as "Prompts", with the header still to come.
                 Some(header) if header.names.len() == 1 => lone = Some(header).filter(|_| is_table),
                 Some(header) => return Some(header),
@@ -63,18 +69,25 @@ pub fn read(mut content: impl Read, header: &Header, visit: Visit) -> Result<Fin
     // A last row that lacks this mark ended inside a quote, and swallowed it.
     const END_MARK: &[u8] = b"\0";
     let content = content.chain(&b"\n"[..]).chain(END_MARK);
-    let mut reader = builder(header.delimiter).from_reader(content.take(u64::MAX));
+    let rationed = Rationed { content, delimiter: header.delimiter, bytes: 0, delimiters: 0, ran_out: false };
+    let mut reader = builder(header.delimiter).from_reader(rationed);
     let (mut findings, mut record) = (Findings::default(), ByteRecord::new());
     loop {
-        reader.get_mut().set_limit(2 * MAX_ROW_BYTES as u64);
+        reader.get_mut().renew();
         reader.read_byte_record(&mut record)?;
         // A record's own position is before any blank lines, so count back from its end. The reader
-        // has passed the line break after it, unless that is a CRLF.
+        // has passed the line break after it, unless that is a CRLF or never came.
+        let is_past_break = !header.crlf && !reader.get_ref().ran_out;
         let breaks =
-            record.as_slice().iter().filter(|&&byte| byte == b'\n').count() + usize::from(!header.crlf);
+            record.as_slice().iter().filter(|&&byte| byte == b'\n').count() + usize::from(is_past_break);
         let line = (header.lines + reader.position().line() as usize).saturating_sub(breaks);
         check_size(record.as_slice().len(), line)?;
+        reader.get_ref().check(line)?;
         if record.is_empty() || record.as_slice().ends_with(END_MARK) {
+            ensure!(
+                !reader.read_byte_record(&mut ByteRecord::new())?,
+                "line {line}: it has a NUL byte, so the file is damaged; fetch it again"
+            );
             findings.cut_at = (record.as_slice() != END_MARK).then_some(line);
             return Ok(findings);
         }
@@ -86,6 +99,37 @@ pub fn read(mut content: impl Read, header: &Header, visit: Visit) -> Result<Fin
         {
             return Ok(findings);
         }
+    }
+}
+
+/// Ends the input once a row has had too much of it, since the CSV reader has no limits of its own.
+struct Rationed<R> {
+    content: R,
+    delimiter: u8,
+    bytes: usize,
+    delimiters: usize,
+    ran_out: bool,
+}
+
+impl<R> Rationed<R> {
+    fn renew(&mut self) {
+        (self.bytes, self.delimiters) = (0, 0);
+    }
+
+    fn check(&self, line: usize) -> Result<()> {
+        // A quote takes two bytes.
+        check_size(self.bytes / 2, line)?;
+        check_values(self.delimiters, line)
+    }
+}
+
+impl<R: Read> Read for Rationed<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.ran_out = self.check(0).is_err();
+        let count = if self.ran_out { 0 } else { self.content.read(buffer)? };
+        self.bytes += count;
+        self.delimiters += buffer[..count].iter().filter(|&&byte| byte == self.delimiter).count();
+        Ok(count)
     }
 }
 

@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::Value;
 
 use super::row::{Content, Place, Row};
-use super::{Findings, Visit, check_size};
+use super::{Findings, Visit, check_size, check_values};
 
 const MAX_DEPTH: usize = 64;
 /// An object whose list under one of these keys holds the rows.
@@ -20,13 +20,14 @@ pub fn read(mut content: impl BufRead, visit: Visit) -> Result<Findings> {
     let mut splitter = Splitter { line: 1, ..Splitter::default() };
     let mut findings = Findings::default();
     loop {
-        let bytes = match content.fill_buf() {
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => &[],
-            bytes => bytes?,
+        // Gzip knows that it was cut short, even between two rows.
+        let (bytes, is_cut) = match content.fill_buf() {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => (&[][..], true),
+            bytes => (bytes?, false),
         };
         if bytes.is_empty() {
             let unfinished = (!splitter.row.is_empty()).then_some(splitter.row_line);
-            findings.cut_at = unfinished.or(splitter.in_array.then_some(splitter.line));
+            findings.cut_at = unfinished.or((splitter.in_array || is_cut).then_some(splitter.line));
             return Ok(findings);
         }
         let (used, row) = splitter.scan(bytes)?;
@@ -98,6 +99,8 @@ struct Splitter {
     /// The bytes so far of the row being read.
     row: Vec<u8>,
     row_line: usize,
+    /// Its commas and opening brackets, each of which comes before a value.
+    row_values: usize,
     rows: usize,
     line: usize,
     depth: usize,
@@ -122,6 +125,7 @@ impl Splitter {
         let used = end.unwrap_or(bytes.len());
         self.row.extend_from_slice(&bytes[..used]);
         check_size(self.row.len(), self.row_line)?;
+        check_values(self.row_values, self.row_line)?;
         ensure!(
             self.depth <= MAX_DEPTH,
             "line {}: nested more than {MAX_DEPTH} deep, which no dataset is",
@@ -143,7 +147,7 @@ impl Splitter {
             b'[' if !self.in_array => self.in_array = true,
             b']' if self.in_array => self.in_array = false,
             b'{' | b'[' | b'"' => {
-                (self.row_line, self.rows) = (self.line, self.rows + 1);
+                (self.row_line, self.row_values, self.rows) = (self.line, 0, self.rows + 1);
                 return Ok(true);
             }
             // Any other text is a title only above the data; further down it would be a lost row.
@@ -161,7 +165,8 @@ impl Splitter {
             b'\\' => self.escaped = self.in_string,
             b'"' => self.in_string = !self.in_string,
             _ if self.in_string => {}
-            b'{' | b'[' => self.depth += 1,
+            b',' => self.row_values += 1,
+            b'{' | b'[' => (self.depth, self.row_values) = (self.depth + 1, self.row_values + 1),
             b'}' | b']' => self.depth -= 1,
             _ => {}
         }

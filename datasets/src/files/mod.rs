@@ -20,6 +20,8 @@ pub use row::{Fields, Row};
 
 /// The longest row: some ten million tokens of text.
 const MAX_ROW_BYTES: usize = 64 << 20;
+/// The most cells or JSON values in a row. One byte of a file can make a hundred bytes of them.
+const MAX_ROW_VALUES: usize = 4_000_000;
 /// How much of a file is looked at to tell its format and find its header.
 const HEAD_BYTES: u64 = 64 << 10;
 
@@ -148,6 +150,15 @@ fn check_size(bytes: usize, line: usize) -> Result<()> {
         bytes <= MAX_ROW_BYTES,
         "line {line}: a row is over {} MiB; look for an unclosed quote",
         MAX_ROW_BYTES >> 20
+    );
+    Ok(())
+}
+
+fn check_values(values: usize, line: usize) -> Result<()> {
+    ensure!(
+        values <= MAX_ROW_VALUES,
+        "line {line}: a row has over {} million values; write one request to a line",
+        MAX_ROW_VALUES / 1_000_000
     );
     Ok(())
 }

@@ -112,7 +112,11 @@ impl Fields {
     pub fn list(&self, names: &[&str]) -> Option<Vec<Value>> {
         match self.get(names)? {
             Value::Array(items) => Some(items.clone()),
-            _ => serde_json::from_str(self.get(&names[..1])?.as_str()?).ok(),
+            _ => {
+                let text = self.get(&names[..1])?.as_str()?;
+                let values = text.bytes().filter(|byte| b",[{".contains(byte)).count();
+                (values <= super::MAX_ROW_VALUES).then(|| serde_json::from_str(text).ok())?
+            }
         }
     }
 

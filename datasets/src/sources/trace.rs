@@ -24,6 +24,8 @@ const COLUMNS: Columns = Columns {
 const BLOCK_TOKENS: u32 = 512;
 /// Far above any model's context.
 const MAX_TOKENS: u32 = 1 << 24;
+/// Some 5 GB of text. A few kilobytes of a trace can ask for a hundred times that.
+const MAX_TOTAL_TOKENS: u64 = 1_000_000_000;
 
 pub struct Trace {
     /// In order of arrival.
@@ -94,10 +96,18 @@ fn parse(fields: &Fields) -> Result<(Stamp, Request)> {
 }
 
 impl Trace {
-    pub fn draw(&self, collector: &mut Collector) {
+    pub fn draw(&self, collector: &mut Collector) -> Result<()> {
         let mut rng = collector.rng();
         let hash_seed: u64 = rng.random();
         let count = collector.wanted().min(self.requests.len());
+        let lengths = self.requests[..count].iter().map(|(_, request)| request.input_len);
+        let context = collector.draw.context.unwrap_or(u32::MAX);
+        let total: u64 = lengths.filter(|&tokens| tokens < context).map(u64::from).sum();
+        ensure!(
+            total <= MAX_TOTAL_TOKENS,
+            "the trace's first {count} prompts have {total} tokens, and at most {MAX_TOTAL_TOKENS} are held in \
+             memory; lower --num-prompts"
+        );
         let mut start = None;
         for (time, request) in &self.requests[..count] {
             let mut left = collector.without_overhead(request.input_len);
@@ -118,5 +128,6 @@ impl Trace {
             collector
                 .note(format!("left out {} of the trace's rows, which record failed requests.", self.failed));
         }
+        Ok(())
     }
 }

@@ -95,3 +95,36 @@ fn a_bad_file_names_the_line_and_the_fix() {
     }
     assert!(read("p.txt", vec![b'x'; 65 << 20]).unwrap_err().contains("over 64 MiB"));
 }
+
+#[test]
+fn a_row_of_millions_of_values_is_refused_before_it_is_built() {
+    let zeros = "0,".repeat(4_100_000);
+    for (name, content, words) in [
+        (
+            "p.jsonl",
+            format!("\"a\"\n{{\"prompt\": \"b\", \"x\": [{zeros}0]}}"),
+            "line 2: a row has over 4 million",
+        ),
+        ("p.csv", format!("prompt,x\na,1\nb{}\n", ",".repeat(4_100_000)), "line 3: a row has over 4 million"),
+    ] {
+        let error = read(name, content).unwrap_err();
+        assert!(error.contains(words), "{error}");
+    }
+    assert_eq!(
+        read("p.jsonl", format!("{{\"prompt\": \"a\", \"x\": \"{zeros}\"}}")),
+        Ok(vec![("a".into(), 256)])
+    );
+}
+
+#[test]
+fn damage_far_into_a_file_does_not_pass_for_its_end() {
+    use std::io::Write;
+    let error = read("p.csv", format!("prompt\n{}\0\nlost\n", "a prompt\n".repeat(9000))).unwrap_err();
+    assert!(error.contains("line 9002: it has a NUL byte"), "{error}");
+
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    gzip.write_all("{\"prompt\": \"a\"}\n".repeat(9000).as_bytes()).unwrap();
+    gzip.flush().unwrap();
+    let error = read("p.jsonl.gz", gzip.get_ref()).unwrap_err();
+    assert!(error.contains("cut short") && error.contains("line 9001"), "{error}");
+}

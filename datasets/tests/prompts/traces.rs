@@ -74,3 +74,12 @@ fn what_is_ambiguous_or_missing_is_an_error() {
             .contains("no input length among \"Timestamp\", \"Tokens\"")
     );
 }
+
+#[test]
+fn a_small_file_cannot_ask_for_more_text_than_memory_holds() {
+    let trace = format!("timestamp,input_length,output_length\n0,5,1\n{}", "1,16000000,1\n".repeat(999));
+    let error = read(&trace).unwrap_err();
+    assert!(error.contains("15984000005 tokens") && error.contains("--num-prompts"), "{error}");
+    let drawn = draw_file("trace", &trace, Source::Trace, |draw| draw.context = Some(4096)).unwrap();
+    assert_eq!((drawn.conversations.len(), drawn.dropped), (1, 999));
+}
