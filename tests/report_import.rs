@@ -234,9 +234,78 @@ fn what_cannot_be_read_is_refused_with_its_cause_and_stores_nothing() {
         ("Median TTFT (ms):  27.0  31.5\n", "has several values"),
         ("request_rate,2,4\nMedian TTFT (ms),30,oops\n", "\"oops\" under"),
     ] {
-        let desk = Desk::new();
-        desk.write("result", content);
-        desk.report(&["import", "result", "--label", "v1"]).exits(2).says(cause);
-        assert!(desk.runs().is_empty());
+        assert_refused(content, cause);
     }
+}
+
+fn history(suite: &str, commit: &str, date: serde_json::Value) -> String {
+    let bench = json!({"name": "median_ttft_ms", "value": 5, "unit": "ms"});
+    json!({"entries": {suite: [{"commit": {"id": commit}, "date": date, "benches": [bench]}]}}).to_string()
+}
+
+#[track_caller]
+fn assert_refused(content: impl AsRef<[u8]>, cause: &str) {
+    let desk = Desk::new();
+    desk.write("result", content);
+    desk.report(&["import", "result", "--label", "v1"]).exits(2).says(cause);
+    assert!(desk.runs().is_empty());
+}
+
+#[test]
+fn a_historys_dates_are_read_in_any_unit_or_refused() {
+    let seconds = 1_727_259_300_u64;
+    for date in [json!(seconds), json!("1727259300"), json!(seconds * 1000), json!(seconds * 1_000_000_000)] {
+        assert_eq!(imported(history("L4", "abc", date))[0].started_at.to_string(), "2024-09-25T10:15:00Z");
+    }
+    for date in [json!(0), json!(-1), json!(20_240_925), json!(seconds * 100), json!("NaN"), json!(null)] {
+        assert_refused(history("L4", "abc", date), "entry 1 of \"L4\": it has no date from 2000 to 2099");
+    }
+}
+
+#[test]
+fn impossible_per_request_data_is_left_out_and_the_tools_figures_stay() {
+    let sound = json!({"mean_ttft_ms": 30.0, "ttfts": [0.02, 0.04], "itls": [[0.01], [0.01]],
+        "start_times": [1.0, 2.0], "output_lens": [2, 2]});
+    assert_has(&imported(sound.to_string())[0], &[("mean_e2el_ms", 40.0)]);
+    for place in ["/ttfts/1", "/itls/1/0", "/start_times/1", "/output_lens/1"] {
+        for number in [json!("nan"), json!("inf"), json!(1e300), json!(-1e9)] {
+            let mut result = sound.clone();
+            *result.pointer_mut(place).unwrap() = number;
+            let desk = Desk::new();
+            desk.write("result", result.to_string());
+            desk.report(&["import", "result", "--label", "v1"]).exits(0);
+            let stored = &desk.runs()[0];
+            let figures = ["mean_ttft_ms", "mean_e2el_ms"].map(|name| stored.run.metric(name));
+            assert_eq!((figures, stored.records().unwrap().len()), ([Some(30.0), None], 0), "{result}");
+            assert!(stored.run.workload.notes[0].contains("impossible time or length"));
+        }
+    }
+}
+
+#[test]
+fn an_argument_out_of_range_is_unknown_and_not_the_nearest_that_fits() {
+    let arguments = "Namespace(input_len=-5, output_len=nan, num_prompts=1e20, seed=5000000000)";
+    let run = &imported(format!("{arguments}\n{}", summary(30.0, 10.0)))[0];
+    assert_eq!((&run.scenario.input_len, &run.scenario.output_len), (&None, &None));
+    assert_eq!((run.metric("failed"), run.workload.seed), (None, Some(5_000_000_000)));
+}
+
+#[test]
+fn a_small_file_cannot_take_much_memory() {
+    let settings: String = (0..5000).map(|number| format!("s{number}=1, ")).collect();
+    let (log, results) = (format!("args: Namespace({settings})\n"), "Avg latency: 1\n".repeat(5000));
+    assert_refused(format!("{log}{results}"), "import fewer results at once");
+    assert_refused(format!("{results}{log}"), "import fewer results at once");
+    let ragged = format!("qps{}\nmean_ttft_ms\n{}", ",".repeat(30_000), "x\n".repeat(15_000));
+    assert_refused(ragged, "30001 columns and 15002 rows");
+    assert_refused(history(&"x".repeat(257), "abc", json!(1_727_259_300)), "is too long");
+
+    let long_key = "k".repeat(300);
+    let run = &imported(format!("args: Namespace({long_key}=C(a=1, b=2))\nAvg latency: 1"))[0];
+    assert_eq!(run.server.settings[&long_key], "C(a=1, b=2)");
+}
+
+#[test]
+fn a_string_that_never_closes_is_searched_once() {
+    assert_refused(format!("{{\"a\": \"{}", "\\\" NaN ".repeat(200_000)), "cut short");
 }

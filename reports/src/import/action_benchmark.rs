@@ -3,14 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
-use jiff::Timestamp;
 use runs::metrics::Metric;
 use runs::{Kind, Scenario};
 use serde_json::Value;
 
-use super::plain::pattern;
-use super::{Draft, json};
-use crate::text::distinct;
+use super::plain::{self, pattern};
+use super::{Draft, MAX_NAME_BYTES, json};
 
 const TOOL: &str = "github-action-benchmark";
 const SHORT_COMMIT: usize = 7;
@@ -44,22 +42,25 @@ pub fn read(text: &str) -> Result<Option<Vec<Draft>>> {
         suites.context("it has no `entries`; give the data.js that github-action-benchmark wrote")?;
     let (mut runs, mut unread) = (Vec::new(), Vec::new());
     for (suite, entries) in suites {
+        ensure!(suite.len() <= MAX_NAME_BYTES, "the name of the suite {suite:.40}… is too long; shorten it");
         for (number, entry) in (1..).zip(json::items(entries)) {
             let found = read_entry(suite, entry, &mut unread);
-            runs.extend(found.with_context(|| {
-                format!("entry {number} of {suite:?} has no commit id or no date; mend or remove it")
-            })?);
+            runs.extend(found.with_context(|| format!("entry {number} of {suite:?}"))?);
         }
     }
     ensure!(!runs.is_empty(), "none of its figures is a time or a rate");
-    runs[0].1.unread = distinct(unread);
+    runs[0].1.unread = unread;
     describe(&mut runs);
     Ok(Some(runs.into_iter().map(|(_, draft)| draft).collect()))
 }
 
-fn read_entry(suite: &str, entry: &Value, unread: &mut Vec<String>) -> Option<BTreeMap<Subject, Draft>> {
-    let commit = entry["commit"]["id"].as_str().filter(|id| !id.trim().is_empty())?;
-    let date = Timestamp::from_millisecond(json::number(&entry["date"])? as i64).ok()?;
+fn read_entry(suite: &str, entry: &Value, unread: &mut Vec<String>) -> Result<BTreeMap<Subject, Draft>> {
+    let commit =
+        entry["commit"]["id"].as_str().filter(|id| !id.trim().is_empty() && id.len() <= MAX_NAME_BYTES);
+    let commit = commit.context("it has no commit id; mend or remove it")?;
+    // The action writes milliseconds, and scripts that imitate it often write seconds.
+    let date = json::number(&entry["date"]).and_then(plain::epoch);
+    let date = date.context("it has no date from 2000 to 2099; give `date` in milliseconds since 1970")?;
     let mut drafts = BTreeMap::new();
     for bench in json::items(&entry["benches"]) {
         let name = bench["name"].as_str().unwrap_or("");
@@ -74,7 +75,7 @@ fn read_entry(suite: &str, entry: &Value, unread: &mut Vec<String>) -> Option<BT
         draft.date = Some(date);
     }
     drafts.retain(|_, draft| !draft.run.metrics.is_empty());
-    Some(drafts)
+    Ok(drafts)
 }
 
 /// Gives each run its scenario. Where two subjects would share one, their whole descriptions part them.
@@ -82,8 +83,10 @@ fn describe(runs: &mut [(Subject, Draft)]) {
     let subjects: BTreeSet<_> = runs.iter().map(|(subject, _)| subject.clone()).collect();
     let read: BTreeMap<_, _> =
         subjects.iter().map(|subject| (subject, (subject.scenario(), &subject.testbed))).collect();
+    let mut sharers = BTreeMap::<String, usize>::new();
+    read.values().for_each(|own| *sharers.entry(format!("{own:?}")).or_default() += 1);
     let parted = |(&subject, own): (_, &(Scenario, _))| {
-        let is_shared = read.values().filter(|other| *other == own).count() > 1;
+        let is_shared = sharers[&format!("{own:?}")] > 1;
         let dataset = is_shared.then(|| Subject::in_one_line(subject)).or_else(|| own.0.dataset.clone());
         (subject, Scenario { dataset, ..own.0.clone() })
     };

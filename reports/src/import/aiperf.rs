@@ -6,7 +6,7 @@ use runs::{Amount, Kind, Length, Run, Status};
 use serde_json::Value;
 
 use super::json::{first, items, number, scalar};
-use super::requests::{Request, records};
+use super::requests::{self, Request};
 use super::{Draft, plain};
 
 pub const TOOL: &str = "aiperf";
@@ -86,7 +86,7 @@ fn describe(config: &Value, run: &mut Run) {
         let mean = number(&lengths["mean"])?;
         Some(match number(&lengths["stddev"]).filter(|&spread| spread > 0.0) {
             Some(spread) => Length::Varied(format!("{mean}±{spread}")),
-            None => Length::Fixed(mean as u32),
+            None => Length::Fixed(plain::count(mean)?),
         })
     };
     let scenario = &mut run.scenario;
@@ -143,6 +143,6 @@ pub fn add_requests(draft: &mut Draft, lines: &[Value]) {
         requests.iter().filter(|request| request.error.is_none()).filter_map(|r| r.ttft).collect();
     let mean = draft.run.metric("mean_ttft_ms").unwrap_or(f64::NAN) / 1e3;
     if (crate::stats::mean(&ttfts) / mean - 1.0).abs() < 1e-3 {
-        draft.records = records(requests);
+        requests::keep(draft, requests);
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use runs::{Amount, Kind, Length, Run, Slos};
 
-use super::plain::pattern;
+use super::plain::{self, pattern};
 
 pub type Arguments = BTreeMap<String, String>;
 
@@ -16,7 +16,7 @@ pub fn apply(arguments: &Arguments, run: &mut Run) {
     };
     let amount = |name| given(&[name]).and_then(|value| value.parse::<Amount>().ok());
     let whole =
-        |names: &[&str]| given(names).and_then(|value| value.parse::<f64>().ok()).map(|value| value as u32);
+        |names: &[&str]| given(names).and_then(|value| value.parse::<f64>().ok()).and_then(plain::count);
     let Run { scenario, workload, tool, .. } = run;
     scenario.model = given(&["model_id", "model"]).map(Into::into);
     let dataset = given(&["dataset_name"]).or_else(|| given(&["dataset"]).map(|_| "sharegpt"));
@@ -47,7 +47,7 @@ pub fn apply(arguments: &Arguments, run: &mut Run) {
         _ => arguments.get("max_concurrency").map(|_| amount("max_concurrency").unwrap_or(Amount::INFINITE)),
     };
     workload.num_prompts = whole(&["num_prompts"]).map(|count| count as usize);
-    workload.seed = whole(&["seed"]).map(u64::from);
+    workload.seed = given(&["seed"]).and_then(|seed| seed.parse().ok()).or(whole(&["seed"]).map(u64::from));
     workload.tokenizer = given(&["tokenizer_id", "tokenizer"]).map(Into::into);
     workload.slos = given(&["goodput"]).map(slos);
 }
@@ -68,7 +68,7 @@ fn length(tokens: u32, ratio: Option<f64>, tool: &str) -> Length {
 fn slos(text: &str) -> Slos {
     let limit = |key: &str| {
         let mut limits = pattern!(r"(\w+):([\d.]+)").captures_iter(text);
-        limits.find(|found| &found[1] == key).and_then(|found| found[2].parse().ok())
+        limits.find(|found| &found[1] == key)?[2].parse().ok().filter(|limit: &f64| limit.is_finite())
     };
     Slos { ttft_ms: limit("ttft"), tpot_ms: limit("tpot"), e2el_ms: limit("e2el") }
 }

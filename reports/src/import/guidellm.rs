@@ -1,12 +1,12 @@
 //! GuideLLM's `benchmarks.json`: one benchmark for each rate of a sweep.
 
-use jiff::Timestamp;
 use runs::{Amount, Kind, Length, Run};
 use serde_json::Value;
 
-use super::Draft;
 use super::json::{first, items, number, scalar};
-use super::requests::{Request, records};
+use super::plain::{self, pattern};
+use super::requests::{self, Request};
+use super::{Draft, MAX_NAME_BYTES};
 
 /// Our key, its key, and its unit in milliseconds. Its own TPOT counts the first token, so it is not ours.
 const LATENCIES: [(&str, &str, f64); 3] = [
@@ -35,10 +35,24 @@ const TOTALS: [(&str, &str, &str); 6] = [
 pub fn read(report: &Value) -> Vec<Draft> {
     let benchmarks =
         items(&report["benchmarks"]).iter().filter(|one| one["metrics"]["request_latency"].is_object());
-    benchmarks.map(|benchmark| draft(report, benchmark)).collect()
+    let version =
+        scalar(&report["metadata"]["guidellm_version"]).filter(|version| version.len() <= MAX_NAME_BYTES);
+    let shared_lengths = lengths(first(report, &["/config/spec/data/0", "/args/data/0"]));
+    let read_one = |benchmark: &Value| {
+        let mut draft = draft(benchmark);
+        let Run { tool, scenario, .. } = &mut draft.run;
+        tool.version.clone_from(&version);
+        [scenario.input_len, scenario.output_len] = shared_lengths
+            .clone()
+            .or_else(|| lengths(&benchmark["request_loader"]["data"]))
+            .unwrap_or_default();
+        scenario.dataset = scenario.input_len.as_ref().map(|_| "random".into());
+        draft
+    };
+    benchmarks.map(read_one).collect()
 }
 
-fn draft(report: &Value, benchmark: &Value) -> Draft {
+fn draft(benchmark: &Value) -> Draft {
     let mut draft = Draft::new("guidellm", Kind::Serving);
     let of_successes = |name: &str| &benchmark["metrics"][name]["successful"];
     // Requests that it cut off at the end of its time neither completed nor failed.
@@ -54,10 +68,8 @@ fn draft(report: &Value, benchmark: &Value) -> Draft {
         }
     }
     draft.note("GuideLLM's ITL is TPOT here. Throughput counts its successful requests only.");
-    draft.date =
-        number(&benchmark["start_time"]).and_then(|seconds| Timestamp::from_second(seconds as i64).ok());
-    draft.run.tool.version = scalar(&report["metadata"]["guidellm_version"]);
-    describe(report, benchmark, &mut draft.run);
+    draft.date = number(&benchmark["start_time"]).and_then(|seconds| plain::epoch(seconds.trunc()));
+    describe(benchmark, &mut draft.run);
     let [successes, errors] = ["successful", "errored"].map(|status| items(&benchmark["requests"][status]));
     // It can be told to save only a sample, which would misstate the run.
     if Some(successes.len() as f64) == number(&counts["successful"]) {
@@ -67,7 +79,7 @@ fn draft(report: &Value, benchmark: &Value) -> Draft {
         });
         let mut requests: Vec<_> = successes.iter().map(request).chain(failures).collect();
         requests.sort_by(|a, b| a.start.unwrap_or(0.0).total_cmp(&b.start.unwrap_or(0.0)));
-        draft.records = records(requests);
+        requests::keep(&mut draft, requests);
     }
     draft
 }
@@ -87,7 +99,7 @@ fn request(saved: &Value) -> Request {
     }
 }
 
-fn describe(report: &Value, benchmark: &Value, run: &mut Run) {
+fn describe(benchmark: &Value, run: &mut Run) {
     let backend = first(benchmark, &["/config/backend", "/worker"]);
     run.server.url = scalar(first(backend, &["/target", "/backend_target"]));
     let scenario = &mut run.scenario;
@@ -104,19 +116,19 @@ fn describe(report: &Value, benchmark: &Value, run: &mut Run) {
         Some("constant") => (amount("rate"), unlimited, unlimited),
         _ => (None, None, None),
     };
-    // Older versions save the data as the text of the flag.
-    let sources =
-        [first(report, &["/config/spec/data/0", "/args/data/0"]), &benchmark["request_loader"]["data"]];
-    let data = sources.into_iter().find(|data| !data.is_null()).map(Value::to_string).unwrap_or_default();
+}
+
+/// The lengths of prompts and replies, if there is `data`. Older versions save it as the text of the flag.
+fn lengths(data: &Value) -> Option<[Option<Length>; 2]> {
+    let data = (!data.is_null()).then(|| data.to_string())?;
     let setting = |name: &str| {
-        let mut settings = super::plain::pattern!(r#"(\w+)\\?"?\s*[=:]\s*"?(\d+)"#).captures_iter(&data);
+        let mut settings = pattern!(r#"(\w+)\\?"?\s*[=:]\s*"?(\d+)"#).captures_iter(&data);
         settings.find(|found| &found[1] == name).and_then(|found| found[2].parse::<u32>().ok())
     };
-    [scenario.input_len, scenario.output_len] = ["prompt_tokens", "output_tokens"].map(|name| {
+    Some(["prompt_tokens", "output_tokens"].map(|name| {
         let spread = setting(&format!("{name}_stdev")).filter(|&spread| spread > 0);
         setting(name).map(|mean| {
             spread.map_or(Length::Fixed(mean), |spread| Length::Varied(format!("{mean}±{spread}")))
         })
-    });
-    scenario.dataset = scenario.input_len.as_ref().map(|_| "random".into());
+    }))
 }

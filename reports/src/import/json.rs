@@ -16,7 +16,8 @@ pub fn start(text: &str) -> Option<usize> {
 
 /// The objects in one value, a list, or one value after another, as in JSON lines.
 pub fn values(text: &str) -> Result<Vec<Value>> {
-    let token = pattern!(r#""(?:[^"\\]|\\.)*"|-?Infinity|NaN|,\s*[\]}]"#);
+    // A string need not close, or the search for its end would start again at each later quote.
+    let token = pattern!(r#""(?:[^"\\]|\\.)*"?|-?Infinity|NaN|,\s*[\]}]"#);
     let strict = token.replace_all(text, |found: &Captures| match &found[0] {
         "Infinity" => "\"inf\"".to_owned(),
         "-Infinity" | "NaN" => "null".to_owned(),

@@ -18,7 +18,7 @@ mod sweep;
 mod titles;
 mod vllm;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -31,13 +31,16 @@ pub use plain::date;
 pub(crate) use plain::pattern;
 
 use crate::compare::Observation;
-use crate::text::{count, distinct, some_of};
+use crate::text::{count, some_of};
 use draft::Draft;
+use server_log::Copies;
 
 const FORMATS: &str = "give the output of vLLM, SGLang, GuideLLM (benchmarks.json), AIPerf (profile_export_aiperf.json) \
      or github-action-benchmark (data.js)";
 /// Deep enough for the folders that sweeps and AIPerf make, and no deeper.
 const MAX_DEPTH: usize = 3;
+/// The limit on a name that is given once and copied many times, such as a suite's into each of its runs.
+const MAX_NAME_BYTES: usize = 256;
 
 /// What a set of files holds.
 #[derive(Default)]
@@ -69,13 +72,16 @@ pub fn read(paths: &[PathBuf]) -> Result<Imported> {
         let (how_many, listed) = (count(skipped.len(), "file"), some_of(&skipped, 3));
         imported.warnings.push(format!("Skipped {how_many} with no result: {listed}."));
     }
-    let unread = distinct(drafts.iter_mut().flat_map(|draft| std::mem::take(&mut draft.unread)));
+    let mut seen = BTreeSet::new();
+    let unread = drafts.iter_mut().flat_map(|draft| std::mem::take(&mut draft.unread));
+    let unread: Vec<_> = unread.filter(|name| seen.insert(name.clone())).collect();
     if !unread.is_empty() {
         imported
             .warnings
             .push(format!("Skipped what is neither a time nor a rate: {}.", some_of(&unread, 3)));
     }
     let server = server_log::merged(&servers);
+    Copies::default().count(&server, drafts.len())?;
     drafts.into_iter().for_each(|draft| imported.add(draft.finish(&server)));
     Ok(imported)
 }
@@ -176,6 +182,7 @@ fn parse(text: &str) -> Result<(Vec<Draft>, Server)> {
     if let Some(start) = json::start(text).filter(|_| drafts.is_empty()) {
         drafts = json::drafts(&text[start..]).unwrap_or_default();
     }
+    Copies::default().count(&server, drafts.len())?;
     drafts.iter_mut().for_each(|draft| server_log::fill(&mut draft.run.server, &server));
     Ok((drafts, server))
 }

@@ -5,7 +5,7 @@ use runs::{Kind, Server, Status};
 
 use super::arguments::{self, Arguments};
 use super::plain::{self, pattern};
-use super::server_log::ServerLog;
+use super::server_log::{Copies, ServerLog};
 use super::titles::{Column, title};
 use super::{Draft, python};
 
@@ -30,6 +30,7 @@ struct Reader {
     /// What the client printed ahead of the next result.
     arguments: Arguments,
     log: ServerLog,
+    copies: Copies,
 }
 
 pub fn has_summary(text: &str) -> bool {
@@ -56,12 +57,12 @@ impl Reader {
         if let Some(found) =
             pattern!(r"(?i)=* *(serving|latency|throughput) benchmark result *=*").captures(line)
         {
-            self.heading(&found[1], found[0].trim().len());
+            self.heading(&found[1], found[0].trim().len())?;
         } else if let Some(heading) = heading {
             self.place =
                 if heading.to_lowercase().contains("steady") { Place::InAside } else { Place::Outside };
         }
-        if self.place != Place::InAside && !self.offline_result(line) {
+        if self.place != Place::InAside && !self.offline_result(line)? {
             self.load(line);
             self.figures(line)?;
         }
@@ -78,7 +79,7 @@ impl Reader {
         true
     }
 
-    fn heading(&mut self, kind: &str, width: usize) {
+    fn heading(&mut self, kind: &str, width: usize) -> Result<()> {
         let kind = match kind.to_lowercase().as_str() {
             "latency" => Kind::Latency,
             "throughput" => Kind::Throughput,
@@ -89,11 +90,12 @@ impl Reader {
             self.arguments.remove("max_concurrency");
             self.arguments.entry("tool".into()).or_insert("vllm-bench".into());
         }
-        self.begin(kind);
+        self.begin(kind).map(drop)
     }
 
     /// Starts a result, which takes over the arguments that came before it.
-    fn begin(&mut self, kind: Kind) -> &mut Draft {
+    fn begin(&mut self, kind: Kind) -> Result<&mut Draft> {
+        self.copies.count(&self.log.server, 1)?;
         let arguments = std::mem::take(&mut self.arguments);
         let by_flags = if arguments.contains_key("disable_ignore_eos") { "sglang" } else { "vllm" };
         let mut draft = Draft::new(arguments.get("tool").map_or(by_flags, String::as_str), kind);
@@ -101,7 +103,7 @@ impl Reader {
         draft.run.server = self.log.server.clone();
         self.place = Place::InResult;
         self.drafts.push(draft);
-        self.drafts.last_mut().expect("one was just added")
+        Ok(self.drafts.last_mut().expect("one was just added"))
     }
 
     fn last(&mut self, kind: Kind) -> Option<&mut Draft> {
@@ -109,13 +111,13 @@ impl Reader {
     }
 
     /// The lines of `vllm bench throughput` and `vllm bench latency`.
-    fn offline_result(&mut self, line: &str) -> bool {
+    fn offline_result(&mut self, line: &str) -> Result<bool> {
         let number = |found: &regex::Captures, group| found.get(group).and_then(|text| figure(text.as_str()));
         let throughput = pattern!(
             r"(?i)\bThroughput:\s*(\S+)\s+requests/s,\s*(\S+)\s+(?:total )?tokens/s(?:,\s*(\S+)\s+output tokens/s)?"
         );
         if let Some(found) = throughput.captures(line) {
-            let draft = self.begin(Kind::Throughput);
+            let draft = self.begin(Kind::Throughput)?;
             for (group, name) in
                 (1..).zip(["request_throughput", "total_token_throughput", "output_throughput"])
             {
@@ -125,20 +127,20 @@ impl Reader {
             pattern!(r"(?i)\bAvg latency:\s*(\d[\d.,]*(?:e-?\d+)?)\s*(ms)?").captures(line)
         {
             let per_second = if found.get(2).is_some() { 1e3 } else { 1.0 };
-            self.begin(Kind::Latency).set("avg_latency", number(&found, 1).map(|value| value / per_second));
+            self.begin(Kind::Latency)?.set("avg_latency", number(&found, 1).map(|value| value / per_second));
         } else if let Some(found) =
             pattern!(r"(?i)(\d+)% percentile latency:\s*(\S+)\s+seconds").captures(line)
         {
-            let Some(draft) = self.last(Kind::Latency) else { return false };
+            let Some(draft) = self.last(Kind::Latency) else { return Ok(false) };
             draft.set(&format!("p{}_batch_ms", &found[1]), number(&found, 2).map(|seconds| seconds * 1e3));
         } else if let Some(found) = pattern!(r"Total num (prompt|output) tokens:\s*(\S+)").captures(line) {
-            let Some(draft) = self.last(Kind::Throughput) else { return false };
+            let Some(draft) = self.last(Kind::Throughput) else { return Ok(false) };
             draft.set(&format!("total_{}_tokens", found[1].replace("prompt", "input")), number(&found, 2));
         } else {
-            return false;
+            return Ok(false);
         }
         self.place = Place::Outside;
-        true
+        Ok(true)
     }
 
     /// The lines that say what load it was and who sent it, ahead of a summary or in it.
@@ -147,7 +149,8 @@ impl Reader {
             r"(?i)(traffic request rate|request rate configured|burstiness factor|max(?:imum)? request concurrency|batch size|\bbackend)(?: \(RPS\))?:\s+(not set|[\w.-]+)"
         );
         let in_result = self.place == Place::InResult;
-        for found in stated.captures_iter(line).filter(|_| !line.contains("Peak batch size")) {
+        let is_peak = line.contains("Peak batch size");
+        for found in stated.captures_iter(line).filter(|_| !is_peak) {
             let key = match found[1].to_lowercase().as_str() {
                 "burstiness factor" => "burstiness",
                 "backend" => "backend",
@@ -202,7 +205,7 @@ impl Reader {
             let current = self.drafts.last_mut().filter(|_| self.place == Place::InResult);
             match current.filter(|draft| draft.run.metric(&metric).is_none()) {
                 Some(draft) => draft.set(&metric, Some(value * factor)),
-                None => self.begin(Kind::Serving).set(&metric, Some(value * factor)),
+                None => self.begin(Kind::Serving)?.set(&metric, Some(value * factor)),
             }
         }
         Ok(())

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::MAX_NAME_BYTES;
 use super::plain::pattern;
 
 /// Deeper settings stay whole, as their parent's value.
@@ -20,9 +21,10 @@ fn add(text: &str, prefix: &str, settings: &mut BTreeMap<String, String>) {
     for found in items(text).into_iter().filter_map(|item| setting.captures(item)) {
         let name = found.get(1).or(found.get(2)).map_or("", |name| name.as_str());
         let (key, value) = (format!("{prefix}{name}"), &found[3]);
+        let has_room = key.len() <= MAX_NAME_BYTES && key.split('.').count() < MAX_DEPTH;
         match nested.captures(value) {
             // A secret's parts would lose the name that marks them.
-            Some(inner) if key.split('.').count() < MAX_DEPTH && !runs::redact::is_secret(name) => {
+            Some(inner) if has_room && !runs::redact::is_secret(name) => {
                 add(&inner[1], &format!("{key}."), settings);
             }
             _ => {

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use runs::{Cause, Chunks, Outcome, Record, Tokens, redact};
 
+use super::{Draft, plain};
+
 const MAX_MESSAGE_CHARS: usize = 200;
 /// No request takes a year, and sums of times below this cannot overflow.
 const MAX_SECONDS: f64 = 3e7;
@@ -23,18 +25,33 @@ pub struct Request {
     pub error: Option<String>,
 }
 
-/// The records of `requests`, in the order given.
-pub fn records(requests: Vec<Request>) -> Vec<Record> {
+/// Gives `draft` the records of `requests`, in the order given, unless one of them cannot be true.
+pub fn keep(draft: &mut Draft, requests: Vec<Request>) {
     // A request that was never sent has a start of 0, which on another's clock is long ago.
     let starts =
         requests.iter().filter(|request| request.error.is_none()).filter_map(|request| request.start);
     let origin = starts.reduce(f64::min).unwrap_or(0.0);
-    requests.into_iter().enumerate().map(|(index, request)| request.record(index, origin)).collect()
+    // What a failed request holds beside its error enters no latency.
+    if requests.iter().any(|request| request.error.is_none() && !request.is_possible(origin)) {
+        draft.note("the per-request data has an impossible time or length, and was left out.");
+        return;
+    }
+    draft.records =
+        requests.into_iter().enumerate().map(|(index, request)| request.record(index, origin)).collect();
 }
 
 impl Request {
+    /// A gap may be negative, as when a clock is set back, and then counts as 0.
+    fn is_possible(&self, origin: f64) -> bool {
+        let decoding = self.gaps.iter().map(|gap| gap.abs()).sum();
+        let spans = [self.start.map(|start| start - origin), self.ttft, Some(decoding)];
+        spans.iter().flatten().all(|seconds| (0.0..MAX_SECONDS).contains(seconds))
+            && [self.input, self.output].into_iter().flatten().all(|tokens| plain::count(tokens).is_some())
+    }
+
     fn record(self, index: usize, origin: f64) -> Record {
-        let span = |seconds: f64| Duration::try_from_secs_f64(seconds.min(MAX_SECONDS)).unwrap_or_default();
+        let span =
+            |seconds: f64| Duration::try_from_secs_f64(seconds.clamp(0.0, MAX_SECONDS)).unwrap_or_default();
         let sent = span(self.start.map_or(0.0, |start| start - origin));
         let steps = self.ttft.filter(|&ttft| ttft > 0.0).map(|ttft| [vec![ttft], self.gaps].concat());
         let times = steps.into_iter().flatten().scan(0.0, |time, step| {

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::{Result, ensure};
 use runs::Server;
 
 use super::plain::pattern;
-use super::python;
+use super::{MAX_NAME_BYTES, python};
 use crate::text::distinct;
 
 /// Our key for each line of `collect_env` that can explain a change of speed.
@@ -20,6 +21,33 @@ const ENVIRONMENT: [(&str, &str); 9] = [
     ("CPU(s)", "cpu_count"),
     ("OS", "os"),
 ];
+
+/// Room for vLLM's few hundred settings in each of several thousand runs.
+const MAX_COPIED_BYTES: usize = 256 << 20;
+/// About what a map spends on an entry, beside its text.
+const ENTRY_BYTES: usize = 100;
+
+/// Each run has its own copy of the server, so memory goes as the product of two parts of a file.
+#[derive(Default)]
+pub struct Copies {
+    bytes: usize,
+}
+
+impl Copies {
+    /// Counts `copies` more of `server`, and refuses them if that is too much.
+    pub fn count(&mut self, server: &Server, copies: usize) -> Result<()> {
+        let entries = server.settings.iter().chain(&server.environment);
+        let bytes: usize = entries.map(|(name, value)| ENTRY_BYTES + name.len() + value.len()).sum();
+        let bytes = bytes + server.version.as_ref().map_or(0, String::len);
+        self.bytes = self.bytes.saturating_add(bytes.saturating_mul(copies));
+        ensure!(
+            self.bytes <= MAX_COPIED_BYTES,
+            "a copy of the server's settings for each result would take over {} MiB; import fewer results at once",
+            MAX_COPIED_BYTES >> 20
+        );
+        Ok(())
+    }
+}
 
 #[derive(Default)]
 pub struct ServerLog {
@@ -70,24 +98,25 @@ impl ServerLog {
         let package = pattern!(
             r"\[pip3?\] (transformers|triton|xformers|flash\S*|vllm.flash.attn|nvidia-nccl\S*)==(\S+)"
         );
-        let (key, value) =
-            if let Some(found) = pattern!(r"\bGPU (\d+): ([A-Z][^:=]*?)\s*(?:\(UUID.*)?$").captures(line) {
-                self.gpus.insert(found[1].into(), found[2].into());
-                (
-                    "gpu".into(),
-                    format!("{} x {}", self.gpus.len(), distinct(self.gpus.values().cloned()).join(" + ")),
-                )
-            } else if let Some(found) = package.captures(line) {
-                (found[1].into(), found[2].into())
-            } else if let Some(found) = pattern!(r"^[\s>#]*(VLLM_\w+)=(.*)").captures(line) {
-                (found[1].into(), found[2].trim().into())
-            } else if let Some(found) =
-                ENVIRONMENT.iter().find_map(|(title, key)| Some((*key, stated(line, title)?)))
-            {
-                (found.0.into(), found.1.into())
-            } else {
-                return false;
-            };
+        // The list is written anew for each of its lines, so it must stay short.
+        let gpu = pattern!(r"\bGPU ([0-9]{1,2}): ([A-Z][^:=]*?)\s*(?:\(UUID.*)?$").captures(line);
+        let (key, value) = if let Some(found) = gpu.filter(|found| found[2].len() <= MAX_NAME_BYTES) {
+            self.gpus.insert(found[1].into(), found[2].into());
+            (
+                "gpu".into(),
+                format!("{} x {}", self.gpus.len(), distinct(self.gpus.values().cloned()).join(" + ")),
+            )
+        } else if let Some(found) = package.captures(line) {
+            (found[1].into(), found[2].into())
+        } else if let Some(found) = pattern!(r"^[\s>#]*(VLLM_\w+)=(.*)").captures(line) {
+            (found[1].into(), found[2].trim().into())
+        } else if let Some(found) =
+            ENVIRONMENT.iter().find_map(|(title, key)| Some((*key, stated(line, title)?)))
+        {
+            (found.0.into(), found.1.into())
+        } else {
+            return false;
+        };
         self.server.environment.insert(key, value);
         true
     }

@@ -7,7 +7,17 @@ use super::Draft;
 use super::plain::{self, pattern};
 use super::titles::Column;
 
+/// Turning a table fills out its short rows, so a small file can make very many cells.
+const MAX_TURNED_CELLS: usize = 1_000_000;
+
 type Grid = Vec<Vec<String>>;
+
+/// What the cells under a heading hold.
+enum Holds {
+    Figure(Column),
+    Rate,
+    Concurrency,
+}
 
 /// `None` if `text` holds no table with a `request_rate` or `max_concurrency` heading.
 pub fn table(text: &str) -> Result<Option<Vec<Draft>>> {
@@ -19,6 +29,8 @@ pub fn table(text: &str) -> Result<Option<Vec<Draft>>> {
     let Some(rows) = readings.into_iter().find_map(|(text, delimiter)| by_run(cells(text, delimiter))) else {
         return Ok(None);
     };
+    let rows = rows?;
+    let headings: Vec<_> = rows[0].iter().map(|heading| (heading.as_str(), holds(heading))).collect();
     let decimal_comma = rows.iter().flatten().any(|cell| plain::has_decimal_comma(cell));
     let sums_up = pattern!(r"(?i)^(?:(?:sub|grand )?total|sum|average|mean)\b");
     // Rules and repeated headings have no number in them.
@@ -30,7 +42,7 @@ pub fn table(text: &str) -> Result<Option<Vec<Draft>>> {
     rows[1..]
         .iter()
         .filter(is_run)
-        .map(|row| run(&rows[0], row, decimal_comma))
+        .map(|row| run(&headings, row, decimal_comma))
         .collect::<Result<_>>()
         .map(Some)
 }
@@ -46,34 +58,52 @@ fn is_axis(cell: &str) -> bool {
     pattern!(r"(?i)^(?:request[ _-]?rate|qps|(?:max[ _-]?)?concurrency)\s*(?:\(.*\))?:?$").is_match(cell)
 }
 
+fn holds(heading: &str) -> Option<Holds> {
+    let axis =
+        || if heading.to_lowercase().contains("concurrency") { Holds::Concurrency } else { Holds::Rate };
+    Column::heading(heading).map(Holds::Figure).or_else(|| is_axis(heading).then(axis))
+}
+
 /// The table turned so that its first row is the headings, and each other a run.
-fn by_run(grid: Grid) -> Option<Grid> {
+fn by_run(grid: Grid) -> Option<Result<Grid>> {
     let (top, left) = grid
         .iter()
         .enumerate()
         .find_map(|(top, row)| Some((top, row.iter().position(|cell| is_axis(cell))?)))?;
-    let has_figures =
-        |rows: &Grid| rows.len() > 1 && rows[0].iter().any(|cell| Column::heading(cell).is_some());
-    let column = |place: usize| grid.iter().map(|row| row.get(place).cloned().unwrap_or_default()).collect();
-    [grid[top..].to_vec(), (left..grid[top].len()).map(column).collect()].into_iter().find(has_figures)
+    let has_figures = |headings: &[String]| headings.iter().any(|cell| Column::heading(cell).is_some());
+    if grid.len() - top > 1 && has_figures(&grid[top]) {
+        return Some(Ok(grid[top..].to_vec()));
+    }
+    let column = |place: usize| -> Vec<_> {
+        grid.iter().map(|row| row.get(place).cloned().unwrap_or_default()).collect()
+    };
+    let (columns, rows) = (left..grid[top].len(), grid.len());
+    (columns.len() > 1 && has_figures(&column(left))).then(|| {
+        ensure!(
+            columns.len().saturating_mul(rows) <= MAX_TURNED_CELLS,
+            "its table has {} columns and {rows} rows; remove what is not the sweep, or give each run a row",
+            columns.len()
+        );
+        Ok(columns.map(column).collect())
+    })
 }
 
-fn run(headings: &[String], row: &[String], decimal_comma: bool) -> Result<Draft> {
+fn run(headings: &[(&str, Option<Holds>)], row: &[String], decimal_comma: bool) -> Result<Draft> {
     let mut draft = Draft::new("vllm", Kind::Serving);
     let blank = |cell: &str| {
         ["", "-", "–", "—", "n/a", "na", "#n/a", "null", "none"].contains(&cell.to_lowercase().as_str())
     };
     let number = |cell: &str| plain::number(cell, decimal_comma).or_else(|| plain::number(cell, false));
-    for (heading, cell) in headings.iter().zip(row).filter(|(_, cell)| !blank(cell)) {
+    for ((heading, holds), cell) in headings.iter().zip(row).filter(|(_, cell)| !blank(cell)) {
         let unreadable =
             || format!("{cell:?} under {heading:?} is not a number; correct it or leave the cell empty");
-        if let Some(Column { metric, factor }) = Column::heading(heading) {
-            draft.set(&metric, Some(number(cell).with_context(unreadable)? * factor));
-        } else if is_axis(heading) {
+        if let Some(Holds::Figure(Column { metric, factor })) = holds {
+            draft.set(metric, Some(number(cell).with_context(unreadable)? * factor));
+        } else if let Some(axis) = holds {
             let (amount, remark) = cell.split_once('(').unwrap_or((cell, ""));
             let amount = number(amount).filter(|&amount| amount > 0.0).with_context(unreadable)?;
             let scenario = &mut draft.run.scenario;
-            let is_cap = heading.to_lowercase().contains("concurrency");
+            let is_cap = matches!(axis, Holds::Concurrency);
             *(if is_cap { &mut scenario.max_concurrency } else { &mut scenario.request_rate }) =
                 Some(Amount(amount));
             if !remark.is_empty() {

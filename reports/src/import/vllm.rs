@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::json::{items, number, scalar, scalars};
 use super::plain::{self, pattern};
-use super::requests::{Request, records};
+use super::requests::{self, Request};
 use super::{Draft, arguments};
 
 /// `None` if `result` is none of them.
@@ -54,7 +54,7 @@ fn latency(result: &Value) -> Draft {
         draft.set(&format!("p{percent}_batch_ms"), number(seconds).map(|seconds| seconds * 1e3));
     }
     let batch = |seconds| Request { ttft: number(seconds), ..Request::default() };
-    draft.records = records(items(&result["latencies"]).iter().map(batch).collect());
+    requests::keep(&mut draft, items(&result["latencies"]).iter().map(batch).collect());
     if !draft.records.is_empty() {
         draft.note("each record stands for a whole batch, and its one chunk for the batch's end.");
     }
@@ -95,7 +95,7 @@ fn serving(result: &Value) -> Result<Draft> {
     server.version = server.settings.remove("version");
     // SGLang draws a new one at each start.
     server.settings.remove("random_seed");
-    draft.records = records(requests(result));
+    requests::keep(&mut draft, requests(result));
     let completed = draft.records.iter().filter(|record| record.completed()).count() as f64;
     if !draft.records.is_empty() && draft.run.metric("completed").is_some_and(|count| count != completed) {
         draft.records.clear();
