@@ -43,7 +43,9 @@ fn check_run(run: &Run) {
 }
 
 fn check_record(record: &Record) {
-    assert!(record.chunks.is_sorted() && record.chunks.last().is_none_or(|last| *last <= record.closed));
+    assert!(
+        record.chunks.iter().is_sorted() && record.chunks.last().is_none_or(|last| last <= record.closed)
+    );
     let stored: Record = serde_json::from_str(&serde_json::to_string(record).unwrap()).unwrap();
     assert!(stored.ended().abs_diff(record.ended()).as_micros() <= 2, "the store would change it");
 }
