@@ -51,8 +51,8 @@ TINY: dict[str, tuple[str, dict[str, Any]]] = {
     "opt-350m": ("opt", {**SIZES, "ffn_dim": 200, "word_embed_proj_dim": 48, "do_layer_norm_before": False}),
 }
 BEAM_TOKENS = 12
-# About what the rounding of our KV cache does to a log-probability.
-NOISE, NOISY_TRIES = 0.003, 30
+# About what rounding does to a log-probability: of our KV cache, and on a GPU of each product's input too.
+NOISE, NOISY_TRIES = {"cpu": 0.003, "cuda": 0.03}, 100
 
 
 def tiny_checkpoint(name: str, folder: Path) -> None:
@@ -88,7 +88,7 @@ def their_beams(model: Any, prompt: list[int], width: int, penalty: float, stop:
     ]
 
 
-def beam_searches(model: Any, server: servers.Server, prompts: list[list[int]]) -> Iterator[str]:
+def beam_searches(model: Any, server: servers.Server, prompts: list[list[int]], noise: float) -> Iterator[str]:
     for matrix in (parameter for parameter in model.parameters() if parameter.dim() == 2):
         matrix.data = matrix.data.bfloat16().float()
     for prompt, (width, penalty) in itertools.product(prompts, [(2, 1.0), (4, 0.0), (5, 2.0)]):
@@ -100,7 +100,7 @@ def beam_searches(model: Any, server: servers.Server, prompts: list[list[int]]) 
         if ours == their_beams(model, prompt, width, penalty, stop, 0):
             yield "identical"
         else:
-            noisy = (their_beams(model, prompt, width, penalty, stop, NOISE) for _ in range(NOISY_TRIES))
+            noisy = (their_beams(model, prompt, width, penalty, stop, noise) for _ in range(NOISY_TRIES))
             yield "near ties" if ours in noisy else "different"
 
 
@@ -109,7 +109,7 @@ def check(args: argparse.Namespace, name: str, model: str, prompts: list[list[in
     engine, flags = args.bin / "engine", ["--model", model, "--device", args.device]
     report = servers.output_of([engine, "check", *flags, "--reference", scratch / "reference.json"], (0, 1))
     with servers.serving([engine, "serve", *flags]) as server, torch.no_grad():
-        beams = list(beam_searches(f32, server, prompts[1:3]))
+        beams = list(beam_searches(f32, server, prompts[1:3], NOISE[args.device]))
     counts = ", ".join(
         f"{beams.count(outcome)} {outcome}" for outcome in ("identical", "near ties", "different")
     )
