@@ -111,7 +111,7 @@ fn the_history_of_github_action_benchmark_is_imported_once_with_each_gpu_apart()
     let entry = |day: u64, gpu: &str, ttft: f64| {
         let description = "Serving\nmodel - m\n{\"nr-qps-pair_\": \"300,2\", \"dataset\": \"sharegpt\"}";
         let packed = json!({"name": "mean_ttft_ms", "description": description, "gpu_description": gpu});
-        json!({"commit": {"id": "0123456789abcdef"}, "date": day * 86_400_000, "benches": [
+        json!({"commit": {"id": "0123456789abcdef"}, "date": (19_723 + day) * 86_400_000, "benches": [
             {"name": packed.to_string(), "value": ttft * crate::WOBBLE[day as usize % 7], "unit": "ms"},
             {"name": "tokenise", "value": 2_500_000, "unit": "ns/iter"},
             {"name": "binary size", "value": 3, "unit": "MB"},
@@ -133,7 +133,7 @@ fn the_history_of_github_action_benchmark_is_imported_once_with_each_gpu_apart()
         let found = desk.report(&[&["history", "--format", "json"], source].concat()).json();
         let [step] = &found["change_points"].as_array().unwrap()[..] else { panic!("{found}") };
         let facts = ["scenario", "date", "cause"].map(|key| step[key].as_str().unwrap());
-        assert_eq!(facts, ["serving, m, sharegpt, 2 req/s, on large", "1970-01-13T00:00:00Z", "environment"]);
+        assert_eq!(facts, ["serving, m, sharegpt, 2 req/s, on large", "2024-01-13T00:00:00Z", "environment"]);
     }
     desk.write("cut.js", &format!("window.BENCHMARK_DATA = {data}")[..900]);
     desk.report(&["import", "cut.js"]).exits(2).says("cut short");
