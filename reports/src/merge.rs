@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use runs::metrics::{Metric, Statistic};
 use runs::sample::ms;
 use runs::{Client, Cut, Record, Run, Shard, Status};
+use serde_json::json;
 
 use crate::compare::Observation;
 use crate::import::short_hash;
@@ -17,11 +18,16 @@ use crate::text::{distinct, some_of, span};
 type Trait = fn(&Run) -> String;
 
 /// What the shards of one run agree on.
-const IN_COMMON: [(&str, Trait); 7] = [
+const IN_COMMON: [(&str, Trait); 11] = [
     ("number of shards", |run| run.shard.map_or(0, Shard::count).to_string()),
     ("scenario", |run| run.scenario.to_string()),
+    // The plan's hash covers these four, but cannot say which of them differs.
+    ("--seed", |run| json!(run.workload.seed).to_string()),
+    ("--num-prompts", |run| json!(run.workload.num_prompts).to_string()),
+    ("endpoint", |run| run.workload.endpoint.clone().unwrap_or_default()),
+    ("request fields", |run| json!(run.workload.parameters).to_string()),
     ("plan", |run| run.workload.plan_hash.clone().unwrap_or_default()),
-    ("--goodput", |run| serde_json::json!(run.workload.slos).to_string()),
+    ("--goodput", |run| json!(run.workload.slos).to_string()),
     ("--start-at", |run| run.workload.start_at.map_or("none".into(), |time| time.to_string())),
     ("server version", |run| run.server.version.clone().unwrap_or_else(|| "unknown".into())),
     ("label", |run| run.label.clone()),
@@ -44,6 +50,7 @@ pub fn merge(mut shards: Vec<Observation>, tolerance: Duration) -> Result<Merged
     let (runs, records): (Vec<_>, Vec<_>) =
         shards.into_iter().map(|shard| (shard.run, shard.records)).unzip();
     let places = places(&runs)?;
+    let addresses = addresses(&runs)?;
     let earliest = runs.iter().map(|run| run.started_at).min().context("there are no shards to merge")?;
     let zero = runs[0].workload.start_at.unwrap_or(earliest);
 
@@ -79,7 +86,7 @@ pub fn merge(mut shards: Vec<Observation>, tolerance: Duration) -> Result<Merged
     let apart = (faults.is_empty() && !latest.is_zero())
         .then(|| format!("the shards started up to {} late, which counts as send lag.", span(ms(latest))));
     let notes = runs.iter().flat_map(|run| run.workload.notes.iter().cloned());
-    run.workload.notes = distinct(faults.iter().cloned().chain(apart).chain(notes));
+    run.workload.notes = distinct(faults.iter().cloned().chain(apart).chain(addresses).chain(notes));
     run.end((!faults.is_empty()).then_some(Cut::Shards));
     run.sum_up(&pooled, &percentiles(&runs));
     Ok(Merged { run, records: pooled, faults })
@@ -115,6 +122,25 @@ fn places(runs: &[Run]) -> Result<Vec<Shard>> {
         );
     }
     Ok(places)
+}
+
+/// A note, if the shards reached the server by several addresses. It fails if those led to unlike servers.
+fn addresses(runs: &[Run]) -> Result<Option<String>> {
+    let address = |run: &Run| run.server.url.clone().unwrap_or_default();
+    let is_other_server =
+        |run: &&Run| run.server.url != runs[0].server.url && run.server.settings != runs[0].server.settings;
+    if let Some(odd) = runs.iter().find(is_other_server) {
+        bail!(
+            "foreign: {} loaded {}, whose settings differ from those of {}; give every shard the same --base-url",
+            name(odd),
+            address(odd),
+            address(&runs[0])
+        );
+    }
+    let addresses = distinct(runs.iter().map(address));
+    let listed = some_of(&addresses, 4);
+    Ok((addresses.len() > 1)
+        .then(|| format!("the shards sent to different addresses ({listed}); the figures hold only if those are one server.")))
 }
 
 fn name(run: &Run) -> String {

@@ -238,3 +238,12 @@ fn each_two_pairs_are_balanced_and_their_order_varies() {
     assert!(firsts.chunks(2).any(|block| block[0] != firsts[0]));
     assert_eq!((1..=12).filter(|&pairs| schedule.looks_after(pairs)).collect::<Vec<_>>(), [4, 6, 8, 10, 12]);
 }
+
+#[test]
+fn an_untested_gain_in_a_tail_stays_out_of_the_headline() {
+    let of = |ttft, itl| side("side", [run(&[("median_ttft_ms", ttft), ("p99_itl_ms", itl)])]);
+    let options =
+        Options { gate_on: vec!["median_ttft_ms".into(), "p99_itl_ms".into()], ..Options::default() };
+    let headline = &diff_with(&of(20.0, 14.0), &of(40.0, 13.0), &options)["headline"];
+    assert_eq!(headline, "Median TTFT is 100.0% worse (20.0 → 40.0 ms)");
+}

@@ -113,3 +113,19 @@ fn differences_and_the_servers_own_metrics_are_listed() {
     assert_eq!(diff["differences"], json!([{"key": "cache.blocks", "base": "900", "candidate": "300"}]));
     assert_eq!(diff["scenarios"][0]["why"], json!(["The server's own metrics: preemptions 0 → 120 a run."]));
 }
+
+#[test]
+fn what_an_imported_file_does_not_say_is_no_difference() {
+    let with = |settings: &[(&str, &str)], file: Option<&str>| {
+        changed(repeats("side", "median_ttft_ms", &[20.0]), |run| {
+            run.server.settings = settings.iter().map(|&(key, value)| (key.into(), value.into())).collect();
+            run.imported_from = file.map(Into::into);
+        })
+    };
+    let file = with(&[("backend", "openai"), ("dtype", "fp8")], Some("result.json"));
+    let live = with(&[("block_size", "16"), ("dtype", "bf16")], None);
+    assert_eq!(
+        diff(&file, &live)["differences"],
+        json!([{"key": "dtype", "base": "fp8", "candidate": "bf16"}])
+    );
+}

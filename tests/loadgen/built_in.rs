@@ -80,6 +80,8 @@ fn ctrl_c_stores_a_partial_run_with_no_failures_and_ends_the_engine() {
     let ran = signalled(&folder, "INT");
     assert_eq!((ran.code, folder.last_run().status), (Some(130), Status::Partial));
     assert_says(&ran.stdout, "PARTIAL");
+    let open = folder.runs()[0].records().unwrap().iter().filter(|record| !record.completed()).count();
+    assert_eq!(ran.stdout.contains(&format!("it cut off {open} open request")), open > 0);
     assert_metric(&folder.last_run(), "completed", 1.0..=999.0);
     assert_metric(&folder.last_run(), "failed", 0.0..=0.0);
 }

@@ -32,7 +32,9 @@ fn wait_for_records(folder: &Folder, count: usize) {
 #[track_caller]
 fn assert_partial(folder: &Folder, cut: Cut, words: &str) {
     assert_eq!((folder.last_run().status, folder.last_run().cut_short), (Status::Partial, Some(cut)));
-    assert_says(&folder.ok("report show v").stdout, &format!("PARTIAL: {words}"));
+    let summary = folder.ok("report show v").stdout;
+    assert_says(&summary, &format!("PARTIAL: {words}"));
+    assert!(!summary.contains("Steady state"), "{summary}");
     assert_says(&folder.ok("report list").stdout, "partial");
     assert_says(&folder.run("report diff v v").stderr, "v has no usable run");
 }
@@ -81,6 +83,29 @@ fn a_server_that_dies_leaves_a_partial_run() {
     assert_eq!(client.wait().unwrap().code(), Some(2));
     assert_partial(&folder, Cut::ServerLost, "the server went down");
     assert_metric(&folder.last_run(), "completed", 3.0..=59.0);
+}
+
+#[test]
+fn a_candidates_crash_counts_against_it_until_it_is_excluded() {
+    let (folder, healthy) = (Folder::new(), Mock::start(|_| None));
+    let served = AtomicUsize::new(0);
+    let dying = Mock::start(move |request| {
+        let count = served.fetch_add(usize::from(request.is_load()), SeqCst);
+        (count >= 2).then(|| mock::json(500, "dead".into()))
+    });
+    let measure = |mock, label| folder.run(&format!("{} --num-prompts 40 --label {label}", bench(mock))).code;
+    assert_eq!(
+        [measure(&healthy, "old"), measure(&healthy, "new"), measure(&dying, "new")],
+        [0, 0, 2].map(Some)
+    );
+
+    let diff = |sides| folder.run(&format!("report diff {sides} --gate-on failure_rate"));
+    let blamed = diff("old new");
+    assert_eq!(blamed.code, Some(1), "{}{}", blamed.stdout, blamed.stderr);
+    assert_says(&blamed.stdout, "The server went down in 0 runs of old and 1 of new");
+    assert_says(&diff("new old").stdout, "Left out 1 run of new");
+    folder.ok(&format!("report exclude {} --reason 'a power cut'", folder.last_run().id));
+    assert_eq!(diff("old new").code, Some(0));
 }
 
 #[test]

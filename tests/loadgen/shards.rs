@@ -109,7 +109,7 @@ fn a_missing_repeated_late_or_foreign_shard_is_named_and_makes_no_baseline() {
     refused(&format!("{first} {first}"), "is named twice");
     refused(
         &format!("{first} {reseeded}"),
-        &format!("foreign: shard 1/2 ({reseeded}) differs from shard 0/2 ({first}) in its plan"),
+        &format!("foreign: shard 1/2 ({reseeded}) differs from shard 0/2 ({first}) in its --seed (1, not 0)"),
     );
     refused(&format!("{first} {third}"), "in its number of shards (3, not 2)");
     refused("nothing", "names no shard");
@@ -123,6 +123,35 @@ fn a_missing_repeated_late_or_foreign_shard_is_named_and_makes_no_baseline() {
     let whole = folder.runs().into_iter().find(|one| one.flaw().is_none()).unwrap().records().unwrap();
     assert_eq!(whole[3].intended, Duration::from_millis(300));
     assert!(whole[3].send_lag() > Duration::from_millis(100));
+}
+
+#[test]
+fn a_shard_that_runs_again_after_the_merge_is_repeated() {
+    let (folder, mock) = (Folder::new(), Mock::start(|_| None));
+    let start = Timestamp::now();
+    let shard =
+        |index| folder.ok(&format!("{} --label v --shard {index}/2 --start-at {start}", bench(&mock)));
+    shard(0);
+    shard(1);
+    folder.ok("report merge v --late-after 600");
+    shard(1);
+    assert_says(&folder.run("report merge v --late-after 600").stderr, "repeated: shard 1/2");
+    assert_eq!(folder.runs().len(), 4);
+}
+
+#[test]
+fn shards_of_unlike_servers_are_foreign_and_other_addresses_are_noted() {
+    let folder = Folder::new();
+    let shard = |index, block_size| {
+        let info = move || crate::mock::json(200, serde_json::json!({"block_size": block_size}));
+        let mock = Mock::start(move |request| (request.path == "/server_info").then(info));
+        folder.ok(&format!("{} --shard {index}/2", bench(&mock)));
+        folder.last_run().id
+    };
+    let (first, alike, unlike) = (shard(0, 16), shard(1, 16), shard(1, 32));
+    let merge = |second| folder.run(&format!("report merge {first} {second} --late-after 600"));
+    assert_says(&merge(unlike).stderr, "whose settings differ");
+    assert_says(&merge(alike).stdout, "the shards sent to different addresses");
 }
 
 #[test]

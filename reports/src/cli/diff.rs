@@ -7,7 +7,8 @@ use clap::{Args, ValueEnum};
 use runs::Store;
 use runs::metrics::Metric;
 
-use super::{print, readable_runs, sides};
+use super::sides::{self, Role};
+use super::{print, readable_runs};
 use crate::compare::{Diff, Options, Verdict};
 use crate::history::{History, Order};
 use crate::post::Destinations;
@@ -125,9 +126,9 @@ pub fn post(store: &Store, Post { diff: flags, destinations }: &Post) -> Result<
 
 fn compare(store: &Store, flags: &Flags) -> Result<Diff> {
     let (stored, mut options) = (readable_runs(store)?, flags.verdict.options());
-    let side = |name: &String| sides::side(name, store, &stored);
-    let (base, candidates) =
-        (side(&flags.base)?, flags.candidates.iter().map(side).collect::<Result<Vec<_>>>()?);
+    let base = sides::side(&flags.base, Role::Base, store, &stored)?;
+    let candidate = |name: &String| sides::side(name, Role::Candidate, store, &stored);
+    let candidates = flags.candidates.iter().map(candidate).collect::<Result<Vec<_>>>()?;
     if !flags.no_history {
         options.history = History::of(&stored, Order::Date, &options)?;
     }

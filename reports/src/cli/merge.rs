@@ -90,17 +90,18 @@ fn find(
         store.root().display()
     );
     // A label can be measured again and again, and then the newest time is the one that is meant.
-    if found.iter().any(|one| !is_merged(one, stored)) {
-        found.retain(|one| !is_merged(one, stored));
+    let newest = found[found.len() - 1].run.workload.start_at;
+    let (mut found, older): (Vec<_>, Vec<_>) =
+        found.into_iter().partition(|one| one.run.workload.start_at == newest);
+    let is_new = |one: &StoredRun| !is_merged(one, stored);
+    let forgotten = older.into_iter().filter(is_new).count();
+    if forgotten > 0 {
+        let (shards, name) = (count(forgotten, "older shard"), printable(name));
+        eprintln!("warning: left out {shards} of {name} with another --start-at");
     }
-    let (all, newest) = (found.len(), found[found.len() - 1].run.workload.start_at);
-    found.retain(|one| one.run.workload.start_at == newest);
-    if found.len() < all {
-        eprintln!(
-            "warning: left out {} of {} with another --start-at",
-            count(all - found.len(), "older shard"),
-            printable(name)
-        );
+    // With no time, only an earlier merge tells one run's shards from the next one's.
+    if newest.is_none() && found.iter().any(is_new) {
+        found.retain(is_new);
     }
     Ok(found)
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use runs::{Listing, Store, StoredRun};
+use runs::{Cut, Listing, Store, StoredRun};
 
 use super::merge::is_merged;
 use super::readable;
@@ -20,21 +20,28 @@ pub fn names(name: &str, StoredRun { run, .. }: &StoredRun) -> bool {
         || (on_testbed.is_some() && on_testbed == run.server.testbed.as_deref())
 }
 
-pub fn side(name: &str, store: &Store, stored: &[StoredRun]) -> Result<Side> {
+/// Which side of a comparison a name stands for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Base,
+    Candidate,
+}
+
+pub fn side(name: &str, role: Role, store: &Store, stored: &[StoredRun]) -> Result<Side> {
     let path = Path::new(name);
     let named: Vec<_> = stored
         .iter()
         .filter(|one| names(name, one) && (one.run.id == name || !is_merged(one, stored)))
         .collect();
     if !named.is_empty() {
-        let mut side = usable(name, &named)?;
+        let mut side = usable(name, role, &named)?;
         if path.exists() && store.root() != Path::new(".") {
             side.warnings.push(format!("{name} is a label and a file; write ./{name} for the file."));
         }
         return Ok(side);
     }
     if path.exists() {
-        return from_files(name, path);
+        return from_files(name, role, path);
     }
     let labels = distinct(stored.iter().rev().map(|one| one.run.label.clone()));
     let known = if labels.is_empty() { "is empty".into() } else { format!("has {}", some_of(&labels, 5)) };
@@ -42,23 +49,29 @@ pub fn side(name: &str, store: &Store, stored: &[StoredRun]) -> Result<Side> {
 }
 
 /// A stored run's folder, a label's folder from any store, or other tools' results.
-fn from_files(name: &str, path: &Path) -> Result<Side> {
+fn from_files(name: &str, role: Role, path: &Path) -> Result<Side> {
     let listing = Listing::at(path);
     if let ([], [problem, ..]) = (&listing.runs[..], &listing.skipped[..]) {
         bail!("{problem}");
     }
     let stored = readable(listing);
     if !stored.is_empty() {
-        return usable(name, &stored.iter().filter(|one| !is_merged(one, &stored)).collect::<Vec<_>>());
+        return usable(name, role, &stored.iter().filter(|one| !is_merged(one, &stored)).collect::<Vec<_>>());
     }
     let imported = import::read(&[path.into()])?.without_partial();
     ensure!(!imported.runs.is_empty(), "{name} holds only partial runs; measure it again");
     Ok(Side { name: name.into(), runs: imported.runs, warnings: imported.warnings })
 }
 
-/// The side made of those runs that are whole, and not excluded.
-fn usable(name: &str, stored: &[&StoredRun]) -> Result<Side> {
-    let (kept, left): (Vec<&StoredRun>, Vec<_>) = stored.iter().partition(|one| one.flaw().is_none());
+/// The side made of those runs that are whole, and not excluded. A candidate keeps those in which its server
+/// went down as well, or its other runs could clear a version that crashes.
+fn usable(name: &str, role: Role, stored: &[&StoredRun]) -> Result<Side> {
+    let crashes_count = role == Role::Candidate && stored.iter().any(|one| one.flaw().is_none());
+    let crashed = |StoredRun { run, notes, .. }: &StoredRun| {
+        run.cut_short == Some(Cut::ServerLost) && run.shard.is_none() && notes.excluded.is_none()
+    };
+    let (kept, left): (Vec<&StoredRun>, Vec<_>) =
+        stored.iter().partition(|one| one.flaw().is_none() || (crashes_count && crashed(one)));
     let has_shards = left.iter().any(|one| one.flaw() == Some("shard"));
     let left: Vec<_> =
         left.into_iter().filter_map(|one| Some(format!("{} ({})", one.run.id, one.flaw()?))).collect();

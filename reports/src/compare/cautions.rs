@@ -81,14 +81,15 @@ fn workloads(sides: &Sides) -> Option<Caution> {
     })
 }
 
-/// Only a live comparison has such runs. A candidate's crash is evidence, but a base's makes it no yardstick.
+/// A candidate's crash is evidence, but a base's makes it no yardstick.
 fn crashes(sides: &Sides, names: &[String; 2]) -> Option<Caution> {
     let [base, candidate] = sides
         .each_ref()
         .map(|side| side.iter().filter(|seen| seen.run.cut_short == Some(Cut::ServerLost)).count());
     (base + candidate > 0).then(|| Caution {
         warning: format!(
-            "The server went down in {} of {} and {candidate} of {}. Those runs are stored as partial.",
+            "The server went down in {} of {} and {candidate} of {}. Those runs are stored as partial; \
+             `report exclude` any for which the version is not to blame.",
             count(base, "run"),
             names[0],
             names[1]

@@ -76,9 +76,10 @@ impl Comparison {
 
     fn loss_and_gain(&self, loss: Found) -> String {
         let latency = |change: &Change| change.metric.of_latency.map(|(latency, _)| latency);
-        // With no interval a gain is only reported, as the loss is; with one it must have passed its test.
+        // With no interval a centre's gain is only reported, as the loss is; any other must have passed its test.
         let gains = self.gated().filter(|&found @ (_, change)| {
-            let untested = change.p_value().is_none() && change.loss() < 0.0 && is_large(found);
+            let untested =
+                change.p_value().is_none() && change.loss() < 0.0 && is_large(found) && !is_tail(change);
             change.verdict == Verdict::Improved || (untested && !loss.1.is_failure_rate())
         });
         let gain = gains.min_by_key(|(_, change)| (is_tail(change), latency(change) == latency(loss.1)));

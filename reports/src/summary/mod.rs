@@ -6,7 +6,7 @@ use std::fmt::{self, Display, Formatter};
 
 use runs::analysis::{Analysis, Backlog};
 use runs::metrics::{self, Metric, Statistic};
-use runs::{Amount, Gauges, Kind, Run};
+use runs::{Amount, Gauges, Kind, Run, Status};
 
 pub use notices::{marks, notes, notices};
 
@@ -35,7 +35,8 @@ impl Display for Summary<'_> {
         self.figures(f)?;
         if let Some(analysis) = &run.analysis {
             by_prompt_length(run, analysis, f)?;
-            if run.scenario.kind != Kind::Latency {
+            // Requests that were cut off or refused leave no backlog, which would look steady.
+            if run.scenario.kind != Kind::Latency && run.status != Status::Partial {
                 backlog(&analysis.backlog, f)?;
             }
         }

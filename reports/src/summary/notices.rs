@@ -99,7 +99,12 @@ pub fn notes(run: &Run) -> Vec<String> {
     let (estimated, short) = run.analysis.as_ref().map_or((0, 0), |a| (a.estimated_counts, a.short_replies));
     let cached = run.metric("total_cached_tokens").zip(run.metric("total_input_tokens"));
     let dropped = run.workload.dropped;
+    let ended =
+        run.metric("completed").zip(run.metric("failed")).map(|(completed, failed)| completed + failed);
+    let open = run.records.zip(ended).map_or(0, |(records, ended)| records.saturating_sub(ended as usize));
     let found = [
+        (open > 0 && run.status == Status::Partial)
+            .then(|| format!("it cut off {}.", count(open, "open request"))),
         lateness(run).map(|why| {
             format!(
                 "{why}. TTFT and E2EL count from sending; the figures from the intended time add that wait, \

@@ -40,7 +40,14 @@ pub fn differences(matches: &[(String, Sides)]) -> Vec<Difference> {
     let [base, candidate] = [0, 1].map(|side| facts(matches.iter().flat_map(|(_, sides)| &sides[side])));
     // A side that reports no settings at all does not differ in each of them.
     let told = |facts: &Facts, topic| topic == Topic::Metadata || facts.keys().any(|key| key.0 == topic);
-    let keys: BTreeSet<_> = base.keys().chain(candidate.keys()).collect();
+    let mut keys: BTreeSet<_> = base.keys().chain(candidate.keys()).collect();
+    // An imported file holds other facts than a stored run, so what only one of them has is just unknown.
+    let is_imported = |side: usize| {
+        matches.iter().flat_map(|(_, sides)| &sides[side]).any(|seen| seen.run.imported_from.is_some())
+    };
+    if is_imported(0) != is_imported(1) {
+        keys.retain(|key| base.contains_key(key) && candidate.contains_key(key));
+    }
     let circumstances =
         keys.into_iter().filter(|key| told(&base, key.0) && told(&candidate, key.0)).map(|key| {
             let [base, candidate] =
