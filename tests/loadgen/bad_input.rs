@@ -33,6 +33,11 @@ fn each_mistake_names_its_fix() {
         ("--label ''", "name the version"),
         ("--base-url ftp://x", "write it like http://"),
         (&format!("--base-url {closed}"), "start the server, or correct --base-url"),
+        ("--ramp-up-strategy linear --ramp-up-start-rps 1", "loadgen sweep"),
+        ("--insecure", "set SSL_CERT_FILE"),
+        ("--dataset-name burstgpt", "use --dataset-name trace"),
+        ("--dataset-name sonnet", "--dataset-name custom"),
+        ("--request-id-prefix 'a b'", "no spaces"),
         ("--request-rate 0", "give a number above 0, or inf"),
         ("--num-prompts -1", "give a whole number from 1"),
         ("--goodput itl:5", "write ttft:MS"),
@@ -58,7 +63,7 @@ fn a_download_that_fails_says_what_to_do() {
     let (proxy, gate, (signed, _)) = (refusing(407), refusing(403), Mock::secure());
     let online = |hub: &Mock| format!("HF_HUB_OFFLINE=0 HF_ENDPOINT={}", hub.url);
     for (variables, advice) in [
-        (String::new(), "unset HF_HUB_OFFLINE to download it, or name a local folder"),
+        (String::new(), "unset HF_HUB_OFFLINE to download it, or name a local copy"),
         (online(&gate), "accept its terms and set HF_TOKEN"),
         (online(&signed), "set SSL_CERT_FILE"),
         (format!("{} HTTP_PROXY={}", online(&gate), proxy.url), "the proxy wants a password"),

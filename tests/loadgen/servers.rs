@@ -141,3 +141,15 @@ fn the_servers_metrics_are_sampled_and_counters_start_from_the_run() {
         (Some(7.0), Some(2.0), None)
     );
 }
+
+#[test]
+fn vllms_penalties_and_request_ids_reach_the_server() {
+    let mock = Mock::start(|_| None);
+    let flags = "--min-p 0.1 --presence-penalty -1 --frequency-penalty 0.5 --repetition-penalty 1.2";
+    Folder::new().ok(&format!("{} {flags} --request-id-prefix job- --num-warmups 2", bench(&mock)));
+    let fields = ["min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"];
+    assert_eq!(fields.map(|field| mock.load()[0].body[field].clone()), [0.1, -1.0, 0.5, 1.2]);
+    let sent = |id: &str| mock.all().iter().filter(|request| request.headers.contains(id)).count();
+    assert_eq!([0, 1, 2, 3].map(|index| sent(&format!("x-request-id: job-{index}"))), [1; 4]);
+    assert_eq!(sent("x-request-id"), 4);
+}

@@ -97,7 +97,7 @@ impl Repo {
         self.optional_file(file)?.with_context(|| match self.place {
             Place::Folder => format!("the folder {name} has no {file}"),
             Place::Hub { remote: None, .. } => {
-                format!("{file} of {name} is not in the cache; unset HF_HUB_OFFLINE to download it, or name a local folder")
+                format!("{file} of {name} is not in the cache; unset HF_HUB_OFFLINE to download it, or name a local copy")
             }
             Place::Hub { .. } => format!("the hub has no {file} in {name}; check the name"),
         })

@@ -90,7 +90,7 @@ impl Remote {
             let fix = if cause.contains("certificate") {
                 "if a proxy signs the traffic, set SSL_CERT_FILE to its certificate"
             } else {
-                "check the network, HTTPS_PROXY and HF_ENDPOINT, or name a local folder"
+                "check the network, HTTPS_PROXY and HF_ENDPOINT, or name a local copy"
             };
             anyhow!("{} is not reachable ({cause}); {fix}", url.origin().ascii_serialization())
         })

@@ -73,14 +73,15 @@ impl Bench {
 
     /// Measures `target` once. `amend` may say what the run is part of, before anything is stored.
     pub fn run(&mut self, target: &Target, amend: impl FnOnce(&mut Run)) -> Result<Measurement> {
-        let Setup { sender, warm_up, plan, mut run } = self.set_up(target)?;
+        let Setup { mut sender, warm_up, plan, mut run } = self.set_up(target)?;
         amend(&mut run);
         let prompts = self.prompts.as_ref().expect("setting up draws them");
-        let unrecorded = || Session { sender: &sender, prompts, journal: None, sampler: None, zero: None };
         if let Some(warm_up) = warm_up {
             eprintln!("Warming up with {}", count(warm_up.size.requests, "request"));
-            unrecorded().send(warm_up)?;
+            Session { sender: &sender, prompts, journal: None, sampler: None, zero: None }.send(warm_up)?;
         }
+        // Probes and warm-ups have none, or they would share the ids of measured requests.
+        sender.id_prefix = self.flags.target.request_id_prefix.clone();
         let zero = run.workload.start_at.and_then(start::approach);
         let agreed = zero.and(run.workload.start_at);
         // The shards see one server, so one of them is enough to watch it.
@@ -95,7 +96,7 @@ impl Bench {
         zero.inspect(|zero| std::thread::sleep(zero.saturating_duration_since(Instant::now())));
         run.started_at = agreed.unwrap_or_else(Timestamp::now);
         let Observed { sent, records, samples } =
-            Session { journal: Some(&mut journal), sampler, zero, ..unrecorded() }.send(plan)?;
+            Session { sender: &sender, prompts, journal: Some(&mut journal), sampler, zero }.send(plan)?;
 
         let lost = || target.was_lost(&records).then_some(Cut::ServerLost);
         run.end(sent.interrupted.then_some(Cut::Interrupted).or_else(lost));

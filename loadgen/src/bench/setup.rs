@@ -110,7 +110,13 @@ impl Bench {
             choice => choice == BusyPoll::On,
         };
         let route = target.http.route(target.socket, chat)?;
-        Ok(Sender { route, timeout: self.flags.target.timeout, busy_poll, secrets: target.http.secrets() })
+        Ok(Sender {
+            route,
+            timeout: self.flags.target.timeout,
+            busy_poll,
+            secrets: target.http.secrets(),
+            id_prefix: None,
+        })
     }
 
     /// Keeps the server from having seen the prompts before, and returns the salt if that takes one.

@@ -25,6 +25,22 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Measure(Measure),
+    /// Run two servers in turn, until it is settled whether the candidate is slower
+    #[command(allow_negative_numbers = true, after_help = examples::AB)]
+    Ab(ab::AbFlags),
+    /// Find the first version that is slower, in a list or a range of commits
+    #[command(allow_negative_numbers = true, after_help = examples::BISECT)]
+    Bisect(bisect::BisectFlags),
+    /// Run every scenario of a TOML file, as a nightly job does
+    #[command(after_help = examples::SUITE)]
+    Suite(suite::SuiteFlags),
+}
+
+// The commands that measure one server, and that a suite's scenarios are.
+#[derive(Subcommand)]
+enum Measure {
     /// Send requests at a rate, and measure TTFT, TPOT and ITL
     #[command(allow_negative_numbers = true, after_help = examples::SERVE_BENCH)]
     ServeBench(Flags),
@@ -37,18 +53,9 @@ enum Command {
     /// Run serve-bench at several rates, concurrencies or output lengths, or find the highest rate
     #[command(allow_negative_numbers = true, after_help = examples::SWEEP)]
     Sweep(sweep::SweepFlags),
-    /// Run two servers in turn, until it is settled whether the candidate is slower
-    #[command(allow_negative_numbers = true, after_help = examples::AB)]
-    Ab(ab::AbFlags),
-    /// Find the first version that is slower, in a list or a range of commits
-    #[command(allow_negative_numbers = true, after_help = examples::BISECT)]
-    Bisect(bisect::BisectFlags),
-    /// Run every scenario of a TOML file, as a nightly job does
-    #[command(after_help = examples::SUITE)]
-    Suite(suite::SuiteFlags),
 }
 
-/// What one of the four commands that measure one server was asked to do.
+/// What one of those was asked to do, with its defaults filled in.
 pub(crate) enum Benchmark {
     Plain(Flags, Kind),
     Sweep(sweep::SweepFlags),
@@ -74,13 +81,10 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
     interrupt::install().context("cannot listen for Ctrl-C")?;
     machine::raise_open_file_limit();
     let result = match cli.command {
-        Command::ServeBench(flags) => measure(flags, Kind::Serving),
-        Command::Latency(latency) => measure(latency.into_flags()?, Kind::Latency),
-        Command::Throughput(mut flags) => {
-            flags.data.default_for(Kind::Throughput);
-            measure(flags, Kind::Throughput)
-        }
-        Command::Sweep(flags) => sweep::run(flags),
+        Command::Measure(command) => match command.into_benchmark()? {
+            Benchmark::Plain(flags, kind) => measure(flags, kind),
+            Benchmark::Sweep(flags) => sweep::run(flags),
+        },
         Command::Ab(flags) => ab::run(flags),
         Command::Bisect(flags) => bisect::run(flags),
         Command::Suite(flags) => suite::run(flags),
@@ -107,23 +111,28 @@ fn measure(flags: Flags, kind: Kind) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+impl Measure {
+    fn into_benchmark(self) -> Result<Benchmark> {
+        let (mut flags, kind) = match self {
+            Self::ServeBench(flags) => (flags, Kind::Serving),
+            Self::Latency(latency) => (latency.into_flags()?, Kind::Latency),
+            Self::Throughput(flags) => (flags, Kind::Throughput),
+            Self::Sweep(flags) => return Ok(Benchmark::Sweep(flags)),
+        };
+        flags.data.default_for(kind);
+        Ok(Benchmark::Plain(flags, kind))
+    }
+}
+
 impl Benchmark {
     /// Reads a command's name and its flags.
     pub fn parse(arguments: &[String]) -> Result<Self, clap::Error> {
         let invalid = |problem: String| clap::Error::raw(clap::error::ErrorKind::ValueValidation, problem);
         let line = ["loadgen"].into_iter().chain(arguments.iter().map(String::as_str));
-        Ok(match Cli::try_parse_from(line)?.command {
-            Command::ServeBench(flags) => Self::Plain(flags, Kind::Serving),
-            Command::Latency(latency) => {
-                Self::Plain(latency.into_flags().map_err(|error| invalid(error.to_string()))?, Kind::Latency)
-            }
-            Command::Throughput(mut flags) => {
-                flags.data.default_for(Kind::Throughput);
-                Self::Plain(flags, Kind::Throughput)
-            }
-            Command::Sweep(flags) => Self::Sweep(flags),
-            _ => return Err(invalid("it is no benchmark".into())),
-        })
+        match Cli::try_parse_from(line)?.command {
+            Command::Measure(command) => command.into_benchmark().map_err(|error| invalid(error.to_string())),
+            _ => Err(invalid("it is no benchmark".into())),
+        }
     }
 
     pub fn flags(&mut self) -> &mut Flags {
@@ -142,7 +151,6 @@ impl Latency {
             parse::count(&requests.to_string()).is_ok(),
             "too many requests; lower --batch-size or --num-iters"
         );
-        flags.data.default_for(Kind::Latency);
         flags.load.max_concurrency = Some(batch_size);
         flags.load.num_prompts = Some(batch_size * num_iters);
         flags.load.num_warmups = batch_size * num_iters_warmup;

@@ -17,6 +17,7 @@ use bytes::Bytes;
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::client::conn::http1;
+use hyper::header::{HeaderName, HeaderValue};
 use hyper::{HeaderMap, Method, Request, Response, Uri};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
@@ -28,6 +29,7 @@ use super::socket::{Socket, Stamps};
 /// Servers close an idle connection after 5 seconds, some after 2, and a request that meets the
 /// closing is lost.
 const MAX_IDLE: Duration = Duration::from_millis(1500);
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 /// Where requests are posted.
 #[derive(Clone)]
@@ -76,11 +78,17 @@ impl Connection {
     }
 
     /// Posts `body`, and waits for the head of the response.
-    pub async fn post(&mut self, route: &Route, body: Bytes) -> hyper::Result<Response<Incoming>> {
+    pub async fn post(
+        &mut self,
+        route: &Route,
+        id: Option<HeaderValue>,
+        body: Bytes,
+    ) -> hyper::Result<Response<Incoming>> {
         let mut request = Request::new(Full::new(body));
         *request.method_mut() = Method::POST;
         *request.uri_mut() = route.path.clone();
         *request.headers_mut() = route.headers.clone();
+        request.headers_mut().extend(id.map(|id| (REQUEST_ID, id)));
         let response = self.requests.send_request(request);
         self.drive(response).await
     }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
+use hyper::header::HeaderValue;
 use nix::libc::{EADDRNOTAVAIL, EMFILE, ENFILE};
 use runs::{Cause, Outcome, Record};
 use tokio::time::{Sleep, sleep, timeout};
@@ -60,7 +61,8 @@ impl<'a> Exchange<'a> {
         let mut connection = shared.unless_stalled(stall.as_mut(), self.connect()).await??;
         let vigil = (body.len() > ONE_WRITE_BYTES).then_some(vigil);
         connection.stamps.first_write.set(None);
-        let response = shared.unless_stalled(stall.as_mut(), connection.post(&shared.route, body)).await;
+        let response =
+            shared.unless_stalled(stall.as_mut(), connection.post(&shared.route, self.id(), body)).await;
         drop(vigil);
         if self.record.connect.is_none() {
             self.sent = connection.stamps.first_write.get().unwrap_or(self.sent);
@@ -80,6 +82,12 @@ impl<'a> Exchange<'a> {
             tokio::task::spawn_local(recycle(shared.clone(), connection, body));
         }
         self.reply.finish(at, interruption)
+    }
+
+    fn id(&self) -> Option<HeaderValue> {
+        let (prefix, Record { index, turn, .. }) = (self.shared.id_prefix.as_ref()?, &self.record);
+        let id = if *turn == 0 { format!("{prefix}{index}") } else { format!("{prefix}{index}.{turn}") };
+        id.try_into().ok()
     }
 
     async fn connect(&mut self) -> Result<Connection, Failure> {

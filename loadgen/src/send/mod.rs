@@ -51,6 +51,8 @@ pub struct Sender {
     pub busy_poll: bool,
     /// Keys that a server might repeat in an error message.
     pub secrets: Vec<String>,
+    /// What each request's id starts with, if it is to have one.
+    pub id_prefix: Option<String>,
 }
 
 /// Counters that another thread can watch.
@@ -80,6 +82,7 @@ struct Shared {
     route: Route,
     timeout: Duration,
     secrets: Vec<String>,
+    id_prefix: Option<String>,
     start: Instant,
     tally: Arc<Tally>,
     pool: RefCell<Pool>,
@@ -112,6 +115,7 @@ impl Sender {
             route: self.route.clone(),
             timeout: self.timeout,
             secrets: self.secrets.clone(),
+            id_prefix: self.id_prefix.clone(),
             tally,
             pool: RefCell::default(),
             pacer: Pacer::new(plan.arrivals, plan.gate).into(),

@@ -141,7 +141,10 @@ fn wait_until_ready(http: &Http, patience: Option<Duration>) -> Result<SocketAdd
                     let proxies = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"];
                     let is_behind_proxy = proxies.iter().any(|name| std::env::var_os(name).is_some());
                     let proxy = if is_behind_proxy { NO_PROXY } else { "" };
-                    anyhow::anyhow!("nothing answers at {server} ({error}); start the server, or correct --base-url{proxy}")
+                    let waited = patience.map_or(String::new(), |time| format!(" after {time:?}"));
+                    anyhow::anyhow!(
+                        "nothing answers at {server}{waited} ({error}); start the server, or correct --base-url or --port{proxy}"
+                    )
                 })?;
             }
         }

@@ -57,6 +57,18 @@ pub struct DataFlags {
     /// Sample from this many of the likeliest tokens
     #[arg(long)]
     pub top_k: Option<i64>,
+    /// Sample from the tokens that are at least this share as likely as the likeliest
+    #[arg(long, value_parser = parse::not_negative)]
+    pub min_p: Option<f64>,
+    /// Discourage a token by how often it has come
+    #[arg(long, value_name = "PENALTY", value_parser = parse::finite)]
+    pub frequency_penalty: Option<f64>,
+    /// Discourage a token that has come at all
+    #[arg(long, value_name = "PENALTY", value_parser = parse::finite)]
+    pub presence_penalty: Option<f64>,
+    /// The same as a factor, which counts the prompt too
+    #[arg(long, value_name = "FACTOR", value_parser = parse::positive)]
+    pub repetition_penalty: Option<f64>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -69,6 +81,11 @@ pub enum DatasetName {
     Custom,
     /// An Azure, Mooncake or BurstGPT trace
     Trace,
+    // vLLM's other names, which get advice.
+    #[value(hide = true)]
+    Burstgpt,
+    #[value(hide = true, aliases = ["sonnet", "spec_bench", "random-mm"])]
+    Hf,
 }
 
 impl DataFlags {
@@ -94,6 +111,12 @@ impl DataFlags {
             Some(DatasetName::Sharegpt) => Source::ShareGpt { path, multi_turn: self.multi_turn },
             Some(DatasetName::Custom) => Source::Custom(required()?),
             Some(DatasetName::Trace) => Source::Trace(required()?),
+            Some(DatasetName::Burstgpt) => {
+                bail!("BurstGPT is replayed with its times; use --dataset-name trace")
+            }
+            Some(DatasetName::Hf) => {
+                bail!("that dataset is not built in; save its prompts in a file, for --dataset-name custom")
+            }
             Some(DatasetName::Random) if path.is_some() => {
                 bail!(
                     "--dataset-name random reads no file; remove --dataset-path, or use --dataset-name custom"
@@ -129,6 +152,10 @@ impl DataFlags {
             ("temperature", Some(self.temperature.into())),
             ("top_p", self.top_p.map(Value::from)),
             ("top_k", self.top_k.map(Value::from)),
+            ("min_p", self.min_p.map(Value::from)),
+            ("frequency_penalty", self.frequency_penalty.map(Value::from)),
+            ("presence_penalty", self.presence_penalty.map(Value::from)),
+            ("repetition_penalty", self.repetition_penalty.map(Value::from)),
             ("ignore_eos", ignore_eos.then_some(true.into())),
         ];
         fields.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect()

@@ -6,6 +6,7 @@ mod output;
 pub mod parse;
 pub mod shard;
 mod target;
+mod vllm;
 
 use anyhow::{Result, ensure};
 use runs::Kind;
@@ -27,7 +28,9 @@ pub struct Flags {
     #[command(flatten, next_help_heading = "Output")]
     pub output: OutputFlags,
     #[command(flatten)]
-    _ignored: Ignored,
+    _ignored: vllm::Ignored,
+    #[command(flatten)]
+    _refused: vllm::Refused,
 }
 
 impl Flags {
@@ -62,23 +65,4 @@ impl Flags {
         );
         Ok(())
     }
-}
-
-// vLLM's flags that mean nothing here, so that a pasted command works.
-#[derive(clap::Args, Clone)]
-struct Ignored {
-    #[arg(long, hide = true)]
-    trust_remote_code: bool,
-    #[arg(long, hide = true)]
-    disable_tqdm: bool,
-    #[arg(long, hide = true)]
-    no_stream: bool,
-    #[arg(long, hide = true)]
-    skip_chat_template: bool,
-    #[arg(long, hide = true)]
-    percentile_metrics: Option<String>,
-    #[arg(long, hide = true)]
-    tokenizer_mode: Option<String>,
-    #[arg(long, hide = true)]
-    request_id_prefix: Option<String>,
 }

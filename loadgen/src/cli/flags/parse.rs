@@ -37,6 +37,10 @@ pub fn count_or_zero(text: &str) -> Parsed<usize> {
     whole(text, 0..=MAX_REQUESTS).map(|count| count as usize)
 }
 
+pub fn finite(text: &str) -> Parsed<f64> {
+    number(text, |_| true, "give a number")
+}
+
 pub fn positive(text: &str) -> Parsed<f64> {
     number(text, |number| number > 0.0, "give a number above 0")
 }
@@ -76,6 +80,11 @@ pub fn header(text: &str) -> anyhow::Result<(String, String)> {
 fn split(text: &str, separators: &[char]) -> Option<(String, String)> {
     let (key, value) = text.split_once(separators).filter(|(key, _)| !key.trim().is_empty())?;
     Some((key.trim().into(), value.trim().into()))
+}
+
+pub fn id_prefix(text: &str) -> Parsed<String> {
+    let fits_a_header = text.bytes().all(|byte| byte.is_ascii_graphic());
+    fits_a_header.then(|| text.into()).ok_or_else(|| "use ASCII, with no spaces".into())
 }
 
 pub fn json_object(text: &str) -> Parsed<Map<String, Value>> {

@@ -43,6 +43,9 @@ pub struct TargetFlags {
     /// Headers for every request. A key in OPENAI_API_KEY is sent without this
     #[arg(long, value_name = "K=V", num_args = 1..)]
     pub header: Vec<String>,
+    /// Send each measured request an X-Request-Id: this and its index, then .1, .2 and so on for later turns
+    #[arg(long, value_name = "PREFIX", value_parser = parse::id_prefix)]
+    pub request_id_prefix: Option<String>,
     /// Fields for every request's body
     #[arg(long, value_name = "JSON", value_parser = parse::json_object)]
     pub extra_body: Option<Map<String, Value>>,
