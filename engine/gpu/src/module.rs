@@ -4,8 +4,11 @@ use std::collections::HashMap;
 use std::ffi::CString;
 
 use anyhow::{Context, Result};
-use cudarc::driver::result::{self, function, module};
-use cudarc::driver::sys::{CUfunction, CUfunction_attribute, CUmodule, CUstream};
+use cudarc::driver::result::{function, module};
+use cudarc::driver::sys::{
+    self, CUfunction, CUfunction_attribute, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig, CUmodule,
+    CUstream,
+};
 
 use crate::queue::Work;
 use crate::{Compiler, Gpu, Pointer};
@@ -32,6 +35,7 @@ pub struct Kernel {
     /// A `CUfunction`.
     handle: usize,
     shared_bytes: u32,
+    overlaps: bool,
 }
 
 /// A kernel's argument, in the low bytes: a pointer, an `int` from a `usize`, or a `float`.
@@ -86,7 +90,15 @@ impl Module<'_> {
             })
         };
         let handle = handle.with_context(|| format!("cannot load the kernel {name}"))? as usize;
-        Ok(Kernel { name, handle, shared_bytes: shared_bytes as u32 })
+        Ok(Kernel { name, handle, shared_bytes: shared_bytes as u32, overlaps: false })
+    }
+
+    /// The same, for one that itself waits for the kernel before it, and so may be started early.
+    pub fn overlapping_kernel(&self, name: &'static str, shared_bytes: usize) -> Result<Kernel> {
+        let device = self.gpu.properties();
+        // An older driver cannot capture such a launch in a graph.
+        let overlaps = device.capability >= 90 && device.cuda >= [12, 3];
+        Ok(Kernel { overlaps, ..self.kernel(name, shared_bytes)? })
     }
 }
 
@@ -100,11 +112,32 @@ impl Launch {
     pub unsafe fn issue(&self, stream: CUstream) -> Result<()> {
         let Self { kernel, grid, threads, mut arguments } = *self;
         let mut pointers = arguments.each_mut().map(|argument| (&raw mut argument.0).cast());
-        let (function, shared) = (kernel.handle as CUfunction, kernel.shared_bytes);
+        // SAFETY: it is plain data, for which zeros are valid.
+        let mut early: CUlaunchAttribute = unsafe { std::mem::zeroed() };
+        early.id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+        early.value.programmaticStreamSerializationAllowed = 1;
+        let config = CUlaunchConfig {
+            gridDimX: grid[0],
+            gridDimY: grid[1],
+            gridDimZ: grid[2],
+            blockDimX: threads,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: kernel.shared_bytes,
+            hStream: stream,
+            attrs: &raw mut early,
+            numAttrs: kernel.overlaps.into(),
+        };
         // SAFETY: the caller vouches for it. The driver copies the arguments before it returns.
         unsafe {
-            result::launch_kernel(function, grid.into(), (threads, 1, 1), shared, stream, &mut pointers)
+            sys::cuLaunchKernelEx(
+                &config,
+                kernel.handle as CUfunction,
+                pointers.as_mut_ptr(),
+                std::ptr::null_mut(),
+            )
         }
+        .result()
         .with_context(|| format!("cannot launch {}", kernel.name))
     }
 }

@@ -39,6 +39,10 @@ pub fn check<B: Backend>(backend: &mut B, effort: Effort) -> Result<usize> {
     for shape in products.chain([(101, 1601, 67), (2, 130, 1000)]).take(upto(13, usize::MAX)) {
         suite.case("matmul", shape, Suite::matmul)?;
     }
+    // A GPU has other kernels for one row, and they take a wide one in several turns.
+    for shape in [(1, 72, 35), (1, 8264, 3)].into_iter().take(upto(1, 2)) {
+        suite.case("matmul", shape, Suite::matmul)?;
+    }
     for shape in [(3, 70), (1, 1), (40, 576)].into_iter().take(upto(1, 3)) {
         suite.case("embed and retain", shape, Suite::embed_and_retain)?;
         suite.case("norm", (Norm::Rms, shape), Suite::norm)?;

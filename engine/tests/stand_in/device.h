@@ -37,6 +37,13 @@ template <class T> T shuffle_xor(T value, int mask) {
 
 inline unsigned pack_f16(float low, float high) { return machine::round_to_f16(low) | machine::round_to_f16(high) << 16; }
 inline unsigned pack_bf16(float low, float high) { return machine::round_to_bf16(low) | machine::round_to_bf16(high) << 16; }
+inline void let_next_start() {}
+inline void wait_for_previous() {}
+inline void load_once(unsigned (&out)[4], const void* from) {
+    struct alignas(16) Words { unsigned all[4]; };
+    const Words words = *(const Words*)from;
+    __builtin_memcpy(out, words.all, sizeof out);
+}
 inline void load_matrices(unsigned (&out)[4], const void* row) { machine::load_matrices(out, row, false); }
 inline void load_transposed(unsigned (&out)[4], const void* row) { machine::load_matrices(out, row, true); }
 

@@ -312,13 +312,31 @@ int cuFuncSetAttribute(Function* function, int attribute, int value) {
     return function->most_shared = value, OK;
 }
 
-int cuLaunchKernel(Function* function, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned threads_y,
-                   unsigned threads_z, unsigned shared, Stream* stream, void** given, void** extra) {
+struct LaunchAttribute {
+    int id;
+    alignas(8) int value[16];
+};
+
+struct LaunchConfig {
+    unsigned x, y, z, threads, threads_y, threads_z, shared;
+    Stream* stream;
+    const LaunchAttribute* attributes;
+    unsigned attribute_count;
+};
+
+// A kernel that may start early never does so here.
+int cuLaunchKernelEx(const LaunchConfig* config, Function* function, void** given, void** extra) {
+    constexpr int PROGRAMMATIC_STREAM_SERIALIZATION = 6;
+    const unsigned x = config->x, y = config->y, z = config->z, threads = config->threads, shared = config->shared;
+    Stream* stream = config->stream;
     TRY(on_stream(stream));
+    for (unsigned i = 0; i < config->attribute_count; i++) {
+        REQUIRE(config->attributes[i].id == PROGRAMMATIC_STREAM_SERIALIZATION && CAPABILITY >= 90, INVALID_VALUE);
+    }
     const machine::Entry* entry = function->entry;
     REQUIRE(x > 0 && y > 0 && z > 0 && x < 1u << 31 && y < 1 << 16 && z < 1 << 16, INVALID_VALUE);
     REQUIRE(threads > 0 && threads <= 1024 && int(threads) <= entry->most_threads, INVALID_VALUE);
-    REQUIRE(threads_y == 1 && threads_z == 1 && !extra, INVALID_VALUE);
+    REQUIRE(config->threads_y == 1 && config->threads_z == 1 && !extra, INVALID_VALUE);
     REQUIRE(shared <= function->most_shared, INVALID_VALUE);
     std::array<machine::Slot, machine::MAX_ARGUMENTS> slots;
     for (int i = 0; i < entry->count; i++) memcpy(slots[i].bytes, given[i], entry->arguments[i].size);

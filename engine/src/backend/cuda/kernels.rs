@@ -11,6 +11,11 @@ pub const PREFILL_WARPS: usize = 4;
 /// The keys in a stage of shared memory.
 const PREFILL_KEYS: usize = 64;
 pub const DECODE_KEYS: usize = 32;
+/// A block of a lone row's product: its rows of weights, the loads in flight for each, and its threads. These
+/// were the fastest of seven shapes on an H200.
+pub const PRODUCT_ROWS: usize = 2;
+const PRODUCT_DEPTH: usize = 2;
+pub const PRODUCT_THREADS: usize = 256;
 /// One `u64` for each warp of a block.
 const REDUCTION_BYTES: usize = 256;
 
@@ -24,6 +29,8 @@ pub struct General {
     pub normalise: Kernel,
     pub activate: Kernel,
     pub gated_silu: Kernel,
+    pub multiply_row: Kernel,
+    pub gate_row: Kernel,
     pub retain: Kernel,
     pub sample: Kernel,
     pub logprobs: Kernel,
@@ -46,20 +53,33 @@ impl General {
             ("GELU", Activation::Gelu as usize),
             ("GATED_SILU", Activation::GatedSilu as usize),
             ("MAX_TOP", MAX_TOP),
+            ("PRODUCT_ROWS", PRODUCT_ROWS),
+            ("PRODUCT_DEPTH", PRODUCT_DEPTH),
+            ("PRODUCT_THREADS", PRODUCT_THREADS),
         ];
-        source(&constants, [include_str!("kernels/rows.cu"), include_str!("kernels/sample.cu")])
+        source(
+            &constants,
+            &[
+                include_str!("kernels/rows.cu"),
+                include_str!("kernels/product.cu"),
+                include_str!("kernels/sample.cu"),
+            ],
+        )
     }
 
     pub fn load(gpu: &Gpu) -> Result<Self> {
         let module = gpu.module(&Self::source())?;
+        let product_bytes = PRODUCT_THREADS / 32 * PRODUCT_ROWS * size_of::<f32>();
         Ok(Self {
             embed: module.kernel("embed", 0)?,
             round_to_bf16: module.kernel("round_to_bf16", 0)?,
             widen: module.kernel("widen", 0)?,
             add_bias: module.kernel("add_bias", 0)?,
-            normalise: module.kernel("normalise", REDUCTION_BYTES)?,
+            normalise: module.overlapping_kernel("normalise", REDUCTION_BYTES)?,
             activate: module.kernel("activate", 0)?,
-            gated_silu: module.kernel("gated_silu", 0)?,
+            gated_silu: module.overlapping_kernel("gated_silu", 0)?,
+            multiply_row: module.overlapping_kernel("multiply_row", product_bytes)?,
+            gate_row: module.overlapping_kernel("gate_row", product_bytes)?,
             retain: module.kernel("retain", 0)?,
             sample: module.kernel("sample", REDUCTION_BYTES)?,
             logprobs: module.kernel("logprobs", REDUCTION_BYTES)?,
@@ -79,7 +99,7 @@ impl Paged {
             ("PREFILL_KEYS", PREFILL_KEYS),
             ("DECODE_KEYS", DECODE_KEYS),
         ];
-        source(&constants, [include_str!("kernels/cache.cu"), include_str!("kernels/attention.cu")])
+        source(&constants, &[include_str!("kernels/cache.cu"), include_str!("kernels/attention.cu")])
     }
 
     pub fn load(gpu: &Gpu, shape: &Attention, block_size: usize) -> Result<Self> {
@@ -87,11 +107,12 @@ impl Paged {
         // Two stages, each of keys and values in f16.
         let stages = |keys: usize| 2 * 2 * keys * (padded_dim(shape) + 8) * 2;
         Ok(Self {
-            rotate_and_cache: module.kernel("rotate_and_cache", shape.head_dim * size_of::<f32>())?,
+            rotate_and_cache: module
+                .overlapping_kernel("rotate_and_cache", shape.head_dim * size_of::<f32>())?,
             copy_blocks: module.kernel("copy_blocks", 0)?,
             prefill: module.kernel("prefill", stages(PREFILL_KEYS))?,
-            decode: module.kernel("decode", stages(DECODE_KEYS))?,
-            merge: module.kernel("merge", 0)?,
+            decode: module.overlapping_kernel("decode", stages(DECODE_KEYS))?,
+            merge: module.overlapping_kernel("merge", 0)?,
         })
     }
 }
@@ -106,7 +127,7 @@ pub fn threads_for(items: usize, each: usize) -> usize {
     items.div_ceil(each).next_multiple_of(32).min(1024)
 }
 
-fn source(constants: &[(&str, usize)], files: [&str; 2]) -> String {
+fn source(constants: &[(&str, usize)], files: &[&str]) -> String {
     let constants: String =
         constants.iter().map(|(name, value)| format!("constexpr int {name} = {value};\n")).collect();
     [&constants, include_str!("kernels/ptx.cuh"), include_str!("kernels/common.cuh"), &files.concat()]

@@ -1,10 +1,11 @@
-//! A layer: cuBLAS's product, and then our kernel for its bias and activation.
+//! A layer: a product, and then a kernel for its bias and activation. The product is cuBLAS's, but for a
+//! single row.
 
 use anyhow::Result;
 use gpu::{Element, Pointer, Product};
 
 use super::Cuda;
-use super::kernels::arguments;
+use super::kernels::{PRODUCT_ROWS, PRODUCT_THREADS, arguments};
 use super::rows::{Matrix, Rows, padded};
 use crate::backend::{Activation, Write};
 
@@ -29,10 +30,14 @@ impl Cuda {
         unsafe {
             match (matrix.activation, bias) {
                 (Activation::None, _) => {
-                    self.gpu.multiply(into(out, Element::F32));
+                    self.multiply(into(out, Element::F32));
                     if let Some(bias) = bias {
                         self.on_rows(kernels.add_bias, len, outputs, arguments![bias, outputs, out]);
                     }
+                }
+                (Activation::GatedSilu, None) if is_lone_row(shape) => {
+                    let arguments = arguments![x, matrix.weights(), matrix.inputs / 8, outputs, out];
+                    self.gpu.launch(kernels.gate_row, row_grid(shape), PRODUCT_THREADS, arguments);
                 }
                 (Activation::GatedSilu, None) if outputs.is_multiple_of(8) => {
                     let sums = self.sums.reserve(sums * Element::Bf16.bytes())?;
@@ -41,7 +46,7 @@ impl Cuda {
                 }
                 (activation, bias) => {
                     let sums = self.sums.reserve(sums * Element::F32.bytes())?;
-                    self.gpu.multiply(into(sums, Element::F32));
+                    self.multiply(into(sums, Element::F32));
                     let arguments =
                         arguments![sums, bias.unwrap_or_default(), activation as usize, outputs, out];
                     self.on_rows(kernels.activate, len, outputs, arguments);
@@ -49,6 +54,22 @@ impl Cuda {
             }
         }
         Ok(())
+    }
+
+    /// # Safety
+    /// As for [`gpu::Gpu::multiply`]. The output must be f32.
+    unsafe fn multiply(&self, product: Product) {
+        let Product { x, weights, out: (out, _), shape: shape @ [_, inputs, outputs], add } = product;
+        let arguments = arguments![x, weights, inputs / 8, outputs, usize::from(add), out];
+        // SAFETY: the caller vouches for it.
+        unsafe {
+            match is_lone_row(shape) {
+                true => {
+                    self.gpu.launch(self.kernels.multiply_row, row_grid(shape), PRODUCT_THREADS, arguments)
+                }
+                false => self.gpu.multiply(product),
+            }
+        }
     }
 
     /// Usually they are of that type already, but not in a model that normalises after each block.
@@ -62,4 +83,13 @@ impl Cuda {
         }
         rows.room(element)
     }
+}
+
+/// Whether `product.cu` can take a product of this shape. It reads eight numbers at a time.
+fn is_lone_row([rows, inputs, _]: [usize; 3]) -> bool {
+    rows == 1 && inputs.is_multiple_of(8)
+}
+
+fn row_grid([_, _, outputs]: [usize; 3]) -> [usize; 3] {
+    [outputs.div_ceil(PRODUCT_ROWS), 1, 1]
 }

@@ -134,10 +134,11 @@ impl Bench<'_> {
                 cuda.matmul(&normed, matrix, Write::Replace, &mut out);
             }
         })?;
-        for rows in [sequences, 1] {
+        let decodes = [(sequences, "cuBLAS", &gated), (1, "gate_row", &gated), (1, "multiply_row", &biased)];
+        for (rows, kernel, matrix) in decodes {
             normed.len = rows;
-            let work = |cuda: &mut Cuda| cuda.matmul(&normed, &gated, Write::Replace, &mut out);
-            self.time(&format!("a batch of {rows}"), &[("cuBLAS", Bytes(2 * weights))], work)?;
+            let work = |cuda: &mut Cuda| cuda.matmul(&normed, matrix, Write::Replace, &mut out);
+            self.time(&format!("a batch of {rows}"), &[(kernel, Bytes(2 * matrix.rows * hidden))], work)?;
         }
         Ok(())
     }

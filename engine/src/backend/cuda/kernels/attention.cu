@@ -164,7 +164,9 @@ struct Partial {
 };
 
 KERNEL(32) decode(const Tile* tiles, const u32* tables, const f16* queries, const f16* cache, float scale, Partial* out) {
-    attend<1, DECODE_KEYS>(tiles[blockIdx.x], tables, queries, cache, scale, [=](int, int head, int i, float value, float log_sum) {
+    const Tile tile = tiles[blockIdx.x];
+    follow_previous();
+    attend<1, DECODE_KEYS>(tile, tables, queries, cache, scale, [=](int, int head, int i, float value, float log_sum) {
         Partial& partial = out[(u64)blockIdx.x * HEADS + head];
         partial.values[i] = value;
         if (i == 0) partial.log_sum = log_sum;
@@ -177,8 +179,9 @@ struct Split {
 };
 
 // Block x has split x, block y has head y, and a thread has one element.
-KERNEL(128) merge(const Split* splits, const Partial* __restrict__ partials, bf16* __restrict__ out) {
+KERNEL(128) merge(const Split* splits, const Partial* partials, bf16* __restrict__ out) {
     const Split split = splits[blockIdx.x];
+    follow_previous();
     if (split.tiles == 0 || threadIdx.x >= HEAD_DIM) return;
     partials += (u64)split.first_tile * HEADS + blockIdx.y;
     float highest = LOWEST, total = 0, mixed = 0;

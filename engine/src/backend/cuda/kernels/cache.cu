@@ -15,11 +15,12 @@ struct Place {
 
 // Rotates queries and keys, if there are `frequencies`. Queries go to `queries`, and keys and values to one
 // layer's `cache`. Block x has row x, and a thread takes elements i and i + HEAD_DIM / 2 of a head.
-KERNEL(1024) rotate_and_cache(const float* __restrict__ qkv, const Place* places, const float* frequencies,
+KERNEL(1024) rotate_and_cache(const float* qkv, const Place* places, const float* frequencies,
                               f16* __restrict__ queries, f16* __restrict__ cache) {
     constexpr int HALF = HEAD_DIM / 2, PAIRS = PADDED_DIM / 2, ALL_HEADS = HEADS + 2 * KV_HEADS;
+    let_next_start();
     const Place place = places[blockIdx.x];
-    if (place.position < 0) return;
+    if (place.position < 0) return wait_for_previous();
 
     float *sines = (float*)shared_memory(), *cosines = sines + HALF;
     for (int i = threadIdx.x; i < HALF; i += blockDim.x) {
@@ -29,6 +30,7 @@ KERNEL(1024) rotate_and_cache(const float* __restrict__ qkv, const Place* places
         sincosf((float)((turns - rint(turns)) * TURN), &sines[i], &cosines[i]);
     }
     __syncthreads();
+    wait_for_previous();
 
     qkv += (u64)blockIdx.x * ALL_HEADS * HEAD_DIM;
     queries += (u64)blockIdx.x * HEADS * PADDED_DIM;

@@ -13,6 +13,13 @@ struct alignas(16) Piece {
 
 constexpr float LOG2_E = 1.44269504f;
 
+// Begins an overlapping kernel that has nothing to do ahead. It saves the time of its own launch, and lets a
+// product behind it start on its weights.
+DEVICE void follow_previous() {
+    let_next_start();
+    wait_for_previous();
+}
+
 DEVICE float from_bf16(u32 bits) {
     return __uint_as_float(bits << 16);
 }

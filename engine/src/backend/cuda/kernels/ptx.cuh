@@ -29,6 +29,28 @@ DEVICE unsigned pack_bf16(float low, float high) {
     return pair;
 }
 
+// From Hopper on, a kernel that is launched `overlapping` may start once all blocks of the one before have
+// called the first of these. It must call the second before it writes anything, or reads what a kernel
+// wrote. What it so reads must not be `__restrict__`, which would let the read move ahead of the wait.
+DEVICE void let_next_start() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+DEVICE void wait_for_previous() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Reads 16 aligned bytes that never change, and leaves the nearest cache to other data.
+DEVICE void load_once(unsigned (&out)[4], const void* from) {
+    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
+                 : "l"(__cvta_generic_to_global(from)));
+}
+
 // Starts to copy 16 aligned bytes from global to shared memory, or to write zeros if not `wanted`.
 DEVICE void copy_async(void* to, const void* from, bool wanted) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"

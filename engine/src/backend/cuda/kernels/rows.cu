@@ -31,8 +31,9 @@ KERNEL(256) add_bias(const float* bias, int width, float* out) {
 }
 
 // RMSNorm, or LayerNorm if there are `shifts`. The product before it has added to the residual already.
-KERNEL(1024) normalise(const float* __restrict__ x, const float* __restrict__ scales,
+KERNEL(1024) normalise(const float* x, const float* __restrict__ scales,
                        const float* __restrict__ shifts, int width, float epsilon, bf16* __restrict__ out) {
+    follow_previous();
     x += own_row(width);
     float mean = 0, squares = 0;
     if (shifts) {
@@ -67,7 +68,8 @@ KERNEL(256) activate(const float* sums, const float* bias, int activation, int w
 
 // Llama's case of `activate`, which moves more bytes than any other kernel of a prefill. Its sums are
 // bf16, and `width` counts pieces of eight.
-KERNEL(256) gated_silu(const Piece* __restrict__ sums, int width, Piece* __restrict__ out) {
+KERNEL(256) gated_silu(const Piece* sums, int width, Piece* __restrict__ out) {
+    follow_previous();
     const int column = own_column();
     if (column >= width) return;
     const Piece gate = sums[own_row(2 * width) + column], up = sums[own_row(2 * width) + width + column];
