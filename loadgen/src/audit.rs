@@ -14,6 +14,10 @@ const MIN_SECONDS_FOR_HEADROOM: f64 = 1.0;
 const JITTER_MS: f64 = 5.0;
 /// The share of a run that the loop may spend stalled.
 const MAX_STALLED: f64 = 0.1;
+/// With less headroom than this, chunks that share a time may have waited for the client.
+const AMPLE_HEADROOM: f64 = 0.5;
+/// The share of first tokens that may be timed late before the P99 is at risk.
+const MAX_PILED_UP: f64 = 0.005;
 
 pub fn audit(records: &[Record], metrics: &Values, effort: &Effort, busy_poll: bool) -> Client {
     let metric = |name: &str| metrics.get(name).copied().flatten();
@@ -22,7 +26,7 @@ pub fn audit(records: &[Record], metrics: &Values, effort: &Effort, busy_poll: b
     let ttft = metric("median_ttft_ms").unwrap_or(0.0);
 
     let out_of_files = records.iter().any(|record| matches!(record.failure(), Some((Cause::ClientLimit, _))));
-    let out_of_cpu = cpu_headroom < MIN_HEADROOM && effort.wall.as_secs_f64() >= MIN_SECONDS_FOR_HEADROOM;
+    let spares_under = |share| cpu_headroom < share && effort.wall.as_secs_f64() >= MIN_SECONDS_FOR_HEADROOM;
     // Late sends bunch the arrivals, which matters once the delay is a fair part of a TTFT.
     let late = [("p90", 10, (0.25 * ttft).max(2.0 * JITTER_MS)), ("p99", 1, ttft.max(50.0 * JITTER_MS))];
     let late = late.into_iter().find_map(|(percentile, share, limit)| {
@@ -34,15 +38,22 @@ pub fn audit(records: &[Record], metrics: &Values, effort: &Effort, busy_poll: b
     let stalled =
         effort.tick_delays.iter().map(|&delay| ms(delay)).filter(|&delay| delay > harmless).sum::<f64>()
             / wall_ms;
+    // A server that sends its tokens in bursts has no median gap, and its chunks share their times rightly.
+    let is_paced = metric("median_itl_ms").is_some_and(|itl| itl >= 1.0);
+    let piled_up =
+        records.iter().filter(|record| record.itls().next().is_some_and(|gap| gap.is_zero())).count() as f64
+            / records.len().max(1) as f64;
 
     let reasons = [
         out_of_files.then(|| "the client ran out of open files or ports (raise `ulimit -n`)".into()),
-        out_of_cpu.then(|| {
+        spares_under(MIN_HEADROOM).then(|| {
             format!("the client's thread was busy {:.0}% of the time", 100.0 * (1.0 - cpu_headroom))
         }),
         late,
         (stalled > MAX_STALLED)
             .then(|| format!("the client was stalled for {:.0}% of the run", 100.0 * stalled)),
+        (is_paced && spares_under(AMPLE_HEADROOM) && piled_up > MAX_PILED_UP)
+            .then(|| format!("{:.1}% of the first tokens were read only with the next", 100.0 * piled_up)),
     ];
     Client { busy_poll, cpu_headroom, bottleneck: reasons.into_iter().flatten().next() }
 }
@@ -58,12 +69,23 @@ mod tests {
 
     /// The verdict on ten seconds of requests with a TTFT of 40 ms and an ITL of 10.
     fn verdict(held_ms: u64, late_ms: u64, busy_s: u64, stall_ms: u64) -> Option<String> {
+        verdict_with_piles(0, held_ms, late_ms, busy_s, stall_ms)
+    }
+
+    /// The same, where the first two chunks of `piles` requests have one time.
+    fn verdict_with_piles(
+        piles: u64,
+        held_ms: u64,
+        late_ms: u64,
+        busy_s: u64,
+        stall_ms: u64,
+    ) -> Option<String> {
         let ms = Duration::from_millis;
         let record = |n: u64| Record {
             intended: ms(100 * n),
             released: ms(100 * n + held_ms),
             sent: ms(100 * n + held_ms + late_ms),
-            chunks: [ms(40), ms(50)].into_iter().collect(),
+            chunks: [ms(if n < piles { 50 } else { 40 }), ms(50)].into_iter().collect(),
             outcome: Outcome::Completed { finish_reason: "length".into() },
             ..Record::default()
         };
@@ -77,6 +99,13 @@ mod tests {
     fn jitter_and_a_concurrency_cap_are_not_the_clients_fault() {
         assert_eq!(verdict(0, 2, 5, 30), None);
         assert_eq!(verdict(3000, 0, 1, 0), None);
+    }
+
+    #[test]
+    fn first_tokens_that_piled_up_are_the_fault_of_a_busy_client_only() {
+        let of = |piles, busy_s| verdict_with_piles(piles, 0, 0, busy_s, 0);
+        assert_eq!(of(2, 8).unwrap(), "2.0% of the first tokens were read only with the next");
+        assert_eq!([of(0, 8), of(2, 1), of(100, 8)], [None, None, None]);
     }
 
     #[test]
