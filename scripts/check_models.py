@@ -88,7 +88,9 @@ def their_beams(model: Any, prompt: list[int], width: int, penalty: float, stop:
     ]
 
 
-def beam_searches(model: Any, server: servers.Server, prompts: list[list[int]], noise: float) -> Iterator[str]:
+def beam_searches(
+    model: Any, server: servers.Server, prompts: list[list[int]], noise: float
+) -> Iterator[str]:
     for matrix in (parameter for parameter in model.parameters() if parameter.dim() == 2):
         matrix.data = matrix.data.bfloat16().float()
     for prompt, (width, penalty) in itertools.product(prompts, [(2, 1.0), (4, 0.0), (5, 2.0)]):
