@@ -40,7 +40,7 @@ pub fn check<B: Backend>(backend: &mut B, effort: Effort) -> Result<usize> {
         suite.case("matmul", shape, Suite::matmul)?;
     }
     // A GPU has other kernels for one row, and they take a wide one in several turns.
-    for shape in [(1, 72, 35), (1, 8264, 3)].into_iter().take(upto(1, 2)) {
+    for shape in [(1, 72, 35), (1, 8264, 35)].into_iter().take(upto(1, 2)) {
         suite.case("matmul", shape, Suite::matmul)?;
     }
     for shape in [(3, 70), (1, 1), (40, 576)].into_iter().take(upto(1, 3)) {
