@@ -56,13 +56,14 @@ impl<'a> Exchange<'a> {
 
     async fn converse(&mut self, body: Bytes) -> Result<String, Failure> {
         let shared = self.shared;
-        let mut stall = pin!(sleep(shared.timeout));
+        let mut stall = pin!(sleep(shared.sender.timeout));
         let vigil = shared.naps.vigil();
         let mut connection = shared.unless_stalled(stall.as_mut(), self.connect()).await??;
         let vigil = (body.len() > ONE_WRITE_BYTES).then_some(vigil);
         connection.stamps.first_write.set(None);
-        let response =
-            shared.unless_stalled(stall.as_mut(), connection.post(&shared.route, self.id(), body)).await;
+        let response = shared
+            .unless_stalled(stall.as_mut(), connection.post(&shared.sender.route, self.id(), body))
+            .await;
         drop(vigil);
         if self.record.connect.is_none() {
             self.sent = connection.stamps.first_write.get().unwrap_or(self.sent);
@@ -72,7 +73,7 @@ impl<'a> Exchange<'a> {
         let (status, mut body) = (response.status(), response.into_body());
         if !status.is_success() {
             let said = connection.drive(Limited::new(body, MAX_ERROR_BYTES).collect());
-            let said = timeout(GRACE.min(shared.timeout), said).await.ok().and_then(Result::ok);
+            let said = timeout(GRACE.min(shared.sender.timeout), said).await.ok().and_then(Result::ok);
             return Err(Failure::http(status.as_u16(), &said.unwrap_or_default().to_bytes()));
         }
         let interruption = self.read_events(&mut connection, &mut body, stall).await?;
@@ -85,7 +86,7 @@ impl<'a> Exchange<'a> {
     }
 
     fn id(&self) -> Option<HeaderValue> {
-        let (prefix, Record { index, turn, .. }) = (self.shared.id_prefix.as_ref()?, &self.record);
+        let (prefix, Record { index, turn, .. }) = (self.shared.sender.id_prefix.as_ref()?, &self.record);
         let id = if *turn == 0 { format!("{prefix}{index}") } else { format!("{prefix}{index}.{turn}") };
         id.try_into().ok()
     }
@@ -96,7 +97,7 @@ impl<'a> Exchange<'a> {
         }
         self.sent = Instant::now();
         let connection =
-            Connection::open(&self.shared.route).await.map_err(|error| unreachable_server(&error))?;
+            Connection::open(&self.shared.sender.route).await.map_err(|error| unreachable_server(&error))?;
         self.record.connect = Some(whole_micros(self.sent.elapsed()));
         Ok(connection)
     }
@@ -121,7 +122,7 @@ impl<'a> Exchange<'a> {
             self.reply.push(bytes, self.arrival(connection))?;
             // A keep-alive comment is no progress.
             if self.reply.seen.events > events {
-                let limit = self.shared.timeout;
+                let limit = self.shared.sender.timeout;
                 let patience = if self.reply.seen.finish_reason.is_some() { limit.min(GRACE) } else { limit };
                 stall
                     .as_mut()

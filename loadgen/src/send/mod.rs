@@ -79,10 +79,7 @@ pub struct Exchanged {
 
 /// What the requests of one run share.
 struct Shared {
-    route: Route,
-    timeout: Duration,
-    secrets: Vec<String>,
-    id_prefix: Option<String>,
+    sender: Sender,
     start: Instant,
     tally: Arc<Tally>,
     pool: RefCell<Pool>,
@@ -112,10 +109,7 @@ impl Sender {
         let _in_runtime = runtime.enter();
         let alarm = Alarm::new().context("cannot create a timer")?;
         let shared = Rc::new(Shared {
-            route: self.route.clone(),
-            timeout: self.timeout,
-            secrets: self.secrets.clone(),
-            id_prefix: self.id_prefix.clone(),
+            sender: self.clone(),
             tally,
             pool: RefCell::default(),
             pacer: Pacer::new(plan.arrivals, plan.gate).into(),
@@ -238,6 +232,7 @@ impl Shared {
     fn failed(&self, failure: Failure) -> Outcome {
         self.tally.failed.fetch_add(1, Relaxed);
         let message = self
+            .sender
             .secrets
             .iter()
             .fold(failure.message, |message, secret| message.replace(secret, redact::REDACTED));
@@ -252,7 +247,7 @@ impl Shared {
         tokio::select! {
             biased;
             result = work => Ok(result),
-            () = stall => Err(Failure::new(Cause::Timeout, format!("nothing came for {:?}", self.timeout))),
+            () = stall => Err(Failure::new(Cause::Timeout, format!("nothing came for {:?}", self.sender.timeout))),
         }
     }
 }

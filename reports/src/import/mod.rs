@@ -72,6 +72,7 @@ pub fn read(paths: &[PathBuf]) -> Result<Imported> {
         let (how_many, listed) = (count(skipped.len(), "file"), some_of(&skipped, 3));
         imported.warnings.push(format!("Skipped {how_many} with no result: {listed}."));
     }
+    // A file can have very many names, and `distinct` takes quadratic time.
     let mut seen = BTreeSet::new();
     let unread = drafts.iter_mut().flat_map(|draft| std::mem::take(&mut draft.unread));
     let unread: Vec<_> = unread.filter(|name| seen.insert(name.clone())).collect();
