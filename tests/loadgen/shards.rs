@@ -126,6 +126,17 @@ fn a_missing_repeated_late_or_foreign_shard_is_named_and_makes_no_baseline() {
 }
 
 #[test]
+fn shards_with_equal_flags_but_other_prompts_are_foreign() {
+    let (folder, mock) = (Folder::new(), Mock::start(|_| None));
+    let flags = format!("--base-url {} --dataset-name custom --dataset-path p.txt --output-len 3", mock.url);
+    for (index, prompts) in ["red\ngreen\n", "red\nblue\n"].into_iter().enumerate() {
+        std::fs::write(folder.path("p.txt"), prompts).unwrap();
+        folder.ok(&format!("loadgen serve-bench {flags} --label v --shard {index}/2"));
+    }
+    assert_says(&folder.run("report merge v").stderr, "in its plan");
+}
+
+#[test]
 fn a_shard_that_runs_again_after_the_merge_is_repeated() {
     let (folder, mock) = (Folder::new(), Mock::start(|_| None));
     let start = Timestamp::now();
