@@ -60,6 +60,7 @@ impl Bench {
             request_rate: load.request_rate.or(own_rate).or(Some(Amount::INFINITE)),
             burstiness: Some(load.burstiness),
             max_concurrency: Some(load.max_concurrency.map_or(Amount::INFINITE, |cap| Amount(cap as f64))),
+            ..Scenario::default()
         }
     }
 }
