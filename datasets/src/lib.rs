@@ -13,17 +13,20 @@ mod outline;
 mod sources;
 mod tokenizer;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use anyhow::Result;
 
 pub use conversation::{Conversation, Message, Turn};
 pub use draw::{Draw, Drawn};
 pub use filler::{Filler, SALT_TOKENS};
+pub use formats::Encoding;
 pub use outline::Outline;
 pub use sources::random::Random;
 pub use tokenizer::Tokenizer;
 
+use files::DataFile;
 use sources::{custom, lengths, sharegpt, trace};
 
 /// Where prompts come from.
@@ -47,60 +50,94 @@ pub enum Source {
 }
 
 /// A source that has been checked.
-pub struct Dataset(Opened);
+pub struct Dataset {
+    opened: Opened,
+    content_hash: OnceLock<String>,
+}
 
 enum Opened {
     Lengths,
-    ShareGpt { path: PathBuf, multi_turn: bool },
+    ShareGpt { file: DataFile, multi_turn: bool },
     Random(Random),
-    Custom { path: PathBuf, needs_chat: bool },
-    Trace { path: PathBuf, trace: trace::Trace },
+    Custom { file: DataFile, needs_chat: bool },
+    Trace { file: DataFile, trace: trace::Trace },
 }
 
 impl Dataset {
-    /// Finds the source's file, downloading it if need be, and checks that it is of the right kind.
+    /// [`Self::open_with_encoding`], with no encoding named.
     pub fn open(source: Source) -> Result<Self> {
-        Ok(Self(match source {
+        Self::open_with_encoding(source, None)
+    }
+
+    /// Finds the source's file, downloading it if need be, and checks that it is of the right kind.
+    /// A text file with no byte-order mark is read in `encoding`, which is UTF-8 by default.
+    pub fn open_with_encoding(source: Source, encoding: Option<Encoding>) -> Result<Self> {
+        let file = |path| DataFile { path, encoding: encoding.unwrap_or_default() };
+        let opened = match source {
             Source::ShareGptLengths => Opened::Lengths,
             Source::ShareGpt { path, multi_turn } => {
-                Opened::ShareGpt { path: sharegpt::open(path)?, multi_turn }
+                let file = file(path.map_or_else(sharegpt::download, Ok)?);
+                sharegpt::check(&file)?;
+                Opened::ShareGpt { file, multi_turn }
             }
             Source::Random(random) => Opened::Random(random),
-            Source::Custom(path) => Opened::Custom { needs_chat: custom::needs_chat(&path)?, path },
-            Source::Trace(path) => Opened::Trace { trace: trace::read(&path)?, path },
-        }))
+            Source::Custom(path) => {
+                let file = file(path);
+                Opened::Custom { needs_chat: custom::needs_chat(&file)?, file }
+            }
+            Source::Trace(path) => {
+                let file = file(path);
+                Opened::Trace { trace: trace::read(&file)?, file }
+            }
+        };
+        Ok(Self { opened, content_hash: OnceLock::new() })
     }
 
     /// A short name that is the same on every machine, such as `random` or `sharegpt:FILE`.
     pub fn name(&self) -> String {
-        let named = |kind, path| format!("{kind}:{}", file_name(path).trim_end_matches(".gz"));
-        match &self.0 {
+        let named = |kind, file: &DataFile| format!("{kind}:{}", file.name().trim_end_matches(".gz"));
+        match &self.opened {
             Opened::Lengths => "sharegpt-lengths".into(),
-            Opened::ShareGpt { path, multi_turn: false } => named("sharegpt", path),
-            Opened::ShareGpt { path, multi_turn: true } => named("sharegpt-multi-turn", path),
+            Opened::ShareGpt { file, multi_turn: false } => named("sharegpt", file),
+            Opened::ShareGpt { file, multi_turn: true } => named("sharegpt-multi-turn", file),
             Opened::Random(_) => "random".into(),
-            Opened::Custom { path, .. } => named("custom", path),
-            Opened::Trace { path, .. } => named("trace", path),
+            Opened::Custom { file, .. } => named("custom", file),
+            Opened::Trace { file, .. } => named("trace", file),
         }
     }
 
-    /// What it is, for a summary.
+    /// 16 hex digits that identify the file's contents, or `None` for a generated dataset. The file's name,
+    /// gzip, its encoding and its line endings make no difference. The file is read for this only once.
+    pub fn content_hash(&self) -> Result<Option<String>> {
+        let (Opened::ShareGpt { file, .. } | Opened::Custom { file, .. } | Opened::Trace { file, .. }) =
+            &self.opened
+        else {
+            return Ok(None);
+        };
+        let hash = self.content_hash.get().cloned().map_or_else(|| file.content_hash(), Ok)?;
+        Ok(Some(self.content_hash.get_or_init(|| hash).clone()))
+    }
+
+    /// Describes the dataset for a run's summary.
     pub fn description(&self) -> String {
-        match &self.0 {
+        match &self.opened {
             Opened::Lengths => "generated text with real ShareGPT lengths (built-in table)".into(),
-            Opened::ShareGpt { path, multi_turn: false } => format!("ShareGPT text from {}", file_name(path)),
-            Opened::ShareGpt { path, .. } => format!("whole ShareGPT conversations from {}", file_name(path)),
+            Opened::ShareGpt { file, multi_turn: false } => format!("ShareGPT text from {}", file.name()),
+            Opened::ShareGpt { file, .. } => format!("whole ShareGPT conversations from {}", file.name()),
             Opened::Random(_) => "generated text (random)".into(),
-            Opened::Custom { path, .. } => format!("prompts from {}", file_name(path)),
-            Opened::Trace { path, .. } => {
-                format!("generated text with the times and lengths of {}", file_name(path))
+            Opened::Custom { file, .. } => format!("prompts from {}", file.name()),
+            Opened::Trace { file, .. } => {
+                format!("generated text with the times and lengths of {}", file.name())
             }
         }
     }
 
-    /// Whether its requests hold several messages, which only a chat endpoint takes.
+    /// Whether the requests hold several messages, which only a chat endpoint takes.
     pub fn needs_chat(&self) -> bool {
-        matches!(self.0, Opened::ShareGpt { multi_turn: true, .. } | Opened::Custom { needs_chat: true, .. })
+        matches!(
+            self.opened,
+            Opened::ShareGpt { multi_turn: true, .. } | Opened::Custom { needs_chat: true, .. }
+        )
     }
 
     /// Makes the conversations.
@@ -113,17 +150,13 @@ impl Dataset {
     /// Chooses the same conversations, and leaves their generated text to be written when it is needed.
     pub fn outline(&self, draw: &Draw) -> Result<Drawn<Outline>> {
         let mut collector = draw::Collector::new(draw);
-        match &self.0 {
+        match &self.opened {
             Opened::Lengths => lengths::draw(&mut collector),
-            Opened::ShareGpt { path, multi_turn } => sharegpt::draw(path, *multi_turn, &mut collector)?,
+            Opened::ShareGpt { file, multi_turn } => sharegpt::draw(file, *multi_turn, &mut collector)?,
             Opened::Random(random) => random.draw(&mut collector),
-            Opened::Custom { path, .. } => custom::draw(path, &mut collector)?,
+            Opened::Custom { file, .. } => custom::draw(file, &mut collector)?,
             Opened::Trace { trace, .. } => trace.draw(&mut collector)?,
         }
         collector.finish()
     }
-}
-
-fn file_name(path: &Path) -> String {
-    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
 }

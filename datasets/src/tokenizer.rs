@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use hub::Hub;
 
 /// A model's tokenizer, or a stand-in that estimates.
@@ -14,7 +14,10 @@ impl Tokenizer {
         let path =
             if Path::new(name).is_file() { name.into() } else { hub.model(name)?.file("tokenizer.json")? };
         let unusable = |error| anyhow!("{} is not a Hugging Face tokenizer.json ({error})", path.display());
-        let mut tokenizer = tokenizers::Tokenizer::from_file(&path).map_err(unusable)?;
+        let json =
+            std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        // `from_file` is generic, so it would compile the tokenizer's large deserialiser again in this crate.
+        let mut tokenizer: tokenizers::Tokenizer = json.parse().map_err(unusable)?;
         // Some files ask for these, and either would falsify a count.
         tokenizer.with_padding(None).with_truncation(None).map_err(unusable)?;
         Ok(Self(Some((name.into(), tokenizer))))

@@ -4,11 +4,12 @@ use std::io::{self, Read};
 use std::ops::ControlFlow;
 
 use anyhow::{Result, ensure};
-use csv::{ByteRecord, ReaderBuilder};
+use csv::ByteRecord;
+use formats::{Encoding, table};
 use serde_json::{Map, Value};
 
 use super::row::{Content, Place, Row, same_name};
-use super::{Columns, Findings, Visit, check_size, check_values};
+use super::{Columns, TruncatedAt, Visit, check_size, check_text, check_values};
 
 /// How far down the header may be.
 const MAX_TITLE_LINES: usize = 20;
@@ -16,15 +17,15 @@ const MAX_TITLE_LINES: usize = 20;
 pub struct Header {
     delimiter: u8,
     names: Vec<String>,
-    /// The bytes and lines up to its end.
+    /// How many bytes and lines the file has up to the header's end.
     bytes: usize,
     lines: usize,
     crlf: bool,
 }
 
 impl Header {
-    /// Finds the line that names a wanted column. Unless the file `is_table`, it must be the first
-    /// and have several, or a prompt that is just "question" would make a table of plain text.
+    /// Finds the line that names a wanted column. Unless `is_table`, only a first line with several columns
+    /// counts, so that a plain text file whose first prompt is "question" is not taken for a table.
     pub fn find(head: &[u8], columns: &Columns, is_table: bool) -> Option<Self> {
         let (mut bytes, mut lines) = (0, 0);
         let mut lone = None;
@@ -32,27 +33,16 @@ impl Header {
         for line in candidates.take(if is_table { 2 * MAX_TITLE_LINES } else { 1 }) {
             bytes += line.len();
             lines += usize::from(line.ends_with(b"\n"));
-            let split = |&delimiter: &u8| {
-                let record = builder(delimiter).from_reader(line).into_byte_records().next()?.ok()?;
-                let names: Vec<String> =
-                    record.iter().map(|name| String::from_utf8_lossy(name).trim().into()).collect();
+            // `read` refuses these lines if they are not valid text.
+            let text = String::from_utf8_lossy(line);
+            let to_header = |(delimiter, grid): (u8, table::Grid)| {
+                let names = grid.into_iter().next()?;
                 let is_wanted = |name: &String| columns.names.iter().any(|wanted| same_name(name, wanted));
-                names.iter().any(is_wanted).then_some(Self {
-                    delimiter,
-                    names,
-                    bytes,
-                    lines,
-                    crlf: line.ends_with(b"\r"),
-                })
+                let crlf = line.ends_with(b"\r");
+                names.iter().any(is_wanted).then_some(Self { delimiter, names, bytes, lines, crlf })
             };
-            // A reader is slow to build, so only lines and delimiters that have a chance get one.
-            let letters = line.iter().filter(|byte| byte.is_ascii_alphanumeric());
-            let letters: String = letters.map(|byte| char::from(byte.to_ascii_lowercase())).collect();
-            let has_name = columns.names.iter().any(|wanted| letters.contains(wanted));
-            let has_chance = |delimiter: &&u8| has_name && (**delimiter == b',' || line.contains(delimiter));
             // Of equally good delimiters, the last wins.
-            match b"|\t;,".iter().filter(has_chance).filter_map(split).max_by_key(|header| header.names.len())
-            {
+            match table::candidates(&text).filter_map(to_header).max_by_key(|header| header.names.len()) {
                 // This may be a title such as "Prompts", with the header still to come.
                 Some(header) if header.names.len() == 1 => lone = Some(header).filter(|_| is_table),
                 Some(header) => return Some(header),
@@ -64,20 +54,27 @@ impl Header {
     }
 }
 
-pub fn read(mut content: impl Read, header: &Header, visit: Visit) -> Result<Findings> {
-    io::copy(&mut content.by_ref().take(header.bytes as u64), &mut io::sink())?;
-    // A last row that lacks this mark ended inside a quote, and swallowed it.
+pub fn read(
+    mut content: impl Read,
+    encoding: Encoding,
+    header: &Header,
+    visit: Visit,
+) -> Result<TruncatedAt> {
+    let mut heading = vec![0; header.bytes];
+    content.read_exact(&mut heading)?;
+    check_text(heading, encoding, 1)?;
+    // This mark is appended as a last row. If it turns up inside another row, a quote was never closed.
     const END_MARK: &[u8] = b"\0";
     let content = content.chain(&b"\n"[..]).chain(END_MARK);
-    let rationed = Rationed { content, delimiter: header.delimiter, bytes: 0, delimiters: 0, ran_out: false };
-    let mut reader = builder(header.delimiter).from_reader(rationed);
-    let (mut findings, mut record) = (Findings::default(), ByteRecord::new());
+    let limited =
+        RowLimiter { content, delimiter: header.delimiter, bytes: 0, delimiters: 0, exceeded: false };
+    let (mut reader, mut record) = (table::reader(limited, header.delimiter), ByteRecord::new());
     loop {
-        reader.get_mut().renew();
+        reader.get_mut().start_row();
         reader.read_byte_record(&mut record)?;
         // A record's own position is before any blank lines, so count back from its end. The reader
         // has passed the line break after it, unless that is a CRLF or never came.
-        let is_past_break = !header.crlf && !reader.get_ref().ran_out;
+        let is_past_break = !header.crlf && !reader.get_ref().exceeded;
         let breaks =
             record.as_slice().iter().filter(|&&byte| byte == b'\n').count() + usize::from(is_past_break);
         let line = (header.lines + reader.position().line() as usize).saturating_sub(breaks);
@@ -86,47 +83,46 @@ pub fn read(mut content: impl Read, header: &Header, visit: Visit) -> Result<Fin
         if record.is_empty() || record.as_slice().ends_with(END_MARK) {
             ensure!(
                 !reader.read_byte_record(&mut ByteRecord::new())?,
-                "line {line}: it has a NUL byte, so the file is damaged; fetch it again"
+                "line {line} has a NUL byte, so the file is damaged; fetch it again"
             );
-            findings.cut_at = (record.as_slice() != END_MARK).then_some(line);
-            return Ok(findings);
+            return Ok((record.as_slice() != END_MARK).then_some(line));
         }
-        let cells: Vec<_> =
-            record.iter().map(|cell| findings.decode(cell.into()).replace("\r\n", "\n")).collect();
+        let text = |cell: &[u8]| Ok(check_text(cell.into(), encoding, line)?.replace("\r\n", "\n"));
+        let cells = record.iter().map(text).collect::<Result<_>>()?;
         if let Some(fields) = name_cells(cells, header, line)?
             && let ControlFlow::Break(()) =
                 visit(Row { place: Place::Line(line), content: Content::Parsed(fields.into()) })?
         {
-            return Ok(findings);
+            return Ok(None);
         }
     }
 }
 
-/// Ends the input once a row has had too much of it, since the CSV reader has no limits of its own.
-struct Rationed<R> {
+/// Ends the input once a row exceeds the size limits, because the CSV reader has no limits of its own.
+struct RowLimiter<R> {
     content: R,
     delimiter: u8,
     bytes: usize,
     delimiters: usize,
-    ran_out: bool,
+    exceeded: bool,
 }
 
-impl<R> Rationed<R> {
-    fn renew(&mut self) {
+impl<R> RowLimiter<R> {
+    fn start_row(&mut self) {
         (self.bytes, self.delimiters) = (0, 0);
     }
 
     fn check(&self, line: usize) -> Result<()> {
-        // A quote takes two bytes.
+        // An escaped quote takes two bytes in the file and one in the row.
         check_size(self.bytes / 2, line)?;
         check_values(self.delimiters, line)
     }
 }
 
-impl<R: Read> Read for Rationed<R> {
+impl<R: Read> Read for RowLimiter<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.ran_out = self.check(0).is_err();
-        let count = if self.ran_out { 0 } else { self.content.read(buffer)? };
+        self.exceeded = self.check(0).is_err();
+        let count = if self.exceeded { 0 } else { self.content.read(buffer)? };
         self.bytes += count;
         self.delimiters += buffer[..count].iter().filter(|&&byte| byte == self.delimiter).count();
         Ok(count)
@@ -144,7 +140,7 @@ fn name_cells(mut cells: Vec<String>, header: &Header, line: usize) -> Result<Op
     }
     let columns = header.names.len();
     if columns == 1 && cells.len() > 1 {
-        // With one column there is no delimiter to quote against.
+        // A file with one column need not quote its commas.
         cells = vec![cells.join(",")];
     }
     ensure!(
@@ -155,10 +151,4 @@ fn name_cells(mut cells: Vec<String>, header: &Header, line: usize) -> Result<Op
     );
     cells.resize(columns, String::new());
     Ok(Some(header.names.iter().cloned().zip(cells.iter().map(|cell| cell.trim().into())).collect()))
-}
-
-fn builder(delimiter: u8) -> ReaderBuilder {
-    let mut builder = ReaderBuilder::new();
-    builder.delimiter(delimiter).has_headers(false).flexible(true);
-    builder
 }

@@ -1,40 +1,40 @@
 //! Splits a JSON array, JSON lines or objects back to back into rows, without parsing them.
 //!
-//! serde reads none of these a row at a time with limits, and parsing only the rows that are drawn
-//! makes a 670 MB file a matter of seconds.
+//! serde cannot stream these with a limit on a row's size. Parsing only the sampled rows also lets a
+//! 670 MB file be read in seconds.
 
 use std::io::{BufRead, ErrorKind};
 use std::ops::ControlFlow;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use formats::Encoding;
 use serde_json::Value;
 
 use super::row::{Content, Place, Row};
-use super::{Findings, Visit, check_size, check_values};
+use super::{TruncatedAt, Visit, check_size, check_text, check_values};
 
 const MAX_DEPTH: usize = 64;
-/// An object whose list under one of these keys holds the rows.
+/// A file may be one object that holds its rows in a list under one of these keys.
 const WRAPPERS: [&str; 5] = ["data", "rows", "records", "prompts", "requests"];
 
-pub fn read(mut content: impl BufRead, visit: Visit) -> Result<Findings> {
+pub fn read(mut content: impl BufRead, encoding: Encoding, visit: Visit) -> Result<TruncatedAt> {
     let mut splitter = Splitter { line: 1, ..Splitter::default() };
-    let mut findings = Findings::default();
     loop {
-        // Gzip knows that it was cut short, even between two rows.
+        // The gzip decoder reports a truncated file even when the cut falls between two rows.
         let (bytes, is_cut) = match content.fill_buf() {
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => (&[][..], true),
             bytes => (bytes?, false),
         };
         if bytes.is_empty() {
             let unfinished = (!splitter.row.is_empty()).then_some(splitter.row_line);
-            findings.cut_at = unfinished.or((splitter.in_array || is_cut).then_some(splitter.line));
-            return Ok(findings);
+            return Ok(unfinished.or((splitter.in_array || is_cut).then_some(splitter.line)));
         }
         let (used, row) = splitter.scan(bytes)?;
         content.consume(used);
         if let Some(row) = row {
-            let (place, text) = (Place::Line(splitter.row_line), findings.decode(row));
-            let rows = match splitter.may_be_wrapper().then(|| unwrap(&text)).flatten() {
+            let (place, text) =
+                (Place::Line(splitter.row_line), check_text(row, encoding, splitter.row_line)?);
+            let rows = match splitter.may_be_wrapper().then(|| wrapped_rows(&text)).flatten() {
                 Some(rows) => (1..)
                     .zip(rows)
                     .map(|(n, row)| Row { place: Place::Row(n), content: Content::Parsed(row) })
@@ -43,7 +43,7 @@ pub fn read(mut content: impl BufRead, visit: Visit) -> Result<Findings> {
             };
             for row in rows {
                 if let ControlFlow::Break(()) = visit(row)? {
-                    return Ok(findings);
+                    return Ok(None);
                 }
             }
         }
@@ -53,7 +53,7 @@ pub fn read(mut content: impl BufRead, visit: Visit) -> Result<Findings> {
 /// Parses one row.
 pub fn parse(text: &str) -> Result<Value> {
     serde_json::from_str(text).or_else(|error| {
-        serde_json::from_str(&mend(text)).map_err(|_| {
+        serde_json::from_str(&formats::json::repair(text)).map_err(|_| {
             let reason = error.to_string();
             anyhow!(
                 "not valid JSON ({}); correct or remove this row",
@@ -63,30 +63,7 @@ pub fn parse(text: &str) -> Result<Value> {
     })
 }
 
-/// Mends what Python writes and serde refuses: `NaN`, and half of a surrogate pair.
-fn mend(text: &str) -> String {
-    let surrogate = |text: &str| {
-        u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16)
-            .ok()
-            .filter(|unit| unit & 0xf800 == 0xd800)
-    };
-    let (mut mended, mut rest, mut in_string) = (String::new(), text, false);
-    while let Some(next) = rest.chars().next() {
-        let (used, replacement) = match (next, surrogate(rest)) {
-            (_, Some(..0xdc00)) if surrogate(&rest[6..]).is_some_and(|low| low >= 0xdc00) => (12, None),
-            (_, Some(_)) => (6, Some("\u{fffd}")),
-            ('\\', _) => (rest.chars().take(2).map(char::len_utf8).sum(), None),
-            _ if !in_string && rest.starts_with("NaN") => (3, Some("null")),
-            _ => (next.len_utf8(), None),
-        };
-        in_string ^= next == '"';
-        mended += replacement.unwrap_or(&rest[..used]);
-        rest = &rest[used..];
-    }
-    mended
-}
-
-fn unwrap(text: &str) -> Option<Vec<Value>> {
+fn wrapped_rows(text: &str) -> Option<Vec<Value>> {
     let Value::Object(fields) = parse(text).ok()? else { return None };
     fields.into_iter().find_map(|(name, value)| match value {
         Value::Array(rows) if WRAPPERS.contains(&name.to_lowercase().as_str()) => Some(rows),
@@ -99,7 +76,7 @@ struct Splitter {
     /// The bytes so far of the row being read.
     row: Vec<u8>,
     row_line: usize,
-    /// Its commas and opening brackets, each of which comes before a value.
+    /// The row's commas and opening brackets, which approximate its number of values.
     row_values: usize,
     rows: usize,
     line: usize,
@@ -108,7 +85,7 @@ struct Splitter {
     in_string: bool,
     escaped: bool,
     /// Skipping a title or a comment to the end of its line.
-    in_remark: bool,
+    in_comment: bool,
 }
 
 impl Splitter {
@@ -116,7 +93,7 @@ impl Splitter {
         self.rows == 1 && !self.in_array
     }
 
-    /// Takes bytes up to the end of a row, and returns how many, and that row.
+    /// Consumes bytes up to the end of a row. Returns how many it consumed, and the row if it is complete.
     fn scan(&mut self, bytes: &[u8]) -> Result<(usize, Option<Vec<u8>>)> {
         if self.row.is_empty() && !self.starts_row(bytes[0])? {
             return Ok((1, None));
@@ -128,7 +105,7 @@ impl Splitter {
         check_values(self.row_values, self.row_line)?;
         ensure!(
             self.depth <= MAX_DEPTH,
-            "line {}: nested more than {MAX_DEPTH} deep, which no dataset is",
+            "line {}: nested more than {MAX_DEPTH} deep; look for a missing closing bracket",
             self.line
         );
         Ok((used, end.map(|_| std::mem::take(&mut self.row))))
@@ -139,9 +116,9 @@ impl Splitter {
         match byte {
             b'\n' | b'\r' => {
                 self.line += usize::from(byte == b'\n');
-                self.in_remark = false;
+                self.in_comment = false;
             }
-            _ if self.in_remark => {}
+            _ if self.in_comment => {}
             // 0x1a is the end-of-file mark of old Windows tools.
             b' ' | b'\t' | b',' | 0x1a => {}
             b'[' if !self.in_array => self.in_array = true,
@@ -151,13 +128,13 @@ impl Splitter {
                 return Ok(true);
             }
             // Any other text is a title only above the data; further down it would be a lost row.
-            _ if b"#/`\xef".contains(&byte) || (self.rows == 0 && !self.in_array) => self.in_remark = true,
+            _ if b"#/`\xef".contains(&byte) || (self.rows == 0 && !self.in_array) => self.in_comment = true,
             _ => bail!("line {}: expected a JSON object; correct or remove this line", self.line),
         }
         Ok(false)
     }
 
-    /// Looks at a byte inside a row. Too deep a row ends at once.
+    /// Looks at a byte inside a row. A row that nests too deep ends at once, so that `scan` can refuse it.
     fn ends_row(&mut self, byte: u8) -> bool {
         match byte {
             b'\n' => self.line += 1,

@@ -1,8 +1,8 @@
-//! A file goes in, in any format and however it was saved; rows of named fields come out, one at a time.
+//! Streams a dataset file of any supported format as rows of named fields.
 
 mod delimited;
+mod hash;
 mod json;
-pub mod numbers;
 mod parquet;
 mod row;
 mod text;
@@ -10,22 +10,22 @@ mod text;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Cursor, Read};
 use std::ops::ControlFlow;
-use std::path::Path;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::bufread::MultiGzDecoder;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use formats::Encoding;
 
-pub use row::{Fields, Row};
+pub use row::{Fields, Row, whole_number};
 
-/// The longest row: some ten million tokens of text.
+/// The size limit of a row, which is about ten million tokens of text.
 const MAX_ROW_BYTES: usize = 64 << 20;
-/// The most cells or JSON values in a row. One byte of a file can make a hundred bytes of them.
+/// The most cells or JSON values in a row. An empty value takes one byte in a file, and about 100 in memory.
 const MAX_ROW_VALUES: usize = 4_000_000;
 /// How much of a file is looked at to tell its format and find its header.
 const HEAD_BYTES: u64 = 64 << 10;
+const PARQUET_MAGIC: &[u8] = b"PAR1";
 
-/// What a reader is looking for.
+/// The columns that a kind of dataset needs.
 pub struct Columns {
     /// A header line has one of these, in lower case and with only letters and digits.
     pub names: &'static [&'static str],
@@ -35,80 +35,82 @@ pub struct Columns {
     pub advice: &'static str,
 }
 
-/// What was odd about a file.
-#[derive(Default)]
-pub struct Findings {
-    /// The line on which it ends in the middle of its content.
-    pub cut_at: Option<usize>,
-    /// Some text was not UTF-8.
-    legacy_encoding: bool,
+/// A dataset file, and the encoding to read it in.
+pub struct DataFile {
+    pub path: PathBuf,
+    pub encoding: Encoding,
 }
 
-impl Findings {
-    pub fn require_whole(&self, path: &Path) -> Result<()> {
-        let Some(line) = self.cut_at else { return Ok(()) };
-        bail!(
-            "{} is cut short, or lacks a closing quote or bracket, from line {line}; save it again",
-            path.display()
-        )
-    }
-
-    pub fn notes(&self) -> impl Iterator<Item = String> {
-        self.legacy_encoding
-            .then(|| "the file is not UTF-8, and was read as Windows-1252.".into())
-            .into_iter()
-    }
-
-    /// Decodes one row or cell.
-    fn decode(&mut self, bytes: Vec<u8>) -> String {
-        String::from_utf8(bytes).unwrap_or_else(|error| {
-            self.legacy_encoding = true;
-            encoding_rs::WINDOWS_1252.decode_without_bom_handling(error.as_bytes()).0.into_owned()
-        })
-    }
-}
+/// The line on which a file ends in the middle of its content, if it does.
+type TruncatedAt = Option<usize>;
 
 type Visit<'a> = &'a mut dyn FnMut(Row) -> Result<ControlFlow<()>>;
 
-/// Hands each row of the file to `visit`, until it has seen enough.
-pub fn read(path: &Path, columns: &Columns, visit: Visit) -> Result<Findings> {
-    ensure!(!path.is_dir(), "{} is a folder; give --dataset-path one file", path.display());
-    let file =
-        File::open(path).with_context(|| format!("cannot open {}; check --dataset-path", path.display()))?;
-    // Files are read more than once.
-    ensure!(file.metadata()?.is_file(), "{} is a pipe or a device; save it to a file first", path.display());
-    let name = crate::file_name(path).to_lowercase();
-    let extension = name.trim_end_matches(".gz").rsplit_once('.').map_or("", |(_, extension)| extension);
-    read_file(file, extension, columns, visit).with_context(|| path.display().to_string())
-}
+impl DataFile {
+    /// The file's name without its folders.
+    pub fn name(&self) -> String {
+        self.path.file_name().unwrap_or(self.path.as_os_str()).to_string_lossy().into_owned()
+    }
 
-fn read_file(file: File, extension: &str, columns: &Columns, visit: Visit) -> Result<Findings> {
-    let mut file = BufReader::new(file);
-    let bytes: Box<dyn Read> = match file.fill_buf()? {
-        [b'P', b'A', b'R', b'1', ..] => return parquet::read(file.into_inner(), visit),
-        [b'P', b'K', 3, 4, ..] => bail!("this is a zip archive or a workbook; unpack it, or save it as CSV"),
-        [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(file)),
-        _ => Box::new(file),
-    };
-    let mut decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
-    let mut head = Vec::new();
-    decoded
-        .by_ref()
-        .take(HEAD_BYTES)
-        .read_to_end(&mut head)
-        .context("the file is damaged; fetch it again")?;
-    ensure!(!head.trim_ascii().is_empty(), "the file is empty");
-    ensure!(!head.contains(&0), "this is not text; give JSON, JSONL, CSV, Parquet or plain text, in UTF-8");
-    ensure!(
-        !head.starts_with(b"version https://git-lfs"),
-        "this is a Git LFS pointer, not the data; run `git lfs pull`"
-    );
-    let format = Format::of(&head, extension, columns)?;
-    let content = BufReader::with_capacity(1 << 16, Cursor::new(head).chain(decoded));
-    match format {
-        Format::Json => json::read(content, visit),
-        Format::Delimited(header) => delimited::read(content, &header, visit),
-        Format::Text => text::read(content, visit),
+    /// Passes each row to `visit`, until it breaks or the file ends.
+    pub fn read(&self, columns: &Columns, visit: Visit) -> Result<TruncatedAt> {
+        self.read_rows(self.open()?, columns, visit).with_context(|| self.path.display().to_string())
+    }
+
+    /// Like [`Self::read`], but a truncated file is an error.
+    pub fn read_whole(&self, columns: &Columns, visit: Visit) -> Result<()> {
+        let Some(line) = self.read(columns, visit)? else { return Ok(()) };
+        bail!(
+            "{} is cut short, or lacks a closing quote or bracket, from line {line}; save it again",
+            self.path.display()
+        )
+    }
+
+    fn open(&self) -> Result<BufReader<File>> {
+        let path = self.path.display();
+        ensure!(!self.path.is_dir(), "{path} is a folder; give --dataset-path one file");
+        let file =
+            File::open(&self.path).with_context(|| format!("cannot open {path}; check --dataset-path"))?;
+        // A dataset is read more than once.
+        ensure!(file.metadata()?.is_file(), "{path} is a pipe or a device; save it to a file first");
+        Ok(BufReader::new(file))
+    }
+
+    fn read_rows(&self, mut file: BufReader<File>, columns: &Columns, visit: Visit) -> Result<TruncatedAt> {
+        let magic = file.fill_buf()?;
+        if magic.starts_with(PARQUET_MAGIC) {
+            return parquet::read(file.into_inner(), visit).map(|()| None);
+        }
+        ensure!(
+            !magic.starts_with(b"PK\x03\x04"),
+            "this is a zip archive or a workbook; unpack it, or save it as CSV"
+        );
+        let (mut decoded, mut head) = (self.encoding.decode(file)?, Vec::new());
+        decoded
+            .by_ref()
+            .take(HEAD_BYTES)
+            .read_to_end(&mut head)
+            .context("the file is damaged; fetch it again")?;
+        ensure!(!head.trim_ascii().is_empty(), "the file is empty");
+        ensure!(
+            !head.contains(&0),
+            "the file has NUL bytes, so it is not {} text; give JSON, JSONL, CSV, Parquet or plain text, and add \
+             --encoding utf-16le for UTF-16 with no byte-order mark",
+            self.encoding
+        );
+        ensure!(
+            !head.starts_with(b"version https://git-lfs"),
+            "this is a Git LFS pointer, not the data; run `git lfs pull`"
+        );
+        let name = self.name().to_lowercase();
+        let extension = name.trim_end_matches(".gz").rsplit_once('.').map_or("", |(_, extension)| extension);
+        let format = Format::detect(&head, extension, columns)?;
+        let content = BufReader::with_capacity(1 << 16, Cursor::new(head).chain(decoded));
+        match format {
+            Format::Json => json::read(content, self.encoding, visit),
+            Format::Delimited(header) => delimited::read(content, self.encoding, &header, visit),
+            Format::Text => text::read(content, self.encoding, visit).map(|()| None),
+        }
     }
 }
 
@@ -119,8 +121,8 @@ enum Format {
 }
 
 impl Format {
-    /// Content decides where it is plain, since files get renamed; else the extension does.
-    fn of(head: &[u8], extension: &str, columns: &Columns) -> Result<Self> {
+    /// Content that is clearly JSON wins over the extension, because files get renamed.
+    fn detect(head: &[u8], extension: &str, columns: &Columns) -> Result<Self> {
         let mut marks = head.iter().filter(|byte| !byte.is_ascii_whitespace());
         let opens_as_json = matches!(
             (marks.next(), marks.next()),
@@ -143,6 +145,13 @@ impl Format {
             None => Ok(Self::Text),
         }
     }
+}
+
+/// The text of a row or cell that begins on `line`.
+fn check_text(decoded: Vec<u8>, encoding: Encoding, line: usize) -> Result<String> {
+    encoding.validate(decoded, line).map_err(|error| {
+        anyhow!("{error}; save the file as UTF-8, or name its encoding, as in --encoding windows-1252")
+    })
 }
 
 fn check_size(bytes: usize, line: usize) -> Result<()> {

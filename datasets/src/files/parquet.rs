@@ -7,12 +7,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use anyhow::{Context, Result, anyhow};
 use parquet::file::reader::SerializedFileReader;
 
+use super::Visit;
 use super::row::{Content, Place, Row};
-use super::{Findings, Visit};
 
 const UNREADABLE: &str = "cannot read this Parquet file; write it again with snappy or zstd, or as JSONL";
 
-pub fn read(file: File, visit: Visit) -> Result<Findings> {
+pub fn read(file: File, visit: Visit) -> Result<()> {
     let mut rows = SerializedFileReader::new(file).context(UNREADABLE)?.into_iter();
     for number in 1.. {
         // The library panics on some damaged pages and on column types that it lacks.
@@ -24,5 +24,5 @@ pub fn read(file: File, visit: Visit) -> Result<Findings> {
             break;
         }
     }
-    Ok(Findings::default())
+    Ok(())
 }

@@ -3,9 +3,10 @@
 use std::fmt;
 
 use anyhow::{Context, Result};
+use formats::numbers;
 use serde_json::Value;
 
-use super::{json, numbers};
+use super::json;
 
 /// A row that may not have been parsed yet: most rows of a large file never are.
 pub struct Row {
@@ -36,7 +37,7 @@ impl Row {
         }))
     }
 
-    /// Roughly the memory that it takes.
+    /// Roughly how many bytes of memory the row takes.
     pub fn size(&self) -> usize {
         fn size_of_value(value: &Value) -> usize {
             let inside = match value {
@@ -124,14 +125,21 @@ impl Fields {
     pub fn count(&self, names: &[&str]) -> Result<Option<u32>> {
         let Some(value) = self.get(names) else { return Ok(None) };
         let count = match value {
-            Value::String(text) if numbers::means_missing(text) => return Ok(None),
-            Value::String(text) => numbers::count(text),
-            _ => value.as_f64().and_then(numbers::whole),
+            Value::String(text) if numbers::is_missing(text) => return Ok(None),
+            // A count has no fraction, so of the two readings of `1.000` the larger is meant.
+            Value::String(text) => {
+                [false, true].into_iter().filter_map(|comma| whole_number(numbers::parse(text, comma)?)).max()
+            }
+            _ => value.as_f64().and_then(whole_number),
         };
         count
             .map(Some)
             .with_context(|| format!("{value} is not a number of tokens; write a whole number, such as 1024"))
     }
+}
+
+pub fn whole_number(number: f64) -> Option<u32> {
+    (number.fract() == 0.0 && (0.0..=f64::from(u32::MAX)).contains(&number)).then_some(number as u32)
 }
 
 /// Whether `name` is `wanted`, once it is in lower case and has only its letters and digits.

@@ -1,20 +1,19 @@
 //! The user's own prompts, or OpenAI messages, with or without reply lengths.
 
 use std::ops::ControlFlow;
-use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use super::shuffle::visit_rows;
 use crate::draw::Collector;
-use crate::files::{self, Columns, Fields, Row};
+use crate::files::{Columns, DataFile, Fields, Row};
 use crate::{Conversation, Message, Turn};
 
-/// As in vLLM.
+/// The same default as vLLM's.
 const DEFAULT_OUTPUT_LEN: u32 = 256;
 
-/// `messages`, then the names of a prompt, the most telling first.
+/// `messages`, then the names of a prompt, in order of preference.
 const COLUMNS: Columns = Columns {
     names: &[
         "messages",
@@ -46,22 +45,21 @@ struct Request {
 }
 
 /// Checks every row, and tells whether any needs a chat endpoint.
-pub fn needs_chat(path: &Path) -> Result<bool> {
+pub fn needs_chat(file: &DataFile) -> Result<bool> {
     let (mut any, mut chat) = (false, false);
-    let findings = files::read(path, &COLUMNS, &mut |row| {
+    file.read_whole(&COLUMNS, &mut |row| {
         if let Some(Request { messages, .. }) = request(row)? {
             any = true;
             chat |= !matches!(&messages[..], [only] if only.role == "user" && only.content.is_string());
         }
         Ok(ControlFlow::Continue(()))
     })?;
-    findings.require_whole(path)?;
-    ensure!(any, "{} holds no prompts; {}", path.display(), COLUMNS.advice);
+    ensure!(any, "{} holds no prompts; {}", file.path.display(), COLUMNS.advice);
     Ok(chat)
 }
 
-pub fn draw(path: &Path, collector: &mut Collector) -> Result<()> {
-    let findings = visit_rows(path, &COLUMNS, collector, |row, collector| {
+pub fn draw(file: &DataFile, collector: &mut Collector) -> Result<()> {
+    visit_rows(file, &COLUMNS, collector, |row, collector| {
         if let Some(Request { messages, output_len }) = request(row)? {
             let input_len =
                 messages.iter().map(|message| collector.draw.tokenizer.count(&message.text())).sum();
@@ -72,7 +70,6 @@ pub fn draw(path: &Path, collector: &mut Collector) -> Result<()> {
         }
         Ok(())
     })?;
-    findings.notes().for_each(|note| collector.note(note));
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! ShareGPT: real conversations, paired by role and filtered by length as vLLM does.
 
 use std::ops::ControlFlow;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use hub::Hub;
@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::shuffle::visit_rows;
 use crate::draw::{Collector, Draw};
-use crate::files::{self, Columns, Fields};
+use crate::files::{Columns, DataFile, Fields};
 use crate::{Conversation, Message, Turn};
 
 const HUB_DATASET: &str = "anon8231489123/ShareGPT_Vicuna_unfiltered";
@@ -27,26 +27,27 @@ const COLUMNS: Columns = Columns {
     advice: "ShareGPT records have a `conversations` list; for other files, use --dataset-name custom or trace",
 };
 
-/// The file's path, once its first records look like ShareGPT.
-pub fn open(path: Option<PathBuf>) -> Result<PathBuf> {
-    let download = || Hub::from_env().dataset(HUB_DATASET)?.file(HUB_FILE);
-    let path = path.map_or_else(
-        || download().context("no --dataset-path was given, so ShareGPT must be downloaded"),
-        Ok,
-    )?;
+/// The path of the full ShareGPT file, which is downloaded unless it is cached.
+pub fn download() -> Result<PathBuf> {
+    let path = Hub::from_env().dataset(HUB_DATASET).and_then(|repo| repo.file(HUB_FILE));
+    path.context("no --dataset-path was given, so ShareGPT must be downloaded")
+}
+
+/// Checks that the file's first records look like ShareGPT.
+pub fn check(file: &DataFile) -> Result<()> {
     let (mut rows, mut found) = (0, false);
-    files::read(&path, &COLUMNS, &mut |row| {
+    file.read(&COLUMNS, &mut |row| {
         rows += 1;
         found = row.fields()?.list(COLUMNS.names).is_some();
         Ok(if found || rows == 100 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     })?;
-    ensure!(found, "{} holds no conversations. {}", path.display(), COLUMNS.advice);
-    Ok(path)
+    ensure!(found, "{} holds no conversations. {}", file.path.display(), COLUMNS.advice);
+    Ok(())
 }
 
-pub fn draw(path: &Path, multi_turn: bool, collector: &mut Collector) -> Result<()> {
-    let findings = visit_rows(path, &COLUMNS, collector, |row, collector| {
-        let fields = row.fields().with_context(|| path.display().to_string())?;
+pub fn draw(file: &DataFile, multi_turn: bool, collector: &mut Collector) -> Result<()> {
+    let truncated_at = visit_rows(file, &COLUMNS, collector, |row, collector| {
+        let fields = row.fields().with_context(|| file.path.display().to_string())?;
         let (system, pairs) = pair_by_role(fields.list(COLUMNS.names).unwrap_or_default(), collector);
         let pairs = pairs.into_iter().take(if multi_turn { usize::MAX } else { 1 });
         let mut turns: Vec<_> =
@@ -60,13 +61,12 @@ pub fn draw(path: &Path, multi_turn: bool, collector: &mut Collector) -> Result<
         Ok(())
     })?;
     // A sample of part of the file is still a sample of ShareGPT, so this is no reason to stop.
-    if let Some(line) = findings.cut_at {
+    if let Some(line) = truncated_at {
         collector.note(format!(
             "{} is cut short at line {line}, so only the conversations before that were drawn from.",
-            crate::file_name(path)
+            file.name()
         ));
     }
-    findings.notes().for_each(|note| collector.note(note));
     Ok(())
 }
 

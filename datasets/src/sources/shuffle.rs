@@ -5,31 +5,31 @@
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
-use std::path::Path;
 
 use anyhow::Result;
 use rand::Rng;
 
 use crate::draw::Collector;
-use crate::files::{self, Columns, Findings, Row};
+use crate::files::{Columns, DataFile, Row};
 
-/// The most that one pass keeps.
+/// The memory limit for the rows that one pass keeps.
 const MAX_KEPT_BYTES: usize = 96 << 20;
 
-/// Hands rows to `visit` until the collector has enough, or the file has no more.
+/// Hands rows to `visit` until the collector has enough, or the file has no more. Returns the line at which
+/// the file is truncated, if it is.
 pub fn visit_rows(
-    path: &Path,
+    file: &DataFile,
     columns: &Columns,
     collector: &mut Collector,
     mut visit: impl FnMut(Row, &mut Collector) -> Result<()>,
-) -> Result<Findings> {
+) -> Result<Option<usize>> {
     let mut last_visited = None;
     for pass in 0.. {
         // Some rows will fail a filter, and more of them than we thought if this is a later pass.
         let capacity = (2 * collector.wanted() + 100).saturating_mul(1 << (2 * pass).min(20));
         let (mut kept, mut kept_bytes, mut first_left_out) = (BTreeMap::new(), 0, None);
         let (mut rng, mut place) = (collector.rng(), 0_usize);
-        let findings = files::read(path, columns, &mut |row| {
+        let truncated_at = file.read(columns, &mut |row| {
             let key = (if collector.draw.shuffle { rng.random::<u64>() } else { 0 }, place);
             place += 1;
             if Some(key) > last_visited && first_left_out.is_none_or(|limit| key < limit) {
@@ -52,8 +52,8 @@ pub fn visit_rows(
         }
         if collector.wanted() == 0 || first_left_out.is_none() {
             collector.repeat_to_count();
-            return Ok(findings);
+            return Ok(truncated_at);
         }
     }
-    unreachable!("every pass visits a row, and a file has only so many")
+    unreachable!("every pass visits a row, so the file runs out")
 }

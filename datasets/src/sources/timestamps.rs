@@ -6,18 +6,17 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use formats::numbers;
 use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use crate::files::numbers;
-
 #[derive(Clone, Copy)]
 pub struct Stamp {
     american: Option<SignedDuration>,
     european: Option<SignedDuration>,
-    /// It is a number as programs write them.
+    /// Whether the text is a plain number, such as `1185.5`.
     is_plain: bool,
 }
 
@@ -27,7 +26,7 @@ impl Stamp {
         let text = value.as_str().unwrap_or_default().trim();
         let since_epoch = |time: DateTime| Some(TimeZone::UTC.to_timestamp(time).ok()?.as_duration());
         let reading = |european| {
-            let number = value.as_f64().or_else(|| numbers::decimal(text, if european { ',' } else { '.' }));
+            let number = value.as_f64().or_else(|| numbers::parse(text, european));
             number
                 .and_then(|number| SignedDuration::try_from_secs_f64(number * unit).ok())
                 .filter(|time| Timestamp::from_duration(*time).is_ok())

@@ -1,7 +1,6 @@
 //! Recorded arrivals from Azure, Mooncake or BurstGPT. They hold lengths and no text.
 
 use std::ops::ControlFlow;
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -9,7 +8,7 @@ use rand::Rng;
 
 use super::timestamps::{self, Stamp};
 use crate::draw::Collector;
-use crate::files::{self, Columns, Fields, numbers};
+use crate::files::{Columns, DataFile, Fields, whole_number};
 
 const TIME: &[&str] = &["timestamp"];
 const INPUT: &[&str] = &["contexttokens", "requesttokens", "inputlength"];
@@ -24,7 +23,7 @@ const COLUMNS: Columns = Columns {
 const BLOCK_TOKENS: u32 = 512;
 /// Far above any model's context.
 const MAX_TOKENS: u32 = 1 << 24;
-/// Some 5 GB of text. A few kilobytes of a trace can ask for a hundred times that.
+/// This is about 5 GB of text. Without a limit, a trace of a few kilobytes could exhaust memory.
 const MAX_TOTAL_TOKENS: u64 = 1_000_000_000;
 
 pub struct Trace {
@@ -39,16 +38,16 @@ struct Request {
     block_hashes: Vec<u64>,
 }
 
-pub fn read(path: &Path) -> Result<Trace> {
+pub fn read(file: &DataFile) -> Result<Trace> {
+    let path = &file.path;
     let (mut stamps, mut requests) = (Vec::new(), Vec::new());
-    let findings = files::read(path, &COLUMNS, &mut |row| {
+    file.read_whole(&COLUMNS, &mut |row| {
         let place = row.place;
         let (stamp, request) = parse(&row.fields()?).with_context(|| place.to_string())?;
         stamps.push(stamp);
         requests.push(request);
         Ok(ControlFlow::Continue(()))
     })?;
-    findings.require_whole(path)?;
     let times = timestamps::offsets(&stamps).with_context(|| path.display().to_string())?;
     // A row with no tokens records a request that failed.
     let mut requests: Vec<_> = times
@@ -74,7 +73,7 @@ fn parse(fields: &Fields) -> Result<(Stamp, Request)> {
     let hash = |id: &serde_json::Value| {
         let written_otherwise = || {
             id.as_f64()
-                .and_then(numbers::whole)
+                .and_then(whole_number)
                 .map(u64::from)
                 .or(id.as_str().and_then(|id| id.trim().parse().ok()))
         };

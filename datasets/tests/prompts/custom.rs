@@ -3,9 +3,9 @@ use std::sync::Arc;
 use parquet::data_type::{ByteArrayType, Int32Type};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
-use servemark_datasets::Source;
+use servemark_datasets::{Dataset, Source};
 
-use crate::{as_saved, draw_file, requests};
+use crate::{as_saved, draw_file, draw_from, requests};
 
 fn read(name: &str, content: impl AsRef<[u8]>) -> Result<Vec<(String, u32)>, String> {
     draw_file(name, content, Source::Custom, |_| {}).map(|drawn| requests(&drawn))
@@ -57,9 +57,28 @@ fn parquet_does_too_and_a_damaged_one_is_an_error() {
 }
 
 #[test]
-fn plain_text_is_a_prompt_a_line_in_any_usual_encoding() {
-    let legacy = b"question\r\n\r\nCaf\xe9, please\r\n".to_vec();
-    for saved in as_saved("question\n\nCafé, please\n").into_iter().chain([legacy]) {
+fn a_legacy_encoding_is_refused_until_it_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, content) in [
+        ("p.txt", &b"Tea\nCaf\xe9\n"[..]),
+        ("p.csv", b"prompt\nTea\nCaf\xe9\n"),
+        ("p.jsonl", b"\"Tea\"\n{\"prompt\": \"Caf\xe9\"}\n"),
+    ] {
+        let line = content.iter().filter(|&&byte| byte == b'\n').count();
+        let error = read(name, content).unwrap_err();
+        assert!(error.contains(&format!("{name}: line {line} is not valid UTF-8")), "{error}");
+        assert!(error.contains("--encoding windows-1252"), "{error}");
+        let path = folder.path().join(name);
+        std::fs::write(&path, content).unwrap();
+        let dataset = Dataset::open_with_encoding(Source::Custom(path), "windows-1252".parse().ok());
+        assert_eq!(requests(&draw_from(dataset, |_| {}).unwrap())[1].0, "Café");
+    }
+    assert!(read("p.txt", b"T\0e\0a\0").unwrap_err().contains("--encoding utf-16le"));
+}
+
+#[test]
+fn plain_text_has_one_prompt_on_each_line() {
+    for saved in as_saved("question\n\nCafé, please\n") {
         assert_eq!(read("p.txt", saved), Ok(vec![("question".into(), 256), ("Café, please".into(), 256)]));
     }
 }
@@ -120,7 +139,7 @@ fn a_row_of_millions_of_values_is_refused_before_it_is_built() {
 fn damage_far_into_a_file_does_not_pass_for_its_end() {
     use std::io::Write;
     let error = read("p.csv", format!("prompt\n{}\0\nlost\n", "a prompt\n".repeat(9000))).unwrap_err();
-    assert!(error.contains("line 9002: it has a NUL byte"), "{error}");
+    assert!(error.contains("line 9002 has a NUL byte"), "{error}");
 
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     gzip.write_all("{\"prompt\": \"a\"}\n".repeat(9000).as_bytes()).unwrap();

@@ -1,5 +1,6 @@
 //! Datasets from files that the tests write, drawn with tokenizers that the tests define.
 
+mod content_hash;
 mod custom;
 mod generated;
 mod sharegpt;
@@ -11,6 +12,10 @@ use servemark_datasets::{Conversation, Dataset, Draw, Drawn, Filler, Source, Tok
 
 /// Draws with the estimating tokenizer, for which each short word is a token, in the file's order.
 fn draw_with(source: Source, change: impl FnOnce(&mut Draw)) -> Result<Drawn, String> {
+    draw_from(Dataset::open(source), change)
+}
+
+fn draw_from(dataset: anyhow::Result<Dataset>, change: impl FnOnce(&mut Draw)) -> Result<Drawn, String> {
     let tokenizer = Tokenizer::estimating();
     let filler = Filler::new(&tokenizer).unwrap();
     let mut draw = Draw {
@@ -24,7 +29,7 @@ fn draw_with(source: Source, change: impl FnOnce(&mut Draw)) -> Result<Drawn, St
         filler: &filler,
     };
     change(&mut draw);
-    Dataset::open(source).and_then(|dataset| dataset.draw(&draw)).map_err(|error| format!("{error:#}"))
+    dataset.and_then(|dataset| dataset.draw(&draw)).map_err(|error| format!("{error:#}"))
 }
 
 fn draw_file(

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Args;
+use formats::Encoding;
 use jiff::Timestamp;
 use runs::{Cut, Store};
 
@@ -27,10 +28,13 @@ pub struct Flags {
     /// When, such as 2024-09-25 or 2024-09-25T14:30 [default: the result's own date, else its file's]
     #[arg(long, value_parser = date)]
     date: Option<Timestamp>,
+    /// The encoding of files with no byte-order mark, such as windows-1252 or utf-16le
+    #[arg(long, default_value_t)]
+    encoding: Encoding,
 }
 
 pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
-    let imported = import::read(&flags.files)?;
+    let imported = import::read_encoded(&flags.files, flags.encoding)?;
     imported.warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
     let [dated, plain] =
         [false, true].map(|wanted| imported.runs.iter().any(|seen| seen.run.label.is_empty() == wanted));

@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow};
-use regex::Captures;
+use formats::{numbers, pattern};
 use serde_json::{Deserializer, Value};
 
-use super::plain::{self, pattern};
 use super::{Draft, aiperf, guidellm, vllm};
 
 /// Where the first line that opens an object, or a list of them, begins.
@@ -16,14 +15,7 @@ pub fn start(text: &str) -> Option<usize> {
 
 /// The objects in one value, a list, or one value after another, as in JSON lines.
 pub fn values(text: &str) -> Result<Vec<Value>> {
-    // A string need not close, or the search for its end would start again at each later quote.
-    let token = pattern!(r#""(?:[^"\\]|\\.)*"?|-?Infinity|NaN|,\s*[\]}]"#);
-    let strict = token.replace_all(text, |found: &Captures| match &found[0] {
-        "Infinity" => "\"inf\"".to_owned(),
-        "-Infinity" | "NaN" => "null".to_owned(),
-        // A comma before a closing bracket is left by whoever deletes a last field.
-        other => other.trim_start_matches(',').to_owned(),
-    });
+    let strict = formats::json::repair(text);
     let mut values = Vec::new();
     let mut stream = Deserializer::from_str(&strict).into_iter();
     loop {
@@ -53,7 +45,7 @@ pub fn drafts(text: &str) -> Result<Vec<Draft>> {
 
 /// A number, also where it was saved as a string.
 pub fn number(value: &Value) -> Option<f64> {
-    value.as_f64().or_else(|| plain::number(value.as_str()?, plain::has_decimal_comma(value.as_str()?)))
+    value.as_f64().or_else(|| numbers::parse_alone(value.as_str()?))
 }
 
 /// A string, a number or a truth value as text.

@@ -23,6 +23,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use formats::{Encoding, InvalidText};
 use jiff::Timestamp;
 use runs::{Server, Status};
 
@@ -37,6 +38,9 @@ use server_log::Copies;
 
 const FORMATS: &str = "give the output of vLLM, SGLang, GuideLLM (benchmarks.json), AIPerf (profile_export_aiperf.json) \
      or github-action-benchmark (data.js)";
+/// Commands that read result files without storing them have no `--encoding`, so this names the one that has.
+const ENCODING_ADVICE: &str = "save it as UTF-8, or name its encoding with `report import --encoding`, such as \
+     windows-1252 or utf-16le";
 /// Deep enough for the folders that sweeps and AIPerf make, and no deeper.
 const MAX_DEPTH: usize = 3;
 /// The limit on a name that is given once and copied many times, such as a suite's into each of its runs.
@@ -55,9 +59,25 @@ pub struct Imported {
 /// Reads files and folders that describe one version. A file with no result in it, such as a
 /// server's log or the output of `collect_env`, describes the server of all the others.
 pub fn read(paths: &[PathBuf]) -> Result<Imported> {
-    let (mut drafts, mut servers, mut skipped) = (Vec::new(), Vec::new(), Vec::new());
+    read_encoded(paths, Encoding::default())
+}
+
+/// Like [`read`], for files in `encoding`.
+pub fn read_encoded(paths: &[PathBuf], encoding: Encoding) -> Result<Imported> {
+    let (mut drafts, mut servers, mut skipped, mut not_text) =
+        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for (file, named) in files(paths)? {
-        let (found, server) = read_file(&file).with_context(|| format!("cannot read {}", file.display()))?;
+        let (found, server) = match read_file(&file, encoding) {
+            // A folder of results may hold pictures too.
+            Err(error) if error.is::<InvalidText>() && !named => {
+                not_text.push(file_name(&file));
+                continue;
+            }
+            Err(error) if error.is::<InvalidText>() => {
+                bail!("cannot read {}: {error}; {ENCODING_ADVICE}", file.display())
+            }
+            read => read.with_context(|| format!("cannot read {}", file.display()))?,
+        };
         match (found.is_empty(), server == Server::default()) {
             (false, _) => drafts.extend(found),
             (true, false) => servers.push(server),
@@ -66,8 +86,15 @@ pub fn read(paths: &[PathBuf]) -> Result<Imported> {
         }
     }
     let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
-    ensure!(!drafts.is_empty(), "found no benchmark result in {}; {FORMATS}", some_of(&names, 3));
     let mut imported = Imported::default();
+    if !not_text.is_empty() {
+        let listed = some_of(&not_text, 3);
+        let warning =
+            format!("Skipped what is not {encoding} text: {listed}. If one is a result, {ENCODING_ADVICE}.");
+        ensure!(!drafts.is_empty(), "found no benchmark result in {}. {warning}", some_of(&names, 3));
+        imported.warnings.push(warning);
+    }
+    ensure!(!drafts.is_empty(), "found no benchmark result in {}; {FORMATS}", some_of(&names, 3));
     if !skipped.is_empty() {
         let (how_many, listed) = (count(skipped.len(), "file"), some_of(&skipped, 3));
         imported.warnings.push(format!("Skipped {how_many} with no result: {listed}."));
@@ -90,7 +117,7 @@ pub fn read(paths: &[PathBuf]) -> Result<Imported> {
 /// Adds to `server` what its log says: vLLM's version, its engine's arguments and its KV blocks.
 pub fn describe_from_log(server: &mut Server, log: &[u8]) {
     let mut read = server_log::ServerLog::default();
-    for line in plain::text(log).unwrap_or_default().lines() {
+    for line in plain::clean(&String::from_utf8_lossy(log)).lines() {
         read.read(line);
     }
     read.server.settings.iter_mut().for_each(|(name, value)| *value = runs::redact::setting(name, value));
@@ -148,8 +175,13 @@ fn within(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
 }
 
 /// A file's results, and what it says of the server.
-fn read_file(path: &Path) -> Result<(Vec<Draft>, Server)> {
-    let (mut drafts, server) = parse(&plain::text(&fs::read(path)?)?)?;
+fn read_file(path: &Path, encoding: Encoding) -> Result<(Vec<Draft>, Server)> {
+    let text = plain::text(&fs::read(path)?, encoding)?;
+    let (mut drafts, server) = parse(&text)?;
+    // UTF-16 with no byte-order mark is valid UTF-8 full of NULs. A rotated log can have NULs too, and still parses.
+    if let Some(nul) = text.find('\0').filter(|_| drafts.is_empty() && server == Server::default()) {
+        bail!(InvalidText { line: text[..=nul].lines().count(), encoding });
+    }
     let modified = fs::metadata(path)?.modified().ok().and_then(|time| Timestamp::try_from(time).ok());
     for draft in &mut drafts {
         draft.run.imported_from = Some(file_name(path));
@@ -159,7 +191,7 @@ fn read_file(path: &Path) -> Result<(Vec<Draft>, Server)> {
         && draft.run.tool.name == aiperf::TOOL
         && let Some(lines) = aiperf::requests_file(path).and_then(|path| fs::read(path).ok())
     {
-        aiperf::add_requests(draft, &json::values(&plain::text(&lines)?).unwrap_or_default());
+        aiperf::add_requests(draft, &json::values(&plain::text(&lines, encoding)?).unwrap_or_default());
     }
     Ok((drafts, server))
 }

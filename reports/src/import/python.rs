@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use formats::pattern;
+
 use super::MAX_NAME_BYTES;
-use super::plain::pattern;
 
 /// Deeper settings stay whole, as their parent's value.
 const MAX_DEPTH: usize = 4;

@@ -1,16 +1,15 @@
 //! Sweeps as people publish them: a table with one run to a column or a row, and one-line logs.
 
 use anyhow::{Context, Result, ensure};
+use formats::table::{Grid, candidates};
+use formats::{numbers, pattern};
 use runs::{Amount, Kind, Length};
 
-use super::Draft;
-use super::plain::{self, pattern};
 use super::titles::Column;
+use super::{Draft, plain};
 
 /// Turning a table fills out its short rows, so a small file can make very many cells.
 const MAX_TURNED_CELLS: usize = 1_000_000;
-
-type Grid = Vec<Vec<String>>;
 
 /// What the cells under a heading hold.
 enum Holds {
@@ -25,13 +24,13 @@ pub fn table(text: &str) -> Result<Option<Vec<Draft>>> {
         return Ok(None);
     }
     let aligned = pattern!(" {2,}").replace_all(text, "\t");
-    let readings = [(text, b'\t'), (text, b';'), (text, b'|'), (text, b','), (&aligned, b'\t')];
-    let Some(rows) = readings.into_iter().find_map(|(text, delimiter)| by_run(cells(text, delimiter))) else {
+    let mut grids = candidates(text).chain(candidates(&aligned).take(1));
+    let Some(rows) = grids.find_map(|(_, grid)| by_run(without_markdown(grid))) else {
         return Ok(None);
     };
     let rows = rows?;
     let headings: Vec<_> = rows[0].iter().map(|heading| (heading.as_str(), holds(heading))).collect();
-    let decimal_comma = rows.iter().flatten().any(|cell| plain::has_decimal_comma(cell));
+    let decimal_comma = rows.iter().flatten().any(|cell| numbers::has_decimal_comma(cell));
     let sums_up = pattern!(r"(?i)^(?:(?:sub|grand )?total|sum|average|mean)\b");
     // Rules and repeated headings have no number in them.
     let is_run = |row: &&Vec<String>| {
@@ -47,11 +46,9 @@ pub fn table(text: &str) -> Result<Option<Vec<Draft>>> {
         .map(Some)
 }
 
-fn cells(text: &str, delimiter: u8) -> Grid {
-    let mut reader = csv::ReaderBuilder::new();
-    let reader = reader.has_headers(false).flexible(true).delimiter(delimiter).from_reader(text.as_bytes());
-    let clean = |cell: &str| cell.trim().trim_matches(['*', '`', '"']).to_owned();
-    reader.into_records().flatten().map(|row| row.iter().map(clean).collect()).collect()
+fn without_markdown(mut grid: Grid) -> Grid {
+    grid.iter_mut().flatten().for_each(|cell| *cell = cell.trim_matches(['*', '`', '"']).to_owned());
+    grid
 }
 
 fn is_axis(cell: &str) -> bool {
@@ -90,11 +87,8 @@ fn by_run(grid: Grid) -> Option<Result<Grid>> {
 
 fn run(headings: &[(&str, Option<Holds>)], row: &[String], decimal_comma: bool) -> Result<Draft> {
     let mut draft = Draft::new("vllm", Kind::Serving);
-    let blank = |cell: &str| {
-        ["", "-", "–", "—", "n/a", "na", "#n/a", "null", "none"].contains(&cell.to_lowercase().as_str())
-    };
-    let number = |cell: &str| plain::number(cell, decimal_comma).or_else(|| plain::number(cell, false));
-    for ((heading, holds), cell) in headings.iter().zip(row).filter(|(_, cell)| !blank(cell)) {
+    let number = |cell: &str| numbers::parse(cell, decimal_comma).or_else(|| numbers::parse(cell, false));
+    for ((heading, holds), cell) in headings.iter().zip(row).filter(|(_, cell)| !numbers::is_missing(cell)) {
         let unreadable =
             || format!("{cell:?} under {heading:?} is not a number; correct it or leave the cell empty");
         if let Some(Holds::Figure(Column { metric, factor })) = holds {
@@ -140,7 +134,7 @@ pub fn log(text: &str) -> Vec<Draft> {
         draft.run.server.name = Some(backend[1].to_lowercase());
         for found in pattern!(r"\b([a-z][a-z_2]+)(?:\s+|=)(\d(?:[\d.,]*\d)?)").captures_iter(line) {
             if let Some((metric, _, factor)) = figures.iter().find(|figure| figure.1 == &found[1]) {
-                let value = plain::number(&found[2], plain::has_decimal_comma(&found[2]));
+                let value = numbers::parse_alone(&found[2]);
                 draft.set(metric, value.map(|value| value * factor));
             }
         }
