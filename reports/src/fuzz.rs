@@ -3,9 +3,8 @@
 use std::path::Path;
 
 use runs::metrics::Metric;
-use runs::{Record, Run};
+use runs::{Record, Run, RunData};
 
-use crate::compare::Observation;
 use crate::import;
 use crate::summary::Summary;
 
@@ -23,7 +22,7 @@ pub fn importers(input: &[u8], folder: &Path) -> bool {
     NAMES.iter().zip(files).for_each(|(name, content)| std::fs::write(folder.join(name), content).unwrap());
     let Ok(imported) = import::read(&[folder.into()]) else { return false };
     assert!(!imported.runs.is_empty());
-    for Observation { run, records } in &imported.runs {
+    for RunData { run, records } in &imported.runs {
         check_run(run);
         records.iter().for_each(check_record);
     }

@@ -9,12 +9,15 @@ pub mod compare;
 mod export;
 #[doc(hidden)]
 pub mod fuzz;
+mod gate;
 pub mod history;
 mod import;
 mod merge;
 mod post;
-mod render;
+mod python_repr;
+pub mod render;
 mod stats;
+pub mod store;
 pub mod summary;
 pub mod text;
 

@@ -8,24 +8,18 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use runs::metrics::{Metric, Statistic};
 use runs::sample::ms;
-use runs::{Client, Cut, Record, Run, Shard, Status};
+use runs::{Client, Cut, Record, Run, RunData, Scenario, Shard, Status, legacy_hash, short_hash};
 use serde_json::json;
 
-use crate::compare::Observation;
-use crate::import::short_hash;
 use crate::text::{distinct, some_of, span};
 
 type Trait = fn(&Run) -> String;
 
-/// What the shards of one run agree on.
-const IN_COMMON: [(&str, Trait); 11] = [
+/// What the shards of one run must share, beside their scenario.
+const IN_COMMON: [(&str, Trait); 7] = [
     ("number of shards", |run| run.shard.map_or(0, Shard::count).to_string()),
-    ("scenario", |run| run.scenario.to_string()),
-    // The plan's hash covers these four, but cannot say which of them differs.
+    // The plan's hash covers the seed, but cannot say that the seed is what differs.
     ("--seed", |run| json!(run.workload.seed).to_string()),
-    ("--num-prompts", |run| json!(run.workload.num_prompts).to_string()),
-    ("endpoint", |run| run.workload.endpoint.clone().unwrap_or_default()),
-    ("request fields", |run| json!(run.workload.parameters).to_string()),
     ("plan", |run| run.workload.plan_hash.clone().unwrap_or_default()),
     ("--goodput", |run| json!(run.workload.slos).to_string()),
     ("--start-at", |run| run.workload.start_at.map_or("none".into(), |time| time.to_string())),
@@ -41,11 +35,13 @@ pub struct Merged {
     pub records: Vec<Record>,
     /// One line for each shard that is late or partial, and one for those that are missing.
     pub faults: Vec<String>,
+    /// The id that the first release gave the same merge.
+    pub legacy_id: String,
 }
 
 /// Joins `shards`, of which one is late if it started more than `tolerance` after its time. It fails if
 /// any is repeated or foreign, since there is then no one run to make.
-pub fn merge(mut shards: Vec<Observation>, tolerance: Duration) -> Result<Merged> {
+pub fn merge(mut shards: Vec<RunData>, tolerance: Duration) -> Result<Merged> {
     shards.sort_by_key(|shard| shard.run.shard.map(Shard::index));
     let (runs, records): (Vec<_>, Vec<_>) =
         shards.into_iter().map(|shard| (shard.run, shard.records)).unzip();
@@ -74,9 +70,11 @@ pub fn merge(mut shards: Vec<Observation>, tolerance: Duration) -> Result<Merged
     pooled.sort_unstable_by_key(Record::place);
 
     let merged_from: Vec<_> = runs.iter().map(|run| run.id.clone()).collect();
+    let origin = (&merged_from, &runs[0].label, faults.is_empty());
+    let legacy_id = legacy_hash(&format!("{origin:?}"));
     let mut run = Run {
         // The same merge again finds its own id, so that one run never counts as two.
-        id: short_hash(&format!("{:?}", (&merged_from, &runs[0].label, faults.is_empty()))),
+        id: short_hash(json!(origin).to_string()),
         started_at: zero,
         client: weakest(&runs),
         shard: None,
@@ -89,7 +87,7 @@ pub fn merge(mut shards: Vec<Observation>, tolerance: Duration) -> Result<Merged
     run.workload.notes = distinct(faults.iter().cloned().chain(apart).chain(addresses).chain(notes));
     run.end((!faults.is_empty()).then_some(Cut::Shards));
     run.sum_up(&pooled, &percentiles(&runs));
-    Ok(Merged { run, records: pooled, faults })
+    Ok(Merged { run, records: pooled, faults, legacy_id })
 }
 
 /// Each run's place, once it is sure that they are distinct shards of one run. They are in order.
@@ -98,20 +96,27 @@ fn places(runs: &[Run]) -> Result<Vec<Shard>> {
         run.shard.with_context(|| format!("{} is no shard; only runs made with --shard are merged", run.id))
     };
     let places = runs.iter().map(place).collect::<Result<Vec<_>>>()?;
+    let foreign = |odd: usize, usual: usize, what: String| {
+        bail!(
+            "foreign: {} differs from {} in its {what}; give every shard the same flags and data, and name only \
+             the shards of one run",
+            name(&runs[odd]),
+            name(&runs[usual])
+        )
+    };
+    let mut scenarios = Scenario::group(&runs.iter().map(|run| (&run.scenario, ())).collect::<Vec<_>>());
+    scenarios.sort_by_key(|group| std::cmp::Reverse(group.members.len()));
+    if let [usual, odd, ..] = &scenarios[..] {
+        let conflicts = odd.scenario.mismatch(usual.scenario).conflicts.join(", ");
+        return foreign(odd.members[0], usual.members[0], format!("scenario: {conflicts}"));
+    }
     for (what, value) in IN_COMMON {
         // The odd one out is the one that fewest agree with.
         let values: Vec<_> = runs.iter().map(value).collect();
         let agreeing = |place: &usize| values.iter().filter(|value| **value == values[*place]).count();
         let Some(odd) = values.iter().position(|value| *value != values[0]) else { continue };
         let (usual, odd) = if agreeing(&odd) > agreeing(&0) { (odd, 0) } else { (0, odd) };
-        bail!(
-            "foreign: {} differs from {} in its {what} ({}, not {}); give every shard the same flags and data, \
-             and name only the shards of one run",
-            name(&runs[odd]),
-            name(&runs[usual]),
-            values[odd],
-            values[usual]
-        );
+        return foreign(odd, usual, format!("{what} ({}, not {})", values[odd], values[usual]));
     }
     for pair in runs.windows(2) {
         ensure!(

@@ -32,6 +32,12 @@ pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
+/// `text` as a CSV cell that a spreadsheet will not run as a formula.
+pub(crate) fn escape_csv_formula(text: &str) -> String {
+    let text = printable(text);
+    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
+}
+
 /// A table with no borders. Columns in which every cell starts like a number are aligned right.
 pub fn table(header: &[&str], rows: &[Vec<String>]) -> String {
     let mut table = Table::new();

@@ -8,7 +8,8 @@ use std::ops::RangeInclusive;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rand_distr::{StandardNormal, StudentT};
-use servemark_reports::compare::{Diff, Observation, Options, Schedule, Verdict};
+use runs::RunData;
+use servemark_reports::compare::{Diff, Options, Schedule, Verdict};
 
 use Design::{Pairs, Repeats};
 use Noise::{Drifting, HeavyTailed, Normal};
@@ -74,7 +75,7 @@ impl Machine<'_> {
         }
     }
 
-    fn run(&mut self, side: usize) -> Observation {
+    fn run(&mut self, side: usize) -> RunData {
         let shared = self.draw();
         let fresh = [(); 8].map(|()| CORRELATION.sqrt() * shared + (1.0 - CORRELATION).sqrt() * self.draw());
         let mood = match self.mood.filter(|_| self.case.noise == Drifting) {
@@ -91,7 +92,7 @@ impl Machine<'_> {
     }
 
     /// Our verdict, and the first run of each side.
-    fn trial(&mut self) -> (Verdict, [Observation; 2]) {
+    fn trial(&mut self) -> (Verdict, [RunData; 2]) {
         let mut sides = ["base", "candidate"].map(|name| common::side(name, []));
         let judge = |sides: &[_; 2]| Diff::of(&sides[0], &sides[1..], &Options::default()).unwrap().verdict();
         if self.case.design == Repeats {

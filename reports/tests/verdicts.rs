@@ -25,7 +25,7 @@ fn same() -> Side {
 }
 
 fn paired(side: Side, looks: usize) -> Side {
-    Side { runs: (0..).zip(side.runs).map(|(number, seen)| in_pair(seen, number, looks)).collect(), ..side }
+    Side { runs: (0..).zip(side.runs).map(|(number, data)| in_pair(data, number, looks)).collect(), ..side }
 }
 
 fn failing(failed: f64, completed: f64, ttft: f64) -> Side {

@@ -47,11 +47,11 @@ fn measure(server: Server, seed: u64) -> Side {
             ..Record::default()
         }
     };
-    let mut seen = common::run(&[]);
-    seen.records = (0..400).map(record).collect();
-    seen.run.metrics = metrics::compute(Measured::serving(&seen.records), &[]);
-    seen.run.workload.plan_hash = Some("plan".into());
-    side("side", [seen])
+    let mut data = common::run(&[]);
+    data.records = (0..400).map(record).collect();
+    data.run.metrics = metrics::compute(Measured::serving(&data.records), &[]);
+    data.run.workload.plan_hash = Some("plan".into());
+    side("side", [data])
 }
 
 #[test]

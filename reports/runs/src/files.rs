@@ -5,12 +5,29 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use anyhow::{Result, ensure};
 use serde::Serialize;
 
 pub(crate) const RUN_FILE: &str = "run.json";
 pub(crate) const RECORDS_FILE: &str = "requests.jsonl";
 /// The extension of whatever is still being written, or never was finished.
 pub(crate) const UNFINISHED: &str = "partial";
+/// File systems allow 255 bytes in a name.
+const MAX_FOLDER_NAME: usize = 240;
+
+/// A label as one harmless path component: what is not plain is escaped as in a URL.
+pub(crate) fn folder_name(label: &str) -> Result<String> {
+    ensure!(!label.trim().is_empty(), "the label is empty; name the version, such as --label v1.2.0");
+    let hides = |place: usize| place == 0 || label[place..] == format!(".{UNFINISHED}");
+    let escape = |(place, byte): (usize, u8)| match byte {
+        b'.' if hides(place) => "%2E".to_owned(),
+        _ if byte.is_ascii_alphanumeric() || b"-_.+".contains(&byte) => char::from(byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    };
+    let name: String = label.bytes().enumerate().map(escape).collect();
+    ensure!(name.len() <= MAX_FOLDER_NAME, "the label is too long for a folder's name; shorten it");
+    Ok(name)
+}
 
 /// Writes `value` in place of the file at `path`, all at once or not at all. Of two writers, the later wins.
 pub fn replace_json(path: &Path, value: &impl Serialize) -> io::Result<()> {

@@ -7,6 +7,7 @@ pub mod analysis;
 mod chunks;
 mod files;
 mod histograms;
+mod ids;
 mod journal;
 pub mod metrics;
 mod notes;
@@ -23,11 +24,14 @@ mod stored;
 pub use chunks::Chunks;
 pub use files::replace_json;
 pub use histograms::Histograms;
+pub use ids::{legacy_hash, random_id, short_hash};
 pub use journal::Journal;
 pub use notes::{Finding, Notes};
 pub use record::{Cause, Outcome, Record, Slos, Tokens};
-pub use run::{Client, Cut, Gauges, Machine, Pair, Run, SCHEMA, Server, Status, SuitePlace, Tool, Workload};
-pub use scenario::{Amount, Kind, Length, Scenario};
-pub use shard::Shard;
+pub use run::{
+    Client, Cut, Gauges, Machine, Pair, Run, RunData, SCHEMA, Server, Status, SuitePlace, Tool, Workload,
+};
+pub use scenario::{Amount, Kind, Length, Mismatch, Scenario, ScenarioGroup, with_testbed};
+pub use shard::{Shard, parse_start_time};
 pub use store::{Listing, Store};
 pub use stored::StoredRun;

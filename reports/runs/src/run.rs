@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::analysis::Analysis;
 use crate::metrics::{self, Measured, Values};
-use crate::{Amount, Histograms, Record, Scenario, Shard, Slos};
+use crate::{Histograms, Record, Scenario, Shard, Slos};
 
 /// The version of the stored format. Adding a field with a default does not change it.
 pub const SCHEMA: u32 = 1;
@@ -18,7 +18,7 @@ pub const SCHEMA: u32 = 1;
 pub struct Run {
     /// The version of the format that it was written in.
     pub schema: u32,
-    /// Eight random hexadecimal digits.
+    /// Sixteen hexadecimal digits, or eight in runs of the first release.
     pub id: String,
     /// The version under test, as the user names it.
     pub label: String,
@@ -70,16 +70,47 @@ pub struct Run {
     pub imported_from: Option<String>,
 }
 
+/// A run with its records in memory.
+#[derive(Clone, Debug, Default)]
+pub struct RunData {
+    /// The run.
+    pub run: Run,
+    /// Its requests: none if it was imported from a summary, and an even sample if it is too large to read.
+    pub records: Vec<Record>,
+}
+
 impl Run {
     /// Works out every figure from `records`, with these percentiles beside the standard ones.
     pub fn sum_up(&mut self, records: &[Record], percentiles: &[f64]) {
-        let batch_size =
-            self.scenario.max_concurrency.and_then(Amount::finite).map_or(1, |size| size as usize);
-        let measured = Measured { records, kind: self.scenario.kind, batch_size, slos: self.workload.slos };
+        let measured = Measured {
+            records,
+            kind: self.scenario.kind,
+            batch_size: self.scenario.batch_size(),
+            slos: self.workload.slos,
+        };
         self.metrics = metrics::compute(measured, percentiles);
         self.analysis = Some(Analysis::of(records));
         self.histograms = Histograms::of(records);
         self.records = Some(records.len());
+    }
+
+    /// Fills in the scenario's details from the workload, for a run that was stored before scenarios had them.
+    pub fn complete_scenario(&mut self) {
+        let Self { scenario, workload, .. } = self;
+        scenario.num_prompts = scenario.num_prompts.or(workload.num_prompts);
+        if let Some(endpoint) = workload.endpoint.as_ref().filter(|_| scenario.api.is_none()) {
+            let apis = [("/chat/completions", "openai-chat"), ("/completions", "openai")];
+            scenario.api =
+                apis.into_iter().find(|(path, _)| endpoint.ends_with(path)).map(|(_, api)| api.into());
+            scenario.streaming = workload.parameters.get("stream").and_then(serde_json::Value::as_bool);
+            scenario.request_fields = Some(Scenario::request_fields_from(&workload.parameters));
+        }
+    }
+
+    /// The title of each run's scenario, with the details that tell it from the others of its tool and server.
+    pub fn scenario_titles<'a>(runs: impl IntoIterator<Item = &'a Self>) -> Vec<String> {
+        let items = runs.into_iter().map(|run| (&run.scenario, (&run.server.testbed, &run.tool.name)));
+        Scenario::titles(&items.collect::<Vec<_>>())
     }
 
     /// Marks it as partial if there is a `cut`, and else as complete.
@@ -88,8 +119,13 @@ impl Run {
     }
 
     /// A metric's value, if it was measured.
-    pub fn metric(&self, name: &str) -> Option<f64> {
-        self.metrics.get(name).copied().flatten()
+    pub fn metric(&self, name: impl AsRef<str>) -> Option<f64> {
+        self.metrics.get(name.as_ref()).copied().flatten()
+    }
+
+    /// Whether no request succeeded.
+    pub fn all_failed(&self) -> bool {
+        self.metric(metrics::COMPLETED) == Some(0.0)
     }
 
     /// Why the figures describe the client more than the server, if they do.

@@ -2,12 +2,24 @@
 
 use std::time::Duration;
 
+use hdrhistogram::Histogram;
+
 /// A duration in milliseconds.
 pub fn ms(duration: Duration) -> f64 {
     duration.as_nanos() as f64 / 1e6
 }
 
-/// At least one number, in order.
+/// An HDR histogram of microseconds, to three significant digits.
+pub(crate) fn histogram(latencies: impl Iterator<Item = Duration>) -> Histogram<u64> {
+    let mut histogram = Histogram::new(3).expect("three digits are allowed");
+    for latency in latencies {
+        let micros = latency.as_micros().min(1 << 50) as u64;
+        histogram.record(micros).expect("the histogram grows to hold any value below 2^62");
+    }
+    histogram
+}
+
+/// One or more numbers, sorted.
 #[derive(Clone, Debug)]
 pub struct Sample(Vec<f64>);
 

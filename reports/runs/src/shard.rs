@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -89,6 +90,19 @@ impl fmt::Display for Shard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.index, self.count)
     }
+}
+
+/// Parses `--start-at`, the time at which all shards start: a time with its zone, or seconds since 1970.
+pub fn parse_start_time(text: &str) -> Result<Timestamp, String> {
+    let since_1970 = || {
+        let micros = text.trim().parse::<f64>().ok().filter(|seconds| *seconds >= 1e9)? * 1e6;
+        Timestamp::from_microsecond(micros.round() as i64).ok()
+    };
+    let time = text.trim().parse().ok().or_else(since_1970);
+    let time =
+        time.ok_or("give a time with its zone, such as 2026-03-01T12:00:00Z, or $(($(date +%s) + 60))")?;
+    let is_near = time.duration_since(Timestamp::now()) < SignedDuration::from_hours(7 * 24);
+    is_near.then_some(time).ok_or_else(|| format!("{time} is over a week away; give a nearer time"))
 }
 
 #[cfg(test)]

@@ -6,13 +6,10 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
-use crate::files::{RECORDS_FILE, RUN_FILE, UNFINISHED, is_unfinished};
+use crate::files::{RECORDS_FILE, RUN_FILE, UNFINISHED, folder_name, is_unfinished};
 use crate::{Journal, Record, Run, StoredRun};
-
-/// File systems allow 255 bytes in a name.
-const MAX_FOLDER_NAME: usize = 240;
 
 /// A folder of runs.
 #[derive(Clone, Debug)]
@@ -124,20 +121,6 @@ impl Listing {
         runs.sort_by(|a, b| (a.run.started_at, &a.run.id).cmp(&(b.run.started_at, &b.run.id)));
         Self { runs, skipped }
     }
-}
-
-/// A label as one harmless path component: what is not plain is escaped as in a URL.
-pub(crate) fn folder_name(label: &str) -> Result<String> {
-    ensure!(!label.trim().is_empty(), "the label is empty; name the version, such as --label v1.2.0");
-    let hides = |place: usize| place == 0 || label[place..] == format!(".{UNFINISHED}");
-    let escape = |(place, byte): (usize, u8)| match byte {
-        b'.' if hides(place) => "%2E".to_owned(),
-        _ if byte.is_ascii_alphanumeric() || b"-_.+".contains(&byte) => char::from(byte).to_string(),
-        _ => format!("%{byte:02X}"),
-    };
-    let name: String = label.bytes().enumerate().map(escape).collect();
-    ensure!(name.len() <= MAX_FOLDER_NAME, "the label is too long for a folder's name; shorten it");
-    Ok(name)
 }
 
 /// The folders in `parent`, without hidden ones.

@@ -7,8 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
-use crate::files::{RECORDS_FILE, RUN_FILE, is_unfinished};
-use crate::store::folder_name;
+use crate::files::{RECORDS_FILE, RUN_FILE, folder_name, is_unfinished};
 use crate::{Cut, Notes, Record, Run, SCHEMA, Status};
 
 /// A run and the folder that it is in.
@@ -45,6 +44,7 @@ impl StoredRun {
             );
         }
         let mut run = run.with_context(damaged)?;
+        run.complete_scenario();
         if is_unfinished(&folder) {
             run.end(Some(Cut::Unfinished));
         }

@@ -4,9 +4,8 @@ use hdrhistogram::Histogram;
 
 use super::{Axis, Chart, Ink, Mark, SIDES, Shape, xs, ys};
 use crate::compare::{Change, Profile, Section};
+use runs::metrics::LATENCIES;
 
-const LATENCIES: [(&str, &str); 4] =
-    [("ttft", "TTFT"), ("tpot", "TPOT"), ("itl", "ITL"), ("e2el", "End-to-end latency")];
 /// A percentile's place is its number of nines, which gives the tail the room.
 const PERCENTILES: [(f64, &str); 6] =
     [(0.0, "0"), (std::f64::consts::LOG10_2, "50"), (1.0, "90"), (2.0, "99"), (3.0, "99.9"), (4.0, "99.99")];
@@ -17,7 +16,7 @@ type Sides<'a> = [(&'a String, &'a Profile)];
 
 /// Those charts for which the runs have data.
 pub fn of_scenario(sides: &Sides) -> Vec<Chart> {
-    let curves = LATENCIES.into_iter().filter_map(|(key, title)| percentiles(key, title, sides));
+    let curves = LATENCIES.iter().filter_map(|latency| percentiles(latency.key, latency.title, sides));
     curves.chain(prompt_lengths(sides)).chain(backlog(sides)).collect()
 }
 

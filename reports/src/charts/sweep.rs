@@ -1,31 +1,42 @@
 //! Latency against throughput, for scenarios that differ only in how hard they push.
 
-use runs::{Amount, Kind, Scenario};
+use runs::{Amount, Kind, Scenario, with_testbed};
 
 use super::{Axis, Chart, Ink, Mark, SIDES, Shape, xs, ys};
 use crate::compare::Profile;
-use crate::text::distinct;
 
 /// Two points have no bend.
 const MIN_POINTS: usize = 3;
 
 /// A chart for each sweep among the scenarios of one side or two.
 pub fn sweeps(sides: &[(&String, Vec<&Profile>)]) -> Vec<Chart> {
-    let serving = sides[0].1.iter().filter(|profile| profile.scenario.kind == Kind::Serving);
-    distinct(serving.map(|profile| family(profile)))
-        .iter()
-        .filter_map(|shared| sweep(shared, sides))
+    // A sweep scales its number of prompts with the load, so the count is not shared either.
+    let shared = |profile: &&Profile| Scenario {
+        request_rate: None,
+        max_concurrency: None,
+        num_prompts: None,
+        ..profile.scenario.clone()
+    };
+    let profiles = &sides[0].1;
+    let scenarios: Vec<_> = profiles.iter().map(shared).collect();
+    let items: Vec<_> =
+        scenarios.iter().zip(profiles.iter().map(|profile| (&profile.testbed, profile.simulated))).collect();
+    let titles = Scenario::titles(&items);
+    let chart = |group: runs::ScenarioGroup| {
+        let (first, (testbed, simulated)) = (group.members[0], items[group.members[0]].1);
+        let title =
+            with_testbed(&titles[first], testbed.as_deref()) + if simulated { " [simulated]" } else { "" };
+        sweep(&title, &group.members, sides)
+    };
+    Scenario::group(&items)
+        .into_iter()
+        .filter(|group| group.scenario.kind == Kind::Serving)
+        .filter_map(chart)
         .collect()
 }
 
-/// What the points of one sweep share.
-fn family(profile: &Profile) -> String {
-    let shared = Scenario { request_rate: None, max_concurrency: None, ..profile.scenario.clone() };
-    shared.on(profile.testbed.as_deref()) + if profile.simulated { " [simulated]" } else { "" }
-}
-
-fn sweep(shared: &str, sides: &[(&String, Vec<&Profile>)]) -> Option<Chart> {
-    let places: Vec<_> = (0..sides[0].1.len()).filter(|&place| family(sides[0].1[place]) == shared).collect();
+/// `places` are the indices of the sweep's scenarios among each side's profiles.
+fn sweep(shared: &str, places: &[usize], sides: &[(&String, Vec<&Profile>)]) -> Option<Chart> {
     let whole = sides.iter().all(|(_, all)| places.iter().all(|&place| all[place].latency_ms.is_some()));
     let mut marks = Vec::new();
     for ((name, profiles), (ink, line, dots)) in sides.iter().zip(SIDES) {

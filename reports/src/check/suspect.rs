@@ -1,13 +1,13 @@
 //! A loss that tonight showed in one scenario, and what became of it when it was tested.
 
+use std::sync::Arc;
+
 use runs::sample::median;
-use runs::{Cut, Run, StoredRun};
+use runs::{Cut, Run, StoredRun, legacy_hash, short_hash};
 use serde::Serialize;
 
-use super::Sitting;
 use crate::compare::{Change, Diff, Options, Side, Verdict};
-use crate::history::{History, Track, TrackKey, version_of};
-use crate::import::short_hash;
+use crate::history::{History, NightRuns, Track, version_of};
 use crate::text::distinct;
 
 /// A loss in one scenario.
@@ -24,6 +24,7 @@ pub struct Suspect {
     pub standing: Standing,
     /// The loss in words.
     pub loss: String,
+    pub(crate) track: Arc<Track>,
     pub(crate) verdict: Verdict,
     /// The interleaved comparison, if one was made.
     pub(crate) trial: Option<Diff>,
@@ -63,25 +64,27 @@ impl Suspect {
     /// One for each scenario with an alarm, or near to one. `base_of` gives the night that a scenario was compared with.
     pub(super) fn in_diff<'a>(
         diff: Option<&Diff>,
-        tonight: &Sitting,
-        earlier: &[Sitting],
-        base_of: impl Fn(&TrackKey) -> Option<&'a Sitting<'a>>,
+        history: &History,
+        tonight: &NightRuns,
+        earlier: &[NightRuns],
+        base_of: impl Fn(&Track) -> Option<&'a NightRuns<'a>>,
     ) -> Vec<Self> {
         let alarms = diff.iter().flat_map(|diff| &diff.comparisons).flat_map(|one| one.worries());
         let suspects = alarms.filter_map(|(section, worst, loss)| {
             let run = &tonight.runs.iter().find(|one| section.runs[1].contains(&one.run.id))?.run;
-            let key = TrackKey::of(run);
-            let base = base_of(&key)?;
-            let is_slow = |night: &Sitting| {
+            let track = history.track_of(run)?;
+            let base = base_of(track)?;
+            let is_slow = |night: &NightRuns| {
                 let figure =
-                    median(night.of_track(&key).filter_map(|one| one.run.metric(&worst.metric.name)));
+                    median(night.only(track).runs.iter().filter_map(|one| one.run.metric(&worst.metric)));
                 figure.is_some_and(|figure| (figure - worst.candidate).abs() < (figure - worst.base).abs())
             };
             let since =
                 earlier.iter().rev().take_while(|night| night.date > base.date && night.label != base.label);
-            let telling = since.filter(|night| night.has_alarm() || night.is_sound_for(&key));
+            let telling = since.filter(|night| night.has_alarm() || night.only(track).client_kept_up());
             let first_bad = telling.take_while(|night| night.has_alarm() || is_slow(night)).last();
-            let same_version = base.of_track(&key).any(|one| version_of(&one.run) == version_of(run));
+            let same_version =
+                base.only(track).runs.iter().any(|one| version_of(&one.run) == version_of(run));
             let alarms = || section.worries().into_iter();
             // A false alarm against a lucky first night would stand for good, since no night after it passes.
             let is_small = |change: &Change| {
@@ -100,6 +103,7 @@ impl Suspect {
                 run: run.clone(),
                 metrics: alarms().map(|change| change.metric.name.clone()).collect(),
                 standing,
+                track: track.clone(),
                 verdict: worst.verdict,
                 loss,
                 trial: None,
@@ -110,9 +114,9 @@ impl Suspect {
 
     /// One for each of tonight's scenarios with a change that still alerts: creep, or a step that was
     /// too small for one night to show.
-    pub(super) fn in_history(history: &History, tonight: &Sitting) -> Vec<Self> {
-        let suspect = |track: &Track| {
-            let run = &tonight.of_track(&track.key).next()?.run;
+    pub(super) fn in_history(history: &History, tonight: &NightRuns) -> Vec<Self> {
+        let suspect = |track: &Arc<Track>| {
+            let run = &tonight.only(track).runs.into_iter().next()?.run;
             let open = || track.changes().filter(|(_, change)| change.alerts());
             let (series, change) =
                 open().max_by(|a, b| a.1.percent().abs().total_cmp(&b.1.percent().abs()))?;
@@ -123,27 +127,29 @@ impl Suspect {
                 run: run.clone(),
                 metrics: distinct(same_base.map(|(series, _)| series.metric.name.clone())),
                 standing: Standing::Untested,
+                track: track.clone(),
                 verdict: Verdict::Suspected,
                 loss: format!("{} in [{}]", change.in_words(series), track.title),
                 trial: None,
             })
         };
-        history.tracks.iter().filter_map(|track| suspect(track)).collect()
-    }
-
-    pub(super) fn key(&self) -> TrackKey {
-        TrackKey::of(&self.run)
+        history.tracks.iter().filter_map(suspect).collect()
     }
 
     /// The labels under which the interleaved runs of the base and of tonight's version are looked for.
     pub fn trial_labels(&self) -> [String; 2] {
-        let id = short_hash(&format!("{:?}", (&self.run.id, &self.base, &self.metrics)));
+        let origin = (&self.run.id, &self.base, &self.metrics);
+        // The first release, whose runs have short ids, may have stored these trials already.
+        let id = match self.run.id.len() {
+            8 => legacy_hash(&format!("{origin:?}")),
+            _ => short_hash(serde_json::json!(origin).to_string()),
+        };
         ["base", "candidate"].map(|side| format!("ab-{id}-{side}"))
     }
 
     /// How to judge those runs. Only the metrics under suspicion are gated, which keeps the trial short.
     pub fn trial_options(&self, options: &Options) -> Options {
-        let threshold_percent = Some(options.threshold_for(&self.run));
+        let threshold_percent = Some(options.gate().threshold_for(&self.run));
         Options {
             threshold_percent,
             gate_on: self.metrics.clone(),

@@ -5,10 +5,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use runs::{Store, StoredRun};
+use runs::metrics::{COMPLETED, Metric, OUTPUT_THROUGHPUT, TPOT, TTFT};
+use runs::{Run, Store, StoredRun, with_testbed};
 
 use super::merge::is_merged;
-use super::{readable_runs, recovered};
+use crate::store::{readable_runs, recovered};
 use crate::summary::{Summary, marks};
 use crate::text;
 
@@ -36,26 +37,28 @@ pub fn list(store: &Store, flags: &List) -> Result<ExitCode> {
         }
         return Ok(ExitCode::SUCCESS);
     }
-    let row = |StoredRun { run, notes, .. }: &StoredRun| {
+    let row = |(StoredRun { run, notes, .. }, title): (&StoredRun, String)| {
         let marks = [
             notes.excluded.as_ref().map(|_| "excluded".into()),
             notes.accepted.as_ref().map(|_| "accepted".into()),
             Some(marks(run)),
         ];
-        let figure = |name, unit| run.metric(name).map_or("-".into(), |value| text::number(value, unit));
+        let figure =
+            |metric: Metric| run.metric(&metric).map_or("-".into(), |value| text::number(value, metric.unit));
         vec![
             run.id.clone(),
             run.label.clone(),
             run.started_at.strftime("%Y-%m-%d %H:%M").to_string(),
-            figure("completed", ""),
-            figure("median_ttft_ms", "ms"),
-            figure("median_tpot_ms", "ms"),
-            figure("output_throughput", "tok/s"),
-            run.scenario.on(run.server.testbed.as_deref()),
+            figure(COMPLETED.metric()),
+            figure(TTFT.median()),
+            figure(TPOT.median()),
+            figure(OUTPUT_THROUGHPUT.metric()),
+            with_testbed(&title, run.server.testbed.as_deref()),
             marks.into_iter().flatten().filter(|mark| !mark.is_empty()).collect::<Vec<_>>().join(", "),
         ]
     };
-    let rows: Vec<_> = stored.iter().map(row).collect();
+    let rows: Vec<_> =
+        stored.iter().zip(Run::scenario_titles(stored.iter().map(|one| &one.run))).map(row).collect();
     if rows.is_empty() {
         eprintln!(
             "No runs in {}. Make one with `loadgen serve-bench`, or use --store.",

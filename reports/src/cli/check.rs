@@ -6,10 +6,9 @@ use anyhow::Result;
 use clap::Args;
 use runs::Store;
 
-use super::diff::VerdictFlags;
+use super::diff::{PostFlags, VerdictFlags};
 use super::{print, readable_runs};
 use crate::check::Check;
-use crate::post::Destinations;
 use crate::render;
 
 #[derive(Args)]
@@ -19,7 +18,7 @@ pub struct Flags {
     #[command(flatten)]
     verdict: VerdictFlags,
     #[command(flatten)]
-    destinations: Destinations,
+    posting: PostFlags,
 }
 
 /// The `--release` flag of the commands that judge a night.
@@ -42,6 +41,6 @@ pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
     print(&flags.verdict.format.check(&check)?)?;
     // A store that cannot be written is no reason to keep the verdict from those who wait for it.
     let remembered = check.remember();
-    flags.destinations.post(&render::check_blocks(&check)).and(remembered)?;
+    flags.posting.destinations().post(&render::check_blocks(&check)).and(remembered)?;
     Ok(ExitCode::from(u8::from(check.fails())))
 }

@@ -7,13 +7,12 @@ use clap::{Args, ValueEnum};
 use runs::Store;
 use runs::metrics::Metric;
 
+use super::readable_runs;
 use super::sides::{self, Role};
-use super::{print, readable_runs};
-use crate::compare::{Diff, Options, Verdict};
+use crate::compare::{Diff, ExitPolicy, Options, Verdict};
 use crate::history::{History, Order};
-use crate::post::Destinations;
+use crate::post::{Destinations, Thread};
 use crate::render::{self, Format};
-use crate::text::{distinct, printable};
 
 #[derive(Args)]
 pub struct Flags {
@@ -36,7 +35,31 @@ pub struct Post {
     #[command(flatten)]
     diff: Flags,
     #[command(flatten)]
-    destinations: Destinations,
+    posting: PostFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Posting")]
+pub struct PostFlags {
+    /// Add the result to the job's summary, the file that GITHUB_STEP_SUMMARY names
+    #[arg(long)]
+    summary: bool,
+    /// Create or update one comment on this pull request or issue, with GITHUB_TOKEN
+    #[arg(long, value_name = "OWNER/REPO#N")]
+    github: Option<Thread>,
+    /// Tells this comment from those of other jobs on the same pull request
+    #[arg(long, value_name = "NAME", default_value = "servemark")]
+    comment_key: String,
+    /// Send the result to the incoming webhook that SLACK_WEBHOOK_URL names
+    #[arg(long)]
+    slack: bool,
+}
+
+impl PostFlags {
+    pub fn destinations(&self) -> Destinations<'_> {
+        let github = self.github.as_ref().map(|thread| (thread, self.comment_key.as_str()));
+        Destinations { summary: self.summary, github, slack: self.slack }
+    }
 }
 
 /// How to judge a comparison and print it.
@@ -81,6 +104,18 @@ enum FailOn {
     Inconclusive,
 }
 
+impl ExitFlag {
+    /// The policy that the flag names.
+    pub fn policy(&self) -> ExitPolicy {
+        let fail_on = match self.fail_on {
+            FailOn::Regression => Verdict::Regression,
+            FailOn::Suspected => Verdict::Suspected,
+            FailOn::Inconclusive => Verdict::Inconclusive,
+        };
+        ExitPolicy { fail_on }
+    }
+}
+
 impl GateFlags {
     /// How the flags say to judge.
     pub fn options(&self) -> Options {
@@ -96,18 +131,8 @@ impl VerdictFlags {
 
     /// Prints `diff`, and returns the exit code that its verdict earns.
     pub fn conclude(&self, diff: &Diff, exit: &ExitFlag) -> Result<ExitCode> {
-        if self.format == Format::Csv {
-            for warning in distinct(diff.comparisons.iter().flat_map(|one| &one.warnings)) {
-                eprintln!("warning: {}", printable(warning));
-            }
-        }
-        print(&self.format.render(diff)?)?;
-        let mildest = match exit.fail_on {
-            FailOn::Regression => Verdict::Regression,
-            FailOn::Suspected => Verdict::Suspected,
-            FailOn::Inconclusive => Verdict::Inconclusive,
-        };
-        Ok(ExitCode::from(u8::from(diff.verdict() >= mildest)))
+        render::print_diff(diff, self.format)?;
+        Ok(exit.policy().exit_code(diff.verdict()))
     }
 }
 
@@ -116,7 +141,8 @@ pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
 }
 
 /// The comparison is printed first, so that a post that fails loses nothing.
-pub fn post(store: &Store, Post { diff: flags, destinations }: &Post) -> Result<ExitCode> {
+pub fn post(store: &Store, Post { diff: flags, posting }: &Post) -> Result<ExitCode> {
+    let destinations = posting.destinations();
     ensure!(!destinations.is_empty(), "say where to post: --summary, --github OWNER/REPO#N or --slack");
     let diff = compare(store, flags)?;
     let code = flags.verdict.conclude(&diff, &flags.exit)?;
@@ -130,7 +156,7 @@ fn compare(store: &Store, flags: &Flags) -> Result<Diff> {
     let candidate = |name: &String| sides::side(name, Role::Candidate, store, &stored);
     let candidates = flags.candidates.iter().map(candidate).collect::<Result<Vec<_>>>()?;
     if !flags.no_history {
-        options.history = History::of(&stored, Order::Date, &options)?;
+        options.history = History::from_runs(&stored, Order::Date, options.gate())?;
     }
     Diff::of(&base, &candidates, &options)
 }

@@ -9,8 +9,9 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use runs::Store;
 
-use super::{readable_runs, recovered, sides};
+use super::sides;
 use crate::export::{self, Format};
+use crate::store::{readable_runs, recovered};
 use crate::text::count;
 
 #[derive(Args)]

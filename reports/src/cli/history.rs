@@ -55,7 +55,7 @@ pub struct Site {
 
 pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
     let stored = if flags.files.is_empty() { readable_runs(store)? } else { unstored(&flags.files)? };
-    let mut history = History::of(&stored, flags.order, &flags.gate.options())?;
+    let mut history = History::from_runs(&stored, flags.order, flags.gate.options().gate())?;
     ensure!(
         history.warnings.is_empty() || !history.tracks.is_empty(),
         "no label has a version number; use --order date"
@@ -79,8 +79,8 @@ pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
 fn unstored(files: &[PathBuf]) -> Result<Vec<StoredRun>> {
     let imported = import::read(files)?;
     imported.warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
-    let runs = imported.runs.into_iter().map(|seen| StoredRun {
-        run: seen.run,
+    let runs = imported.runs.into_iter().map(|data| StoredRun {
+        run: data.run,
         notes: Default::default(),
         folder: PathBuf::new(),
     });
@@ -98,7 +98,7 @@ pub fn site(store: &Store, flags: &Site) -> Result<ExitCode> {
     let check = Check::of(store, &stored, flags.release.label(), &options)?;
     let history = match flags.order {
         Order::Date => check.history.clone(),
-        Order::Version => History::of(&stored, flags.order, &options)?,
+        Order::Version => History::from_runs(&stored, flags.order, options.gate())?,
     };
     let pages = render::site(&check, &history)?;
     let write = || {

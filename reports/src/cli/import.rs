@@ -1,6 +1,5 @@
 //! `report import`.
 
-use std::collections::BTreeMap;
 use std::io::{Write, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -9,11 +8,10 @@ use anyhow::{Context, Result};
 use clap::Args;
 use formats::Encoding;
 use jiff::Timestamp;
-use runs::{Cut, Store};
+use runs::{Run, RunData, Store, with_testbed};
 
 use super::readable_runs;
-use crate::compare::Observation;
-use crate::import::{self, short_hash};
+use crate::import;
 use crate::text::{self, printable};
 
 #[derive(Args)]
@@ -34,10 +32,10 @@ pub struct Flags {
 }
 
 pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
-    let imported = import::read_encoded(&flags.files, flags.encoding)?;
+    let mut imported = import::read_encoded(&flags.files, flags.encoding)?;
     imported.warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
     let [dated, plain] =
-        [false, true].map(|wanted| imported.runs.iter().any(|seen| seen.run.label.is_empty() == wanted));
+        [false, true].map(|wanted| imported.runs.iter().any(|data| data.run.label.is_empty() == wanted));
     let label = if plain {
         flags.label.as_deref().context("name the version that was measured, with --label")?
     } else {
@@ -47,26 +45,12 @@ pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
     if dated && !plain && (flags.label.is_some() || flags.date.is_some()) {
         eprintln!("warning: a history has its own versions and dates, so --label and --date are not used");
     }
-    let stored = readable_runs(store)?;
-    let stored: BTreeMap<_, _> = stored
-        .iter()
-        .filter(|one| one.run.cut_short != Some(Cut::Unfinished))
-        .map(|one| (&one.run.id, one))
-        .collect();
+    let known_as = imported.save(store, &readable_runs(store)?, label, flags.date)?;
+    let titles = Run::scenario_titles(imported.runs.iter().map(|data| &data.run));
     let mut rows = Vec::new();
-    for Observation { mut run, records } in imported.runs {
-        if run.label.is_empty() {
-            // The same import again finds its own id, so that one run never counts as two.
-            run.id = short_hash(&format!("{:?}", (&run.id, label, flags.date)));
-            run.label = label.into();
-            run.started_at = flags.date.unwrap_or(run.started_at);
-        }
-        let known = stored.get(&run.id);
-        if known.is_none() {
-            store.save(&run, &records)?;
-        }
-        let state = known.map_or("imported".into(), |one| format!("already in {}", one.run.label));
-        let scenario = run.scenario.on(run.server.testbed.as_deref());
+    for ((RunData { run, records }, known), title) in imported.runs.into_iter().zip(known_as).zip(titles) {
+        let state = known.map_or("imported".into(), |label| format!("already in {label}"));
+        let scenario = with_testbed(&title, run.server.testbed.as_deref());
         rows.push(vec![run.id, state, run.tool.name, records.len().to_string(), scenario]);
     }
     write!(stdout(), "{}", text::table(&["Run", "State", "Tool", "Records", "Scenario"], &rows))?;

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use jiff::{SignedDuration, Timestamp};
-use runs::{Cut, Listing, Store, StoredRun};
+use jiff::Timestamp;
+use runs::{Cut, Listing, RunData, Store, StoredRun};
 
-use super::{print, readable, readable_runs};
-use crate::compare::Observation;
 use crate::merge::{Merged, merge};
+use crate::render::print;
+use crate::store::{readable, readable_runs};
 use crate::summary::Summary;
 use crate::text::{count, printable};
 
@@ -24,7 +24,7 @@ pub struct Flags {
     #[arg(long)]
     label: Option<String>,
     /// Among a label's or a folder's shards, take those with this --start-at [default: the newest]
-    #[arg(long, value_name = "TIME", value_parser = start_time)]
+    #[arg(long, value_name = "TIME", value_parser = runs::parse_start_time)]
     start_at: Option<Timestamp>,
     /// A shard that started more than this many seconds after its time is late
     #[arg(long, value_name = "S", default_value = "0.1", value_parser = seconds)]
@@ -45,13 +45,18 @@ pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
         }
     }
     let read = |one: &StoredRun| {
-        let mut shard = Observation { run: one.run.clone(), records: one.records()? };
+        let mut shard = RunData { run: one.run.clone(), records: one.records()? };
         shard.run.label = flags.label.clone().unwrap_or(shard.run.label);
         Ok(shard)
     };
-    let Merged { run, records, faults } =
+    let Merged { mut run, records, faults, legacy_id } =
         merge(named.iter().map(read).collect::<Result<_>>()?, flags.late_after)?;
-    let known = stored.iter().find(|one| one.run.id == run.id && one.run.cut_short != Some(Cut::Unfinished));
+    let known = stored.iter().find(|one| {
+        [&run.id, &legacy_id].contains(&&one.run.id)
+            && one.run.merged_from == run.merged_from
+            && one.run.cut_short != Some(Cut::Unfinished)
+    });
+    run.id = known.map_or(run.id, |one| one.run.id.clone());
     let folder = known.map_or_else(|| store.save(&run, &records), |one| Ok(one.folder.clone()))?;
     let done = if known.is_some() { "Already merged" } else { "Merged" };
     eprintln!("{done} {} into {}", count(named.len(), "shard"), folder.display());
@@ -110,19 +115,6 @@ fn find(
 pub fn is_merged(shard: &StoredRun, stored: &[StoredRun]) -> bool {
     shard.run.shard.is_some()
         && stored.iter().any(|one| one.run.cut_short.is_none() && one.run.merged_from.contains(&shard.run.id))
-}
-
-/// A moment that means the same on every machine.
-pub fn start_time(text: &str) -> Result<Timestamp, String> {
-    let since_1970 = || {
-        let micros = text.trim().parse::<f64>().ok().filter(|seconds| *seconds >= 1e9)? * 1e6;
-        Timestamp::from_microsecond(micros.round() as i64).ok()
-    };
-    let time = text.trim().parse().ok().or_else(since_1970);
-    let time =
-        time.ok_or("give a time with its zone, such as 2026-03-01T12:00:00Z, or $(($(date +%s) + 60))")?;
-    let is_near = time.duration_since(Timestamp::now()) < SignedDuration::from_hours(7 * 24);
-    is_near.then_some(time).ok_or_else(|| format!("{time} is over a week away; give a nearer time"))
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

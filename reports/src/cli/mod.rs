@@ -9,19 +9,22 @@ mod history;
 mod import;
 mod merge;
 mod sides;
+mod values;
 
-use std::io::{ErrorKind, Write, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use runs::{Listing, Store, StoredRun};
+use runs::Store;
 
 pub use crate::render::Format;
+pub use crate::store::readable_runs;
 pub use check::ReleaseFlag;
 pub use diff::{ExitFlag, GateFlags, VerdictFlags};
-pub use merge::start_time;
+pub use runs::parse_start_time as start_time;
+
+use crate::render::print;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -144,32 +147,4 @@ fn schema(file: File) -> Result<ExitCode> {
         File::Notes => runs::schema::notes(),
     };
     print(&format!("{schema:#}\n")).map(|()| ExitCode::SUCCESS)
-}
-
-/// Prints a verdict. A reader that leaves early, such as `head`, must not turn an alarm into a success.
-fn print(text: &str) -> Result<()> {
-    match stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        written => Ok(written?),
-    }
-}
-
-/// The store's readable runs, after a warning for each of the others.
-pub fn readable_runs(store: &Store) -> Result<Vec<StoredRun>> {
-    store.list().map(readable)
-}
-
-fn readable(listing: Listing) -> Vec<StoredRun> {
-    listing.skipped.iter().for_each(|problem| warn_of_skipped(problem));
-    listing.runs
-}
-
-/// `runs`, with figures for those that were never finished.
-fn recovered(mut runs: Vec<StoredRun>) -> Vec<StoredRun> {
-    runs.retain_mut(|one| one.recover().map_err(|error| warn_of_skipped(&format!("{error:#}"))).is_ok());
-    runs
-}
-
-pub(crate) fn warn_of_skipped(problem: &str) {
-    eprintln!("warning: skipped a run: {problem}");
 }

@@ -6,9 +6,9 @@ use anyhow::{Result, bail, ensure};
 use runs::{Cut, Listing, Store, StoredRun};
 
 use super::merge::is_merged;
-use super::readable;
 use crate::compare::Side;
 use crate::import;
+use crate::store::readable;
 use crate::text::{count, distinct, some_of};
 
 /// Whether `name` is the run's label, its id, its suite's night, or `LABEL:SERVER`.

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use runs::metrics::{COMPLETED, FAILED, INPUT_TOKENS, OUTPUT_TOKENS, Total};
 use runs::sample::{Sample, median};
-use runs::{Cut, Run};
+use runs::{Cut, Run, RunData};
 
 use super::evidence::Trust;
-use super::{Observation, Sides, all_runs, gate, repeat, why};
+use super::{Sides, all_runs, repeat, why};
+use crate::gate;
 use crate::text::{count, distinct, some_of};
 
 /// Sides whose requests differ by more than this share did different work.
@@ -16,9 +18,9 @@ type Size = fn(&Run) -> Option<f64>;
 
 /// How much work a run was. They tell workloads apart where the scenario is not known.
 const SIZES: [(&str, Size); 3] = [
-    ("requests", |run| Some(run.metric("completed")? + run.metric("failed").unwrap_or(0.0))),
-    ("input tokens a request", |run| per_request(run, "total_input_tokens")),
-    ("output tokens a request", |run| per_request(run, "total_output_tokens")),
+    ("requests", |run| Some(run.metric(COMPLETED)? + run.metric(FAILED).unwrap_or(0.0))),
+    ("input tokens a request", |run| per_request(run, INPUT_TOKENS)),
+    ("output tokens a request", |run| per_request(run, OUTPUT_TOKENS)),
 ];
 
 pub struct Caution {
@@ -59,14 +61,14 @@ fn tools(sides: &Sides) -> Option<Caution> {
     })
 }
 
-fn per_request(run: &Run, total: &str) -> Option<f64> {
-    Some(run.metric(total)? / run.metric("completed").filter(|&completed| completed > 0.0)?)
+fn per_request(run: &Run, total: Total) -> Option<f64> {
+    Some(run.metric(total)? / run.metric(COMPLETED).filter(|&completed| completed > 0.0)?)
 }
 
 fn workloads(sides: &Sides) -> Option<Caution> {
     let unequal = SIZES.into_iter().filter_map(|(what, size)| {
         let [base, candidate] =
-            sides.each_ref().map(|side| median(side.iter().filter_map(|seen| size(&seen.run))));
+            sides.each_ref().map(|side| median(side.iter().filter_map(|data| size(&data.run))));
         let (base, candidate) = base.zip(candidate)?;
         ((candidate - base).abs() > SAME_WORK_WITHIN * base)
             .then(|| format!("{base:.0} and {candidate:.0} {what}"))
@@ -85,7 +87,7 @@ fn workloads(sides: &Sides) -> Option<Caution> {
 fn crashes(sides: &Sides, names: &[String; 2]) -> Option<Caution> {
     let [base, candidate] = sides
         .each_ref()
-        .map(|side| side.iter().filter(|seen| seen.run.cut_short == Some(Cut::ServerLost)).count());
+        .map(|side| side.iter().filter(|data| data.run.cut_short == Some(Cut::ServerLost)).count());
     (base + candidate > 0).then(|| Caution {
         warning: format!(
             "The server went down in {} of {} and {candidate} of {}. Those runs are stored as partial; \
@@ -100,8 +102,10 @@ fn crashes(sides: &Sides, names: &[String; 2]) -> Option<Caution> {
 
 /// A loss in a metric that one side lacks would go unseen.
 fn one_sided(sides: &Sides) -> Option<Caution> {
-    let has = |side: &Vec<&Observation>, name: &str| side.iter().any(|seen| seen.run.metric(name).is_some());
-    let listed = gate::metrics(sides, &[]).into_iter().map(|(metric, _)| metric.name);
+    let has = |side: &Vec<&RunData>, name: &str| side.iter().any(|data| data.run.metric(name).is_some());
+    let listed = gate::default_metrics(&all_runs(sides).collect::<Vec<_>>())
+        .into_iter()
+        .map(|(metric, _)| metric.name);
     let lacking: Vec<_> = listed.filter(|name| has(&sides[0], name) != has(&sides[1], name)).collect();
     (!lacking.is_empty())
         .then(|| format!("Not compared, since only one side has it: {}.", lacking.join(", ")).into())
@@ -113,7 +117,7 @@ fn remarks(sides: &Sides) -> [Option<String>; 5] {
     let differ = |field: fn(&Run) -> Option<&String>| {
         let [a, b] = sides
             .each_ref()
-            .map(|side| side.iter().filter_map(|seen| field(&seen.run)).collect::<BTreeSet<_>>());
+            .map(|side| side.iter().filter_map(|data| field(&data.run)).collect::<BTreeSet<_>>());
         a != b && !a.is_empty() && !b.is_empty()
     };
     let remarks = [
@@ -139,8 +143,8 @@ fn remarks(sides: &Sides) -> [Option<String>; 5] {
     remarks.map(|(applies, remark)| applies.then(|| remark.into()))
 }
 
-fn bottleneck(side: &[&Observation], name: &str) -> Option<Caution> {
-    let reasons: Vec<_> = side.iter().filter_map(|seen| seen.run.client_bottleneck()).collect();
+fn bottleneck(side: &[&RunData], name: &str) -> Option<Caution> {
+    let reasons: Vec<_> = side.iter().filter_map(|data| data.run.client_bottleneck()).collect();
     Some(Caution {
         warning: format!(
             "The client was the bottleneck in {} of {} of {name}: {}. Give it a core of its own, or lower the load.",
@@ -154,8 +158,8 @@ fn bottleneck(side: &[&Observation], name: &str) -> Option<Caution> {
     })
 }
 
-fn nothing_completed(side: &[&Observation], name: &str) -> Option<Caution> {
-    let empty = side.iter().filter(|seen| seen.run.metric("completed") == Some(0.0)).count();
+fn nothing_completed(side: &[&RunData], name: &str) -> Option<Caution> {
+    let empty = side.iter().filter(|data| data.run.all_failed()).count();
     (empty > 0).then(|| Caution {
         warning: format!(
             "No request succeeded in {} of {name}, so it has no latencies.",
@@ -165,9 +169,9 @@ fn nothing_completed(side: &[&Observation], name: &str) -> Option<Caution> {
     })
 }
 
-fn mixed(side: &[&Observation], name: &str) -> Option<Caution> {
+fn mixed(side: &[&RunData], name: &str) -> Option<Caution> {
     let uneven = SIZES.into_iter().filter_map(|(what, size)| {
-        let sizes = Sample::new(side.iter().filter_map(|seen| size(&seen.run)))?;
+        let sizes = Sample::new(side.iter().filter_map(|data| size(&data.run)))?;
         let (least, most) = (sizes.percentile(0.0), sizes.percentile(100.0));
         (most > least * (1.0 + SAME_WORK_WITHIN)).then(|| format!("{what} ({least:.0} to {most:.0})"))
     });

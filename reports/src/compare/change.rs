@@ -1,9 +1,10 @@
 //! How far one metric moved, and how sure that is. Verdicts come later, in `judge`.
 
-use runs::metrics::{Better, Metric};
+use runs::RunData;
+use runs::metrics::{Better, COMPLETED, FAILED, FAILURE_RATE, Metric};
 
 use super::evidence::{Evidence, MIN_RUNS, Method};
-use super::{Observation, Sides, Verdict, within_run};
+use super::{Sides, Verdict, within_run};
 use crate::history::Noise;
 use crate::stats::{Estimate, Share, mean};
 
@@ -43,7 +44,7 @@ pub(super) enum Scale {
 impl Change {
     /// `None` if a side lacks the metric.
     pub(super) fn measure(metric: Metric, gated: bool, sides: &Sides, evidence: &Evidence) -> Option<Self> {
-        if metric.name == "failure_rate" {
+        if metric == FAILURE_RATE.metric() {
             let shares = [failures(&sides[0])?, failures(&sides[1])?];
             return Some(Self::unjudged(metric, gated, shares.map(Share::percent), Test::Failures(shares)));
         }
@@ -154,15 +155,18 @@ fn against(noise: &Noise, before: &[f64], after: &[f64]) -> Estimate {
     // A side with fewer runs than a night has may vary that much more. One with more varies no less.
     let variance = |side: &[f64]| noise.spread.powi(2) * (noise.runs_a_night / side.len() as f64).max(1.0);
     let standard_error = (variance(before) + variance(after)).sqrt();
-    let of_history = Estimate { value: mean(after) - mean(before), standard_error, freedom: noise.freedom };
+    let of_history = Estimate {
+        value: mean(after) - mean(before),
+        standard_error,
+        degrees_of_freedom: noise.degrees_of_freedom,
+    };
     let own = (before.len().min(after.len()) > 1).then(|| Estimate::welch(before, after).standard_error);
     Estimate { standard_error: own.map_or(standard_error, |own| own.max(standard_error)), ..of_history }
 }
 
 /// Each side's values. A pair counts only if both its runs have one.
 fn values(name: &str, sides: &Sides, paired: bool) -> Option<[Vec<f64>; 2]> {
-    let value =
-        |seen: &&Observation| seen.run.metric(name).filter(|value| value.is_finite() && *value >= 0.0);
+    let value = |data: &&RunData| data.run.metric(name).filter(|value| value.is_finite() && *value >= 0.0);
     let values: [Vec<f64>; 2] = if paired {
         let pairs = sides[0].iter().zip(&sides[1]).filter_map(|(a, b)| value(a).zip(value(b)));
         pairs.unzip().into()
@@ -172,10 +176,10 @@ fn values(name: &str, sides: &Sides, paired: bool) -> Option<[Vec<f64>; 2]> {
     values.iter().all(|side| !side.is_empty()).then_some(values)
 }
 
-fn failures(side: &[&Observation]) -> Option<Share> {
+fn failures(side: &[&RunData]) -> Option<Share> {
     let total =
-        |name| side.iter().map(|seen| seen.run.metric(name)).sum::<Option<f64>>().map(|sum| sum as u32);
-    let (failed, completed) = (u64::from(total("failed")?), u64::from(total("completed")?));
+        |name| side.iter().map(|data| data.run.metric(name)).sum::<Option<f64>>().map(|sum| sum as u32);
+    let (failed, completed) = (u64::from(total(FAILED)?), u64::from(total(COMPLETED)?));
     (failed + completed > 0).then_some(Share { events: failed, trials: failed + completed })
 }
 

@@ -5,10 +5,10 @@ use std::fmt;
 
 use jiff::SignedDuration;
 use jiff::tz::Offset;
-use runs::{Pair, Run};
+use runs::{Pair, Run, RunData};
 
 use super::cautions::Caution;
-use super::{Observation, Sides, Verdict, all_runs, within_run};
+use super::{Sides, Verdict, all_runs, within_run};
 use crate::history::{Noise, Track};
 use crate::text::{count, distinct};
 
@@ -60,7 +60,7 @@ impl Evidence {
     pub fn of(sides: &Sides, cautions: &[Caution], track: Option<&Track>) -> Self {
         let runs = sides.each_ref().map(Vec::len);
         // A night cannot vouch for its own deviation.
-        let judged: Vec<_> = sides[1].iter().map(|seen| seen.run.id.as_str()).collect();
+        let judged: Vec<_> = sides[1].iter().map(|data| data.run.id.as_str()).collect();
         // Fresh repeats that were made for this comparison, in one sitting, have no nights between them.
         let suffice = runs[0].min(runs[1]) >= MIN_RUNS
             && unseen_by_repeats(sides).is_none()
@@ -174,18 +174,18 @@ pub fn keep_pairs(sides: &mut Sides) -> Option<String> {
     (dropped > 0).then(|| format!("Left out {} outside the interleaved pairs.", count(dropped, "run")))
 }
 
-fn pairs<'a>([base, candidate]: &Sides<'a>) -> Vec<(&'a Observation, &'a Observation)> {
-    let partner = |seen: &&'a Observation| {
-        let pair = seen.run.pair.as_ref()?;
-        let is_partner = |run: &Run| run.pair.as_ref() == Some(pair) && run.id != seen.run.id;
-        Some((*seen, *candidate.iter().find(|other| is_partner(&other.run))?))
+fn pairs<'a>([base, candidate]: &Sides<'a>) -> Vec<(&'a RunData, &'a RunData)> {
+    let partner = |data: &&'a RunData| {
+        let pair = data.run.pair.as_ref()?;
+        let is_partner = |run: &Run| run.pair.as_ref() == Some(pair) && run.id != data.run.id;
+        Some((*data, *candidate.iter().find(|other| is_partner(&other.run))?))
     };
     base.iter().filter_map(partner).collect()
 }
 
 /// Pooling several series adds their looks: whoever ran another had seen the earlier ones.
-fn looks(side: &[&Observation]) -> usize {
-    let pairs = side.iter().filter_map(|seen| seen.run.pair.as_ref());
+fn looks(side: &[&RunData]) -> usize {
+    let pairs = side.iter().filter_map(|data| data.run.pair.as_ref());
     let by_series: BTreeMap<_, _> = pairs.map(|Pair { series, looks, .. }| (series, *looks)).collect();
     by_series.values().map(|&looks| looks.clamp(1, 1000)).sum()
 }

@@ -1,17 +1,18 @@
 //! Whether the server kept up, which decides what throughput and TTFT mean.
 
 use runs::analysis::Load;
-use runs::{Amount, Kind, Run, Scenario};
+use runs::metrics::REQUEST_THROUGHPUT;
+use runs::{Amount, Kind, Run, RunData, Scenario};
 
-use super::{Observation, Sides};
+use super::Sides;
 
 /// One sentence for the reader. A latency run needs none.
 pub fn meaning(scenario: &Scenario, sides: &Sides) -> Option<String> {
     if scenario.kind == Kind::Latency {
         return None;
     }
-    let mostly = |side: &Vec<&Observation>, state| {
-        2 * side.iter().filter(|seen| overloaded(&seen.run) == Some(state)).count() > side.len()
+    let mostly = |side: &Vec<&RunData>, state| {
+        2 * side.iter().filter(|data| overloaded(&data.run) == Some(state)).count() > side.len()
     };
     let [above, below] = [true, false].map(|state| sides.each_ref().map(|side| mostly(side, state)));
     let capped = scenario.max_concurrency.and_then(Amount::finite).is_some();
@@ -42,6 +43,6 @@ fn overloaded(run: &Run) -> Option<bool> {
         Some(Load::Overloaded { .. }) => Some(true),
         Some(Load::Sustained) => Some(false),
         // The drain lowers even a healthy run's rate, so a summary can only show that it kept up.
-        _ => (run.metric("request_throughput")? >= 0.9 * run.scenario.request_rate?.0).then_some(false),
+        _ => (run.metric(REQUEST_THROUGHPUT)? >= 0.9 * run.scenario.request_rate?.0).then_some(false),
     }
 }

@@ -1,25 +1,14 @@
 //! Which of the base's runs answer the same question as which of the candidate's.
 
 use anyhow::{Result, bail};
-use runs::Scenario;
+use runs::{RunData, Scenario, with_testbed};
 
-use super::{Observation, Side, Sides};
+use super::{Side, Sides};
 use crate::text::{distinct, some_of};
 
 /// A scenario, and the server that it was put to if that matters.
 type Question<'a> = (&'a Scenario, Option<&'a str>);
-type Group<'a> = (Question<'a>, Vec<&'a Observation>);
-
-/// How two scenarios of one kind differ.
-#[derive(Default)]
-struct Gap {
-    /// Fields that both know, in words.
-    conflicts: Vec<String>,
-    /// Fields that only one knows.
-    half_known: Vec<&'static str>,
-    /// Fields that neither knows.
-    unknown: Vec<&'static str>,
-}
+type Group<'a> = (Question<'a>, Vec<&'a RunData>);
 
 /// The scenarios that both sides ran, each with its title and its runs.
 pub fn by_scenario<'a>(
@@ -28,49 +17,61 @@ pub fn by_scenario<'a>(
     warnings: &mut Vec<String>,
 ) -> Result<Vec<(String, Sides<'a>)>> {
     // Sides of one server each may well be two servers, and comparing them is the point.
-    let several = |side: &&Side| distinct(side.runs.iter().map(|seen| &seen.run.server.testbed)).len() > 1;
+    let several = |side: &&Side| distinct(side.runs.iter().map(|data| &data.run.server.testbed)).len() > 1;
     let by_testbed = sides.iter().any(several);
     let [mut bases, mut candidates] = sides.map(|side| groups(side, by_testbed));
     let (mut matches, mut unknown) = (Vec::new(), Vec::new());
     while let Some((base, candidate)) = next_match(&bases, &candidates, force) {
         let (((scenario, testbed), base), ((other, _), candidate)) =
             (bases.remove(base), candidates.remove(candidate));
-        let gap = Gap::between(scenario, other);
+        let gap = scenario.mismatch(other);
         if !gap.conflicts.is_empty() {
             warnings
                 .push(format!("Compared by force, though the sides differ in {}.", gap.conflicts.join(", ")));
         }
         unknown.extend([gap.half_known, gap.unknown].concat());
-        matches.push((scenario.on(testbed), [base, candidate]));
+        matches.push(((scenario, testbed), [base, candidate]));
     }
+    let left = bases.iter().chain(&candidates).map(|group| group.0);
+    let questions: Vec<_> = matches.iter().map(|matched| matched.0).chain(left).collect();
+    let mut titles = Scenario::titles(&questions)
+        .into_iter()
+        .zip(&questions)
+        .map(|(title, question)| with_testbed(&title, question.1));
+    let matches: Vec<_> =
+        matches.into_iter().zip(&mut titles).map(|((_, runs), title)| (title, runs)).collect();
+    let unmatched = [&bases, &candidates].map(|groups| {
+        titles.by_ref().take(groups.len()).map(|title| format!("[{title}]")).collect::<Vec<_>>()
+    });
     if matches.is_empty() {
         bail!(
             "{} and {} have no scenario in common: {}",
             sides[0].name,
             sides[1].name,
-            hint(&bases, &candidates)
+            hint(&bases, &candidates, &unmatched)
         );
     }
     if !unknown.is_empty() {
         warnings
             .push(format!("Taken to be equal, since a side does not say: {}.", distinct(unknown).join(", ")));
     }
-    for (side, left) in sides.iter().zip([bases, candidates]).filter(|(_, left)| !left.is_empty()) {
-        warnings.push(format!("Not compared, since only {} has it: {}.", side.name, listed(&left)));
+    for (side, left) in sides.iter().zip(unmatched).filter(|(_, left)| !left.is_empty()) {
+        warnings.push(format!("Not compared, since only {} has it: {}.", side.name, some_of(&left, 3)));
     }
     Ok(matches)
 }
 
 fn groups(side: &Side, by_testbed: bool) -> Vec<Group<'_>> {
-    let mut groups: Vec<Group> = Vec::new();
-    for seen in &side.runs {
-        let question = (&seen.run.scenario, seen.run.server.testbed.as_deref().filter(|_| by_testbed));
-        match groups.iter_mut().find(|group| group.0 == question) {
-            Some((_, runs)) => runs.push(seen),
-            None => groups.push((question, vec![seen])),
-        }
-    }
-    groups
+    let questions: Vec<_> = side
+        .runs
+        .iter()
+        .map(|data| (&data.run.scenario, data.run.server.testbed.as_deref().filter(|_| by_testbed)))
+        .collect();
+    let groups = Scenario::group(&questions).into_iter().map(|group| {
+        let runs = group.members.iter().map(|&index| &side.runs[index]).collect();
+        ((group.scenario, questions[group.members[0]].1), runs)
+    });
+    groups.collect()
 }
 
 /// Two groups that are each other's one nearest. A tie matches nothing: a guess would be silent.
@@ -78,7 +79,7 @@ fn next_match(bases: &[Group], candidates: &[Group], force: bool) -> Option<(usi
     let nearest = |(to, testbed): Question, among: &[Group]| {
         let questions = among.iter().map(|group| group.0).enumerate();
         let alike = questions.filter(|(_, other)| other.0.kind == to.kind && other.1 == testbed);
-        let gaps = alike.map(|(place, other)| (Gap::between(to, other.0), place));
+        let gaps = alike.map(|(place, other)| (to.mismatch(other.0), place));
         let mut ranked: Vec<_> = gaps
             .filter(|(gap, _)| force || gap.conflicts.is_empty())
             .map(|(gap, place)| ((gap.conflicts.len(), gap.half_known.len()), place))
@@ -93,67 +94,16 @@ fn next_match(bases: &[Group], candidates: &[Group], force: bool) -> Option<(usi
     })
 }
 
-fn hint(bases: &[Group], candidates: &[Group]) -> String {
+fn hint(bases: &[Group], candidates: &[Group], titles: &[Vec<String>; 2]) -> String {
     match (bases, candidates) {
         ([((base, _), _)], [((candidate, _), _)]) if base.kind == candidate.kind => {
-            let conflicts = Gap::between(base, candidate).conflicts.join(", ");
+            let conflicts = base.mismatch(candidate).conflicts.join(", ");
             format!("they differ in {conflicts}; add --force to compare them anyway")
         }
         _ => format!(
             "one has {} and the other {}; name single runs, or add --force to match the nearest of one kind",
-            listed(bases),
-            listed(candidates)
+            some_of(&titles[0], 3),
+            some_of(&titles[1], 3)
         ),
     }
-}
-
-fn listed(groups: &[Group]) -> String {
-    some_of(
-        &groups
-            .iter()
-            .map(|((scenario, testbed), _)| format!("[{}]", scenario.on(*testbed)))
-            .collect::<Vec<_>>(),
-        3,
-    )
-}
-
-impl Gap {
-    fn between(a: &Scenario, b: &Scenario) -> Self {
-        let mut gap = Self::default();
-        for ((name, a), (_, b)) in fields(a).into_iter().zip(fields(b)) {
-            match (a, b) {
-                (None, None) => gap.unknown.push(name),
-                (Some(a), Some(b)) if a == b => {}
-                (Some(a), Some(b)) if !(name == "dataset" && only_one_names_its_file(&a, &b)) => {
-                    gap.conflicts.push(format!("{name} ({a} and {b})"));
-                }
-                _ => gap.half_known.push(name),
-            }
-        }
-        gap
-    }
-}
-
-/// As in `sharegpt` and `sharegpt:FILE`.
-fn only_one_names_its_file(a: &str, b: &str) -> bool {
-    a.split(':').next() == Some(b) || b.split(':').next() == Some(a)
-}
-
-/// The fields that matter to a scenario of this kind.
-fn fields(scenario: &Scenario) -> Vec<(&'static str, Option<String>)> {
-    fn text(field: &Option<impl ToString>) -> Option<String> {
-        field.as_ref().map(ToString::to_string)
-    }
-    let mut fields = vec![
-        ("model", text(&scenario.model)),
-        ("dataset", text(&scenario.dataset)),
-        ("input length", text(&scenario.input_len)),
-        ("output length", text(&scenario.output_len)),
-        ("concurrency", text(&scenario.max_concurrency)),
-    ];
-    if scenario.kind == runs::Kind::Serving {
-        fields.push(("request rate", text(&scenario.request_rate)));
-        fields.push(("burstiness", text(&scenario.burstiness)));
-    }
-    fields
 }

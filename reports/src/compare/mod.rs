@@ -7,7 +7,6 @@
 mod cautions;
 mod change;
 mod evidence;
-mod gate;
 mod headline;
 mod judge;
 mod load;
@@ -20,30 +19,24 @@ mod why;
 mod within_run;
 
 use std::fmt;
+use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
-use runs::{Record, Run};
+use runs::{Run, RunData};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use change::Change;
 use evidence::Evidence;
-pub(crate) use gate::gated_in;
 pub(crate) use profile::Profile;
+pub use runs::RunData as Observation;
 pub use sequential::Schedule;
 pub(crate) use why::Difference;
 
+pub use crate::gate::DEFAULT_THRESHOLD;
+use crate::gate::Gate;
 use crate::history::{History, Track};
 use crate::text::distinct;
-
-/// A run with its records. A summary has none.
-#[derive(Clone, Debug, Default)]
-pub struct Observation {
-    /// The run.
-    pub run: Run,
-    /// Its requests, or an even share of them if it is huge.
-    pub records: Vec<Record>,
-}
 
 /// The runs of one version.
 #[derive(Clone, Debug, Default)]
@@ -51,13 +44,10 @@ pub struct Side {
     /// What the user calls it.
     pub name: String,
     /// Its runs, of any scenarios.
-    pub runs: Vec<Observation>,
+    pub runs: Vec<RunData>,
     /// What a reader should know about how they were chosen.
     pub warnings: Vec<String>,
 }
-
-/// The smallest loss that matters, in percent, where nobody says otherwise.
-pub const DEFAULT_THRESHOLD: f64 = 5.0;
 
 /// How to judge.
 #[derive(Clone, Debug, Default)]
@@ -73,15 +63,8 @@ pub struct Options {
 }
 
 impl Options {
-    /// The threshold for the scenario of `run`.
-    pub(crate) fn threshold_for(&self, run: &Run) -> f64 {
-        let of_suite = run.suite.as_ref().and_then(|suite| suite.threshold_percent);
-        self.threshold_percent.or(of_suite).unwrap_or(DEFAULT_THRESHOLD)
-    }
-
-    /// The metrics chosen for the scenario of `run`; none for the short list.
-    pub(crate) fn gate_for<'a>(&'a self, run: &'a Run) -> &'a [String] {
-        run.suite.as_ref().filter(|_| self.gate_on.is_empty()).map_or(&self.gate_on, |suite| &suite.gate_on)
+    pub(crate) fn gate(&self) -> Gate<'_> {
+        Gate { threshold_percent: self.threshold_percent, gate_on: &self.gate_on }
     }
 }
 
@@ -111,6 +94,20 @@ impl Verdict {
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// Which verdicts fail a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ExitPolicy {
+    /// The mildest verdict that exits with 1.
+    pub fail_on: Verdict,
+}
+
+impl ExitPolicy {
+    /// The exit code for `verdict`.
+    pub fn exit_code(self, verdict: Verdict) -> ExitCode {
+        ExitCode::from(u8::from(verdict >= self.fail_on))
     }
 }
 
@@ -154,11 +151,11 @@ pub(crate) struct Section {
 }
 
 /// The base's runs of one scenario, then the candidate's. Neither is empty.
-type Sides<'a> = [Vec<&'a Observation>; 2];
+type Sides<'a> = [Vec<&'a RunData>; 2];
 
 /// The runs of both sides.
 fn all_runs<'a>(sides: &Sides<'a>) -> impl Iterator<Item = &'a Run> {
-    sides.iter().flatten().map(|seen| &seen.run)
+    sides.iter().flatten().map(|data| &data.run)
 }
 
 impl Diff {
@@ -262,10 +259,12 @@ impl Section {
         let measure = |(metric, gated)| Change::measure(metric, gated, runs, &evidence);
         Self {
             title: title.into(),
-            threshold_percent: options.threshold_for(candidate),
-            runs: runs.each_ref().map(|side| side.iter().map(|seen| seen.run.id.clone()).collect()),
+            threshold_percent: options.gate().threshold_for(candidate),
+            runs: runs.each_ref().map(|side| side.iter().map(|data| data.run.id.clone()).collect()),
             simulated: all_runs(runs).any(|run| run.server.is_simulated()),
-            changes: gate::metrics(runs, options.gate_for(candidate))
+            changes: options
+                .gate()
+                .metrics(&all_runs(runs).collect::<Vec<_>>(), candidate)
                 .into_iter()
                 .filter_map(measure)
                 .collect(),

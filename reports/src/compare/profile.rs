@@ -1,10 +1,9 @@
 //! What charts show of one side of one scenario.
 
 use runs::analysis::Backlog;
+use runs::metrics::{E2EL, Metric, OUTPUT_THROUGHPUT, TTFT};
 use runs::sample::{median, ms};
-use runs::{Histograms, Scenario};
-
-use super::Observation;
+use runs::{Histograms, RunData, Scenario};
 
 /// More dots than this only hide each other.
 const MAX_PROMPTS: usize = 200;
@@ -29,23 +28,23 @@ pub struct Profile {
 
 impl Profile {
     /// `side` is not empty.
-    pub fn of(side: &[&Observation]) -> Self {
+    pub fn of(side: &[&RunData]) -> Self {
         let last = &side[side.len() - 1].run;
-        let records = || side.iter().flat_map(|seen| &seen.records);
+        let records = || side.iter().flat_map(|data| &data.records);
         let taken = records().step_by(records().count().div_ceil(MAX_PROMPTS).max(1));
-        let typical = |name| median(side.iter().filter_map(|seen| seen.run.metric(name)));
+        let typical = |metric: Metric| median(side.iter().filter_map(|data| data.run.metric(&metric)));
         Self {
             scenario: last.scenario.clone(),
             testbed: last.server.testbed.clone(),
             simulated: last.server.is_simulated(),
-            histograms: side.iter().map(|seen| seen.run.histograms.clone()).collect(),
+            histograms: side.iter().map(|data| data.run.histograms.clone()).collect(),
             prompts: taken
                 .filter_map(|record| Some((record.tokens.input.into(), ms(record.ttft()?))))
                 .collect(),
             backlog: last.analysis.as_ref().map(|analysis| analysis.backlog.clone()),
-            throughput: typical("output_throughput"),
-            latency_ms: typical("median_e2el_ms"),
-            ttft_ms: typical("median_ttft_ms"),
+            throughput: typical(OUTPUT_THROUGHPUT.metric()),
+            latency_ms: typical(E2EL.median()),
+            ttft_ms: typical(TTFT.median()),
         }
     }
 }

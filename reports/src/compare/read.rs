@@ -1,9 +1,9 @@
 //! Makes a side of stored runs.
 
 use anyhow::Result;
-use runs::{Kind, StoredRun};
+use runs::{Kind, RunData, StoredRun};
 
-use super::{Observation, Side};
+use super::Side;
 
 /// About this many conversations of a run are read at most. Its figures are stored with it, and records
 /// serve only the interval within a run, the reason for a loss, and charts.
@@ -24,8 +24,8 @@ impl Side {
         let sampled =
             format!("The figures cover every request; intervals and reasons read one in {step} of them.");
         match read(stored, step) {
-            Ok(seen) => {
-                self.runs.push(seen);
+            Ok(data) => {
+                self.runs.push(data);
                 self.warnings.extend((step > 1).then_some(sampled));
             }
             Err(error) => self.warnings.push(format!("Skipped the run {}: {error:#}.", run.id)),
@@ -33,9 +33,9 @@ impl Side {
     }
 }
 
-fn read(stored: &StoredRun, step: usize) -> Result<Observation> {
+fn read(stored: &StoredRun, step: usize) -> Result<RunData> {
     let records = stored.records_where(|index| (index / STRETCH).is_multiple_of(step))?;
-    Ok(Observation { run: stored.run.clone(), records })
+    Ok(RunData { run: stored.run.clone(), records })
 }
 
 fn step(StoredRun { run, .. }: &StoredRun) -> usize {

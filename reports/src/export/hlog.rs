@@ -1,4 +1,4 @@
-//! The runs' histograms as an HdrHistogram interval log, tagged `ttft`, `tpot`, `itl` and `e2el`.
+//! The runs' histograms as an HdrHistogram interval log, each tagged with the key of its latency.
 
 use std::io::Write;
 use std::time::{Duration, SystemTime};
@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 use runs::StoredRun;
+use runs::metrics::DURATION;
 
 use crate::text::printable;
 
@@ -14,7 +15,7 @@ use crate::text::printable;
 const MICROS_A_MILLI: f64 = 1e3;
 
 /// `runs` are oldest first.
-pub fn write(runs: &[&StoredRun], mut out: impl Write) -> Result<()> {
+pub fn write(runs: &[&StoredRun], titles: &[String], mut out: impl Write) -> Result<()> {
     ensure!(
         runs.iter().any(|stored| stored.run.histograms.keys().next().is_some()),
         "these runs were imported from summaries, and have no histograms; export them as csv or parquet"
@@ -28,14 +29,11 @@ pub fn write(runs: &[&StoredRun], mut out: impl Write) -> Result<()> {
         .with_base_time(origin)
         .with_max_value_divisor(MICROS_A_MILLI)
         .begin_log_with(&mut out, &mut serializer)?;
-    for StoredRun { run, folder, .. } in runs {
+    for (StoredRun { run, folder, .. }, title) in runs.iter().zip(titles) {
         let simulated = if run.server.is_simulated() { " [simulated]" } else { "" };
-        log.write_comment(&printable(&format!(
-            "Run {} of {}: {}{simulated}",
-            run.id, run.label, run.scenario
-        )))?;
+        log.write_comment(&printable(&format!("Run {} of {}: {title}{simulated}", run.id, run.label)))?;
         let start = run.started_at.duration_since(began).unsigned_abs();
-        let length = Duration::try_from_secs_f64(run.metric("duration").unwrap_or(0.0)).unwrap_or_default();
+        let length = Duration::try_from_secs_f64(run.metric(DURATION).unwrap_or(0.0)).unwrap_or_default();
         for key in run.histograms.keys() {
             let damaged = || format!("a histogram in {} is damaged; restore its run.json", folder.display());
             let histogram = run.histograms.get(key).with_context(damaged)?;

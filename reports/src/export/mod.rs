@@ -7,39 +7,36 @@ mod table;
 use std::io::Write;
 
 use anyhow::Result;
-use clap::ValueEnum;
-use runs::StoredRun;
+use runs::{Run, StoredRun};
 
-use crate::cli::warn_of_skipped;
-use crate::render::inert;
+use crate::store::warn_of_skipped;
+use crate::text::escape_csv_formula;
 use table::{Cells, Table};
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Format {
-    /// For spreadsheets
     Csv,
-    /// For data frames
     Parquet,
-    /// An HdrHistogram interval log: one histogram for each run and latency
     Hlog,
 }
 
 /// Writes a row for each run or, with `requests`, for each request. `runs` is not empty.
 pub fn write(format: Format, runs: &[&StoredRun], requests: bool, out: impl Write + Send) -> Result<()> {
+    let titles = Run::scenario_titles(runs.iter().map(|stored| &stored.run));
     // One run's records at a time, since a year of them, with every chunk's time, would fill the memory.
     let tables: Box<dyn Iterator<Item = Result<Table>>> = if requests {
-        let table = |stored: &&StoredRun| {
+        let table = |(stored, title): (&&StoredRun, &String)| {
             let records = stored.records().map_err(|error| warn_of_skipped(&format!("{error:#}")));
-            table::of_requests(&stored.run, &records.unwrap_or_default())
+            table::of_requests(&stored.run, title, &records.unwrap_or_default())
         };
-        Box::new(runs.iter().map(table).map(Ok))
+        Box::new(runs.iter().zip(&titles).map(table).map(Ok))
     } else {
-        Box::new([Ok(table::of_runs(runs))].into_iter())
+        Box::new([Ok(table::of_runs(runs, &titles))].into_iter())
     };
     match format {
         Format::Csv => csv(tables, out),
         Format::Parquet => parquet::write(tables, out),
-        Format::Hlog => hlog::write(runs, out),
+        Format::Hlog => hlog::write(runs, &titles, out),
     }
 }
 
@@ -55,7 +52,7 @@ fn csv(tables: impl Iterator<Item = Result<Table>>, out: impl Write) -> Result<(
     for (place, table) in tables.enumerate() {
         let table = table?;
         if place == 0 {
-            write(table.iter().map(|(name, _)| inert(name)).collect())?;
+            write(table.iter().map(|(name, _)| escape_csv_formula(name)).collect())?;
         }
         for row in 0..table[0].1.len() {
             write(table.iter().map(|(_, cells)| cell(cells, row).unwrap_or_default()).collect())?;
@@ -66,7 +63,7 @@ fn csv(tables: impl Iterator<Item = Result<Table>>, out: impl Write) -> Result<(
 
 fn cell(cells: &Cells, row: usize) -> Option<String> {
     match cells {
-        Cells::Text(texts) => texts[row].as_deref().map(inert),
+        Cells::Text(texts) => texts[row].as_deref().map(escape_csv_formula),
         Cells::Number(numbers) => numbers[row].map(|number| number.to_string()),
         Cells::Count(counts) => counts[row].map(|count| count.to_string()),
         Cells::Flag(flags) => Some(flags[row].to_string()),

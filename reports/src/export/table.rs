@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use runs::metrics::{LATENCIES, Role, Source};
 use runs::sample::ms;
-use runs::{Amount, Outcome, Record, Run, Scenario, StoredRun, metrics};
+use runs::{Amount, Outcome, Record, Run, Scenario, StoredRun, metrics, with_testbed};
 
 /// Named columns of one length.
 pub type Table = Vec<(String, Cells)>;
@@ -30,7 +31,7 @@ impl Cells {
     }
 }
 
-pub fn of_runs(stored: &[&StoredRun]) -> Table {
+pub fn of_runs(stored: &[&StoredRun], titles: &[String]) -> Table {
     let runs = || stored.iter().map(|one| &one.run);
     let text = |field: &dyn Fn(&Run) -> Option<String>| Cells::Text(runs().map(field).collect());
     let amount = |field: fn(&Scenario) -> Option<Amount>| {
@@ -40,7 +41,7 @@ pub fn of_runs(stored: &[&StoredRun]) -> Table {
         ("run_id", text(&|run| Some(run.id.clone()))),
         ("label", text(&|run| Some(run.label.clone()))),
         ("date", Cells::Time(runs().map(|run| run.started_at).collect())),
-        ("scenario", text(&|run| Some(run.scenario.to_string()))),
+        ("scenario", Cells::Text(titles.iter().cloned().map(Some).collect())),
         ("testbed", text(&|run| run.server.testbed.clone())),
         ("kind", text(&|run| Some(run.scenario.kind.to_string()))),
         ("model", text(&|run| run.scenario.model.clone())),
@@ -49,6 +50,8 @@ pub fn of_runs(stored: &[&StoredRun]) -> Table {
         ("output_len", text(&|run| Some(run.scenario.output_len.as_ref()?.to_string()))),
         ("request_rate", amount(|scenario| scenario.request_rate)),
         ("max_concurrency", amount(|scenario| scenario.max_concurrency)),
+        ("api", text(&|run| run.scenario.api.clone())),
+        ("num_prompts", Cells::Count(runs().map(|run| run.scenario.num_prompts?.try_into().ok()).collect())),
         ("tool", text(&|run| Some(run.tool.name.clone()))),
         ("server_version", text(&|run| run.server.version.clone())),
         ("cpu", text(&|run| run.machine.cpu.clone())),
@@ -66,7 +69,7 @@ pub fn of_runs(stored: &[&StoredRun]) -> Table {
     fixed.into_iter().map(|(name, cells)| (name.into(), cells)).chain(figures).chain(metadata).collect()
 }
 
-pub fn of_requests(run: &Run, records: &[Record]) -> Table {
+pub fn of_requests(run: &Run, title: &str, records: &[Record]) -> Table {
     let same = |text: String| Cells::Text(vec![Some(text); records.len()]);
     let count = |field: fn(&Record) -> Option<i64>| Cells::Count(records.iter().map(field).collect());
     let time = |field: fn(&Record) -> Option<Duration>| {
@@ -82,7 +85,7 @@ pub fn of_requests(run: &Run, records: &[Record]) -> Table {
     let columns = [
         ("run_id", same(run.id.clone())),
         ("label", same(run.label.clone())),
-        ("scenario", same(run.scenario.on(run.server.testbed.as_deref()))),
+        ("scenario", same(with_testbed(title, run.server.testbed.as_deref()))),
         ("simulated", Cells::Flag(vec![run.server.is_simulated(); records.len()])),
         ("index", count(|record| record.index.try_into().ok())),
         ("turn", count(|record| record.turn.try_into().ok())),
@@ -92,9 +95,11 @@ pub fn of_requests(run: &Run, records: &[Record]) -> Table {
         ("cached_tokens", count(|record| record.tokens.cached.map(Into::into))),
         ("intended_ms", time(|record| Some(record.intended))),
         ("sent_ms", time(|record| Some(record.sent))),
-        ("ttft_ms", time(Record::ttft)),
-        ("tpot_ms", time(Record::tpot)),
-        ("e2el_ms", time(Record::e2el)),
     ];
-    columns.into_iter().map(|(name, cells)| (name.into(), cells)).collect()
+    let latencies =
+        LATENCIES.iter().filter(|latency| latency.role != Role::OnRequest).filter_map(|latency| {
+            let Source::Request(value) = latency.source else { return None };
+            Some((format!("{}_ms", latency.key), time(value)))
+        });
+    columns.into_iter().map(|(name, cells)| (name.into(), cells)).chain(latencies).collect()
 }

@@ -3,40 +3,32 @@
 
 mod changes;
 mod nights;
+mod table;
 mod versions;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use clap::ValueEnum;
 use jiff::Timestamp;
-use runs::metrics::Metric;
-use runs::{Finding, Run, Scenario, StoredRun};
+use runs::metrics::{FAILURE_RATE, Metric};
+use runs::{Finding, Run, Scenario, ScenarioGroup, StoredRun, legacy_hash, with_testbed};
 
 pub(crate) use changes::{Cause, ChangePoint, State};
-pub(crate) use nights::{are_sound, night_of, tracked, version_of};
+pub(crate) use nights::{NightRuns, version_of};
+pub(crate) use table::RunTable;
+pub(crate) use versions::Order;
 
-use crate::compare::{Options, gated_in};
-use crate::import::short_hash;
+use crate::gate::Gate;
 use crate::stats::shifts;
+use crate::text::distinct;
+use table::NightMeans;
 
 /// The chance that a scenario in which nothing changed shows a shift in any of its metrics.
 const ERROR_RATE: f64 = 0.02;
 /// The fewest nights whose scatter is taken for the noise, and the most: noise changes too.
 const MIN_NIGHTS: usize = 5;
 const RECENT_NIGHTS: usize = 30;
-
-/// What a history runs along.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
-pub enum Order {
-    /// When the runs were made
-    #[default]
-    #[value(alias = "time")]
-    Date,
-    /// The version number in their labels
-    Version,
-}
 
 /// Every scenario of a store over time.
 #[derive(Clone, Debug, Default)]
@@ -45,10 +37,9 @@ pub struct History {
     pub(crate) warnings: Vec<String>,
 }
 
-/// What runs must share for their figures to lie on one line.
-#[derive(Clone, Debug, PartialEq)]
+/// What runs must share, beside their scenario, to be points of one series.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct TrackKey {
-    scenario: Scenario,
     testbed: Option<String>,
     tool: String,
     pub simulated: bool,
@@ -58,6 +49,12 @@ pub(crate) struct TrackKey {
 #[derive(Debug)]
 pub(crate) struct Track {
     pub key: TrackKey,
+    /// The scenario as its best-described run has it.
+    scenario: Scenario,
+    /// Every form in which its runs store the scenario, such as with and without a dataset hash.
+    variants: Vec<Scenario>,
+    /// A name that is safe in a path, and that stays the same as runs are added.
+    pub id: String,
     pub title: String,
     pub order: Order,
     pub threshold_percent: f64,
@@ -65,7 +62,7 @@ pub(crate) struct Track {
     pub series: Vec<Series>,
 }
 
-/// The runs of a track that were made in one sitting, of one version.
+/// What a track keeps of one night.
 #[derive(Clone, Debug)]
 pub(crate) struct Night {
     pub label: String,
@@ -73,8 +70,7 @@ pub(crate) struct Night {
     pub runs: Vec<String>,
     pub accepted: bool,
     pub finding: Option<Finding>,
-    /// Whether the client kept up in most of its runs.
-    sound: bool,
+    client_kept_up: bool,
     version: String,
     cpu: Option<String>,
     plan_hash: Option<String>,
@@ -103,35 +99,58 @@ pub(crate) struct Point {
 pub(crate) struct Noise {
     /// The standard deviation of its logarithm.
     pub spread: f64,
-    pub freedom: f64,
+    pub degrees_of_freedom: f64,
     pub nights: usize,
     pub runs_a_night: f64,
 }
 
 impl History {
-    /// The history of those of `stored` that are whole, not excluded and not part of an interleaved
-    /// comparison. `options` may overrule the thresholds and gates that suites stored.
-    pub(crate) fn of(stored: &[StoredRun], order: Order, options: &Options) -> Result<Self> {
-        let (runs, warnings) = versions::ranked(tracked(stored).collect(), order);
-        let (mut groups, mut places) = (Vec::<(TrackKey, Vec<_>)>::new(), BTreeMap::new());
-        for (stored, rank) in runs {
-            let key = TrackKey::of(&stored.run);
-            let place = *places.entry(format!("{key:?}")).or_insert(groups.len());
-            if place == groups.len() {
-                groups.push((key, Vec::new()));
-            }
-            groups[place].1.push((stored, rank));
-        }
-        let titles: Vec<_> = groups.iter().map(|(key, _)| key.title(false)).collect();
-        let track = |(key, runs): (TrackKey, Vec<_>)| {
-            let is_ambiguous = titles.iter().filter(|title| **title == key.title(false)).count() > 1;
-            Track::of(key.title(is_ambiguous), key, &runs, order, options).map(Arc::new)
-        };
-        Ok(Self { tracks: groups.into_iter().map(track).collect::<Result<_>>()?, warnings })
+    /// The history of a store's runs.
+    pub(crate) fn from_runs(stored: &[StoredRun], order: Order, gate: Gate) -> Result<Self> {
+        Self::from_table(&RunTable::new(stored, order)?, gate)
     }
 
+    pub(crate) fn from_table(table: &RunTable, gate: Gate) -> Result<Self> {
+        let runs_of = |group: &ScenarioGroup| group.members.iter().map(|&row| &table.runs[row].run).collect();
+        let runs: Vec<Vec<_>> = table.tracks.iter().map(runs_of).collect();
+        let gated: Vec<_> = runs.iter().map(|runs| followed_metrics(runs, gate)).collect();
+        let metrics = distinct(gated.concat());
+        let (mut tracks, mut id_counts) = (Vec::new(), BTreeMap::new());
+        for (index, (title, nights)) in
+            titles(table).into_iter().zip(table.nights_by_track(&metrics)?).enumerate()
+        {
+            let (runs, key) = (&runs[index], TrackKey::new(runs[index][0]));
+            // Published pages are named by this hash, so a later track that shares it gets a number.
+            let name = format!(
+                "{}, by {}",
+                with_testbed(&runs[0].scenario.to_string(), key.testbed.as_deref()),
+                key.tool
+            );
+            let hash = legacy_hash(&format!("{:?}", (name, key.simulated)));
+            let number = *id_counts.entry(hash.clone()).and_modify(|count| *count += 1).or_insert(1);
+            let mut track = Track {
+                key,
+                scenario: table.tracks[index].scenario.clone(),
+                variants: distinct(runs.iter().map(|run| &run.scenario)).into_iter().cloned().collect(),
+                id: if number == 1 { hash } else { format!("{hash}-{number}") },
+                title,
+                order: table.order,
+                threshold_percent: gate.threshold_for(runs[runs.len() - 1]),
+                nights: nights.iter().map(|(night, _)| Night::new(night)).collect(),
+                series: Vec::new(),
+            };
+            track.fit_series(&gated[index], &metrics, &nights);
+            tracks.push(Arc::new(track));
+        }
+        Ok(Self { tracks, warnings: table.warnings.clone() })
+    }
+
+    /// The track that `run` is part of, or else the first that it could continue.
     pub(crate) fn track_of(&self, run: &Run) -> Option<&Arc<Track>> {
-        self.tracks.iter().find(|track| track.key == TrackKey::of(run))
+        let continues = |track: &&Arc<Track>| {
+            track.key == TrackKey::new(run) && track.scenario.is_same_work(&run.scenario)
+        };
+        self.tracks.iter().find(|track| track.contains(run)).or_else(|| self.tracks.iter().find(continues))
     }
 
     /// Every change, the oldest first.
@@ -148,62 +167,84 @@ impl History {
     }
 }
 
+/// The metrics that a comparison of a track's runs would gate on. `runs` are oldest first.
+fn followed_metrics(runs: &[&Run], gate: Gate) -> Vec<Metric> {
+    let newest = runs[runs.len() - 1];
+    // A run in which nothing succeeded has no tails to choose from.
+    let typical = runs.iter().copied().rfind(|run| !run.all_failed()).unwrap_or(newest);
+    // The failure rate is mostly zero, and each night's comparison has a separate test for it.
+    let is_followed = |(metric, gated): &(Metric, bool)| *gated && *metric != FAILURE_RATE.metric();
+    gate.metrics(&[typical], newest).into_iter().filter(is_followed).map(|(metric, _)| metric).collect()
+}
+
+/// Each track's title, which names the tool only where two titles would otherwise be equal.
+fn titles(table: &RunTable) -> Vec<String> {
+    let keyed = |group: &ScenarioGroup| TrackKey::new(&table.runs[group.members[0]].run);
+    let items: Vec<_> = table.tracks.iter().map(|group| (group.scenario, keyed(group))).collect();
+    let titled = Scenario::titles(&items).into_iter().zip(&items);
+    let titles: Vec<_> =
+        titled.map(|(title, (_, key))| with_testbed(&title, key.testbed.as_deref())).collect();
+    let is_shared = |title: &String| titles.iter().filter(|&other| other == title).count() > 1;
+    let with_tool = |(title, (_, key)): (&String, &(_, TrackKey))| {
+        if is_shared(title) { format!("{title}, by {}", key.tool) } else { title.clone() }
+    };
+    titles.iter().zip(&items).map(with_tool).collect()
+}
+
 impl TrackKey {
-    pub fn of(run: &Run) -> Self {
-        let (scenario, testbed) = (run.scenario.clone(), run.server.testbed.clone());
-        Self { scenario, testbed, tool: run.tool.name.clone(), simulated: run.server.is_simulated() }
+    fn new(run: &Run) -> Self {
+        Self {
+            testbed: run.server.testbed.clone(),
+            tool: run.tool.name.clone(),
+            simulated: run.server.is_simulated(),
+        }
     }
+}
 
-    /// A name that is safe in a path, whatever the scenario's holds.
-    pub fn id(&self) -> String {
-        short_hash(&format!("{:?}", (self.title(true), self.simulated)))
-    }
-
-    fn title(&self, with_tool: bool) -> String {
-        let title = self.scenario.on(self.testbed.as_deref());
-        if with_tool { format!("{title}, by {}", self.tool) } else { title }
+impl Night {
+    fn new(night: &NightRuns) -> Self {
+        let StoredRun { run, notes, .. } = night.runs[0];
+        Self {
+            label: night.label.clone(),
+            date: night.date,
+            runs: night.runs.iter().map(|stored| stored.run.id.clone()).collect(),
+            accepted: night.is_accepted(),
+            finding: notes.finding.clone(),
+            client_kept_up: night.client_kept_up(),
+            version: version_of(run),
+            cpu: run.machine.cpu.clone(),
+            plan_hash: run.workload.plan_hash.clone(),
+        }
     }
 }
 
 impl Track {
-    /// `runs` are oldest first, each with the rank of its label.
-    fn of(
-        title: String,
-        key: TrackKey,
-        runs: &[(&StoredRun, u32)],
-        order: Order,
-        options: &Options,
-    ) -> Result<Self> {
-        let newest = &runs[runs.len() - 1].0.run;
-        // A run in which nothing succeeded has no tails to choose from.
-        let typical = runs.iter().map(|one| &one.0.run).rfind(|run| run.metric("completed") != Some(0.0));
-        let mut metrics = gated_in(typical.unwrap_or(newest), options.gate_for(newest));
-        // It is mostly zero, and each night's comparison judges it by a test of its own.
-        metrics.retain(|metric| metric.name != "failure_rate");
-        let (nights, columns) = nights::table(runs, &metrics)?;
-        let measured: Vec<_> =
-            metrics.into_iter().zip(columns).filter(|(_, column)| !column.is_empty()).collect();
-        let error_rate = ERROR_RATE / measured.len() as f64;
-        let mut track = Self {
-            key,
-            title,
-            order,
-            threshold_percent: options.threshold_for(newest),
-            nights,
-            series: Vec::new(),
+    /// Adds a series for each of `followed` that has values. `columns` names the means that `nights` hold.
+    fn fit_series(&mut self, followed: &[Metric], columns: &[Metric], nights: &[NightMeans]) {
+        let logs = |metric| {
+            let column = columns.iter().position(|other| other == metric)?;
+            let measured =
+                nights.iter().enumerate().filter_map(|(night, (_, logs))| Some((night, logs[column]?)));
+            let (nights, logs): (Vec<_>, Vec<_>) = measured.unzip();
+            (!logs.is_empty()).then_some((metric, nights, logs))
         };
-        for (metric, column) in measured {
-            let fit = shifts::fit(&column.iter().map(|entry| entry.1).collect::<Vec<_>>(), error_rate);
-            let point = |(&(night, log), level): (&(usize, f64), &f64)| Point {
-                night,
-                value: log.exp(),
-                level: level.exp(),
+        let measured: Vec<_> = followed.iter().filter_map(logs).collect();
+        for &(metric, ref nights, ref logs) in &measured {
+            let fit = shifts::fit(logs, ERROR_RATE / measured.len() as f64);
+            let point = |index: usize| Point {
+                night: nights[index],
+                value: logs[index].exp(),
+                level: fit.levels[index].exp(),
             };
-            let points: Vec<_> = column.iter().zip(&fit.levels).map(point).collect();
-            let changes = changes::read(&fit.shifts, &points, &metric, &track);
-            track.series.push(Series { metric, points, changes });
+            let points: Vec<_> = (0..logs.len()).map(point).collect();
+            let changes = changes::read(&fit.shifts, &points, metric, self);
+            self.series.push(Series { metric: metric.clone(), points, changes });
         }
-        Ok(track)
+    }
+
+    /// Whether `run` has the scenario, server and tool of this track's runs.
+    pub fn contains(&self, run: &Run) -> bool {
+        self.variants.contains(&run.scenario) && self.key == TrackKey::new(run)
     }
 
     /// Its title, which says so if its figures are simulated.
@@ -219,7 +260,7 @@ impl Track {
     pub fn noise_without(&self, runs: &[&str]) -> BTreeMap<String, Noise> {
         // A night under an alarm is thought to be on another level, of which it may be the only one yet.
         let counts = |night: &Night| {
-            night.sound
+            night.client_kept_up
                 && (night.accepted || night.finding != Some(Finding::Alarm))
                 && !night.runs.iter().any(|id| runs.contains(&id.as_str()))
         };
@@ -234,12 +275,12 @@ impl Track {
     fn noise(&self, points: &[&Point]) -> Noise {
         let logs: Vec<_> = points.iter().map(|point| point.value.ln()).collect();
         let fit = shifts::fit(&logs, ERROR_RATE);
-        let freedom = fit.residuals.len().saturating_sub(1 + fit.shifts.len()).max(1) as f64;
+        let degrees_of_freedom = fit.residuals.len().saturating_sub(1 + fit.shifts.len()).max(1) as f64;
         let squares: f64 = fit.residuals.iter().map(|residual| residual * residual).sum();
         let runs: usize = points.iter().map(|point| self.nights[point.night].runs.len()).sum();
         Noise {
-            spread: (squares / freedom).sqrt().max(shifts::MIN_SPREAD),
-            freedom,
+            spread: (squares / degrees_of_freedom).sqrt().max(shifts::MIN_SPREAD),
+            degrees_of_freedom,
             nights: points.len(),
             runs_a_night: runs as f64 / points.len() as f64,
         }

@@ -1,83 +1,74 @@
-//! From one row for each run to one row for each night, with polars.
+//! The runs of one night: one version, measured in one pass of a suite or on one day.
 
-use anyhow::Result;
-use polars_core::prelude::{Column, DataFrame, SortMultipleOptions};
-use runs::metrics::Metric;
-use runs::{Run, StoredRun};
+use jiff::Timestamp;
+use runs::{Finding, Run, StoredRun};
 
-use super::Night;
+use super::Track;
 
-/// For each night that measured a metric: its place, and the mean of its runs' logarithms.
-type Logs = Vec<(usize, f64)>;
-
-/// The runs that make up histories. Those of `ab` and `bisect` revisit old versions out of turn.
-pub fn tracked(stored: &[StoredRun]) -> impl Iterator<Item = &StoredRun> {
-    stored.iter().filter(|one| one.flaw().is_none() && one.run.pair.is_none())
+#[derive(Clone)]
+pub struct NightRuns<'a> {
+    pub label: String,
+    /// The name of the suite's pass, or else the day in UTC.
+    pub id: String,
+    pub date: Timestamp,
+    pub runs: Vec<&'a StoredRun>,
 }
 
-/// Runs with one label and one such name are one night: a pass of a suite, or else a day in UTC.
-pub fn night_of(run: &Run) -> String {
-    run.suite.as_ref().map_or_else(|| run.started_at.strftime("%F").to_string(), |suite| suite.night.clone())
+impl<'a> NightRuns<'a> {
+    /// `runs` are oldest first, and there is at least one.
+    pub(super) fn new(runs: Vec<&'a StoredRun>) -> Self {
+        let first = &runs[0].run;
+        Self { label: first.label.clone(), id: Self::id_of(first), date: first.started_at, runs }
+    }
+
+    pub(super) fn id_of(run: &Run) -> String {
+        run.suite
+            .as_ref()
+            .map_or_else(|| run.started_at.strftime("%F").to_string(), |suite| suite.night.clone())
+    }
+
+    /// The same night, with only the runs of `track`.
+    pub fn only(&self, track: &Track) -> Self {
+        Self {
+            runs: self.runs.iter().copied().filter(|one| track.contains(&one.run)).collect(),
+            ..self.clone()
+        }
+    }
+
+    pub fn is_accepted(&self) -> bool {
+        self.runs.iter().any(|one| one.notes.accepted.is_some())
+    }
+
+    pub fn has_finding(&self, finding: Finding) -> bool {
+        self.runs.iter().any(|one| one.notes.finding.as_ref() == Some(&finding))
+    }
+
+    pub fn has_alarm(&self) -> bool {
+        !self.is_accepted() && self.has_finding(Finding::Alarm)
+    }
+
+    /// Whether the night was accepted, or was checked and raised no alarm.
+    pub fn is_good(&self) -> bool {
+        self.is_accepted() || (!self.has_alarm() && self.runs.iter().any(|one| one.notes.finding.is_some()))
+    }
+
+    /// Whether the client kept up in most runs. If it did not, the night is no baseline for others.
+    pub fn client_kept_up(&self) -> bool {
+        2 * self.runs.iter().filter(|one| one.run.client_bottleneck().is_some()).count() < self.runs.len()
+    }
+
+    /// The label, followed by the time if `other` has the same label.
+    pub fn name_beside(&self, other: &Self) -> String {
+        if self.label == other.label {
+            format!("{} {}", self.label, self.date.strftime("%m-%d %R"))
+        } else {
+            self.label.clone()
+        }
+    }
 }
 
-/// What was tested. A label that only names the night can leave that to `--metadata`.
+/// The version that a run tested. If labels only name nights, `--metadata` can give the commit or version.
 pub fn version_of(run: &Run) -> String {
     let named = ["commit", "version"].iter().find_map(|key| run.metadata.get(*key));
     format!("{} {}", named.unwrap_or(&run.label), run.server.version.as_deref().unwrap_or(""))
-}
-
-/// Whether the client kept up in most of these runs. If not, their figures are no standard for others.
-pub fn are_sound(runs: &[&StoredRun]) -> bool {
-    2 * runs.iter().filter(|one| one.run.client_bottleneck().is_some()).count() < runs.len()
-}
-
-/// The nights of one track in order of rank and then of time, and each metric's values on them.
-pub fn table(runs: &[(&StoredRun, u32)], metrics: &[Metric]) -> Result<(Vec<Night>, Vec<Logs>)> {
-    let each = || runs.iter().map(|(stored, _)| &stored.run);
-    let mut columns = vec![
-        Column::new("rank".into(), runs.iter().map(|&(_, rank)| rank).collect::<Vec<_>>()),
-        Column::new("label".into(), each().map(|run| run.label.as_str()).collect::<Vec<_>>()),
-        Column::new("night".into(), each().map(night_of).collect::<Vec<_>>()),
-        Column::new("time".into(), each().map(|run| run.started_at.as_second() as f64).collect::<Vec<_>>()),
-    ];
-    columns.extend(metrics.iter().map(|metric| {
-        let log = |run: &Run| run.metric(&metric.name).map(f64::ln).filter(|log| log.is_finite());
-        Column::new(metric.name.as_str().into(), each().map(log).collect::<Vec<_>>())
-    }));
-    let frame = DataFrame::new(columns)?;
-    let groups = frame.group_by_stable(["rank", "label", "night"])?;
-    let members: Vec<Vec<_>> = (groups.groups()?.column("groups")?.list()?.into_no_null_iter())
-        .map(|rows| Ok(rows.idx()?.into_no_null_iter().map(|row| runs[row as usize].0).collect()))
-        .collect::<Result<_>>()?;
-    let averaged = metrics.iter().map(|metric| metric.name.as_str()).chain(["time"]);
-    #[expect(deprecated, reason = "its successor is the lazy engine, which would double the build")]
-    let means = groups.select(averaged).mean()?;
-    let nights = means
-        .with_row_index("group".into(), None)?
-        .sort(["rank", "time_mean", "group"], SortMultipleOptions::default())?;
-
-    let logs = |metric: &Metric| {
-        let column = nights.column(&format!("{}_mean", metric.name))?.f64()?;
-        Ok(column.iter().enumerate().filter_map(|(night, log)| Some((night, log?))).collect())
-    };
-    let in_order = nights.column("group")?.idx()?.into_no_null_iter();
-    Ok((
-        in_order.map(|group| night(&members[group as usize])).collect(),
-        metrics.iter().map(logs).collect::<Result<_>>()?,
-    ))
-}
-
-fn night(runs: &[&StoredRun]) -> Night {
-    let StoredRun { run, notes, .. } = runs[0];
-    Night {
-        label: run.label.clone(),
-        date: run.started_at,
-        runs: runs.iter().map(|stored| stored.run.id.clone()).collect(),
-        accepted: runs.iter().any(|stored| stored.notes.accepted.is_some()),
-        finding: notes.finding.clone(),
-        sound: are_sound(runs),
-        version: version_of(run),
-        cpu: run.machine.cpu.clone(),
-        plan_hash: run.workload.plan_hash.clone(),
-    }
 }

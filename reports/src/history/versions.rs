@@ -2,11 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use formats::pattern;
 use runs::StoredRun;
 
-use super::Order;
-use crate::import::pattern;
 use crate::text::some_of;
+
+/// What a history runs along.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// When the runs were made.
+    Date,
+    /// The version number in their labels.
+    Version,
+}
 
 /// What follows the numbers of a release, from the earliest to the latest.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]

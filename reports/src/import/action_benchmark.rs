@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
-use runs::metrics::Metric;
+use formats::pattern;
+use runs::metrics::{AVG_LATENCY, Metric, OUTPUT_THROUGHPUT, REQUEST_THROUGHPUT, Total};
 use runs::{Kind, Scenario};
 use serde_json::Value;
 
-use super::plain::{self, pattern};
+use super::plain;
 use super::{Draft, MAX_NAME_BYTES, json};
 
 const TOOL: &str = "github-action-benchmark";
@@ -115,7 +116,7 @@ impl Figure {
         let subject = Subject {
             description: description.trim_matches(|c: char| c.is_whitespace() || "-_/:,|".contains(c)).into(),
             testbed: testbed.map(Into::into),
-            is_latency: metric.name == "avg_latency",
+            is_latency: metric == AVG_LATENCY.metric(),
         };
         Some(Self { metric, factor, subject })
     }
@@ -142,8 +143,8 @@ fn named_metric(name: &str, unit: &str) -> Option<(Metric, String)> {
 /// Any other time is a latency, and any other rate a throughput.
 fn by_unit(unit: &str) -> Option<Metric> {
     let is_rate = pattern!(r"(?i)(?:/|per )s(?:ec|econd)?$|^(?:ops|qps|rps|tps)$").is_match(unit.trim());
-    let rate = if unit.to_lowercase().starts_with('t') { "output_throughput" } else { "request_throughput" };
-    Metric::named(milliseconds(unit).map(|_| "avg_latency").or(is_rate.then_some(rate))?)
+    let rate = if unit.to_lowercase().starts_with('t') { OUTPUT_THROUGHPUT } else { REQUEST_THROUGHPUT };
+    milliseconds(unit).map(|_| AVG_LATENCY).or(is_rate.then_some(rate)).map(Total::metric)
 }
 
 /// The length of a unit of time such as `us` or `ns/iter`.

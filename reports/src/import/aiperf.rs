@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use runs::metrics::{COMPLETED, DURATION, FAILED, Statistic, TTFT};
 use runs::{Amount, Kind, Length, Run, Status};
 use serde_json::Value;
 
 use super::json::{first, items, number, scalar};
 use super::requests::{self, Request};
-use super::{Draft, plain};
+use super::{Draft, arguments, plain};
 
 pub const TOOL: &str = "aiperf";
 
@@ -34,14 +35,14 @@ pub fn read(export: &Value) -> Option<Draft> {
     first(figures, &["/request_count/unit", "/error_request_count/unit"]).as_str()?;
     let mut draft = Draft::new(TOOL, Kind::Serving);
     // It leaves out a count that is zero.
-    ["completed", "failed"].into_iter().for_each(|count| draft.set(count, Some(0.0)));
+    [COMPLETED, FAILED].into_iter().for_each(|count| draft.set(count, Some(0.0)));
     TOTALS.into_iter().for_each(|(ours, theirs)| draft.set(ours, number(&figures[theirs]["avg"])));
-    draft.set("duration", milliseconds(&figures["benchmark_duration"], "avg").map(|ms| ms / 1e3));
+    draft.set(DURATION, milliseconds(&figures["benchmark_duration"], "avg").map(|ms| ms / 1e3));
     let statistics =
         [("mean", "avg"), ("median", "p50"), ("std", "std"), ("p90", "p90"), ("p95", "p95"), ("p99", "p99")];
     for (latency, theirs) in LATENCIES {
         for (statistic, key) in statistics {
-            draft.set(&format!("{statistic}_{latency}_ms"), milliseconds(&figures[theirs], key));
+            draft.set(format!("{statistic}_{latency}_ms"), milliseconds(&figures[theirs], key));
         }
     }
     draft.note("AIPerf's inter-token latency is TPOT here, and its inter-chunk latency ITL.");
@@ -91,6 +92,11 @@ fn describe(config: &Value, run: &mut Run) {
     };
     let scenario = &mut run.scenario;
     scenario.model = scalar(first(config, &["/models/items/0/name", "/endpoint/model_names/0"]));
+    scenario.api = config["endpoint"]["type"].as_str().map(arguments::api);
+    scenario.streaming = config["endpoint"]["streaming"].as_bool();
+    scenario.num_prompts = number(first(load, &["/requests", "/request_count"]))
+        .and_then(plain::count)
+        .map(|count| count as usize);
     let file = scalar(first(config, &["/datasets/0/path", "/input/file"]));
     scenario.dataset = match (file, scalar(first(config, &["/datasets/0/dataset", "/input/public_dataset"])))
     {
@@ -141,7 +147,7 @@ pub fn add_requests(draft: &mut Draft, lines: &[Value]) {
     requests.sort_by(|a, b| a.start.unwrap_or(0.0).total_cmp(&b.start.unwrap_or(0.0)));
     let ttfts: Vec<_> =
         requests.iter().filter(|request| request.error.is_none()).filter_map(|r| r.ttft).collect();
-    let mean = draft.run.metric("mean_ttft_ms").unwrap_or(f64::NAN) / 1e3;
+    let mean = draft.run.metric(TTFT.metric(Statistic::Mean)).unwrap_or(f64::NAN) / 1e3;
     if (crate::stats::mean(&ttfts) / mean - 1.0).abs() < 1e-3 {
         requests::keep(draft, requests);
     }

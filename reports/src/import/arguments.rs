@@ -2,11 +2,34 @@
 
 use std::collections::BTreeMap;
 
-use runs::{Amount, Kind, Length, Run, Slos};
+use formats::pattern;
+use runs::{Amount, Kind, Length, Run, Scenario, Slos};
 
-use super::plain::{self, pattern};
+use super::plain;
 
 pub type Arguments = BTreeMap<String, String>;
+
+/// The arguments that vLLM's client sends as fields of the same name.
+const REQUEST_FIELDS: [&str; 8] = [
+    "temperature",
+    "top_p",
+    "top_k",
+    "min_p",
+    "frequency_penalty",
+    "presence_penalty",
+    "repetition_penalty",
+    "ignore_eos",
+];
+
+/// Our `--backend` name for the API that another tool's back end or endpoint type uses.
+pub fn api(backend: &str) -> String {
+    match backend {
+        "vllm" | "lmdeploy" | "sglang-oai" | "openai-comp" | "completions" => "openai",
+        _ if backend.ends_with("chat") => "openai-chat",
+        _ => backend,
+    }
+    .into()
+}
 
 /// Fills in what `arguments` say. The run's tool and kind must be set.
 pub fn apply(arguments: &Arguments, run: &mut Run) {
@@ -46,6 +69,19 @@ pub fn apply(arguments: &Arguments, run: &mut Run) {
         Kind::Latency => amount("batch_size"),
         _ => arguments.get("max_concurrency").map(|_| amount("max_concurrency").unwrap_or(Amount::INFINITE)),
     };
+    if scenario.kind == Kind::Serving {
+        scenario.api = given(&["endpoint_type", "backend"]).map(api);
+        scenario.streaming = given(&["disable_stream"]).map(|disabled| disabled != "True");
+        // With no temperature, what the client sent depends on its version.
+        scenario.request_fields =
+            given(&["temperature"]).filter(|_| arguments.contains_key("ignore_eos")).map(|_| {
+                let field = |name: &str| {
+                    let value = given(&[name]).filter(|&value| value != "False")?.to_lowercase();
+                    Some((name.into(), serde_json::from_str(&value).ok()?))
+                };
+                Scenario::request_fields_from(&REQUEST_FIELDS.into_iter().filter_map(field).collect())
+            });
+    }
     workload.num_prompts = whole(&["num_prompts"]).map(|count| count as usize);
     workload.seed = given(&["seed"]).and_then(|seed| seed.parse().ok()).or(whole(&["seed"]).map(u64::from));
     workload.tokenizer = given(&["tokenizer_id", "tokenizer"]).map(Into::into);

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use runs::analysis::Analysis;
-use runs::metrics::{self, Measured, Metric};
-use runs::{Histograms, Kind, Record, Run, SCHEMA, Server, redact};
-use sha2::{Digest, Sha256};
+use runs::metrics::{
+    self, AVG_LATENCY, BATCH, COMPLETED, DURATION, E2EL, FAILED, FAILURE_RATE, INPUT_TOKENS, ITL, Measured,
+    Metric, OUTPUT_THROUGHPUT, OUTPUT_TOKENS, REQUEST_THROUGHPUT, TOTAL_THROUGHPUT, TPOT, TTFT,
+};
+use runs::{Histograms, Kind, Record, Run, RunData, SCHEMA, Server, redact};
 
 use super::server_log;
-use crate::compare::Observation;
 
 #[derive(Clone, Default)]
 pub struct Draft {
@@ -23,11 +24,6 @@ pub struct Draft {
     pub unread: Vec<String>,
 }
 
-/// Eight hexadecimal digits that follow from `text`.
-pub fn short_hash(text: &str) -> String {
-    Sha256::digest(text)[..4].iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
 impl Draft {
     pub fn new(tool: &str, kind: Kind) -> Self {
         let mut draft = Self::default();
@@ -37,9 +33,9 @@ impl Draft {
     }
 
     /// Takes a figure that the metric table knows. Tools write 0.0 for a latency that they never saw.
-    pub fn set(&mut self, name: &str, value: Option<f64>) {
-        let Some(metric) = Metric::named(name) else { return };
-        let is_latency = metric.of_latency.is_some() || name == "avg_latency";
+    pub fn set(&mut self, name: impl AsRef<str>, value: Option<f64>) {
+        let Some(metric) = Metric::named(name.as_ref()) else { return };
+        let is_latency = metric.of_latency.is_some() || metric == AVG_LATENCY.metric();
         if let Some(value) =
             value.filter(|&value| value.is_finite() && (value > 0.0 || (value == 0.0 && !is_latency)))
         {
@@ -48,8 +44,8 @@ impl Draft {
     }
 
     /// Takes a figure unless the tool gave its own.
-    fn derive(&mut self, name: &str, value: Option<f64>) {
-        if self.run.metric(name).is_none() {
+    fn derive(&mut self, name: impl AsRef<str>, value: Option<f64>) {
+        if self.run.metric(&name).is_none() {
             self.set(name, value);
         }
     }
@@ -59,7 +55,7 @@ impl Draft {
     }
 
     /// `server` is what other files say of the server.
-    pub fn finish(mut self, server: &Server) -> Observation {
+    pub fn finish(mut self, server: &Server) -> RunData {
         server_log::fill(&mut self.run.server, server);
         let run = &mut self.run;
         run.scenario.model = run.scenario.model.take().or_else(|| run.server.settings.get("model").cloned());
@@ -68,31 +64,25 @@ impl Draft {
         self.redact();
         let Self { mut run, records, date, file_date, .. } = self;
         run.schema = SCHEMA;
-        run.id = short_hash(&format!("{:?}", (&run.scenario, &run.metrics, date)));
-        if !run.label.is_empty() {
-            run.id = short_hash(&format!("{:?}", (&run.id, &run.label, &run.server.testbed)));
-        }
+        run.complete_scenario();
         run.started_at = date.or(file_date).unwrap_or_default();
         let source = format!("imported from {}", run.imported_from.as_deref().unwrap_or("a file"));
         run.workload.description =
             run.scenario.dataset.iter().chain([&source]).cloned().collect::<Vec<_>>().join(", ");
-        Observation { run, records }
+        RunData { run, records }
     }
 
     fn derive_totals(&mut self) {
         let [completed, duration, input, output] =
-            ["completed", "duration", "total_input_tokens", "total_output_tokens"]
-                .map(|name| self.run.metric(name));
+            [COMPLETED, DURATION, INPUT_TOKENS, OUTPUT_TOKENS].map(|name| self.run.metric(name));
         let planned = self.run.workload.num_prompts.map(|planned| planned as f64);
-        self.derive("failed", planned.zip(completed).map(|(planned, completed)| planned - completed));
-        let shares = self.run.metric("failed").zip(completed);
-        self.derive("failure_rate", shares.map(|(failed, completed)| 100.0 * failed / (failed + completed)));
+        self.derive(FAILED, planned.zip(completed).map(|(planned, completed)| planned - completed));
+        let shares = self.run.metric(FAILED).zip(completed);
+        self.derive(FAILURE_RATE, shares.map(|(failed, completed)| 100.0 * failed / (failed + completed)));
         let all_tokens = input.zip(output).map(|(input, output)| input + output);
-        for (name, amount) in [
-            ("request_throughput", completed),
-            ("output_throughput", output),
-            ("total_token_throughput", all_tokens),
-        ] {
+        for (name, amount) in
+            [(REQUEST_THROUGHPUT, completed), (OUTPUT_THROUGHPUT, output), (TOTAL_THROUGHPUT, all_tokens)]
+        {
             let exact = amount.zip(duration).map(|(amount, duration)| amount / duration);
             // Printed to two decimals, a slow rate moves by more than the threshold through rounding alone.
             let rounded = self.run.metric(name).zip(exact).is_some_and(|(given, exact)| {
@@ -109,20 +99,20 @@ impl Draft {
     fn read_records(&mut self) {
         let kind = self.run.scenario.kind;
         let has_every_gap = self.records.iter().all(|record| record.chunk_tokens.is_none());
-        let keys: &[&str] = match kind {
-            Kind::Latency => &["batch"],
-            _ if has_every_gap => &["ttft", "tpot", "itl", "e2el"],
-            _ => &["ttft", "tpot", "e2el"],
+        let latencies: &[_] = match kind {
+            Kind::Latency => &[BATCH],
+            _ if has_every_gap => &[TTFT, TPOT, ITL, E2EL],
+            _ => &[TTFT, TPOT, E2EL],
         };
         for (name, value) in metrics::compute(Measured { kind, ..Measured::serving(&self.records) }, &[]) {
             if Metric::named(&name)
                 .and_then(|metric| metric.of_latency)
-                .is_some_and(|of| keys.contains(&of.0))
+                .is_some_and(|of| latencies.contains(&of.0))
             {
                 self.derive(&name, value);
             }
         }
-        if keys.contains(&"itl") {
+        if latencies.contains(&ITL) {
             self.run.histograms = Histograms::of(&self.records);
         }
         let has_send_times = self.records.iter().any(|record| !record.sent.is_zero());

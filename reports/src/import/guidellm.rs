@@ -1,10 +1,12 @@
 //! GuideLLM's `benchmarks.json`: one benchmark for each rate of a sweep.
 
+use formats::pattern;
+use runs::metrics::{COMPLETED, DURATION, FAILED};
 use runs::{Amount, Kind, Length, Run};
 use serde_json::Value;
 
 use super::json::{first, items, number, scalar};
-use super::plain::{self, pattern};
+use super::plain;
 use super::requests::{self, Request};
 use super::{Draft, MAX_NAME_BYTES};
 
@@ -57,14 +59,14 @@ fn draft(benchmark: &Value) -> Draft {
     let of_successes = |name: &str| &benchmark["metrics"][name]["successful"];
     // Requests that it cut off at the end of its time neither completed nor failed.
     let counts = first(benchmark, &["/metrics/request_totals", "/request_totals"]);
-    draft.set("completed", number(&counts["successful"]));
-    draft.set("failed", number(&counts["errored"]));
-    draft.set("duration", number(&benchmark["duration"]));
+    draft.set(COMPLETED, number(&counts["successful"]));
+    draft.set(FAILED, number(&counts["errored"]));
+    draft.set(DURATION, number(&benchmark["duration"]));
     TOTALS.into_iter().for_each(|(ours, theirs, key)| draft.set(ours, number(&of_successes(theirs)[key])));
     for (latency, theirs, unit) in LATENCIES {
         for (statistic, pointer) in STATISTICS {
             let value = number(first(of_successes(theirs), &[pointer]));
-            draft.set(&format!("{statistic}_{latency}_ms"), value.map(|value| value * unit));
+            draft.set(format!("{statistic}_{latency}_ms"), value.map(|value| value * unit));
         }
     }
     draft.note("GuideLLM's ITL is TPOT here. Throughput counts its successful requests only.");

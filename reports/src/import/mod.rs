@@ -8,10 +8,10 @@ mod aiperf;
 mod arguments;
 mod draft;
 mod guidellm;
+mod identity;
 mod json;
 mod plain;
 mod printed;
-pub(crate) mod python;
 mod requests;
 mod server_log;
 mod sweep;
@@ -25,15 +25,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use formats::{Encoding, InvalidText};
 use jiff::Timestamp;
-use runs::{Server, Status};
+use runs::{Cut, RunData, Server, Status, Store, StoredRun};
 
-pub use draft::short_hash;
 pub use plain::date;
-pub(crate) use plain::pattern;
 
-use crate::compare::Observation;
 use crate::text::{count, some_of};
 use draft::Draft;
+use identity::Identity;
 use server_log::Copies;
 
 const FORMATS: &str = "give the output of vLLM, SGLang, GuideLLM (benchmarks.json), AIPerf (profile_export_aiperf.json) \
@@ -50,10 +48,10 @@ const MAX_NAME_BYTES: usize = 256;
 #[derive(Default)]
 pub struct Imported {
     /// Their `id`s follow from their content, and only those of a history have a label.
-    pub runs: Vec<Observation>,
+    pub runs: Vec<RunData>,
     pub warnings: Vec<String>,
-    /// The file that each id came from.
-    sources: BTreeMap<String, String>,
+    /// For each run's id: its index in `runs` when it was read, and what its id in a store follows from.
+    identities: BTreeMap<String, (usize, Identity)>,
 }
 
 /// Reads files and folders that describe one version. A file with no result in it, such as a
@@ -110,7 +108,7 @@ pub fn read_encoded(paths: &[PathBuf], encoding: Encoding) -> Result<Imported> {
     }
     let server = server_log::merged(&servers);
     Copies::default().count(&server, drafts.len())?;
-    drafts.into_iter().for_each(|draft| imported.add(draft.finish(&server)));
+    drafts.into_iter().for_each(|draft| imported.add(draft.date, draft.finish(&server)));
     Ok(imported)
 }
 
@@ -125,22 +123,54 @@ pub fn describe_from_log(server: &mut Server, log: &[u8]) {
 }
 
 impl Imported {
-    /// A copy is not a repeat: it would pass for a run with no noise.
-    fn add(&mut self, seen: Observation) {
-        let source = seen.run.imported_from.clone().unwrap_or_default();
-        if let Some(earlier) = self.sources.get(&seen.run.id) {
+    /// A copy is left out, because it would pass for a repeat with no noise.
+    fn add(&mut self, date: Option<Timestamp>, mut data: RunData) {
+        let identity = Identity::new(&data.run, date);
+        if let Some(earlier) =
+            identity.assign(&mut data.run, |id| Some(&self.runs[self.identities.get(id)?.0].run))
+        {
+            let [source, earlier] =
+                [&data.run, earlier].map(|run| run.imported_from.clone().unwrap_or_default());
             self.warnings.push(format!("Left out a result in {source} that is a copy of one in {earlier}."));
         } else {
-            self.sources.insert(seen.run.id.clone(), source);
-            self.runs.push(seen);
+            self.identities.insert(data.run.id.clone(), (self.runs.len(), identity));
+            self.runs.push(data);
         }
+    }
+
+    /// Saves the runs that are not among `stored` yet. Those with no label of their own get `label` and `date`.
+    /// Returns, for each run, the label under which it was already stored.
+    pub fn save(
+        &mut self,
+        store: &Store,
+        stored: &[StoredRun],
+        label: &str,
+        date: Option<Timestamp>,
+    ) -> Result<Vec<Option<String>>> {
+        let finished = stored.iter().map(|one| &one.run).filter(|run| run.cut_short != Some(Cut::Unfinished));
+        let mut by_id: BTreeMap<_, _> = finished.map(|run| (run.id.as_str(), run)).collect();
+        let mut known_as = Vec::new();
+        for RunData { run, records } in &mut self.runs {
+            let mut identity = self.identities[&run.id].1.clone();
+            if run.label.is_empty() {
+                identity = identity.labelled(label, date);
+                (run.label, run.started_at) = (label.into(), date.unwrap_or(run.started_at));
+            }
+            let known = identity.assign(run, |id| by_id.get(id).copied());
+            known_as.push(known.map(|known| known.label.clone()));
+            if known.is_none() {
+                store.save(run, records)?;
+                by_id.insert(&run.id, run);
+            }
+        }
+        Ok(known_as)
     }
 
     /// Drops the runs that were interrupted, and says so.
     pub fn without_partial(mut self) -> Self {
-        for seen in self.runs.extract_if(.., |seen| seen.run.status == Status::Partial) {
+        for data in self.runs.extract_if(.., |data| data.run.status == Status::Partial) {
             self.warnings
-                .push(format!("Left out a partial run in {}.", seen.run.imported_from.unwrap_or_default()));
+                .push(format!("Left out a partial run in {}.", data.run.imported_from.unwrap_or_default()));
         }
         self
     }

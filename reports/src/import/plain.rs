@@ -4,9 +4,7 @@ use std::io::Read;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-use formats::Encoding;
-pub use formats::numbers::{has_decimal_comma, parse as number};
-pub(crate) use formats::pattern;
+use formats::{Encoding, pattern};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;

@@ -1,13 +1,15 @@
 //! What vLLM's benchmarks, and the clients modelled on them, print. Lines may have any prefix.
 
 use anyhow::{Context, Result, ensure};
+use formats::{numbers, pattern};
+use runs::metrics::{AVG_LATENCY, OUTPUT_THROUGHPUT, REQUEST_THROUGHPUT, TOTAL_THROUGHPUT};
 use runs::{Kind, Server, Status};
 
+use super::Draft;
 use super::arguments::{self, Arguments};
-use super::plain::{self, pattern};
 use super::server_log::{Copies, ServerLog};
 use super::titles::{Column, title};
-use super::{Draft, python};
+use crate::python_repr;
 
 /// vllm-bench draws its rules this wide, and vLLM narrower.
 const VLLM_BENCH_WIDTH: usize = 60;
@@ -74,7 +76,7 @@ impl Reader {
 
     fn client_arguments(&mut self, line: &str) -> bool {
         let Some((_, listed)) = line.split_once("Namespace(") else { return false };
-        self.arguments = python::settings(listed);
+        self.arguments = python_repr::settings(listed);
         self.place = Place::Outside;
         true
     }
@@ -112,30 +114,30 @@ impl Reader {
 
     /// The lines of `vllm bench throughput` and `vllm bench latency`.
     fn offline_result(&mut self, line: &str) -> Result<bool> {
-        let number = |found: &regex::Captures, group| found.get(group).and_then(|text| figure(text.as_str()));
+        let number = |found: &regex::Captures, group| {
+            found.get(group).and_then(|text| numbers::parse_alone(text.as_str()))
+        };
         let throughput = pattern!(
             r"(?i)\bThroughput:\s*(\S+)\s+requests/s,\s*(\S+)\s+(?:total )?tokens/s(?:,\s*(\S+)\s+output tokens/s)?"
         );
         if let Some(found) = throughput.captures(line) {
             let draft = self.begin(Kind::Throughput)?;
-            for (group, name) in
-                (1..).zip(["request_throughput", "total_token_throughput", "output_throughput"])
-            {
+            for (group, name) in (1..).zip([REQUEST_THROUGHPUT, TOTAL_THROUGHPUT, OUTPUT_THROUGHPUT]) {
                 draft.set(name, number(&found, group));
             }
         } else if let Some(found) =
             pattern!(r"(?i)\bAvg latency:\s*(\d[\d.,]*(?:e-?\d+)?)\s*(ms)?").captures(line)
         {
             let per_second = if found.get(2).is_some() { 1e3 } else { 1.0 };
-            self.begin(Kind::Latency)?.set("avg_latency", number(&found, 1).map(|value| value / per_second));
+            self.begin(Kind::Latency)?.set(AVG_LATENCY, number(&found, 1).map(|value| value / per_second));
         } else if let Some(found) =
             pattern!(r"(?i)(\d+)% percentile latency:\s*(\S+)\s+seconds").captures(line)
         {
             let Some(draft) = self.last(Kind::Latency) else { return Ok(false) };
-            draft.set(&format!("p{}_batch_ms", &found[1]), number(&found, 2).map(|seconds| seconds * 1e3));
+            draft.set(format!("p{}_batch_ms", &found[1]), number(&found, 2).map(|seconds| seconds * 1e3));
         } else if let Some(found) = pattern!(r"Total num (prompt|output) tokens:\s*(\S+)").captures(line) {
             let Some(draft) = self.last(Kind::Throughput) else { return Ok(false) };
-            draft.set(&format!("total_{}_tokens", found[1].replace("prompt", "input")), number(&found, 2));
+            draft.set(format!("total_{}_tokens", found[1].replace("prompt", "input")), number(&found, 2));
         } else {
             return Ok(false);
         }
@@ -164,7 +166,9 @@ impl Reader {
             };
             let amount = found[2].replace("not set", "inf").parse().ok();
             match key {
-                "backend" => run.tool.name = "sglang".into(),
+                "backend" => {
+                    (run.tool.name, run.scenario.api) = ("sglang".into(), Some(arguments::api(&found[2])))
+                }
                 "request_rate" => run.scenario.request_rate = amount.or(run.scenario.request_rate),
                 "max_concurrency" => run.scenario.max_concurrency = amount.or(run.scenario.max_concurrency),
                 _ => {}
@@ -175,7 +179,7 @@ impl Reader {
 
     /// Our summary looks like vLLM's on purpose, but its figures and marks are ours.
     fn our_own(&mut self, line: &str) {
-        if pattern!(r"Run: +.* \([0-9a-f]{8}\), .* UTC").is_match(line) {
+        if pattern!(r"Run: +.* \([0-9a-f]{8,16}\), .* UTC").is_match(line) {
             self.arguments = Arguments::from([("tool".into(), "servemark".into())]);
         }
         let Some(run) = self.drafts.last_mut().map(|draft| &mut draft.run) else { return };
@@ -199,7 +203,7 @@ impl Reader {
                 found.name("more").is_none(),
                 "{title:?} has several values; give each run a summary of its own"
             );
-            let value = figure(&found["value"])
+            let value = numbers::parse_alone(&found["value"])
                 .with_context(|| format!("{title:?} has no number that we can read"))?;
             // A paste may lack the heading, so a figure that comes again starts the next result.
             let current = self.drafts.last_mut().filter(|_| self.place == Place::InResult);
@@ -210,8 +214,4 @@ impl Reader {
         }
         Ok(())
     }
-}
-
-fn figure(text: &str) -> Option<f64> {
-    plain::number(text, plain::has_decimal_comma(text))
 }

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
+use formats::pattern;
 use runs::Server;
 
-use super::plain::pattern;
-use super::{MAX_NAME_BYTES, python};
+use super::MAX_NAME_BYTES;
+use crate::python_repr;
 use crate::text::distinct;
 
 /// Our key for each line of `collect_env` that can explain a change of speed.
@@ -69,11 +70,11 @@ impl ServerLog {
         if let Some(found) = engine.captures(line) {
             self.name_version(found.get(1).map(|version| version.as_str()));
             self.server.settings = std::mem::take(&mut self.flags);
-            self.server.settings.extend(python::settings(&found[2]));
+            self.server.settings.extend(python_repr::settings(&found[2]));
         } else if let Some(found) =
             pattern!(r"(?:\bargs: Namespace\(|non-default args: \{)(.*)").captures(line)
         {
-            self.flags = python::settings(&found[1]);
+            self.flags = python_repr::settings(&found[1]);
             self.server.settings = self.flags.clone();
         } else if let Some(found) = kv_cache.captures(line) {
             let key = if found.get(1).is_some() { "num_gpu_blocks" } else { "kv_cache_tokens" };

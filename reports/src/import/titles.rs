@@ -1,9 +1,8 @@
 //! The titles that printed summaries and tables give their figures.
 
+use formats::pattern;
 use regex::Captures;
 use runs::metrics::Metric;
-
-use super::plain::pattern;
 
 /// A title and perhaps its unit. Some are here only so that their endings are not taken for others.
 macro_rules! title {

@@ -1,12 +1,13 @@
 //! The JSON of vLLM's three benchmarks, and of the clients that grew out of its serving one.
 
 use anyhow::{Context, Result, ensure};
-use runs::metrics::Metric;
+use formats::pattern;
+use runs::metrics::{AVG_LATENCY, COMPLETED, FAILED, Metric};
 use runs::{Kind, Run, Status, Tool};
 use serde_json::Value;
 
 use super::json::{items, number, scalar, scalars};
-use super::plain::{self, pattern};
+use super::plain;
 use super::requests::{self, Request};
 use super::{Draft, arguments};
 
@@ -36,7 +37,9 @@ pub fn read(result: &Value) -> Result<Option<Draft>> {
 /// What `loadgen --save-result` adds to vLLM's keys.
 fn our_own(ours: &Value, run: &mut Run) -> Result<()> {
     run.tool = Tool { name: "servemark".into(), version: scalar(&ours["version"]) };
+    let api = run.scenario.api.take();
     run.scenario = serde_json::from_value(ours["scenario"].clone())?;
+    run.scenario.api = run.scenario.api.take().or(api);
     run.workload.plan_hash = scalar(&ours["plan_hash"]);
     run.status = if ours["partial"] == true { Status::Partial } else { Status::Complete };
     if ours["simulated"] == true {
@@ -49,9 +52,9 @@ fn our_own(ours: &Value, run: &mut Run) -> Result<()> {
 
 fn latency(result: &Value) -> Draft {
     let mut draft = Draft::new("vllm", Kind::Latency);
-    draft.set("avg_latency", number(&result["avg_latency"]));
+    draft.set(AVG_LATENCY, number(&result["avg_latency"]));
     for (percent, seconds) in result["percentiles"].as_object().into_iter().flatten() {
-        draft.set(&format!("p{percent}_batch_ms"), number(seconds).map(|seconds| seconds * 1e3));
+        draft.set(format!("p{percent}_batch_ms"), number(seconds).map(|seconds| seconds * 1e3));
     }
     let batch = |seconds| Request { ttft: number(seconds), ..Request::default() };
     requests::keep(&mut draft, items(&result["latencies"]).iter().map(batch).collect());
@@ -97,12 +100,12 @@ fn serving(result: &Value) -> Result<Draft> {
     server.settings.remove("random_seed");
     requests::keep(&mut draft, requests(result));
     let completed = draft.records.iter().filter(|record| record.completed()).count() as f64;
-    if !draft.records.is_empty() && draft.run.metric("completed").is_some_and(|count| count != completed) {
+    if !draft.records.is_empty() && draft.run.metric(COMPLETED).is_some_and(|count| count != completed) {
         draft.records.clear();
         draft.note("the per-request lists do not agree with the count of successes, and were left out.");
     }
-    if !draft.records.is_empty() && draft.run.metric("failed").is_none() {
-        draft.set("failed", Some(draft.records.len() as f64 - completed));
+    if !draft.records.is_empty() && draft.run.metric(FAILED).is_none() {
+        draft.set(FAILED, Some(draft.records.len() as f64 - completed));
     }
     Ok(draft)
 }

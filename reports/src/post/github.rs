@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
+use formats::pattern;
 use reqwest::blocking::Client;
 use reqwest::header::HeaderValue;
 use reqwest::{Method, StatusCode, Url};
@@ -10,7 +11,6 @@ use serde_json::{Value, json};
 
 use super::http::{self, Answer};
 use super::{variable, within, without_secrets};
-use crate::import::{pattern, short_hash};
 
 const API: &str = "https://api.github.com";
 const API_VERSION: &str = "2022-11-28";
@@ -49,11 +49,11 @@ impl Thread {
     /// Updates our comment with this key, or makes it.
     pub fn comment(&self, key: &str, markdown: &str) -> Result<String> {
         let api = Api::from_environment()?;
-        let marker = format!("<!-- servemark {} -->\n", short_hash(key));
+        let marker = format!("<!-- servemark {} -->\n", runs::legacy_hash(key));
         let body = json!({"body": marker.clone() + &within(markdown, MAX_COMMENT_BYTES - marker.len())});
         let Self { repository, number } = self;
         // Each attempt looks first: one whose answer was lost may have made the comment.
-        http::patiently(|| {
+        http::with_retries(|| {
             if let Some(id) = self.find(&api, &marker)? {
                 let answer = api.call(
                     Method::PATCH,

@@ -43,7 +43,7 @@ pub fn client(url: &Url) -> Result<Client> {
     client.build().context("cannot set up HTTPS")
 }
 
-/// A rate limit, a server's error and a broken connection are errors that [`patiently`] knows.
+/// A rate limit, a server's error and a broken connection are errors that [`with_retries`] knows.
 pub fn send(request: RequestBuilder) -> Result<Answer> {
     let fault = |error: anyhow::Error| Transient::Fault(error.root_cause().to_string());
     let response = request.send().map_err(|error| fault(error.without_url().into()))?;
@@ -57,7 +57,7 @@ pub fn send(request: RequestBuilder) -> Result<Answer> {
 }
 
 /// Calls `attempt` until it ends in anything but a passing fault, waiting longer each time.
-pub fn patiently<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+pub fn with_retries<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let mut made = 0;
     loop {
         made += 1;

@@ -10,35 +10,25 @@ use std::fs::File;
 use std::io::Write;
 
 use anyhow::{Context, Result, bail};
-use clap::Args;
 use runs::redact::REDACTED;
 
 use crate::render::{self, Block};
 use crate::text::printable;
-use github::Thread;
+pub use github::Thread;
 
 /// GitHub drops a step's summary that is larger.
 const MAX_SUMMARY_BYTES: usize = 1 << 20;
 const SECRETS: [&str; 3] = ["GITHUB_TOKEN", "GH_TOKEN", "SLACK_WEBHOOK_URL"];
 
-#[derive(Args)]
-#[command(next_help_heading = "Posting")]
-pub struct Destinations {
-    /// Add it to the job's summary, the file that GITHUB_STEP_SUMMARY names
-    #[arg(long)]
-    summary: bool,
-    /// Create or update one comment on this pull request or issue, with GITHUB_TOKEN
-    #[arg(long, value_name = "OWNER/REPO#N")]
-    github: Option<Thread>,
-    /// Tells this comment from those of other jobs on the same pull request
-    #[arg(long, value_name = "NAME", default_value = "servemark")]
-    comment_key: String,
-    /// Send it to the incoming webhook that SLACK_WEBHOOK_URL names
-    #[arg(long)]
-    slack: bool,
+/// Where to post.
+pub struct Destinations<'a> {
+    pub summary: bool,
+    /// The pull request or issue, and the key of our comment on it.
+    pub github: Option<(&'a Thread, &'a str)>,
+    pub slack: bool,
 }
 
-impl Destinations {
+impl Destinations<'_> {
     pub fn is_empty(&self) -> bool {
         !self.summary && self.github.is_none() && !self.slack
     }
@@ -48,7 +38,7 @@ impl Destinations {
         let markdown = render::markdown(blocks);
         let outcomes = [
             ("the job's summary", self.summary.then(|| summary(&markdown))),
-            ("GitHub", self.github.as_ref().map(|thread| thread.comment(&self.comment_key, &markdown))),
+            ("GitHub", self.github.map(|(thread, key)| thread.comment(key, &markdown))),
             ("Slack", self.slack.then(|| slack::post(blocks))),
         ];
         let mut failures = Vec::new();

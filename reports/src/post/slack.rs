@@ -19,7 +19,7 @@ pub fn post(blocks: &[Block]) -> Result<String> {
     let url = Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.context("SLACK_WEBHOOK_URL is no URL; copy it again from the Slack app's settings")?;
     let (client, message) = (http::client(&url)?, message(blocks));
-    let answer = http::patiently(|| http::send(client.post(url.clone()).json(&message)))?;
+    let answer = http::with_retries(|| http::send(client.post(url.clone()).json(&message)))?;
     let fix = match answer.body.trim() {
         "ok" | "" if answer.status.is_success() => return Ok("Posted to Slack.".into()),
         "channel_is_archived" | "channel_not_found" => "make a webhook for a channel that is in use",

@@ -92,7 +92,7 @@ pub fn of(check: &Check, detail: Detail) -> Vec<Block> {
 pub fn json(check: &Check) -> Value {
     let suspect = |suspect: &Suspect| {
         json!({
-            "scenario": suspect.run.scenario.on(suspect.run.server.testbed.as_deref()),
+            "scenario": suspect.track.title,
             "base": suspect.base,
             "first_bad": suspect.first_bad,
             "metrics": suspect.metrics,

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::compare::{Change, Comparison, Diff, Section};
-use crate::text::{distinct, printable};
+use crate::text::{distinct, escape_csv_formula, printable};
 
 /// With several candidates, each entry of a list names its `version`.
 pub fn json(diff: &Diff) -> Value {
@@ -89,7 +89,7 @@ pub fn csv(diff: &Diff) -> Result<String> {
                 &change.metric.name,
                 [Some(change.base), Some(change.candidate), change.percent(), low, high, change.p_value()],
                 (change.verdict, change.gated, change.metric.unit, printable(&section.title)),
-                one.names.each_ref().map(|name| inert(name)),
+                one.names.each_ref().map(|name| escape_csv_formula(name)),
                 section.simulated,
             ))?;
         }
@@ -100,13 +100,7 @@ pub fn csv(diff: &Diff) -> Result<String> {
 pub fn plain_csv(rows: impl Iterator<Item = Vec<String>>) -> Result<String> {
     let mut writer = csv::Writer::from_writer(Vec::new());
     for row in rows {
-        writer.write_record(row.iter().map(|cell| inert(cell)))?;
+        writer.write_record(row.iter().map(|cell| escape_csv_formula(cell)))?;
     }
     Ok(String::from_utf8(writer.into_inner()?)?)
-}
-
-/// A name that a spreadsheet will not run as a formula.
-pub fn inert(name: &str) -> String {
-    let name = printable(name);
-    if name.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{name}") } else { name }
 }

@@ -3,11 +3,10 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::data::inert;
 use super::document::{Block, Detail};
 use crate::charts;
 use crate::history::{Cause, ChangePoint, History, Night, Series, State, Track};
-use crate::text::{count, number, sparkline};
+use crate::text::{count, escape_csv_formula, number, sparkline};
 
 /// How many of the last nights a table's line of bars shows.
 const SPARK_NIGHTS: usize = 24;
@@ -166,7 +165,12 @@ pub fn csv(history: &History) -> Result<String> {
                 let night = &track.nights[point.night];
                 let change = series.changes.iter().find(|change| change.night == point.night);
                 writer.serialize((
-                    (inert(&track.title), &series.metric.name, inert(&night.label), night.date),
+                    (
+                        escape_csv_formula(&track.title),
+                        &series.metric.name,
+                        escape_csv_formula(&night.label),
+                        night.date,
+                    ),
                     (
                         point.value,
                         point.level,

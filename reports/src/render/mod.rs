@@ -9,26 +9,26 @@ mod html;
 mod markup;
 mod site;
 
-use anyhow::{Result, bail};
-use clap::ValueEnum;
+use std::io::{ErrorKind, Write, stdout};
 
-pub use data::inert;
-pub use document::Block;
-pub use markup::{markdown, terminal};
-pub use site::pages as site;
+use anyhow::{Result, bail};
+
+pub(crate) use document::Block;
+pub(crate) use markup::{markdown, terminal};
+pub(crate) use site::pages as site;
 
 use crate::check::Check;
 use crate::compare::Diff;
 use crate::history::History;
+use crate::text::{distinct, printable};
 use document::Detail;
 
 /// How to print a comparison.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     /// For a terminal
     Table,
     /// For a pull request
-    #[value(alias = "md")]
     Markdown,
     /// For scripts
     Json,
@@ -38,11 +38,29 @@ pub enum Format {
     Html,
 }
 
-pub fn diff_blocks(diff: &Diff) -> Vec<Block> {
+/// Prints a comparison to stdout. CSV has no room for its warnings, so they go to stderr.
+pub fn print_diff(diff: &Diff, format: Format) -> Result<()> {
+    if format == Format::Csv {
+        for warning in distinct(diff.comparisons.iter().flat_map(|one| &one.warnings)) {
+            eprintln!("warning: {}", printable(warning));
+        }
+    }
+    print(&format.render(diff)?)
+}
+
+/// Prints `text` to stdout. A reader that leaves early, such as `head`, must not change the exit code.
+pub fn print(text: &str) -> Result<()> {
+    match stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => Ok(written?),
+    }
+}
+
+pub(crate) fn diff_blocks(diff: &Diff) -> Vec<Block> {
     document::of(diff, Detail::Text)
 }
 
-pub fn check_blocks(night: &Check) -> Vec<Block> {
+pub(crate) fn check_blocks(night: &Check) -> Vec<Block> {
     check::of(night, Detail::Text)
 }
 

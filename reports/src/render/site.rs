@@ -8,8 +8,8 @@ use super::{check, history, html};
 use crate::charts;
 use crate::check::Check;
 use crate::compare::{Profile, Side};
-use crate::history::{History, Night, Track, TrackKey};
-use crate::text::{count, distinct, number};
+use crate::history::{History, Night, Track};
+use crate::text::{count, number};
 
 const INDEX: &str = "index.html";
 const LATEST: &str = "latest.html";
@@ -30,7 +30,7 @@ pub fn pages(check: &Check, history: &History) -> Result<Vec<(String, String)>> 
 }
 
 fn file_of(track: &Track) -> String {
-    format!("scenario-{}.html", track.key.id())
+    format!("scenario-{}.html", track.id)
 }
 
 fn home() -> Block {
@@ -74,12 +74,14 @@ fn latest(check: &Check) -> Vec<Block> {
 
 /// A night that has nothing to be compared with.
 fn alone(check: &Check) -> Vec<Block> {
-    let Side { runs: seen, warnings, .. } = Side::read(check.label.clone(), &check.runs);
+    let Side { runs: data, warnings, .. } = Side::read(check.label.clone(), &check.runs);
     warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
     let (mut profiles, mut blocks) = (Vec::new(), Vec::new());
-    for key in distinct(seen.iter().map(|seen| TrackKey::of(&seen.run))) {
-        let runs: Vec<_> = seen.iter().filter(|seen| TrackKey::of(&seen.run) == key).collect();
-        let Some(track) = check.history.track_of(&runs[0].run) else { continue };
+    for track in &check.history.tracks {
+        let runs: Vec<_> = data.iter().filter(|data| track.contains(&data.run)).collect();
+        if runs.is_empty() {
+            continue;
+        }
         let profile = Profile::of(&runs);
         blocks.push(Block::Heading(format!("Scenario: {}", track.heading())));
         blocks.push(Block::Charts(charts::of_scenario(&[(&check.label, &profile)])));

@@ -73,8 +73,8 @@ pub fn estimate(
         candidate - base
     };
     let draws: Vec<_> = (0..DRAWS).map(draw).filter(|ratio| ratio.is_finite()).collect();
-    let freedom = blocks as f64 - 1.0;
+    let degrees_of_freedom = blocks as f64 - 1.0;
     // A bootstrap of few blocks understates the variance, by the factor that Bessel's correction undoes.
-    let standard_error = (variance(&draws) * blocks as f64 / freedom).sqrt();
-    (draws.len() >= DRAWS / 2).then_some(Estimate { value: log_ratio, standard_error, freedom })
+    let standard_error = (variance(&draws) * blocks as f64 / degrees_of_freedom).sqrt();
+    (draws.len() >= DRAWS / 2).then_some(Estimate { value: log_ratio, standard_error, degrees_of_freedom })
 }

@@ -11,7 +11,7 @@ use statrs::function::factorial::ln_binomial;
 pub struct Estimate {
     pub value: f64,
     pub standard_error: f64,
-    pub freedom: f64,
+    pub degrees_of_freedom: f64,
 }
 
 impl Estimate {
@@ -20,19 +20,19 @@ impl Estimate {
         let differences: Vec<_> = candidate.iter().zip(base).map(|(after, before)| after - before).collect();
         let pairs = differences.len() as f64;
         let standard_error = (variance(&differences) / pairs).sqrt();
-        Self { value: mean(&differences), standard_error, freedom: pairs - 1.0 }
+        Self { value: mean(&differences), standard_error, degrees_of_freedom: pairs - 1.0 }
     }
 
     /// The difference of two means, of two or more values each, whose variances need not be equal.
     pub fn welch(base: &[f64], candidate: &[f64]) -> Self {
-        let [(error_a, freedom_a), (error_b, freedom_b)] =
+        let [(error_a, df_a), (error_b, df_b)] =
             [base, candidate].map(|side| (variance(side) / side.len() as f64, side.len() as f64 - 1.0));
-        let freedom =
-            (error_a + error_b).powi(2) / (error_a.powi(2) / freedom_a + error_b.powi(2) / freedom_b);
+        let degrees_of_freedom =
+            (error_a + error_b).powi(2) / (error_a.powi(2) / df_a + error_b.powi(2) / df_b);
         Self {
             value: mean(candidate) - mean(base),
             standard_error: (error_a + error_b).sqrt(),
-            freedom: if freedom.is_finite() { freedom } else { freedom_a + freedom_b },
+            degrees_of_freedom: if degrees_of_freedom.is_finite() { degrees_of_freedom } else { df_a + df_b },
         }
     }
 
@@ -55,12 +55,12 @@ impl Estimate {
 
     /// What `factor` times as many runs would give, if the difference and the noise stayed as they are.
     pub fn with_more(self, factor: f64) -> Self {
-        let freedom = (self.freedom + 1.0) * factor - 1.0;
-        Self { standard_error: self.standard_error / factor.sqrt(), freedom, ..self }
+        let degrees_of_freedom = (self.degrees_of_freedom + 1.0) * factor - 1.0;
+        Self { standard_error: self.standard_error / factor.sqrt(), degrees_of_freedom, ..self }
     }
 
     fn distribution(self) -> StudentsT {
-        StudentsT::new(0.0, 1.0, self.freedom).expect("two values give a degree of freedom")
+        StudentsT::new(0.0, 1.0, self.degrees_of_freedom).expect("two values give a degree of freedom")
     }
 }
 

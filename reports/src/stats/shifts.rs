@@ -131,12 +131,12 @@ impl Sums {
         cuts.windows(2).map(|ends| self.error(ends[0]..ends[1])).sum()
     }
 
-    fn freedom(&self, cuts: &[usize]) -> f64 {
+    fn degrees_of_freedom(&self, cuts: &[usize]) -> f64 {
         (self.len() + 1).saturating_sub(cuts.len()).max(1) as f64
     }
 
     fn variance(&self, cuts: &[usize]) -> f64 {
-        (self.error_within(cuts) / self.freedom(cuts)).max(MIN_SPREAD.powi(2))
+        (self.error_within(cuts) / self.degrees_of_freedom(cuts)).max(MIN_SPREAD.powi(2))
     }
 
     fn step(&self, span: &Range<usize>, at: usize) -> Scored {
@@ -167,7 +167,9 @@ impl Sums {
 
     fn is_significant(&self, gain: f64, cuts: &[usize], level: f64) -> bool {
         let standard_error = self.variance(cuts).sqrt();
-        Estimate { value: gain.sqrt(), standard_error, freedom: self.freedom(cuts) }.p_above(0.0) <= level
+        Estimate { value: gain.sqrt(), standard_error, degrees_of_freedom: self.degrees_of_freedom(cuts) }
+            .p_above(0.0)
+            <= level
     }
 
     fn prune(&self, cuts: &mut Vec<usize>, level: f64) {

@@ -5,7 +5,7 @@ mod notices;
 use std::fmt::{self, Display, Formatter};
 
 use runs::analysis::{Analysis, Backlog};
-use runs::metrics::{self, Metric, Statistic};
+use runs::metrics::{self, CONNECT, FAILED, Metric, Printed, SEND_LAG, Statistic, TOTALS, TTFT_PER_TOKEN};
 use runs::{Amount, Gauges, Kind, Run, Status};
 
 pub use notices::{marks, notes, notices};
@@ -55,12 +55,13 @@ impl Summary<'_> {
             else {
                 continue;
             };
-            if metric.heading() != heading {
-                heading = metric.heading();
+            let own_heading = metric.of_latency.map(|(latency, _)| latency.heading);
+            if own_heading != heading {
+                heading = own_heading;
                 rule(heading.unwrap_or(""), f)?;
             }
             row(&metric.title, metric.unit, value, f)?;
-            if metric.name == "failed" {
+            if metric == FAILED.metric() {
                 self.configured_load(f)?;
             }
         }
@@ -69,13 +70,13 @@ impl Summary<'_> {
 
     fn shows(&self, metric: &Metric, value: f64) -> bool {
         let Some((latency, statistic)) = metric.of_latency else {
-            let quiet_at_zero = ["failure_rate", "empty_replies", "total_cached_tokens"];
-            return value != 0.0 || !quiet_at_zero.contains(&metric.name.as_str());
+            return value != 0.0
+                || TOTALS.iter().any(|total| total.printed_at_zero && total.metric() == *metric);
         };
-        let wanted = match latency {
-            "batch" | "ttft" | "ttfat" | "tpot" | "itl" | "e2el" => true,
-            "intended_ttft" | "intended_e2el" => notices::lateness(self.run).is_some(),
-            _ => false,
+        let wanted = match latency.printed {
+            Printed::Always => true,
+            Printed::IfSentLate => notices::lateness(self.run).is_some(),
+            Printed::Never => false,
         };
         wanted
             && match statistic {
@@ -129,7 +130,7 @@ fn context(run: &Run, f: &mut Formatter<'_>) -> fmt::Result {
 }
 
 fn by_prompt_length(run: &Run, analysis: &Analysis, f: &mut Formatter<'_>) -> fmt::Result {
-    let Some(per_token) = run.metric("median_ttft_per_token_ms") else { return Ok(()) };
+    let Some(per_token) = run.metric(TTFT_PER_TOKEN.median()) else { return Ok(()) };
     rule("TTFT by Prompt Length", f)?;
     if analysis.ttft_by_prompt_length.len() > 1 {
         writeln!(f, "{:<15}{:>9}{:>13}{:>13}", "Prompt tokens", "Requests", "Median (ms)", "P99 (ms)")?;
@@ -176,9 +177,9 @@ fn server_gauges(samples: &[Gauges], f: &mut Formatter<'_>) -> fmt::Result {
 fn client(run: &Run, f: &mut Formatter<'_>) -> fmt::Result {
     let Some(client) = &run.client else { return Ok(()) };
     let rows = [
-        ("Median send lag", "ms", run.metric("median_send_lag_ms")),
-        ("P99 send lag", "ms", run.metric("p99_send_lag_ms")),
-        ("Median connect time", "ms", run.metric("median_connect_ms")),
+        ("Median send lag", "ms", run.metric(SEND_LAG.median())),
+        ("P99 send lag", "ms", run.metric(SEND_LAG.metric(Statistic::Percentile(99.0)))),
+        ("Median connect time", "ms", run.metric(CONNECT.median())),
         ("CPU headroom", "%", Some(client.cpu_headroom * 100.0)),
     ];
     section("Client", &rows, f)

@@ -1,6 +1,7 @@
 //! What a reader must know before trusting a run's figures.
 
 use runs::analysis::{Analysis, Load, Sign};
+use runs::metrics::{CACHED_TOKENS, COMPLETED, FAILED, INPUT_TOKENS};
 use runs::{Cut, Run, Status};
 
 use crate::text::{count, number, span};
@@ -59,7 +60,7 @@ pub fn marks(run: &Run) -> String {
         (shard.is_some(), shard.as_deref().unwrap_or_default()),
         (run.client_bottleneck().is_some(), "client bottleneck"),
         (overloaded, "overloaded"),
-        (run.metric("failed").is_some_and(|failed| failed > 0.0), "failures"),
+        (run.metric(FAILED).is_some_and(|failed| failed > 0.0), "failures"),
         (run.server.is_simulated(), "simulated"),
     ];
     marks.iter().filter(|(applies, _)| *applies).map(|(_, mark)| *mark).collect::<Vec<_>>().join(", ")
@@ -97,10 +98,9 @@ fn overload(analysis: &Analysis) -> Option<String> {
 /// The lesser notices: where the run differs from what a reader would assume.
 pub fn notes(run: &Run) -> Vec<String> {
     let (estimated, short) = run.analysis.as_ref().map_or((0, 0), |a| (a.estimated_counts, a.short_replies));
-    let cached = run.metric("total_cached_tokens").zip(run.metric("total_input_tokens"));
+    let cached = run.metric(CACHED_TOKENS).zip(run.metric(INPUT_TOKENS));
     let dropped = run.workload.dropped;
-    let ended =
-        run.metric("completed").zip(run.metric("failed")).map(|(completed, failed)| completed + failed);
+    let ended = run.metric(COMPLETED).zip(run.metric(FAILED)).map(|(completed, failed)| completed + failed);
     let open = run.records.zip(ended).map_or(0, |(records, ended)| records.saturating_sub(ended as usize));
     let found = [
         (open > 0 && run.status == Status::Partial)

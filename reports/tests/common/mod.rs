@@ -3,27 +3,27 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use runs::{Pair, Run};
+use runs::{Pair, Run, RunData};
 use serde_json::Value;
 use servemark_reports::cli::Format;
-use servemark_reports::compare::{Diff, Observation, Options, Side};
+use servemark_reports::compare::{Diff, Options, Side};
 
 /// A summary with these metrics, made on a server of its own.
-pub fn run(metrics: &[(&str, f64)]) -> Observation {
+pub fn run(metrics: &[(&str, f64)]) -> RunData {
     static MADE: AtomicUsize = AtomicUsize::new(0);
     let mut run = Run { id: format!("{:08x}", MADE.fetch_add(1, Ordering::Relaxed)), ..Run::default() };
     run.server.start_id = Some(run.id.clone());
     run.metrics = metrics.iter().map(|&(name, value)| (name.into(), Some(value))).collect();
-    Observation { run, records: Vec::new() }
+    RunData { run, records: Vec::new() }
 }
 
-pub fn side(name: &str, runs: impl IntoIterator<Item = Observation>) -> Side {
+pub fn side(name: &str, runs: impl IntoIterator<Item = RunData>) -> Side {
     Side { name: name.into(), runs: runs.into_iter().collect(), warnings: Vec::new() }
 }
 
-pub fn in_pair(mut seen: Observation, number: usize, looks: usize) -> Observation {
-    seen.run.pair = Some(Pair { series: "series".into(), number, looks });
-    seen
+pub fn in_pair(mut data: RunData, number: usize, looks: usize) -> RunData {
+    data.run.pair = Some(Pair { series: "series".into(), number, looks });
+    data
 }
 
 /// One run for each of `values`.
@@ -46,7 +46,7 @@ pub fn metric<'a>(diff: &'a Value, name: &str) -> &'a Value {
 }
 
 pub fn changed(mut side: Side, change: impl Fn(&mut Run)) -> Side {
-    side.runs.iter_mut().for_each(|seen| change(&mut seen.run));
+    side.runs.iter_mut().for_each(|data| change(&mut data.run));
     side
 }
 

@@ -3,14 +3,17 @@
 //! Summaries, comparisons and exports all read the one table in `table.rs`, so a new metric is one
 //! entry there.
 
+mod entry;
+mod measured;
 mod table;
 
 use std::collections::BTreeMap;
 
-use crate::histograms::histogram;
-use crate::sample::{Sample, ms};
-use crate::{Kind, Record, Slos};
-use table::{LATENCIES, Latency, Source, TOTALS, Total};
+pub use entry::{ComparedRuns, Latency, Printed, Role, Source, Total};
+pub use measured::Measured;
+pub use table::*;
+
+use crate::sample::{Sample, histogram, ms};
 
 /// Metrics by name. What was not measured is `None`, never 0.
 pub type Values = BTreeMap<String, Option<f64>>;
@@ -21,16 +24,16 @@ const STANDARD_PERCENTILES: [f64; 3] = [90.0, 95.0, 99.0];
 /// What a metric's name means.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Metric {
-    /// Its JSON key, which is vLLM's where vLLM has one.
+    /// The JSON key, which is vLLM's where vLLM has one.
     pub name: String,
-    /// Its name for people, such as "Median TTFT".
+    /// The name for people, such as "Median TTFT".
     pub title: String,
-    /// Its unit; empty for a count.
+    /// The unit, which is empty for a count.
     pub unit: &'static str,
-    /// Which way is better. `None` for what only describes the run.
+    /// Which way is better. It is `None` for a metric that only describes the run.
     pub better: Option<Better>,
-    /// For a statistic of a latency: the latency's key, such as `ttft`, and which statistic.
-    pub of_latency: Option<(&'static str, Statistic)>,
+    /// The latency and the statistic, if the metric is not a total.
+    pub of_latency: Option<(Latency, Statistic)>,
 }
 
 /// The direction in which a metric improves.
@@ -55,48 +58,18 @@ pub enum Statistic {
     Percentile(f64),
 }
 
-/// What formulas may read.
-#[derive(Clone, Copy)]
-pub struct Measured<'a> {
-    /// The run's records.
-    pub records: &'a [Record],
-    /// Which benchmark it was.
-    pub kind: Kind,
-    /// For a latency run, how many requests in a row make a batch.
-    pub batch_size: usize,
-    /// The limits for goodput.
-    pub slos: Option<Slos>,
-}
-
-impl<'a> Measured<'a> {
-    /// A serving run with no SLOs.
-    pub fn serving(records: &'a [Record]) -> Self {
-        Self { records, kind: Kind::Serving, batch_size: 1, slos: None }
-    }
-}
-
 /// Every metric of a run, with these percentiles of each latency beside the standard ones.
 pub fn compute(measured: Measured, percentiles: &[f64]) -> Values {
     let totals = TOTALS.iter().filter(|total| total.only.is_none_or(|kind| kind == measured.kind));
     let mut values: Values = totals.map(|total| (total.name.into(), (total.formula)(&measured))).collect();
     for latency in LATENCIES.iter().filter(|latency| latency.only.is_none_or(|kind| kind == measured.kind)) {
-        let summarise = summariser(&latency.source, &measured);
+        let summarise = summariser(*latency, measured);
         let tails = STANDARD_PERCENTILES.iter().chain(percentiles).map(|&p| Statistic::Percentile(p));
         for statistic in [Statistic::Mean, Statistic::Median, Statistic::Std].into_iter().chain(tails) {
             values.insert(latency.metric(statistic).name, summarise(statistic));
         }
     }
     values
-}
-
-/// Every value, in milliseconds, of the latency with this key.
-pub fn latencies(key: &str, measured: Measured) -> Vec<f64> {
-    match LATENCIES.iter().find(|latency| latency.key == key).map(|latency| &latency.source) {
-        Some(Source::Request(latency)) => measured.records.iter().filter_map(latency).map(ms).collect(),
-        Some(Source::Run(latencies)) => latencies(&measured).into_iter().map(ms).collect(),
-        Some(Source::Gaps) => measured.records.iter().flat_map(Record::itls).map(ms).collect(),
-        None => Vec::new(),
-    }
 }
 
 /// The metrics among `names` that the table knows, in the table's order.
@@ -113,11 +86,12 @@ impl Metric {
     pub fn named(name: &str) -> Option<Self> {
         find(name).map(|(_, metric)| metric)
     }
+}
 
-    /// The heading of the latency that this is a statistic of, such as "Time to First Token".
-    pub fn heading(&self) -> Option<&'static str> {
-        let (key, _) = self.of_latency?;
-        LATENCIES.iter().find(|latency| latency.key == key).map(|latency| latency.heading)
+/// A metric stands for its name, as in `run.metric(TTFT.median())`.
+impl AsRef<str> for Metric {
+    fn as_ref(&self) -> &str {
+        &self.name
     }
 }
 
@@ -140,24 +114,21 @@ fn find(name: &str) -> Option<(usize, Metric)> {
 }
 
 /// A function from a statistic to its value in milliseconds.
-fn summariser(source: &Source, measured: &Measured) -> Box<dyn Fn(Statistic) -> Option<f64>> {
-    let sample = match source {
-        Source::Request(latency) => Sample::new(measured.records.iter().filter_map(latency).map(ms)),
-        Source::Run(latencies) => Sample::new(latencies(measured).into_iter().map(ms)),
-        // There is a gap for every token, too many to sort.
-        Source::Gaps => {
-            let gaps = histogram(measured.records.iter().flat_map(Record::itls));
-            return Box::new(move |statistic| {
-                let at = |percent| gaps.median_equivalent(gaps.value_at_percentile(percent)) as f64;
-                (!gaps.is_empty()).then(|| match statistic {
-                    Statistic::Mean => gaps.mean() / 1e3,
-                    Statistic::Median => at(50.0) / 1e3,
-                    Statistic::Std => gaps.stdev() / 1e3,
-                    Statistic::Percentile(percent) => at(percent) / 1e3,
-                })
-            });
-        }
-    };
+fn summariser(latency: Latency, measured: Measured) -> Box<dyn Fn(Statistic) -> Option<f64>> {
+    // There is a gap for every token, which is too many to sort.
+    if matches!(latency.source, Source::Gaps) {
+        let gaps = histogram(latency.values(measured));
+        return Box::new(move |statistic| {
+            let at = |percent| gaps.median_equivalent(gaps.value_at_percentile(percent)) as f64;
+            (!gaps.is_empty()).then(|| match statistic {
+                Statistic::Mean => gaps.mean() / 1e3,
+                Statistic::Median => at(50.0) / 1e3,
+                Statistic::Std => gaps.stdev() / 1e3,
+                Statistic::Percentile(percent) => at(percent) / 1e3,
+            })
+        });
+    }
+    let sample = Sample::new(latency.values(measured).map(ms));
     Box::new(move |statistic| {
         sample.as_ref().map(|sample| match statistic {
             Statistic::Mean => sample.mean(),
@@ -166,29 +137,4 @@ fn summariser(source: &Source, measured: &Measured) -> Box<dyn Fn(Statistic) -> 
             Statistic::Percentile(percent) => sample.percentile(percent),
         })
     })
-}
-
-impl Total {
-    fn metric(&self) -> Metric {
-        let Self { name, title, unit, better, .. } = *self;
-        Metric { name: name.into(), title: title.into(), unit, better, of_latency: None }
-    }
-}
-
-impl Latency {
-    fn metric(&self, statistic: Statistic) -> Metric {
-        let word = match statistic {
-            Statistic::Mean => "Mean".into(),
-            Statistic::Median => "Median".into(),
-            Statistic::Std => "Std".into(),
-            Statistic::Percentile(percent) => format!("P{percent}"),
-        };
-        Metric {
-            name: format!("{}_{}_ms", word.to_lowercase(), self.key),
-            title: format!("{word} {}", self.title),
-            unit: "ms",
-            better: Some(Better::Lower),
-            of_latency: Some((self.key, statistic)),
-        }
-    }
 }

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use runs::Run;
+use runs::metrics::{INPUT_TOKENS, OUTPUT_TOKENS, Total};
 use runs::sample::median;
+use runs::{Run, RunData};
 use serde::Serialize;
 
-use crate::compare::{Observation, Sides};
-use crate::import::python;
+use crate::compare::Sides;
+use crate::python_repr;
 use crate::text::{distinct, some_of};
 
 /// Settings that change from one start or repeat to the next, and explain nothing.
@@ -43,7 +44,7 @@ pub fn differences(matches: &[(String, Sides)]) -> Vec<Difference> {
     let mut keys: BTreeSet<_> = base.keys().chain(candidate.keys()).collect();
     // An imported file holds other facts than a stored run, so what only one of them has is just unknown.
     let is_imported = |side: usize| {
-        matches.iter().flat_map(|(_, sides)| &sides[side]).any(|seen| seen.run.imported_from.is_some())
+        matches.iter().flat_map(|(_, sides)| &sides[side]).any(|data| data.run.imported_from.is_some())
     };
     if is_imported(0) != is_imported(1) {
         keys.retain(|key| base.contains_key(key) && candidate.contains_key(key));
@@ -54,14 +55,14 @@ pub fn differences(matches: &[(String, Sides)]) -> Vec<Difference> {
                 [&base, &candidate].map(|facts| facts.get(key).map(|values| some_of(values, 3)));
             Difference { key: key.1.clone(), base, candidate }
         });
-    let totals = ["total_input_tokens", "total_output_tokens"].map(|name| total(name, matches));
+    let totals = [INPUT_TOKENS, OUTPUT_TOKENS].map(|name| total(name, matches));
     distinct(circumstances.chain(totals).filter(|difference| difference.base != difference.candidate))
 }
 
 /// What differs among runs that should be repeats, as "key (a, b)".
-pub fn mixed(side: &[&Observation]) -> Vec<String> {
+pub fn mixed(side: &[&RunData]) -> Vec<String> {
     let varying = facts(side).into_iter().filter_map(|((topic, key), mut values)| {
-        if topic == Topic::Metadata && side.iter().any(|seen| !seen.run.metadata.contains_key(&key)) {
+        if topic == Topic::Metadata && side.iter().any(|data| !data.run.metadata.contains_key(&key)) {
             values.push("unset".into());
         }
         (values.len() > 1).then(|| format!("{key} ({})", some_of(&values, 2)))
@@ -70,17 +71,17 @@ pub fn mixed(side: &[&Observation]) -> Vec<String> {
 }
 
 /// A typical run's figure, summed over the scenarios that have it on both sides.
-fn total(name: &str, matches: &[(String, Sides)]) -> Difference {
-    let typical = |side: &[&Observation]| median(side.iter().filter_map(|seen| seen.run.metric(name)));
+fn total(name: Total, matches: &[(String, Sides)]) -> Difference {
+    let typical = |side: &[&RunData]| median(side.iter().filter_map(|data| data.run.metric(name)));
     let both = matches.iter().filter_map(|(_, [base, candidate])| typical(base).zip(typical(candidate)));
     let sums = both.fold([0.0, 0.0], |sums, (base, candidate)| [sums[0] + base, sums[1] + candidate]);
     let [base, candidate] = sums.map(|sum| Some(format!("{sum:.0}")));
-    Difference { key: name.into(), base, candidate }
+    Difference { key: name.metric().name, base, candidate }
 }
 
-fn facts<'a, 'b: 'a>(runs: impl IntoIterator<Item = &'a &'b Observation>) -> Facts {
+fn facts<'a, 'b: 'a>(runs: impl IntoIterator<Item = &'a &'b RunData>) -> Facts {
     let mut facts = Facts::new();
-    for (topic, key, value) in runs.into_iter().flat_map(|seen| of_run(&seen.run)).flat_map(unpacked) {
+    for (topic, key, value) in runs.into_iter().flat_map(|data| of_run(&data.run)).flat_map(unpacked) {
         if key.rsplit('.').next().is_some_and(|last| INCIDENTAL.contains(&last)) {
             continue;
         }
@@ -96,7 +97,7 @@ fn facts<'a, 'b: 'a>(runs: impl IntoIterator<Item = &'a &'b Observation>) -> Fac
 fn unpacked((topic, key, value): (Topic, &str, String)) -> Vec<(Topic, String, String)> {
     match key {
         "vllm_config" => {
-            python::settings(&value).into_iter().map(|(key, value)| (topic, key, value)).collect()
+            python_repr::settings(&value).into_iter().map(|(key, value)| (topic, key, value)).collect()
         }
         _ => vec![(topic, key.into(), value)],
     }

@@ -3,11 +3,12 @@
 mod facts;
 mod shape;
 
-use runs::Gauges;
+use runs::metrics::{ITL, TPOT, TTFT};
+use runs::{Gauges, RunData};
 
 pub use facts::{Difference, differences, mixed};
 
-use super::{Change, Observation, Sides};
+use super::{Change, Sides};
 use crate::stats::mean;
 use crate::text::from_to;
 
@@ -18,11 +19,11 @@ pub fn explain(sides: &Sides, changes: &[Change], threshold_percent: f64) -> Vec
         return Vec::new();
     }
     let alarm_on =
-        |key: &str| alarms.iter().any(|change| change.metric.of_latency.is_some_and(|of| of.0 == key));
+        |latency| alarms.iter().any(|change| change.metric.of_latency.is_some_and(|of| of.0 == latency));
     let threshold = threshold_percent / 100.0;
-    let of_ttft = if alarm_on("ttft") { shape::of_ttft(sides, threshold) } else { Vec::new() };
-    let decoding = ["tpot", "itl"].into_iter().find(|key| alarm_on(key));
-    let of_decoding = decoding.and_then(|key| shape::of_decoding(key, sides, threshold));
+    let of_ttft = if alarm_on(TTFT) { shape::of_ttft(sides, threshold) } else { Vec::new() };
+    let decoding = [TPOT, ITL].into_iter().find(|&latency| alarm_on(latency));
+    let of_decoding = decoding.and_then(|latency| shape::of_decoding(latency, sides, threshold));
     of_ttft.into_iter().chain(of_decoding).chain(server_view(sides)).collect()
 }
 
@@ -39,8 +40,8 @@ fn server_view(sides: &Sides) -> Option<String> {
         ("mean GPU clock", "MHz", 50.0, |gauges| gauges.gpu_clock_mhz, mean),
     ];
     let moved = gauges.into_iter().filter_map(|(title, unit, trifle, read, sum_up)| {
-        let of_run = |seen: &&Observation| {
-            let values: Vec<_> = seen.run.server.samples.iter().filter_map(read).collect();
+        let of_run = |data: &&RunData| {
+            let values: Vec<_> = data.run.server.samples.iter().filter_map(read).collect();
             (!values.is_empty()).then(|| sum_up(&values))
         };
         let [base, candidate] =

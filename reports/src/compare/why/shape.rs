@@ -5,11 +5,11 @@
 
 use std::time::Duration;
 
-use runs::Record;
-use runs::metrics::{self, Measured};
+use runs::metrics::{Latency, Measured, TTFT};
 use runs::sample::{Sample, ms};
+use runs::{Record, RunData};
 
-use crate::compare::{Observation, Sides};
+use crate::compare::Sides;
 use crate::stats::{mean, plane};
 use crate::text::{from_to, span};
 
@@ -42,7 +42,7 @@ pub fn of_ttft(sides: &Sides, threshold: f64) -> Vec<String> {
     let rise = candidate.ttfts.mean() - base.ttfts.mean();
     let queueing = candidate.queueing - base.queueing;
     let is_named = |part: f64| rise > 0.0 && part >= WORTH_NAMING * rise;
-    let tail = tail_only("TTFT", [&base.ttfts, &candidate.ttfts], threshold);
+    let tail = tail_only(TTFT.title, [&base.ttfts, &candidate.ttfts], threshold);
     let own =
         (tail.is_none() && is_named(rise - queueing)).then(|| own_cost([&base, &candidate], rise - queueing));
     let queued = is_named(queueing).then(|| {
@@ -83,12 +83,13 @@ fn own_cost([base, candidate]: [&Fit; 2], cost: f64) -> Option<String> {
     })
 }
 
-/// The shape of a loss in decoding, where `key` is `tpot` or `itl`.
-pub fn of_decoding(key: &str, sides: &Sides, threshold: f64) -> Option<String> {
-    let values = |seen: &&Observation| metrics::latencies(key, Measured::serving(&seen.records));
-    let [base, candidate] = sides.each_ref().map(|side| Sample::new(side.iter().flat_map(values)));
+/// The shape of a loss in decoding, where `latency` is TPOT or ITL.
+pub fn of_decoding(latency: Latency, sides: &Sides, threshold: f64) -> Option<String> {
+    let [base, candidate] = sides.each_ref().map(|side| {
+        Sample::new(side.iter().flat_map(|data| latency.values(Measured::serving(&data.records))).map(ms))
+    });
     let (base, candidate) = base.zip(candidate)?;
-    tail_only(&key.to_uppercase(), [&base, &candidate], threshold).or_else(|| {
+    tail_only(latency.title, [&base, &candidate], threshold).or_else(|| {
         let rise = candidate.median() - base.median();
         (rise > threshold * base.median())
             .then(|| format!("Slower decoding: a typical token takes {} longer.", span(rise)))
@@ -104,8 +105,8 @@ fn tail_only(latency: &str, [base, candidate]: [&Sample; 2], threshold: f64) -> 
 }
 
 impl Fit {
-    fn of(side: &[&Observation]) -> Option<Self> {
-        let all: Vec<_> = side.iter().flat_map(|seen| requests(seen)).collect();
+    fn of(side: &[&RunData]) -> Option<Self> {
+        let all: Vec<_> = side.iter().flat_map(|data| requests(data)).collect();
         if all.len() < MIN_REQUESTS {
             return None;
         }
@@ -117,10 +118,10 @@ impl Fit {
     }
 }
 
-fn requests(seen: &Observation) -> Vec<Request> {
+fn requests(data: &RunData) -> Vec<Request> {
     let [starts, ends] =
         [|record: &Record| record.sent, Record::ended].map(|time: fn(&Record) -> Duration| {
-            let mut times: Vec<_> = seen.records.iter().map(time).collect();
+            let mut times: Vec<_> = data.records.iter().map(time).collect();
             times.sort_unstable();
             times
         });
@@ -132,5 +133,5 @@ fn requests(seen: &Observation) -> Vec<Request> {
             ttft: ms(record.ttft()?),
         })
     };
-    seen.records.iter().filter_map(request).collect()
+    data.records.iter().filter_map(request).collect()
 }

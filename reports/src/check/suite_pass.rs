@@ -13,7 +13,7 @@ const FOLDER: &str = ".suites";
 
 /// One pass of a suite.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Logbook {
+pub struct SuitePass {
     /// The name that its runs share.
     pub night: String,
     /// The name of the suite's file.
@@ -31,37 +31,37 @@ pub struct Logbook {
     pub failures: Vec<String>,
 }
 
-impl Logbook {
-    /// That of the pass that began last. The books of a pass in shards are joined into one.
+impl SuitePass {
+    /// That of the pass that began last. The passes of a pass in shards are joined into one.
     pub fn newest(store: &Store) -> Result<Option<Self>> {
-        let Some(mut book) = newest_first(store).first().map(|path| read(path)).transpose()? else {
+        let Some(mut pass) = newest_first(store).first().map(|path| read(path)).transpose()? else {
             return Ok(None);
         };
-        let Some(own) = book.shard else { return Ok(Some(book)) };
-        let books: Vec<_> = Self::of_night(store, &book.night).collect();
-        book.failures.clear();
+        let Some(own) = pass.shard else { return Ok(Some(pass)) };
+        let passes: Vec<_> = Self::of_night(store, &pass.night).collect();
+        pass.failures.clear();
         for shard in own.all() {
-            let Some(part) = books.iter().find(|part| part.shard == Some(shard)) else {
-                book.failures.push(format!("Shard {shard} of the suite has not run."));
+            let Some(part) = passes.iter().find(|part| part.shard == Some(shard)) else {
+                pass.failures.push(format!("Shard {shard} of the suite has not run."));
                 continue;
             };
-            book.started_at = book.started_at.min(part.started_at);
-            book.finished &= part.finished;
-            book.failures.extend(part.failures.iter().cloned());
+            pass.started_at = pass.started_at.min(part.started_at);
+            pass.finished &= part.finished;
+            pass.failures.extend(part.failures.iter().cloned());
         }
-        Ok(Some(book))
+        Ok(Some(pass))
     }
 
     /// That of one shard of a pass, if it has begun.
     pub fn of_shard(store: &Store, night: &str, shard: Shard) -> Option<Self> {
-        Self::of_night(store, night).find(|book| book.shard == Some(shard))
+        Self::of_night(store, night).find(|pass| pass.shard == Some(shard))
     }
 
     fn of_night(store: &Store, night: &str) -> impl Iterator<Item = Self> {
         newest_first(store)
             .into_iter()
             .filter_map(|path| read(&path).ok())
-            .filter(move |book| book.night == night)
+            .filter(move |pass| pass.night == night)
     }
 
     /// Writes it, in place of its earlier state.
@@ -93,7 +93,7 @@ fn newest_first(store: &Store) -> Vec<PathBuf> {
     paths
 }
 
-fn read(path: &Path) -> Result<Logbook> {
+fn read(path: &Path) -> Result<SuitePass> {
     let damaged = || format!("{} is damaged; delete it", path.display());
     serde_json::from_slice(&fs::read(path).with_context(damaged)?).with_context(damaged)
 }

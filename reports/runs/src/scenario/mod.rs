@@ -1,13 +1,19 @@
 //! What makes two runs comparable.
 
+mod matching;
+
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
 
-/// The question that a run asked of a server. Server flags and versions are never part of it.
+pub use matching::{Mismatch, ScenarioGroup};
+
+/// Everything that decides the work of a run. Server flags and versions are never part of it.
 /// `None` is a field that is unknown, as in a result imported from another tool.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Scenario {
@@ -27,13 +33,56 @@ pub struct Scenario {
     pub burstiness: Option<Amount>,
     /// The cap on open requests, infinite for none. For a latency run, the batch size.
     pub max_concurrency: Option<Amount>,
+    /// The API, by its `--backend` name, such as `openai` or `openai-chat`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub api: Option<String>,
+    /// Whether replies were streamed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub streaming: Option<bool>,
+    /// The fields of every request's body that change the work, such as `temperature` and `ignore_eos`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request_fields: Option<BTreeMap<String, Value>>,
+    /// How many conversations were planned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub num_prompts: Option<usize>,
+    /// A hash of the dataset file's contents, which identifies it in place of its name. Generated data has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dataset_hash: Option<String>,
 }
 
 impl Scenario {
-    /// Its description, with the server that it ran on if that is given.
-    pub fn on(&self, testbed: Option<&str>) -> String {
-        testbed.map_or_else(|| self.to_string(), |testbed| format!("{self}, on {testbed}"))
+    /// How many requests in a row make a batch, which is 1 unless this is a latency benchmark.
+    pub fn batch_size(&self) -> usize {
+        let size = self.max_concurrency.and_then(Amount::finite).filter(|_| self.kind == Kind::Latency);
+        size.map_or(1, |size| (size as usize).max(1))
     }
+
+    /// The entries of a workload's `parameters` that change the work, with one spelling for equal values.
+    pub fn request_fields_from(parameters: &BTreeMap<String, Value>) -> BTreeMap<String, Value> {
+        let fields = parameters
+            .iter()
+            .filter(|(name, _)| !["model", "stream", "stream_options"].contains(&name.as_str()));
+        fields.map(|(name, value)| (name.clone(), canonical(value))).collect()
+    }
+}
+
+/// `value` with its keys sorted and its whole numbers as integers, so that 0 and 0.0 are equal.
+fn canonical(value: &Value) -> Value {
+    match value {
+        Value::Array(items) => items.iter().map(canonical).collect(),
+        Value::Object(fields) => {
+            BTreeMap::from_iter(fields).into_iter().map(|(name, value)| (name, canonical(value))).collect()
+        }
+        _ => match value.as_f64() {
+            Some(number) if value.is_f64() && number as i64 as f64 == number => (number as i64).into(),
+            _ => value.clone(),
+        },
+    }
+}
+
+/// A scenario's title, followed by the server that it ran on if that is named.
+pub fn with_testbed(title: &str, testbed: Option<&str>) -> String {
+    testbed.map_or_else(|| title.into(), |testbed| format!("{title}, on {testbed}"))
 }
 
 /// The three benchmarks of a release check.
@@ -98,7 +147,7 @@ impl Serialize for Amount {
 
 impl<'de> Deserialize<'de> for Amount {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let value = serde_json::Value::deserialize(deserializer)?;
+        let value = Value::deserialize(deserializer)?;
         let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         text.parse().map_err(serde::de::Error::custom)
     }

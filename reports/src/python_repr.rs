@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use formats::pattern;
 
-use super::MAX_NAME_BYTES;
-
-/// Deeper settings stay whole, as their parent's value.
+/// A setting that is nested deeper, or whose key is longer, stays whole as one value.
 const MAX_DEPTH: usize = 4;
+const MAX_KEY_BYTES: usize = 256;
 
 /// Each setting up to the bracket that closes `text`'s list, with nested keys joined by dots.
 pub fn settings(text: &str) -> BTreeMap<String, String> {
@@ -22,7 +21,7 @@ fn add(text: &str, prefix: &str, settings: &mut BTreeMap<String, String>) {
     for found in items(text).into_iter().filter_map(|item| setting.captures(item)) {
         let name = found.get(1).or(found.get(2)).map_or("", |name| name.as_str());
         let (key, value) = (format!("{prefix}{name}"), &found[3]);
-        let has_room = key.len() <= MAX_NAME_BYTES && key.split('.').count() < MAX_DEPTH;
+        let has_room = key.len() <= MAX_KEY_BYTES && key.split('.').count() < MAX_DEPTH;
         match nested.captures(value) {
             // A secret's parts would lose the name that marks them.
             Some(inner) if has_room && !runs::redact::is_secret(name) => {

@@ -1,0 +1,91 @@
+//! What a metric's formula may read, and the sums that several formulas share.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::{Kind, Record, Slos};
+
+/// A run's records, with the settings that formulas need.
+#[derive(Clone, Copy)]
+pub struct Measured<'a> {
+    /// The run's records.
+    pub records: &'a [Record],
+    /// Which benchmark the run was.
+    pub kind: Kind,
+    /// For a latency run, how many requests in a row make a batch.
+    pub batch_size: usize,
+    /// The limits for goodput.
+    pub slos: Option<Slos>,
+}
+
+impl<'a> Measured<'a> {
+    /// A serving run with no SLOs.
+    pub fn serving(records: &'a [Record]) -> Self {
+        Self { records, kind: Kind::Serving, batch_size: 1, slos: None }
+    }
+
+    pub(super) fn completed(&self) -> impl Iterator<Item = &Record> {
+        self.records.iter().filter(|record| record.completed())
+    }
+
+    pub(super) fn count(&self, test: impl Fn(&Record) -> bool) -> f64 {
+        self.records.iter().filter(|record| test(record)).count() as f64
+    }
+
+    pub(super) fn failed(&self) -> f64 {
+        self.count(|record| record.failure().is_some())
+    }
+
+    /// `count` as a percentage of the requests that completed or failed.
+    pub(super) fn percent_of_ended(&self, count: f64) -> Option<f64> {
+        let ended = self.failed() + self.count(Record::completed);
+        (ended > 0.0).then(|| 100.0 * count / ended)
+    }
+
+    pub(super) fn within_slos(&self) -> Option<f64> {
+        self.slos.map(|slos| self.count(|record| slos.met_by(record)))
+    }
+
+    pub(super) fn input_tokens(&self) -> f64 {
+        self.completed().map(|record| u64::from(record.tokens.input)).sum::<u64>() as f64
+    }
+
+    pub(super) fn output_tokens(&self) -> f64 {
+        self.completed().map(|record| u64::from(record.tokens.output)).sum::<u64>() as f64
+    }
+
+    /// From the start of the run to the end of its last request, so it includes the drain.
+    pub(super) fn duration(&self) -> Option<f64> {
+        self.records.iter().map(Record::ended).max().map(|end| end.as_secs_f64())
+    }
+
+    pub(super) fn per_second(&self, amount: f64) -> Option<f64> {
+        self.duration().filter(|&seconds| seconds > 0.0).map(|seconds| amount / seconds)
+    }
+
+    pub(super) fn peak_concurrency(&self) -> Option<f64> {
+        // An end sorts before a start at the same instant, so back-to-back requests do not overlap.
+        let mut changes: Vec<_> =
+            self.records.iter().flat_map(|record| [(record.sent, 1), (record.ended(), -1)]).collect();
+        changes.sort_unstable();
+        let open = changes.iter().scan(0, |open: &mut i32, (_, change)| {
+            *open += change;
+            Some(*open)
+        });
+        open.max().map(f64::from)
+    }
+
+    /// From each batch's first send to its last token. A batch with a failure in it has no latency.
+    pub(super) fn batch_latencies(&self) -> Vec<Duration> {
+        let mut batches = BTreeMap::<usize, Vec<&Record>>::new();
+        for record in self.records {
+            batches.entry(record.index / self.batch_size.max(1)).or_default().push(record);
+        }
+        let latency = |batch: Vec<&Record>| {
+            let ends: Option<Vec<_>> =
+                batch.iter().map(|record| Some(record.sent + record.e2el()?)).collect();
+            Some(ends?.into_iter().max()? - batch.iter().map(|record| record.sent).min()?)
+        };
+        batches.into_values().filter_map(latency).collect()
+    }
+}

@@ -1,0 +1,105 @@
+//! Chooses the metrics that a comparison shows, and those of them that decide its verdict.
+
+use runs::metrics::{
+    self, COMPLETED, ComparedRuns, FAILURE_RATE, LATENCIES, Latency, Metric, OUTPUT_TOKENS, Role, Source,
+    Statistic, TOTALS, Total,
+};
+use runs::{Amount, Run};
+
+use crate::text::distinct;
+
+/// The smallest loss that matters, in percent, unless a flag or a suite says otherwise.
+pub const DEFAULT_THRESHOLD: f64 = 5.0;
+/// A percentile with fewer samples beyond it depends on too few requests to be gated.
+const MIN_BEYOND: f64 = 10.0;
+/// The tail that people ask about, shown even where it cannot be gated.
+const USUAL_TAIL: f64 = 99.0;
+
+/// What `--threshold` and `--gate-on` say. They overrule what a suite stored with its runs.
+#[derive(Clone, Copy)]
+pub struct Gate<'a> {
+    pub threshold_percent: Option<f64>,
+    pub gate_on: &'a [String],
+}
+
+impl<'a> Gate<'a> {
+    /// The threshold for the scenario of `run`.
+    pub fn threshold_for(self, run: &Run) -> f64 {
+        let of_suite = run.suite.as_ref().and_then(|suite| suite.threshold_percent);
+        self.threshold_percent.or(of_suite).unwrap_or(DEFAULT_THRESHOLD)
+    }
+
+    /// The metrics to show for `runs`, in order, each with whether it is gated. The suite of `newest` applies.
+    pub fn metrics(self, runs: &[&Run], newest: &'a Run) -> Vec<(Metric, bool)> {
+        let suite = newest.suite.as_ref().filter(|_| self.gate_on.is_empty());
+        let gate_on = suite.map_or(self.gate_on, |suite| &suite.gate_on);
+        let mut listed = default_metrics(runs);
+        if !gate_on.is_empty() {
+            let named = gate_on.iter().filter_map(|name| Metric::named(name));
+            listed.extend(named.filter(|metric| metric.better.is_some()).map(|metric| (metric, true)));
+            listed.iter_mut().for_each(|(metric, gated)| *gated = gate_on.contains(&metric.name));
+        }
+        distinct(listed)
+    }
+}
+
+/// The metrics that the table says to compare: latencies first, then totals, and the failure rate last.
+pub fn default_metrics(runs: &[&Run]) -> Vec<(Metric, bool)> {
+    let compared = ComparedRuns {
+        kind: runs[0].scenario.kind,
+        same_slos: runs.iter().all(|run| run.workload.slos == runs[0].workload.slos),
+        all_have: &|total| runs.iter().all(|run| run.metric(total).is_some()),
+    };
+    let totals = |mean_of: Option<Latency>| {
+        let applies = |total: &&Total| total.role != Role::OnRequest && (total.compared_if)(&compared);
+        let totals = TOTALS.iter().filter(applies).filter(|total| total.mean_of == mean_of);
+        totals.map(|total| (total.metric(), total.role == Role::Gated)).collect::<Vec<_>>()
+    };
+    let mut listed = Vec::new();
+    for &latency in LATENCIES.iter().filter(|latency| latency.role != Role::OnRequest) {
+        listed.extend(totals(Some(latency)));
+        let averages = latency.averages.iter().map(|&statistic| (latency.metric(statistic), true));
+        let all = averages.chain(tails(latency, runs));
+        listed.extend(all.map(|(metric, can_gate)| (metric, can_gate && latency.role == Role::Gated)));
+    }
+    listed.extend(totals(None));
+    listed.sort_by_key(|(metric, _)| *metric == FAILURE_RATE.metric());
+    listed
+}
+
+/// The furthest percentile with enough samples beyond it, which can be gated, and the usual one.
+fn tails(latency: Latency, runs: &[&Run]) -> Vec<(Metric, bool)> {
+    let measured: Vec<_> = runs.iter().filter(|run| !run.all_failed()).collect();
+    let fewest =
+        measured.iter().map(|run| samples(run, latency).unwrap_or(0.0)).fold(f64::INFINITY, f64::min);
+    let names =
+        measured.iter().take(1).flat_map(|run| run.metrics.keys()).filter(|name| name.contains(latency.key));
+    let common = names.filter(|name| measured.iter().all(|run| run.metric(name).is_some()));
+    let tails: Vec<_> = metrics::in_order(common.map(String::as_str))
+        .into_iter()
+        .filter_map(|metric| match metric.of_latency {
+            Some((own, Statistic::Percentile(percent))) if own == latency && percent >= 90.0 => {
+                Some((metric, percent))
+            }
+            _ => None,
+        })
+        .collect();
+    // The margin lets 0.1% of 10,000 count as ten in floating point.
+    let furthest =
+        tails.iter().map(|tail| tail.1).rfind(|p| fewest * (100.0 - p) / 100.0 + 1e-6 >= MIN_BEYOND);
+    let shown = tails.into_iter().filter(|&(_, percent)| Some(percent) == furthest || percent == USUAL_TAIL);
+    shown.map(|(metric, percent)| (metric, Some(percent) <= furthest)).collect()
+}
+
+/// How many values of a latency a run had.
+fn samples(run: &Run, latency: Latency) -> Option<f64> {
+    if let Some(histogram) = run.histograms.get(latency.key) {
+        return Some(histogram.len() as f64);
+    }
+    let completed = run.metric(COMPLETED)?;
+    match latency.source {
+        Source::Gaps => Some(run.metric(OUTPUT_TOKENS)? - completed),
+        Source::Run(_) => Some(completed / run.scenario.max_concurrency.and_then(Amount::finite)?),
+        Source::Request(_) => Some(completed),
+    }
+}

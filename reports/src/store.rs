@@ -1,0 +1,24 @@
+//! Reads a store's runs, with a warning on stderr for each one that is damaged.
+
+use anyhow::Result;
+use runs::{Listing, Store, StoredRun};
+
+/// The runs of `store` that can be read, oldest first.
+pub fn readable_runs(store: &Store) -> Result<Vec<StoredRun>> {
+    store.list().map(readable)
+}
+
+pub(crate) fn readable(listing: Listing) -> Vec<StoredRun> {
+    listing.skipped.iter().for_each(|problem| warn_of_skipped(problem));
+    listing.runs
+}
+
+/// `runs`, with figures for those that were never finished.
+pub(crate) fn recovered(mut runs: Vec<StoredRun>) -> Vec<StoredRun> {
+    runs.retain_mut(|one| one.recover().map_err(|error| warn_of_skipped(&format!("{error:#}"))).is_ok());
+    runs
+}
+
+pub(crate) fn warn_of_skipped(problem: &str) {
+    eprintln!("warning: skipped a run: {problem}");
+}
