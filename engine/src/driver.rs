@@ -10,7 +10,7 @@ use anyhow::Result;
 
 use crate::executor::{Batch, Executor};
 use crate::metrics::Metrics;
-use crate::output::{Client, Outlet, Responder, Timing};
+use crate::output::{Client, OutputSink, Responder, Timing};
 use crate::scheduler::{Request, Scheduler};
 
 enum Command {
@@ -63,7 +63,7 @@ pub struct Driver {
     arriving: VecDeque<(Box<Request>, Client)>,
     request_delay: Duration,
     scheduler: Scheduler<Client>,
-    outlet: Outlet,
+    sink: OutputSink,
     metrics: Metrics,
     exiting: bool,
 }
@@ -77,12 +77,12 @@ impl Driver {
     ) -> Result<(Self, Handle)> {
         let (sender, commands) = mpsc::channel();
         let handle = Handle { commands: sender.clone(), next_id: AtomicU64::new(0) };
-        let outlet = Outlet::new(
+        let sink = OutputSink::new(
             timing,
             Box::new(move |id, index| _ = sender.send(Command::Cancel(id, Some(index)))),
         )?;
         let arriving = VecDeque::new();
-        Ok((Self { commands, arriving, request_delay, scheduler, outlet, metrics, exiting: false }, handle))
+        Ok((Self { commands, arriving, request_delay, scheduler, sink, metrics, exiting: false }, handle))
     }
 
     /// Steps until the executor fails, or it is told to exit.
@@ -90,7 +90,7 @@ impl Driver {
         let (mut batch, mut sampled) = (Batch::default(), Vec::new());
         while self.wait_for_work() {
             self.scheduler.schedule(Instant::now(), &mut batch);
-            self.metrics.observe(self.scheduler.load());
+            self.metrics.observe(self.scheduler.stats());
             sampled.clear();
             executor.execute(&batch, &mut sampled)?;
             let mut step = Vec::with_capacity(sampled.len());
@@ -98,8 +98,8 @@ impl Driver {
                 step.push((client.clone(), output))
             });
             // First, so that a client that has its reply never sees itself still running.
-            self.metrics.observe(self.scheduler.load());
-            self.outlet.send(step)?;
+            self.metrics.observe(self.scheduler.stats());
+            self.sink.send(step)?;
         }
         Ok(())
     }
@@ -114,7 +114,7 @@ impl Driver {
             if self.exiting || !self.scheduler.is_idle() {
                 return !self.exiting;
             }
-            self.metrics.observe(self.scheduler.load());
+            self.metrics.observe(self.scheduler.stats());
             if let Ok(command) = self.commands.recv_timeout(next_arrival.unwrap_or(Duration::MAX)) {
                 self.apply(command);
             }

@@ -5,9 +5,8 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use crate::sampling::{Draw, Sample};
+use crate::sampling::{Draw, Sample, Token};
 
-pub type Token = u32;
 pub type BlockId = u32;
 
 pub trait Executor: Send {

@@ -12,6 +12,7 @@ mod driver;
 mod executor;
 #[cfg(test)]
 mod fixture;
+mod json;
 mod metrics;
 mod model;
 mod output;

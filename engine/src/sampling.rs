@@ -3,7 +3,7 @@
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::executor::Token;
+pub type Token = u32;
 
 /// The most alternatives that a draw can ask for.
 pub const MAX_TOP: usize = 32;
@@ -56,7 +56,7 @@ pub struct Sample {
 }
 
 impl Sample {
-    pub fn of(token: Token) -> Self {
+    pub fn from_token(token: Token) -> Self {
         Self { chosen: Candidate { token, logprob: 0.0 }, ..Self::default() }
     }
 

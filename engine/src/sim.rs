@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::executor::{Batch, Executor, Token};
-use crate::sampling::{Candidate, Sample};
+use crate::executor::{Batch, Executor};
+use crate::sampling::{Candidate, Sample, Token};
 
 /// Lateness up to this is the timer's, and later steps make up for it. Any more is a real stall, which
 /// a burst of free steps would hide.

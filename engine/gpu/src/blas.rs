@@ -11,9 +11,10 @@ use cudarc::cublas::sys::{
 use cudarc::driver::sys::CUstream;
 
 use crate::Pointer;
-use crate::library::{Wanted, functions};
+use crate::library::{LibrarySpec, functions};
 
-const CUBLAS: Wanted = Wanted { name: "cublas", companion: "libcublasLt.so", package: "nvidia-cublas" };
+const CUBLAS: LibrarySpec =
+    LibrarySpec { name: "cublas", companion: "libcublasLt.so", package: "nvidia-cublas" };
 
 /// What NVIDIA recommends for Hopper, and more than older GPUs need.
 pub const WORKSPACE_BYTES: usize = 32 << 20;
@@ -49,7 +50,7 @@ impl Element {
 
 /// `out = x · weightsᵀ`, summed in f32. All three are row-major, with no gaps between rows.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Product {
+pub struct Gemm {
     /// `rows` × `inputs`, in bf16.
     pub x: Pointer,
     /// `outputs` × `inputs`, in bf16.
@@ -72,7 +73,7 @@ impl Blas {
     /// The current context's `stream`, and `workspace` of [`WORKSPACE_BYTES`], must outlive it.
     pub unsafe fn new(cuda_major: i32, stream: CUstream, workspace: Pointer) -> Result<Self> {
         let (api, mut handle) = (Api::new(&CUBLAS.load(cuda_major)?)?, ptr::null_mut());
-        // SAFETY: the caller vouches for the rest, and the handle is used only once it is made.
+        // SAFETY: the caller guarantees the rest, and the handle is used only once it is made.
         unsafe {
             check((api.cublasCreate_v2)(&mut handle))
                 .context("cannot start cuBLAS; is the GPU's memory full?")?;
@@ -92,15 +93,15 @@ impl Blas {
     ///
     /// # Safety
     /// The matrices must be as large as the shape says, until the stream has done the work.
-    pub unsafe fn multiply(&self, product: &Product) -> Result<()> {
+    pub unsafe fn gemm(&self, gemm: &Gemm) -> Result<()> {
         use cublasOperation_t::{CUBLAS_OP_N, CUBLAS_OP_T};
         use cudaDataType::{CUDA_R_16BF, CUDA_R_32F};
 
-        let Product { x, weights, out: (out, element), shape, add } = *product;
+        let Gemm { x, weights, out: (out, element), shape, add } = *gemm;
         let [rows, inputs, outputs] = shape.map(|size| size as c_int);
         let (alpha, beta) = (1.0_f32, f32::from(add));
         let out_type = if element == Element::F32 { CUDA_R_32F } else { CUDA_R_16BF };
-        // SAFETY: the caller vouches for the matrices, and the two factors are read before it returns.
+        // SAFETY: the caller guarantees the matrices, and the two factors are read before it returns.
         #[rustfmt::skip]
         let status = unsafe {
             (self.api.cublasGemmEx)(
@@ -110,7 +111,7 @@ impl Blas {
                 cublasComputeType_t::CUBLAS_COMPUTE_32F, cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
             )
         };
-        check(status).with_context(|| format!("a product of shape {shape:?}"))
+        check(status).with_context(|| format!("a GEMM of shape {shape:?}"))
     }
 }
 

@@ -1,14 +1,14 @@
 //! Opens the GPU, and orders all use of it.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context as _, Result, ensure};
-use cudarc::driver::result::{self, ctx, device, primary_ctx};
-use cudarc::driver::sys::{self, CUcontext, CUdevice};
+use cudarc::driver::result::{self, ctx, device, module, primary_ctx};
+use cudarc::driver::sys::{self, CUcontext, CUdevice, CUmodule};
 
-use crate::module::Modules;
 use crate::queue::{Queue, Times, Work};
-use crate::{Compiler, Product, Properties};
+use crate::{Compiler, Gemm, Properties};
 
 /// The first visible GPU. Clones are the same device and the same queue.
 #[derive(Clone)]
@@ -26,6 +26,13 @@ pub struct Context {
 // `Gpu::lock` and `drop` make it.
 unsafe impl Send for Context {}
 
+/// Loaded modules by their source. They stay for as long as the context.
+pub struct Modules {
+    pub compiler: Compiler,
+    pub capability: i32,
+    pub loaded: HashMap<String, CUmodule>,
+}
+
 struct Primary(CUdevice, CUcontext);
 
 impl Gpu {
@@ -42,13 +49,17 @@ impl Gpu {
         let cuda @ [major, minor] = [version / 1000, version % 1000 / 10];
         ensure!(major >= 12, "the NVIDIA driver is for CUDA {major}.{minor}; install release 525 or newer");
         // SAFETY: the device has just come from the driver.
-        let properties = unsafe { Properties::of(device, cuda) }?;
+        let properties = unsafe { Properties::query(device, cuda) }?;
         ensure!(
             properties.capability >= 80,
             "the {} has no bf16; that needs Ampere or newer",
             properties.name
         );
-        let modules = Modules::new(Compiler::for_driver(major)?, properties.capability);
+        let modules = Modules {
+            compiler: Compiler::for_driver(major)?,
+            capability: properties.capability,
+            loaded: HashMap::new(),
+        };
         // SAFETY: as above.
         let context = unsafe { primary_ctx::retain(device) };
         let primary = Primary(device, context.context("cannot use the GPU; does another process fill it?")?);
@@ -73,8 +84,8 @@ impl Gpu {
     ///
     /// # Safety
     /// Its matrices must lie within buffers of this GPU.
-    pub unsafe fn multiply(&self, product: Product) {
-        self.enqueue(Work::Product(product));
+    pub unsafe fn gemm(&self, gemm: Gemm) {
+        self.enqueue(Work::Gemm(gemm));
     }
 
     /// Submits what is queued. All that is queued from now until the next submission will run as a CUDA
@@ -123,6 +134,15 @@ impl Drop for Context {
     fn drop(&mut self) {
         self.primary.make_current();
         let _ = self.queue.sync();
+    }
+}
+
+impl Drop for Modules {
+    fn drop(&mut self) {
+        for &handle in self.loaded.values() {
+            // SAFETY: the device has caught up, and the queue is gone.
+            let _ = unsafe { module::unload(handle) };
+        }
     }
 }
 

@@ -8,8 +8,10 @@
 
 #![allow(unsafe_code, reason = "every device call is foreign")]
 
+mod allocation;
 mod blas;
 mod context;
+mod launch;
 mod library;
 mod memory;
 mod module;
@@ -18,10 +20,12 @@ mod nvrtc;
 mod properties;
 mod queue;
 
-pub use blas::{Element, Product};
+pub use allocation::{OutOfMemory, Pointer};
+pub use blas::{Element, Gemm};
 pub use context::Gpu;
-pub use memory::{Buffer, Mirror, OutOfMemory, Pinned, Pointer};
-pub use module::{Argument, Kernel, Module};
+pub use launch::{Argument, Kernel};
+pub use memory::{Buffer, Pinned, StagingBuffer};
+pub use module::Module;
 pub use monitor::Monitor;
 pub use nvrtc::{Compiler, Usage};
 pub use properties::Properties;

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail};
 /// The major versions of CUDA that we can use, the best first.
 const VERSIONS: [i32; 2] = [13, 12];
 
-pub struct Wanted {
+pub struct LibrarySpec {
     /// Its file is `lib{name}.so.{version}`.
     pub name: &'static str,
     /// How the name begins of a library that it loads in turn.
@@ -26,7 +26,7 @@ pub struct Wanted {
 /// A library that is never unloaded, so its functions stay valid.
 pub struct Library(&'static libloading::Library);
 
-impl Wanted {
+impl LibrarySpec {
     /// The newest version that a driver for CUDA `newest` can run.
     pub fn load(&self, newest: i32) -> Result<Library> {
         let mut failures = String::new();
@@ -60,7 +60,7 @@ impl Library {
     /// # Safety
     /// `F` must be the type of the function.
     pub unsafe fn function<F: Copy>(&self, name: &str) -> Result<F> {
-        // SAFETY: the caller vouches for the type.
+        // SAFETY: the caller guarantees the type.
         let function = unsafe { self.0.get::<F>(name) };
         Ok(*function.with_context(|| format!("a CUDA library lacks {name}; install it again"))?)
     }
@@ -120,11 +120,11 @@ mod tests {
 
     #[test]
     fn a_missing_library_names_the_package_that_fits_the_driver() {
-        let wanted = Wanted { name: "absent", companion: "libabsent", package: "nvidia-absent" };
+        let spec = LibrarySpec { name: "absent", companion: "libabsent", package: "nvidia-absent" };
         for (driver, command) in
             [(12, "`pip install nvidia-absent-cu12`"), (13, "`pip install 'nvidia-absent==13.*'`")]
         {
-            let error = wanted.load(driver).err().unwrap().to_string();
+            let error = spec.load(driver).err().unwrap().to_string();
             assert!(error.contains(command), "{error}");
         }
     }

@@ -3,28 +3,15 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::marker::PhantomData;
-use std::{fmt, slice};
+use std::slice;
 
 use anyhow::Result;
 use bytemuck::Pod;
 use cudarc::driver::result::{self, DriverError};
-use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CUresult};
+use cudarc::driver::sys::CU_MEMHOSTALLOC_DEVICEMAP;
 
 use crate::Gpu;
-
-/// An address that kernels can use. The default is null.
-#[derive(Clone, Copy, Default, PartialEq)]
-#[repr(transparent)]
-pub struct Pointer(pub(crate) u64);
-
-/// The error when an allocation does not fit, so that callers can say what to change.
-#[derive(Clone, Copy, Debug)]
-pub struct OutOfMemory {
-    /// What was asked for.
-    pub bytes: usize,
-    /// Whether it was pinned memory, and not the GPU's.
-    pub on_host: bool,
-}
+use crate::allocation::{OutOfMemory, Pointer, allocate, allocation_error};
 
 /// Device memory, aligned to 256 bytes, and not cleared.
 pub struct Buffer {
@@ -40,7 +27,7 @@ pub struct Pinned {
 }
 
 /// A small array that crosses between host and device in every step, at an address that stays put.
-pub struct Mirror<T> {
+pub struct StagingBuffer<T> {
     host: Pinned,
     device: Buffer,
     /// The epoch in which work was last told of it.
@@ -48,24 +35,6 @@ pub struct Mirror<T> {
     /// How many values are the same on both sides, for all that the host knows.
     sent: usize,
     values: PhantomData<T>,
-}
-
-impl Pointer {
-    /// That many bytes on.
-    pub fn plus(self, bytes: usize) -> Self {
-        Self(self.0 + bytes as u64)
-    }
-}
-
-/// In the current context. The driver refuses a size of 0.
-pub(crate) fn allocate(bytes: usize) -> Result<Pointer> {
-    // SAFETY: it only reserves memory.
-    let address = unsafe { result::malloc_sync(bytes.max(1)) };
-    address.map(Pointer).map_err(|error| explained(error, OutOfMemory { bytes, on_host: false }))
-}
-
-fn explained(error: DriverError, shortage: OutOfMemory) -> anyhow::Error {
-    if error.0 == CUresult::CUDA_ERROR_OUT_OF_MEMORY { shortage.into() } else { error.into() }
 }
 
 impl Buffer {
@@ -76,7 +45,7 @@ impl Buffer {
     }
 
     /// A copy of `values`.
-    pub fn of<T: Pod>(gpu: &Gpu, values: &[T]) -> Result<Self> {
+    pub fn from_slice<T: Pod>(gpu: &Gpu, values: &[T]) -> Result<Self> {
         let buffer = Self::new(gpu, size_of_val(values))?;
         buffer.write(0, values)?;
         Ok(buffer)
@@ -123,7 +92,8 @@ impl Pinned {
         let _current = gpu.lock();
         // SAFETY: it only reserves memory.
         let address = unsafe { result::malloc_host(bytes.max(1), CU_MEMHOSTALLOC_DEVICEMAP) };
-        let address = address.map_err(|error| explained(error, OutOfMemory { bytes, on_host: true }))?;
+        let address =
+            address.map_err(|error| allocation_error(error, OutOfMemory { bytes, on_host: true }))?;
         Ok(Self { gpu: gpu.clone(), start: Pointer(address as u64) })
     }
 
@@ -133,7 +103,7 @@ impl Pinned {
     }
 }
 
-impl<T: Pod + PartialEq> Mirror<T> {
+impl<T: Pod + PartialEq> StagingBuffer<T> {
     /// With room for `capacity` values. It grows, and moves, if it is ever given more.
     pub fn new(gpu: &Gpu, capacity: usize) -> Result<Self> {
         let bytes = capacity * size_of::<T>();
@@ -223,16 +193,3 @@ impl Drop for Pinned {
         self.gpu.release(|| unsafe { result::free_host(self.start.0 as *mut c_void) });
     }
 }
-
-impl fmt::Display for OutOfMemory {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let place = if self.on_host { "pinned host" } else { "GPU" };
-        write!(
-            f,
-            "there is no room for {:.1} MiB more of {place} memory",
-            self.bytes as f64 / f64::from(1 << 20)
-        )
-    }
-}
-
-impl std::error::Error for OutOfMemory {}

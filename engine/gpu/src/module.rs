@@ -1,53 +1,19 @@
-//! Compiled kernels, and their launches.
+//! Compiles a source into kernels, and queues their launches.
 
-use std::collections::HashMap;
 use std::ffi::CString;
 
 use anyhow::{Context, Result};
 use cudarc::driver::result::{function, module};
-use cudarc::driver::sys::{
-    self, CUfunction, CUfunction_attribute, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig, CUmodule,
-    CUstream,
-};
+use cudarc::driver::sys::{CUfunction_attribute, CUmodule};
 
+use crate::context::{Gpu, Modules};
+use crate::launch::{Argument, Kernel, Launch, MAX_ARGUMENTS};
 use crate::queue::Work;
-use crate::{Compiler, Gpu, Pointer};
-
-const MAX_ARGUMENTS: usize = 10;
-
-/// Loaded modules by their source. They stay for as long as the context.
-pub struct Modules {
-    compiler: Compiler,
-    capability: i32,
-    loaded: HashMap<String, CUmodule>,
-}
 
 /// The kernels of one source.
 pub struct Module<'a> {
     gpu: &'a Gpu,
     handle: CUmodule,
-}
-
-/// A kernel, with the dynamic shared memory of each of its blocks.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Kernel {
-    name: &'static str,
-    /// A `CUfunction`.
-    handle: usize,
-    shared_bytes: u32,
-    overlaps: bool,
-}
-
-/// A kernel's argument, in the low bytes: a pointer, an `int` from a `usize`, or a `float`.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct Argument(u64);
-
-#[derive(Clone, Copy, PartialEq)]
-pub struct Launch {
-    kernel: Kernel,
-    grid: [u32; 3],
-    threads: u32,
-    arguments: [Argument; MAX_ARGUMENTS],
 }
 
 impl Gpu {
@@ -99,78 +65,5 @@ impl Module<'_> {
         // An older driver cannot capture such a launch in a graph.
         let overlaps = device.capability >= 90 && device.cuda >= [12, 3];
         Ok(Kernel { overlaps, ..self.kernel(name, shared_bytes)? })
-    }
-}
-
-impl Launch {
-    pub fn name(&self) -> &'static str {
-        self.kernel.name
-    }
-
-    /// # Safety
-    /// What [`Gpu::launch`] asks must still hold.
-    pub unsafe fn issue(&self, stream: CUstream) -> Result<()> {
-        let Self { kernel, grid, threads, mut arguments } = *self;
-        let mut pointers = arguments.each_mut().map(|argument| (&raw mut argument.0).cast());
-        // SAFETY: it is plain data, for which zeros are valid.
-        let mut early: CUlaunchAttribute = unsafe { std::mem::zeroed() };
-        early.id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-        early.value.programmaticStreamSerializationAllowed = 1;
-        let config = CUlaunchConfig {
-            gridDimX: grid[0],
-            gridDimY: grid[1],
-            gridDimZ: grid[2],
-            blockDimX: threads,
-            blockDimY: 1,
-            blockDimZ: 1,
-            sharedMemBytes: kernel.shared_bytes,
-            hStream: stream,
-            attrs: &raw mut early,
-            numAttrs: kernel.overlaps.into(),
-        };
-        // SAFETY: the caller vouches for it. The driver copies the arguments before it returns.
-        unsafe {
-            sys::cuLaunchKernelEx(
-                &config,
-                kernel.handle as CUfunction,
-                pointers.as_mut_ptr(),
-                std::ptr::null_mut(),
-            )
-        }
-        .result()
-        .with_context(|| format!("cannot launch {}", kernel.name))
-    }
-}
-
-impl Modules {
-    pub fn new(compiler: Compiler, capability: i32) -> Self {
-        Self { compiler, capability, loaded: HashMap::new() }
-    }
-}
-
-impl Drop for Modules {
-    fn drop(&mut self) {
-        for &handle in self.loaded.values() {
-            // SAFETY: the device has caught up, and the queue is gone.
-            let _ = unsafe { module::unload(handle) };
-        }
-    }
-}
-
-impl From<Pointer> for Argument {
-    fn from(pointer: Pointer) -> Self {
-        Self(pointer.0)
-    }
-}
-
-impl From<usize> for Argument {
-    fn from(count: usize) -> Self {
-        Self(count as u64)
-    }
-}
-
-impl From<f32> for Argument {
-    fn from(number: f32) -> Self {
-        Self(number.to_bits().into())
     }
 }

@@ -14,7 +14,7 @@ pub struct Monitor {
 
 impl Monitor {
     /// `None` without NVML, which some containers lack.
-    pub fn of(device: &Properties) -> Option<Self> {
+    pub fn new(device: &Properties) -> Option<Self> {
         Some(Self { nvml: Nvml::init().ok()?, pci_address: device.pci_address.clone() })
     }
 

@@ -9,10 +9,10 @@ use anyhow::{Context, Result, ensure};
 use cudarc::nvrtc::sys::{nvrtcProgram, nvrtcResult};
 use sha2::{Digest, Sha256};
 
-use crate::library::{Wanted, functions};
+use crate::library::{LibrarySpec, functions};
 
-const NVRTC: Wanted =
-    Wanted { name: "nvrtc", companion: "libnvrtc-builtins.so", package: "nvidia-cuda-nvrtc" };
+const NVRTC: LibrarySpec =
+    LibrarySpec { name: "nvrtc", companion: "libnvrtc-builtins.so", package: "nvidia-cuda-nvrtc" };
 
 // A status is a plain integer, since a newer library may give one that cudarc's enum lacks.
 functions!(Api -> c_int {

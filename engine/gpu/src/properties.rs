@@ -28,9 +28,9 @@ pub struct Properties {
 impl Properties {
     /// # Safety
     /// `device` must have come from the driver.
-    pub(crate) unsafe fn of(device: CUdevice, cuda: [i32; 2]) -> Result<Self> {
+    pub(crate) unsafe fn query(device: CUdevice, cuda: [i32; 2]) -> Result<Self> {
         use CUdevice_attribute as A;
-        // SAFETY: the caller vouches for the device.
+        // SAFETY: the caller guarantees the device.
         let (get, memory_bytes) =
             unsafe { (|what| device::get_attribute(device, what), device::total_mem(device)?) };
         let (domain, bus) =

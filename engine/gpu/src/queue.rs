@@ -9,10 +9,10 @@ use anyhow::{Context, Error, Result, anyhow};
 use cudarc::driver::result::{self, graph, stream};
 use cudarc::driver::sys::{CUgraphExec, CUgraphInstantiate_flags, CUstream, CUstreamCaptureMode};
 
-use crate::Product;
+use crate::Gemm;
+use crate::allocation::{OutOfMemory, Pointer, allocate};
 use crate::blas::{Blas, WORKSPACE_BYTES};
-use crate::memory::{OutOfMemory, Pointer, allocate};
-use crate::module::Launch;
+use crate::launch::Launch;
 
 /// Enough runs of a piece of work that the wait for the last is a trifle.
 const TIMED_RUNS: u32 = 20;
@@ -23,7 +23,7 @@ pub type Times = Vec<(&'static str, Duration)>;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Work {
     Launch(Launch),
-    Product(Product),
+    Gemm(Gemm),
 }
 
 /// Fields drop in this order, and each needs those after it.
@@ -34,7 +34,7 @@ pub struct Queue {
     pub epoch: u64,
     /// While it is there, each piece of work is timed.
     pub times: Option<Times>,
-    fault: Option<Error>,
+    first_error: Option<Error>,
     graphs: Vec<Graph>,
     blas: Blas,
     pub stream: Stream,
@@ -61,7 +61,7 @@ impl Queue {
             as_graph: false,
             epoch: 1,
             times: None,
-            fault: None,
+            first_error: None,
             graphs: Vec::new(),
             blas,
             stream,
@@ -95,16 +95,16 @@ impl Queue {
         let waited = unsafe { stream::synchronize(self.stream.handle) };
         self.attempt(|_| Ok(waited?));
         self.epoch += 1;
-        let Some(fault) = &self.fault else { return Ok(()) };
-        Err(fault
+        let Some(first_error) = &self.first_error else { return Ok(()) };
+        Err(first_error
             .downcast_ref::<OutOfMemory>()
-            .map_or_else(|| anyhow!("the GPU failed: {fault:#}"), |&lack| lack.into()))
+            .map_or_else(|| anyhow!("the GPU failed: {first_error:#}"), |&lack| lack.into()))
     }
 
     /// Does `action` unless something has failed before, and keeps its error.
     pub fn attempt(&mut self, action: impl FnOnce(&mut Self) -> Result<()>) {
-        if self.fault.is_none() {
-            self.fault = action(self).err();
+        if self.first_error.is_none() {
+            self.first_error = action(self).err();
         }
     }
 
@@ -113,7 +113,7 @@ impl Queue {
         work.iter().try_for_each(|work| unsafe {
             match work {
                 Work::Launch(launch) => launch.issue(self.stream.handle),
-                Work::Product(product) => self.blas.multiply(product),
+                Work::Gemm(gemm) => self.blas.gemm(gemm),
             }
         })
     }

@@ -5,7 +5,6 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use clap::ValueEnum;
 use gpu::{Compiler, Gpu, Usage};
 
 use super::flags::{Check, Device, Hardware};
@@ -66,7 +65,7 @@ fn check_gpu(gpu: &Gpu) -> Result<bool> {
 
 fn check_kernels(hardware: &Hardware) -> Result<bool> {
     let mut passed = true;
-    for kernel in hardware.kernel.as_ref().map_or(Kernel::value_variants(), std::slice::from_ref) {
+    for kernel in hardware.kernel.as_ref().map_or(&Kernel::ALL[..], std::slice::from_ref) {
         let outcome = kernel.is_supported().then(|| kernel.start(hardware.threads(), Effort::Full));
         passed &= !matches!(outcome, Some(Err(_)));
         match outcome {

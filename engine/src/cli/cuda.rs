@@ -10,7 +10,7 @@ use super::scheduling::{Capacity, Sizes};
 use crate::backend::conformance::{self, Effort};
 use crate::backend::cuda::{self, Cuda};
 use crate::executor::{Batch, Executor};
-use crate::model::{Load, Transformer};
+use crate::model::{ModelToLoad, Transformer};
 use crate::sampling::{Draw, Sampling};
 use crate::scheduler::Limits;
 
@@ -29,7 +29,7 @@ pub fn load(flags: &Serve, gpu: &Gpu) -> Result<Loaded> {
             "the GPU's results are not the CPU's, so it will not serve; use --device cpu, and report this",
         )?;
 
-    let (context, bytes_per_token) = (model.card.context, cuda::cache_bytes_per_token(attention));
+    let (context, bytes_per_token) = (model.model_info.context, cuda::cache_bytes_per_token(attention));
     let sizes_with = |cache_tokens| {
         let capacity = Capacity { context, batch_tokens: BATCH_TOKENS, cache_tokens, bytes_per_token };
         flags.batching.sizes(flags.max_model_len, &capacity)
@@ -39,7 +39,7 @@ pub fn load(flags: &Serve, gpu: &Gpu) -> Result<Loaded> {
     eprintln!("Loading {} on the {}: bf16 weights", model.name, device.name);
     let limits = Limits { num_blocks: 1, swap_blocks: 0, ..roomy.limits };
     let mut transformer =
-        Transformer::load(backend, &Load { shape: &model.shape, weights: weights.as_ref(), limits })
+        Transformer::load(backend, &ModelToLoad { shape: &model.shape, weights: weights.as_ref(), limits })
             .and_then(|mut transformer| warm_up(&mut transformer, roomy, false).map(|()| transformer))
             .map_err(if_full("lower --max-num-batched-tokens or --max-num-seqs, or take a smaller model"))?;
 
@@ -60,7 +60,7 @@ pub fn load(flags: &Serve, gpu: &Gpu) -> Result<Loaded> {
         .and_then(|()| warm_up(&mut transformer, sizes, !flags.gpu.enforce_eager))
         .map_err(if_full("lower --gpu-memory-utilization, or --num-gpu-blocks-override if you gave it"))?;
 
-    let monitor = Monitor::of(device);
+    let monitor = Monitor::new(device);
     let info = describe(flags, gpu, monitor.as_ref());
     Ok(Loaded { monitor, ..model.loaded(sizes, Box::new(transformer), info) })
 }

@@ -12,7 +12,7 @@ use super::scheduling::{Capacity, Sizes};
 use crate::backend::conformance::Effort;
 use crate::backend::cpu::{self, Kernel};
 use crate::executor::Executor;
-use crate::model::{Card, Checkpoint, Config, Dummy, Load, Shape, Weights};
+use crate::model::{Checkpoint, Config, Dummy, ModelInfo, ModelToLoad, Shape, Weights};
 use crate::output::Timing;
 use crate::sim::{Costs, Sim};
 
@@ -27,7 +27,7 @@ const SIM_TOKEN_BYTES: usize = 128 << 10;
 const SIM_SCRIPT: &str = " this reply is simulated and says nothing about your prompt";
 
 pub struct Loaded {
-    pub card: Card,
+    pub model: ModelInfo,
     pub sizes: Sizes,
     pub executor: Box<dyn Executor>,
     pub request_delay: Duration,
@@ -43,7 +43,7 @@ pub struct Model<'a> {
     pub name: &'a str,
     repo: hub::Repo,
     pub shape: Shape,
-    pub card: Card,
+    pub model_info: ModelInfo,
 }
 
 impl<'a> Model<'a> {
@@ -52,8 +52,8 @@ impl<'a> Model<'a> {
         let repo = hub::Hub::from_env().model(name)?;
         let config = Config::load(&repo)?;
         let shape = Shape::new(&config)?;
-        let card = Card::load(name, &repo, &config, flags.load_format == LoadFormat::Auto)?;
-        Ok(Self { flags, name, card: Card { context: shape.context, ..card }, repo, shape })
+        let model_info = ModelInfo::load(name, &repo, &config, flags.load_format == LoadFormat::Auto)?;
+        Ok(Self { flags, name, model_info: ModelInfo { context: shape.context, ..model_info }, repo, shape })
     }
 
     pub fn weights(&self) -> Result<Box<dyn Weights>> {
@@ -65,7 +65,7 @@ impl<'a> Model<'a> {
 
     /// `executor` has it on a device, which `info` describes.
     pub fn loaded(self, sizes: Sizes, executor: Box<dyn Executor>, info: Value) -> Loaded {
-        let Self { flags, card, .. } = self;
+        let Self { flags, model_info, .. } = self;
         let output = match flags.batching.async_output() {
             Some(false) => Timing::BetweenSteps,
             _ => Timing::DuringNextStep { cost: Duration::ZERO },
@@ -73,7 +73,15 @@ impl<'a> Model<'a> {
         let numbers =
             json!({"dtype": "bfloat16", "kv_cache_dtype": "float16", "load_format": flags.load_format});
         let info = [info, numbers].into_iter().flat_map(object).collect();
-        Loaded { card, sizes, executor, request_delay: Duration::ZERO, output, info, monitor: None }
+        Loaded {
+            model: model_info,
+            sizes,
+            executor,
+            request_delay: Duration::ZERO,
+            output,
+            info,
+            monitor: None,
+        }
     }
 }
 
@@ -92,13 +100,13 @@ fn load_cpu(flags: &Serve) -> Result<Loaded> {
         format!("the {kernel} kernel failed its self-check; choose another with --kernel, and report this")
     })?;
     let model = Model::open(flags)?;
-    let (name, context) = (model.name, model.card.context);
+    let (name, context) = (model.name, model.model_info.context);
     let bytes_per_token = cpu::cache_bytes_per_token(&model.shape.attention);
     let cache_tokens = CPU_CACHE_BYTES / bytes_per_token;
     let capacity = Capacity { context, batch_tokens: CPU_BATCH_TOKENS, cache_tokens, bytes_per_token };
     let (sizes, weights) = (flags.batching.sizes(flags.max_model_len, &capacity)?, model.weights()?);
     eprintln!("Loading {name} on the CPU: {kernel} kernel, {threads} threads, bf16 weights");
-    let load = Load { shape: &model.shape, weights: weights.as_ref(), limits: sizes.limits };
+    let load = ModelToLoad { shape: &model.shape, weights: weights.as_ref(), limits: sizes.limits };
     let executor = kernel.start(threads, load)?;
     Ok(model.loaded(
         sizes,
@@ -108,22 +116,22 @@ fn load_cpu(flags: &Serve) -> Result<Loaded> {
 }
 
 fn load_sim(flags: &Serve) -> Result<Loaded> {
-    let card = match &flags.model {
-        None => Card::built_in(),
+    let model_info = match &flags.model {
+        None => ModelInfo::built_in(),
         Some(name) => {
             let repo = hub::Hub::from_env().model(name)?;
-            Card::load(name, &repo, &Config::load(&repo)?, false)?
+            ModelInfo::load(name, &repo, &Config::load(&repo)?, false)?
         }
     };
     let capacity = Capacity {
-        context: card.context,
+        context: model_info.context,
         batch_tokens: SIM_BATCH_TOKENS,
         cache_tokens: SIM_CACHE_TOKENS,
         bytes_per_token: SIM_TOKEN_BYTES,
     };
     let sizes = flags.batching.sizes(flags.max_model_len, &capacity)?;
-    let mut script = card.tokenizer.encode(SIM_SCRIPT, false)?;
-    script.retain(|token| !card.vocabulary.eos.contains(token));
+    let mut script = model_info.tokenizer.encode(SIM_SCRIPT, false)?;
+    script.retain(|token| !model_info.vocabulary.eos.contains(token));
     ensure!(!script.is_empty(), "the model's tokenizer cannot spell a simulated reply; leave out --model");
 
     let SimCosts { sim_step_ms, sim_token_us, sim_request_ms, sim_output_us, sim_block_us, sim_jitter } =
@@ -138,12 +146,12 @@ fn load_sim(flags: &Serve) -> Result<Loaded> {
     let executor = Box::new(Sim::new(
         Costs { step, token, output: output_in_step, block },
         script,
-        card.vocabulary.size,
+        model_info.vocabulary.size,
     ));
-    eprintln!("Simulating {}: a step takes {step:?}, plus {token:?} a token", card.root);
+    eprintln!("Simulating {}: a step takes {step:?}, plus {token:?} a token", model_info.root);
     let info = [object(json!({"device": "sim"})), object(&flags.sim)].into_iter().flatten().collect();
     let request_delay = micros(sim_request_ms * 1e3);
-    Ok(Loaded { card, sizes, executor, request_delay, output, info, monitor: None })
+    Ok(Loaded { model: model_info, sizes, executor, request_delay, output, info, monitor: None })
 }
 
 pub fn object(settings: impl Serialize) -> Map<String, Value> {

@@ -43,21 +43,21 @@ pub struct Started {
 pub fn start(flags: &Serve) -> Result<Started> {
     // Before the download, so that a taken port is reported at once.
     let listener = Listener::bind(&flags.host, flags.port)?;
-    let Loaded { card, sizes, executor, request_delay, output, info, monitor } = device::load(flags)?;
+    let Loaded { model, sizes, executor, request_delay, output, info, monitor } = device::load(flags)?;
     let Sizes { max_model_len, limits: limits @ Limits { num_blocks, block_size, swap_blocks, .. } } = sizes;
     eprintln!(
         "KV cache: {num_blocks} blocks of {block_size} tokens, and {swap_blocks} of swap space; longest \
          request: {max_model_len} tokens"
     );
 
-    let name = flags.served_model_name.as_ref().or(flags.model.as_ref()).unwrap_or(&card.root).clone();
-    let identity = json!({"server": "servemark", "version": env!("CARGO_PKG_VERSION"), "model": card.root});
-    let handing_out = json!({"async_output_proc": matches!(output, Timing::DuringNextStep { .. })});
-    let info = [object(identity), info, object(sizes), object(flags.batching.info()), object(handing_out)];
+    let name = flags.served_model_name.as_ref().or(flags.model.as_ref()).unwrap_or(&model.root).clone();
+    let identity = json!({"server": "servemark", "version": env!("CARGO_PKG_VERSION"), "model": model.root});
+    let output_mode = json!({"async_output_proc": matches!(output, Timing::DuringNextStep { .. })});
+    let info = [object(identity), info, object(sizes), object(flags.batching.info()), object(output_mode)];
     let (info, policy) = (info.into_iter().flatten().collect(), flags.batching.policy());
     let served = Served {
         name: name.clone(),
-        card,
+        model,
         max_model_len,
         limits,
         prefix_caching: policy.prefix_caching,
@@ -66,7 +66,7 @@ pub fn start(flags: &Serve) -> Result<Started> {
     let metrics = Metrics::new(&name, limits, policy, monitor);
     let (driver, engine) =
         Driver::new(Scheduler::new(limits, policy), request_delay, output, metrics.clone())?;
-    let places = Arc::new(Semaphore::new(flags.batching.max_num_queued_reqs));
-    let http = listener.serve(App { served, engine, metrics, api_key: flags.api_key.clone(), places })?;
+    let permits = Arc::new(Semaphore::new(flags.batching.max_num_queued_reqs));
+    let http = listener.serve(App { served, engine, metrics, api_key: flags.api_key.clone(), permits })?;
     Ok(Started { url: format!("http://{}", http.address), name, driver, executor, http })
 }

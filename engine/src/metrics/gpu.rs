@@ -7,9 +7,9 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
 use prometheus_client::metrics::gauge::ConstGauge;
 
-pub struct Readings(pub Monitor);
+pub struct GpuCollector(pub Monitor);
 
-impl Collector for Readings {
+impl Collector for GpuCollector {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let readings = [
             (
@@ -31,8 +31,8 @@ impl Collector for Readings {
     }
 }
 
-impl fmt::Debug for Readings {
+impl fmt::Debug for GpuCollector {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("Readings")
+        f.write_str("GpuCollector")
     }
 }

@@ -1,7 +1,7 @@
 //! Prometheus metrics, under vLLM's names so that existing dashboards work.
 
 mod gpu;
-mod tally;
+mod request;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -13,8 +13,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
-use crate::scheduler::{Finish, Limits, Load, Policy};
-pub use tally::Tally;
+use crate::scheduler::{Finish, Limits, Policy, SchedulerStats};
+pub use request::{RequestMetrics, Usage};
 
 /// Clones share their values.
 #[derive(Clone)]
@@ -59,9 +59,9 @@ impl Metrics {
     pub fn new(model: &str, limits: Limits, policy: Policy, gpu: Option<::gpu::Monitor>) -> Self {
         // The encoder writes a label's value as it is.
         let model = model.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-        let mut all = Names(Registry::with_labels([("model_name".into(), model.into())].into_iter()));
+        let mut all = VllmRegistry(Registry::with_labels([("model_name".into(), model.into())].into_iter()));
         let config: Family<[(&str, String); 4], Gauge> =
-            all.zero("cache_config_info", "The KV cache's settings");
+            all.create("cache_config_info", "The KV cache's settings");
         let settings = [
             ("block_size", limits.block_size.to_string()),
             ("enable_prefix_caching", policy.prefix_caching.to_string()),
@@ -69,22 +69,23 @@ impl Metrics {
             ("num_gpu_blocks", limits.num_blocks.to_string()),
         ];
         config.get_or_create(&settings).set(1);
-        let successes: Family<[(&str, &str); 1], Counter> = all.zero("request_success", "Finished requests");
+        let successes: Family<[(&str, &str); 1], Counter> =
+            all.create("request_success", "Finished requests");
         let reason = |reason| successes.get_or_create_owned(&[("finished_reason", reason)]);
         let values = Values {
-            running: all.zero("num_requests_running", "Requests that hold KV blocks"),
-            waiting: all.zero("num_requests_waiting", "Requests waiting to be computed or recomputed"),
-            swapped: all.zero("num_requests_swapped", "Requests whose blocks are in the swap space"),
-            cache_usage: all.zero("kv_cache_usage_perc", "Share of KV blocks in use, from 0 to 1"),
-            swap_usage: all.zero("cpu_cache_usage_perc", "Share of the swap space in use, from 0 to 1"),
-            preemptions: all.zero("num_preemptions", "Times that a request lost its KV blocks"),
-            prompt_tokens: all.zero("prompt_tokens", "Prompt tokens of requests that got a token"),
-            cached_tokens: all.zero("prefix_cache_hits", "Prompt tokens that the prefix cache had"),
-            generation_tokens: all.zero("generation_tokens", "Tokens generated for clients"),
+            running: all.create("num_requests_running", "Requests that hold KV blocks"),
+            waiting: all.create("num_requests_waiting", "Requests waiting to be computed or recomputed"),
+            swapped: all.create("num_requests_swapped", "Requests whose blocks are in the swap space"),
+            cache_usage: all.create("kv_cache_usage_perc", "Share of KV blocks in use, from 0 to 1"),
+            swap_usage: all.create("cpu_cache_usage_perc", "Share of the swap space in use, from 0 to 1"),
+            preemptions: all.create("num_preemptions", "Times that a request lost its KV blocks"),
+            prompt_tokens: all.create("prompt_tokens", "Prompt tokens of requests that got a token"),
+            cached_tokens: all.create("prefix_cache_hits", "Prompt tokens that the prefix cache had"),
+            generation_tokens: all.create("generation_tokens", "Tokens generated for clients"),
             stops: reason("stop"),
             lengths: reason("length"),
-            aborts: all.zero("request_aborts", "Requests whose client left before they finished"),
-            rejections: all.zero("admission_rejections", "Requests refused because the queue was full"),
+            aborts: all.create("request_aborts", "Requests whose client left before they finished"),
+            rejections: all.create("admission_rejections", "Requests refused because the queue was full"),
             queue_time: all.seconds("request_queue_time_seconds", "From arrival to the first step"),
             ttft: all.seconds("time_to_first_token_seconds", "From arrival to the first token"),
             itl: all.seconds("inter_token_latency_seconds", "Between two tokens of one choice"),
@@ -103,18 +104,18 @@ impl Metrics {
         let queries = if policy.prefix_caching { values.prompt_tokens.clone() } else { Counter::default() };
         all.add("prefix_cache_queries", "Prompt tokens looked up in the prefix cache", queries);
         if let Some(monitor) = gpu {
-            all.0.register_collector(Box::new(gpu::Readings(monitor)));
+            all.0.register_collector(Box::new(gpu::GpuCollector(monitor)));
         }
         Self(Arc::new(Values { registry: all.0, ..values }))
     }
 
-    pub fn observe(&self, load: Load) {
-        self.cache_usage.set(load.cache_usage);
-        self.swap_usage.set(load.swap_usage);
-        self.preemptions.inc_by(load.preemptions - self.preemptions.get());
-        self.swapped.set(load.swapped as i64);
-        self.running.set(load.running as i64);
-        self.waiting.set(load.waiting as i64);
+    pub fn observe(&self, stats: SchedulerStats) {
+        self.cache_usage.set(stats.cache_usage);
+        self.swap_usage.set(stats.swap_usage);
+        self.preemptions.inc_by(stats.preemptions - self.preemptions.get());
+        self.swapped.set(stats.swapped as i64);
+        self.running.set(stats.running as i64);
+        self.waiting.set(stats.waiting as i64);
     }
 
     fn successes(&self, finish: Finish) -> &Counter {
@@ -139,15 +140,15 @@ impl Metrics {
 }
 
 /// Registers metrics under vLLM's prefix.
-struct Names(Registry);
+struct VllmRegistry(Registry);
 
-impl Names {
+impl VllmRegistry {
     fn add<M: Metric + Clone>(&mut self, name: &str, help: &str, metric: M) -> M {
         self.0.register(format!("vllm:{name}"), help, metric.clone());
         metric
     }
 
-    fn zero<M: Metric + Clone + Default>(&mut self, name: &str, help: &str) -> M {
+    fn create<M: Metric + Clone + Default>(&mut self, name: &str, help: &str) -> M {
         self.add(name, help, M::default())
     }
 

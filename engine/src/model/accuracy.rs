@@ -11,10 +11,10 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use super::transformer::Transformer;
-use super::{Checkpoint, Load, Shape, read_json};
+use super::{Checkpoint, ModelToLoad, Shape};
 use crate::backend::{Backend, WithBackend};
-use crate::executor::{Batch, Token};
-use crate::sampling::{Sample, Sampler, Sampling};
+use crate::executor::Batch;
+use crate::sampling::{Sample, Sampler, Sampling, Token};
 use crate::scheduler::{Limits, Policy, Request, Scheduler, Search};
 
 /// How many times the error of transformers' own bf16 logits we may have, at any position.
@@ -65,7 +65,7 @@ impl Mode {
 
 impl Reference {
     pub fn read(path: &Path, vocabulary: usize) -> Result<Self> {
-        let reference: Self = read_json(path)?;
+        let reference: Self = crate::json::read(path)?;
         let known = |token: &Token| (*token as usize) < vocabulary;
         let fits = |case: &Case| {
             let steps_fit =
@@ -174,7 +174,7 @@ impl WithBackend for Compare<'_> {
 
     fn with<B: Backend>(self, backend: B) -> Result<Outcome> {
         let Self { shape, checkpoint, reference, limits } = self;
-        let mut model = Transformer::load(backend, &Load { shape, weights: checkpoint, limits })?;
+        let mut model = Transformer::load(backend, &ModelToLoad { shape, weights: checkpoint, limits })?;
         let mut scheduler = Scheduler::new(limits, Policy::default());
         for case in &reference.cases {
             scheduler.add(case.request(), case);
@@ -192,14 +192,14 @@ impl WithBackend for Compare<'_> {
                 let step = &case.steps[chunk.position + chunk.rows.len() - case.prompt.len()];
                 let (logits, choice) = rows.next().context("the model gave too few rows of logits")?;
                 outcome.record(step, logits, choice.chosen.token);
-                forced.push(Sample::of(step.token));
+                forced.push(Sample::from_token(step.token));
             }
             outcome.largest_batch = outcome.largest_batch.max(batch.chunks.len());
             outcome.partial_prefills += batch.chunks.len() - forced.len();
             outcome.copies += batch.copies.len();
             scheduler.commit(Instant::now(), &batch, &forced, |_, _| {});
         }
-        Ok(Outcome { preemptions: scheduler.load().preemptions, ..outcome })
+        Ok(Outcome { preemptions: scheduler.stats().preemptions, ..outcome })
     }
 }
 

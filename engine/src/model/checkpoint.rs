@@ -10,7 +10,7 @@ use safetensors::tensor::{Metadata, TensorInfo};
 use safetensors::{Dtype, SafeTensors};
 use serde::Deserialize;
 
-use super::{Weights, read_json};
+use super::Weights;
 use crate::backend::{Precision, Tensor};
 
 const SINGLE: &str = "model.safetensors";
@@ -34,7 +34,7 @@ impl Checkpoint {
             weight_map: HashMap<String, String>,
         }
         let files: BTreeSet<String> = match repo.optional_file(INDEX)? {
-            Some(index) => read_json::<Index>(&index)?.weight_map.into_values().collect(),
+            Some(index) => crate::json::read::<Index>(&index)?.weight_map.into_values().collect(),
             None => [SINGLE.into()].into(),
         };
         let shards = files.iter().map(|file| Shard::open(&repo.file(file)?));

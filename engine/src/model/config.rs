@@ -5,8 +5,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::read_json;
-use crate::executor::Token;
+use crate::json;
+use crate::sampling::Token;
 
 #[derive(Deserialize)]
 pub struct Config(Map<String, Value>);
@@ -19,7 +19,7 @@ pub struct Vocabulary {
 
 impl Config {
     pub fn load(repo: &hub::Repo) -> Result<Self> {
-        read_json(&repo.file("config.json")?)
+        json::read(&repo.file("config.json")?)
     }
 
     /// A `null` counts as absent.
@@ -45,8 +45,7 @@ impl Config {
 
     /// Chat models often name their end-of-turn token only in `generation_config.json`.
     pub fn vocabulary(&self, repo: &hub::Repo) -> Result<Vocabulary> {
-        let generation = repo.optional_file("generation_config.json")?.map(|path| read_json(&path));
-        let generation: Map<String, Value> = generation.transpose()?.unwrap_or_default();
+        let generation = json::read_optional(repo, "generation_config.json")?;
         let named = [&self.0, &generation].into_iter().filter_map(|file| file.get("eos_token_id"));
         let ids = named.flat_map(|ids| ids.as_array().map_or(std::slice::from_ref(ids), Vec::as_slice));
         let eos = ids.filter_map(|id| Token::deserialize(id).ok()).collect();

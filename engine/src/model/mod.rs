@@ -10,11 +10,9 @@ mod shape;
 pub mod tests;
 mod transformer;
 
-use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
-use serde::de::DeserializeOwned;
+use anyhow::{Result, bail};
 
 use crate::backend::Tensor;
 use crate::text::{ChatTemplate, Tokenizer, WORDS_VOCAB_SIZE};
@@ -22,7 +20,7 @@ pub use checkpoint::Checkpoint;
 pub use config::{Config, Vocabulary};
 pub use dummy::Dummy;
 pub use shape::Shape;
-pub use transformer::{Load, Transformer};
+pub use transformer::{ModelToLoad, Transformer};
 
 /// Where a model's tensors come from.
 pub trait Weights {
@@ -31,7 +29,7 @@ pub trait Weights {
 }
 
 /// What it takes to serve a model, apart from computing it.
-pub struct Card {
+pub struct ModelInfo {
     /// The hub name or absolute folder that its tokenizer can be loaded from.
     pub root: String,
     pub tokenizer: Arc<Tokenizer>,
@@ -41,7 +39,7 @@ pub struct Card {
     pub context: usize,
 }
 
-impl Card {
+impl ModelInfo {
     /// The simulator's own model.
     pub fn built_in() -> Self {
         Self {
@@ -70,9 +68,4 @@ impl Card {
         let root = folder.map_or_else(|| name.into(), |folder| folder.display().to_string());
         Ok(Self { root, tokenizer: Arc::new(tokenizer), template, vocabulary, context: config.context()? })
     }
-}
-
-pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    serde_json::from_slice(&bytes).with_context(|| format!("{} is damaged; fetch it again", path.display()))
 }

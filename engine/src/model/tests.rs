@@ -1,6 +1,5 @@
 use std::time::Instant;
 
-use clap::ValueEnum;
 use safetensors::Dtype;
 use serde_json::json;
 
@@ -8,9 +7,9 @@ use super::accuracy::{Case, Compare, Mode, Outcome, Reference, Step};
 use super::*;
 use crate::backend::WithBackend;
 use crate::backend::cpu::{Kernel, emulated_bf16};
-use crate::executor::{Batch, Token};
+use crate::executor::Batch;
 use crate::fixture::{Family, TinyModel, VOCABULARY};
-use crate::sampling::{Sampler, Sampling};
+use crate::sampling::{Sampler, Sampling, Token};
 use crate::scheduler::{Limits, Policy, Request, Scheduler, Search};
 
 /// The tiny model's logits span about 10. Most kernels round only the cache, to 11 bits.
@@ -45,7 +44,7 @@ fn compare(model: &TinyModel, reference: &Reference, kernel: Kernel, limits: Lim
 }
 
 fn assert_matches_in_every_mode(model: &TinyModel) {
-    for &kernel in Kernel::value_variants().iter().filter(|kernel| kernel.is_supported()) {
+    for kernel in Kernel::ALL.into_iter().filter(|kernel| kernel.is_supported()) {
         let reference = reference(model, if kernel == Kernel::Avx512Bf16 { BF16_ERROR } else { ERROR });
         for (mode, limits) in reference.modes() {
             let outcome = compare(model, &reference, kernel, limits);
@@ -60,7 +59,7 @@ fn logits_match_a_plain_model_alone_batched_chunked_and_preempted() {
 }
 
 #[test]
-fn so_do_those_of_an_untied_model_in_shards_of_every_precision() {
+fn logits_match_for_an_untied_model_in_shards_of_every_precision() {
     assert_matches_in_every_mode(&TinyModel::with(
         Family::Llama,
         false,
@@ -69,17 +68,17 @@ fn so_do_those_of_an_untied_model_in_shards_of_every_precision() {
 }
 
 #[test]
-fn so_do_those_of_qwen2() {
+fn logits_match_for_qwen2() {
     assert_matches_in_every_mode(&TinyModel::with(Family::Qwen2, false, &[Dtype::BF16]));
 }
 
 #[test]
-fn so_do_those_of_gpt2() {
+fn logits_match_for_gpt2() {
     assert_matches_in_every_mode(&TinyModel::with(Family::Gpt2, true, &[Dtype::F32]));
 }
 
 #[test]
-fn so_do_those_of_both_kinds_of_opt() {
+fn logits_match_for_both_kinds_of_opt() {
     for family in [Family::Opt, Family::Opt350m] {
         assert_matches_in_every_mode(&TinyModel::with(family, true, &[Dtype::F16]));
     }
@@ -95,7 +94,7 @@ fn assert_matches_with_emulated_bf16(model: &str, reference: &Reference) {
 }
 
 #[test]
-fn so_do_those_of_the_emulated_bf16_kernel() {
+fn logits_match_for_the_emulated_bf16_kernel() {
     for model in [TinyModel::new(), TinyModel::with(Family::Llama, false, &[Dtype::BF16])] {
         assert_matches_with_emulated_bf16(model.path(), &reference(&model, BF16_ERROR));
     }
@@ -142,7 +141,8 @@ fn a_warm_step_allocates_nothing() {
         num_blocks: 16,
         swap_blocks: 0,
     };
-    let mut executor = Kernel::best().start(1, Load { shape: &shape, weights: &checkpoint, limits }).unwrap();
+    let mut executor =
+        Kernel::best().start(1, ModelToLoad { shape: &shape, weights: &checkpoint, limits }).unwrap();
     let (mut scheduler, mut batch, mut sampled) =
         (Scheduler::new(limits, Policy::default()), Batch::default(), Vec::new());
     let [cold, warm] = [(); 2].map(|()| {

@@ -13,13 +13,13 @@ use crate::sampling::{Draw, Sample};
 use crate::scheduler::Limits;
 
 /// A model that is ready to be put on a back end.
-pub struct Load<'a> {
+pub struct ModelToLoad<'a> {
     pub shape: &'a Shape,
     pub weights: &'a dyn Weights,
     pub limits: Limits,
 }
 
-impl WithBackend for Load<'_> {
+impl WithBackend for ModelToLoad<'_> {
     type Output = Box<dyn Executor>;
 
     fn with<B: Backend + 'static>(self, backend: B) -> Result<Self::Output> {
@@ -43,7 +43,7 @@ struct Activations<B: Backend> {
 }
 
 impl<B: Backend> Activations<B> {
-    fn new(backend: &mut B, &Load { shape, limits, .. }: &Load) -> Result<Self> {
+    fn new(backend: &mut B, &ModelToLoad { shape, limits, .. }: &ModelToLoad) -> Result<Self> {
         let tokens = limits.max_num_batched_tokens;
         Ok(Self {
             embedded: backend
@@ -74,8 +74,8 @@ pub struct Transformer<B: Backend> {
 }
 
 impl<B: Backend> Transformer<B> {
-    pub fn load(mut backend: B, load: &Load) -> Result<Self> {
-        let Load { shape, weights, limits } = *load;
+    pub fn load(mut backend: B, load: &ModelToLoad) -> Result<Self> {
+        let ModelToLoad { shape, weights, limits } = *load;
         Ok(Self {
             cache: backend.cache(&shape.attention, blocks(limits))?,
             parameters: Loader { backend: &mut backend, shape, weights }.load()?,

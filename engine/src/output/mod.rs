@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::scheduler::Output;
-pub use responder::{Piece, Responder, Usage, Wishes};
+pub use responder::{Delta, OutputOptions, Responder};
 
 /// A request, as the engine loop knows it.
 #[derive(Clone)]
@@ -33,12 +33,12 @@ pub enum Timing {
 /// Called with a request's id, and the index of a continuation that has reached a stop string.
 type Stop = Box<dyn Fn(u64, usize) + Send>;
 
-pub enum Outlet {
+pub enum OutputSink {
     Inline(Stop),
     Thread(SyncSender<StepOutput>),
 }
 
-impl Outlet {
+impl OutputSink {
     pub fn new(timing: Timing, stop: Stop) -> Result<Self> {
         let Timing::DuringNextStep { cost } = timing else { return Ok(Self::Inline(stop)) };
         // Bounded, so that the engine cannot run ever further ahead of what its clients get.
@@ -46,7 +46,7 @@ impl Outlet {
         std::thread::Builder::new().name("output".into()).spawn(move || {
             for step in steps {
                 std::thread::sleep(cost * step.len() as u32);
-                hand_out(step, &stop);
+                deliver(step, &stop);
             }
         })?;
         Ok(Self::Thread(sender))
@@ -54,7 +54,7 @@ impl Outlet {
 
     pub fn send(&self, step: StepOutput) -> Result<()> {
         match self {
-            Self::Inline(stop) => hand_out(step, stop),
+            Self::Inline(stop) => deliver(step, stop),
             Self::Thread(_) if step.is_empty() => {}
             Self::Thread(sender) => {
                 anyhow::ensure!(sender.send(step).is_ok(), "the output thread has stopped")
@@ -64,9 +64,9 @@ impl Outlet {
     }
 }
 
-fn hand_out(step: StepOutput, stop: &Stop) {
+fn deliver(step: StepOutput, stop: &Stop) {
     for (client, output) in step {
-        if client.responder.lock().expect("a panic ends the only thread that locks").take(&output) {
+        if client.responder.lock().expect("a panic ends the only thread that locks").push(&output) {
             stop(client.id, output.index);
         }
     }

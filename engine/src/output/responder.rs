@@ -1,18 +1,17 @@
-//! One request's tokens in; pieces of text out, each counted once as it goes.
+//! One request's tokens in; deltas of text out, each counted once as it goes.
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use crate::executor::Token;
-use crate::metrics::{Metrics, Tally};
-use crate::sampling::Sample;
+use crate::metrics::{Metrics, RequestMetrics, Usage};
+use crate::sampling::{Sample, Token};
 use crate::scheduler::{Finish, Output, Request, Search};
 use crate::text::{Detokenizer, StopStrings, Tokenizer};
 
 /// What a client wants made of its tokens.
-pub struct Wishes {
+pub struct OutputOptions {
     /// How many continuations it gets. If more are sampled, they are the likeliest, token for token.
     pub n: usize,
     pub stop_strings: Vec<String>,
@@ -20,7 +19,7 @@ pub struct Wishes {
 }
 
 /// What one token adds to a reply.
-pub struct Piece {
+pub struct Delta {
     /// Which choice it belongs to.
     pub index: usize,
     pub token: Token,
@@ -28,16 +27,8 @@ pub struct Piece {
     pub text: String,
     pub logprobs: Option<Box<Sample>>,
     pub finish: Option<Finish>,
-    /// Set on the last piece of the whole reply.
+    /// Set on the last delta of the whole reply.
     pub usage: Option<Usage>,
-}
-
-#[derive(Clone, Copy)]
-pub struct Usage {
-    pub prompt_tokens: usize,
-    pub cached_tokens: usize,
-    /// Of the choices that the client gets.
-    pub completion_tokens: usize,
 }
 
 struct Continuation {
@@ -45,8 +36,8 @@ struct Continuation {
     stops: StopStrings,
     /// Tokens can follow a stop string, since the engine hears of it a step or two late.
     finished: bool,
-    /// Its pieces, if they must wait until the best continuations are known.
-    held: Vec<Piece>,
+    /// Its deltas, if they must wait until the best continuations are known.
+    held: Vec<Delta>,
     logprob: f64,
 }
 
@@ -55,18 +46,18 @@ pub struct Responder {
     continuations: Vec<Continuation>,
     n: usize,
     logprobs: bool,
-    tally: Tally,
+    metrics: RequestMetrics,
     /// Unbounded so that a slow reader never holds up a step. `max_tokens` bounds it in practice.
-    pieces: UnboundedSender<Result<Piece>>,
+    deltas: UnboundedSender<Result<Delta>>,
 }
 
 impl Responder {
     pub fn new(
         request: &Request,
-        Wishes { n, stop_strings, logprobs }: Wishes,
+        OutputOptions { n, stop_strings, logprobs }: OutputOptions,
         tokenizer: Arc<Tokenizer>,
         metrics: Metrics,
-    ) -> Result<(Self, UnboundedReceiver<Result<Piece>>)> {
+    ) -> Result<(Self, UnboundedReceiver<Result<Delta>>)> {
         let (detokenizer, stops) =
             (Detokenizer::new(&tokenizer, &request.prompt)?, StopStrings::new(stop_strings));
         let continuation = |_| Continuation {
@@ -78,16 +69,16 @@ impl Responder {
         };
         let count = if let Search::Samples(count) = request.search { count } else { n };
         let continuations = (0..count).map(continuation).collect();
-        let (tally, (pieces, receiver)) = (Tally::new(metrics, request, n), unbounded_channel());
-        Ok((Self { tokenizer, continuations, n, logprobs, tally, pieces }, receiver))
+        let (metrics, (deltas, receiver)) = (RequestMetrics::new(metrics, request, n), unbounded_channel());
+        Ok((Self { tokenizer, continuations, n, logprobs, metrics, deltas }, receiver))
     }
 
     /// True if the token's continuation has reached a stop string, and need not be computed any further.
-    pub fn take(&mut self, output: &Output) -> bool {
+    pub fn push(&mut self, output: &Output) -> bool {
         let &Output { index, ref sample, finish, admission } = output;
         let (ranked, token) = (self.continuations.len() > self.n, sample.chosen.token);
         let continuation = &mut self.continuations[index];
-        if continuation.finished || self.pieces.is_closed() {
+        if continuation.finished || self.deltas.is_closed() {
             return false;
         }
         let text = match finish {
@@ -95,28 +86,28 @@ impl Responder {
             _ => continuation.detokenizer.push(&self.tokenizer, token),
         };
         // The reader answers an error by cancelling the request.
-        let Ok(text) = text.map_err(|error| self.pieces.send(Err(error))) else { return false };
+        let Ok(text) = text.map_err(|error| self.deltas.send(Err(error))) else { return false };
         let (text, stopped) = continuation.stops.push(&text, finish.is_some());
         let finish = if stopped { Some(Finish::Stop) } else { finish };
         continuation.finished = finish.is_some();
         let logprobs = self.logprobs.then(|| Box::new(*sample));
-        let piece = Piece { index, token, text, logprobs, finish, usage: None };
+        let delta = Delta { index, token, text, logprobs, finish, usage: None };
         let ready = if ranked {
             continuation.logprob += f64::from(sample.chosen.logprob);
-            continuation.held.push(piece);
+            continuation.held.push(delta);
             self.best()
         } else {
-            vec![piece]
+            vec![delta]
         };
-        for mut piece in ready {
-            piece.usage = self.tally.count(piece.index, piece.finish, admission);
-            let _ = self.pieces.send(Ok(piece));
+        for mut delta in ready {
+            delta.usage = self.metrics.count(delta.index, delta.finish, admission);
+            let _ = self.deltas.send(Ok(delta));
         }
         stopped
     }
 
-    /// The pieces of the `n` best continuations, once all have finished.
-    fn best(&mut self) -> Vec<Piece> {
+    /// The deltas of the `n` best continuations, once all have finished.
+    fn best(&mut self) -> Vec<Delta> {
         if !self.continuations.iter().all(|continuation| continuation.finished) {
             return Vec::new();
         }
@@ -124,7 +115,7 @@ impl Responder {
         self.continuations.sort_by(|a, b| mean(b).total_cmp(&mean(a)));
         let ranks = self.continuations.iter_mut().take(self.n).enumerate();
         ranks
-            .flat_map(|(index, best)| best.held.drain(..).map(move |piece| Piece { index, ..piece }))
+            .flat_map(|(index, best)| best.held.drain(..).map(move |delta| Delta { index, ..delta }))
             .collect()
     }
 }

@@ -1,11 +1,10 @@
 //! Beam search, by the rules of transformers' `generate` with `early_stopping=False`.
 
 use super::blocks::BlockPool;
-use super::group::Ending;
+use super::group::StopRules;
 use super::request::Finish;
 use super::sequence::Sequence;
-use crate::executor::Token;
-use crate::sampling::{Sample, Sampler, Sampling};
+use crate::sampling::{Sample, Sampler, Sampling, Token};
 
 pub struct Beams {
     width: usize,
@@ -41,15 +40,15 @@ impl Beams {
     pub fn advance(
         &mut self,
         beams: &mut Vec<Sequence>,
-        ending: &Ending,
+        stop_rules: &StopRules,
         pool: &mut BlockPool,
         mut emit: impl FnMut(usize, Sample, Option<Finish>),
     ) {
         if beams.iter().any(|beam| beam.sample.is_none()) {
             return;
         }
-        let penalty = ((beams[0].tokens.len() + 1 - ending.prompt_len) as f64).powf(self.length_penalty);
-        let next = self.extend(beams, ending, penalty, pool);
+        let penalty = ((beams[0].tokens.len() + 1 - stop_rules.prompt_len) as f64).powf(self.length_penalty);
+        let next = self.extend(beams, stop_rules, penalty, pool);
         std::mem::replace(beams, next).iter_mut().for_each(|beam| beam.release(pool));
 
         let to_beat = self.ended.get(self.width - 1).map(|worst| worst.score);
@@ -59,7 +58,7 @@ impl Beams {
         beams.drain(..).for_each(|mut beam| beam.release(pool));
         for (index, Hypothesis { tokens, finish, .. }) in self.ended.iter().take(self.keep).enumerate() {
             for (count, &token) in (1..).zip(tokens) {
-                emit(index, Sample::of(token), (count == tokens.len()).then_some(*finish));
+                emit(index, Sample::from_token(token), (count == tokens.len()).then_some(*finish));
             }
         }
     }
@@ -68,7 +67,7 @@ impl Beams {
     fn extend(
         &mut self,
         beams: &[Sequence],
-        ending: &Ending,
+        stop_rules: &StopRules,
         penalty: f64,
         pool: &mut BlockPool,
     ) -> Vec<Sequence> {
@@ -80,9 +79,9 @@ impl Beams {
         candidates.sort_by(|a, b| b.2.total_cmp(&a.2));
         let mut next = Vec::new();
         for (rank, (beam, token, score)) in candidates.into_iter().enumerate() {
-            match ending.finish(beam.tokens.len(), token) {
+            match stop_rules.finish(beam.tokens.len(), token) {
                 Some(finish) if rank < self.width => {
-                    let tokens = [&beam.tokens[ending.prompt_len..], &[token]].concat();
+                    let tokens = [&beam.tokens[stop_rules.prompt_len..], &[token]].concat();
                     self.ended.push(Hypothesis { tokens, finish, score: score / penalty });
                 }
                 None if next.len() < self.width => {

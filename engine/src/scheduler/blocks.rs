@@ -7,7 +7,7 @@ pub struct BlockPool {
     pub block_size: usize,
     pub prefixes: PrefixCache,
     first: BlockId,
-    holders: Vec<u32>,
+    ref_counts: Vec<u32>,
     /// A stack, lowest block on top. Reusing freed blocks first leaves the rest of the cache untouched,
     /// so the system never has to supply its memory.
     free: Vec<BlockId>,
@@ -18,7 +18,7 @@ impl BlockPool {
     pub fn new(first: usize, count: usize, block_size: usize) -> Self {
         let (free, first) =
             ((first as BlockId..(first + count) as BlockId).rev().collect(), first as BlockId);
-        Self { block_size, prefixes: PrefixCache::default(), first, holders: vec![0; count], free }
+        Self { block_size, prefixes: PrefixCache::default(), first, ref_counts: vec![0; count], free }
     }
 
     /// A cached block that nobody holds counts, since it can be evicted.
@@ -28,34 +28,34 @@ impl BlockPool {
 
     /// The share of blocks that someone holds.
     pub fn usage(&self) -> f64 {
-        (self.holders.len() - self.available()) as f64 / self.holders.len().max(1) as f64
+        (self.ref_counts.len() - self.available()) as f64 / self.ref_counts.len().max(1) as f64
     }
 
-    pub fn holders(&self, block: BlockId) -> u32 {
-        self.holders[(block - self.first) as usize]
+    pub fn ref_count(&self, block: BlockId) -> u32 {
+        self.ref_counts[(block - self.first) as usize]
     }
 
     /// A block with one holder. One must be available.
-    pub fn take(&mut self) -> BlockId {
+    pub fn allocate(&mut self) -> BlockId {
         let block = self.free.pop().or_else(|| self.prefixes.evict()).expect("a block is available");
-        self.holders[(block - self.first) as usize] = 1;
+        self.ref_counts[(block - self.first) as usize] = 1;
         block
     }
 
     /// Adds a holder to a block that has one already, or is cached.
     pub fn share(&mut self, block: BlockId) -> BlockId {
-        if self.holders(block) == 0 {
-            self.prefixes.wake(block);
+        if self.ref_count(block) == 0 {
+            self.prefixes.mark_in_use(block);
         }
-        self.holders[(block - self.first) as usize] += 1;
+        self.ref_counts[(block - self.first) as usize] += 1;
         block
     }
 
     /// The last block goes first, so that a cached prefix is evicted from its end.
     pub fn release(&mut self, blocks: impl DoubleEndedIterator<Item = BlockId>) {
         for block in blocks.rev() {
-            self.holders[(block - self.first) as usize] -= 1;
-            if self.holders(block) == 0 && !self.prefixes.retire(block) {
+            self.ref_counts[(block - self.first) as usize] -= 1;
+            if self.ref_count(block) == 0 && !self.prefixes.mark_idle(block) {
                 self.free.push(block);
             }
         }

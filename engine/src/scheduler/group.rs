@@ -10,16 +10,17 @@ use super::beams::Beams;
 use super::blocks::BlockPool;
 use super::request::{Admission, Finish, Output, Request, Search};
 use super::sequence::Sequence;
-use crate::executor::{BlockCopy, BlockId, Token};
+use crate::executor::{BlockCopy, BlockId};
+use crate::sampling::Token;
 
-pub struct Group<Owner> {
+pub struct SequenceGroup<Owner> {
     pub owner: Owner,
     pub arrival: Instant,
     /// Those that have not finished.
     pub sequences: Vec<Sequence>,
     /// Whether its blocks are in the swap space.
     pub swapped: bool,
-    pub ending: Ending,
+    pub stop_rules: StopRules,
     /// Whether the other sequences have adopted the first one's prompt.
     forked: bool,
     beams: Option<Beams>,
@@ -27,13 +28,13 @@ pub struct Group<Owner> {
 }
 
 /// Where a request's sequences start to differ, and where they end.
-pub struct Ending {
+pub struct StopRules {
     pub prompt_len: usize,
     max_len: usize,
     stop_tokens: Vec<Token>,
 }
 
-impl Ending {
+impl StopRules {
     /// Why `token` would be the last of a sequence that has `len` before it.
     pub fn finish(&self, len: usize, token: Token) -> Option<Finish> {
         let stop = self.stop_tokens.contains(&token).then_some(Finish::Stop);
@@ -41,24 +42,25 @@ impl Ending {
     }
 }
 
-impl<Owner> Group<Owner> {
+impl<Owner> SequenceGroup<Owner> {
     pub fn new(request: Request, owner: Owner) -> Self {
         let Request { prompt, max_tokens, stop_tokens, sampler, search, arrival } = request;
-        let ending = Ending { prompt_len: prompt.len(), max_len: prompt.len() + max_tokens, stop_tokens };
+        let stop_rules =
+            StopRules { prompt_len: prompt.len(), max_len: prompt.len() + max_tokens, stop_tokens };
         let (beams, samplers) = match search {
             Search::Samples(count) => (None, (0..count).map(|index| sampler.branch(index)).collect()),
             Search::Beams { width, keep, length_penalty } => {
-                let sampler = Beams::sampler(width, &ending.stop_tokens);
+                let sampler = Beams::sampler(width, &stop_rules.stop_tokens);
                 (Some(Beams::new(width, keep, length_penalty)), vec![sampler])
             }
         };
         let sequence = |(index, sampler)| Sequence::new(index, prompt.clone(), sampler);
         let sequences = samplers.into_iter().enumerate().map(sequence).collect();
-        Self { owner, arrival, sequences, swapped: false, ending, forked: false, beams, admission: None }
+        Self { owner, arrival, sequences, swapped: false, stop_rules, forked: false, beams, admission: None }
     }
 
     /// How much of `max_num_seqs` it takes.
-    pub fn seats(&self) -> usize {
+    pub fn num_seqs(&self) -> usize {
         self.beams.as_ref().map_or(self.sequences.len(), Beams::width)
     }
 
@@ -69,8 +71,8 @@ impl<Owner> Group<Owner> {
 
     /// Gives each active sequence blocks for its uncomputed tokens. After a failure it can be tried again.
     #[must_use]
-    pub fn reserve(&mut self, pool: &mut BlockPool, copies: &mut Vec<BlockCopy>) -> bool {
-        self.active().iter_mut().all(|sequence| sequence.reserve(pool, copies))
+    pub fn allocate_slots(&mut self, pool: &mut BlockPool, copies: &mut Vec<BlockCopy>) -> bool {
+        self.active().iter_mut().all(|sequence| sequence.allocate_slots(pool, copies))
     }
 
     /// The blocks that its first sequence can start from. One token must be left, to give logits.
@@ -83,13 +85,13 @@ impl<Owner> Group<Owner> {
     pub fn blocks_to_start(&self, cached: &[BlockId], pool: &BlockPool) -> usize {
         let all: usize =
             self.sequences.iter().map(|sequence| sequence.tokens.len().div_ceil(pool.block_size)).sum();
-        let shared = (self.ending.prompt_len - 1) / pool.block_size * (self.sequences.len() - 1);
-        all - shared - cached.iter().filter(|&&block| pool.holders(block) > 0).count()
+        let shared = (self.stop_rules.prompt_len - 1) / pool.block_size * (self.sequences.len() - 1);
+        all - shared - cached.iter().filter(|&&block| pool.ref_count(block) > 0).count()
     }
 
     /// Starts it, or starts it again, from `cached`.
     pub fn start(&mut self, cached: &[BlockId], now: Instant, pool: &mut BlockPool) {
-        let (cached_tokens, max_len) = (cached.len() * pool.block_size, self.ending.max_len);
+        let (cached_tokens, max_len) = (cached.len() * pool.block_size, self.stop_rules.max_len);
         self.admission.get_or_insert(Admission { at: now, cached_tokens });
         // So that the steps to come need not allocate.
         for Sequence { tokens, blocks, .. } in &mut self.sequences {
@@ -111,7 +113,8 @@ impl<Owner> Group<Owner> {
 
     /// At least as many blocks as it needs to come back from `swap` and take a step.
     pub fn blocks_to_swap_in(&self, swap: &BlockPool) -> usize {
-        self.distinct_blocks() + self.sequences.iter().map(|sequence| sequence.missing(swap)).sum::<usize>()
+        self.distinct_blocks()
+            + self.sequences.iter().map(|sequence| sequence.blocks_needed(swap)).sum::<usize>()
     }
 
     /// Moves its computed blocks into or out of the swap space, where they stay shared as they were.
@@ -128,7 +131,7 @@ impl<Owner> Group<Owner> {
         for block in self.sequences.iter_mut().flat_map(|sequence| &mut sequence.blocks) {
             let old = *block;
             *block = *moved.entry(old).and_modify(|new| _ = to.share(*new)).or_insert_with(|| {
-                let new = to.take();
+                let new = to.allocate();
                 copies.push(BlockCopy { from: old, to: new });
                 new
             });
@@ -147,8 +150,8 @@ impl<Owner> Group<Owner> {
 
     /// Takes up the samples of the step that has just been computed, and hands out what they add.
     pub fn advance(&mut self, pool: &mut BlockPool, mut emit: impl FnMut(&Owner, Output)) {
-        let Self { owner, sequences, ending, .. } = self;
-        let shared = ending.prompt_len - 1;
+        let Self { owner, sequences, stop_rules, .. } = self;
+        let shared = stop_rules.prompt_len - 1;
         if let [first, others @ ..] = sequences.as_mut_slice()
             && !self.forked
             && first.computed >= shared
@@ -159,11 +162,11 @@ impl<Owner> Group<Owner> {
         let admission = self.admission.expect("a running request has been admitted");
         let mut emit = |index, sample, finish| emit(owner, Output { index, sample, finish, admission });
         if let Some(beams) = &mut self.beams {
-            return beams.advance(sequences, ending, pool, emit);
+            return beams.advance(sequences, stop_rules, pool, emit);
         }
         sequences.retain_mut(|sequence| {
             let Some(sample) = sequence.sample.take() else { return true };
-            let finish = ending.finish(sequence.tokens.len(), sample.chosen.token);
+            let finish = stop_rules.finish(sequence.tokens.len(), sample.chosen.token);
             sequence.tokens.push(sample.chosen.token);
             emit(sequence.index, sample, finish);
             if finish.is_some() {

@@ -21,7 +21,7 @@ use serde::Serialize;
 use crate::executor::{Batch, BlockId};
 use crate::sampling::Sample;
 use blocks::BlockPool;
-use group::Group;
+use group::SequenceGroup;
 pub use request::{Admission, Finish, Output, Request, Search};
 
 /// Where prefills go first, running requests still get a step after this many. Else a flood of requests
@@ -54,7 +54,7 @@ pub struct Policy {
 
 /// The counts are of requests.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Load {
+pub struct SchedulerStats {
     pub running: usize,
     pub waiting: usize,
     pub swapped: usize,
@@ -72,10 +72,10 @@ pub struct Scheduler<Owner> {
     pool: BlockPool,
     swap: BlockPool,
     /// In the order of their admission, which `preempted` continues.
-    running: Vec<Group<Owner>>,
-    preempted: VecDeque<Group<Owner>>,
+    running: Vec<SequenceGroup<Owner>>,
+    preempted: VecDeque<SequenceGroup<Owner>>,
     /// Not yet admitted, oldest first.
-    waiting: VecDeque<Group<Owner>>,
+    waiting: VecDeque<SequenceGroup<Owner>>,
     /// For each chunk of the current batch, its place in `running` and its place in that group.
     scheduled: Vec<(usize, usize)>,
     scheduled_at: Option<Instant>,
@@ -104,7 +104,7 @@ impl<Owner> Scheduler<Owner> {
 
     pub fn add(&mut self, request: Request, owner: Owner) {
         assert!(!request.prompt.is_empty() && request.max_tokens > 0 && request.fits(&self.limits));
-        self.waiting.push_back(Group::new(request, owner));
+        self.waiting.push_back(SequenceGroup::new(request, owner));
     }
 
     /// Ends one sequence, or with no `index` all, of the request whose owner matches, if they are still here.
@@ -116,7 +116,7 @@ impl<Owner> Scheduler<Owner> {
             Some(index) => group.stop(index, pool),
             None => group.sequences.drain(..).for_each(|mut sequence| sequence.release(pool)),
         }
-        let lives = |group: &Group<Owner>| !group.sequences.is_empty();
+        let lives = |group: &SequenceGroup<Owner>| !group.sequences.is_empty();
         self.running.retain(lives);
         self.preempted.retain(lives);
         self.waiting.retain(lives);
@@ -131,9 +131,9 @@ impl<Owner> Scheduler<Owner> {
         self.running.is_empty() && self.preempted.is_empty() && self.waiting.is_empty()
     }
 
-    pub fn load(&self) -> Load {
+    pub fn stats(&self) -> SchedulerStats {
         let swapped = self.preempted.iter().filter(|group| group.swapped).count();
-        Load {
+        SchedulerStats {
             running: self.running.len(),
             waiting: self.waiting.len() + self.preempted.len() - swapped,
             swapped,
@@ -149,9 +149,9 @@ impl<Owner> Scheduler<Owner> {
         batch.clear();
         self.scheduled.clear();
         self.scheduled_at = Some(now);
-        self.make_room(batch);
+        self.allocate_or_preempt(batch);
         if !self.policy.prefill_first {
-            (0..self.running.len()).for_each(|place| self.join(place, batch));
+            (0..self.running.len()).for_each(|place| self.add_to_batch(place, batch));
             return self.admit(now, batch);
         }
         if self.prefills_in_a_row < MAX_PREFILLS_IN_A_ROW || self.running.is_empty() {
@@ -160,15 +160,15 @@ impl<Owner> Scheduler<Owner> {
         self.prefills_in_a_row += 1;
         if batch.tokens.is_empty() {
             self.prefills_in_a_row = 0;
-            (0..self.running.len()).for_each(|place| self.join(place, batch));
+            (0..self.running.len()).for_each(|place| self.add_to_batch(place, batch));
         }
     }
 
     /// Gives each running request blocks for its newest tokens, taking them from the last if need be.
-    fn make_room(&mut self, batch: &mut Batch) {
+    fn allocate_or_preempt(&mut self, batch: &mut Batch) {
         let mut served = 0;
         while let Some(group) = self.running.get_mut(served) {
-            if group.reserve(&mut self.pool, &mut batch.copies) {
+            if group.allocate_slots(&mut self.pool, &mut batch.copies) {
                 served += 1;
             } else if let Some(mut last) = self.running.pop() {
                 if !last.swap(&mut self.pool, &mut self.swap, &mut batch.copies) {
@@ -185,12 +185,12 @@ impl<Owner> Scheduler<Owner> {
     }
 
     /// Puts as much of a running request in the batch as the budget leaves room for.
-    fn join(&mut self, place: usize, batch: &mut Batch) {
+    fn add_to_batch(&mut self, place: usize, batch: &mut Batch) {
         let (group, budget) = (&mut self.running[place], self.limits.max_num_batched_tokens);
         batch.latest_arrival = batch.latest_arrival.max(Some(group.arrival));
         for (index, sequence) in group.active().iter_mut().enumerate() {
             if sequence.uncomputed() > 0 && batch.tokens.len() < budget {
-                sequence.join(batch, budget - batch.tokens.len());
+                sequence.add_to_batch(batch, budget - batch.tokens.len());
                 self.scheduled.push((place, index));
             }
         }
@@ -199,13 +199,16 @@ impl<Owner> Scheduler<Owner> {
     /// Starts requests, preempted ones first, until one does not fit. None may pass that one, or a large
     /// request could wait for ever.
     fn admit(&mut self, now: Instant, batch: &mut Batch) {
-        let held = self.holds_prompts(now);
-        let mut seats = self.limits.max_num_seqs - self.running.iter().map(Group::seats).sum::<usize>();
+        let held = self.delays_prompts(now);
+        let mut free_seqs =
+            self.limits.max_num_seqs - self.running.iter().map(SequenceGroup::num_seqs).sum::<usize>();
         while self.room(batch) > 0 {
             let is_new = self.preempted.is_empty();
             let place = if is_new { self.next_waiting() } else { 0 };
             let next = if is_new { self.waiting.get(place) } else { self.preempted.front() };
-            let Some(next) = next.filter(|next| !(is_new && held) && next.seats() <= seats) else { break };
+            let Some(next) = next.filter(|next| !(is_new && held) && next.num_seqs() <= free_seqs) else {
+                break;
+            };
             let cached = if next.swapped { Vec::new() } else { next.cached_blocks(&self.pool) };
             if !self.has_room_for(next, &cached, batch) {
                 break;
@@ -219,17 +222,17 @@ impl<Owner> Scheduler<Owner> {
                 // Only a sequence that has since been stopped had any blocks.
                 group.swapped = false;
             }
-            assert!(group.reserve(pool, &mut batch.copies), "its blocks were counted");
-            seats -= group.seats();
+            assert!(group.allocate_slots(pool, &mut batch.copies), "its blocks were counted");
+            free_seqs -= group.num_seqs();
             self.running.push(group);
             if !(was_swapped && self.policy.prefill_first) {
-                self.join(self.running.len() - 1, batch);
+                self.add_to_batch(self.running.len() - 1, batch);
             }
         }
     }
 
     /// The whole prompt must fit in the cache: starting one that does not would waste its first chunks.
-    fn has_room_for(&self, group: &Group<Owner>, cached: &[BlockId], batch: &Batch) -> bool {
+    fn has_room_for(&self, group: &SequenceGroup<Owner>, cached: &[BlockId], batch: &Batch) -> bool {
         if group.swapped {
             // That count may be too high, and any request fits alone.
             return self.running.is_empty() || group.blocks_to_swap_in(&self.swap) <= self.pool.available();
@@ -241,9 +244,9 @@ impl<Owner> Scheduler<Owner> {
     }
 
     /// With nothing running, there is nothing better to do than a prefill, however small.
-    fn holds_prompts(&self, now: Instant) -> bool {
+    fn delays_prompts(&self, now: Instant) -> bool {
         let delay = self.last_prefill.mul_f64(self.policy.delay_factor);
-        let is_recent = |oldest: &Group<Owner>| now.saturating_duration_since(oldest.arrival) < delay;
+        let is_recent = |oldest: &SequenceGroup<Owner>| now.saturating_duration_since(oldest.arrival) < delay;
         !self.running.is_empty() && self.waiting.front().is_some_and(is_recent)
     }
 
@@ -253,7 +256,7 @@ impl<Owner> Scheduler<Owner> {
             return 0;
         };
         let peers = self.waiting.iter().take_while(|group| group.arrival <= oldest.arrival + window);
-        peers.enumerate().min_by_key(|(_, group)| group.ending.prompt_len).map_or(0, |(place, _)| place)
+        peers.enumerate().min_by_key(|(_, group)| group.stop_rules.prompt_len).map_or(0, |(place, _)| place)
     }
 
     /// The owner of each chunk in the batch that was just scheduled.
@@ -278,7 +281,7 @@ impl<Owner> Scheduler<Owner> {
             sequence.computed += chunk.rows.len();
             sequence.sample = chunk.draw.map(|_| *sampled.next().expect("each draw has a sample"));
             if self.policy.prefix_caching {
-                sequence.offer(&mut self.pool);
+                sequence.cache_full_blocks(&mut self.pool);
             }
         }
         self.running.retain_mut(|group| {

@@ -4,7 +4,8 @@ use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, RandomState};
 
-use crate::executor::{BlockId, Token};
+use crate::executor::BlockId;
+use crate::sampling::Token;
 
 /// Stands for all of a sequence's tokens up to the end of a block. The default is for no tokens.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -19,7 +20,7 @@ pub struct PrefixCache {
     entries: HashMap<BlockId, (Key, u64)>,
     /// The cached blocks that nobody holds, in the order in which they were let go.
     idle: BTreeMap<u64, BlockId>,
-    retirements: u64,
+    idle_counter: u64,
 }
 
 impl PrefixCache {
@@ -62,16 +63,16 @@ impl PrefixCache {
     }
 
     /// Keeps a block that nobody holds any more. False if it is not cached.
-    pub fn retire(&mut self, block: BlockId) -> bool {
+    pub fn mark_idle(&mut self, block: BlockId) -> bool {
         let Some((_, place)) = self.entries.get_mut(&block) else { return false };
-        self.retirements += 1;
-        *place = self.retirements;
+        self.idle_counter += 1;
+        *place = self.idle_counter;
         self.idle.insert(*place, block);
         true
     }
 
-    /// Undoes [`Self::retire`].
-    pub fn wake(&mut self, block: BlockId) {
+    /// Undoes [`Self::mark_idle`].
+    pub fn mark_in_use(&mut self, block: BlockId) {
         self.idle.remove(&self.entries[&block].1);
     }
 

@@ -5,8 +5,7 @@ use std::time::Instant;
 use serde::Serialize;
 
 use super::Limits;
-use crate::executor::Token;
-use crate::sampling::{Sample, Sampler};
+use crate::sampling::{Sample, Sampler, Token};
 
 /// The prompt is not empty, `max_tokens` is not 0, and the request fits the scheduler's limits.
 pub struct Request {
@@ -38,13 +37,13 @@ impl Search {
 impl Request {
     /// The most blocks that it can come to hold. Its sequences share the prompt's full ones, but each
     /// computes the prompt's last token for itself.
-    pub fn most_blocks(&self, block_size: usize) -> usize {
+    pub fn max_blocks(&self, block_size: usize) -> usize {
         let shared = (self.prompt.len() - 1) / block_size;
         shared + self.search.width() * ((self.prompt.len() + self.max_tokens).div_ceil(block_size) - shared)
     }
 
     pub fn fits(&self, limits: &Limits) -> bool {
-        self.search.width() <= limits.max_num_seqs && self.most_blocks(limits.block_size) <= limits.num_blocks
+        self.search.width() <= limits.max_num_seqs && self.max_blocks(limits.block_size) <= limits.num_blocks
     }
 }
 

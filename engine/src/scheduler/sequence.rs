@@ -2,8 +2,8 @@
 
 use super::blocks::BlockPool;
 use super::prefix::Key;
-use crate::executor::{Batch, BlockCopy, BlockId, Token};
-use crate::sampling::{Sample, Sampler};
+use crate::executor::{Batch, BlockCopy, BlockId};
+use crate::sampling::{Sample, Sampler, Token};
 
 #[derive(Clone)]
 pub struct Sequence {
@@ -19,14 +19,14 @@ pub struct Sequence {
     /// In beam search, the log-probability of all that it has generated.
     pub score: f64,
     sampler: Sampler,
-    /// How many of its blocks the prefix cache has been offered, and the key of the last.
-    offered: (usize, Key),
+    /// How many of its blocks have been given to the prefix cache, and the key of the last.
+    hashed: (usize, Key),
 }
 
 impl Sequence {
     pub fn new(index: usize, tokens: Vec<Token>, sampler: Sampler) -> Self {
-        let offered = Default::default();
-        Self { index, tokens, computed: 0, blocks: Vec::new(), sample: None, score: 0.0, sampler, offered }
+        let hashed = Default::default();
+        Self { index, tokens, computed: 0, blocks: Vec::new(), sample: None, score: 0.0, sampler, hashed }
     }
 
     pub fn uncomputed(&self) -> usize {
@@ -49,17 +49,18 @@ impl Sequence {
     /// Gives up its blocks, and with them all that it had computed.
     pub fn release(&mut self, pool: &mut BlockPool) {
         pool.release(self.blocks.drain(..));
-        (self.computed, self.sample, self.offered) = Default::default();
+        (self.computed, self.sample, self.hashed) = Default::default();
     }
 
-    /// How many more blocks [`Self::reserve`] would take.
-    pub fn missing(&self, pool: &BlockPool) -> usize {
-        let must_copy = self.open_block(pool).is_some_and(|index| pool.holders(self.blocks[index]) > 1);
+    /// How many more blocks [`Self::allocate_slots`] would take.
+    pub fn blocks_needed(&self, pool: &BlockPool) -> usize {
+        let must_copy =
+            self.next_write_block(pool).is_some_and(|index| pool.ref_count(self.blocks[index]) > 1);
         self.tokens.len().div_ceil(pool.block_size) - self.blocks.len() + usize::from(must_copy)
     }
 
     /// Where in its table the block is that it will write to next, if it has that block yet.
-    fn open_block(&self, pool: &BlockPool) -> Option<usize> {
+    fn next_write_block(&self, pool: &BlockPool) -> Option<usize> {
         Some(self.computed / pool.block_size)
             .filter(|&index| self.uncomputed() > 0 && index < self.blocks.len())
     }
@@ -67,14 +68,14 @@ impl Sequence {
     /// Gets blocks of its own for all its uncomputed tokens. If too few are free it takes none, and
     /// returns false.
     #[must_use]
-    pub fn reserve(&mut self, pool: &mut BlockPool, copies: &mut Vec<BlockCopy>) -> bool {
-        if self.missing(pool) > pool.available() {
+    pub fn allocate_slots(&mut self, pool: &mut BlockPool, copies: &mut Vec<BlockCopy>) -> bool {
+        if self.blocks_needed(pool) > pool.available() {
             return false;
         }
-        if let Some(index) = self.open_block(pool) {
+        if let Some(index) = self.next_write_block(pool) {
             let from = self.blocks[index];
-            if pool.holders(from) > 1 {
-                self.blocks[index] = pool.take();
+            if pool.ref_count(from) > 1 {
+                self.blocks[index] = pool.allocate();
                 copies.push(BlockCopy { from, to: self.blocks[index] });
                 pool.release([from].into_iter());
             } else {
@@ -82,20 +83,20 @@ impl Sequence {
                 pool.prefixes.remove(from);
             }
         }
-        self.blocks.resize_with(self.tokens.len().div_ceil(pool.block_size), || pool.take());
+        self.blocks.resize_with(self.tokens.len().div_ceil(pool.block_size), || pool.allocate());
         true
     }
 
     /// Puts up to `room` uncomputed tokens in the batch.
-    pub fn join(&mut self, batch: &mut Batch, room: usize) {
+    pub fn add_to_batch(&mut self, batch: &mut Batch, room: usize) {
         let end = self.tokens.len().min(self.computed + room);
         let draw = (end == self.tokens.len()).then(|| self.sampler.draw());
         batch.push(&self.tokens[self.computed..end], self.computed, &self.blocks, draw);
     }
 
     /// Offers the prefix cache each block that has been filled since the last time.
-    pub fn offer(&mut self, pool: &mut BlockPool) {
-        let (count, key) = &mut self.offered;
+    pub fn cache_full_blocks(&mut self, pool: &mut BlockPool) {
+        let (count, key) = &mut self.hashed;
         for tokens in self.tokens[..self.computed].chunks_exact(pool.block_size).skip(*count) {
             *key = pool.prefixes.key(*key, tokens);
             pool.prefixes.insert(*key, self.blocks[*count]);

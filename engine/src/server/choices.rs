@@ -54,7 +54,7 @@ pub fn check(request: &Request, extras: bool, limits: &Limits) -> Result<(), Api
     let message = format!(
         "{width} sequences of this length can need {} KV blocks, and this server has {} blocks and runs {} \
          sequences at once; lower n, best_of or max_tokens",
-        request.most_blocks(limits.block_size),
+        request.max_blocks(limits.block_size),
         limits.num_blocks,
         limits.max_num_seqs
     );

@@ -8,7 +8,7 @@ use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 
 use super::Served;
 use super::request::{Api, Job};
-use crate::model::{Card, Vocabulary};
+use crate::model::{ModelInfo, Vocabulary};
 use crate::sampling::{MAX_TOP, Sampling};
 use crate::scheduler::{Limits, Search};
 use crate::text::{ChatTemplate, Detokenizer, StopStrings, Tokenizer};
@@ -33,9 +33,9 @@ const TEMPLATE: &str = "\
     {% endfor %}>";
 
 static SERVERS: LazyLock<[Served; 2]> = LazyLock::new(|| {
-    [Card::built_in(), byte_level()].map(|card| Served {
+    [ModelInfo::built_in(), byte_level()].map(|model| Served {
         name: "m".into(),
-        card,
+        model,
         max_model_len: CONTEXT,
         limits: LIMITS,
         prefix_caching: false,
@@ -50,8 +50,8 @@ pub fn requests(body: &[u8]) -> bool {
         for api in [Api::Completions, Api::Chat] {
             match Job::parse(api, body, served) {
                 Ok(job) => {
-                    check_job(&job, &served.card);
-                    check_echo(job, &served.card.tokenizer);
+                    check_job(&job, &served.model);
+                    check_echo(job, &served.model.tokenizer);
                     taken = true;
                 }
                 Err(error) => assert!(error.into_response().status().is_client_error()),
@@ -62,7 +62,7 @@ pub fn requests(body: &[u8]) -> bool {
 }
 
 /// A model with a token for each byte, and one that ends a reply.
-fn byte_level() -> Card {
+fn byte_level() -> ModelInfo {
     let mut bytes = Vec::from_iter(ByteLevel::alphabet());
     bytes.sort_unstable();
     let vocab: Map<_, _> = bytes.iter().zip(0..).map(|(byte, id)| (byte.to_string(), id.into())).collect();
@@ -75,20 +75,20 @@ fn byte_level() -> Card {
         "pre_tokenizer": stage,
         "decoder": stage,
     });
-    Card {
+    ModelInfo {
         tokenizer: Arc::new(Tokenizer::Trained(Box::new(file.to_string().parse().unwrap()))),
         template: ChatTemplate::new(Some(TEMPLATE), &Map::new()),
         vocabulary: Vocabulary { size: 257, eos: vec![256] },
-        ..Card::built_in()
+        ..ModelInfo::built_in()
     }
 }
 
 /// What the scheduler and the back ends take for granted.
-fn check_job(Job { request, wishes, format }: &Job, card: &Card) {
-    assert!(request.prompt.iter().max().is_some_and(|&token| (token as usize) < card.vocabulary.size));
+fn check_job(Job { request, options, format }: &Job, model: &ModelInfo) {
+    assert!(request.prompt.iter().max().is_some_and(|&token| (token as usize) < model.vocabulary.size));
     assert!(request.max_tokens > 0 && request.prompt.len() + request.max_tokens <= CONTEXT);
     assert!(
-        request.fits(&LIMITS) && wishes.n == format.n && (1..=request.search.width()).contains(&wishes.n)
+        request.fits(&LIMITS) && options.n == format.n && (1..=request.search.width()).contains(&options.n)
     );
     if let Search::Beams { width, length_penalty, .. } = request.search {
         assert!(width + request.stop_tokens.len() <= MAX_TOP && length_penalty.is_finite());
@@ -100,20 +100,20 @@ fn check_job(Job { request, wishes, format }: &Job, card: &Card) {
 }
 
 /// If the model repeats the prompt, the reply is that text up to a stop string, and holds none.
-fn check_echo(Job { request, wishes, .. }: Job, tokenizer: &Tokenizer) {
+fn check_echo(Job { request, options, .. }: Job, tokenizer: &Tokenizer) {
     let mut detokenizer = Detokenizer::new(tokenizer, &request.prompt).unwrap();
-    let mut stops = StopStrings::new(wishes.stop_strings.clone());
+    let mut stops = StopStrings::new(options.stop_strings.clone());
     let (mut text, mut reply, mut stopped) = (String::new(), String::new(), false);
     for (number, &token) in (1..).zip(&request.prompt) {
-        let piece = detokenizer.push(tokenizer, token).unwrap();
-        text += &piece;
+        let delta = detokenizer.push(tokenizer, token).unwrap();
+        text += &delta;
         if !stopped {
             let given;
-            (given, stopped) = stops.push(&piece, number == request.prompt.len());
+            (given, stopped) = stops.push(&delta, number == request.prompt.len());
             reply += &given;
         }
     }
-    let strings = || wishes.stop_strings.iter().filter(|stop| !stop.is_empty());
+    let strings = || options.stop_strings.iter().filter(|stop| !stop.is_empty());
     let rest = text.strip_prefix(&reply).unwrap();
     assert!(if stopped { strings().any(|stop| rest.starts_with(stop)) } else { rest.is_empty() });
     assert!(!strings().any(|stop| reply.contains(stop)), "a stop string came out");

@@ -3,23 +3,24 @@
 use serde_json::{Map, Value, json};
 
 use super::request::Api;
-use crate::output::Piece;
+use crate::output::Delta;
 use crate::sampling::Candidate;
 use crate::text::Tokenizer;
 
 /// OpenAI's stand-in for minus infinity, which JSON lacks.
 const IMPOSSIBLE: f32 = -9999.0;
 
-/// Null unless they were asked for. `offset` is how many characters of the choice came before `pieces`.
-pub fn render(api: Api, pieces: &[Piece], mut offset: usize, tokenizer: &Tokenizer) -> Value {
-    let Some(samples) = pieces.iter().map(|piece| piece.logprobs.as_deref()).collect::<Option<Vec<_>>>()
+/// Null unless they were asked for. `offset` is how many characters of the choice came before `deltas`.
+pub fn render(api: Api, deltas: &[Delta], mut offset: usize, tokenizer: &Tokenizer) -> Value {
+    let Some(samples) = deltas.iter().map(|delta| delta.logprobs.as_deref()).collect::<Option<Vec<_>>>()
     else {
         return Value::Null;
     };
-    let spell = |candidate: &Candidate| (tokenizer.spell(candidate.token), candidate.logprob.max(IMPOSSIBLE));
+    let text_and_logprob =
+        |candidate: &Candidate| (tokenizer.token_text(candidate.token), candidate.logprob.max(IMPOSSIBLE));
     if api == Api::Chat {
         let entry = |candidate: &Candidate| {
-            let (token, logprob) = spell(candidate);
+            let (token, logprob) = text_and_logprob(candidate);
             json!({"token": token, "logprob": logprob, "bytes": token.as_bytes()})
         };
         let content = samples.iter().map(|sample| {
@@ -29,18 +30,19 @@ pub fn render(api: Api, pieces: &[Piece], mut offset: usize, tokenizer: &Tokeniz
         });
         return json!({"content": content.collect::<Value>()});
     }
-    let (tokens, logprobs): (Vec<_>, Vec<_>) = samples.iter().map(|sample| spell(&sample.chosen)).unzip();
+    let (tokens, logprobs): (Vec<_>, Vec<_>) =
+        samples.iter().map(|sample| text_and_logprob(&sample.chosen)).unzip();
     let top = samples.iter().map(|sample| {
         // The chosen token is always listed. Of tokens that are spelt alike, the likeliest is.
         let mut top = Map::new();
-        for (token, logprob) in sample.top().iter().chain([&sample.chosen]).map(spell) {
+        for (token, logprob) in sample.top().iter().chain([&sample.chosen]).map(text_and_logprob) {
             top.entry(token).or_insert(logprob.into());
         }
         top
     });
-    let offsets = pieces.iter().map(|piece| {
+    let offsets = deltas.iter().map(|delta| {
         let start = offset;
-        offset += piece.text.chars().count();
+        offset += delta.text.chars().count();
         start
     });
     json!({

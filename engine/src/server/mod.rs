@@ -27,7 +27,7 @@ use tokio::sync::Semaphore;
 
 use crate::driver::Handle;
 use crate::metrics::Metrics;
-use crate::model::Card;
+use crate::model::ModelInfo;
 use crate::scheduler::Limits;
 use error::ApiError;
 use generation::Generation;
@@ -41,7 +41,7 @@ const SMALL_BODY: usize = 2048;
 /// What is being served.
 pub struct Served {
     pub name: String,
-    pub card: Card,
+    pub model: ModelInfo,
     pub max_model_len: usize,
     pub limits: Limits,
     pub prefix_caching: bool,
@@ -55,7 +55,7 @@ pub struct App {
     pub metrics: Metrics,
     pub api_key: Option<String>,
     /// A permit for each request that may be in flight.
-    pub places: Arc<Semaphore>,
+    pub permits: Arc<Semaphore>,
 }
 
 fn router(app: Arc<App>) -> Router {
@@ -66,7 +66,7 @@ fn router(app: Arc<App>) -> Router {
         "object": "model",
         "created": unix_time(),
         "owned_by": "servemark",
-        "root": app.served.card.root,
+        "root": app.served.model.root,
         "max_model_len": app.served.max_model_len,
     });
     Router::new()
@@ -96,7 +96,7 @@ async fn generate(
 ) -> Result<Response, ApiError> {
     let body = body.map_err(|rejection| ApiError::new(rejection.status(), rejection.body_text()))?;
     // Before the work of parsing, so that a refusal is quick however busy the server is.
-    let place = app.places.clone().try_acquire_owned().map_err(|_| {
+    let permit = app.permits.clone().try_acquire_owned().map_err(|_| {
         app.metrics.rejections.inc();
         let message = "the queue is full; try again later, or raise --max-num-queued-reqs";
         ApiError::new(StatusCode::SERVICE_UNAVAILABLE, message).with_code("queue_full")
@@ -108,7 +108,7 @@ async fn generate(
         let parsing = tokio::task::spawn_blocking(move || Job::parse(api, &body, &app.served));
         parsing.await.map_err(ApiError::internal)??
     };
-    Ok(Reply::send(job.format, Generation::start(app, job.request, job.wishes, place)?).await)
+    Ok(Reply::send(job.format, Generation::start(app, job.request, job.options, permit)?).await)
 }
 
 /// Commands keep their order, so no request that is sent after the answer can find the old blocks.

@@ -13,7 +13,8 @@ use super::error::ApiError;
 use super::generation::Generation;
 use super::request::{Api, Delivery, Format};
 use super::{logprobs, unix_time};
-use crate::output::{Piece, Usage};
+use crate::metrics::Usage;
+use crate::output::Delta;
 
 const DONE: &str = "data: [DONE]\n\n";
 
@@ -44,16 +45,16 @@ impl Reply {
     }
 
     async fn whole(mut self) -> Result<Json<Value>, ApiError> {
-        let mut choices: Vec<Vec<Piece>> = (0..self.format.n).map(|_| Vec::new()).collect();
+        let mut choices: Vec<Vec<Delta>> = (0..self.format.n).map(|_| Vec::new()).collect();
         let usage = loop {
-            let piece = self.generation.next().await?;
-            let usage = piece.usage;
-            choices[piece.index].push(piece);
+            let delta = self.generation.next().await?;
+            let usage = delta.usage;
+            choices[delta.index].push(delta);
             if let Some(usage) = usage {
                 break usage;
             }
         };
-        self.envelope["choices"] = choices.iter().map(|pieces| self.choice(pieces, "message")).collect();
+        self.envelope["choices"] = choices.iter().map(|deltas| self.choice(deltas, "message")).collect();
         self.set_usage(usage);
         Ok(Json(self.envelope))
     }
@@ -69,12 +70,12 @@ impl Reply {
 
     /// The next token's event, and after the last token whatever closes the stream.
     async fn next_events(mut self, include_usage: bool) -> (String, Option<Self>) {
-        let piece = match self.generation.next().await {
-            Ok(piece) => piece,
+        let delta = match self.generation.next().await {
+            Ok(delta) => delta,
             Err(error) => return (event(&error.body()) + DONE, None),
         };
-        let usage = piece.usage;
-        self.envelope["choices"] = vec![self.choice(&[piece], "delta")].into();
+        let usage = delta.usage;
+        self.envelope["choices"] = vec![self.choice(&[delta], "delta")].into();
         let mut events = event(&self.envelope);
         let Some(usage) = usage else { return (events, Some(self)) };
         if include_usage {
@@ -85,10 +86,10 @@ impl Reply {
         (events + DONE, None)
     }
 
-    /// `pieces` are of one choice, and not empty. A chat's text goes under `chat_key`.
-    fn choice(&mut self, pieces: &[Piece], chat_key: &str) -> Value {
-        let (Piece { index, finish, .. }, api) = (&pieces[pieces.len() - 1], self.format.api);
-        let text: String = pieces.iter().map(|piece| piece.text.as_str()).collect();
+    /// `deltas` are of one choice, and not empty. A chat's text goes under `chat_key`.
+    fn choice(&mut self, deltas: &[Delta], chat_key: &str) -> Value {
+        let (Delta { index, finish, .. }, api) = (&deltas[deltas.len() - 1], self.format.api);
+        let text: String = deltas.iter().map(|delta| delta.text.as_str()).collect();
         let before = self.sent[*index];
         self.sent[*index] = Some(before.unwrap_or(0) + text.chars().count());
         let (key, content) = match api {
@@ -97,10 +98,10 @@ impl Reply {
             Api::Chat => (chat_key, json!({"role": "assistant", "content": text})),
         };
         let logprobs =
-            logprobs::render(api, pieces, before.unwrap_or(0), &self.generation.app.served.card.tokenizer);
+            logprobs::render(api, deltas, before.unwrap_or(0), &self.generation.app.served.model.tokenizer);
         let mut choice = json!({"index": index, key: content, "logprobs": logprobs, "finish_reason": finish});
         if self.format.token_ids {
-            choice["token_ids"] = pieces.iter().map(|piece| piece.token).collect();
+            choice["token_ids"] = deltas.iter().map(|delta| delta.token).collect();
         }
         choice
     }

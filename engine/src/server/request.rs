@@ -9,10 +9,9 @@ use serde_json::{Map, Value};
 use super::error::ApiError;
 use super::fields::Fields;
 use super::{Served, choices};
-use crate::executor::Token;
-use crate::model::Card;
-use crate::output::Wishes;
-use crate::sampling::{Sampler, Sampling};
+use crate::model::ModelInfo;
+use crate::output::OutputOptions;
+use crate::sampling::{Sampler, Sampling, Token};
 use crate::scheduler::Request;
 
 /// OpenAI's default for completions. A chat may fill the context.
@@ -55,7 +54,7 @@ pub struct Format {
 
 pub struct Job {
     pub request: Request,
-    pub wishes: Wishes,
+    pub options: OutputOptions,
     pub format: Format,
 }
 
@@ -68,13 +67,13 @@ impl Job {
         let sampler = sampler(fields)?.with_logprobs(logprobs.or((search.width() > n).then_some(0)));
         let token_ids = fields.take("return_token_ids")?.unwrap_or(false);
         let format = Format { api, delivery: delivery(fields)?, n, token_ids };
-        let wishes = Wishes { n, stop_strings: stop_strings(fields)?, logprobs: logprobs.is_some() };
-        let prompt = prompt(api, fields, &served.card)?;
+        let options = OutputOptions { n, stop_strings: stop_strings(fields)?, logprobs: logprobs.is_some() };
+        let prompt = prompt(api, fields, &served.model)?;
         let max_tokens = max_tokens(api, fields, prompt.len(), served.max_model_len)?;
-        let stop_tokens = stop_tokens(fields, &served.card, max_tokens)?;
+        let stop_tokens = stop_tokens(fields, &served.model, max_tokens)?;
         let request = Request { prompt, max_tokens, stop_tokens, sampler, search, arrival: Instant::now() };
-        choices::check(&request, wishes.logprobs || !wishes.stop_strings.is_empty(), &served.limits)?;
-        Ok(Self { request, wishes, format })
+        choices::check(&request, options.logprobs || !options.stop_strings.is_empty(), &served.limits)?;
+        Ok(Self { request, options, format })
     }
 }
 
@@ -132,12 +131,12 @@ fn stop_strings(fields: &mut Fields) -> Result<Vec<String>, ApiError> {
     Ok(stops)
 }
 
-fn stop_tokens(fields: &mut Fields, card: &Card, max_tokens: usize) -> Result<Vec<Token>, ApiError> {
+fn stop_tokens(fields: &mut Fields, model: &ModelInfo, max_tokens: usize) -> Result<Vec<Token>, ApiError> {
     let rule = format!("at most {MAX_STOPS} ids");
     let tokens = fields.take_valid("stop_token_ids", &rule, |ids: &Vec<Token>| ids.len() <= MAX_STOPS)?;
     let mut tokens = tokens.unwrap_or_default();
     if fields.take("ignore_eos")? != Some(true) {
-        tokens.extend(&card.vocabulary.eos);
+        tokens.extend(&model.vocabulary.eos);
     }
     // Benchmarks send this beside `ignore_eos`, where it changes nothing.
     let met = |&least: &usize| least == 0 || (tokens.is_empty() && least <= max_tokens);
@@ -145,21 +144,21 @@ fn stop_tokens(fields: &mut Fields, card: &Card, max_tokens: usize) -> Result<Ve
     Ok(tokens)
 }
 
-fn prompt(api: Api, fields: &mut Fields, card: &Card) -> Result<Vec<Token>, ApiError> {
+fn prompt(api: Api, fields: &mut Fields, model: &ModelInfo) -> Result<Vec<Token>, ApiError> {
     // A chat template writes its own special tokens.
     let add_special_tokens = fields.take("add_special_tokens")?.unwrap_or(api == Api::Completions);
     let param = api.prompt_field();
     let invalid = |error: anyhow::Error| ApiError::invalid(param, format!("{error:#}"));
     let prompt = match api {
-        Api::Completions => Prompt::of(fields.require(param)?).ok_or_else(|| {
+        Api::Completions => Prompt::from_json(fields.require(param)?).ok_or_else(|| {
             ApiError::invalid(
                 param,
                 "prompt: expected a string or a list of token ids, and one prompt a request",
             )
         })?,
-        Api::Chat => Prompt::Text(card.template.render(&messages(fields)?).map_err(invalid)?),
+        Api::Chat => Prompt::Text(model.template.render(&messages(fields)?).map_err(invalid)?),
     };
-    prompt.into_tokens(card, add_special_tokens).map_err(invalid)
+    prompt.into_tokens(model, add_special_tokens).map_err(invalid)
 }
 
 enum Prompt {
@@ -169,22 +168,22 @@ enum Prompt {
 
 impl Prompt {
     /// A prompt, or a list of one. An untagged enum would copy the value at each level of such lists.
-    fn of(value: Value) -> Option<Self> {
+    fn from_json(value: Value) -> Option<Self> {
         match value {
             Value::String(text) => Some(Self::Text(text)),
             Value::Array(mut list) if matches!(&list[..], [only] if !only.is_number()) => {
-                Self::of(list.pop()?)
+                Self::from_json(list.pop()?)
             }
             tokens => serde_json::from_value(tokens).ok().map(Self::Tokens),
         }
     }
 
-    fn into_tokens(self, card: &Card, add_special_tokens: bool) -> anyhow::Result<Vec<Token>> {
+    fn into_tokens(self, model: &ModelInfo, add_special_tokens: bool) -> anyhow::Result<Vec<Token>> {
         let tokens = match self {
-            Self::Text(text) => card.tokenizer.encode(&text, add_special_tokens)?,
+            Self::Text(text) => model.tokenizer.encode(&text, add_special_tokens)?,
             Self::Tokens(tokens) => tokens,
         };
-        let size = card.vocabulary.size;
+        let size = model.vocabulary.size;
         match tokens.iter().max() {
             None => anyhow::bail!("the prompt is empty; give at least one token"),
             Some(&id) if id as usize >= size => {
@@ -245,7 +244,7 @@ mod tests {
     fn lists_round_a_prompt_cost_no_copies_of_it() {
         let nested = (0..100).fold(json!(vec![7; 10_000]), |inner, _| Value::Array(vec![inner]));
         let mut prompt = None;
-        let cost = allocation_counter::measure(|| prompt = Prompt::of(nested));
+        let cost = allocation_counter::measure(|| prompt = Prompt::from_json(nested));
         assert!(matches!(prompt, Some(Prompt::Tokens(tokens)) if tokens == [7; 10_000]));
         assert!(cost.bytes_total < 4 * size_of::<[Token; 10_000]>() as u64, "{cost:?}");
     }

@@ -1,13 +1,13 @@
 //! GPT-2's kind of tokenizer, from the two files that OPT's checkpoints have in place of `tokenizer.json`.
 
 use anyhow::{Context, Result, anyhow};
-use serde_json::{Map, Value};
+use serde_json::Value;
 use tokenizers::models::bpe::BPE;
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 use tokenizers::processors::template::TemplateProcessing;
 use tokenizers::{AddedToken, Tokenizer};
 
-use crate::model::read_json;
+use crate::json;
 
 pub fn load(repo: &hub::Repo) -> Result<Option<Tokenizer>> {
     let (Some(vocab), Some(merges)) = (repo.optional_file("vocab.json")?, repo.optional_file("merges.txt")?)
@@ -21,8 +21,7 @@ pub fn load(repo: &hub::Repo) -> Result<Option<Tokenizer>> {
     let (mut tokenizer, bytes) = (Tokenizer::new(model), ByteLevel::default().add_prefix_space(false));
     tokenizer.with_pre_tokenizer(Some(bytes)).with_decoder(Some(bytes));
 
-    let config = repo.optional_file("tokenizer_config.json")?.map(|path| read_json(&path));
-    let config: Map<String, Value> = config.transpose()?.unwrap_or_default();
+    let config = json::read_optional(repo, "tokenizer_config.json")?;
     let named = |key: &str| config.get(key).and_then(|token| token.as_str().or(token["content"].as_str()));
     let special = ["bos_token", "eos_token", "pad_token"].into_iter().filter_map(named);
     tokenizer.add_special_tokens(special.map(|text| AddedToken::from(text, true))).map_err(invalid)?;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::Tokenizer;
-use crate::executor::Token;
+use crate::sampling::Token;
 
 /// What a decoder writes for part of a character.
 const PARTIAL: char = char::REPLACEMENT_CHARACTER;

@@ -8,7 +8,7 @@ mod words;
 
 use anyhow::{Result, anyhow};
 
-use crate::executor::Token;
+use crate::sampling::Token;
 pub use detokenizer::Detokenizer;
 pub use stop::StopStrings;
 pub use template::ChatTemplate;
@@ -54,7 +54,7 @@ impl Tokenizer {
     }
 
     /// One token's text, even a special token's, for a list of alternatives.
-    pub fn spell(&self, token: Token) -> String {
+    pub fn token_text(&self, token: Token) -> String {
         match self {
             Self::Words(_) => words::decode(&[token]),
             Self::Trained(tokenizer) => tokenizer.decode(&[token], false).unwrap_or_default(),

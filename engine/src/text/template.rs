@@ -4,7 +4,7 @@ use anyhow::{Context, Result, anyhow};
 use minijinja::{Environment, Error, ErrorKind};
 use serde_json::{Map, Value};
 
-use crate::model::read_json;
+use crate::json;
 
 /// With the word tokenizer, this adds one token for each message and one for the reply.
 const PLAIN: &str = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:";
@@ -20,8 +20,7 @@ impl ChatTemplate {
     }
 
     pub fn load(repo: &hub::Repo) -> Result<Self> {
-        let config = repo.optional_file("tokenizer_config.json")?.map(|path| read_json(&path));
-        let config: Map<String, Value> = config.transpose()?.unwrap_or_default();
+        let config = json::read_optional(repo, "tokenizer_config.json")?;
         let file = repo.optional_file("chat_template.jinja")?.map(std::fs::read_to_string);
         let file = file.transpose().context("cannot read chat_template.jinja")?;
         Ok(Self::new(file.as_deref().or_else(|| default_template(&config)), &config))

@@ -1,6 +1,6 @@
 //! The simulator's built-in tokenizer, whose token counts anyone can work out.
 
-use crate::executor::Token;
+use crate::sampling::Token;
 
 pub const VOCAB_SIZE: usize = 1 << 20;
 

@@ -28,7 +28,7 @@ std::string exports(const std::string& source) {
     return lines;
 }
 
-// Replaces STAND_IN_SOUND with STAND_IN_FAULTY.
+// Replaces STAND_IN_ORIGINAL with STAND_IN_FAULTY.
 std::string planted(std::string source) {
     const std::string sound = setting("SOUND", "");
     const size_t at = sound.empty() ? std::string::npos : source.find(sound);

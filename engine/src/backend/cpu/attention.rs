@@ -44,7 +44,7 @@ struct Attend<'a> {
 }
 
 /// A tile's state between spans.
-struct Running<S: Simd, const R: usize> {
+struct OnlineSoftmax<S: Simd, const R: usize> {
     /// Scaled so that a score is the base-2 logarithm of its weight.
     queries: [Strip<R>; MAX_HEAD_DIM / PAGE],
     /// How many keys each query may see.
@@ -56,7 +56,7 @@ struct Running<S: Simd, const R: usize> {
     /// The highest score so far. Weights are relative to it.
     highest: [f32; R],
     /// What the latest change in `highest` does to earlier weights.
-    fade: [f32; R],
+    rescale: [f32; R],
     total: [S::Vector; R],
     mixed: [[f32; MAX_HEAD_DIM]; R],
 }
@@ -71,7 +71,7 @@ struct Span<'a> {
 impl Job for Attend<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, s: S, task: usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller meets this function's safety requirements.
         with_height!(S, self.plan.tiles[task].queries.len(), R => unsafe { self.tile::<S, R>(s, task) })
     }
 }
@@ -112,16 +112,16 @@ impl Attend<'_> {
     }
 
     #[inline(always)]
-    fn start<S: Simd, const R: usize>(&self, s: S, tile: &QueryTile) -> Running<S, R> {
+    fn start<S: Simd, const R: usize>(&self, s: S, tile: &QueryTile) -> OnlineSoftmax<S, R> {
         let head_dim = self.layout.shape.head_dim;
         let scale = LOG2_E * self.layout.shape.scale;
-        let mut running = Running {
+        let mut running = OnlineSoftmax {
             queries: [[[0.0; PAGE]; R]; _],
             visible: [0; R],
             keys: 0,
             scores: [[[0.0; PAGE]; R]; _],
             highest: [f32::MIN; R],
-            fade: [0.0; R],
+            rescale: [0.0; R],
             total: [s.splat(0.0); R],
             mixed: [[0.0; _]; R],
         };
@@ -145,7 +145,7 @@ impl Attend<'_> {
 
     /// Multiplies the queries by the span's keys, and prefetches its values.
     #[inline(always)]
-    fn score<S: Simd, const R: usize>(&self, s: S, span: Span, running: &mut Running<S, R>) {
+    fn score<S: Simd, const R: usize>(&self, s: S, span: Span, running: &mut OnlineSoftmax<S, R>) {
         for first in (0..span.pages.len() * PAGE).step_by(2 * S::LANES) {
             let keys = [first, first + S::LANES];
             let pages = [self.page(span, keys[0] / PAGE), self.page(span, keys[1] / PAGE)];
@@ -168,7 +168,7 @@ impl Attend<'_> {
 
     /// Adds the span's values by their weights, and prefetches the keys of the `next` span.
     #[inline(always)]
-    fn mix<S: Simd, const R: usize>(&self, s: S, span: Span, next: Span, running: &mut Running<S, R>) {
+    fn mix<S: Simd, const R: usize>(&self, s: S, span: Span, next: Span, running: &mut OnlineSoftmax<S, R>) {
         for column in (0..self.layout.dim).step_by(2 * S::LANES) {
             let mut sums = [[s.splat(0.0); 2]; R];
             for (index, (strip, steps)) in strips(&running.scores, running.keys).enumerate() {
@@ -184,14 +184,14 @@ impl Attend<'_> {
             for (r, sums) in sums.into_iter().enumerate() {
                 for (v, sum) in sums.into_iter().enumerate() {
                     let mixed = &mut running.mixed[r][column + v * S::LANES..];
-                    s.store(s.mul_add(s.load(mixed), s.splat(running.fade[r]), sum), mixed);
+                    s.store(s.mul_add(s.load(mixed), s.splat(running.rescale[r]), sum), mixed);
                 }
             }
         }
     }
 }
 
-impl<S: Simd, const R: usize> Running<S, R> {
+impl<S: Simd, const R: usize> OnlineSoftmax<S, R> {
     /// Turns the scores of the span at position `start` into weights.
     #[inline(always)]
     fn weigh(&mut self, s: S, start: usize) {
@@ -209,8 +209,8 @@ impl<S: Simd, const R: usize> Running<S, R> {
                 }
             }
             let highest = s.max_of(highest);
-            let fade = s.exp2(s.splat(self.highest[r] - highest));
-            let mut total = s.mul(self.total[r], fade);
+            let rescale = s.exp2(s.splat(self.highest[r] - highest));
+            let mut total = s.mul(self.total[r], rescale);
             for strip in strips.iter_mut() {
                 for scores in strip[r].chunks_exact_mut(S::LANES) {
                     let weights = s.exp2(s.sub(s.load(scores), s.splat(highest)));
@@ -218,7 +218,7 @@ impl<S: Simd, const R: usize> Running<S, R> {
                     s.store(weights, scores);
                 }
             }
-            (self.highest[r], self.fade[r], self.total[r]) = (highest, s.max_of(fade), total);
+            (self.highest[r], self.rescale[r], self.total[r]) = (highest, s.max_of(rescale), total);
         }
     }
 }
@@ -252,7 +252,7 @@ unsafe fn accumulate<S: Simd, const R: usize>(
     sums: &mut [[S::Vector; 2]; R],
 ) {
     for step in 0..steps.min(PAGE) {
-        // SAFETY: the caller's promise, and the cache holds only finite values.
+        // SAFETY: the caller guarantees valid pointers, and the cache holds only finite values.
         let cached =
             unsafe { [s.read_f16(columns[0].add(step * stride)), s.read_f16(columns[1].add(step * stride))] };
         for (row, sums) in strip.iter().zip(sums.iter_mut()) {

@@ -70,7 +70,7 @@ pub struct Plan {
     /// Each row's page, and its place in it.
     slots: Vec<(usize, usize)>,
     /// The sines and cosines of each row's rotations.
-    turns: Vec<(f32, f32)>,
+    sin_cos: Vec<(f32, f32)>,
 }
 
 /// Queries that share a KV head and a sequence, and so share their reads of the cache.
@@ -114,12 +114,12 @@ impl Cache {
 
     pub fn plan(&mut self, batch: &Batch, tile_rows: usize) {
         let Layout { shape, block_size, .. } = &self.layout;
-        let Plan { pages, tiles, slots, turns } = &mut self.plan;
+        let Plan { pages, tiles, slots, sin_cos } = &mut self.plan;
         let per_block = block_size / PAGE;
         pages.clear();
         tiles.clear();
         slots.clear();
-        turns.clear();
+        sin_cos.clear();
         for chunk in &batch.chunks {
             let (start, end, table) =
                 (pages.len(), chunk.position + chunk.rows.len(), batch.block_table(chunk));
@@ -127,7 +127,7 @@ impl Cache {
             pages.extend((0..end.div_ceil(PAGE)).map(page));
             for position in chunk.position..end {
                 slots.push((page(position / PAGE), position % PAGE));
-                turns.extend(
+                sin_cos.extend(
                     shape.frequencies.iter().map(|frequency| (position as f32 * frequency).sin_cos()),
                 );
             }
@@ -163,11 +163,11 @@ impl Job for Store<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, _: S, row: usize) {
         let Attention { heads, kv_heads, head_dim, .. } = self.layout.shape;
-        // SAFETY: each row is one task's.
+        // SAFETY: only this task touches this row.
         let qkv = unsafe { self.qkv.part(row * self.stride, self.layout.shape.qkv_width()) };
-        let turns = self.layout.shape.frequencies.len();
+        let pairs = self.layout.shape.frequencies.len();
         for head in qkv.chunks_exact_mut(head_dim).take(heads + kv_heads) {
-            rotate(head, &self.plan.turns[row * turns..][..turns]);
+            rotate(head, &self.plan.sin_cos[row * pairs..][..pairs]);
         }
         let (page, slot) = self.plan.slots[row];
         let mut key = [f16::ZERO; MAX_HEAD_DIM];
@@ -188,9 +188,9 @@ impl Job for Store<'_> {
 }
 
 #[inline(always)]
-fn rotate(head: &mut [f32], turns: &[(f32, f32)]) {
+fn rotate(head: &mut [f32], sin_cos: &[(f32, f32)]) {
     let (first, second) = head.split_at_mut(head.len() / 2);
-    for ((a, b), (sin, cos)) in first.iter_mut().zip(second).zip(turns) {
+    for ((a, b), (sin, cos)) in first.iter_mut().zip(second).zip(sin_cos) {
         (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
     }
 }

@@ -3,7 +3,6 @@
 use std::fmt;
 
 use anyhow::{Result, ensure};
-use clap::ValueEnum;
 
 use super::Cpu;
 use super::simd::soft::{Portable, Soft};
@@ -11,22 +10,32 @@ use super::simd::soft::{Portable, Soft};
 use super::simd::x86::{Avx2, Avx512};
 use crate::backend::WithBackend;
 
-/// In order of preference.
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kernel {
-    /// AVX-512 with bf16 dot products, which round activations to bf16
     Avx512Bf16,
-    /// AVX-512F
     Avx512,
-    /// AVX2 with FMA and F16C
     Avx2,
-    /// Any CPU
     Portable,
 }
 
 impl Kernel {
+    /// In order of preference.
+    pub const ALL: [Self; 4] = [Self::Avx512Bf16, Self::Avx512, Self::Avx2, Self::Portable];
+
+    /// The name that `--kernel` takes, and what it needs of the CPU.
+    pub fn name_and_help(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Avx512Bf16 => {
+                ("avx512-bf16", "AVX-512 with bf16 dot products, which round activations to bf16")
+            }
+            Self::Avx512 => ("avx512", "AVX-512F"),
+            Self::Avx2 => ("avx2", "AVX2 with FMA and F16C"),
+            Self::Portable => ("portable", "Any CPU"),
+        }
+    }
+
     pub fn best() -> Self {
-        Self::value_variants().iter().copied().find(|kernel| kernel.is_supported()).unwrap_or(Self::Portable)
+        Self::ALL.into_iter().find(|kernel| kernel.is_supported()).unwrap_or(Self::Portable)
     }
 
     pub fn is_supported(self) -> bool {
@@ -63,6 +72,6 @@ impl Kernel {
 
 impl fmt::Display for Kernel {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.pad(self.to_possible_value().expect("no kernel is hidden").get_name())
+        formatter.pad(self.name_and_help().0)
     }
 }

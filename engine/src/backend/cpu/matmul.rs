@@ -37,7 +37,7 @@ impl<S: Simd> Cpu<S> {
         let block_tiles = (ROW_BLOCK_BYTES / (S::TILE_ROWS * words * size_of::<f32>())).max(MIN_BLOCK_TILES);
         let blocks = tiling.tiles.div_ceil(block_tiles);
         let (stride, out) = (out.stride, Shared::new(out.resize(x.len)));
-        let product = Product { packed: &packed, tiling, blocks, matrix, write, out, stride };
+        let product = Gemm { packed: &packed, tiling, blocks, matrix, write, out, stride };
         self.run(blocks * matrix.panels / 2, &product);
         self.packed = packed;
     }
@@ -87,7 +87,7 @@ impl Job for Pack<'_> {
 }
 
 /// One task for each block of tiles and pair of panels.
-struct Product<'a> {
+struct Gemm<'a> {
     packed: &'a [f32],
     tiling: Tiling,
     blocks: usize,
@@ -97,7 +97,7 @@ struct Product<'a> {
     stride: usize,
 }
 
-impl Job for Product<'_> {
+impl Job for Gemm<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, s: S, task: usize) {
         let pairs = self.matrix.panels / 2;
@@ -119,7 +119,7 @@ impl Job for Product<'_> {
     }
 }
 
-impl Product<'_> {
+impl Gemm<'_> {
     /// Multiplies `R` rows by `P` panels. The `turns` tiles that use these panels each prefetch their
     /// share of the next ones, so memory is kept busy for the whole time that the multipliers are.
     ///
@@ -162,7 +162,7 @@ impl Product<'_> {
         }
         for (p, sums) in sums.into_iter().enumerate() {
             for (r, sums) in sums.into_iter().enumerate() {
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller meets this function's safety requirements.
                 unsafe { self.finish(s, row + r, panel + p, sums) };
             }
         }
@@ -180,7 +180,7 @@ impl Product<'_> {
         }
         let ([first, second], activation) = (sums, self.matrix.activation);
         let width = if activation == Activation::GatedSilu { S::LANES } else { 2 * S::LANES };
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller meets this function's safety requirements.
         let out = unsafe { self.out.part(row * self.stride + panel * width, width) };
         let [first, second] = match activation {
             Activation::None => sums,
@@ -222,7 +222,7 @@ unsafe fn accumulate<S: Simd, const R: usize>(
     weights: *const f32,
     sums: &mut [[S::Vector; 2]; R],
 ) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller meets this function's safety requirements.
     unsafe {
         let first = s.read(weights);
         let weights = if S::PAIRS {

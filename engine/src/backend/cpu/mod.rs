@@ -27,7 +27,7 @@ use matrix::Matrix;
 use memory::{Rows, Shared};
 use norm::{Normalise, ROWS_PER_TASK};
 use pool::Pool;
-use sample::Choose;
+use sample::SampleRows;
 use simd::{Job, Simd};
 
 /// How much of the KV cache one token takes.
@@ -145,7 +145,7 @@ impl<S: Simd> Backend for Cpu<S> {
         let start = out.len();
         out.resize(start + len, Sample::default());
         let (logits, samples) = (Shared::new(logits.resize(len)), Shared::new(&mut out[start..]));
-        self.run(len, &Choose { logits, width, stride, draws, samples });
+        self.run(len, &SampleRows { logits, width, stride, draws, samples });
         Ok(())
     }
 }

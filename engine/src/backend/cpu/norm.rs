@@ -22,7 +22,7 @@ impl Job for Normalise<'_> {
     unsafe fn run<S: Simd>(&self, s: S, task: usize) {
         for row in (task * ROWS_PER_TASK..self.x.len).take(ROWS_PER_TASK) {
             let x = self.x.row(row);
-            // SAFETY: each row is one task's.
+            // SAFETY: only this task touches this row.
             let out = unsafe { self.out.part(row * x.len(), x.len()) };
             out.copy_from_slice(x);
             if self.kind == Norm::Layer {

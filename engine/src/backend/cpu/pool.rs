@@ -20,7 +20,7 @@ use super::cores;
 const PARK_AFTER: Duration = Duration::from_millis(1);
 const SPINS_PER_YIELD: usize = 256;
 /// How many jobs pass between a worker's looks at whether it shares a core.
-const JOBS_PER_LOOK: u64 = 32;
+const JOBS_PER_CORE_CHECK: u64 = 32;
 
 /// The gate counts the workers inside a job in its low bits, and the jobs so far in its high bits.
 const INSIDE: u64 = OPEN - 1;
@@ -32,7 +32,7 @@ type Task<'a> = &'a (dyn Fn(usize) + Sync);
 /// One thread's tasks. They are consecutive, so that a task can prefetch for the next.
 #[derive(Default)]
 #[repr(align(128))]
-struct Share {
+struct TaskRange {
     next: AtomicUsize,
     end: AtomicUsize,
     /// Where the thread was last seen.
@@ -40,17 +40,17 @@ struct Share {
 }
 
 #[derive(Default)]
-struct Board {
+struct PoolState {
     gate: AtomicU64,
     /// Points to a [`Task`] while the gate is open or anyone is inside.
     task: AtomicPtr<()>,
-    shares: Vec<Share>,
+    ranges: Vec<TaskRange>,
     parked: AtomicUsize,
     closing: AtomicBool,
 }
 
 pub struct Pool {
-    board: Arc<Board>,
+    state: Arc<PoolState>,
     workers: Vec<JoinHandle<()>>,
 }
 
@@ -58,18 +58,19 @@ impl Pool {
     /// `threads` includes the caller's.
     pub fn new(threads: usize) -> Result<Self> {
         assert!((1..=INSIDE as usize).contains(&threads));
-        let shares = (0..threads).map(|_| Share::default()).collect();
-        let mut pool = Self { board: Arc::new(Board { shares, ..Board::default() }), workers: Vec::new() };
+        let ranges = (0..threads).map(|_| TaskRange::default()).collect();
+        let mut pool =
+            Self { state: Arc::new(PoolState { ranges, ..PoolState::default() }), workers: Vec::new() };
         for own in 1..threads {
-            let board = pool.board.clone();
-            let worker = thread::Builder::new().name("compute".into()).spawn(move || board.serve(own));
+            let state = pool.state.clone();
+            let worker = thread::Builder::new().name("compute".into()).spawn(move || state.serve(own));
             pool.workers.push(worker.context("cannot start a thread; lower --threads")?);
         }
         Ok(pool)
     }
 
     pub fn threads(&self) -> usize {
-        self.board.shares.len()
+        self.state.ranges.len()
     }
 
     /// Calls `task` once with each number below `count`, and returns when all calls have.
@@ -77,26 +78,26 @@ impl Pool {
         if count <= 1 || self.workers.is_empty() {
             return (0..count).for_each(task);
         }
-        let board = &self.board;
-        for (index, share) in board.shares.iter().enumerate() {
-            share.next.store(index * count / self.threads(), Relaxed);
-            share.end.store((index + 1) * count / self.threads(), Relaxed);
+        let state = &self.state;
+        for (index, range) in state.ranges.iter().enumerate() {
+            range.next.store(index * count / self.threads(), Relaxed);
+            range.end.store((index + 1) * count / self.threads(), Relaxed);
         }
-        board.shares[0].core.store(cores::current().unwrap_or(0), Relaxed);
-        board.task.store((&raw const task).cast_mut().cast(), Relaxed);
-        board.gate.fetch_add(NEXT_JOB + OPEN, SeqCst);
-        if board.parked.load(SeqCst) > 0 {
+        state.ranges[0].core.store(cores::current().unwrap_or(0), Relaxed);
+        state.task.store((&raw const task).cast_mut().cast(), Relaxed);
+        state.gate.fetch_add(NEXT_JOB + OPEN, SeqCst);
+        if state.parked.load(SeqCst) > 0 {
             self.workers.iter().for_each(|worker| worker.thread().unpark());
         }
-        board.work(0, task);
-        board.gate.fetch_sub(OPEN, SeqCst);
-        while !spin(|| board.gate.load(SeqCst) & INSIDE == 0) {}
+        state.work(0, task);
+        state.gate.fetch_sub(OPEN, SeqCst);
+        while !spin(|| state.gate.load(SeqCst) & INSIDE == 0) {}
     }
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        self.board.closing.store(true, SeqCst);
+        self.state.closing.store(true, SeqCst);
         for worker in self.workers.drain(..) {
             worker.thread().unpark();
             let _ = worker.join();
@@ -104,13 +105,13 @@ impl Drop for Pool {
     }
 }
 
-impl Board {
+impl PoolState {
     fn serve(&self, own: usize) {
-        let (mut done, mut next_look) = (0, 0);
+        let (mut done, mut next_check) = (0, 0);
         while self.wait_for_job_after(done) {
-            if done >= next_look {
-                self.step_aside(own);
-                next_look = done + JOBS_PER_LOOK;
+            if done >= next_check {
+                self.leave_shared_core(own);
+                next_check = done + JOBS_PER_CORE_CHECK;
             }
             let enter = |gate| (gate & OPEN != 0).then_some(gate + 1);
             let entry = self.gate.fetch_update(SeqCst, SeqCst, enter);
@@ -126,10 +127,10 @@ impl Board {
 
     /// If other programs keep the cores busy, the system can wake a worker on its waker's core, and be slow
     /// to move it. Until then, the two run at half speed.
-    fn step_aside(&self, own: usize) {
+    fn leave_shared_core(&self, own: usize) {
         let Some(core) = cores::current() else { return };
-        self.shares[own].core.store(core, Relaxed);
-        let cores = self.shares.iter().map(|share| share.core.load(Relaxed));
+        self.ranges[own].core.store(core, Relaxed);
+        let cores = self.ranges.iter().map(|range| range.core.load(Relaxed));
         if cores.clone().take(own).any(|other| other == core) {
             cores::avoid(cores);
         }
@@ -154,7 +155,7 @@ impl Board {
     /// Does the thread's own share, then helps with the others'.
     fn work(&self, own: usize, task: Task) {
         let claim_all = || {
-            for Share { next, end, .. } in self.shares[own..].iter().chain(&self.shares[..own]) {
+            for TaskRange { next, end, .. } in self.ranges[own..].iter().chain(&self.ranges[..own]) {
                 let claim = |index| (index < end.load(Relaxed)).then_some(index + 1);
                 while let Ok(index) = next.fetch_update(Relaxed, Relaxed, claim) {
                     task(index);
@@ -197,7 +198,7 @@ mod tests {
     #[test]
     fn idle_workers_park_and_wake_for_the_next_job() {
         let mut pool = Pool::new(3).unwrap();
-        while pool.board.parked.load(SeqCst) < 2 {
+        while pool.state.parked.load(SeqCst) < 2 {
             thread::sleep(PARK_AFTER);
         }
         // Only three threads at once can get past this.

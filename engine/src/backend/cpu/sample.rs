@@ -1,4 +1,4 @@
-//! Logits in, one token a row out, in time linear in the vocabulary.
+//! Samples one token from each row of logits, in time linear in the vocabulary.
 
 #![allow(unsafe_code)]
 
@@ -7,8 +7,7 @@ use std::f32::consts::LOG2_E;
 
 use super::memory::Shared;
 use super::simd::{Job, Simd};
-use crate::executor::Token;
-use crate::sampling::{Candidate, Draw, Sample, Sampling};
+use crate::sampling::{Candidate, Draw, Sample, Sampling, Token};
 
 /// Searches skip this many tokens at a time. Every padded row is a multiple of it.
 const RUN: usize = 64;
@@ -17,13 +16,13 @@ const RUN: usize = 64;
 type Weighted = (Token, f32);
 
 thread_local! {
-    /// Kept between calls, for its memory.
+    /// These buffers are reused, so that sampling does not allocate.
     static CANDIDATES: RefCell<Vec<Weighted>> = const { RefCell::new(Vec::new()) };
     static SPARE_ROW: RefCell<Vec<f32>> = const { RefCell::new(Vec::new()) };
 }
 
 /// One task for each row.
-pub struct Choose<'a> {
+pub struct SampleRows<'a> {
     pub logits: Shared<'a, f32>,
     pub width: usize,
     pub stride: usize,
@@ -31,10 +30,10 @@ pub struct Choose<'a> {
     pub samples: Shared<'a, Sample>,
 }
 
-impl Job for Choose<'_> {
+impl Job for SampleRows<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, s: S, row: usize) {
-        // SAFETY: each row is one task's.
+        // SAFETY: only this task touches this row.
         let (logits, sample) =
             unsafe { (self.logits.part(row * self.stride, self.stride), &mut self.samples.part(row, 1)[0]) };
         logits[self.width..].fill(f32::NEG_INFINITY);
@@ -47,7 +46,7 @@ impl Job for Choose<'_> {
         SPARE_ROW.set(spare);
         sample.chosen.token = token as Token;
         if let Some(count) = draw.logprobs {
-            describe(s, logits, count.min(self.width), sample);
+            fill_logprobs(s, logits, count.min(self.width), sample);
         }
         logits[self.width..].fill(0.0);
     }
@@ -55,7 +54,7 @@ impl Job for Choose<'_> {
 
 /// Fills in the log-probabilities of the chosen token and of the `count` likeliest.
 #[inline(always)]
-fn describe<S: Simd>(s: S, logits: &[f32], count: usize, sample: &mut Sample) {
+fn fill_logprobs<S: Simd>(s: S, logits: &[f32], count: usize, sample: &mut Sample) {
     let top = &mut sample.top[..count];
     top.fill(Candidate { token: 0, logprob: f32::NEG_INFINITY });
     let (highest, mut total) = (argmax(s, logits).1, 0.0);
@@ -156,7 +155,7 @@ fn choose_among_top(weights: &[f32], total: f64, sampling: Sampling, uniform: f3
             collect_top_k(weights, k, candidates);
             weight_of(candidates)
         } else {
-            // All the tokens this light weigh less together than top-p leaves out.
+            // All tokens below this weight together hold less than the mass that top-p leaves out.
             let floor = ((1.0 - top_p) * total / weights.len() as f64) as f32;
             candidates.extend((0..).zip(weights.iter().copied()).filter(|&(_, weight)| weight >= floor));
             total
@@ -167,19 +166,20 @@ fn choose_among_top(weights: &[f32], total: f64, sampling: Sampling, uniform: f3
     })
 }
 
-/// Whenever twice `k` have gathered, the lighter half goes, and sets a bar that few later tokens pass.
+/// Whenever there are `2k` candidates, drops the lighter half, which sets a threshold that few later tokens
+/// pass.
 fn collect_top_k(weights: &[f32], k: usize, candidates: &mut Vec<Weighted>) {
     let cut = |candidates: &mut Vec<Weighted>| {
-        let bar = partition(candidates, k);
+        let threshold = partition(candidates, k);
         candidates.truncate(k);
-        bar
+        threshold
     };
-    let mut bar = 0.0;
+    let mut threshold = 0.0;
     for (token, &weight) in (0..).zip(weights) {
-        if weight > bar {
+        if weight > threshold {
             candidates.push((token, weight));
             if candidates.len() / 2 == k {
-                bar = cut(candidates);
+                threshold = cut(candidates);
             }
         }
     }

@@ -1,4 +1,3 @@
-use clap::ValueEnum;
 use half::f16;
 
 use super::simd::soft::{Portable, Soft};
@@ -7,7 +6,7 @@ use crate::backend::conformance::{Effort, check};
 
 #[test]
 fn every_kernel_that_this_cpu_runs_conforms() {
-    for kernel in Kernel::value_variants().iter().filter(|kernel| kernel.is_supported()) {
+    for kernel in Kernel::ALL.into_iter().filter(|kernel| kernel.is_supported()) {
         for threads in [1, 3] {
             kernel.start(threads, Effort::Full).unwrap_or_else(|error| panic!("{kernel}: {error:#}"));
         }

@@ -1,7 +1,7 @@
 //! The paged KV cache on the device, and attention over it.
 
 use anyhow::{Result, ensure};
-use gpu::{Buffer, Element, Gpu, Mirror, Pinned, Pointer};
+use gpu::{Buffer, Element, Gpu, Pinned, Pointer, StagingBuffer};
 
 use super::kernels::{PREFILL_WARPS, Paged, arguments, padded_dim, threads_for};
 use super::plan::{Place, Plan, Split, Tile, Tiling};
@@ -14,7 +14,7 @@ const MAX_HEAD_DIM: usize = 128;
 /// Twice as many decode blocks as fit in a multiprocessor's shared memory at once.
 const TILES_PER_MULTIPROCESSOR: usize = 12;
 /// Of each kind, in a step. More only costs one wait while the staging grows.
-const USUAL_ITEMS: usize = 1 << 14;
+const INITIAL_ITEMS: usize = 1 << 14;
 
 pub fn ensure_supported(shape: &Attention) -> Result<()> {
     ensure!(
@@ -48,12 +48,12 @@ pub struct Cache {
 
 /// The plan, and the copies, on their way to the device.
 struct Staged {
-    places: Mirror<Place>,
-    tables: Mirror<BlockId>,
-    prefill: Mirror<Tile>,
-    decode: Mirror<Tile>,
-    splits: Mirror<Split>,
-    copies: Mirror<[BlockId; 2]>,
+    places: StagingBuffer<Place>,
+    tables: StagingBuffer<BlockId>,
+    prefill: StagingBuffer<Tile>,
+    decode: StagingBuffer<Tile>,
+    splits: StagingBuffer<Split>,
+    copies: StagingBuffer<[BlockId; 2]>,
 }
 
 impl Cache {
@@ -65,14 +65,14 @@ impl Cache {
             kernels: Paged::load(gpu, shape, blocks.size)?,
             memory: Buffer::new(gpu, blocks.device * block_bytes)?,
             swap: Pinned::new(gpu, blocks.swap * block_bytes)?,
-            frequencies: rotates.then(|| Buffer::of(gpu, &shape.frequencies)).transpose()?,
+            frequencies: rotates.then(|| Buffer::from_slice(gpu, &shape.frequencies)).transpose()?,
             staged: Staged {
-                places: Mirror::new(gpu, USUAL_ITEMS)?,
-                tables: Mirror::new(gpu, USUAL_ITEMS.max(4 * blocks.device))?,
-                prefill: Mirror::new(gpu, USUAL_ITEMS)?,
-                decode: Mirror::new(gpu, USUAL_ITEMS)?,
-                splits: Mirror::new(gpu, USUAL_ITEMS)?,
-                copies: Mirror::new(gpu, USUAL_ITEMS)?,
+                places: StagingBuffer::new(gpu, INITIAL_ITEMS)?,
+                tables: StagingBuffer::new(gpu, INITIAL_ITEMS.max(4 * blocks.device))?,
+                prefill: StagingBuffer::new(gpu, INITIAL_ITEMS)?,
+                decode: StagingBuffer::new(gpu, INITIAL_ITEMS)?,
+                splits: StagingBuffer::new(gpu, INITIAL_ITEMS)?,
+                copies: StagingBuffer::new(gpu, INITIAL_ITEMS)?,
             },
             queries: Buffer::new(gpu, 0)?,
             partials: Buffer::new(gpu, 0)?,

@@ -13,9 +13,9 @@ const PREFILL_KEYS: usize = 64;
 pub const DECODE_KEYS: usize = 32;
 /// A block of a lone row's product: its rows of weights, the loads in flight for each, and its threads. These
 /// were the fastest of seven shapes on an H200.
-pub const PRODUCT_ROWS: usize = 2;
-const PRODUCT_DEPTH: usize = 2;
-pub const PRODUCT_THREADS: usize = 256;
+pub const GEMV_ROWS: usize = 2;
+const GEMV_DEPTH: usize = 2;
+pub const GEMV_THREADS: usize = 256;
 /// One `u64` for each warp of a block.
 const REDUCTION_BYTES: usize = 256;
 
@@ -29,8 +29,8 @@ pub struct General {
     pub normalise: Kernel,
     pub activate: Kernel,
     pub gated_silu: Kernel,
-    pub multiply_row: Kernel,
-    pub gate_row: Kernel,
+    pub gemv: Kernel,
+    pub gemv_gated_silu: Kernel,
     pub retain: Kernel,
     pub sample: Kernel,
     pub logprobs: Kernel,
@@ -53,15 +53,15 @@ impl General {
             ("GELU", Activation::Gelu as usize),
             ("GATED_SILU", Activation::GatedSilu as usize),
             ("MAX_TOP", MAX_TOP),
-            ("PRODUCT_ROWS", PRODUCT_ROWS),
-            ("PRODUCT_DEPTH", PRODUCT_DEPTH),
-            ("PRODUCT_THREADS", PRODUCT_THREADS),
+            ("GEMV_ROWS", GEMV_ROWS),
+            ("GEMV_DEPTH", GEMV_DEPTH),
+            ("GEMV_THREADS", GEMV_THREADS),
         ];
         source(
             &constants,
             &[
                 include_str!("kernels/rows.cu"),
-                include_str!("kernels/product.cu"),
+                include_str!("kernels/gemv.cu"),
                 include_str!("kernels/sample.cu"),
             ],
         )
@@ -69,7 +69,7 @@ impl General {
 
     pub fn load(gpu: &Gpu) -> Result<Self> {
         let module = gpu.module(&Self::source())?;
-        let product_bytes = PRODUCT_THREADS / 32 * PRODUCT_ROWS * size_of::<f32>();
+        let gemv_bytes = GEMV_THREADS / 32 * GEMV_ROWS * size_of::<f32>();
         Ok(Self {
             embed: module.kernel("embed", 0)?,
             round_to_bf16: module.kernel("round_to_bf16", 0)?,
@@ -78,8 +78,8 @@ impl General {
             normalise: module.overlapping_kernel("normalise", REDUCTION_BYTES)?,
             activate: module.kernel("activate", 0)?,
             gated_silu: module.overlapping_kernel("gated_silu", 0)?,
-            multiply_row: module.overlapping_kernel("multiply_row", product_bytes)?,
-            gate_row: module.overlapping_kernel("gate_row", product_bytes)?,
+            gemv: module.overlapping_kernel("gemv", gemv_bytes)?,
+            gemv_gated_silu: module.overlapping_kernel("gemv_gated_silu", gemv_bytes)?,
             retain: module.kernel("retain", 0)?,
             sample: module.kernel("sample", REDUCTION_BYTES)?,
             logprobs: module.kernel("logprobs", REDUCTION_BYTES)?,

@@ -2,10 +2,10 @@
 //! single row.
 
 use anyhow::Result;
-use gpu::{Element, Pointer, Product};
+use gpu::{Element, Gemm, Pointer};
 
 use super::Cuda;
-use super::kernels::{PRODUCT_ROWS, PRODUCT_THREADS, arguments};
+use super::kernels::{GEMV_ROWS, GEMV_THREADS, arguments};
 use super::rows::{Matrix, Rows, padded};
 use crate::backend::{Activation, Write};
 
@@ -24,29 +24,29 @@ impl Cuda {
             return Ok(());
         }
         let (x, shape) = (self.converted(x, Element::Bf16), [padded(len), matrix.inputs, matrix.rows]);
-        let into = |out, element| Product { x, weights: matrix.weights(), out: (out, element), shape, add };
+        let into = |out, element| Gemm { x, weights: matrix.weights(), out: (out, element), shape, add };
         let sums = padded(len) * matrix.rows;
         // SAFETY: all the rows were checked or reserved for this shape, padding included.
         unsafe {
             match (matrix.activation, bias) {
                 (Activation::None, _) => {
-                    self.multiply(into(out, Element::F32));
+                    self.gemm(into(out, Element::F32));
                     if let Some(bias) = bias {
                         self.on_rows(kernels.add_bias, len, outputs, arguments![bias, outputs, out]);
                     }
                 }
-                (Activation::GatedSilu, None) if is_lone_row(shape) => {
+                (Activation::GatedSilu, None) if fits_gemv(shape) => {
                     let arguments = arguments![x, matrix.weights(), matrix.inputs / 8, outputs, out];
-                    self.gpu.launch(kernels.gate_row, row_grid(shape), PRODUCT_THREADS, arguments);
+                    self.gpu.launch(kernels.gemv_gated_silu, gemv_grid(shape), GEMV_THREADS, arguments);
                 }
                 (Activation::GatedSilu, None) if outputs.is_multiple_of(8) => {
                     let sums = self.sums.reserve(sums * Element::Bf16.bytes())?;
-                    self.gpu.multiply(into(sums, Element::Bf16));
+                    self.gpu.gemm(into(sums, Element::Bf16));
                     self.on_rows(kernels.gated_silu, len, outputs / 8, arguments![sums, outputs / 8, out]);
                 }
                 (activation, bias) => {
                     let sums = self.sums.reserve(sums * Element::F32.bytes())?;
-                    self.multiply(into(sums, Element::F32));
+                    self.gemm(into(sums, Element::F32));
                     let arguments =
                         arguments![sums, bias.unwrap_or_default(), activation as usize, outputs, out];
                     self.on_rows(kernels.activate, len, outputs, arguments);
@@ -57,17 +57,15 @@ impl Cuda {
     }
 
     /// # Safety
-    /// As for [`gpu::Gpu::multiply`]. The output must be f32.
-    unsafe fn multiply(&self, product: Product) {
-        let Product { x, weights, out: (out, _), shape: shape @ [_, inputs, outputs], add } = product;
+    /// As for [`gpu::Gpu::gemm`]. The output must be f32.
+    unsafe fn gemm(&self, gemm: Gemm) {
+        let Gemm { x, weights, out: (out, _), shape: shape @ [_, inputs, outputs], add } = gemm;
         let arguments = arguments![x, weights, inputs / 8, outputs, usize::from(add), out];
-        // SAFETY: the caller vouches for it.
+        // SAFETY: the caller meets this function's safety requirements.
         unsafe {
-            match is_lone_row(shape) {
-                true => {
-                    self.gpu.launch(self.kernels.multiply_row, row_grid(shape), PRODUCT_THREADS, arguments)
-                }
-                false => self.gpu.multiply(product),
+            match fits_gemv(shape) {
+                true => self.gpu.launch(self.kernels.gemv, gemv_grid(shape), GEMV_THREADS, arguments),
+                false => self.gpu.gemm(gemm),
             }
         }
     }
@@ -85,11 +83,11 @@ impl Cuda {
     }
 }
 
-/// Whether `product.cu` can take a product of this shape. It reads eight numbers at a time.
-fn is_lone_row([rows, inputs, _]: [usize; 3]) -> bool {
+/// Whether `gemv.cu` can take a product of this shape. It reads eight numbers at a time.
+fn fits_gemv([rows, inputs, _]: [usize; 3]) -> bool {
     rows == 1 && inputs.is_multiple_of(8)
 }
 
-fn row_grid([_, _, outputs]: [usize; 3]) -> [usize; 3] {
-    [outputs.div_ceil(PRODUCT_ROWS), 1, 1]
+fn gemv_grid([_, _, outputs]: [usize; 3]) -> [usize; 3] {
+    [outputs.div_ceil(GEMV_ROWS), 1, 1]
 }

@@ -16,7 +16,7 @@ pub mod speed;
 pub mod tests;
 
 use anyhow::Result;
-use gpu::{Argument, Buffer, Element, Gpu, Kernel, Mirror, Pointer};
+use gpu::{Argument, Buffer, Element, Gpu, Kernel, Pointer, StagingBuffer};
 
 use super::{Activation, Attention, Backend, Blocks, Norm, Tensor, Write};
 use crate::executor::{Batch, BlockCopy};
@@ -28,12 +28,12 @@ use rows::{Matrix, Rows, padded};
 use sample::Sampler;
 
 /// In a larger decode, launches are a trifle beside the work.
-const MOST_GRAPHED_ROWS: usize = 512;
-const USUAL_ROWS: usize = 1 << 14;
+const MAX_GRAPH_ROWS: usize = 512;
+const INITIAL_ROWS: usize = 1 << 14;
 
 /// The sizes of decode that have a graph each, for batches of up to `most`, largest first.
 pub fn graph_sizes(most: usize) -> Vec<usize> {
-    let mut sizes: Vec<_> = (1..=most.min(MOST_GRAPHED_ROWS)).rev().collect();
+    let mut sizes: Vec<_> = (1..=most.min(MAX_GRAPH_ROWS)).rev().collect();
     sizes.dedup_by_key(|rows| padded(*rows));
     sizes
 }
@@ -52,8 +52,8 @@ pub struct Cuda {
     sums: Buffer,
     indices: Vec<u32>,
     /// Tokens and positions, since a step may need both.
-    ids: [Mirror<u32>; 2],
-    keep: Mirror<u32>,
+    ids: [StagingBuffer<u32>; 2],
+    keep: StagingBuffer<u32>,
 }
 
 impl Cuda {
@@ -64,8 +64,8 @@ impl Cuda {
             sampler: Sampler::new(gpu)?,
             sums: Buffer::new(gpu, 0)?,
             indices: Vec::new(),
-            ids: [Mirror::new(gpu, USUAL_ROWS)?, Mirror::new(gpu, USUAL_ROWS)?],
-            keep: Mirror::new(gpu, USUAL_ROWS)?,
+            ids: [StagingBuffer::new(gpu, INITIAL_ROWS)?, StagingBuffer::new(gpu, INITIAL_ROWS)?],
+            keep: StagingBuffer::new(gpu, INITIAL_ROWS)?,
             gpu: gpu.clone(),
             graphs,
         })
@@ -77,7 +77,7 @@ impl Cuda {
     /// As for [`Gpu::launch`], on the padded rows.
     unsafe fn on_rows(&self, kernel: Kernel, rows: usize, columns: usize, arguments: &[Argument]) {
         let threads = threads_for(columns, 1).min(256);
-        // SAFETY: the caller vouches for it.
+        // SAFETY: the caller meets this function's safety requirements.
         unsafe { self.gpu.launch(kernel, [padded(rows), columns.div_ceil(threads), 1], threads, arguments) };
     }
 
@@ -123,7 +123,7 @@ impl Backend for Cuda {
     fn plan(&mut self, batch: &Batch, cache: &mut Cache) {
         self.or_defer(|_| cache.plan(batch));
         let is_decode = batch.chunks.iter().all(|chunk| chunk.rows.len() == 1 && chunk.draw.is_some());
-        if self.graphs && is_decode && batch.tokens.len() <= MOST_GRAPHED_ROWS {
+        if self.graphs && is_decode && batch.tokens.len() <= MAX_GRAPH_ROWS {
             self.gpu.begin_graph();
         }
     }

@@ -7,7 +7,7 @@ use super::rows::padded;
 use crate::executor::{Batch, BlockId};
 
 /// A decode tile with fewer keys spends its time on starting and on being merged.
-const FEWEST_KEYS: usize = 2 * DECODE_KEYS;
+const MIN_SPLIT_KEYS: usize = 2 * DECODE_KEYS;
 const PREFILL_QUERIES: usize = 16 * PREFILL_WARPS;
 
 #[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
@@ -70,7 +70,7 @@ impl Plan {
 
         let decoding = batch.chunks.iter().filter(|chunk| chunk.rows.len() == 1);
         let all_keys: usize = decoding.map(|chunk| chunk.position + 1).sum();
-        let span = all_keys.div_ceil(enough_tiles).next_multiple_of(DECODE_KEYS).max(FEWEST_KEYS);
+        let span = all_keys.div_ceil(enough_tiles).next_multiple_of(DECODE_KEYS).max(MIN_SPLIT_KEYS);
         for chunk in &batch.chunks {
             let (blocks, end) = (batch.block_table(chunk), chunk.position + chunk.rows.len());
             let place = |position| Place { position: position as i32, block: blocks[position / block_size] };

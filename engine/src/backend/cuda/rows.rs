@@ -97,7 +97,7 @@ impl Matrix {
             }
             offset += part.rows * inputs * size_of::<bf16>();
         }
-        let bias = bias.map(|bias| Buffer::of(gpu, bias)).transpose()?;
+        let bias = bias.map(|bias| Buffer::from_slice(gpu, bias)).transpose()?;
         Ok(Self { weights, bias, rows, inputs, activation })
     }
 

@@ -2,14 +2,13 @@
 
 use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
-use gpu::{Element, Gpu, Mirror};
+use gpu::{Element, Gpu, StagingBuffer};
 
 use super::kernels::{General, arguments, threads_for};
 use super::rows::Rows;
-use crate::executor::Token;
-use crate::sampling::{self, Candidate, MAX_TOP, Sample};
+use crate::sampling::{self, Candidate, MAX_TOP, Sample, Token};
 
-const USUAL_ROWS: usize = 1024;
+const INITIAL_ROWS: usize = 1024;
 
 /// As the kernel has it.
 #[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
@@ -36,19 +35,19 @@ impl Draw {
 
 pub struct Sampler {
     draws: Vec<Draw>,
-    staged: Mirror<Draw>,
-    tokens: Mirror<Token>,
+    staged: StagingBuffer<Draw>,
+    tokens: StagingBuffer<Token>,
     /// The chosen token and the likeliest, each with the bits of its log-probability.
-    candidates: Mirror<[u32; 2]>,
+    candidates: StagingBuffer<[u32; 2]>,
 }
 
 impl Sampler {
     pub fn new(gpu: &Gpu) -> Result<Self> {
         Ok(Self {
             draws: Vec::new(),
-            staged: Mirror::new(gpu, USUAL_ROWS)?,
-            tokens: Mirror::new(gpu, USUAL_ROWS)?,
-            candidates: Mirror::new(gpu, USUAL_ROWS * (MAX_TOP + 1))?,
+            staged: StagingBuffer::new(gpu, INITIAL_ROWS)?,
+            tokens: StagingBuffer::new(gpu, INITIAL_ROWS)?,
+            candidates: StagingBuffer::new(gpu, INITIAL_ROWS * (MAX_TOP + 1))?,
         })
     }
 
@@ -69,7 +68,7 @@ impl Sampler {
         // SAFETY: there is a draw and a token for each row.
         unsafe { gpu.launch(kernels.sample, grid, threads, arguments![logits, width, staged, tokens]) };
         let start = out.len();
-        out.extend(self.tokens.fetch(len)?.iter().map(|&token| Sample::of(token)));
+        out.extend(self.tokens.fetch(len)?.iter().map(|&token| Sample::from_token(token)));
         if self.draws.iter().all(|draw| draw.logprobs < 0) {
             return Ok(());
         }

@@ -134,7 +134,7 @@ impl Bench<'_> {
                 cuda.matmul(&normed, matrix, Write::Replace, &mut out);
             }
         })?;
-        let decodes = [(sequences, "cuBLAS", &gated), (1, "gate_row", &gated), (1, "multiply_row", &biased)];
+        let decodes = [(sequences, "cuBLAS", &gated), (1, "gemv_gated_silu", &gated), (1, "gemv", &biased)];
         for (rows, kernel, matrix) in decodes {
             normed.len = rows;
             let work = |cuda: &mut Cuda| cuda.matmul(&normed, matrix, Write::Replace, &mut out);

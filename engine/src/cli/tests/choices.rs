@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::*;
 use crate::backend::reference;
-use crate::executor::Token;
+use crate::sampling::Token;
 
 const PROMPT: [Token; 20] = [9, 8, 7, 6, 5, 4, 3, 2, 1, 0, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0];
 

@@ -99,11 +99,11 @@ fn with_no_gpu_auto_takes_the_cpu_and_cuda_says_why() {
 }
 
 #[test]
-fn so_they_do_with_an_old_driver() {
+fn auto_takes_the_cpu_and_cuda_says_why_with_an_old_driver() {
     assert_falls_back(("STAND_IN_DRIVER", "11080"), "CUDA 11.8");
 }
 
 #[test]
-fn so_they_do_with_an_old_gpu() {
+fn auto_takes_the_cpu_and_cuda_says_why_with_an_old_gpu() {
     assert_falls_back(("STAND_IN_CAPABILITY", "75"), "needs Ampere");
 }

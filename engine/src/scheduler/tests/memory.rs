@@ -17,18 +17,21 @@ fn outgrow(swap_blocks: usize) -> Harness {
 #[test]
 fn the_youngest_is_preempted_and_recomputed_with_what_it_had_generated() {
     let mut harness = outgrow(0);
-    assert_eq!((harness.scheduler.load().waiting, harness.scheduler.load().swapped), (1, 0));
+    assert_eq!((harness.scheduler.stats().waiting, harness.scheduler.stats().swapped), (1, 0));
     assert_eq!(harness.run().concat(), [1, 5, 1]);
-    assert_eq!(harness.scheduler.load(), Load { preemptions: 1, ..Load::default() });
+    assert_eq!(harness.scheduler.stats(), SchedulerStats { preemptions: 1, ..SchedulerStats::default() });
 }
 
 #[test]
 fn with_swap_space_it_goes_on_from_where_it_was() {
     let mut harness = outgrow(2);
-    let Load { waiting, swapped, swap_usage, .. } = harness.scheduler.load();
+    let SchedulerStats { waiting, swapped, swap_usage, .. } = harness.scheduler.stats();
     assert_eq!((waiting, swapped, swap_usage), (0, 1, 0.5));
     assert_eq!(harness.run().concat(), [1, 1, 1]);
-    assert_eq!((harness.copies, harness.scheduler.load()), (2, Load { preemptions: 1, ..Load::default() }));
+    assert_eq!(
+        (harness.copies, harness.scheduler.stats()),
+        (2, SchedulerStats { preemptions: 1, ..SchedulerStats::default() })
+    );
 }
 
 #[test]
@@ -36,7 +39,7 @@ fn samples_share_the_prompt_and_copy_only_its_last_block() {
     let mut harness = Harness::new(ROOMY, Policy::default());
     harness.search(vec![1; 10], 3, Search::Samples(3), &[]);
     assert_eq!([harness.step(), harness.step()], [vec![10], vec![1, 1, 1]]);
-    assert_eq!((harness.copies, harness.scheduler.load().cache_usage), (2, 5.0 / 64.0));
+    assert_eq!((harness.copies, harness.scheduler.stats().cache_usage), (2, 5.0 / 64.0));
 }
 
 /// How many tokens of each prompt were found, when they run one after another.

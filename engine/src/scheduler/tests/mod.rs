@@ -10,8 +10,8 @@ use std::array::from_fn;
 use std::collections::HashMap;
 
 use super::*;
-use crate::executor::{BlockCopy, Token};
-use crate::sampling::{Candidate, Draw, Sampler, Sampling};
+use crate::executor::BlockCopy;
+use crate::sampling::{Candidate, Draw, Sampler, Sampling, Token};
 
 /// Small, so that stop tokens come up.
 const VOCABULARY: Token = 13;
@@ -81,7 +81,7 @@ impl Harness {
         let slot = |chunk, at: usize| batch.block_table(chunk)[at / size] as usize * size + at % size;
         for chunk in &batch.chunks {
             for (position, &token) in (chunk.position..).zip(&batch.tokens[chunk.rows.clone()]) {
-                assert_eq!(self.scheduler.pool.holders((slot(chunk, position) / size) as BlockId), 1);
+                assert_eq!(self.scheduler.pool.ref_count((slot(chunk, position) / size) as BlockId), 1);
                 self.cache[slot(chunk, position)] = token;
             }
         }

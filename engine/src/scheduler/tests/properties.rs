@@ -85,7 +85,7 @@ impl Harness {
             }
         }
         for (pool, blocks) in [(pool, 0..limits.num_blocks), (swap, limits.num_blocks..holders.len())] {
-            assert!(blocks.clone().all(|block| pool.holders(block as BlockId) == holders[block]));
+            assert!(blocks.clone().all(|block| pool.ref_count(block as BlockId) == holders[block]));
             assert_eq!(pool.available(), blocks.filter(|&block| holders[block] == 0).count());
         }
     }
@@ -139,7 +139,7 @@ proptest! {
                 harness.checked_step();
             }
         }
-        prop_assert_eq!(Load { preemptions: 0, ..harness.scheduler.load() }, Load::default());
+        prop_assert_eq!(SchedulerStats { preemptions: 0, ..harness.scheduler.stats() }, SchedulerStats::default());
         prop_assert_eq!(harness.replies, expected);
 
         // So only a bounded number of others can ever pass a request.

@@ -75,7 +75,7 @@ pub trait Simd: Copy + Send + Sync {
     /// `from` must point to `LANES` values.
     #[inline(always)]
     unsafe fn read(self, from: *const f32) -> Self::Vector {
-        // SAFETY: the caller's promise, and any bits are a valid vector.
+        // SAFETY: the caller guarantees valid pointers, and any bits are a valid vector.
         unsafe { from.cast::<Self::Vector>().read_unaligned() }
     }
 

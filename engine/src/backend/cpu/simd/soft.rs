@@ -32,7 +32,7 @@ impl<const LANES: usize, const TILE_ROWS: usize, const PAIRS: bool> Simd for Sof
     const PAIRS: bool = PAIRS;
 
     unsafe fn enable(self, job: &impl Job, task: usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller meets this function's safety requirements.
         unsafe { job.run(self, task) }
     }
 

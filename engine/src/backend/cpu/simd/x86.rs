@@ -39,7 +39,7 @@ impl Simd for Avx2 {
 
     #[target_feature(enable = "avx2,fma,f16c")]
     unsafe fn enable(self, job: &impl Job, task: usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller meets this function's safety requirements.
         unsafe { job.run(self, task) }
     }
 
@@ -80,13 +80,13 @@ impl<const BF16: bool> Avx512<BF16> {
 
     #[target_feature(enable = "avx512f")]
     unsafe fn enable_f(self, job: &impl Job, task: usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller meets this function's safety requirements.
         unsafe { job.run(self, task) }
     }
 
     #[target_feature(enable = "avx512f,avx512bw,avx512bf16")]
     unsafe fn enable_bf16(self, job: &impl Job, task: usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller meets this function's safety requirements.
         unsafe { job.run(self, task) }
     }
 }
@@ -98,7 +98,7 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
     const PAIRS: bool = BF16;
 
     unsafe fn enable(self, job: &impl Job, task: usize) {
-        // SAFETY: `self` proves the features, and the rest is the caller's promise.
+        // SAFETY: `self` proves the features, and the caller guarantees the rest.
         unsafe { if BF16 { self.enable_bf16(job, task) } else { self.enable_f(job, task) } }
     }
 

@@ -56,7 +56,7 @@ struct Copy {
 
 // Blocks from `device_blocks` on are in `swap`: the host's pinned memory, laid out as the cache is. Block y
 // has layer y. One thread takes a piece through all copies in order, so later ones see the earlier.
-KERNEL(256) copy_blocks(const Copy* copies, int count, Piece* cache, int device_blocks, Piece* swap, int swap_blocks) {
+KERNEL(256) copy_blocks(const Copy* copies, int count, Bytes16* cache, int device_blocks, Bytes16* swap, int swap_blocks) {
     constexpr u32 PIECES = BLOCK_STRIDE / 8;
     const u32 piece = blockIdx.x * blockDim.x + threadIdx.x;
     if (piece >= PIECES) return;

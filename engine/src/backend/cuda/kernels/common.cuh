@@ -7,7 +7,7 @@ using f16 = unsigned short;
 using bf16 = unsigned short;
 
 // The widest load or store.
-struct alignas(16) Piece {
+struct alignas(16) Bytes16 {
     u32 words[4];
 };
 

@@ -68,12 +68,12 @@ KERNEL(256) activate(const float* sums, const float* bias, int activation, int w
 
 // Llama's case of `activate`, which moves more bytes than any other kernel of a prefill. Its sums are
 // bf16, and `width` counts pieces of eight.
-KERNEL(256) gated_silu(const Piece* sums, int width, Piece* __restrict__ out) {
+KERNEL(256) gated_silu(const Bytes16* sums, int width, Bytes16* __restrict__ out) {
     follow_previous();
     const int column = own_column();
     if (column >= width) return;
-    const Piece gate = sums[own_row(2 * width) + column], up = sums[own_row(2 * width) + width + column];
-    Piece product;
+    const Bytes16 gate = sums[own_row(2 * width) + column], up = sums[own_row(2 * width) + width + column];
+    Bytes16 product;
 #pragma unroll
     for (int i = 0; i < 4; i++) {
         const auto half = [&](int shift) { return silu(from_bf16(gate.words[i] >> shift)) * from_bf16(up.words[i] >> shift); };

@@ -49,24 +49,24 @@ struct Weights {
         logits.each_own([&](int token, float logit) { visit(token, exp2f((logit - highest) * scale)); });
     }
 
-    DEVICE float own_sum(float bar) const {
+    DEVICE float own_sum(float threshold) const {
         float sum = 0;
-        each_own([&](int, float weight) { sum += weight >= bar ? weight : 0.0f; });
+        each_own([&](int, float weight) { sum += weight >= threshold ? weight : 0.0f; });
         return sum;
     }
 
-    // The highest bar from `floor` up that leaves weights which measure `needed` together. It halves the
-    // range of the bar's bits. A thread reads its logits again only when the bar has crossed one of them.
-    template <class Measure> DEVICE float bar_for(float needed, float floor, Measure measure) const {
+    // The highest threshold from `floor` up that leaves weights which measure `needed` together. It halves the
+    // range of the threshold's bits. A thread reads its logits again only when the threshold has crossed one of them.
+    template <class Measure> DEVICE float threshold_for(float needed, float floor, Measure measure) const {
         float own = 0, below = 2, above = 2;
         u32 low = __float_as_uint(floor), high = __float_as_uint(1.0f) + 1;
         while (high - low > 1) {
             const u32 middle = low + (high - low) / 2;
-            const float bar = __uint_as_float(middle);
-            if (bar <= below || bar > above) {
+            const float threshold = __uint_as_float(middle);
+            if (threshold <= below || threshold > above) {
                 own = 0, below = -1, above = 2;
                 each_own([&](int, float weight) {
-                    if (weight >= bar) {
+                    if (weight >= threshold) {
                         own += measure(weight);
                         above = fminf(above, weight);
                     } else {
@@ -104,20 +104,20 @@ KERNEL(1024) sample(const float* all_logits, int width, const Draw* draws, u32* 
     u32 chooser = 0;
     if (draw.temperature > 0) {
         const Weights weights{logits, logits.values[chosen], LOG2_E / draw.temperature};
-        float bar = 0;
-        if (draw.top_k > 0) bar = weights.bar_for(draw.top_k, bar, [](float) { return 1.0f; });
+        float threshold = 0;
+        if (draw.top_k > 0) threshold = weights.threshold_for(draw.top_k, threshold, [](float) { return 1.0f; });
         if (draw.top_p < 1) {
-            bar = weights.bar_for(draw.top_p * block_sum(weights.own_sum(bar)), bar, [](float weight) { return weight; });
+            threshold = weights.threshold_for(draw.top_p * block_sum(weights.own_sum(threshold)), threshold, [](float weight) { return weight; });
         }
         // The threads' weights lie end to end, and the draw is a point among them. It goes to the last
         // token that begins at or before it, so that rounding can leave no gap.
-        const float own = weights.own_sum(bar);
+        const float own = weights.own_sum(threshold);
         float left = draw.uniform * block_sum(own);
         left -= sum_before(own);
         chooser = (u32)block_max(own > 0 && left >= 0 ? threadIdx.x : 0);
         if (threadIdx.x == chooser) {
             weights.each_own([&](int token, float weight) {
-                if (weight >= bar && weight > 0 && left >= 0) chosen = token, left -= weight;
+                if (weight >= threshold && weight > 0 && left >= 0) chosen = token, left -= weight;
             });
         }
     }

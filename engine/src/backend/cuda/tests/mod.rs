@@ -14,7 +14,7 @@ use crate::model::tests::{BF16_ERROR, open, reference};
 
 /// What makes a value's matrix go into its product untransposed.
 pub const TRANSPOSED: [(&str, &str); 2] =
-    [("STAND_IN_SOUND", "load_transposed(loaded"), ("STAND_IN_FAULTY", "load_matrices(loaded")];
+    [("STAND_IN_ORIGINAL", "load_transposed(loaded"), ("STAND_IN_FAULTY", "load_matrices(loaded")];
 
 fn backend() -> Cuda {
     Cuda::new(&Gpu::open().unwrap(), true).unwrap()
@@ -44,12 +44,12 @@ fn a_tiny_llama_decodes_as_a_plain_model_does_alone_batched_chunked_preempted_an
 }
 
 #[test]
-fn so_does_one_with_biases_and_learned_positions() {
+fn a_model_with_biases_and_learned_positions_decodes_correctly() {
     assert_matches_in_every_mode(Family::Gpt2);
 }
 
 #[test]
-fn so_does_one_that_normalises_after_each_block() {
+fn a_model_that_normalises_after_each_block_decodes_correctly() {
     assert_matches_in_every_mode(Family::Opt350m);
 }
 
@@ -69,13 +69,13 @@ fn assert_caught(fault: [(&str, &str); 2]) {
 
 #[test]
 fn a_wrong_index_is_caught() {
-    assert_caught([("STAND_IN_SOUND", "<= last_key[half]"), ("STAND_IN_FAULTY", "<= last_key[half] + 1")]);
+    assert_caught([("STAND_IN_ORIGINAL", "<= last_key[half]"), ("STAND_IN_FAULTY", "<= last_key[half] + 1")]);
 }
 
 #[test]
 fn a_missing_barrier_is_caught() {
     assert_caught([
-        ("STAND_IN_SOUND", "__syncthreads();  // This stage"),
+        ("STAND_IN_ORIGINAL", "__syncthreads();  // This stage"),
         ("STAND_IN_FAULTY", "// This stage"),
     ]);
 }

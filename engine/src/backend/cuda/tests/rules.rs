@@ -21,7 +21,7 @@ fn launch(
     offset: usize,
 ) -> anyhow::Result<[u32; 64]> {
     let (gpu, mut words) = (Gpu::open()?, [0; 64]);
-    let (kernel, buffer) = (gpu.module(KERNELS)?.kernel(kernel, 16)?, Buffer::of(&gpu, &words)?);
+    let (kernel, buffer) = (gpu.module(KERNELS)?.kernel(kernel, 16)?, Buffer::from_slice(&gpu, &words)?);
     let out: Pointer = buffer.pointer(0).plus(offset);
     // SAFETY: the stand-in stops each of these faults before it does harm.
     unsafe { gpu.launch(kernel, grid, threads, arguments![out]) };

@@ -1,4 +1,4 @@
-//! One request's part in the metrics, and its usage, from the same count.
+//! Counts one request's tokens, for both the Prometheus metrics and the reply's `usage`.
 //!
 //! It sees only the tokens that go to the client. So chunks, recomputation, discarded continuations and
 //! tokens past a stop string cannot be counted, and nothing can be counted twice.
@@ -6,10 +6,17 @@
 use std::time::Instant;
 
 use super::Metrics;
-use crate::output::Usage;
 use crate::scheduler::{Admission, Finish, Request};
 
-pub struct Tally {
+#[derive(Clone, Copy)]
+pub struct Usage {
+    pub prompt_tokens: usize,
+    pub cached_tokens: usize,
+    /// Counts only the choices that the client gets.
+    pub completion_tokens: usize,
+}
+
+pub struct RequestMetrics {
     metrics: Metrics,
     arrival: Instant,
     prompt_tokens: usize,
@@ -23,7 +30,7 @@ pub struct Tally {
     finish: Finish,
 }
 
-impl Tally {
+impl RequestMetrics {
     pub fn new(metrics: Metrics, request: &Request, n: usize) -> Self {
         Self {
             metrics,
@@ -77,7 +84,7 @@ impl Tally {
     }
 }
 
-impl Drop for Tally {
+impl Drop for RequestMetrics {
     fn drop(&mut self) {
         if self.unfinished > 0 {
             self.metrics.aborts.inc();
