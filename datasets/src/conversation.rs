@@ -1,4 +1,4 @@
-//! What a dataset gives out.
+//! The conversations, turns and messages that a dataset yields.
 
 use std::time::Duration;
 
@@ -12,9 +12,9 @@ pub struct Conversation {
     pub turns: Vec<Turn>,
     /// When a trace has it arrive.
     pub recorded_at: Option<Duration>,
-    /// Its text is filler, so a salt can take the place of its first tokens.
+    /// Whether its text is generated, so that a salt can replace its first tokens.
     pub generated: bool,
-    /// How often the dataset had run out and begun again before it was drawn.
+    /// How many times the dataset had been repeated before this was drawn.
     pub lap: u64,
 }
 

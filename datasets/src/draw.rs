@@ -24,9 +24,9 @@ pub struct Draw<'a> {
     pub context: Option<u32>,
     /// The tokens that the server adds to a prompt: special ones, or a chat template.
     pub overhead: u32,
-    /// Counts real text.
+    /// Counts the tokens of real text.
     pub tokenizer: &'a Tokenizer,
-    /// Makes the rest.
+    /// Generates text for datasets that have only lengths.
     pub filler: &'a Filler,
 }
 
@@ -64,7 +64,7 @@ impl<'a> Collector<'a> {
     }
 
     /// Whether so much has been dropped that a generator should give up.
-    pub fn is_hopeless(&self) -> bool {
+    pub fn drops_nearly_all(&self) -> bool {
         self.drawn.dropped > 1000 * (self.drawn.conversations.len() + 1)
     }
 
@@ -74,7 +74,7 @@ impl<'a> Collector<'a> {
         }
     }
 
-    /// Takes real text, as far into the conversation as its history fits.
+    /// Adds a conversation of real text, cut to the turns that fit the context.
     pub fn offer(&mut self, mut conversation: Conversation) {
         // There is always room for a salt, so that the draw is the same with and without one.
         let mut history = u64::from(SALT_TOKENS);
@@ -90,7 +90,7 @@ impl<'a> Collector<'a> {
         }
     }
 
-    /// Takes filler made of `parts`, each a seed and a length, if it fits, and returns it.
+    /// Adds and returns a generated prompt made of `parts`, each a seed and a length, if it fits the context.
     pub fn offer_filler(&mut self, parts: &[(u64, u32)], output_len: u32) -> Option<&mut Outline> {
         let output_len = self.draw.output_len.unwrap_or(output_len);
         let input_len: u64 = parts.iter().map(|part| u64::from(part.1)).sum();
@@ -101,7 +101,7 @@ impl<'a> Collector<'a> {
         self.drawn.conversations.last_mut()
     }
 
-    /// How much text makes a prompt that the server counts as `tokens`.
+    /// The length of text that the server counts as `tokens` once it has added its own tokens.
     pub fn without_overhead(&mut self, tokens: u32) -> u32 {
         let overhead = self.draw.overhead;
         if tokens <= overhead {
@@ -113,7 +113,7 @@ impl<'a> Collector<'a> {
         tokens.saturating_sub(overhead).max(1)
     }
 
-    /// Goes through what was taken again, if the file ran out before the count that was asked for.
+    /// Repeats the conversations, if the file has fewer than were asked for.
     pub fn repeat_to_count(&mut self) {
         let distinct = self.drawn.conversations.len();
         let Some(count) = self.draw.count.filter(|&count| 0 < distinct && distinct < count) else { return };

@@ -1,4 +1,4 @@
-//! Harnesses for `fuzz/`: any bytes go in as a file, and a broken promise is a panic.
+//! Harnesses for `fuzz/`. They read any bytes as a file, and panic if an invariant fails.
 //!
 //! An input's first line may be an extension for its file, such as `csv`. Files go in an empty `folder`.
 
@@ -77,7 +77,7 @@ impl Files {
     }
 }
 
-/// Text in gzip or in UTF-16, by turns.
+/// The same text in UTF-16 if its length is even, and otherwise gzipped.
 fn resaved(content: &[u8]) -> Option<Vec<u8>> {
     let text = str::from_utf8(content).ok().filter(|text| !text.starts_with('\u{feff}'))?;
     if text.len().is_multiple_of(2) {
@@ -102,7 +102,7 @@ fn draw(dataset: &Dataset, shuffle: bool) -> Option<Vec<Conversation>> {
     dataset.draw(&draw).ok().map(|drawn| drawn.conversations)
 }
 
-/// It can be sent: it fits the context, its lengths are true, and it needs chat only if it says so.
+/// Checks that a conversation fits the context, has its stated lengths, and needs chat only if it says so.
 fn check(conversation: &Conversation, needs_chat: bool) {
     let turns = &conversation.turns;
     assert!(!turns.is_empty());

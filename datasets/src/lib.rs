@@ -1,4 +1,4 @@
-//! Files and generators go in; [`Conversation`]s come out, each turn with a prompt and a reply length.
+//! Reads or generates [`Conversation`]s, in which each turn has a prompt and a reply length.
 //!
 //! [`Dataset::open`] checks a source without a tokenizer or a server, so that a wrong path fails at
 //! once. [`Dataset::draw`] then makes the conversations. One seed always gives the same ones.

@@ -10,7 +10,7 @@ use crate::{Conversation, Filler, Turn};
 pub struct Outline {
     /// When a trace has it arrive.
     pub recorded_at: Option<Duration>,
-    /// How often the dataset had run out and begun again before it was drawn.
+    /// How many times the dataset had been repeated before this was drawn.
     pub lap: u64,
     content: Content,
 }

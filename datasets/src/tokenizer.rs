@@ -18,7 +18,7 @@ impl Tokenizer {
             std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
         // `from_file` is generic, so it would compile the tokenizer's large deserialiser again in this crate.
         let mut tokenizer: tokenizers::Tokenizer = json.parse().map_err(unusable)?;
-        // Some files ask for these, and either would falsify a count.
+        // Some files turn on padding or truncation, and either would falsify a count.
         tokenizer.with_padding(None).with_truncation(None).map_err(unusable)?;
         Ok(Self(Some((name.into(), tokenizer))))
     }

@@ -15,14 +15,14 @@ use crate::scheduler::{Request, Scheduler};
 
 enum Command {
     Add(Box<Request>, Client),
-    /// A request, or only one of its continuations.
+    /// Aborts a request, or only its sequence of that index.
     Cancel(u64, Option<usize>),
     ResetPrefixCache,
     Exit,
 }
 
-/// The server's end of the loop. Commands take effect in order, between steps. Once the loop has ended
-/// they are dropped, and with a request goes its responder, which its reader sees.
+/// The server's handle to the engine loop. Commands take effect in order, between steps. After the loop has
+/// ended they are dropped, which closes a submitted request's channel of deltas.
 pub struct Handle {
     commands: Sender<Command>,
     next_id: AtomicU64,
@@ -45,7 +45,7 @@ impl Handle {
         let _ = self.commands.send(Command::ResetPrefixCache);
     }
 
-    /// Ends the loop, whatever is left in it.
+    /// Ends the loop without waiting for unfinished requests.
     pub fn exit(&self) {
         let _ = self.commands.send(Command::Exit);
     }
@@ -59,7 +59,7 @@ impl Drop for Handle {
 
 pub struct Driver {
     commands: Receiver<Command>,
-    /// Requests whose arrival time, which a simulation can put off, has not been reached.
+    /// Requests that `--sim-request-ms` is still delaying.
     arriving: VecDeque<(Box<Request>, Client)>,
     request_delay: Duration,
     scheduler: Scheduler<Client>,
@@ -97,7 +97,7 @@ impl Driver {
             self.scheduler.commit(Instant::now(), &batch, &sampled, |client, output| {
                 step.push((client.clone(), output))
             });
-            // First, so that a client that has its reply never sees itself still running.
+            // Update the gauges first, so that a client that has its reply never sees its request as running.
             self.metrics.observe(self.scheduler.stats());
             self.sink.send(step)?;
         }

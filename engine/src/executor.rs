@@ -1,4 +1,4 @@
-//! One step's work, and the trait of whatever does it.
+//! The batch of one step, and the `Executor` trait that runs it.
 
 use std::ops::Range;
 use std::time::Instant;
@@ -17,7 +17,7 @@ pub trait Executor: Send {
 /// The tokens of one step, from many sequences. It is flat so that refilling it allocates nothing.
 #[derive(Default)]
 pub struct Batch {
-    /// To be made before anything is computed.
+    /// The executor makes these copies before it computes anything.
     pub copies: Vec<BlockCopy>,
     pub tokens: Vec<Token>,
     pub chunks: Vec<Chunk>,

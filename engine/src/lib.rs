@@ -1,4 +1,4 @@
-//! OpenAI requests go in; generated tokens come out.
+//! An LLM inference engine behind an OpenAI-compatible server.
 //!
 //! The `server` turns a request into token ids with `text`, and hands them to the `driver`, whose
 //! thread repeats one step: the `scheduler` fills a batch, an `executor` runs it, and the scheduler

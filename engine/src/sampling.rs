@@ -1,11 +1,11 @@
-//! How a request wants its tokens chosen. The choosing itself is a back end's job.
+//! A request's sampling parameters. The back end does the sampling itself.
 
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 pub type Token = u32;
 
-/// The most alternatives that a draw can ask for.
+/// The most top logprobs that a draw can ask for.
 pub const MAX_TOP: usize = 32;
 /// Below this, dividing by the temperature could overflow, and would pick the likeliest token anyway.
 const GREEDY_TEMPERATURE: f32 = 1e-5;
@@ -15,7 +15,7 @@ pub struct Sampling {
     pub temperature: f32,
     /// Keep only this many of the likeliest tokens.
     pub top_k: Option<usize>,
-    /// Of those, keep the fewest that hold this share of their probability.
+    /// After top-k, keep the fewest tokens that hold this share of the probability.
     pub top_p: f32,
 }
 
@@ -27,8 +27,8 @@ impl Sampling {
     }
 }
 
-/// All that is needed to choose one token. It brings its own randomness, so a back end keeps no state
-/// for a request, and a seed gives the same draws in any batch.
+/// The parameters and the random number for sampling one token. A back end therefore keeps no state for a
+/// request, and a seed gives the same draws in any batch.
 #[derive(Clone, Copy, Debug)]
 pub struct Draw {
     pub sampling: Sampling,
@@ -45,11 +45,11 @@ pub struct Candidate {
     pub logprob: f32,
 }
 
-/// The result of a draw. Unless that asked for log-probabilities, only the chosen token means anything.
+/// The result of a draw. Only `chosen.token` is set unless the draw asked for logprobs.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Sample {
     pub chosen: Candidate,
-    /// Likeliest first, and of equals the lowest token first.
+    /// Likeliest first. Ties go to the lowest token id.
     pub top: [Candidate; MAX_TOP],
     /// As many as the draw asked for, if the vocabulary has that many.
     pub top_len: usize,
@@ -84,7 +84,7 @@ impl Sampler {
         Self { logprobs, ..self }
     }
 
-    /// The sampler of a request's continuation `index`. The first draws as it would with no others.
+    /// The sampler of a request's sequence `index`. Sequence 0 draws the same numbers as with `n` = 1.
     pub fn branch(&self, index: usize) -> Self {
         let mut branch = self.clone();
         branch.rng.set_stream(index as u64);

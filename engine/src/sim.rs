@@ -9,8 +9,8 @@ use anyhow::Result;
 use crate::executor::{Batch, Executor};
 use crate::sampling::{Candidate, Sample, Token};
 
-/// Lateness up to this is the timer's, and later steps make up for it. Any more is a real stall, which
-/// a burst of free steps would hide.
+/// Later steps make up for oversleeping of up to this much. Anything longer is a real stall, which catching
+/// up would hide.
 const MAX_CATCH_UP: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy)]
@@ -18,7 +18,7 @@ pub struct Costs {
     pub step: Duration,
     /// For each token in a step.
     pub token: Duration,
-    /// For each token that a step hands out.
+    /// For each token that a step samples.
     pub output: Duration,
     /// For each KV block that a step copies or swaps.
     pub block: Duration,
@@ -50,7 +50,7 @@ impl Sim {
         self.free_at
     }
 
-    /// The script's token has a chance of a half, the next in the vocabulary a quarter, and so on.
+    /// The script's token has a probability of 1/2, the next token id 1/4, and so on.
     fn sample(&self, position: usize, alternatives: usize) -> Sample {
         let scripted = self.script[position % self.script.len()] as usize;
         let ranked = |rank: usize| Candidate {

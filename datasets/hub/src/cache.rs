@@ -59,7 +59,7 @@ impl Cache {
         Ok(path)
     }
 
-    /// Saves asking again. A cache that cannot be written to still works, so failure is ignored.
+    /// Records that the hub has no such file. Failure is ignored, since a read-only cache still works.
     pub fn remember_missing(&self, file: &str) {
         if let Some(commit) = self.commit() {
             let marker = self.root.join(".no_exist").join(commit).join(file);

@@ -13,8 +13,7 @@ use sha2::{Digest, Sha256};
 use crate::cache::{Cache, create_parent};
 use crate::remote::{FileInfo, Remote};
 
-/// Attempts in a row that may get no further before we give up.
-const FRUITLESS_ATTEMPTS: u32 = 3;
+const MAX_ATTEMPTS_WITHOUT_PROGRESS: u32 = 3;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 pub fn fetch(remote: &Remote, cache: &Cache, file: &str) -> Result<Option<PathBuf>> {
@@ -59,19 +58,19 @@ impl From<io::Error> for Stop {
 /// Appends to `partial` until it is whole, for as long as attempts get further.
 fn transfer(remote: &Remote, info: &FileInfo, partial: &mut File, bar: &ProgressBar) -> Result<(), Stop> {
     let mut furthest = partial.metadata()?.len();
-    let mut fruitless = 0;
+    let mut failures = 0;
     loop {
         let error = match attempt(remote, info, partial, bar) {
             Err(Stop::Network(error)) => error,
             done => return done,
         };
         let reached = partial.metadata()?.len();
-        fruitless = if reached > furthest { 0 } else { fruitless + 1 };
+        failures = if reached > furthest { 0 } else { failures + 1 };
         furthest = furthest.max(reached);
-        if fruitless == FRUITLESS_ATTEMPTS {
+        if failures == MAX_ATTEMPTS_WITHOUT_PROGRESS {
             return Err(Stop::Network(error));
         }
-        std::thread::sleep(RETRY_PAUSE * fruitless);
+        std::thread::sleep(RETRY_PAUSE * failures);
     }
 }
 

@@ -1,4 +1,4 @@
-//! A name on the Hugging Face hub, or a folder, goes in; paths of local files come out.
+//! Finds the files of a model or dataset, in a local folder or on the Hugging Face hub.
 //!
 //! Downloads show their progress, resume where they were cut, and land in the cache that Python's
 //! `huggingface_hub` uses. A cached file is used without asking the hub, so a model cannot change

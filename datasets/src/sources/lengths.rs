@@ -17,7 +17,7 @@ pub fn draw(collector: &mut Collector) {
     let mut rng = collector.rng();
     lengths.shuffle(&mut rng);
     for &(prompt, reply) in lengths.iter().cycle() {
-        if collector.wanted() == 0 || collector.is_hopeless() {
+        if collector.wanted() == 0 || collector.drops_nearly_all() {
             break;
         }
         collector.offer_filler(&[(rng.random(), prompt)], reply);

@@ -35,16 +35,16 @@ impl Random {
     pub(crate) fn draw(&self, collector: &mut Collector) {
         let mut rng = collector.rng();
         let prefix_seed = rng.random();
-        let ((shortest, longest), (briefest, wordiest)) = (self.input_range(), self.output_range());
-        while collector.wanted() > 0 && !collector.is_hopeless() {
-            let tokens = collector.without_overhead(rng.random_range(shortest..=longest));
+        let ((min_input, max_input), (min_output, max_output)) = (self.input_range(), self.output_range());
+        while collector.wanted() > 0 && !collector.drops_nearly_all() {
+            let tokens = collector.without_overhead(rng.random_range(min_input..=max_input));
             let output_len = match self.output_cap {
-                // An exponential wrapped round the cap has the same shape as one cut off there.
+                // An exponential modulo the cap has the same distribution as one truncated at the cap.
                 Some(cap) => {
                     let unit: f64 = Exp1.sample(&mut rng);
                     (unit * f64::from(self.output_len)) as u32 % cap + 1
                 }
-                None => rng.random_range(briefest..=wordiest),
+                None => rng.random_range(min_output..=max_output),
             };
             let prefix = self.prefix_len.min(tokens);
             collector.offer_filler(&[(prefix_seed, prefix), (rng.random(), tokens - prefix)], output_len);

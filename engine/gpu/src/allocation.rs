@@ -14,20 +14,20 @@ pub struct Pointer(pub(crate) u64);
 /// The error when an allocation does not fit, so that callers can say what to change.
 #[derive(Clone, Copy, Debug)]
 pub struct OutOfMemory {
-    /// What was asked for.
+    /// The size of the allocation.
     pub bytes: usize,
     /// Whether it was pinned memory, and not the GPU's.
     pub on_host: bool,
 }
 
 impl Pointer {
-    /// That many bytes on.
+    /// The address `bytes` further on.
     pub fn plus(self, bytes: usize) -> Self {
         Self(self.0 + bytes as u64)
     }
 }
 
-/// In the current context. The driver refuses a size of 0.
+/// Allocates in the current context. The driver refuses a size of 0.
 pub fn allocate(bytes: usize) -> Result<Pointer> {
     // SAFETY: it only reserves memory.
     let address = unsafe { result::malloc_sync(bytes.max(1)) };

@@ -1,4 +1,4 @@
-//! Matrix products, by cuBLAS.
+//! GEMMs, by cuBLAS.
 
 use std::ffi::{c_int, c_void};
 use std::ptr;
@@ -101,7 +101,7 @@ impl Blas {
         let [rows, inputs, outputs] = shape.map(|size| size as c_int);
         let (alpha, beta) = (1.0_f32, f32::from(add));
         let out_type = if element == Element::F32 { CUDA_R_32F } else { CUDA_R_16BF };
-        // SAFETY: the caller guarantees the matrices, and the two factors are read before it returns.
+        // SAFETY: the caller guarantees the matrices' sizes, and alpha and beta are read during the call.
         #[rustfmt::skip]
         let status = unsafe {
             (self.api.cublasGemmEx)(

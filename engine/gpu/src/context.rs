@@ -69,7 +69,7 @@ impl Gpu {
         Ok(Self(Arc::new((properties, context.into()))))
     }
 
-    /// What it is.
+    /// The device's properties.
     pub fn properties(&self) -> &Properties {
         &self.0.0
     }
@@ -113,7 +113,7 @@ impl Gpu {
         outcome.map(|()| times.unwrap_or_default())
     }
 
-    /// Makes an error the queue's own, for a caller that cannot return it.
+    /// Keeps an error for the next [`Self::sync`] to return, for a caller that cannot return it.
     pub fn defer(&self, outcome: Result<()>) {
         self.lock().queue.attempt(|_| outcome);
     }

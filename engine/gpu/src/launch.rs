@@ -57,7 +57,7 @@ impl Launch {
             attrs: &raw mut early,
             numAttrs: kernel.overlaps.into(),
         };
-        // SAFETY: the caller meets this function's safety requirements. The driver copies the arguments before it returns.
+        // SAFETY: the caller guarantees the arguments, which the driver copies before it returns.
         unsafe {
             sys::cuLaunchKernelEx(
                 &config,

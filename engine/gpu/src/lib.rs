@@ -1,4 +1,4 @@
-//! Kernel source, matrix products and bytes go in; an NVIDIA GPU runs them, and bytes come out.
+//! Runs CUDA kernels and GEMMs on an NVIDIA GPU, and manages its memory.
 //!
 //! Nothing here knows about models. The driver, cuBLAS, NVRTC and NVML are loaded at run time, so one
 //! binary runs with CUDA 12, with CUDA 13 and with neither.

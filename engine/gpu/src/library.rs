@@ -17,7 +17,7 @@ const VERSIONS: [i32; 2] = [13, 12];
 pub struct LibrarySpec {
     /// Its file is `lib{name}.so.{version}`.
     pub name: &'static str,
-    /// How the name begins of a library that it loads in turn.
+    /// The start of the name of another library that this one loads.
     pub companion: &'static str,
     /// The PyPI package that has it.
     pub package: &'static str,

@@ -30,9 +30,9 @@ pub struct Pinned {
 pub struct StagingBuffer<T> {
     host: Pinned,
     device: Buffer,
-    /// The epoch in which work was last told of it.
+    /// The last epoch in which queued work was given its address.
     used: Cell<u64>,
-    /// How many values are the same on both sides, for all that the host knows.
+    /// How many values are known to be the same on the host and the device.
     sent: usize,
     values: PhantomData<T>,
 }

@@ -59,7 +59,7 @@ impl Module<'_> {
         Ok(Kernel { name, handle, shared_bytes: shared_bytes as u32, overlaps: false })
     }
 
-    /// The same, for one that itself waits for the kernel before it, and so may be started early.
+    /// Like [`Self::kernel`], for a kernel that supports programmatic dependent launch.
     pub fn overlapping_kernel(&self, name: &'static str, shared_bytes: usize) -> Result<Kernel> {
         let device = self.gpu.properties();
         // An older driver cannot capture such a launch in a graph.

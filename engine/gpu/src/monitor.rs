@@ -1,4 +1,4 @@
-//! What only NVML knows: the driver's release, and how busy the GPU is.
+//! Reads the driver's version, GPU utilisation and clock from NVML.
 
 use nvml_wrapper::enum_wrappers::device::Clock;
 use nvml_wrapper::{Device, Nvml};
@@ -8,7 +8,7 @@ use crate::Properties;
 /// Readings of one GPU. Each is `None` where the device does not give it, as in a MIG partition.
 pub struct Monitor {
     nvml: Nvml,
-    /// NVML and CUDA number the devices differently, and agree on this.
+    /// NVML and CUDA number the devices differently, but agree on PCI addresses.
     pci_address: String,
 }
 
@@ -18,7 +18,7 @@ impl Monitor {
         Some(Self { nvml: Nvml::init().ok()?, pci_address: device.pci_address.clone() })
     }
 
-    /// Such as "550.54.15".
+    /// The driver's version, such as "550.54.15".
     pub fn driver(&self) -> Option<String> {
         self.nvml.sys_driver_version().ok()
     }

@@ -30,7 +30,7 @@ functions!(Api -> c_int {
     nvrtcDestroyProgram(*mut nvrtcProgram);
 });
 
-/// NVRTC.
+/// The NVRTC compiler.
 pub struct Compiler {
     api: Api,
     version: String,
@@ -38,14 +38,14 @@ pub struct Compiler {
     known: Vec<c_int>,
 }
 
-/// What one compiled kernel takes.
+/// The registers that one compiled kernel uses.
 #[derive(Debug, PartialEq)]
 pub struct Usage {
     /// The kernel's name.
     pub kernel: String,
-    /// For each thread.
+    /// Registers for each thread.
     pub registers: u32,
-    /// Bytes that it stores for want of registers.
+    /// Bytes of register spills.
     pub spilled_bytes: u32,
 }
 

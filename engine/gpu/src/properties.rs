@@ -1,4 +1,4 @@
-//! What a GPU is, and the most that it can do.
+//! A GPU's properties, and its peak bandwidth and FLOP/s.
 
 use anyhow::Result;
 use cudarc::driver::result::device;
@@ -30,7 +30,7 @@ impl Properties {
     /// `device` must have come from the driver.
     pub(crate) unsafe fn query(device: CUdevice, cuda: [i32; 2]) -> Result<Self> {
         use CUdevice_attribute as A;
-        // SAFETY: the caller guarantees the device.
+        // SAFETY: the caller guarantees that the device came from the driver.
         let (get, memory_bytes) =
             unsafe { (|what| device::get_attribute(device, what), device::total_mem(device)?) };
         let (domain, bus) =

@@ -1,4 +1,4 @@
-//! The one stream, the work that waits for it, and the graphs of work that has been seen before.
+//! The CUDA stream, the work queued for it, and the CUDA graphs of repeated work.
 //!
 //! A graph is looked up by the whole list of its work, with every address and size. So it can only
 //! ever stand in for what would have run without it.
@@ -14,7 +14,7 @@ use crate::allocation::{OutOfMemory, Pointer, allocate};
 use crate::blas::{Blas, WORKSPACE_BYTES};
 use crate::launch::Launch;
 
-/// Enough runs of a piece of work that the wait for the last is a trifle.
+/// Timed work is run this many times, so that the final synchronisation is negligible.
 const TIMED_RUNS: u32 = 20;
 
 /// What each piece of work took, under its kernel's name or "cuBLAS".
@@ -30,9 +30,9 @@ pub enum Work {
 pub struct Queue {
     waiting: Vec<Work>,
     as_graph: bool,
-    /// How often the device has caught up. Memory that was last used in an earlier epoch is at rest.
+    /// The number of synchronisations so far. The device is done with memory last used in an earlier epoch.
     pub epoch: u64,
-    /// While it is there, each piece of work is timed.
+    /// While this is set, each piece of work is timed.
     pub times: Option<Times>,
     first_error: Option<Error>,
     graphs: Vec<Graph>,
@@ -109,7 +109,7 @@ impl Queue {
     }
 
     fn issue(&self, work: &[Work]) -> Result<()> {
-        // SAFETY: whoever queued the work vouched for it, and a buffer waits for the queue before it goes.
+        // SAFETY: whoever queued the work guaranteed its buffers, and a buffer syncs before it is freed.
         work.iter().try_for_each(|work| unsafe {
             match work {
                 Work::Launch(launch) => launch.issue(self.stream.handle),
@@ -158,7 +158,7 @@ impl Queue {
         Ok(())
     }
 
-    /// For when memory is freed, since a graph may name it. The device must have caught up.
+    /// Call this when memory is freed, since a graph may refer to it. The stream must be synchronised.
     pub fn forget_graphs(&mut self) {
         self.graphs.clear();
     }

@@ -1,4 +1,4 @@
-//! Holds a back end's operations against the f64 reference, on seeded inputs of awkward shapes.
+//! Tests a back end's operations against the f64 reference, on seeded inputs of awkward shapes.
 
 use anyhow::{Context, Result, ensure};
 use half::bf16;
@@ -10,7 +10,7 @@ use super::{Activation, Attention, Backend, Blocks, Norm, Precision, Tensor, Wit
 use crate::executor::{Batch, BlockCopy, BlockId};
 use crate::sampling::{Draw, MAX_TOP, Sampling};
 
-/// Each is a share of the largest expected value. Inputs are exact in bf16, so f32 sums must be close.
+/// Tolerances are shares of the largest expected value. Inputs are exact in bf16, so f32 sums must be close.
 const F32_TOLERANCE: f64 = 1e-5;
 /// Keys and values are cached in 16 bits.
 const CACHE_TOLERANCE: f64 = 1e-3;
@@ -39,7 +39,7 @@ pub fn check<B: Backend>(backend: &mut B, effort: Effort) -> Result<usize> {
     for shape in products.chain([(101, 1601, 67), (2, 130, 1000)]).take(upto(13, usize::MAX)) {
         suite.case("matmul", shape, Suite::matmul)?;
     }
-    // A GPU has other kernels for one row, and they take a wide one in several turns.
+    // A GPU uses GEMV kernels for one row, and they loop over a wide row.
     for shape in [(1, 72, 35), (1, 8264, 35)].into_iter().take(upto(1, 2)) {
         suite.case("matmul", shape, Suite::matmul)?;
     }
@@ -191,7 +191,7 @@ impl<'a, B: Backend> Suite<'a, B> {
     }
 
     fn norm(&mut self, (kind, (rows, width)): (Norm, (usize, usize))) -> Result<()> {
-        // Off centre, so that the two kinds differ by more than their shifts.
+        // The mean is not 0, so that RMSNorm and LayerNorm differ by more than their shifts.
         let values: Vec<_> = self.random(rows * width, 3.0).iter().map(|value| value.abs()).collect();
         let factors = self.random(if kind == Norm::Layer { 2 * width } else { width }, 2.0);
         let (x, weights) = (self.upload(&values, width)?, self.upload(&factors, width)?);

@@ -23,8 +23,8 @@ pub trait Backend: Send {
     /// The relative error that it may add by rounding what a norm, an activation or attention gives.
     const ROUNDING: f64 = 0.0;
 
-    /// The rows of all `parts`, one after another, so that one product serves several layers. A product
-    /// adds `bias`, which has a value for each of those rows, and then applies `activation`.
+    /// Stacks the rows of all `parts`, so that one GEMM computes several projections. The GEMM adds `bias`,
+    /// which has a value for each of those rows, and then applies `activation`.
     fn matrix(
         &mut self,
         parts: &[Tensor],
@@ -58,7 +58,7 @@ pub trait Backend: Send {
     fn sample(&mut self, logits: &mut Self::Rows, draws: &[Draw], out: &mut Vec<Sample>) -> Result<()>;
 }
 
-/// Something to do with a back end, whose type is known only at run time.
+/// A function that is generic over the back end, whose type is known only at run time.
 pub trait WithBackend {
     type Output;
     fn with<B: Backend + 'static>(self, backend: B) -> Result<Self::Output>;
@@ -109,8 +109,8 @@ pub struct Attention {
     pub head_dim: usize,
     /// What the product of a query and a key is multiplied by, to give a score.
     pub scale: f32,
-    /// Radians for each position. Element `i` of a head's first half turns with element `i` of its second.
-    /// There are `head_dim / 2`, or none in a model with learned positions.
+    /// RoPE frequencies, in radians for each position. Element `i` of a head's first half is rotated with
+    /// element `i` of its second. There are `head_dim / 2`, or none in a model with learned positions.
     pub frequencies: Vec<f32>,
 }
 

@@ -1,4 +1,4 @@
-//! What each operation means, in plain f64 with no thought for speed.
+//! The reference implementation of each operation, in plain f64.
 
 use std::f64::consts::FRAC_2_PI;
 
@@ -14,7 +14,7 @@ pub fn linear(weights: &[f64], x: &[f64]) -> Vec<f64> {
     weights.chunks(x.len()).map(|row| dot(row, x)).collect()
 }
 
-/// What a layer makes of its `sums`, to which any bias has been added.
+/// Applies `activation` to a layer's `sums`, which already include any bias.
 pub fn activate(activation: Activation, sums: &[f64]) -> Vec<f64> {
     let gelu = |x: f64| 0.5 * x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh());
     match activation {
@@ -45,7 +45,7 @@ pub fn logprobs(logits: &[f64]) -> Vec<f64> {
     softmax(logits).into_iter().map(f64::ln).collect()
 }
 
-/// Tokens from the likeliest down, and of equals the lowest first.
+/// Tokens from the likeliest down. Ties go to the lowest token id.
 pub fn ranking(logits: &[f64]) -> Vec<usize> {
     let mut order: Vec<usize> = (0..logits.len()).collect();
     order.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
@@ -88,7 +88,7 @@ pub fn attend(shape: &Attention, qkv: &[Vec<f64>]) -> Vec<Vec<f64>> {
     out
 }
 
-/// The chance of each token.
+/// The probability of each token under `sampling`.
 pub fn distribution(logits: &[f64], sampling: Sampling) -> Vec<f64> {
     let mut order = ranking(logits);
     order.truncate(if sampling.is_greedy() { 1 } else { sampling.top_k.unwrap_or(usize::MAX) });

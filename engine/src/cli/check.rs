@@ -1,4 +1,4 @@
-//! `engine check`: are this machine's kernels right, and is a model?
+//! `engine check`: tests the kernels against an f64 reference, or a model against transformers.
 
 use std::io::{Write, stdout};
 use std::path::Path;
@@ -35,7 +35,7 @@ fn passes(flags: &Check) -> Result<bool> {
     }
 }
 
-/// A kernel that spills its registers fails.
+/// Compiles the CUDA kernels, and returns false if any spills registers.
 fn compile(architectures: &[String]) -> Result<bool> {
     let (compiler, mut passed) = (Compiler::newest()?, true);
     writeln!(stdout(), "NVRTC {}, with the attention of Llama 3 8B", compiler.version())?;

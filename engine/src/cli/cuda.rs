@@ -41,7 +41,9 @@ pub fn load(flags: &Serve, gpu: &Gpu) -> Result<Loaded> {
     let mut transformer =
         Transformer::load(backend, &ModelToLoad { shape: &model.shape, weights: weights.as_ref(), limits })
             .and_then(|mut transformer| warm_up(&mut transformer, roomy, false).map(|()| transformer))
-            .map_err(if_full("lower --max-num-batched-tokens or --max-num-seqs, or take a smaller model"))?;
+            .map_err(advise_on_oom(
+                "lower --max-num-batched-tokens or --max-num-seqs, or take a smaller model",
+            ))?;
 
     let allowed = (device.memory_bytes as f64 * flags.gpu.gpu_memory_utilization) as usize;
     let taken = gpu.memory_taken()?;
@@ -58,7 +60,9 @@ pub fn load(flags: &Serve, gpu: &Gpu) -> Result<Loaded> {
     transformer
         .replace_cache(attention, sizes.limits)
         .and_then(|()| warm_up(&mut transformer, sizes, !flags.gpu.enforce_eager))
-        .map_err(if_full("lower --gpu-memory-utilization, or --num-gpu-blocks-override if you gave it"))?;
+        .map_err(advise_on_oom(
+            "lower --gpu-memory-utilization, or --num-gpu-blocks-override if you gave it",
+        ))?;
 
     let monitor = Monitor::new(device);
     let info = describe(flags, gpu, monitor.as_ref());
@@ -84,7 +88,7 @@ fn warm_up(executor: &mut impl Executor, Sizes { max_model_len, limits }: Sizes,
 }
 
 /// Adds the `fix` to an error that is a lack of the GPU's memory.
-fn if_full(fix: &str) -> impl Fn(Error) -> Error {
+fn advise_on_oom(fix: &str) -> impl Fn(Error) -> Error {
     move |error| match error.downcast_ref() {
         Some(lack @ OutOfMemory { on_host: true, .. }) => anyhow::anyhow!("{lack}; lower --swap-space"),
         Some(lack) => anyhow::anyhow!("{lack}; {fix}"),

@@ -1,4 +1,4 @@
-//! Flags in; a device with its model loaded out.
+//! Chooses the device, and loads the model onto it.
 
 use std::time::Duration;
 
@@ -21,9 +21,9 @@ const CPU_BATCH_TOKENS: usize = 512;
 const CPU_CACHE_BYTES: usize = 4 << 30;
 const SIM_BATCH_TOKENS: usize = 8192;
 const SIM_CACHE_TOKENS: usize = 4 << 20;
-/// What a simulated token takes of the swap space: as much as one of Llama 3 8B.
+/// The swap space that a simulated token takes, which is that of a Llama 3 8B token.
 const SIM_TOKEN_BYTES: usize = 128 << 10;
-/// What a simulated reply is made of, in any tokenizer.
+/// The text that simulated replies repeat.
 const SIM_SCRIPT: &str = " this reply is simulated and says nothing about your prompt";
 
 pub struct Loaded {
@@ -37,7 +37,7 @@ pub struct Loaded {
     pub monitor: Option<gpu::Monitor>,
 }
 
-/// A real model, up to the download of its weights, so that whatever can fail quickly comes first.
+/// A real model without its weights. They are downloaded last, so that other errors are reported quickly.
 pub struct Model<'a> {
     flags: &'a Serve,
     pub name: &'a str,
@@ -63,7 +63,7 @@ impl<'a> Model<'a> {
         })
     }
 
-    /// `executor` has it on a device, which `info` describes.
+    /// `executor` runs the model on a device, which `info` describes.
     pub fn loaded(self, sizes: Sizes, executor: Box<dyn Executor>, info: Value) -> Loaded {
         let Self { flags, model_info, .. } = self;
         let output = match flags.batching.async_output() {

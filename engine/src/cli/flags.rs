@@ -155,7 +155,7 @@ pub struct SimCosts {
     /// How long each new request waits before it can be scheduled; it holds up no other
     #[arg(long, value_name = "MS", default_value_t = 0.0, value_parser = number_up_to(1e7))]
     pub sim_request_ms: f64,
-    /// What handing out a token takes: added to its step, or with --async-output-proc spent during the next
+    /// Output processing for each token: added to its step, or with --async-output-proc spent during the next
     #[arg(long, value_name = "US", default_value_t = 0.0, value_parser = number_up_to(1e7))]
     pub sim_output_us: f64,
     /// What each KV block that a step copies or swaps adds to it

@@ -1,4 +1,4 @@
-//! The flags for batching and memory, and the limits and policy that they come to.
+//! The flags for batching and memory, and the scheduler's limits and policy that they give.
 
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ pub struct Batching {
     /// at least --max-model-len]
     #[arg(long, value_name = "N", value_parser = count(1 << 24))]
     max_num_batched_tokens: Option<usize>,
-    /// Let prompts fill what decodes leave of each step, in pieces (the default)
+    /// Prefill in chunks, within the token budget that each step's decodes leave (the default)
     #[arg(long, overrides_with = "no_enable_chunked_prefill")]
     enable_chunked_prefill: bool,
     /// Give whole prompts steps of their own, ahead of decodes
@@ -28,16 +28,16 @@ pub struct Batching {
     /// The order in which waiting requests start
     #[arg(long, value_enum, default_value_t = Order::Fcfs)]
     scheduler_policy: Order,
-    /// With the reorder policy, how much later than a request another may arrive, and still pass it
+    /// With the reorder policy, how much later than a request another may arrive, and still overtake it
     #[arg(long, value_name = "S", default_value_t = 1.0, value_parser = number_up_to(1e6))]
     scheduler_reorder_window: f64,
     /// While others run, hold new prompts for this share of the last prefill's time, so that they batch
     #[arg(long, value_name = "FACTOR", default_value_t = 0.0, value_parser = number_up_to(1e3))]
     scheduler_delay_factor: f64,
-    /// Hand out a step's output while the next step runs (the default, except for --device sim)
+    /// Process a step's output while the next step runs (the default, except for --device sim)
     #[arg(long, overrides_with = "no_async_output_proc")]
     async_output_proc: bool,
-    /// Hand out a step's output before the next step starts
+    /// Process a step's output before the next step starts
     #[arg(long, alias = "disable-async-output-proc")]
     no_async_output_proc: bool,
     /// The most requests in flight, running or waiting; any more get a 503
@@ -50,13 +50,13 @@ pub struct Batching {
     /// Blocks in the KV cache, on any device [default: 4 GiB on a CPU; see --gpu-memory-utilization; 4 Mi tokens for --device sim]
     #[arg(long, value_name = "N", value_parser = count(1 << 26), help_heading = "Memory")]
     pub num_gpu_blocks_override: Option<usize>,
-    /// What becomes of a request that loses its KV blocks
+    /// How a preempted request gets its KV blocks back
     #[arg(long, value_enum, default_value_t = Preemption::Recompute, help_heading = "Memory")]
     preemption_mode: Preemption,
     /// The host memory for --preemption-mode swap
     #[arg(long, value_name = "GIB", default_value_t = 4.0, value_parser = number_up_to(1e4), help_heading = "Memory")]
     swap_space: f64,
-    /// Keep the blocks of finished requests, for prompts that start alike
+    /// Reuse KV blocks between prompts that share a prefix
     #[arg(long, overrides_with = "no_enable_prefix_caching", help_heading = "Memory")]
     enable_prefix_caching: bool,
     /// Compute every prompt in full (the default)
@@ -82,7 +82,7 @@ enum Preemption {
     Swap,
 }
 
-/// What a device and its model bring to the limits.
+/// A device's and its model's defaults for the limits.
 pub struct Capacity {
     /// The longest sequence that the model was made for.
     pub context: usize,
@@ -99,7 +99,7 @@ pub struct Sizes {
 }
 
 impl Batching {
-    /// Settles the flags against the device's defaults, such that the longest request always fits.
+    /// Combines the flags with the device's defaults, and checks that the longest request fits.
     pub fn sizes(&self, max_model_len: Option<usize>, device: &Capacity) -> Result<Sizes> {
         let (block_size, context) = (self.block_size, device.context);
         let default_blocks = device.cache_tokens.max(max_model_len.unwrap_or(1)).div_ceil(block_size);

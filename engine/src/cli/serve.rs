@@ -1,4 +1,4 @@
-//! `engine serve`: flags in, a running server out.
+//! `engine serve`: loads the model, starts the HTTP server, and runs the engine loop.
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -41,7 +41,7 @@ pub struct Started {
 }
 
 pub fn start(flags: &Serve) -> Result<Started> {
-    // Before the download, so that a taken port is reported at once.
+    // Bind before the download, so that a port in use is reported at once.
     let listener = Listener::bind(&flags.host, flags.port)?;
     let Loaded { model, sizes, executor, request_delay, output, info, monitor } = device::load(flags)?;
     let Sizes { max_model_len, limits: limits @ Limits { num_blocks, block_size, swap_blocks, .. } } = sizes;

@@ -1,4 +1,4 @@
-//! The GPU's own readings, taken when the metrics are.
+//! GPU utilisation and clock, read from NVML at each scrape.
 
 use std::fmt;
 

@@ -57,7 +57,7 @@ impl Deref for Metrics {
 
 impl Metrics {
     pub fn new(model: &str, limits: Limits, policy: Policy, gpu: Option<::gpu::Monitor>) -> Self {
-        // The encoder writes a label's value as it is.
+        // The encoder does not escape label values.
         let model = model.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
         let mut all = VllmRegistry(Registry::with_labels([("model_name".into(), model.into())].into_iter()));
         let config: Family<[(&str, String); 4], Gauge> =
@@ -130,7 +130,7 @@ impl Metrics {
         let mut text = String::new();
         prometheus_client::encoding::text::encode_registry(&mut text, &self.registry)
             .expect("a string takes any write");
-        // That is OpenMetrics, whose comments name a counter without its suffix.
+        // The encoder writes OpenMetrics, whose HELP and TYPE lines omit a counter's `_total` suffix.
         let counter = |line: &str| Some(line.strip_prefix("# TYPE ")?.strip_suffix(" counter")?.to_owned());
         let counters: Vec<_> = text.lines().filter_map(counter).collect();
         counters
@@ -152,7 +152,7 @@ impl VllmRegistry {
         self.add(name, help, M::default())
     }
 
-    /// From a GPU's millisecond to the hours that a CPU's queue can take.
+    /// A latency histogram, with buckets from a millisecond to two hours.
     fn seconds(&mut self, name: &str, help: &str) -> Histogram {
         let micros = decades(&[1000, 1500, 2000, 3000, 5000, 7500], 7);
         self.add(name, help, Histogram::new(micros.map(|micros| micros / 1e6)))

@@ -1,7 +1,7 @@
 //! Counts one request's tokens, for both the Prometheus metrics and the reply's `usage`.
 //!
-//! It sees only the tokens that go to the client. So chunks, recomputation, discarded continuations and
-//! tokens past a stop string cannot be counted, and nothing can be counted twice.
+//! Only tokens that are sent to the client count: not prefill chunks, recomputed tokens, discarded sequences
+//! or tokens past a stop string.
 
 use std::time::Instant;
 

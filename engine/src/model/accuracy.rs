@@ -1,7 +1,7 @@
-//! Holds a model, run through the real scheduler, against logits from transformers.
+//! Compares a model's logits, computed through the real scheduler, with those from transformers.
 //!
-//! Each prompt is continued with the reference's greedy tokens, whatever ours are, so that every position
-//! can be compared. Where all our choices equal the reference's, so would our greedy text.
+//! The reference's greedy tokens are teacher-forced, so that every position can be compared. If all our
+//! choices equal the reference's, our greedy text does too.
 
 use std::fmt;
 use std::path::Path;
@@ -38,7 +38,7 @@ pub struct Step {
     pub token: Token,
     /// In f32.
     pub logits: Vec<f32>,
-    /// The furthest that a bf16 logit is from those.
+    /// The largest error of transformers' bf16 logits against `logits`.
     pub bf16_error: f32,
 }
 
@@ -77,7 +77,7 @@ impl Reference {
         Ok(reference)
     }
 
-    /// Limits that bring about each way of running a prompt.
+    /// For each mode, the scheduler's limits that cause it.
     pub fn modes(&self) -> [(Mode, Limits); 5] {
         let blocks = |case: &Case| (case.prompt.len() + case.steps.len()).div_ceil(BLOCK_SIZE);
         let num_blocks = self.cases.iter().map(blocks).sum();
@@ -104,7 +104,7 @@ impl Reference {
 #[derive(Default)]
 pub struct Outcome {
     positions: usize,
-    /// The furthest that any of our logits is from f32's, and that any of transformers' bf16 logits is.
+    /// The largest error against f32 of our logits, and of transformers' bf16 logits.
     error: f32,
     bf16_error: f32,
     /// The highest ratio of those two at one position.
@@ -136,7 +136,7 @@ impl Outcome {
         }
     }
 
-    /// A mode that did not come about has not passed.
+    /// A mode fails if it never occurred, such as `Preempted` with no preemption.
     pub fn passes(&self, mode: Mode) -> bool {
         let happened = match mode {
             Mode::Alone => self.largest_batch == 1,

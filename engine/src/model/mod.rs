@@ -28,7 +28,7 @@ pub trait Weights {
     fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor<'_>>;
 }
 
-/// What it takes to serve a model, apart from computing it.
+/// A model's tokenizer, chat template and limits: all that the server needs apart from the weights.
 pub struct ModelInfo {
     /// The hub name or absolute folder that its tokenizer can be loaded from.
     pub root: String,

@@ -117,7 +117,7 @@ impl<B: Backend> Loader<'_, B> {
     }
 }
 
-/// The result lives in `bytes`.
+/// The returned tensor borrows `bytes`, which this fills.
 fn transpose<'a>(tensor: Tensor, bytes: &'a mut Vec<u8>) -> Tensor<'a> {
     let Tensor { rows, columns, precision, .. } = tensor;
     let size = tensor.bytes.len() / (rows * columns);

@@ -1,4 +1,4 @@
-//! The decoder that every supported architecture is a case of, on any back end.
+//! One decoder for all supported architectures, on any back end.
 
 use std::mem::swap;
 
@@ -174,7 +174,7 @@ impl<B: Backend> Transformer<B> {
         self.backend.download(&self.activations.logits)
     }
 
-    /// Uses up those logits.
+    /// Samples from the latest logits, and may overwrite them.
     pub fn sample(&mut self, batch: &Batch, sampled: &mut Vec<Sample>) -> Result<()> {
         self.draws.clear();
         self.draws.extend(batch.chunks.iter().filter_map(|chunk| chunk.draw));

@@ -1,4 +1,4 @@
-//! Hands a step's tokens to their clients: between steps, or on a thread of its own during the next one.
+//! Output processing: sends a step's tokens to their clients, between steps or during the next step.
 
 mod responder;
 
@@ -15,7 +15,7 @@ pub use responder::{Delta, OutputOptions, Responder};
 #[derive(Clone)]
 pub struct Client {
     pub id: u64,
-    /// Only the thread that hands out ever locks it.
+    /// Only the thread that processes output locks it.
     pub responder: Arc<Mutex<Responder>>,
 }
 
@@ -30,7 +30,7 @@ pub enum Timing {
     },
 }
 
-/// Called with a request's id, and the index of a continuation that has reached a stop string.
+/// Called with a request's id and the index of its sequence that has reached a stop string.
 type Stop = Box<dyn Fn(u64, usize) + Send>;
 
 pub enum OutputSink {
@@ -41,7 +41,7 @@ pub enum OutputSink {
 impl OutputSink {
     pub fn new(timing: Timing, stop: Stop) -> Result<Self> {
         let Timing::DuringNextStep { cost } = timing else { return Ok(Self::Inline(stop)) };
-        // Bounded, so that the engine cannot run ever further ahead of what its clients get.
+        // The channel is bounded, so that the engine stays at most two steps ahead of its clients.
         let (sender, steps) = sync_channel::<StepOutput>(1);
         std::thread::Builder::new().name("output".into()).spawn(move || {
             for step in steps {

@@ -1,4 +1,4 @@
-//! One request's tokens in; deltas of text out, each counted once as it goes.
+//! Detokenises one request's tokens into deltas of text, and counts them.
 
 use std::sync::Arc;
 
@@ -10,9 +10,10 @@ use crate::sampling::{Sample, Token};
 use crate::scheduler::{Finish, Output, Request, Search};
 use crate::text::{Detokenizer, StopStrings, Tokenizer};
 
-/// What a client wants made of its tokens.
+/// A request's options for its output.
 pub struct OutputOptions {
-    /// How many continuations it gets. If more are sampled, they are the likeliest, token for token.
+    /// How many choices the client gets. If `best_of` is larger, they are those with the highest mean
+    /// logprob.
     pub n: usize,
     pub stop_strings: Vec<String>,
     pub logprobs: bool,
@@ -23,7 +24,7 @@ pub struct Delta {
     /// Which choice it belongs to.
     pub index: usize,
     pub token: Token,
-    /// Empty while a character or a stop string may be under way.
+    /// Empty while a character or a possible stop string is incomplete.
     pub text: String,
     pub logprobs: Option<Box<Sample>>,
     pub finish: Option<Finish>,
@@ -31,19 +32,19 @@ pub struct Delta {
     pub usage: Option<Usage>,
 }
 
-struct Continuation {
+struct SequenceOutput {
     detokenizer: Detokenizer,
     stops: StopStrings,
-    /// Tokens can follow a stop string, since the engine hears of it a step or two late.
+    /// More tokens can arrive after a stop string, since the scheduler learns of it a step or two late.
     finished: bool,
-    /// Its deltas, if they must wait until the best continuations are known.
+    /// With `best_of` above `n`, deltas wait here until all sequences have finished and can be ranked.
     held: Vec<Delta>,
     logprob: f64,
 }
 
 pub struct Responder {
     tokenizer: Arc<Tokenizer>,
-    continuations: Vec<Continuation>,
+    sequences: Vec<SequenceOutput>,
     n: usize,
     logprobs: bool,
     metrics: RequestMetrics,
@@ -60,7 +61,7 @@ impl Responder {
     ) -> Result<(Self, UnboundedReceiver<Result<Delta>>)> {
         let (detokenizer, stops) =
             (Detokenizer::new(&tokenizer, &request.prompt)?, StopStrings::new(stop_strings));
-        let continuation = |_| Continuation {
+        let sequence = |_| SequenceOutput {
             detokenizer: detokenizer.clone(),
             stops: stops.clone(),
             finished: false,
@@ -68,33 +69,33 @@ impl Responder {
             logprob: 0.0,
         };
         let count = if let Search::Samples(count) = request.search { count } else { n };
-        let continuations = (0..count).map(continuation).collect();
+        let sequences = (0..count).map(sequence).collect();
         let (metrics, (deltas, receiver)) = (RequestMetrics::new(metrics, request, n), unbounded_channel());
-        Ok((Self { tokenizer, continuations, n, logprobs, metrics, deltas }, receiver))
+        Ok((Self { tokenizer, sequences, n, logprobs, metrics, deltas }, receiver))
     }
 
-    /// True if the token's continuation has reached a stop string, and need not be computed any further.
+    /// Returns true if the token's sequence has reached a stop string, and can be aborted.
     pub fn push(&mut self, output: &Output) -> bool {
         let &Output { index, ref sample, finish, admission } = output;
-        let (ranked, token) = (self.continuations.len() > self.n, sample.chosen.token);
-        let continuation = &mut self.continuations[index];
-        if continuation.finished || self.deltas.is_closed() {
+        let (ranked, token) = (self.sequences.len() > self.n, sample.chosen.token);
+        let sequence = &mut self.sequences[index];
+        if sequence.finished || self.deltas.is_closed() {
             return false;
         }
         let text = match finish {
             Some(Finish::Stop) => Ok(String::new()),
-            _ => continuation.detokenizer.push(&self.tokenizer, token),
+            _ => sequence.detokenizer.push(&self.tokenizer, token),
         };
-        // The reader answers an error by cancelling the request.
+        // The HTTP handler aborts the request when it receives an error.
         let Ok(text) = text.map_err(|error| self.deltas.send(Err(error))) else { return false };
-        let (text, stopped) = continuation.stops.push(&text, finish.is_some());
+        let (text, stopped) = sequence.stops.push(&text, finish.is_some());
         let finish = if stopped { Some(Finish::Stop) } else { finish };
-        continuation.finished = finish.is_some();
+        sequence.finished = finish.is_some();
         let logprobs = self.logprobs.then(|| Box::new(*sample));
         let delta = Delta { index, token, text, logprobs, finish, usage: None };
         let ready = if ranked {
-            continuation.logprob += f64::from(sample.chosen.logprob);
-            continuation.held.push(delta);
+            sequence.logprob += f64::from(sample.chosen.logprob);
+            sequence.held.push(delta);
             self.best()
         } else {
             vec![delta]
@@ -106,14 +107,14 @@ impl Responder {
         stopped
     }
 
-    /// The deltas of the `n` best continuations, once all have finished.
+    /// The deltas of the `n` best sequences, once all have finished.
     fn best(&mut self) -> Vec<Delta> {
-        if !self.continuations.iter().all(|continuation| continuation.finished) {
+        if !self.sequences.iter().all(|sequence| sequence.finished) {
             return Vec::new();
         }
-        let mean = |continuation: &Continuation| continuation.logprob / continuation.held.len() as f64;
-        self.continuations.sort_by(|a, b| mean(b).total_cmp(&mean(a)));
-        let ranks = self.continuations.iter_mut().take(self.n).enumerate();
+        let mean = |sequence: &SequenceOutput| sequence.logprob / sequence.held.len() as f64;
+        self.sequences.sort_by(|a, b| mean(b).total_cmp(&mean(a)));
+        let ranks = self.sequences.iter_mut().take(self.n).enumerate();
         ranks
             .flat_map(|(index, best)| best.held.drain(..).map(move |delta| Delta { index, ..delta }))
             .collect()

@@ -10,7 +10,7 @@ pub struct Beams {
     width: usize,
     keep: usize,
     length_penalty: f64,
-    /// The best that have ended, best first: at most `width`.
+    /// The best finished beams, best first: at most `width` of them.
     ended: Vec<Hypothesis>,
 }
 
@@ -36,7 +36,7 @@ impl Beams {
     }
 
     /// Once every beam has its candidates, replaces the beams with the best of those. When the search is
-    /// over, it leaves none, and hands out the result.
+    /// over, it empties `beams` and emits the result.
     pub fn advance(
         &mut self,
         beams: &mut Vec<Sequence>,
@@ -63,7 +63,8 @@ impl Beams {
         }
     }
 
-    /// The best extensions that go on, best first. Those that end, and are among the best, join `ended`.
+    /// Returns the best unfinished extensions, best first. A finished one among the top `width` joins
+    /// `ended`.
     fn extend(
         &mut self,
         beams: &[Sequence],

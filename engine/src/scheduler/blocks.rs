@@ -1,4 +1,4 @@
-//! Which blocks of the KV cache, or of the swap space, are free, and how many sequences hold the rest.
+//! The free list and reference counts of the KV cache's blocks, or of the swap space's.
 
 use super::prefix::PrefixCache;
 use crate::executor::BlockId;
@@ -21,12 +21,12 @@ impl BlockPool {
         Self { block_size, prefixes: PrefixCache::default(), first, ref_counts: vec![0; count], free }
     }
 
-    /// A cached block that nobody holds counts, since it can be evicted.
+    /// The number of free blocks, including cached blocks with no references, which can be evicted.
     pub fn available(&self) -> usize {
         self.free.len() + self.prefixes.idle()
     }
 
-    /// The share of blocks that someone holds.
+    /// The share of blocks that are referenced.
     pub fn usage(&self) -> f64 {
         (self.ref_counts.len() - self.available()) as f64 / self.ref_counts.len().max(1) as f64
     }
@@ -35,14 +35,14 @@ impl BlockPool {
         self.ref_counts[(block - self.first) as usize]
     }
 
-    /// A block with one holder. One must be available.
+    /// Returns a block with a reference count of 1. One must be available.
     pub fn allocate(&mut self) -> BlockId {
         let block = self.free.pop().or_else(|| self.prefixes.evict()).expect("a block is available");
         self.ref_counts[(block - self.first) as usize] = 1;
         block
     }
 
-    /// Adds a holder to a block that has one already, or is cached.
+    /// Adds a reference to a block that is in use or in the prefix cache.
     pub fn share(&mut self, block: BlockId) -> BlockId {
         if self.ref_count(block) == 0 {
             self.prefixes.mark_in_use(block);
@@ -51,7 +51,7 @@ impl BlockPool {
         block
     }
 
-    /// The last block goes first, so that a cached prefix is evicted from its end.
+    /// Drops a reference to each block, last first, so that a cached prefix is evicted from its end.
     pub fn release(&mut self, blocks: impl DoubleEndedIterator<Item = BlockId>) {
         for block in blocks.rev() {
             self.ref_counts[(block - self.first) as usize] -= 1;

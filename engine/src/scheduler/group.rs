@@ -1,7 +1,7 @@
 //! A request's sequences, which are admitted and preempted together, and share the prompt's blocks.
 //!
-//! The first sequence computes the prompt alone. The others then adopt its blocks, all but the last token,
-//! and compute that for themselves: so each has its own row of logits, and its own draw.
+//! The first sequence prefills the prompt alone. The others then share its blocks, up to the prompt's last
+//! token, which each computes for itself to get its own row of logits.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Instant;
@@ -16,7 +16,7 @@ use crate::sampling::Token;
 pub struct SequenceGroup<Owner> {
     pub owner: Owner,
     pub arrival: Instant,
-    /// Those that have not finished.
+    /// The unfinished sequences.
     pub sequences: Vec<Sequence>,
     /// Whether its blocks are in the swap space.
     pub swapped: bool,
@@ -27,7 +27,7 @@ pub struct SequenceGroup<Owner> {
     admission: Option<Admission>,
 }
 
-/// Where a request's sequences start to differ, and where they end.
+/// The prompt's length, and the conditions that end a sequence.
 pub struct StopRules {
     pub prompt_len: usize,
     max_len: usize,
@@ -35,7 +35,7 @@ pub struct StopRules {
 }
 
 impl StopRules {
-    /// Why `token` would be the last of a sequence that has `len` before it.
+    /// The finish reason, if `token` ends a sequence that has `len` tokens before it.
     pub fn finish(&self, len: usize, token: Token) -> Option<Finish> {
         let stop = self.stop_tokens.contains(&token).then_some(Finish::Stop);
         stop.or((len + 1 == self.max_len).then_some(Finish::Length))
@@ -75,13 +75,14 @@ impl<Owner> SequenceGroup<Owner> {
         self.active().iter_mut().all(|sequence| sequence.allocate_slots(pool, copies))
     }
 
-    /// The blocks that its first sequence can start from. One token must be left, to give logits.
+    /// The prefix cache's hits for the first sequence. The last token is never a hit, since its logits are
+    /// needed.
     pub fn cached_blocks(&self, pool: &BlockPool) -> Vec<BlockId> {
         let tokens = &self.sequences[0].tokens;
         pool.prefixes.find(&tokens[..tokens.len() - 1], pool.block_size).collect()
     }
 
-    /// How many available blocks it needs, to compute all its tokens from `cached` on.
+    /// How many free blocks the group needs to compute all its tokens after the `cached` blocks.
     pub fn blocks_to_start(&self, cached: &[BlockId], pool: &BlockPool) -> usize {
         let all: usize =
             self.sequences.iter().map(|sequence| sequence.tokens.len().div_ceil(pool.block_size)).sum();
@@ -89,11 +90,11 @@ impl<Owner> SequenceGroup<Owner> {
         all - shared - cached.iter().filter(|&&block| pool.ref_count(block) > 0).count()
     }
 
-    /// Starts it, or starts it again, from `cached`.
+    /// Admits the group, or readmits it after preemption, starting from the `cached` blocks.
     pub fn start(&mut self, cached: &[BlockId], now: Instant, pool: &mut BlockPool) {
         let (cached_tokens, max_len) = (cached.len() * pool.block_size, self.stop_rules.max_len);
         self.admission.get_or_insert(Admission { at: now, cached_tokens });
-        // So that the steps to come need not allocate.
+        // Reserve now, so that later steps allocate no memory.
         for Sequence { tokens, blocks, .. } in &mut self.sequences {
             tokens.reserve_exact(max_len - tokens.len());
             blocks.reserve_exact(max_len.div_ceil(pool.block_size));
@@ -101,7 +102,7 @@ impl<Owner> SequenceGroup<Owner> {
         self.sequences[0].adopt(cached, cached_tokens, pool);
     }
 
-    /// Gives up its blocks. If it runs again, it computes everything again.
+    /// Frees the group's blocks. If it runs again, it is recomputed.
     pub fn release(&mut self, pool: &mut BlockPool) {
         self.sequences.iter_mut().for_each(|sequence| sequence.release(pool));
         self.forked = false;
@@ -111,7 +112,7 @@ impl<Owner> SequenceGroup<Owner> {
         self.sequences.iter().flat_map(|sequence| &sequence.blocks).collect::<HashSet<_>>().len()
     }
 
-    /// At least as many blocks as it needs to come back from `swap` and take a step.
+    /// An upper bound on the blocks that the group needs to be swapped in and take a step.
     pub fn blocks_to_swap_in(&self, swap: &BlockPool) -> usize {
         self.distinct_blocks()
             + self.sequences.iter().map(|sequence| sequence.blocks_needed(swap)).sum::<usize>()
@@ -148,7 +149,7 @@ impl<Owner> SequenceGroup<Owner> {
         }
     }
 
-    /// Takes up the samples of the step that has just been computed, and hands out what they add.
+    /// Appends the tokens that the last step sampled, and passes each to `emit`.
     pub fn advance(&mut self, pool: &mut BlockPool, mut emit: impl FnMut(&Owner, Output)) {
         let Self { owner, sequences, stop_rules, .. } = self;
         let shared = stop_rules.prompt_len - 1;

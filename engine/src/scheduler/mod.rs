@@ -1,8 +1,8 @@
 //! Continuous batching over a paged KV cache, with no tensors, clock or I/O.
 //!
-//! A sequence is two counters, tokens known and tokens computed. A step closes some of the gap between
-//! them, so prefill, chunked prefill, decode and recompute are one case. Requests are served in the order
-//! of their admission and preempted in the reverse order, so the first always advances.
+//! A sequence has two counters: its tokens, and its computed tokens. A step computes some of the difference,
+//! so prefill, chunked prefill, decode and recompute are one case. Requests are served in the order of their
+//! admission and preempted in the reverse order, so the oldest always advances.
 
 mod beams;
 mod blocks;
@@ -24,8 +24,8 @@ use blocks::BlockPool;
 use group::SequenceGroup;
 pub use request::{Admission, Finish, Output, Request, Search};
 
-/// Where prefills go first, running requests still get a step after this many. Else a flood of requests
-/// for one token each would stall them for ever.
+/// Without chunked prefill, decodes still get a step after this many prefill steps. Otherwise a flood of
+/// one-token requests would starve them.
 const MAX_PREFILLS_IN_A_ROW: usize = 32;
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -43,7 +43,7 @@ pub struct Limits {
 /// The default is first come, first served, with chunked prefill.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Policy {
-    /// Whole prompts get steps of their own, ahead of decodes, instead of filling what those leave.
+    /// Turns chunked prefill off: whole prompts get steps of their own, ahead of decodes.
     pub prefill_first: bool,
     pub prefix_caching: bool,
     /// Of the requests that arrived within this of the oldest waiting one, the shortest goes first.
@@ -71,12 +71,13 @@ pub struct Scheduler<Owner> {
     policy: Policy,
     pool: BlockPool,
     swap: BlockPool,
-    /// In the order of their admission, which `preempted` continues.
+    /// In the order of admission. All of `preempted` were admitted after all of these.
     running: Vec<SequenceGroup<Owner>>,
     preempted: VecDeque<SequenceGroup<Owner>>,
     /// Not yet admitted, oldest first.
     waiting: VecDeque<SequenceGroup<Owner>>,
-    /// For each chunk of the current batch, its place in `running` and its place in that group.
+    /// For each chunk of the current batch, its group's index in `running` and its sequence's index in the
+    /// group.
     scheduled: Vec<(usize, usize)>,
     scheduled_at: Option<Instant>,
     last_prefill: Duration,
@@ -107,7 +108,8 @@ impl<Owner> Scheduler<Owner> {
         self.waiting.push_back(SequenceGroup::new(request, owner));
     }
 
-    /// Ends one sequence, or with no `index` all, of the request whose owner matches, if they are still here.
+    /// Aborts the sequence `index`, or all sequences, of the request whose owner matches, unless it has
+    /// finished.
     pub fn cancel(&mut self, matches: impl Fn(&Owner) -> bool, index: Option<usize>) {
         let mut groups = self.running.iter_mut().chain(&mut self.preempted).chain(&mut self.waiting);
         let Some(group) = groups.find(|group| matches(&group.owner)) else { return };
@@ -122,7 +124,7 @@ impl<Owner> Scheduler<Owner> {
         self.waiting.retain(lives);
     }
 
-    /// Running requests keep their blocks, but no later one will find them.
+    /// Running requests keep their blocks, but later requests get no hits on them.
     pub fn reset_prefix_cache(&mut self) {
         self.pool.reset_prefixes();
     }
@@ -164,7 +166,8 @@ impl<Owner> Scheduler<Owner> {
         }
     }
 
-    /// Gives each running request blocks for its newest tokens, taking them from the last if need be.
+    /// Allocates blocks for each running request's new tokens, and preempts the newest request while too few
+    /// are free.
     fn allocate_or_preempt(&mut self, batch: &mut Batch) {
         let mut served = 0;
         while let Some(group) = self.running.get_mut(served) {
@@ -196,8 +199,8 @@ impl<Owner> Scheduler<Owner> {
         }
     }
 
-    /// Starts requests, preempted ones first, until one does not fit. None may pass that one, or a large
-    /// request could wait for ever.
+    /// Admits requests, preempted ones first, and stops at the first that does not fit, so that a large
+    /// request cannot starve.
     fn admit(&mut self, now: Instant, batch: &mut Batch) {
         let held = self.delays_prompts(now);
         let mut free_seqs =
@@ -219,7 +222,7 @@ impl<Owner> Scheduler<Owner> {
             if !was_swapped {
                 group.start(&cached, now, pool);
             } else if !group.swap(&mut self.swap, pool, &mut batch.copies) {
-                // Only a sequence that has since been stopped had any blocks.
+                // Nothing was left to swap in: the only sequence that had blocks has been aborted.
                 group.swapped = false;
             }
             assert!(group.allocate_slots(pool, &mut batch.copies), "its blocks were counted");
@@ -234,7 +237,7 @@ impl<Owner> Scheduler<Owner> {
     /// The whole prompt must fit in the cache: starting one that does not would waste its first chunks.
     fn has_room_for(&self, group: &SequenceGroup<Owner>, cached: &[BlockId], batch: &Batch) -> bool {
         if group.swapped {
-            // That count may be too high, and any request fits alone.
+            // `blocks_to_swap_in` may overestimate, and any request fits in an empty cache.
             return self.running.is_empty() || group.blocks_to_swap_in(&self.swap) <= self.pool.available();
         }
         let tokens = group.sequences[0].tokens.len() - cached.len() * self.limits.block_size;
@@ -243,14 +246,15 @@ impl<Owner> Scheduler<Owner> {
             && group.blocks_to_start(cached, &self.pool) <= self.pool.available()
     }
 
-    /// With nothing running, there is nothing better to do than a prefill, however small.
+    /// Whether `--scheduler-delay-factor` holds new prompts back. It never does while nothing is running.
     fn delays_prompts(&self, now: Instant) -> bool {
         let delay = self.last_prefill.mul_f64(self.policy.delay_factor);
         let is_recent = |oldest: &SequenceGroup<Owner>| now.saturating_duration_since(oldest.arrival) < delay;
         !self.running.is_empty() && self.waiting.front().is_some_and(is_recent)
     }
 
-    /// A request can be passed only by those that arrived within the window of it, so none starves.
+    /// The index in `waiting` of the next request to admit. Only requests that arrived within the reorder
+    /// window of the oldest can overtake it, so none starves.
     fn next_waiting(&self) -> usize {
         let (Some(window), Some(oldest)) = (self.policy.reorder_window, self.waiting.front()) else {
             return 0;

@@ -1,4 +1,4 @@
-//! Full blocks, found by the tokens up to their end, and evicted when they have been idle the longest.
+//! The prefix cache: full blocks, keyed by a hash of all tokens up to their end, with LRU eviction.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
@@ -7,7 +7,7 @@ use std::hash::{BuildHasher, RandomState};
 use crate::executor::BlockId;
 use crate::sampling::Token;
 
-/// Stands for all of a sequence's tokens up to the end of a block. The default is for no tokens.
+/// The hash of a sequence's tokens up to the end of a block. The default is that of no tokens.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Key(u64);
 
@@ -18,7 +18,7 @@ pub struct PrefixCache {
     blocks: HashMap<Key, BlockId>,
     /// Each cached block's key, and its latest place in `idle`.
     entries: HashMap<BlockId, (Key, u64)>,
-    /// The cached blocks that nobody holds, in the order in which they were let go.
+    /// The cached blocks with no references, least recently used first.
     idle: BTreeMap<u64, BlockId>,
     idle_counter: u64,
 }
@@ -37,7 +37,7 @@ impl PrefixCache {
         })
     }
 
-    /// Of two blocks with the same tokens, the first stays.
+    /// Caches a block, unless another with the same key is cached already.
     pub fn insert(&mut self, key: Key, block: BlockId) {
         if let Entry::Vacant(vacancy) = self.blocks.entry(key) {
             vacancy.insert(block);
@@ -62,7 +62,7 @@ impl PrefixCache {
         self.idle.len()
     }
 
-    /// Keeps a block that nobody holds any more. False if it is not cached.
+    /// Makes a block with no references evictable. Returns false if it is not cached.
     pub fn mark_idle(&mut self, block: BlockId) -> bool {
         let Some((_, place)) = self.entries.get_mut(&block) else { return false };
         self.idle_counter += 1;

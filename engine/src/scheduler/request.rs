@@ -1,4 +1,4 @@
-//! What goes into the scheduler, and what comes out.
+//! The scheduler's requests and outputs.
 
 use std::time::Instant;
 
@@ -19,9 +19,9 @@ pub struct Request {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Search {
-    /// So many independent continuations, each handed out as it grows.
+    /// Parallel sampling of this many sequences, whose tokens are emitted as they are sampled.
     Samples(usize),
-    /// Beam search, which hands out its `keep` best continuations at the end. It ignores the sampler.
+    /// Beam search, which emits its `keep` best sequences at the end. It ignores the sampler.
     Beams { width: usize, keep: usize, length_penalty: f64 },
 }
 
@@ -35,7 +35,7 @@ impl Search {
 }
 
 impl Request {
-    /// The most blocks that it can come to hold. Its sequences share the prompt's full ones, but each
+    /// The most blocks that the request can hold. Its sequences share the prompt's full blocks, but each
     /// computes the prompt's last token for itself.
     pub fn max_blocks(&self, block_size: usize) -> usize {
         let shared = (self.prompt.len() - 1) / block_size;
@@ -54,21 +54,21 @@ pub enum Finish {
     Length,
 }
 
-/// One token of one of a request's continuations.
+/// One token of one of a request's sequences.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Output {
-    /// Which continuation.
+    /// The sequence's index within its request.
     pub index: usize,
     pub sample: Sample,
-    /// Set on a continuation's last token.
+    /// Set on a sequence's last token.
     pub finish: Option<Finish>,
     pub admission: Admission,
 }
 
-/// How a request first came to run. Preemption does not change it.
+/// When a request was first scheduled. Preemption does not change it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Admission {
     pub at: Instant,
-    /// How much of the prompt the prefix cache had.
+    /// The prompt tokens that were prefix cache hits.
     pub cached_tokens: usize,
 }

@@ -1,4 +1,4 @@
-//! One continuation: its tokens, how many of them are computed, and the blocks that hold those.
+//! One sequence: its tokens, how many of them are computed, and its block table.
 
 use super::blocks::BlockPool;
 use super::prefix::Key;
@@ -14,7 +14,7 @@ pub struct Sequence {
     /// How many of `tokens` are in the KV cache.
     pub computed: usize,
     pub blocks: Vec<BlockId>,
-    /// The token to come, once all of `tokens` are computed. A beam keeps it until the others have theirs.
+    /// The next token, once all of `tokens` are computed. A beam keeps it until the other beams have theirs.
     pub sample: Option<Sample>,
     /// In beam search, the log-probability of all that it has generated.
     pub score: f64,
@@ -40,13 +40,13 @@ impl Sequence {
         self.computed = computed;
     }
 
-    /// A twin that shares all its blocks.
+    /// A copy that shares all its blocks.
     pub fn fork(&self, pool: &mut BlockPool) -> Self {
         self.blocks.iter().for_each(|&block| _ = pool.share(block));
         self.clone()
     }
 
-    /// Gives up its blocks, and with them all that it had computed.
+    /// Frees its blocks, so that none of its tokens is computed any more.
     pub fn release(&mut self, pool: &mut BlockPool) {
         pool.release(self.blocks.drain(..));
         (self.computed, self.sample, self.hashed) = Default::default();
@@ -59,14 +59,14 @@ impl Sequence {
         self.tokens.len().div_ceil(pool.block_size) - self.blocks.len() + usize::from(must_copy)
     }
 
-    /// Where in its table the block is that it will write to next, if it has that block yet.
+    /// The index in the block table of the block that it writes to next, if that is allocated.
     fn next_write_block(&self, pool: &BlockPool) -> Option<usize> {
         Some(self.computed / pool.block_size)
             .filter(|&index| self.uncomputed() > 0 && index < self.blocks.len())
     }
 
-    /// Gets blocks of its own for all its uncomputed tokens. If too few are free it takes none, and
-    /// returns false.
+    /// Allocates blocks for its uncomputed tokens, and copies a shared block on write. If too few blocks are
+    /// free, it allocates none and returns false.
     #[must_use]
     pub fn allocate_slots(&mut self, pool: &mut BlockPool, copies: &mut Vec<BlockCopy>) -> bool {
         if self.blocks_needed(pool) > pool.available() {
@@ -79,7 +79,7 @@ impl Sequence {
                 copies.push(BlockCopy { from, to: self.blocks[index] });
                 pool.release([from].into_iter());
             } else {
-                // A sibling that has since ended may have filled it, with tokens that we now overwrite.
+                // A finished sibling may have filled and cached this block, whose tokens we now overwrite.
                 pool.prefixes.remove(from);
             }
         }
@@ -94,7 +94,7 @@ impl Sequence {
         batch.push(&self.tokens[self.computed..end], self.computed, &self.blocks, draw);
     }
 
-    /// Offers the prefix cache each block that has been filled since the last time.
+    /// Adds each newly filled block to the prefix cache.
     pub fn cache_full_blocks(&mut self, pool: &mut BlockPool) {
         let (count, key) = &mut self.hashed;
         for tokens in self.tokens[..self.computed].chunks_exact(pool.block_size).skip(*count) {

@@ -1,4 +1,4 @@
-//! The fields that say how many continuations to make, how to find them, and what to tell about them.
+//! Parses `n`, `best_of`, `use_beam_search`, `length_penalty` and `logprobs`.
 
 use super::error::ApiError;
 use super::fields::Fields;
@@ -10,7 +10,7 @@ use crate::scheduler::{Limits, Request, Search};
 const MAX_CHOICES: usize = 128;
 const MAX_LOGPROBS: usize = 20;
 
-/// How many choices the client gets, and how they are searched for.
+/// Returns `n`, and the parallel sampling or beam search that makes the choices.
 pub fn search(fields: &mut Fields) -> Result<(usize, Search), ApiError> {
     let rule = format!("from 1 to {MAX_CHOICES}");
     let n = fields.take_valid("n", &rule, |n| (1..=MAX_CHOICES).contains(n))?.unwrap_or(1);
@@ -24,7 +24,7 @@ pub fn search(fields: &mut Fields) -> Result<(usize, Search), ApiError> {
     })
 }
 
-/// How many alternatives to list beside each token's own log-probability, if that is wanted.
+/// The number of top logprobs to list for each token, or `None` if the request wants no logprobs.
 pub fn logprobs(api: Api, fields: &mut Fields) -> Result<Option<usize>, ApiError> {
     let (rule, few) = (format!("from 0 to {MAX_LOGPROBS}"), |&count: &usize| count <= MAX_LOGPROBS);
     if api == Api::Completions {

@@ -1,4 +1,4 @@
-//! The harness for `fuzz/`: any bytes go in as a request's body, and a broken promise is a panic.
+//! The harness for `fuzz/`. It parses any bytes as a request's body, and panics if an invariant fails.
 
 use std::sync::{Arc, LazyLock};
 
@@ -22,7 +22,7 @@ const LIMITS: Limits = Limits {
     swap_blocks: 0,
 };
 
-/// It does what models' templates do: slices, Python's methods, refusals, and a message's other fields.
+/// This template uses what real ones do: slices, Python's methods, exceptions and tool calls.
 const TEMPLATE: &str = "\
     {% if messages[0].role == 'system' %}{{ messages[0].content.strip() }}\
     {% set messages = messages[1:] %}{% endif %}\
@@ -83,7 +83,7 @@ fn byte_level() -> ModelInfo {
     }
 }
 
-/// What the scheduler and the back ends take for granted.
+/// Checks the invariants that the scheduler and the back ends rely on.
 fn check_job(Job { request, options, format }: &Job, model: &ModelInfo) {
     assert!(request.prompt.iter().max().is_some_and(|&token| (token as usize) < model.vocabulary.size));
     assert!(request.max_tokens > 0 && request.prompt.len() + request.max_tokens <= CONTEXT);

@@ -15,8 +15,8 @@ pub struct Generation {
     pub app: Arc<App>,
     id: u64,
     deltas: UnboundedReceiver<anyhow::Result<Delta>>,
-    /// Its place in the queue, until it has finished. A client that does not read keeps it, which bounds
-    /// the replies that can pile up.
+    /// Counts towards `--max-num-queued-reqs` until the reply has been read. So clients that do not read
+    /// cannot pile up replies without bound.
     permit: Option<OwnedSemaphorePermit>,
 }
 

@@ -18,7 +18,7 @@ use super::{App, router};
 /// A burst that overflows the backlog waits a second to try again. The system may cap this.
 const BACKLOG: u32 = 65_535;
 
-/// A port that is ours, but refuses connections until it is served.
+/// A bound socket, which refuses connections until [`Self::serve`] is called.
 pub struct Listener {
     socket: TcpSocket,
 }

@@ -33,7 +33,7 @@ pub fn render(api: Api, deltas: &[Delta], mut offset: usize, tokenizer: &Tokeniz
     let (tokens, logprobs): (Vec<_>, Vec<_>) =
         samples.iter().map(|sample| text_and_logprob(&sample.chosen)).unzip();
     let top = samples.iter().map(|sample| {
-        // The chosen token is always listed. Of tokens that are spelt alike, the likeliest is.
+        // The chosen token is always listed. Of tokens with the same text, only the likeliest is.
         let mut top = Map::new();
         for (token, logprob) in sample.top().iter().chain([&sample.chosen]).map(text_and_logprob) {
             top.entry(token).or_insert(logprob.into());

@@ -38,7 +38,7 @@ use request::{Api, Job};
 /// A body up to this size is tokenised in less time than a hand-over to another thread can take.
 const SMALL_BODY: usize = 2048;
 
-/// What is being served.
+/// The served model and its limits.
 pub struct Served {
     pub name: String,
     pub model: ModelInfo,
@@ -59,7 +59,7 @@ pub struct App {
 }
 
 fn router(app: Arc<App>) -> Router {
-    // Far more than any prompt that fits, and little enough to bound the work of refusing one.
+    // The limit is far above any prompt that fits, but bounds the work of refusing a larger one.
     let body_limit = (4 << 20) + 32 * app.served.max_model_len;
     let model = json!({
         "id": app.served.name,
@@ -95,7 +95,7 @@ async fn generate(
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Response, ApiError> {
     let body = body.map_err(|rejection| ApiError::new(rejection.status(), rejection.body_text()))?;
-    // Before the work of parsing, so that a refusal is quick however busy the server is.
+    // Check the queue before parsing, so that a refusal is quick however busy the server is.
     let permit = app.permits.clone().try_acquire_owned().map_err(|_| {
         app.metrics.rejections.inc();
         let message = "the queue is full; try again later, or raise --max-num-queued-reqs";
@@ -127,7 +127,7 @@ async fn authorize(State(app): State<Arc<App>>, request: Request, next: Next) ->
     Ok(next.run(request).await)
 }
 
-/// Looks at every byte, so that its time does not tell how much of a guess was right.
+/// Compares in constant time, so that timing does not reveal how much of a guessed key was right.
 fn same_secret(a: &[u8], b: &[u8]) -> bool {
     a.len() == b.len() && a.iter().zip(b).fold(0, |differences, (a, b)| differences | (a ^ b)) == 0
 }

@@ -1,4 +1,4 @@
-//! A generation in; OpenAI's JSON out, whole or as server-sent events.
+//! Writes a reply as OpenAI's JSON, whole or as server-sent events.
 
 use std::convert::Infallible;
 

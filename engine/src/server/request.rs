@@ -1,4 +1,4 @@
-//! An OpenAI request's body in; checked work for the engine out.
+//! Parses and validates the body of an OpenAI request.
 
 use std::time::Instant;
 
@@ -16,9 +16,9 @@ use crate::scheduler::Request;
 
 /// OpenAI's default for completions. A chat may fill the context.
 const DEFAULT_MAX_TOKENS: usize = 16;
-/// Each is searched for after every token.
+/// This is limited because each stop string is searched for after every token.
 const MAX_STOPS: usize = 64;
-/// Each continuation has its own copy, and a search costs as much as the string is long.
+/// Each sequence has its own copy, and a search costs as much as the string is long.
 const MAX_STOP_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,7 +42,7 @@ pub enum Delivery {
     Stream { include_usage: bool },
 }
 
-/// What a reply looks like.
+/// The form of a reply.
 #[derive(Clone, Copy)]
 pub struct Format {
     pub api: Api,
@@ -63,7 +63,7 @@ impl Job {
         let fields = &mut Fields::parse(body)?;
         check_model(fields, &served.name)?;
         let ((n, search), logprobs) = (choices::search(fields)?, choices::logprobs(api, fields)?);
-        // Continuations are ranked by their log-probabilities, whether or not the client sees those.
+        // `best_of` ranks sequences by their logprobs, even if the client has not asked for those.
         let sampler = sampler(fields)?.with_logprobs(logprobs.or((search.width() > n).then_some(0)));
         let token_ids = fields.take("return_token_ids")?.unwrap_or(false);
         let format = Format { api, delivery: delivery(fields)?, n, token_ids };
@@ -138,7 +138,7 @@ fn stop_tokens(fields: &mut Fields, model: &ModelInfo, max_tokens: usize) -> Res
     if fields.take("ignore_eos")? != Some(true) {
         tokens.extend(&model.vocabulary.eos);
     }
-    // Benchmarks send this beside `ignore_eos`, where it changes nothing.
+    // Benchmarks send `min_tokens` with `ignore_eos`, where it changes nothing.
     let met = |&least: &usize| least == 0 || (tokens.is_empty() && least <= max_tokens);
     fields.take_valid("min_tokens", "0, since it is not implemented; use ignore_eos", met)?;
     Ok(tokens)
@@ -241,7 +241,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn lists_round_a_prompt_cost_no_copies_of_it() {
+    fn a_prompt_in_nested_lists_is_not_copied() {
         let nested = (0..100).fold(json!(vec![7; 10_000]), |inner, _| Value::Array(vec![inner]));
         let mut prompt = None;
         let cost = allocation_counter::measure(|| prompt = Prompt::from_json(nested));

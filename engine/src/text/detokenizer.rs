@@ -1,4 +1,4 @@
-//! Tokens in one at a time, whole characters out.
+//! Incremental detokenisation, which emits only whole characters.
 
 use anyhow::Result;
 
@@ -17,7 +17,7 @@ pub struct Detokenizer {
     window: Vec<Token>,
     /// How many tokens at the window's start are there only as context.
     context: usize,
-    /// The part of the window's text that has been given out.
+    /// The part of the window's text that has been emitted.
     given: String,
 }
 

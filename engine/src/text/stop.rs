@@ -1,4 +1,4 @@
-//! Ends a reply at a stop string, without ever having given out part of one.
+//! Ends a reply at a stop string, and holds back text that may be the start of one.
 
 #[derive(Clone)]
 pub struct StopStrings {

@@ -1,4 +1,4 @@
-//! A conversation in, a prompt out, by the model's own Jinja template.
+//! Renders messages into a prompt with the model's Jinja chat template.
 
 use anyhow::{Context, Result, anyhow};
 use minijinja::{Environment, Error, ErrorKind};

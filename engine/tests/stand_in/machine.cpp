@@ -1,7 +1,7 @@
 // Each thread is a coroutine that runs until it meets a barrier or a warp instruction.
 //
-// The schedule is as unkind as the manual allows. A warp runs as far as it can before the next one starts,
-// the order turns round from block to block, and shared memory holds no number until it is written.
+// The schedule is as adversarial as the PTX manual allows. A warp runs as far as it can before the next one
+// starts, the order reverses from block to block, and shared memory holds NaN until it is written.
 #include "machine.h"
 
 #include <cmath>
@@ -200,7 +200,7 @@ unsigned long long shuffle_xor(unsigned long long value, int mask) {
     return current->value;
 }
 
-// The bytes may land at any time before the wait. So until then, what is there is no number.
+// The bytes may land at any time before the wait, so until then the destination holds NaN.
 void copy_async(void* to, const void* from, bool wanted) {
     require_shared(to);
     require((uintptr_t)from % 16 == 0 && is_reachable(from, 16), "a copy from a misaligned or illegal address");

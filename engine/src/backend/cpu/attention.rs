@@ -1,4 +1,4 @@
-//! Paged attention with a running softmax, for prefill and decode alike.
+//! Paged attention with an online softmax, for prefill and decode alike.
 //!
 //! A tile of queries walks its sequence one span of keys at a time. Spans start at fixed positions, and
 //! masked keys add exactly zero, so the result does not depend on how a prompt was chunked.
@@ -55,7 +55,7 @@ struct OnlineSoftmax<S: Simd, const R: usize> {
     scores: [Strip<R>; SPAN_PAGES],
     /// The highest score so far. Weights are relative to it.
     highest: [f32; R],
-    /// What the latest change in `highest` does to earlier weights.
+    /// The factor that rescales earlier weights after the latest change in `highest`.
     rescale: [f32; R],
     total: [S::Vector; R],
     mixed: [[f32; MAX_HEAD_DIM]; R],

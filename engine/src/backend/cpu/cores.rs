@@ -1,4 +1,4 @@
-//! Which core a thread is on, and moving it to another. Only Linux says; elsewhere nothing moves.
+//! Finds a thread's core, and moves the thread to another. It does nothing except on Linux.
 
 #![allow(unsafe_code)]
 

@@ -1,4 +1,4 @@
-//! The matrix product, which is nearly all of a step's time.
+//! The GEMM, which takes nearly all of a step's time.
 //!
 //! Rows are cut into tiles, whose sums with one panel of weights stay in registers. Each output is one
 //! sum in the order of its inputs, so a row's result does not depend on what it is batched with.

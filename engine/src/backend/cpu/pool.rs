@@ -1,4 +1,4 @@
-//! Threads that outlive a step, since a step is hundreds of jobs of some microseconds each.
+//! A pool of persistent threads, since a step is hundreds of jobs of a few microseconds each.
 //!
 //! The caller works too, and never waits for a thread that has not yet joined a job. So a thread that
 //! has lost its core, say to a load generator, delays nothing but the task it holds.
@@ -19,7 +19,7 @@ use super::cores;
 /// Longer than the gaps within a step and between steps; a parked thread takes about as long to wake.
 const PARK_AFTER: Duration = Duration::from_millis(1);
 const SPINS_PER_YIELD: usize = 256;
-/// How many jobs pass between a worker's looks at whether it shares a core.
+/// A worker checks whether it shares a core once in this many jobs.
 const JOBS_PER_CORE_CHECK: u64 = 32;
 
 /// The gate counts the workers inside a job in its low bits, and the jobs so far in its high bits.
@@ -35,7 +35,7 @@ type Task<'a> = &'a (dyn Fn(usize) + Sync);
 struct TaskRange {
     next: AtomicUsize,
     end: AtomicUsize,
-    /// Where the thread was last seen.
+    /// The core on which the thread last ran.
     core: AtomicUsize,
 }
 
@@ -169,7 +169,7 @@ impl PoolState {
     }
 }
 
-/// Polls for some microseconds. If that is in vain, offers the core to any thread that needs it.
+/// Polls for a few microseconds. If `ready` is still false, yields the core and returns false.
 fn spin(ready: impl Fn() -> bool) -> bool {
     for _ in 0..SPINS_PER_YIELD {
         if ready() {

@@ -13,7 +13,7 @@ use crate::executor::{Batch, BlockCopy, BlockId};
 const MAX_HEAD_DIM: usize = 128;
 /// Twice as many decode blocks as fit in a multiprocessor's shared memory at once.
 const TILES_PER_MULTIPROCESSOR: usize = 12;
-/// Of each kind, in a step. More only costs one wait while the staging grows.
+/// The initial capacity of each staging buffer. A step that needs more waits once while it grows.
 const INITIAL_ITEMS: usize = 1 << 14;
 
 pub fn ensure_supported(shape: &Attention) -> Result<()> {
@@ -40,7 +40,7 @@ pub struct Cache {
     frequencies: Option<Buffer>,
     plan: Plan,
     staged: Staged,
-    /// Rotated and rounded. Like `partials`, it only grows.
+    /// The queries after RoPE, in f16. Like `partials`, this buffer only grows.
     queries: Buffer,
     partials: Buffer,
     copies: Vec<[BlockId; 2]>,
@@ -84,7 +84,7 @@ impl Cache {
         })
     }
 
-    /// Of one block in one layer.
+    /// The size of one block in one layer.
     fn block_bytes(&self) -> usize {
         self.blocks.size * bytes_per_token(&self.shape) / self.shape.layers
     }

@@ -11,8 +11,7 @@ pub const PREFILL_WARPS: usize = 4;
 /// The keys in a stage of shared memory.
 const PREFILL_KEYS: usize = 64;
 pub const DECODE_KEYS: usize = 32;
-/// A block of a lone row's product: its rows of weights, the loads in flight for each, and its threads. These
-/// were the fastest of seven shapes on an H200.
+/// A GEMV block's rows of weights, the loads in flight for each, and its threads. They are tuned on an H200.
 pub const GEMV_ROWS: usize = 2;
 const GEMV_DEPTH: usize = 2;
 pub const GEMV_THREADS: usize = 256;

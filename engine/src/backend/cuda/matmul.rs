@@ -1,5 +1,4 @@
-//! A layer: a product, and then a kernel for its bias and activation. The product is cuBLAS's, but for a
-//! single row.
+//! A linear layer: a cuBLAS GEMM, or our GEMV for a batch of one, and then a kernel for bias and activation.
 
 use anyhow::Result;
 use gpu::{Element, Gemm, Pointer};
@@ -70,7 +69,7 @@ impl Cuda {
         }
     }
 
-    /// Usually they are of that type already, but not in a model that normalises after each block.
+    /// Converts rows to `element`. Only a post-norm model needs any conversion.
     fn converted(&self, rows: &Rows, element: Element) -> Pointer {
         if rows.element != element {
             let kernel =

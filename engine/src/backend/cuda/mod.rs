@@ -27,7 +27,7 @@ use kernels::{General, Paged, arguments, threads_for};
 use rows::{Matrix, Rows, padded};
 use sample::Sampler;
 
-/// In a larger decode, launches are a trifle beside the work.
+/// A larger decode gets no CUDA graph, since its launch overhead is negligible.
 const MAX_GRAPH_ROWS: usize = 512;
 const INITIAL_ROWS: usize = 1 << 14;
 
@@ -48,7 +48,7 @@ pub struct Cuda {
     kernels: General,
     graphs: bool,
     sampler: Sampler,
-    /// A product before its activation. It only grows.
+    /// A GEMM's output before its activation. This buffer only grows.
     sums: Buffer,
     indices: Vec<u32>,
     /// Tokens and positions, since a step may need both.

@@ -6,7 +6,7 @@ use super::kernels::{DECODE_KEYS, PREFILL_WARPS};
 use super::rows::padded;
 use crate::executor::{Batch, BlockId};
 
-/// A decode tile with fewer keys spends its time on starting and on being merged.
+/// With fewer keys, a decode tile would spend most of its time on starting and being merged.
 const MIN_SPLIT_KEYS: usize = 2 * DECODE_KEYS;
 const PREFILL_QUERIES: usize = 16 * PREFILL_WARPS;
 

@@ -51,7 +51,7 @@ impl Rows {
         Ok(halves.into_iter().map(bf16::to_f32).collect())
     }
 
-    /// Where they are, or would be, in that type, padding included.
+    /// The address of the rows in that element type, padding included.
     pub fn room(&self, element: Element) -> Pointer {
         let buffer = if element == Element::F32 { &self.floats } else { &self.halves };
         buffer.pointer(padded(self.len) * self.width * element.bytes())

@@ -1,4 +1,4 @@
-//! Draws go to the device, and token ids come back: log-probabilities only if a draw asks for them.
+//! Samples on the device. Only token ids are copied back, unless a draw asks for logprobs.
 
 use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
@@ -10,7 +10,7 @@ use crate::sampling::{self, Candidate, MAX_TOP, Sample, Token};
 
 const INITIAL_ROWS: usize = 1024;
 
-/// As the kernel has it.
+/// The same layout as `Draw` in `sample.cu`.
 #[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 struct Draw {

@@ -1,4 +1,4 @@
-//! Times each kernel on one layer of a model, and holds that against the device's peak.
+//! Times each kernel on one layer of a model, and compares its speed with the device's peak.
 
 use std::fmt;
 use std::time::Duration;
@@ -32,7 +32,7 @@ pub struct Workload {
 
 pub const LLAMA_3_8B: Workload =
     Workload { heads: 32, head_dim: 128, inner: 14_336, vocabulary: 128_256, tokens: 4096, sequences: 64 };
-/// For a device that has no room for the other.
+/// A small layer, for a device with too little memory for Llama 3 8B's.
 const MINIATURE: Workload =
     Workload { heads: 4, head_dim: 16, inner: 32, vocabulary: 64, tokens: 16, sequences: 2 };
 

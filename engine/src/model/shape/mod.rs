@@ -1,4 +1,4 @@
-//! `config.json` in; a decoder's sizes, options and tensor names out. Each family has a file.
+//! Reads a decoder's sizes, options and tensor names from `config.json`. Each architecture has a file.
 //!
 //! Absent keys have transformers' defaults. A key that would load without complaint, and then give wrong
 //! text, is refused.
@@ -26,7 +26,7 @@ pub struct Shape {
     pub activation: Activation,
     pub norm: Norm,
     pub epsilon: f32,
-    /// Whether a norm comes before each block and after the last, or else after each.
+    /// True for pre-norm, with a final norm; false for post-norm.
     pub norm_first: bool,
     pub biases: Biases,
     /// Whether the output head is the embedding.
@@ -43,20 +43,20 @@ pub struct Biases {
 
 /// What a checkpoint calls its tensors, less `.weight` and `.bias`.
 pub struct Names {
-    /// Goes before all others but the output head's.
+    /// The prefix of every name but the output head's.
     pub prefix: &'static str,
     pub tokens: &'static str,
     /// Learned positions, and the row of the first.
     pub positions: Option<(&'static str, usize)>,
     pub last_norm: &'static str,
-    /// With a layer's number, goes before the rest.
+    /// This and a layer's number are the prefix of the names below.
     pub layers: &'static str,
     pub attention_norm: &'static str,
     /// Three matrices, or one that stacks them.
     pub qkv: &'static [&'static str],
     pub attention_out: &'static str,
     pub mlp_norm: &'static str,
-    /// A gate comes first.
+    /// The up projection, after the gate projection if there is one.
     pub up: &'static [&'static str],
     pub down: &'static str,
     /// Whether a layer's matrices have a row for each input, not for each output.

@@ -1,6 +1,7 @@
-//! The frequencies of rotary positions, and the ways of stretching them over a longer context.
+//! RoPE frequencies, and RoPE scaling for longer contexts.
 //!
-//! Each way slows the slow rotations by a factor, keeps the fast ones, and blends those between.
+//! Each kind of scaling divides the low frequencies by a factor, keeps the high ones, and blends those
+//! between.
 
 use std::f64::consts::TAU;
 
@@ -58,7 +59,7 @@ impl Rope {
             let blend = |i| plain(i) * (1.0 / factor + kept(i).clamp(0.0, 1.0) * (1.0 - 1.0 / factor));
             Self { frequencies: (0..head_dim / 2).map(|i| blend(i) as f32).collect(), gain: 1.0, context }
         };
-        // A config may name the context before its stretch, or after.
+        // A config may give the context length from before the scaling, or from after it.
         let longer = |factor: f64| context.max((original * factor) as usize);
         Ok(match kind {
             // Dynamic scaling changes nothing within the original context, and we serve no more.

@@ -1,10 +1,10 @@
-// Causal attention over the paged cache, on tensor cores, with a running softmax.
+// Causal attention over the paged cache, on tensor cores, with an online softmax.
 //
 // A query here is one token's one head. Those that share a KV head are rows of one matrix, so each key and
 // value is read once for them all. Prefill cuts a chunk's queries into tiles; decode cuts its keys.
 
 constexpr int GROUP = HEADS / KV_HEADS;
-// Stands in for minus infinity, whose difference from itself is no number.
+// This stands in for minus infinity, whose difference from itself is NaN.
 constexpr float LOWEST = -1e30f;
 
 // The work of the blocks x; y is the KV head, and z counts on if one block cannot hold all of a GROUP.
@@ -158,7 +158,7 @@ KERNEL(32 * PREFILL_WARPS) prefill(const Tile* tiles, const u32* tables, const f
     });
 }
 
-// What one head made of one tile's keys.
+// One head's partial result over one tile's keys.
 struct Partial {
     float values[HEAD_DIM], log_sum;
 };

@@ -2,7 +2,7 @@
 
 using u32 = unsigned;
 using u64 = unsigned long long;
-// Both are bits, in memory only.
+// These two types are raw bits, for storage only.
 using f16 = unsigned short;
 using bf16 = unsigned short;
 
@@ -13,8 +13,8 @@ struct alignas(16) Bytes16 {
 
 constexpr float LOG2_E = 1.44269504f;
 
-// Begins an overlapping kernel that has nothing to do ahead. It saves the time of its own launch, and lets a
-// product behind it start on its weights.
+// Call this first in an overlapping kernel that has nothing to prefetch. It hides the kernel's launch time,
+// and lets a GEMV behind it start loading weights.
 DEVICE void follow_previous() {
     let_next_start();
     wait_for_previous();

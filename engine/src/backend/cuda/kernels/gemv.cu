@@ -1,7 +1,7 @@
-// The product of a single row, whose whole cost is reading the weights once.
+// GEMV, for a batch of one. Its whole cost is reading the weights once.
 //
-// Weights depend on no other kernel. So each block asks for its first ones while the kernels before it still
-// run, and the memory stays busy from one product to the next. `width` counts pieces of eight.
+// Weights depend on no other kernel, so each block starts loading them while earlier kernels still run
+// (programmatic dependent launch). `width` counts groups of eight elements.
 
 DEVICE float dot(const Bytes16& a, const Bytes16& b, float sum) {
 #pragma unroll

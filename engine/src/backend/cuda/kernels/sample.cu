@@ -40,7 +40,7 @@ DEVICE u32 token_of(u64 rank) {
     return ~(u32)rank;
 }
 
-// Chances, up to a factor that makes the highest 1.
+// Probabilities, scaled so that the highest is 1.
 struct Weights {
     Logits logits;
     float highest, scale;
@@ -55,8 +55,9 @@ struct Weights {
         return sum;
     }
 
-    // The highest threshold from `floor` up that leaves weights which measure `needed` together. It halves the
-    // range of the threshold's bits. A thread reads its logits again only when the threshold has crossed one of them.
+    // The highest threshold, from `floor` up, at which the kept weights' `measure` sums to `needed`. It
+    // bisects the threshold's bits. A thread rereads its logits only when the threshold has crossed one of
+    // them.
     template <class Measure> DEVICE float threshold_for(float needed, float floor, Measure measure) const {
         float own = 0, below = 2, above = 2;
         u32 low = __float_as_uint(floor), high = __float_as_uint(1.0f) + 1;

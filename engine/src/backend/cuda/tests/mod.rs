@@ -12,7 +12,7 @@ use crate::fixture::{Family, TinyModel};
 use crate::model::accuracy::Compare;
 use crate::model::tests::{BF16_ERROR, open, reference};
 
-/// What makes a value's matrix go into its product untransposed.
+/// A fault that leaves V untransposed in attention.
 pub const TRANSPOSED: [(&str, &str); 2] =
     [("STAND_IN_ORIGINAL", "load_transposed(loaded"), ("STAND_IN_FAULTY", "load_matrices(loaded")];
 
