@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Hold load generators' TTFT against the truth, as stopwatch.c records it. Linux, two cores or more.
+"""Compare load generators' TTFT with the true times that stopwatch.c records. Linux, two cores or more.
 
 bench_accuracy.py --vllm-bench PATH [--vllm PATH] [--aiperf PATH]
 
@@ -15,6 +15,7 @@ from functools import partial
 
 import clients
 from clients import Load, Result
+from servers import print_header, print_row
 
 TTFT_MS, ITL_MS, TOKENS = 50, 10, 100
 
@@ -46,18 +47,18 @@ def main() -> None:
     args = parser.parse_args()
 
     ours = [args.loadgen, "serve-bench", "--busy-poll"]
-    entrants = [
+    programs = [
         ("loadgen", clients.vllm_style, [*ours, "off"], args.runs),
         ("loadgen, polling", clients.vllm_style, [*ours, "on"], args.runs),
         ("vllm-bench", clients.vllm_style, [args.vllm_bench], args.runs),
         ("`vllm bench serve`", clients.vllm_style, [args.vllm, "bench", "serve"], args.python_runs),
         ("AIPerf", clients.aiperf, [args.aiperf], args.python_runs),
     ]
-    clients.print_header("Req/s", "Client", "Runs", "Median error", "P99 error", "Arrived/s", "CPU µs/token")
+    print_header("Req/s", "Client", "Runs", "Median error", "P99 error", "Arrived/s", "CPU µs/token")
     for rate in args.rates:
         rounds = defaultdict(list)
         for turn in range(args.runs):
-            for name, run, program, runs in entrants[:: -1 if turn % 2 else 1]:
+            for name, run, program, runs in programs[:: -1 if turn % 2 else 1]:
                 if program[0] and turn < runs:
                     with clients.stopwatch(TTFT_MS, ITL_MS) as url:
                         load = Load(url, "mock", args.tokenizer, rate, int(rate * args.seconds), seed=turn)
@@ -66,7 +67,7 @@ def main() -> None:
         for name, rows in rounds.items():
             median, p99, arrived, cpu = map(statistics.median, zip(*rows))
             figures = f"{median:.3f} ms", f"{p99:.3f} ms", f"{arrived:.1f}", f"{cpu:.1f}"
-            clients.print_row(f"{rate:g}", name, len(rows), *figures)
+            print_row(f"{rate:g}", name, len(rows), *figures)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 
 bench_agreement.py --vllm PATH --url http://127.0.0.1:8000 --model NAME
 
-One request is open at a time, so that the clients' different arrivals do not enter into it.
+One request is open at a time, so that the clients' different arrival times do not matter.
 """
 
 import math
@@ -13,6 +13,7 @@ from collections import defaultdict
 
 import clients
 from clients import Load
+from servers import print_header, print_row
 
 METRICS = ["total_input_tokens", "total_output_tokens", *clients.LATENCIES, "output_throughput"]
 
@@ -35,10 +36,10 @@ def main() -> None:
             flags = ["--max-concurrency", "1"]
             results[name].append(clients.vllm_style([*program, *flags], load).figures)
 
-    clients.print_header("Metric", "loadgen: median (range)", "`vllm bench serve`")
+    print_header("Metric", "loadgen: median (range)", "`vllm bench serve`")
     for metric in METRICS:
         sides = ([figures[metric] for figures in results[name]] for name, _ in programs)
-        clients.print_row(metric, *(f"{statistics.median(s):.1f} ({min(s):.1f}-{max(s):.1f})" for s in sides))
+        print_row(metric, *(f"{statistics.median(s):.1f} ({min(s):.1f}-{max(s):.1f})" for s in sides))
 
 
 if __name__ == "__main__":

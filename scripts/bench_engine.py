@@ -26,14 +26,14 @@ from pathlib import Path
 from typing import Any
 
 import servers
-from clients import print_header, print_row
+from servers import print_header, print_row
 
 OURS = "servemark"
 LLAMA_ARGS = "--parallel 50 --ctx-size 32768 --kv-unified --flash-attn on"
 PREFILL_TOKENS, DECODE_PROMPT, DECODE_TOKENS = 512, 16, 64
 ALONE = "--max-concurrency 1 --num-warmups 1 --dataset-name random"
 TITLES = {"sharegpt": "ShareGPT, output", "prefill": "512-token prefill", "decode": "One stream's decode"}
-# ShareGPT passes with either: so many times the faster peer, or this share of the arithmetic limit.
+# ShareGPT passes at this multiple of the faster peer, or at this share of the arithmetic limit.
 TARGET_RATIO, TARGET_SHARE = 2.5, 0.6
 
 
@@ -47,23 +47,16 @@ class Llama:
         """The weights of one layer, those of them that make keys and values, and those of the head."""
         hidden = self.config["hidden_size"]
         kv = 2 * hidden * hidden // self.config["num_attention_heads"] * self.config["num_key_value_heads"]
-        return (
-            hidden * (2 * hidden + 3 * self.config["intermediate_size"]) + kv,
-            kv,
-            hidden * self.config["vocab_size"],
-        )
+        layer = hidden * (2 * hidden + 3 * self.config["intermediate_size"]) + kv
+        return layer, kv, hidden * self.config["vocab_size"]
 
     def flops(self, prompt: int, output: int) -> int:
-        (layer, kv, head), layers, tokens = (
-            self.sizes(),
-            self.config["num_hidden_layers"],
-            prompt + output - 1,
-        )
+        layer, kv, head = self.sizes()
+        layers, tokens = self.config["num_hidden_layers"], prompt + output - 1
         attention = self.config["hidden_size"] * tokens * (tokens + 1)
         # Of the last layer, a token that yields no logits needs only its keys and values.
-        return int(
-            2 * ((layers - 1) * (layer * tokens + attention) + kv * tokens + (layer - kv + head) * output)
-        )
+        last_layer = kv * tokens + (layer - kv) * output
+        return int(2 * ((layers - 1) * (layer * tokens + attention) + last_layer + head * output))
 
     def weight_bytes(self) -> int:
         layer, _, head = self.sizes()
@@ -92,15 +85,15 @@ def started(name: str, args: argparse.Namespace) -> Iterator[str]:
 
 
 def load(url: str, flags: list[str], args: argparse.Namespace) -> Any:
-    with tempfile.TemporaryDirectory() as scratch:
-        result = Path(scratch, "result.json")
-        command = [args.bin / "loadgen", "serve-bench", "--base-url", url, "--tokenizer", args.model]
-        command += ["--ignore-eos", "--no-salt", "--extra-body", '{"cache_prompt":false}', "--store", scratch]
-        summary = servers.output_of([*command, "--save-detailed", "--result-filename", result, *flags])
-        figures = json.loads(result.read_text())
-    if figures["failed"]:
-        raise servers.ScriptError(f"not every request completed:\n{summary}")
-    return figures
+    common = [
+        "--ignore-eos",
+        "--no-salt",
+        "--extra-body",
+        '{"cache_prompt":false}',
+        "--tokenizer",
+        args.model,
+    ]
+    return servers.loadgen(args.bin, ["serve-bench", "--base-url", url, *common, *flags])
 
 
 def measure(name: str, args: argparse.Namespace) -> dict[str, Any]:
@@ -120,18 +113,17 @@ def measure(name: str, args: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def campaign(args: argparse.Namespace) -> dict[str, list[Any]]:
+def run_rounds(args: argparse.Namespace) -> dict[str, list[Any]]:
     """Each server's runs, and the limits as they were before each round."""
-    contenders = [
-        name for name, given in {OURS: True, "llama.cpp": args.gguf, "vLLM": args.vllm_url}.items() if given
-    ]
-    record: dict[str, list[Any]] = {"limits": [], **{name: [] for name in contenders}}
+    given = {OURS: True, "llama.cpp": args.gguf, "vLLM": args.vllm_url}
+    names = [name for name in given if given[name]]
+    record: dict[str, list[Any]] = {"limits": [], **{name: [] for name in names}}
     if args.record and args.record.exists():
         record |= json.loads(args.record.read_text())
     for index in range(len(record["limits"]), args.rounds):
         record["limits"].append(machine_limits(args.threads))
-        first = index % len(contenders)
-        for name in contenders[first:] + contenders[:first]:
+        first = index % len(names)
+        for name in names[first:] + names[:first]:
             record[name].append(run := measure(name, args))
             figures = ", ".join(f"{key} {run[key]:.1f}" for key in TITLES)
             print(f"round {index + 1}, {name}: {figures} tokens/s", flush=True)
@@ -143,7 +135,7 @@ def campaign(args: argparse.Namespace) -> dict[str, list[Any]]:
 def compare(args: argparse.Namespace) -> bool:
     if bool(args.llama_server) != bool(args.gguf) or not (args.llama_server or args.vllm_url):
         raise servers.ScriptError("give --llama-server with --gguf, or --vllm-url, or both")
-    model, runs = Llama(json.loads(Path(args.model, "config.json").read_text())), campaign(args)
+    model, runs = Llama(json.loads(Path(args.model, "config.json").read_text())), run_rounds(args)
     limits = runs.pop("limits")
     flops, bandwidth = (max(each[key] for each in limits) for key in ("flops", "bytes_per_second"))
     inputs, outputs = runs[OURS][0]["input_lens"], runs[OURS][0]["output_lens"]
@@ -155,25 +147,17 @@ def compare(args: argparse.Namespace) -> bool:
         "decode": bandwidth / model.weight_bytes(),
     }
     print(
-        f"\n{sum(inputs)} tokens in and {sum(outputs)} out; {flops / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.1f} GB/s\n"
+        f"\n{sum(inputs)} tokens in, {sum(outputs)} out; {flops / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.1f} GB/s\n"
     )
     print_header("Tokens a second: median (range), share of the limit", *TITLES.values())
-    medians = {
-        name: {key: statistics.median(run[key] for run in side) for key in TITLES}
-        for name, side in runs.items()
-    }
+    medians: dict[str, dict[str, float]] = {name: {} for name in runs}
     for name, side in runs.items():
-        ranges = {
-            key: "{:.1f}-{:.1f}".format(*(end(run[key] for run in side) for end in (min, max)))
-            for key in TITLES
-        }
-        print_row(
-            name,
-            *(
-                f"{value:.1f} ({ranges[key]}), {value / best[key]:.0%}"
-                for key, value in medians[name].items()
-            ),
-        )
+        cells = []
+        for key in TITLES:
+            values = [run[key] for run in side]
+            median = medians[name][key] = statistics.median(values)
+            cells.append(f"{median:.1f} ({min(values):.1f}-{max(values):.1f}), {median / best[key]:.0%}")
+        print_row(name, *cells)
     print_row("The machine's limit", *(f"{best[key]:.0f}" for key in TITLES))
     ours = medians.pop(OURS)
     ratios = {key: ours[key] / max(peer[key] for peer in medians.values()) for key in TITLES}

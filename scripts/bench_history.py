@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measure how well `report history` places change points, and how it and `report html` scale.
 
-    scripts/bench_history.py accuracy    in a Python that has apache-otava, to set it beside ours
+    scripts/bench_history.py accuracy    in a Python that has apache-otava, to compare it with ours
     scripts/bench_history.py scale
 
 All figures that the histories hold are synthetic. Exit 1: a goal was missed.
@@ -13,13 +13,14 @@ import json
 import math
 import random
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
+
+import servers
+from servers import print_header, print_row
 
 NIGHTS = 60
 NOISE = 0.03
@@ -31,7 +32,7 @@ Series = list[float]
 Detector = Callable[[list[Series]], list[list[int]]]
 
 
-def ours(report: str, *flags: str) -> Detector:
+def ours(report: Path, *flags: str) -> Detector:
     def detect(histories: list[Series]) -> list[list[int]]:
         entries = [
             {
@@ -47,7 +48,7 @@ def ours(report: str, *flags: str) -> Detector:
         with tempfile.NamedTemporaryFile("w") as file:
             json.dump({"entries": {"Benchmark": entries}}, file)
             file.flush()
-            printed = subprocess.check_output([report, "history", file.name, "--format", "json", *flags])
+            printed = servers.output_of([report, "history", file.name, "--format", "json", *flags])
         found: list[list[int]] = [[] for _ in histories]
         for point in json.loads(printed)["change_points"]:
             found[int(point["scenario"].split()[-1])].append(int(point["label"]))
@@ -66,8 +67,8 @@ def otava(min_magnitude: float) -> Detector:
     return detect
 
 
-def accuracy(report: str, count: int) -> bool:
-    draw = random.Random(0)
+def accuracy(args: argparse.Namespace) -> bool:
+    report, count, draw = args.bin / "report", args.histories, random.Random(0)
     steps = [draw.randint(5, NIGHTS - 5) for _ in range(count)]
 
     def histories(level: Callable[[int, int], float]) -> list[Series]:
@@ -81,17 +82,20 @@ def accuracy(report: str, count: int) -> bool:
     if importlib.util.find_spec("otava"):
         detectors |= {"Otava, defaults": otava(0.0), "Otava, magnitude 5%": otava(0.05)}
     print(f"{count} histories of each kind, {NIGHTS} nights, {NOISE:.0%} noise\n")
-    print(
-        "| | 10% step placed within a night | flat, any change | one 40% spike, any change | 10% creep seen |"
+    print_header(
+        "",
+        "10% step placed within a night",
+        "flat, any change",
+        "one 40% spike, any change",
+        "10% creep seen",
     )
-    print("|---|---|---|---|---|")
     shares = {}
     for name, detect in detectors.items():
         placed = sum(any(abs(n - at) <= 1 for n in found) for found, at in zip(detect(stepped), steps))
         seen = [sum(map(bool, detect(kind))) for kind in (flat, spiked, creeping)]
         shares[name] = [hits / count for hits in (placed, *seen)]
-        print(f"| {name} | " + " | ".join(f"{share:.1%}" for share in shares[name]) + " |", flush=True)
-    return shares["servemark"][0] >= 0.9 and shares["servemark"][1] <= 0.05
+        print_row(name, *(f"{share:.1%}" for share in shares[name]))
+    return bool(shares["servemark"][0] >= 0.9 and shares["servemark"][1] <= 0.05)
 
 
 def fill(store: Path, template: Path, runs: int, scenarios: int) -> None:
@@ -114,18 +118,18 @@ def fill(store: Path, template: Path, runs: int, scenarios: int) -> None:
         (folder / "requests.jsonl").hardlink_to(template / "requests.jsonl")
 
 
-def seconds(command: list[str]) -> float:
+def seconds(command: list[str | Path]) -> float:
     def once() -> float:
         start = time.perf_counter()
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        servers.output_of(command)
         return time.perf_counter() - start
 
     return statistics.median(once() for _ in range(3))
 
 
-def scale(report: str) -> bool:
-    met = True
-    print("| Runs | Scenarios | `report history` s | `report html` s |\n|---|---|---|---|")
+def scale(args: argparse.Namespace) -> bool:
+    report, met = args.bin / "report", True
+    print_header("Runs", "Scenarios", "`report history` s", "`report html` s")
     with tempfile.TemporaryDirectory() as work:
         load = [
             "--engine-args",
@@ -135,28 +139,20 @@ def scale(report: str) -> bool:
             "--num-prompts",
             "200",
         ]
-        loadgen = str(Path(report).with_name("loadgen"))
-        subprocess.run([loadgen, "serve-bench", *load, "--store", work], check=True, capture_output=True)
+        servers.loadgen(args.bin, ["serve-bench", *load], Path(work))
         template = next(Path(work).glob("*/*/run.json")).parent
         for runs, scenarios in [(times * SCALE_RUNS, many) for many in (10, 1) for times in (1, 4)]:
             with tempfile.TemporaryDirectory(dir=work) as store:
                 fill(Path(store), template, runs, scenarios)
                 history = seconds([report, "history", "--store", store])
                 html = seconds([report, "html", "--store", store, "--out", f"{work}/site"])
-            print(f"| {runs:,} | {scenarios} | {history:.2f} | {html:.2f} |", flush=True)
+            print_row(f"{runs:,}", scenarios, f"{history:.2f}", f"{html:.2f}")
             met &= history < 2 * runs / SCALE_RUNS and html < 5 * runs / SCALE_RUNS
     return met
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("benchmark", choices=["accuracy", "scale"])
-    parser.add_argument("--report", default="target/release/report", help="with loadgen and engine beside it")
-    parser.add_argument("--histories", type=int, default=500, help="for accuracy: how many of each kind")
-    flags = parser.parse_args()
-    met = accuracy(flags.report, flags.histories) if flags.benchmark == "accuracy" else scale(flags.report)
-    return 0 if met else 1
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    parser = servers.parser(__doc__)
+    parser.add_argument("benchmark", choices=["accuracy", "scale"])
+    parser.add_argument("--histories", type=int, default=500, help="for accuracy: how many of each kind")
+    servers.main(parser, lambda args: accuracy(args) if args.benchmark == "accuracy" else scale(args))

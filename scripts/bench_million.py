@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 
 import clients
+from servers import print_header, print_row
 
 MAX_MB, MAX_DIFF_SECONDS = 1000, 10
 
@@ -23,31 +24,22 @@ def main() -> int:
     parser = clients.parser(__doc__)
     parser.add_argument("--vllm-bench", type=os.path.abspath)
     parser.add_argument("--requests", type=int, default=1_000_000)
-    parser.add_argument(
-        "--sharegpt", action="store_true", help="ShareGPT's lengths, not 32 tokens in and 10 out"
-    )
+    parser.add_argument("--sharegpt", action="store_true", help="ShareGPT's lengths, not 32 in and 10 out")
     args = parser.parse_args()
 
     passed, cap = True, ["--max-concurrency", "64"]
-    clients.print_header("Command", "Failed", "Output tokens", "Wall s", "Peak MB")
+    print_header("Command", "Failed", "Output tokens", "Wall s", "Peak MB")
     with tempfile.TemporaryDirectory() as store, clients.stopwatch(0, 0) as url:
         load = clients.Load(url, "mock", args.tokenizer, math.inf, args.requests, output_len=10)
 
         def measure(name: str, program: list[str]) -> clients.Result:
             if args.sharegpt and program[0] == args.loadgen:
-                flags = [
-                    "--base-url",
-                    url,
-                    "--num-prompts",
-                    str(args.requests),
-                    "--result-filename",
-                    "out.json",
-                ]
+                flags = f"--base-url {url} --num-prompts {args.requests} --result-filename out.json".split()
                 result = clients.run([*program, *cap, *flags], "out.json", core=1)
             else:
                 result = clients.vllm_style([*program, *cap], load, core=1)
             counts = result.figures["failed"], result.figures["total_output_tokens"]
-            clients.print_row(name, *counts, f"{result.wall_s:.1f}", f"{result.peak_mb:.0f}")
+            print_row(name, *counts, f"{result.wall_s:.1f}", f"{result.peak_mb:.0f}")
             return result
 
         for label in "ab":
@@ -60,7 +52,7 @@ def main() -> int:
         diff = subprocess.Popen([report, "diff", "a", "b", "--store", store], stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(diff.pid, 0)
         wall = time.monotonic() - started
-        clients.print_row("report diff", "", "", f"{wall:.1f}", f"{usage.ru_maxrss * 1024 / 1e6:.0f}")
+        print_row("report diff", "", "", f"{wall:.1f}", f"{usage.ru_maxrss * 1024 / 1e6:.0f}")
         passed &= os.waitstatus_to_exitcode(status) in (0, 1) and wall < MAX_DIFF_SECONDS
     return 0 if passed else 1
 

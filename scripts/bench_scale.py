@@ -9,6 +9,7 @@ import os
 
 import clients
 from clients import Load
+from servers import print_header, print_row
 
 
 def main() -> None:
@@ -23,7 +24,7 @@ def main() -> None:
         ("100,000 requests, 64 at a time", 0, math.inf, 100_000, 10, ["--max-concurrency", "64"]),
     ]
     programs = {"loadgen": [args.loadgen, "serve-bench"], "vllm-bench": [args.vllm_bench]}
-    clients.print_header("Load", "Client", "Failed", "Peak open", "Wall s", "CPU s", "Peak MB")
+    print_header("Load", "Client", "Failed", "Peak open", "Wall s", "CPU s", "Peak MB")
     for case, itl_ms, rate, requests, tokens, flags in cases:
         for name, program in programs.items():
             if program[0]:
@@ -32,7 +33,7 @@ def main() -> None:
                     result = clients.vllm_style([*program, *flags], load, core=1)
                 counts = result.figures["failed"], result.figures["max_concurrent_requests"]
                 costs = f"{result.wall_s:.1f}", f"{result.cpu_s:.1f}", f"{result.peak_mb:.0f}"
-                clients.print_row(case, name, *counts, *costs)
+                print_row(case, name, *counts, *costs)
 
 
 if __name__ == "__main__":

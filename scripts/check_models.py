@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Hold each architecture, and beam search, against transformers.
+"""Compare each architecture, and beam search, with transformers.
 
     pip install torch transformers
     scripts/check_models.py                    # tiny random checkpoints, made here
@@ -42,7 +42,7 @@ TINY: dict[str, tuple[str, dict[str, Any]]] = {
     "llama2-dynamic": ("llama", {**LLAMA, "rope_scaling": {"rope_type": "dynamic", "factor": 4.0}}),
     "llama3": ("llama", {**LLAMA, "rope_scaling": LLAMA3}),
     "llama-biased": ("llama", {**LLAMA, "attention_bias": True, "mlp_bias": True}),
-    # The heads of Llama 3 8B, for which a GPU's attention is compiled apart.
+    # The heads of Llama 3 8B, since the GPU's attention is compiled for each head size.
     "llama3-wide": ("llama", {**LLAMA, "num_attention_heads": 8, "head_dim": 128}),
     "qwen2": ("qwen2", {**LLAMA, "tie_word_embeddings": True}),
     "qwen2-yarn": ("qwen2", {**LLAMA, "rope_scaling": {"rope_type": "yarn", **STRETCH}}),
@@ -51,7 +51,7 @@ TINY: dict[str, tuple[str, dict[str, Any]]] = {
     "opt-350m": ("opt", {**SIZES, "ffn_dim": 200, "word_embed_proj_dim": 48, "do_layer_norm_before": False}),
 }
 BEAM_TOKENS = 12
-# About what rounding does to a log-probability: of our KV cache, and on a GPU of each product's input too.
+# About what rounding does to a log-probability: of our KV cache, and on a GPU of each GEMM's input too.
 NOISE, NOISY_TRIES = {"cpu": 0.003, "cuda": 0.03}, 100
 
 

@@ -74,19 +74,13 @@ def dashboard_queries() -> list[str]:
     return [text.replace("$model", "sim").replace("$__rate_interval", "5m") for text in expressions]
 
 
-def report(passed: bool, finding: str) -> bool:
-    print("ok  " if passed else "FAIL", finding)
-    return passed
-
-
-def lint(promtool: str, page: str) -> bool:
+def lint(promtool: str, page: str) -> dict[str, bool]:
     servers.output_of([promtool, "check", "config", CI / "prometheus.yml"])
-    done = subprocess.run(
-        [promtool, "check", "metrics"], input=page, capture_output=True, text=True, check=False
-    )
+    command = [promtool, "check", "metrics"]
+    done = subprocess.run(command, input=page, capture_output=True, text=True, check=False)
     lines = (done.stdout + done.stderr).splitlines()
     others = [line for line in lines if not line.endswith("metric names should not contain ':'")]
-    return report(not others, f"promtool: {len(lines) - len(others)} colons, and {others or 'nothing else'}")
+    return {f"promtool: {len(lines) - len(others)} colons, and {others or 'nothing else'}": not others}
 
 
 def run(args: argparse.Namespace) -> bool:
@@ -102,19 +96,16 @@ def run(args: argparse.Namespace) -> bool:
             time.sleep(3 * SCRAPE_SECONDS)
             totals = mixed_load(engine)
             time.sleep(2 * SCRAPE_SECONDS)
-            results = [lint(args.promtool, engine.get("/metrics"))]
+            checks = lint(args.promtool, engine.get("/metrics"))
             preemptions = sum(query(prometheus, "vllm:num_preemptions_total"))
-            results.append(report(preemptions > 0, f"the load brought about {preemptions:.0f} preemptions"))
+            checks[f"the load caused {preemptions:.0f} preemptions"] = preemptions > 0
             for name, total in sorted(totals.items()):
                 scraped = query(prometheus, f"vllm:{name}")
-                results.append(
-                    report(scraped == [total], f"{name}: the client has {total}, Prometheus {scraped}")
-                )
+                checks[f"{name}: the client has {total}, Prometheus {scraped}"] = scraped == [total]
             answers = {text: query(prometheus, text) for text in dashboard_queries()}
     empty = [text for text, values in answers.items() if not any(map(math.isfinite, values))]
-    return report(not empty, f"{len(answers)} dashboard queries; without data: {empty or 'none'}") and all(
-        results
-    )
+    checks[f"{len(answers)} dashboard queries; without data: {empty or 'none'}"] = not empty
+    return servers.print_checks(checks)
 
 
 if __name__ == "__main__":

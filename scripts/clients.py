@@ -93,12 +93,3 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     flags.add_argument("--loadgen", type=os.path.abspath, default="target/release/loadgen")
     flags.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     return flags
-
-
-def print_row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def print_header(*titles: str) -> None:
-    print_row(*titles)
-    print("|---" * len(titles) + "|")

@@ -11,10 +11,11 @@ import argparse
 import json
 import re
 import shlex
-import subprocess
-import sys
 from pathlib import Path
 from typing import Any
+
+import servers
+from bench_engine import Llama
 
 Json = dict[str, Any]
 
@@ -42,54 +43,28 @@ def write_model(folder: Path, config: Json) -> None:
     (folder / "config.json").write_text(json.dumps(config))
 
 
-def bytes_in_a_decode(config: Json) -> int:
-    """The weights that one token reads: all but the embedding."""
-    hidden, sharing = config["hidden_size"], config["num_attention_heads"] // config["num_key_value_heads"]
-    layer = hidden * (2 * hidden + 2 * hidden // sharing + 3 * config["intermediate_size"])
-    return int(2 * (config["num_hidden_layers"] * layer + hidden * config["vocab_size"]))
-
-
-def run(command: list[str | Path]) -> str:
-    print("$", shlex.join(map(str, command)), flush=True)
-    ended = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
-    print(ended.stdout, flush=True)
-    if ended.returncode != 0:
-        sys.exit(2)
-    return ended.stdout
-
-
 def measure(args: argparse.Namespace, name: str, load: str, prompts: int) -> Json:
+    print(f"$ loadgen {load}", flush=True)
     engine = f"--device cuda --load-format dummy --model {shlex.quote(str(args.out / 'model'))}"
-    result, count = args.out / f"{name}.json", max(1, round(prompts * args.scale))
-    result.unlink(missing_ok=True)
-    flags = ["--engine-args", f"{engine} {args.engine_args}", "--num-prompts", str(count)]
-    output = ["--store", args.out / "runs", "--result-filename", result]
-    run([args.bin / "loadgen", *load.split(), *flags, *output])
-    figures: Json = json.loads(result.read_text())
-    if figures["failed"]:
-        print(f"error: {figures['failed']} requests failed", file=sys.stderr)
-        sys.exit(2)
+    count = max(1, round(prompts * args.scale))
+    flags = [*load.split(), "--engine-args", f"{engine} {args.engine_args}", "--num-prompts", str(count)]
+    figures = servers.loadgen(args.bin, flags, args.out / "runs")
+    (args.out / f"{name}.json").write_text(json.dumps(figures))
     return figures
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--bin", type=Path, default=Path("target/release"), help="where our binaries are")
-    parser.add_argument("--out", type=Path, default=Path("gpu-check"), help="for the model and the runs")
-    parser.add_argument("--config", type=Path, help="another Llama's config.json; the targets stay the 8B's")
-    parser.add_argument("--engine-args", default="", help="more flags for the engine")
-    parser.add_argument("--scale", type=float, default=1, help="the share of the requests to send")
-    args = parser.parse_args()
+def run(args: argparse.Namespace) -> bool:
     config = json.loads(args.config.read_text()) if args.config else LLAMA_3_8B
     write_model(args.out / "model", config)
 
-    kernels = run([args.bin / "engine", "check", "--device", "cuda"])
+    kernels = servers.output_of([args.bin / "engine", "check", "--device", "cuda"])
+    print(kernels, flush=True)
     (args.out / "kernels.txt").write_text(kernels)
     peak_bandwidth = 1e9 * float(re.findall(r"GB/s +\d+% of (\d+)", kernels)[0])
     offline = measure(args, "throughput", "throughput --input-len 1000 --output-len 100", 1000)
     serving = measure(args, "serving", "serve-bench --request-rate 16", 200)
     single = measure(args, "single", "serve-bench --max-concurrency 1 --random-input-len 32", 5)
-    share = 100 * bytes_in_a_decode(config) / (single["median_tpot_ms"] / 1e3) / peak_bandwidth
+    share = 100 * Llama(config).weight_bytes() / (single["median_tpot_ms"] / 1e3) / peak_bandwidth
 
     # Each has our figure, vLLM's, the target, and 1 if more is better or -1 if less is.
     rows = [
@@ -99,12 +74,16 @@ def main() -> int:
         ("Single-stream decode (% of memory bandwidth)", share, "", 80, 1),
     ]
     met = [sign * (ours - target) >= 0 for _, ours, _, target, sign in rows]
-    print(f"| Figure | {kernels.split(': ')[0]} | vLLM v0.4.2 on an H100, as published | Target |")
-    print("|---|---|---|---|")
+    servers.print_header("Figure", kernels.split(": ")[0], "vLLM v0.4.2 on an H100, as published", "Target")
     for (title, ours, theirs, target, _), is_met in zip(rows, met):
-        print(f"| {title} | {ours:.2f} | {theirs} | {target}: {'met' if is_met else 'missed'} |")
-    return 0 if all(met) else 1
+        servers.print_row(title, f"{ours:.2f}", theirs, f"{target}: {'met' if is_met else 'missed'}")
+    return all(met)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    parser = servers.parser(__doc__)
+    parser.add_argument("--out", type=Path, default=Path("gpu-check"), help="for the model and the runs")
+    parser.add_argument("--config", type=Path, help="another Llama's config.json; the targets stay the 8B's")
+    parser.add_argument("--engine-args", default="", help="more flags for the engine")
+    parser.add_argument("--scale", type=float, default=1, help="the share of the requests to send")
+    servers.main(parser, run)

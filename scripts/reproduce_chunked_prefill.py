@@ -8,7 +8,7 @@ token takes 140 GFLOP at 2 PFLOP/s. 500 ShareGPT requests come at the published 
 from concurrent.futures import ThreadPoolExecutor
 
 import reproduction
-from clients import print_header, print_row
+from servers import print_header, print_row
 
 ENGINE = "--sim-step-ms 21 --sim-token-us 70 --max-model-len 8192"
 RATES = (16, 32)
@@ -30,11 +30,10 @@ def reproduce(lab: reproduction.Lab) -> None:
     )
     engines, runs = [f"{ENGINE} {flags}" for flags in SCHEDULERS.values()], {}
     for rate in RATES:
+        loads = [f"--request-rate {rate} --num-prompts 500"] * len(engines)
         # The simulators sleep nearly all the time, so they can share a machine.
         with ThreadPoolExecutor(len(engines)) as pool:
-            runs[rate] = list(
-                pool.map(lab.run, engines, [f"--request-rate {rate} --num-prompts 500"] * len(engines))
-            )
+            runs[rate] = list(pool.map(lab.run, engines, loads))
         for name, run in zip(SCHEDULERS, runs[rate], strict=True):
             print_row(rate, name, *(f"{run[key]:.0f}" for key in [*METRICS, "output_throughput"]))
     with lab.chart("Chunked prefill against prefill-first batching", len(METRICS), len(RATES)) as grid:

@@ -6,7 +6,7 @@ the cap. A step costs as much as 200 tokens, about as on an A100, and both run f
 """
 
 import reproduction
-from clients import print_header, print_row
+from servers import print_header, print_row
 
 ENGINE = "--sim-step-ms 2 --sim-token-us 10"
 LOAD = "--num-prompts 200 --random-input-len 512 --random-output-len 128"

@@ -8,7 +8,7 @@ import statistics
 from typing import Any
 
 import reproduction
-from clients import print_header, print_row
+from servers import print_header, print_row
 
 ENGINE = "--sim-step-ms 2 --sim-token-us 50 --max-num-seqs 32"
 RATES = (10, 20, 30, 40, 50, 60)
@@ -31,25 +31,22 @@ def reproduce(lab: reproduction.Lab) -> None:
     def measure(rate: int, policy: str, flags: str = "") -> dict[str, Any]:
         run = lab.run(f"{ENGINE} {flags}", f"--request-rate {rate} --num-prompts {rate * SECONDS}")
         ttfts = (f"{figure(run['ttfts']):.2f}" for figure in (statistics.median, statistics.mean, max))
-        print_row(
-            rate, policy, f"{run['output_throughput']:.0f}", *ttfts, f"{overtaken(run)} of {run['completed']}"
-        )
+        passed = f"{overtaken(run)} of {run['completed']}"
+        print_row(rate, policy, f"{run['output_throughput']:.0f}", *ttfts, passed)
         return run
 
     print_header("Requests/s", "Policy", "Output tokens/s", "Median TTFT, s", "Mean", "Longest", "Overtaken")
     sweep = [measure(rate, "fcfs") for rate in RATES]
     policies = {"fcfs": sweep[-1]}
     for window in WINDOWS:
-        name = f"reorder, {window} s"
-        policies[name] = measure(
-            RATES[-1], name, f"--scheduler-policy reorder --scheduler-reorder-window {window}"
+        name, flags = (
+            f"reorder, {window} s",
+            f"--scheduler-policy reorder --scheduler-reorder-window {window}",
         )
+        policies[name] = measure(RATES[-1], name, flags)
 
-    with lab.chart("Past capacity, throughput is flat and TTFT follows the backlog", 3) as (
-        flat,
-        grows,
-        order,
-    ):
+    with lab.chart("Past capacity, throughput is flat and TTFT follows the backlog", 3) as panels:
+        flat, grows, order = panels
         flat.plot(RATES, [run["output_throughput"] for run in sweep], "o-")
         flat.set(title="Throughput", xlabel="requests a second", ylabel="output tokens a second", ylim=0)
         grows.plot(RATES, [run["median_ttft_ms"] / 1000 for run in sweep], "o-", label="median")

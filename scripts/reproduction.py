@@ -1,7 +1,6 @@
 """What the reproductions share: runs against the simulator, and the look of their charts."""
 
 import argparse
-import json
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -39,26 +38,8 @@ class Lab:
 
     def run(self, engine: str, load: str) -> dict[str, Any]:
         """One run against a fresh simulator, as vLLM's detailed JSON."""
-        with tempfile.TemporaryDirectory() as scratch:
-            result = Path(scratch, "result.json")
-            loadgen: list[str | Path] = [
-                self.bin / "loadgen",
-                "serve-bench",
-                *load.split(),
-                "--store",
-                self.store,
-            ]
-            loadgen += [
-                "--engine-args",
-                f"--device sim {engine}",
-                "--save-detailed",
-                "--result-filename",
-                result,
-            ]
-            servers.output_of(loadgen)
-            figures: dict[str, Any] = json.loads(result.read_text())
-        if figures["failed"]:
-            raise servers.ScriptError(f"{figures['failed']} requests failed with {engine}")
+        flags = ["serve-bench", *load.split(), "--engine-args", f"--device sim {engine}"]
+        figures = servers.loadgen(self.bin, flags, self.store)
         if stall := figures["servemark"]["client_bottleneck"]:
             print(f"warning: this machine is too busy ({stall}), which distorts: {engine}", file=sys.stderr)
         return figures

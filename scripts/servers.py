@@ -1,4 +1,4 @@
-"""Starts a server on a free loopback port, and talks to it."""
+"""What the scripts share: starting a server on loopback, running our commands, and printing results."""
 
 import argparse
 import json
@@ -56,14 +56,9 @@ def serving(
 ) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command, deadline = (
-        [*command, *address_flags.format(port=port).split()],
-        time.monotonic() + STARTUP_SECONDS,
-    )
-    with (
-        tempfile.TemporaryFile("w+") as log,
-        subprocess.Popen(command, stdout=log, stderr=log) as process,
-    ):
+    command = [*command, *address_flags.format(port=port).split()]
+    deadline = time.monotonic() + STARTUP_SECONDS
+    with tempfile.TemporaryFile("w+") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
         server = Server(port, process)
         try:
             while not server.answers(ready_route):
@@ -73,7 +68,7 @@ def serving(
                 time.sleep(0.1)
             yield server
         finally:
-            # Gently at first, so that a server with children of its own takes them along.
+            # SIGTERM comes first, so that the server can stop its own children.
             process.terminate()
             try:
                 process.wait(20)
@@ -86,6 +81,40 @@ def output_of(command: Sequence[str | Path], exit_codes: Sequence[int] = (0,)) -
     if done.returncode not in exit_codes:
         raise ScriptError(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
     return done.stdout
+
+
+def loadgen(folder: Path, flags: Sequence[str | Path], store: Path | None = None) -> dict[str, Any]:
+    """Runs the loadgen in `folder`, and returns its detailed result. No request may fail."""
+    with tempfile.TemporaryDirectory() as scratch:
+        result = Path(scratch, "result.json")
+        output: list[str | Path] = [
+            "--store",
+            store or scratch,
+            "--save-detailed",
+            "--result-filename",
+            result,
+        ]
+        summary = output_of([folder / "loadgen", *flags, *output])
+        figures: dict[str, Any] = json.loads(result.read_text())
+    if figures["failed"]:
+        raise ScriptError(f"not every request completed:\n{summary}")
+    return figures
+
+
+def print_row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_header(*titles: str) -> None:
+    print_row(*titles)
+    print("|---" * len(titles) + "|")
+
+
+def print_checks(checks: Mapping[str, bool]) -> bool:
+    """Prints whether each claim holds, and returns whether all do."""
+    for claim, holds in checks.items():
+        print("ok  " if holds else "FAIL", claim)
+    return all(checks.values())
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:

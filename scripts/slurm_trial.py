@@ -82,18 +82,15 @@ def run(args: argparse.Namespace) -> bool:
         findings = {
             "two shards sent 100 requests each": [len(records) for records in shards] == [100, 100],
             "the merged run is complete": merged["status"] == "complete",
-            "it has a single client's plan": merged["workload"]["plan_hash"]
-            == single["workload"]["plan_hash"],
-            "and its requests and intended times": asked(joined) == asked(alone),
+            "it has one client's plan": merged["workload"]["plan_hash"] == single["workload"]["plan_hash"],
+            "it has that client's requests and intended times": asked(joined) == asked(alone),
             "its records are the shards'": joined == pooled,
             "its percentiles are numpy's of those": percentiles_match(merged, pooled),
             "the array ran each scenario once": sorted(p["scenario"] for p in places)
             == ["long", "medium", "short"],
-            "as one night": len({place["night"] for place in places}) == 1,
+            "the array's runs are one night": len({place["night"] for place in places}) == 1,
         }
-    for finding, holds in findings.items():
-        print("ok    " if holds else "FAILED", finding)
-    return all(findings.values())
+    return servers.print_checks(findings)
 
 
 if __name__ == "__main__":

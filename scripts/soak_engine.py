@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Overload an engine of our own for ten minutes, with disconnects and malformed requests. Linux only.
 
-More clients than the queue has places keep asking. Afterwards the engine must be idle with every block free,
+More clients keep sending than the queue can hold. Afterwards the engine must be idle with every block free,
 hold no more files than before, and give a fixed request the reply that it gave at the start. Its resident
 memory in the last third of the run may be at most 5% above the middle third's. Exit 1: one of those is not so.
 """
@@ -34,10 +34,8 @@ MISTAKES: list[dict[str, Any]] = [{"prompt": [1] * 5000}, {"prompt": [2**31]}, {
 
 
 def post(body: bytes, missing: int = 0) -> bytes:
-    head = (
-        f"POST /v1/completions HTTP/1.1\r\nConnection: close\r\nContent-Length: {len(body) + missing}\r\n\r\n"
-    )
-    return head.encode() + body
+    head = f"POST /v1/completions HTTP/1.1\r\nConnection: close\r\nContent-Length: {len(body) + missing}"
+    return head.encode() + b"\r\n\r\n" + body
 
 
 def draw_request(draws: random.Random) -> tuple[str, bytes, float]:
@@ -102,12 +100,9 @@ def run(args: argparse.Namespace) -> bool:
         print(f"{kind:10} {outcome:9} {count:6}")
     third = len(megabytes) // 3
     first, middle, last = max(megabytes[:third]), max(megabytes[third:-third]), max(megabytes[-third:])
-    print(
-        f"{metrics['num_preemptions_total']} preemptions; peak MB by third: {first:.1f}, {middle:.1f}, {last:.1f}"
-    )
-    gauges = [
-        value for name, value in metrics.items() if name.startswith("num_requests") or name.endswith("_perc")
-    ]
+    print(f"{metrics['num_preemptions_total']} preemptions")
+    print(f"peak MB by third: {first:.1f}, {middle:.1f}, {last:.1f}")
+    gauges = [value for name, value in metrics.items() if re.search("^num_requests|_perc$", name)]
     served = {outcome for kind, outcome in outcomes if kind == "patient"}
     refused = {outcome for kind, outcome in outcomes if kind.startswith(("bad", "not"))}
     checks = {
@@ -117,9 +112,7 @@ def run(args: argparse.Namespace) -> bool:
         "nothing is left running, and every block is free": not any(map(float, gauges)),
         "it answers as before, and holds no more files": after == before,
     }
-    for claim, holds in checks.items():
-        print("ok  " if holds else "FAIL", claim)
-    return all(checks.values())
+    return servers.print_checks(checks)
 
 
 if __name__ == "__main__":
