@@ -1,26 +1,32 @@
-//! Flags go in; a measured, stored run comes out.
+//! The load generator: a benchmark's spec goes in, and a measured, stored run comes out.
 //!
-//! `target` finds the server and what it accepts. `plan` fixes every request and its time before the
-//! clock starts. `send` sends them, and reads the replies through `wire` into records. `bench` takes
-//! one run through those steps, and `cli` holds the commands.
+//! Each module imports only those below it in this list.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `cli` | turns flags into a spec, and calls a command |
+//! | `commands` | `serve-bench`, `sweep`, `ab`, `bisect` and `suite` |
+//! | `run` | takes one run from probing the server to storing the result |
+//! | `server` | starts, waits for, describes and stops the server under test |
+//! | `send` | sends a plan on time, and makes a record of each request |
+//! | `stream` | times the chunks of a streamed reply |
+//! | `plan` | fixes every request and its arrival time before the clock starts |
+//! | `spec` | describes a run, and holds every default and check |
+//! | `protocol` | knows each API's path, request body and reply format |
 //!
 //! This crate never links the engine, and shares no wire types with it: a shared misreading of the
 //! protocol would pass every test.
 
-mod ab;
-mod audit;
-mod bench;
-mod bisect;
 pub mod cli;
+mod commands;
 #[doc(hidden)]
 pub mod fuzz;
 mod interrupt;
 mod machine;
-mod output;
 mod plan;
-mod progress;
+mod protocol;
+mod run;
 mod send;
-mod suite;
-mod sweep;
-mod target;
-mod wire;
+mod server;
+mod spec;
+mod stream;

@@ -3,6 +3,7 @@
 use std::fs::read_to_string;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rand::TryRngCore;
 use runs::Machine;
 
 pub fn describe() -> Machine {
@@ -29,6 +30,11 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
+/// A seed from the system's randomness. It is small enough for any JSON reader to keep exact.
+pub fn random_seed() -> u64 {
+    rand::rngs::OsRng.try_next_u64().expect("the system has random numbers") >> 11
+}
+
 /// Each open request takes a file, and the usual limit of 1024 would cap the load. If the limit
 /// cannot be raised, the requests past it fail with a cause of their own.
 pub fn raise_open_file_limit() {
@@ -40,9 +46,9 @@ pub fn raise_open_file_limit() {
     }
 }
 
-/// Does `work` with no new huge pages. Each open stream has buffers that it hardly touches, which take
+/// Does `work` with transparent huge pages turned off. Each open stream has buffers that it hardly touches, which take
 /// no memory on small pages. A child would inherit the setting, so `work` must start none.
-pub fn on_small_pages<T>(work: impl FnOnce() -> T) -> T {
+pub fn without_huge_pages<T>(work: impl FnOnce() -> T) -> T {
     #[cfg(target_os = "linux")]
     if nix::sys::prctl::get_thp_disable() == Ok(false) && nix::sys::prctl::set_thp_disable(true).is_ok() {
         let result = work();

@@ -43,6 +43,19 @@ impl<'a> Gate<'a> {
     }
 }
 
+/// Reads a threshold in percent. The error says what to write instead.
+pub fn parse_threshold(text: &str) -> Result<f64, &'static str> {
+    let number =
+        text.trim_end_matches('%').parse().ok().filter(|&number: &f64| number.is_finite() && number >= 0.0);
+    number.ok_or("give a percentage of 0 or more, such as 5")
+}
+
+/// Reads the name of a metric that can be gated. The error says what to write instead.
+pub fn parse_gated_metric(name: &str) -> Result<String, &'static str> {
+    let judged = Metric::named(name).filter(|metric| metric.better.is_some());
+    judged.map(|metric| metric.name).ok_or("name a latency or a throughput, such as median_ttft_ms")
+}
+
 /// The metrics that the table says to compare: latencies first, then totals, and the failure rate last.
 pub fn default_metrics(runs: &[&Run]) -> Vec<(Metric, bool)> {
     let compared = ComparedRuns {

@@ -1,5 +1,5 @@
 //! The reference inference engine.
 
 fn main() -> std::process::ExitCode {
-    servemark::main(engine::cli::run)
+    servemark::cli::main(engine::cli::run)
 }

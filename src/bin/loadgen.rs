@@ -5,5 +5,5 @@
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
-    servemark::main(loadgen::cli::run)
+    servemark::cli::main(loadgen::cli::run)
 }

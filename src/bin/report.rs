@@ -1,5 +1,5 @@
 //! The `report` command.
 
 fn main() -> std::process::ExitCode {
-    servemark::main(reports::cli::run)
+    servemark::cli::main(reports::cli::run)
 }

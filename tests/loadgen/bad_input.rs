@@ -13,7 +13,7 @@ fn each_mistake_names_its_fix() {
     });
     let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let folder = Folder::new();
-    std::fs::write(folder.path("p.csv"), "title,body\na,b\n").unwrap();
+    folder.write("p.csv", "title,body\na,b\n");
     for (flags, fix) in [
         ("--dataset-path nowhere.json", "check --dataset-path"),
         ("--dataset-path p.csv --dataset-name custom", "name the prompts' column `prompt`"),
@@ -44,7 +44,7 @@ fn each_mistake_names_its_fix() {
         ("--random-range-ratio 1", "0 makes all lengths equal"),
     ] {
         let ran = folder.run(&format!("loadgen serve-bench --base-url {} {flags}", mock.url));
-        assert_eq!(ran.code, Some(2), "{flags}");
+        assert_eq!(ran.code, 2, "{flags}");
         assert_says(ran.stderr.lines().next().unwrap(), fix);
     }
     assert!(mock.load().is_empty() && folder.runs().is_empty());
@@ -53,7 +53,7 @@ fn each_mistake_names_its_fix() {
 #[test]
 fn an_engine_that_cannot_start_is_an_error_with_its_own_message() {
     let ran = Folder::new().run("loadgen serve-bench --engine-args '--model ./nowhere'");
-    assert_eq!(ran.code, Some(2));
+    assert_eq!(ran.code, 2);
     assert_says(&ran.stderr, "neither a folder nor a hub name");
 }
 
@@ -70,7 +70,7 @@ fn a_download_that_fails_says_what_to_do() {
         (format!("{} HTTPS_PROXY={}", online(&signed), proxy.url), "HTTPS_PROXY"),
     ] {
         let ran = Folder::new().run(&format!("{variables} loadgen serve-bench --engine-args '--device cpu'"));
-        assert_eq!(ran.code, Some(2));
+        assert_eq!(ran.code, 2);
         assert_says(&ran.stderr, advice);
     }
 }

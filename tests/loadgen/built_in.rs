@@ -14,21 +14,26 @@ use crate::{Folder, Ran, assert_metric, assert_says};
 fn ttft_and_tpot_are_the_costs_that_were_set() {
     let folder = Folder::new();
     let ran = folder
-        .ok("loadgen serve-bench --engine-args '--device sim --sim-step-ms 50 --sim-token-us 1000' \
-        --input-len 150 --output-len 6 --num-prompts 5 --max-concurrency 1");
-    // A step and 150 tokens, then a step and one token. A busy machine can only add to the first.
-    assert_metric(&folder.last_run(), "median_ttft_ms", 200.0..=245.0);
-    assert_metric(&folder.last_run(), "median_tpot_ms", 45.0..=60.0);
+        .ok("loadgen serve-bench --engine-args '--device sim --sim-step-ms 400 --sim-token-us 4000' \
+        --input-len 150 --output-len 4 --num-prompts 3 --max-concurrency 1");
+    // TTFT is a step and 150 tokens, and TPOT a step and one token. Each bound tells them from one step more.
+    assert_metric(&folder.last_run(), "median_ttft_ms", 1000.0..=1350.0);
+    assert_metric(&folder.last_run(), "median_tpot_ms", 300.0..=530.0);
     assert_says(&ran.stdout, "SIMULATED");
 }
 
 #[test]
 fn the_overload_notice_appears_only_past_capacity() {
-    // Four places, each held for 0.2 s: 20 req/s.
-    let bench = "loadgen serve-bench --engine-args '--device sim --sim-step-ms 20 --sim-token-us 0 --max-num-seqs 4' --input-len 8 --output-len 10";
+    // Four sequences at once, each for 0.4 s, make 10 req/s.
+    let bench = "loadgen serve-bench --engine-args '--device sim --sim-step-ms 200 --sim-token-us 0 --max-num-seqs 4' --input-len 8 --output-len 2";
     let folder = Folder::new();
-    assert!(!folder.ok(&format!("{bench} --request-rate 8 --num-prompts 30")).stdout.contains("OVERLOADED"));
-    let over = folder.ok(&format!("{bench} --request-rate 50 --num-prompts 60")).stdout;
+    assert!(
+        !folder
+            .ok(&format!("{bench} --request-rate 3 --burstiness inf --num-prompts 20"))
+            .stdout
+            .contains("OVERLOADED")
+    );
+    let over = folder.ok(&format!("{bench} --request-rate 25 --num-prompts 60")).stdout;
     assert_says(&over, "OVERLOADED: the offered rate is above what the server sustains");
     assert_says(&over, "try --request-rate");
 }
@@ -48,7 +53,7 @@ fn the_default_dataset_runs_and_two_labels_can_be_listed_shown_and_compared() {
     assert_eq!(folder.ok("report list").stdout.lines().count(), 3);
     // On a busy machine either run may be marked as the client's fault.
     let diff = folder.run("report diff v0.4.1 v0.4.2 --force");
-    assert_eq!(diff.code, Some(1), "{}{}", diff.stdout, diff.stderr);
+    assert_eq!(diff.code, 1, "{}{}", diff.stdout, diff.stderr);
     assert_says(&diff.stdout, "sim_request_ms");
 }
 
@@ -60,7 +65,7 @@ fn signalled(folder: &Folder, signal: &str) -> Ran {
         "exec loadgen serve-bench --engine-args '--device sim --port {port}' --input-len 8 --output-len 20 --request-rate 20"
     );
     let mut child =
-        folder.command(&line).process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        folder.shell(&line).process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let mut log = BufReader::new(child.stderr.take().unwrap()).lines();
     assert!(log.any(|line| line.unwrap().starts_with("Sending")));
     std::thread::sleep(Duration::from_secs(2));
@@ -78,7 +83,7 @@ fn signalled(folder: &Folder, signal: &str) -> Ran {
 fn ctrl_c_stores_a_partial_run_with_no_failures_and_ends_the_engine() {
     let folder = Folder::new();
     let ran = signalled(&folder, "INT");
-    assert_eq!((ran.code, folder.last_run().status), (Some(130), Status::Partial));
+    assert_eq!((ran.code, folder.last_run().status), (130, Status::Partial));
     assert_says(&ran.stdout, "PARTIAL");
     let open = folder.runs()[0].records().unwrap().iter().filter(|record| !record.completed()).count();
     assert_eq!(ran.stdout.contains(&format!("it cut off {open} open request")), open > 0);
@@ -88,5 +93,5 @@ fn ctrl_c_stores_a_partial_run_with_no_failures_and_ends_the_engine() {
 
 #[test]
 fn kill_9_ends_the_engine_too() {
-    assert_eq!(signalled(&Folder::new(), "KILL").code, None);
+    assert_eq!(signalled(&Folder::new(), "KILL").code, 137);
 }

@@ -19,7 +19,7 @@ fn multi_turn_sends_the_servers_own_replies_back_as_history() {
         turn("human", "i j k l"),
         turn("gpt", "w x y z"),
     ];
-    std::fs::write(folder.path("s.json"), json!([{"conversations": turns}]).to_string()).unwrap();
+    folder.write("s.json", json!([{"conversations": turns}]).to_string());
     folder
         .ok(&format!("loadgen serve-bench --base-url {} --dataset s.json --multi_turn --no-salt", mock.url));
     let message = |role, content: &str| json!({"role": role, "content": content});
@@ -37,11 +37,7 @@ fn multi_turn_sends_the_servers_own_replies_back_as_history() {
 #[test]
 fn a_trace_is_replayed_at_its_own_times_or_scaled() {
     let (mock, folder) = (Mock::start(|_| None), Folder::new());
-    std::fs::write(
-        folder.path("t.csv"),
-        "Timestamp,Request tokens,Response tokens\n10,30,3\n10.1,40,4\n10.4,50,5\n",
-    )
-    .unwrap();
+    folder.write("t.csv", "Timestamp,Request tokens,Response tokens\n10,30,3\n10.1,40,4\n10.4,50,5\n");
     for (flags, expected_ms) in
         [("", [0, 100, 400]), ("--time-scale 0.5", [0, 50, 200]), ("--request-rate 20", [0, 25, 100])]
     {
@@ -75,12 +71,12 @@ fn latency_sends_whole_batches_and_throughput_sends_all_at_once() {
     assert!(mock.load().iter().all(|request| request.body["ignore_eos"] == true));
 }
 
-/// Serves one request at a time, in 50 ms: 20 a second.
+/// Serves one request at a time, in 200 ms: five a second.
 fn one_at_a_time() -> Mock {
     let turn = Mutex::new(());
     Mock::start(move |request| {
         let _turn = turn.lock().unwrap();
-        std::thread::sleep(std::time::Duration::from_millis(if request.is_load() { 50 } else { 0 }));
+        std::thread::sleep(std::time::Duration::from_millis(if request.is_load() { 200 } else { 0 }));
         None
     })
 }
@@ -92,10 +88,10 @@ fn a_sweep_stops_past_saturation_and_writes_a_row_for_each_run() {
         "loadgen sweep --base-url {} --input-len 8 --output-len 3 --num-prompts 20 --csv s.csv",
         mock.url
     );
-    let ran = folder.ok(&format!("{sweep} --request-rates 60,8,120 --burstiness inf; cut -d, -f1 s.csv"));
+    let ran = folder.ok(&format!("{sweep} --request-rates 15,2,30 --burstiness inf; cut -d, -f1 s.csv"));
     assert_says(
         &ran.stdout,
-        "the server was overloaded; --keep-going runs the other 1 point.\nrequest_rate\n8\n60\n",
+        "the server was overloaded; --keep-going runs the other 1 point.\nrequest_rate\n2\n15\n",
     );
     assert_says(
         &folder.ok(&format!("{sweep} --concurrencies 2,4,8,16,32")).stdout,
@@ -107,15 +103,12 @@ fn a_sweep_stops_past_saturation_and_writes_a_row_for_each_run() {
 fn the_capacity_found_is_the_servers() {
     let (mock, folder) = (one_at_a_time(), Folder::new());
     let search = format!(
-        "loadgen sweep --base-url {} --input-len 8 --output-len 3 --num-prompts 24 --burstiness inf --request-rate 14 --find-capacity --goodput ttft:200",
+        "loadgen sweep --base-url {} --input-len 8 --output-len 3 --num-prompts 24 --burstiness inf --request-rate 3.5 --find-capacity --goodput ttft:800",
         mock.url
     );
-    // On a busy machine the search rightly gives up, if the client was held back.
-    let ran =
-        (0..4).map(|_| folder.run(&search)).find(|ran| !ran.stderr.contains("capacity is unknown")).unwrap();
-    assert_eq!(ran.code, Some(0), "{}", ran.stderr);
-    // 24 even arrivals may run 150 ms behind by their end, which 23 req/s does.
+    let ran = folder.ok(&search);
+    // 24 even arrivals may run 600 ms behind by their end, which they do at 5.75 req/s.
     let capacity: f64 =
         ran.stdout.split("Capacity: ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
-    assert!((13.0..=23.5).contains(&capacity), "{}", ran.stdout);
+    assert!((3.5..=5.9).contains(&capacity), "{}", ran.stdout);
 }

@@ -13,13 +13,13 @@ use crate::mock::{self, Mock, bench};
 use crate::{Folder, assert_metric, assert_says};
 
 fn start(folder: &Folder, line: &str) -> Child {
-    folder.command(&format!("exec {line}")).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
+    folder.shell(&format!("exec {line}")).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
 }
 
 /// Waits until the only run of the label `v` has this many records on the disk.
 fn wait_for_records(folder: &Folder, count: usize) {
     let written = || {
-        let run = fs::read_dir(folder.path("runs/v")).ok()?.next()?.ok()?;
+        let run = fs::read_dir(folder.file("runs/v")).ok()?.next()?.ok()?;
         Some(fs::read_to_string(run.path().join("requests.jsonl")).ok()?.matches('\n').count())
     };
     let since = Instant::now();
@@ -62,7 +62,7 @@ fn on_a_full_disk_the_run_is_shown_and_what_fitted_is_kept() {
     let (folder, mock) = (Folder::new(), Mock::start(|_| None));
     let limited = format!("trap '' XFSZ; ulimit -f 16; TMPDIR=. {}", bench(&mock));
     let ran = folder.run(&format!("{limited} --num-prompts 200 --max-concurrency 2 --label v"));
-    assert_eq!(ran.code, Some(2));
+    assert_eq!(ran.code, 2);
     assert_says(&ran.stderr, "make room");
     assert!(ran.stdout.lines().any(|line| line.starts_with("Successful requests") && line.ends_with(" 200")));
     assert_partial(&folder, Cut::Unfinished, "the client was killed, or its disk was full");
@@ -72,14 +72,11 @@ fn on_a_full_disk_the_run_is_shown_and_what_fitted_is_kept() {
 #[test]
 fn a_server_that_dies_leaves_a_partial_run() {
     let folder = Folder::new();
-    let mut engine =
-        folder.command("exec engine serve --device sim --port 0").stdout(Stdio::piped()).spawn().unwrap();
-    let mut ready = serde_json::Deserializer::from_reader(engine.stdout.take().unwrap()).into_iter();
-    let ready: serde_json::Value = ready.next().unwrap().unwrap();
+    let engine = folder.engine("");
     let load = "--input-len 8 --output-len 4 --request-rate 10 --num-prompts 60 --label v";
-    let mut client = start(&folder, &format!("loadgen serve-bench --base-url {} {load}", ready["url"]));
+    let mut client = start(&folder, &format!("loadgen serve-bench --port {} {load}", engine.port));
     wait_for_records(&folder, 3);
-    engine.kill().and_then(|()| engine.wait()).unwrap();
+    drop(engine);
     assert_eq!(client.wait().unwrap().code(), Some(2));
     assert_partial(&folder, Cut::ServerLost, "the server went down");
     assert_metric(&folder.last_run(), "completed", 3.0..=59.0);
@@ -94,18 +91,15 @@ fn a_candidates_crash_counts_against_it_until_it_is_excluded() {
         (count >= 2).then(|| mock::json(500, "dead".into()))
     });
     let measure = |mock, label| folder.run(&format!("{} --num-prompts 40 --label {label}", bench(mock))).code;
-    assert_eq!(
-        [measure(&healthy, "old"), measure(&healthy, "new"), measure(&dying, "new")],
-        [0, 0, 2].map(Some)
-    );
+    assert_eq!([measure(&healthy, "old"), measure(&healthy, "new"), measure(&dying, "new")], [0, 0, 2]);
 
     let diff = |sides| folder.run(&format!("report diff {sides} --gate-on failure_rate"));
     let blamed = diff("old new");
-    assert_eq!(blamed.code, Some(1), "{}{}", blamed.stdout, blamed.stderr);
+    assert_eq!(blamed.code, 1, "{}{}", blamed.stdout, blamed.stderr);
     assert_says(&blamed.stdout, "The server went down in 0 runs of old and 1 of new");
     assert_says(&diff("new old").stdout, "Left out 1 run of new");
     folder.ok(&format!("report exclude {} --reason 'a power cut'", folder.last_run().id));
-    assert_eq!(diff("old new").code, Some(0));
+    assert_eq!(diff("old new").code, 0);
 }
 
 #[test]
@@ -118,7 +112,7 @@ fn failures_make_a_run_partial_only_if_the_server_stays_unwell() {
                 .then(|| mock::json(500, "dead".into())),
         });
         let folder = Folder::new();
-        assert_eq!((folder.run(&bench(&mock)).code, folder.last_run().cut_short), (Some(code), cut));
+        assert_eq!((folder.run(&bench(&mock)).code, folder.last_run().cut_short), (code, cut));
     }
 }
 
@@ -146,7 +140,7 @@ fn eight_writers_and_a_hundred_kills_leave_every_finished_run_whole() {
         }
     };
     let whole_runs = || {
-        let listing = Store::new(folder.path("runs")).list().unwrap();
+        let listing = Store::new(folder.file("runs")).list().unwrap();
         assert_eq!(listing.skipped, [""; 0]);
         let whole = listing.runs.iter().filter(|one| {
             let records = one.records().unwrap();
@@ -185,7 +179,7 @@ fn a_run_with_damaged_or_lost_records_is_named_and_the_rest_are_compared() {
     fs::write(records(1), text.split_inclusive('\n').next().unwrap()).unwrap();
 
     let diff = folder.run("report diff base new");
-    assert_ne!(diff.code, Some(2), "{}", diff.stderr);
+    assert_ne!(diff.code, 2, "{}", diff.stderr);
     assert_says(&diff.stdout, &format!("Skipped the run {}: line 4 of", stored[0].run.id));
     assert_says(&diff.stdout, "has 1 records, not 4");
     let export = folder.ok("report export --requests");

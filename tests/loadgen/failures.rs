@@ -56,7 +56,7 @@ fn a_run_with_no_success_exits_2_with_null_latencies() {
     let mock = Mock::start(|request| request.max_tokens().map(|_| json(500, json!({"error": "broken"}))));
     let folder = Folder::new();
     let ran = folder.run(&format!("{} --result-filename r.json", bench(&mock)));
-    assert_eq!(ran.code, Some(2));
+    assert_eq!(ran.code, 2);
     assert_says(&ran.stderr, "no request succeeded (HTTP 500 broken)");
     assert_eq!(
         (folder.json("r.json").get("mean_ttft_ms"), &folder.json("r.json")["failed"]),

@@ -97,7 +97,7 @@ fn a_newer_schema_is_refused_by_name() {
     folder.ok("mkdir -p runs/v9/a && echo '{\"schema\": 99}' > runs/v9/a/run.json && touch runs/v9/a/requests.jsonl");
     for line in ["report show v9", "report diff v9 v9", "report diff runs/v9/a runs/v9 --store other"] {
         let ran = folder.run(line);
-        assert_eq!(ran.code, Some(2));
+        assert_eq!(ran.code, 2);
         assert_says(
             &ran.stderr,
             &format!("has schema 99, and this version reads up to {SCHEMA}; upgrade servemark"),

@@ -10,8 +10,8 @@ use crate::{Folder, assert_metric, assert_says};
 #[test]
 fn https_works_with_a_trusted_certificate_only() {
     let ((mock, certificate), folder) = (Mock::secure(), Folder::new());
-    std::fs::write(folder.path("ca.pem"), certificate).unwrap();
-    std::fs::write(folder.path("other.pem"), Mock::secure().1).unwrap();
+    folder.write("ca.pem", certificate);
+    folder.write("other.pem", Mock::secure().1);
     assert_says(&folder.run(&format!("SSL_CERT_FILE=other.pem {}", bench(&mock))).stderr, "SSL_CERT_FILE");
     folder.ok(&format!(
         "SSL_CERT_FILE=ca.pem {} --backend openai-chat --random-input-len 131072",
@@ -67,8 +67,8 @@ fn the_tokenizer_is_found_from_the_models_root_and_counts_when_the_server_does_n
     let letters: serde_json::Map<_, _> =
         ('A'..='z').chain([' ']).zip(0..).map(|(c, id)| (c.into(), json!(id))).collect();
     let tokenizer = json!({"model": {"type": "BPE", "vocab": letters, "merges": []}});
-    std::fs::write(folder.path("tokenizer.json"), tokenizer.to_string()).unwrap();
-    let models = json!({"data": [{"id": "alias", "root": folder.path("")}]});
+    folder.write("tokenizer.json", tokenizer.to_string());
+    let models = json!({"data": [{"id": "alias", "root": folder.file("")}]});
     let mock = Mock::start(move |request| match request.max_tokens() {
         Some(_) => Some(Answer(200, vec![word(), finish("stop")])),
         None => (request.path == "/v1/models").then(|| json(200, models.clone())),

@@ -90,7 +90,7 @@ fn a_missing_repeated_late_or_foreign_shard_is_named_and_makes_no_baseline() {
     };
     let refused = |names: &str, words: &str| {
         let ran = folder.run(&format!("report merge {names}"));
-        assert_eq!(ran.code, Some(2), "{}", ran.stderr);
+        assert_eq!(ran.code, 2, "{}", ran.stderr);
         assert_says(&ran.stderr, words);
     };
     let first = shard("0/2");
@@ -130,7 +130,7 @@ fn shards_with_equal_flags_but_other_prompts_are_foreign() {
     let (folder, mock) = (Folder::new(), Mock::start(|_| None));
     let flags = format!("--base-url {} --dataset-name custom --dataset-path p.txt --output-len 3", mock.url);
     for (index, prompts) in ["red\ngreen\n", "red\nblue\n"].into_iter().enumerate() {
-        std::fs::write(folder.path("p.txt"), prompts).unwrap();
+        folder.write("p.txt", prompts);
         folder.ok(&format!("loadgen serve-bench {flags} --label v --shard {index}/2"));
     }
     assert_says(&folder.run("report merge v").stderr, "in its plan");
@@ -200,7 +200,7 @@ fn sharding_is_never_unasked_and_is_refused_where_it_cannot_work() {
         (format!("loadgen latency --base-url {} --shard 0/2", mock.url), "remove --shard"),
     ] {
         let ran = folder.run(&line);
-        assert_eq!(ran.code, Some(2), "{line}");
+        assert_eq!(ran.code, 2, "{line}");
         assert_says(&ran.stderr, words);
     }
     assert_eq!(mock.load().len(), 4);
@@ -213,14 +213,14 @@ fn a_suite_in_shards_is_one_night_which_fails_until_all_have_run() {
         (3..6).map(|len| format!("[scenarios.s{len}]\nrandom_output_len = {len}\n")).collect();
     let suite =
         format!("num_prompts = 3\nrandom_input_len = 8\n[servers.mock]\nurl = '{}'\n{scenarios}", mock.url);
-    std::fs::write(folder.path("suite.toml"), suite).unwrap();
+    folder.write("suite.toml", suite);
     let element = |index| {
         let array = format!("SLURM_ARRAY_JOB_ID=7 SLURM_ARRAY_TASK_ID={index} SLURM_ARRAY_TASK_COUNT=2");
         folder.ok(&format!("{array} loadgen suite suite.toml --label v --shard auto"))
     };
     element(1);
     let check = folder.run("report check");
-    assert_eq!(check.code, Some(1));
+    assert_eq!(check.code, 1);
     assert_says(&check.stdout, "Shard 0/2 of the suite has not run.");
     element(0);
     assert_says(&element(0).stderr, "Going on after");

@@ -4,73 +4,48 @@
 //! block after `<!-- needs: … -->` cannot run here, so its flags are only parsed, as are those in `--help`.
 
 mod page;
-
-use std::path::Path;
-use std::process::{Child, Command, Stdio};
+#[path = "../report_support/mod.rs"]
+mod report_support;
 
 use page::{Page, root};
+use report_support::{Desk, Ended};
+use servemark::cli::{check, interface};
 
-/// Shrinks every load, and lets a verdict be whatever so few requests make it.
+/// Shrinks every load. Every comparison in the manual is of a slower candidate, so it must exit with 1, and every
+/// other command with 0.
 const PRELUDE: &str = r#"set -eo pipefail
+finds_loss() { command "$@" && exit 100 || test $? = 1; }
 loadgen() {
   case $1 in
     serve-bench | throughput) command loadgen "$@" --num-prompts 12 --output-len 4 ;;
     sweep) command loadgen "$@" --num-prompts 8 --output-len 4 ;;
-    ab) command loadgen "$@" --num-prompts 8 --output-len 4 --max-pairs 3 || test $? = 1 ;;
+    ab) finds_loss loadgen "$@" --num-prompts 8 --output-len 4 ;;
     *) command loadgen "$@" ;;
   esac
 }
-report() { command report "$@" || test $? = 1; }
+report() { if [ "$1" = diff ]; then finds_loss report "$@"; else command report "$@"; fi; }
 "#;
 
-const RUNS: &str = "for label in v0.4.1 v0.4.2; do
-  loadgen serve-bench --engine-args '--device sim' --label $label --result-filename $label.json
-done";
-
-struct Server(Child);
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.0.kill().and_then(|()| self.0.wait()).unwrap();
-    }
-}
-
-fn shell(folder: &Path, script: &str) -> Command {
-    let binaries = Path::new(env!("CARGO_BIN_EXE_loadgen")).parent().unwrap();
-    let mut command = Command::new("bash");
-    command.args(["-c", script]).current_dir(folder).env_clear();
-    command
-        .env("PATH", format!("{}:/usr/bin:/bin", binaries.display()))
-        .env("HOME", folder)
-        .env("HF_HUB_OFFLINE", "1");
-    command
-}
+/// The runs that the pages compare.
+const RUNS: &str = "
+loadgen serve-bench --request-rate 16 --label v0.4.1 --result-filename v0.4.1.json --engine-args '--device sim'
+loadgen serve-bench --request-rate 16 --label v0.4.2 --result-filename v0.4.2.json \\
+  --engine-args '--device sim --sim-request-ms 4.5'";
 
 fn run(page: &Page) {
-    let folder = tempfile::tempdir().unwrap();
-    let serve = "exec engine serve --device sim --port 0";
-    let mut server =
-        Server(shell(folder.path(), serve).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
-    let mut said = serde_json::Deserializer::from_reader(server.0.stdout.take().unwrap()).into_iter();
-    let ready: serde_json::Value = said.next().unwrap().unwrap();
-    let port = ready["url"].as_str().unwrap().rsplit(':').next().unwrap();
-    std::os::unix::fs::symlink(root().join("ci"), folder.path().join("ci")).unwrap();
+    let desk = Desk::new();
+    let server = desk.engine("");
+    std::os::unix::fs::symlink(root().join("ci"), desk.file("ci")).unwrap();
     for block in [RUNS.into()].into_iter().chain(page.runnable()) {
-        let script = PRELUDE.to_owned()
-            + &block.replace(":8000", &format!(":{port}")).replace("--port 8000", &format!("--port {port}"));
-        let ran = shell(folder.path(), &script).output().unwrap();
-        assert!(
-            ran.status.success(),
-            "{}:\n{block}\n{}",
-            page.path.display(),
-            String::from_utf8_lossy(&ran.stderr)
-        );
+        let mut script = block.replace("8000", &server.port.to_string());
+        // The simulated steps and the planted loss are made so long that a busy machine cannot hide the loss.
+        if script.contains("--sim-request-ms 4.5") {
+            script =
+                script.replace("-ms 4.5", "-ms 600").replace("device sim", "device sim --sim-step-ms 200");
+        }
+        let ran = Ended::of(desk.command("bash", &["-c", &format!("{PRELUDE}{script}")]));
+        assert_eq!(ran.code, 0, "{}:\n{block}\n{}{}", page.path.display(), ran.stdout, ran.stderr);
     }
-}
-
-fn interfaces() -> [clap::Command; 3] {
-    use servemark::interface;
-    [interface::<loadgen::cli::Cli>(), interface::<reports::cli::Cli>(), interface::<engine::cli::Cli>()]
 }
 
 /// Parses each of our commands in `script`, and returns how many there were.
@@ -84,15 +59,14 @@ fn parse(script: &str) -> usize {
     for line in script.lines().flat_map(|line| line.split(" && ")) {
         let words = shlex::split(line).unwrap_or_default().into_iter().skip_while(|word| word.contains('='));
         let words: Vec<_> = words.take_while(|word| ![">", "|", "&"].contains(&&**word)).collect();
-        let Some(interface) =
-            interfaces().into_iter().find(|one| words.first().is_some_and(|name| name == one.get_name()))
-        else {
-            continue;
+        let result = match words.first().map(String::as_str) {
+            Some("loadgen") => check::<loadgen::cli::Cli>(&words),
+            Some("report") => check::<reports::cli::Cli>(&words),
+            Some("engine") => check::<engine::cli::Cli>(&words),
+            _ => continue,
         };
-        match interface.try_get_matches_from(&words) {
-            Err(error) if error.use_stderr() => panic!("{line}\n{error}"),
-            _ => parsed += 1,
-        }
+        result.unwrap_or_else(|error| panic!("{line}\n{error}"));
+        parsed += 1;
     }
     parsed
 }
@@ -108,8 +82,10 @@ fn the_commands_of_each_page_run() {
 fn every_command_in_the_pages_and_the_help_has_flags_that_exist() {
     let in_pages: usize = Page::all().iter().flat_map(Page::blocks).map(|block| parse(&block.script)).sum();
     assert!(in_pages >= 40, "only {in_pages} commands were found");
-    for interface in interfaces() {
-        let helps = interface.get_subcommands().chain([&interface]).filter_map(clap::Command::get_after_help);
+    for interface in
+        [interface::<loadgen::cli::Cli>(), interface::<reports::cli::Cli>(), interface::<engine::cli::Cli>()]
+    {
+        let helps = interface.get_subcommands().chain([&interface]).filter_map(|one| one.get_after_help());
         assert!(helps.map(|help| parse(&help.to_string())).sum::<usize>() >= 4);
     }
 }
@@ -129,7 +105,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
 
 #[test]
 fn each_command_names_its_commit_and_completes_its_flags() {
-    let output = |script: &str| String::from_utf8(shell(root(), script).output().unwrap().stdout).unwrap();
+    let output = |script: &str| Ended::of(Desk::new().command("bash", &["-c", script])).stdout;
     for (name, line, completed) in [
         ("loadgen", "serve-bench --shar", "--shard"),
         ("report", "diff --thr", "--threshold"),

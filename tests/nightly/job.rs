@@ -1,7 +1,6 @@
 //! `ci/nightly.sh` against a bare repository and the stand-in.
 
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 
 use crate::report_support::{Desk, Ended, sim};
@@ -22,46 +21,30 @@ impl Project {
             "ci/nightly.toml",
             format!("{SMALL}[servers.sim]\ncommand = \"{before}{server}\"\n{PROBE}"),
         );
-        project.git("init --quiet --bare origin.git");
-        project.git("init --quiet");
-        project.git("remote add origin origin.git");
+        project.desk.git("init --quiet --bare origin.git");
+        project.desk.git("init --quiet");
+        project.desk.git("remote add origin origin.git");
         project
-    }
-
-    /// With no variable of the CI that runs the tests, and nobody's configuration of git.
-    fn command(&self, program: &str, arguments: &[&str]) -> Command {
-        let binaries = Path::new(env!("CARGO_BIN_EXE_report")).parent().unwrap().display();
-        let mut command = self.desk.command(program, arguments);
-        command
-            .env_clear()
-            .env("HF_HUB_OFFLINE", "1")
-            .env("PATH", format!("{binaries}:{}", std::env::var("PATH").unwrap()));
-        command
-    }
-
-    fn git(&self, line: &str) -> String {
-        let arguments: Vec<_> =
-            "-c user.name=test -c user.email=".split(' ').chain(line.split(' ')).collect();
-        Ended::of(self.command("git", &arguments)).exits(0).stdout.trim().into()
     }
 
     /// Makes a commit, and returns its label.
     fn commit(&self, delay: &str) -> String {
         self.desk.write("delay", delay);
-        self.git("add delay ci");
-        self.git("commit --quiet --allow-empty -m work");
-        self.git("describe --tags --always")
+        self.desk.git("add delay ci");
+        self.desk.git("commit --quiet --allow-empty -m work");
+        self.desk.git("describe --tags --always")
     }
 
     fn script(&self, arguments: &[&str]) -> Command {
-        let mut command =
-            self.stand_in.aim(self.command(concat!(env!("CARGO_MANIFEST_DIR"), "/ci/nightly.sh"), arguments));
+        let mut command = self
+            .stand_in
+            .aim(self.desk.command(concat!(env!("CARGO_MANIFEST_DIR"), "/ci/nightly.sh"), arguments));
         command.env("SERVEMARK_COMMENT", "acme/server#7");
         command
     }
 
     fn runs_on_branch(&self) -> usize {
-        self.git("-C origin.git ls-tree -r --name-only servemark-data").matches("run.json").count()
+        self.desk.git("-C origin.git ls-tree -r --name-only servemark-data").matches("run.json").count()
     }
 }
 
@@ -86,13 +69,13 @@ fn twelve_nights_are_quiet_until_the_eighth_and_then_name_it_until_it_is_accepte
     Ended::of(project.script(&["accept", &versions[7], "a safer sampler"])).exits(0);
     project.commit("150");
     Ended::of(project.script(&[])).exits(0);
-    assert_eq!(project.git("-C origin.git rev-list --count servemark-data"), "14");
+    assert_eq!(project.desk.git("-C origin.git rev-list --count servemark-data"), "14");
     assert!(
         fs::read_to_string(project.desk.path().join("servemark-site/index.html"))
             .unwrap()
             .contains("; accepted.")
     );
-    assert_eq!(project.git("status --porcelain --untracked-files=no"), "");
+    assert_eq!(project.desk.git("status --porcelain --untracked-files=no"), "");
 }
 
 #[test]
@@ -107,13 +90,13 @@ fn runs_outlive_a_failed_post_and_a_refused_push_but_a_pull_requests_are_not_kep
     pull_request.env("SERVEMARK_PUSH", "false");
     Ended::of(pull_request).exits(0);
 
-    project.git("-C origin.git config receive.maxInputSize 1");
+    project.desk.git("-C origin.git config receive.maxInputSize 1");
     Ended::of(project.script(&[])).exits(2).says("cannot push");
-    project.git("-C origin.git config --unset receive.maxInputSize");
+    project.desk.git("-C origin.git config --unset receive.maxInputSize");
     Ended::of(project.script(&[])).exits(0);
     assert_eq!(project.runs_on_branch(), 3);
 
-    project.git("remote set-url origin nowhere.git");
+    project.desk.git("remote set-url origin nowhere.git");
     Ended::of(project.script(&[])).exits(2).says("cannot read the branch");
 }
 
@@ -123,7 +106,7 @@ fn a_job_that_pushed_in_the_meantime_is_not_overwritten() {
     project.commit("0");
     Ended::of(project.script(&[])).exits(0);
     assert_eq!(
-        (project.runs_on_branch(), project.git("-C origin.git show servemark-data:delay")),
+        (project.runs_on_branch(), project.desk.git("-C origin.git show servemark-data:delay")),
         (1, "0".into())
     );
 }

@@ -146,7 +146,7 @@ fn a_mistake_in_the_file_gets_its_line_and_a_fix_before_anything_runs() {
         ("[[scenarios]]", "line 1: `scenarios`: give each one a table with its name"),
         ("[scenarios.a]\nkind = 'latncy'", "line 2: `kind`: did you mean `latency`?"),
         ("[scenarios.a]\nnum_prompts = 0", "line 2: `num_prompts`: give a whole number from 1"),
-        ("[scenarios.a]\nnum_prompts = [1, 2]", "line 2: `num_prompts`: give a whole number"),
+        ("[scenarios.a]\nnum_prompts = [1, 2]", "line 2: `num_prompts`: give one value, not a list"),
         ("[scenarios.a]\nthreshold = 'low'", "line 2: `threshold`: give a percentage"),
         ("[scenarios.a]\nslo = { tttf = 5 }", "line 2: `slo`: write ttft:MS"),
         ("[scenarios.a]\nmulti_turn = 'yes'", "line 2: `multi_turn`: give true or false"),
@@ -166,5 +166,44 @@ fn a_mistake_in_the_file_gets_its_line_and_a_fix_before_anything_runs() {
         suite(&desk, &["--dry-run"]).exits(2).says(message);
     }
     desk.write("suite.toml", include_str!("../../ci/nightly.toml"));
-    suite(&desk, &["--dry-run"]).exits(0).says("--input-len=1000 --output-len=100");
+    suite(&desk, &["--dry-run"]).exits(0).says("--random-input-len 1000 --random-output-len 100");
+}
+
+#[test]
+fn a_dry_run_refuses_what_the_run_would_and_names_the_key() {
+    let desk = Desk::new();
+    desk.write("titles.csv", "title,body\na,b\n");
+    for (keys, message) in [
+        ("dataset_path = 'nowhere.json'", "line 4: `dataset_path`"),
+        ("dataset_path = 'titles.csv'\ndataset_name = 'custom'", "line 4: `dataset_path`"),
+        ("tokenizer = './nowhere'", "line 4: `tokenizer`"),
+        ("time_scale = 2", "line 4: `time_scale`: `time_scale` applies to"),
+        ("extra_body = { stream = false }", "line 4: `extra_body`"),
+        ("backend = 'openai'\nendpoint = '/v1/chat/completions'", "use `backend` openai-chat"),
+        ("kind = 'throughput'\nrequest_rate = 4", "line 5: `request_rate`"),
+        ("result_dir = 'titles.csv'\nsave_result = true", "line 4: `result_dir`"),
+    ] {
+        desk.write("suite.toml", format!("[servers.s]\nengine = '--device sim'\n[scenarios.a]\n{keys}"));
+        suite(&desk, &["--dry-run"]).exits(2).says(message);
+        assert_ne!(suite(&desk, &["--label", "v1"]).says(message).code, 0);
+    }
+    desk.write("suite.toml", "[servers.s]\nengine = '--devise sim'\n[scenarios.a]");
+    suite(&desk, &["--dry-run"]).exits(2).says("line 2: `engine`: the built-in engine refuses its flags");
+    assert!(desk.runs().is_empty());
+}
+
+#[test]
+fn scenarios_that_differ_only_in_api_count_or_a_request_field_are_not_repeats() {
+    let desk = Desk::new();
+    let scenarios = "[scenarios.plain]\n[scenarios.chat]\nbackend = 'openai-chat'\n\
+        [scenarios.more]\nnum_prompts = 4\n[scenarios.sampled]\ntop_p = 0.5";
+    desk.write(
+        "suite.toml",
+        format!("{SMALL}num_prompts = 3\n[servers.s]\nengine = '--device sim'\n{scenarios}"),
+    );
+    for label in ["v1", "v2"] {
+        suite(&desk, &["--label", label]).exits(0);
+    }
+    let diff = desk.report(&["diff", "v1", "v2", "--format", "json"]).json();
+    assert_eq!(diff["scenarios"].as_array().unwrap().len(), 4, "{diff:#}");
 }

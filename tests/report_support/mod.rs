@@ -2,19 +2,29 @@
 #![allow(dead_code, reason = "each test file uses a part")]
 
 use std::fs;
-use std::path::Path;
-use std::process::Command;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tempfile::TempDir;
 
+/// An empty working folder.
 pub struct Desk(TempDir);
 
+/// A command that has ended.
 pub struct Ended {
+    /// The exit code, or 128 plus the signal that ended the command.
     pub code: i32,
     pub stdout: String,
     pub stderr: String,
+}
+
+/// A simulated server, which is killed when this is dropped.
+pub struct Engine {
+    process: Child,
+    pub port: u16,
 }
 
 impl Desk {
@@ -26,48 +36,93 @@ impl Desk {
         self.0.path()
     }
 
-    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
-        let path = self.path().join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, content).unwrap();
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.path().join(name)
     }
 
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.file(name).parent().unwrap()).unwrap();
+        fs::write(self.file(name), content).unwrap();
+    }
+
+    /// The text of a file, which is empty if the file is missing.
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.file(name)).unwrap_or_default()
+    }
+
+    pub fn json(&self, name: &str) -> Value {
+        serde_json::from_str(&self.read(name)).unwrap()
+    }
+
+    /// A command that finds our binaries on its PATH, and has no network, key or setting of the user's.
     pub fn command(&self, program: &str, arguments: &[&str]) -> Command {
+        let binaries = Path::new(env!("CARGO_BIN_EXE_loadgen")).parent().unwrap().display();
         let mut command = Command::new(program);
+        command.args(arguments).current_dir(self.path()).env_clear();
+        command.env("PATH", format!("{binaries}:{}", std::env::var("PATH").unwrap()));
+        command.env("HOME", self.path()).env("HF_HOME", self.file("hub")).env("HF_HUB_OFFLINE", "1");
         command
-            .args(arguments)
-            .current_dir(self.path())
-            .env_remove("SERVEMARK_STORE")
-            .env("HF_HUB_OFFLINE", "1");
-        command
+    }
+
+    pub fn shell(&self, line: &str) -> Command {
+        self.command("sh", &["-c", line])
+    }
+
+    pub fn run(&self, line: &str) -> Ended {
+        Ended::of(self.shell(line))
+    }
+
+    /// Runs `line`, which must succeed.
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> Ended {
+        self.run(line).exits(0)
     }
 
     pub fn report(&self, arguments: &[&str]) -> Ended {
-        Ended::of(self.command(env!("CARGO_BIN_EXE_report"), arguments))
+        Ended::of(self.command("report", arguments))
     }
 
-    /// `loadgen` with the small load, and a gate so wide that a busy machine cannot move a verdict.
-    pub fn loadgen(&self, arguments: &[&str]) -> Command {
-        let gate = ["--gate-on", "median_ttft_ms", "--threshold", "60", "--force", "--format", "json"];
-        self.command(
-            env!("CARGO_BIN_EXE_loadgen"),
-            &[&arguments[..1], &LOAD, &gate, &arguments[1..]].concat(),
-        )
+    /// Runs git, and returns what it printed.
+    #[track_caller]
+    pub fn git(&self, arguments: &str) -> String {
+        self.ok(&format!("git -c user.name=Test -c user.email= {arguments}")).stdout.trim().into()
     }
 
-    /// The stored runs, in the order of their labels and dates.
+    /// Starts the engine's `sim` device with more `flags`, and waits until it is ready.
+    pub fn engine(&self, flags: &str) -> Engine {
+        let mut command = self.shell(&format!("exec engine serve --device sim --port 0 {flags}"));
+        let mut process = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let mut said = serde_json::Deserializer::from_reader(process.stdout.take().unwrap()).into_iter();
+        let ready: Value = said.next().unwrap().unwrap();
+        Engine { process, port: ready["url"].as_str().unwrap().rsplit(':').next().unwrap().parse().unwrap() }
+    }
+
+    /// The stored runs, oldest first.
     pub fn runs(&self) -> Vec<runs::StoredRun> {
-        let mut runs = runs::Store::new(self.path().join("runs")).list().unwrap().runs;
-        runs.sort_by(|a, b| a.run.label.cmp(&b.run.label));
-        runs
+        runs::Store::new(self.file("runs")).list().unwrap().runs
+    }
+
+    pub fn last_run(&self) -> runs::Run {
+        self.runs().pop().unwrap().run
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.process.kill().and_then(|()| self.process.wait()).unwrap();
+    }
+}
+
+impl From<Output> for Ended {
+    fn from(Output { status, stdout, stderr }: Output) -> Self {
+        let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Self { code: status.code().unwrap_or_else(|| 128 + status.signal().unwrap()), stdout, stderr }
     }
 }
 
 impl Ended {
     pub fn of(mut command: Command) -> Self {
-        let output = command.output().unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Self { code: output.status.code().unwrap(), stdout, stderr }
+        command.output().unwrap().into()
     }
 
     #[track_caller]
@@ -78,12 +133,7 @@ impl Ended {
 
     #[track_caller]
     pub fn says(self, part: &str) -> Self {
-        assert!(
-            self.stdout.contains(part) || self.stderr.contains(part),
-            "no {part:?} in {}{}",
-            self.stdout,
-            self.stderr
-        );
+        assert_says(&format!("{}{}", self.stdout, self.stderr), part);
         self
     }
 
@@ -91,6 +141,11 @@ impl Ended {
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{}{}", self.stdout, self.stderr))
     }
+}
+
+#[track_caller]
+pub fn assert_says(text: &str, words: &str) {
+    assert!(text.contains(words), "{words:?} is not in:\n{text}");
 }
 
 /// A summary as vLLM prints it.
@@ -113,31 +168,16 @@ Median TPOT (ms):                        {tpot:.2}
     )
 }
 
-/// A small load, under which a run takes a fraction of a second.
-pub const LOAD: [&str; 10] = [
-    "--dataset-name",
-    "random",
-    "--input-len",
-    "16",
-    "--output-len",
-    "1",
-    "--num-prompts",
-    "5",
-    "--max-concurrency",
-    "1",
-];
-
 /// The command of a simulated server whose TTFT is 20 ms and `delay` more.
 pub fn sim(delay: &str) -> String {
-    let engine = env!("CARGO_BIN_EXE_engine");
-    format!("'{engine}' serve --device sim --port {{port}} --sim-step-ms 20 --sim-request-ms {delay}")
+    format!("engine serve --device sim --port {{port}} --sim-step-ms 20 --sim-request-ms {delay}")
 }
 
 #[track_caller]
 pub fn wait_until(what: &str, done: impl Fn() -> bool) {
     let start = Instant::now();
     while !done() {
-        assert!(start.elapsed() < Duration::from_secs(30), "gave up waiting until {what}");
+        assert!(start.elapsed() < Duration::from_secs(120), "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
 }

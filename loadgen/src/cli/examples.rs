@@ -1,4 +1,4 @@
-//! What each command's help ends with.
+//! The examples that end each command's help.
 
 pub const ALL: &str = "\
 Examples:

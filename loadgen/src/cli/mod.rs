@@ -1,19 +1,26 @@
-//! The `loadgen` command: parses flags, calls the library and prints.
+//! The `loadgen` command line. It turns flags into a spec and a command's own settings, and calls the command.
 
 mod examples;
-pub(crate) mod flags;
+mod flags;
+#[cfg(test)]
+mod tests;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
-use clap::{Args, Parser, Subcommand};
+use anyhow::{Context, Result};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use reports::cli::{ExitFlag, ReleaseFlag, VerdictFlags};
 use runs::Kind;
 
-use crate::bench::Bench;
-use crate::output::Output;
-use crate::target::Target;
-use crate::{ab, bisect, interrupt, machine, suite, sweep};
-use flags::{Flags, parse};
+use crate::commands::ab::{self, AbSettings, PairSettings};
+use crate::commands::bisect::{self, BisectSettings};
+use crate::commands::serve_bench;
+use crate::commands::suite::{self, SuiteSettings};
+use crate::commands::sweep::{self, SweepSettings};
+use crate::spec::{BatchSettings, BenchSpec};
+use crate::{interrupt, machine};
+use flags::Flags;
 
 /// Measures an LLM server: any OpenAI endpoint, or the built-in engine.
 #[derive(Parser)]
@@ -25,135 +32,115 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    #[command(flatten)]
-    Measure(Measure),
+    /// Send requests at a rate, and measure TTFT, TPOT and ITL
+    #[command(after_help = examples::SERVE_BENCH)]
+    ServeBench(Flags<BenchSpec>),
+    /// Time one fixed batch after another (512 tokens in and 1 out by default)
+    #[command(after_help = examples::LATENCY)]
+    Latency {
+        #[command(flatten)]
+        batches: Flags<BatchSettings>,
+        #[command(flatten)]
+        spec: Flags<BenchSpec>,
+    },
+    /// Send everything at once, and measure tokens a second (1000 in and 100 out by default)
+    #[command(after_help = examples::THROUGHPUT)]
+    Throughput(Flags<BenchSpec>),
+    /// Run serve-bench at several rates, concurrencies or output lengths, or find the highest rate
+    #[command(after_help = examples::SWEEP)]
+    Sweep {
+        #[command(flatten)]
+        axis: Flags<SweepSettings>,
+        #[command(flatten)]
+        spec: Flags<BenchSpec>,
+    },
     /// Run two servers in turn, until it is settled whether the candidate is slower
-    #[command(allow_negative_numbers = true, after_help = examples::AB)]
-    Ab(ab::AbFlags),
+    #[command(after_help = examples::AB)]
+    Ab {
+        #[command(flatten)]
+        sides: Flags<AbSettings>,
+        #[command(flatten)]
+        comparison: ComparisonFlags,
+        #[command(flatten)]
+        exit: ExitFlag,
+    },
     /// Find the first version that is slower, in a list or a range of commits
-    #[command(allow_negative_numbers = true, after_help = examples::BISECT)]
-    Bisect(bisect::BisectFlags),
+    #[command(after_help = examples::BISECT)]
+    Bisect {
+        #[command(flatten)]
+        versions: Flags<BisectSettings>,
+        #[command(flatten)]
+        comparison: ComparisonFlags,
+    },
     /// Run every scenario of a TOML file, as a nightly job does
     #[command(after_help = examples::SUITE)]
-    Suite(suite::SuiteFlags),
+    Suite {
+        /// The suite, such as ci/nightly.toml
+        file: PathBuf,
+        #[command(flatten)]
+        settings: Flags<SuiteSettings>,
+        #[command(flatten)]
+        release: ReleaseFlag,
+    },
 }
 
-// The commands that measure one server, and that a suite's scenarios are.
-#[derive(Subcommand)]
-enum Measure {
-    /// Send requests at a rate, and measure TTFT, TPOT and ITL
-    #[command(allow_negative_numbers = true, after_help = examples::SERVE_BENCH)]
-    ServeBench(Flags),
-    /// Time one fixed batch after another (512 tokens in and 1 out by default)
-    #[command(allow_negative_numbers = true, after_help = examples::LATENCY)]
-    Latency(Latency),
-    /// Send everything at once, and measure tokens a second (1000 in and 100 out by default)
-    #[command(allow_negative_numbers = true, after_help = examples::THROUGHPUT)]
-    Throughput(Flags),
-    /// Run serve-bench at several rates, concurrencies or output lengths, or find the highest rate
-    #[command(allow_negative_numbers = true, after_help = examples::SWEEP)]
-    Sweep(sweep::SweepFlags),
-}
-
-/// What one of those was asked to do, with its defaults filled in.
-pub(crate) enum Benchmark {
-    Plain(Flags, Kind),
-    Sweep(sweep::SweepFlags),
-}
-
+// The flags that `ab` and `bisect` share.
 #[derive(Args)]
-struct Latency {
-    /// The requests in a batch
-    #[arg(long, value_name = "N", default_value = "1", value_parser = parse::count, conflicts_with = "max_concurrency")]
-    batch_size: usize,
-    /// The batches to send first, unmeasured
-    #[arg(long, value_name = "N", default_value = "30", value_parser = parse::count_or_zero, conflicts_with = "num_warmups")]
-    num_iters_warmup: usize,
-    /// The batches to measure
-    #[arg(long, value_name = "N", default_value = "100", value_parser = parse::count, conflicts_with = "num_prompts")]
-    num_iters: usize,
+struct ComparisonFlags {
+    /// Which benchmark each run is. For latency, --max-concurrency is the batch size
+    #[arg(long, value_enum, default_value = "serving", help_heading = "Pairs")]
+    benchmark: Benchmark,
     #[command(flatten)]
-    flags: Flags,
+    pairs: Flags<PairSettings>,
+    #[command(flatten)]
+    verdict: VerdictFlags,
+    #[command(flatten)]
+    spec: Flags<BenchSpec>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Benchmark {
+    Serving,
+    Latency,
+    Throughput,
 }
 
 /// Runs the command.
 pub fn run(cli: Cli) -> Result<ExitCode> {
     interrupt::install().context("cannot listen for Ctrl-C")?;
     machine::raise_open_file_limit();
-    let result = match cli.command {
-        Command::Measure(command) => match command.into_benchmark()? {
-            Benchmark::Plain(flags, kind) => measure(flags, kind),
-            Benchmark::Sweep(flags) => sweep::run(flags),
-        },
-        Command::Ab(flags) => ab::run(flags),
-        Command::Bisect(flags) => bisect::run(flags),
-        Command::Suite(flags) => suite::run(flags),
-    };
-    match result {
+    match dispatch(cli.command) {
         Err(error) if error.is::<interrupt::Interrupted>() => Ok(interrupt::EXIT_CODE.into()),
         result => result,
     }
 }
 
-fn measure(flags: Flags, kind: Kind) -> Result<ExitCode> {
-    let mut output = Output::new(&flags.output)?;
-    let mut bench = Bench::new(flags.clone(), kind)?;
-    for repeat in 1..=flags.output.repeats {
-        if flags.output.repeats > 1 {
-            eprintln!("Run {repeat} of {}", flags.output.repeats);
+fn dispatch(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::ServeBench(spec) => serve_bench::run(&spec.0)?,
+        Command::Latency { batches, spec } => serve_bench::run(&batches.0.apply_to(spec.0)?)?,
+        Command::Throughput(spec) => serve_bench::run(&spec.0.with_kind(Kind::Throughput))?,
+        Command::Sweep { axis, spec } => sweep::run(&axis.0, &spec.0)?,
+        Command::Ab { sides, comparison, exit } => {
+            let ComparisonFlags { pairs, verdict, .. } = &comparison;
+            let diff = ab::run(&sides.0, &pairs.0, &comparison.spec(), &verdict.options())?;
+            return verdict.conclude(&diff, &exit);
         }
-        let measurement = bench.run(&Target::open(&flags.target)?, |_| {})?;
-        // The run is kept even if nobody reads stdout, and shown even if the disk is full.
-        let kept = output.keep(&measurement);
-        let shown = output.show(&measurement.run);
-        kept.and(measurement.check()).and(shown)?;
+        Command::Bisect { versions, comparison } => {
+            let ComparisonFlags { pairs, verdict, .. } = &comparison;
+            return bisect::run(&versions.0, &pairs.0, &comparison.spec(), verdict.options(), verdict.format);
+        }
+        Command::Suite { file, settings, release } => return suite::run(&file, &settings.0, release.label()),
     }
     Ok(ExitCode::SUCCESS)
 }
 
-impl Measure {
-    fn into_benchmark(self) -> Result<Benchmark> {
-        let (mut flags, kind) = match self {
-            Self::ServeBench(flags) => (flags, Kind::Serving),
-            Self::Latency(latency) => (latency.into_flags()?, Kind::Latency),
-            Self::Throughput(flags) => (flags, Kind::Throughput),
-            Self::Sweep(flags) => return Ok(Benchmark::Sweep(flags)),
-        };
-        flags.data.default_for(kind);
-        Ok(Benchmark::Plain(flags, kind))
-    }
-}
-
-impl Benchmark {
-    /// Reads a command's name and its flags.
-    pub fn parse(arguments: &[String]) -> Result<Self, clap::Error> {
-        let invalid = |problem: String| clap::Error::raw(clap::error::ErrorKind::ValueValidation, problem);
-        let line = ["loadgen"].into_iter().chain(arguments.iter().map(String::as_str));
-        match Cli::try_parse_from(line)?.command {
-            Command::Measure(command) => command.into_benchmark().map_err(|error| invalid(error.to_string())),
-            _ => Err(invalid("it is no benchmark".into())),
-        }
-    }
-
-    pub fn flags(&mut self) -> &mut Flags {
-        match self {
-            Self::Plain(flags, _) => flags,
-            Self::Sweep(sweep) => &mut sweep.flags,
-        }
-    }
-}
-
-impl Latency {
-    fn into_flags(self) -> Result<Flags> {
-        let Self { batch_size, num_iters_warmup, num_iters, mut flags } = self;
-        let requests = batch_size.saturating_mul(num_iters + num_iters_warmup);
-        ensure!(
-            parse::count(&requests.to_string()).is_ok(),
-            "too many requests; lower --batch-size or --num-iters"
-        );
-        flags.load.max_concurrency = Some(batch_size);
-        flags.load.num_prompts = Some(batch_size * num_iters);
-        flags.load.num_warmups = batch_size * num_iters_warmup;
-        Ok(flags)
+impl ComparisonFlags {
+    fn spec(&self) -> BenchSpec {
+        self.spec.0.clone().for_comparison(match self.benchmark {
+            Benchmark::Serving => Kind::Serving,
+            Benchmark::Latency => Kind::Latency,
+            Benchmark::Throughput => Kind::Throughput,
+        })
     }
 }

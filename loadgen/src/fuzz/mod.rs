@@ -1,4 +1,4 @@
-//! Harnesses for `fuzz/`. Each takes any bytes, panics if a promise is broken, and tells whether the
+//! Harnesses for `fuzz/`. Each takes any bytes, panics if an invariant is broken, and returns whether the
 //! input was accepted.
 
 mod streams;

@@ -3,20 +3,38 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use datasets::{Outline, Source};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use rand_distr::{Distribution, Gamma};
-use runs::Amount;
+use runs::{Amount, Kind};
 
-/// Keeps the arrivals apart from the prompts, which are drawn with the same seed.
+use crate::spec::{AtKey, BenchSpec, Refusal};
+
+/// The arrivals have a random stream of their own, since the prompts are drawn with the same seed.
 const STREAM: u64 = 1;
 const MAX_SECONDS: f64 = 366.0 * 24.0 * 3600.0;
 
-/// Gamma-distributed gaps of shape `burstiness`: 1 is Poisson, less is burstier, infinity is even.
+/// The arrival times that `spec` asks for: a trace's own, or random ones.
+pub fn for_spec(spec: &BenchSpec, outlines: &[Outline]) -> Result<Vec<Duration>, Refusal> {
+    let load = &spec.load;
+    if spec.kind != Kind::Serving || !matches!(spec.dataset()?, Source::Trace(_)) {
+        let rate = load.request_rate.unwrap_or(Amount::INFINITE);
+        return random(outlines.len(), rate, load.burstiness, load.seed).at_key("request_rate");
+    }
+    let recorded: Vec<_> =
+        outlines.iter().map(|outline| outline.recorded_at.unwrap_or_default().as_secs_f64()).collect();
+    match load.request_rate {
+        Some(rate) => at_rate(&recorded, rate).at_key("request_rate"),
+        None => scaled(&recorded, load.time_scale.unwrap_or(1.0)).at_key("time_scale"),
+    }
+}
+
+/// Draws gamma-distributed gaps of shape `burstiness`: 1 is Poisson, less is burstier, infinity is even.
 ///
 /// They are scaled so that the mean rate is exactly `rate`. By chance alone, 200 arrivals would miss
 /// it by 7%.
-pub fn random(count: usize, rate: Amount, burstiness: Amount, seed: u64) -> Result<Vec<Duration>> {
+fn random(count: usize, rate: Amount, burstiness: Amount, seed: u64) -> Result<Vec<Duration>> {
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
     rng.set_stream(STREAM);
     let gaps = burstiness.finite().map(|shape| Gamma::new(shape, 1.0)).transpose()?;
@@ -29,13 +47,13 @@ pub fn random(count: usize, rate: Amount, burstiness: Amount, seed: u64) -> Resu
     at_rate(&(0..count).map(next).collect::<Vec<_>>(), rate)
 }
 
-/// Times in seconds, from 0 and in order, stretched to a mean rate.
+/// Stretches times in seconds, which start at 0 and are in order, to a mean rate.
 pub fn at_rate(times: &[f64], rate: Amount) -> Result<Vec<Duration>> {
     let span = times.last().copied().filter(|&span| span > 0.0);
     scaled(times, span.map_or(0.0, |span| (times.len() - 1) as f64 / rate.0 / span))
 }
 
-/// Times in seconds, each multiplied by `scale`, in whole microseconds.
+/// Multiplies times in seconds by `scale`, and rounds them to microseconds.
 pub fn scaled(times: &[f64], scale: f64) -> Result<Vec<Duration>> {
     ensure!(
         times.iter().all(|time| time * scale <= MAX_SECONDS),

@@ -8,51 +8,52 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datasets::{Conversation, Filler, Outline};
-use runs::Shard;
-use serde_json::{Map, Value};
+use runs::{Kind, Shard};
 use sha2::{Digest, Sha256};
 
-pub use request::{Request, Template};
-pub use supply::{Planned, Supply};
+pub use request::{Answer, BodyBuilder, BodyTemplate, PlannedConversation, Request};
+pub use supply::Supply;
 
-use crate::send::Gate;
+use crate::protocol::{Fields, Protocol};
+use crate::spec::BenchSpec;
 
 /// What one client is to send.
 pub struct Plan {
     /// When each conversation is due.
     pub arrivals: Vec<Duration>,
-    pub gate: Gate,
+    pub concurrency: Concurrency,
     pub size: Size,
     /// The conversations, in order of arrival.
     pub supply: Supply,
+}
+
+/// What holds a conversation back once it is due.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Concurrency {
+    Unlimited,
+    /// No more than this many conversations are open at once.
+    Cap(usize),
+    /// This many conversations start together, when all those before them have ended.
+    Batches(usize),
 }
 
 /// How much there is to send, for a progress bar.
 #[derive(Clone, Copy, Default)]
 pub struct Size {
     pub requests: usize,
-    /// In the units of [`Request::work`].
+    /// The sum of each request's [`Request::work`].
     pub work: u64,
     pub last_arrival: Duration,
 }
 
-/// How an outline becomes the bodies of its requests.
-pub struct Wording {
-    pub filler: Filler,
-    pub salt: Option<u64>,
-    pub template: Template,
-    /// The tokens that the server adds to a prompt.
-    pub overhead: u32,
-}
-
 impl Plan {
-    /// The share that falls to `shard` of all these conversations, their arrivals and their gate.
+    /// The plan for `shard`'s share of these conversations, of their arrivals and of the concurrency.
     pub fn new(
         outlines: Arc<[Outline]>,
         arrivals: &[Duration],
-        gate: Gate,
+        concurrency: Concurrency,
         shard: Shard,
-        wording: Wording,
+        builder: BodyBuilder,
     ) -> Self {
         let arrivals: Vec<_> = shard.pick(arrivals).copied().collect();
         let mut size = Size { last_arrival: arrivals.last().copied().unwrap_or_default(), ..Size::default() };
@@ -60,47 +61,57 @@ impl Plan {
             size.requests += 1;
             size.work += request::work(input_len, output_len);
         }
-        let gate = if let Gate::Cap(cap) = gate { Gate::Cap(shard.share(cap)) } else { gate };
-        let planned = shard
-            .pick(0..outlines.len())
-            .map(move |index| Planned { index, turns: wording.requests(&outlines[index]) });
-        Self { arrivals, gate, size, supply: Supply::new(planned) }
+        let builder = Arc::new(builder);
+        let planned =
+            shard.pick(0..outlines.len()).map(move |index| builder.conversation(index, &outlines[index]));
+        Self { arrivals, concurrency: concurrency.share(shard), size, supply: Supply::new(planned) }
     }
 
-    /// A plan in which everything is due at once.
-    pub fn at_once(outlines: Vec<Outline>, gate: Gate, filler: &Filler, template: Template) -> Self {
+    /// A plan in which everything is due at once, for requests that are not measured.
+    pub fn at_once(
+        outlines: Vec<Outline>,
+        concurrency: Concurrency,
+        filler: &Filler,
+        template: BodyTemplate,
+    ) -> Self {
         let arrivals = vec![Duration::ZERO; outlines.len()];
-        let wording = Wording { filler: filler.clone(), salt: None, template, overhead: 0 };
-        Self::new(outlines.into(), &arrivals, gate, Shard::WHOLE, wording)
+        let builder = BodyBuilder { template, filler: filler.clone(), salt: None, overhead: 0 };
+        Self::new(outlines.into(), &arrivals, concurrency, Shard::WHOLE, builder)
     }
 }
 
-impl Wording {
-    fn requests(&self, outline: &Outline) -> Vec<Request> {
-        let mut conversation = outline.write(&self.filler);
-        if let Some(salt) = self.salt {
-            self.filler.salt(&mut conversation, salt);
+impl Concurrency {
+    pub fn for_spec(spec: &BenchSpec) -> Self {
+        match spec.max_concurrency() {
+            Some(size) if spec.kind == Kind::Latency => Self::Batches(size),
+            cap => cap.map_or(Self::Unlimited, Self::Cap),
         }
-        conversation.turns.iter().map(|turn| self.template.request(turn, self.overhead)).collect()
+    }
+
+    /// The part of a cap that falls to `shard`.
+    pub fn share(self, shard: Shard) -> Self {
+        if let Self::Cap(cap) = self { Self::Cap(shard.share(cap)) } else { self }
     }
 }
 
-/// Names the work that a run asks for. It leaves out the salt, the model's name and how this server
-/// spells its fields, so that two versions of a server can share it.
+/// Hashes the work that a run asks for, request by request. It leaves out the salt, the model's name and how
+/// this server spells its fields, so that two versions of a server can share the hash. Stored runs hold it, so
+/// what goes into it must not change.
 pub fn hash(
     conversations: impl Iterator<Item = Conversation>,
     arrivals: &[Duration],
-    gate: Gate,
-    chat: bool,
-    sampling: &Map<String, Value>,
+    concurrency: Concurrency,
+    protocol: &Protocol,
+    request_fields: &Fields,
 ) -> String {
-    let (cap, batch) = match gate {
-        Gate::Open => (0, 0),
-        Gate::Cap(cap) => (cap, 0),
-        Gate::Batches(size) => (0, size),
+    let (cap, batch) = match concurrency {
+        Concurrency::Unlimited => (0, 0),
+        Concurrency::Cap(cap) => (cap, 0),
+        Concurrency::Batches(size) => (0, size),
     };
     let mut hasher = Sha256::new();
-    serde_json::to_writer(&mut hasher, &(cap, batch, chat, sampling)).expect("hashing cannot fail");
+    let common = (cap, batch, protocol.takes_messages, request_fields);
+    serde_json::to_writer(&mut hasher, &common).expect("hashing cannot fail");
     for (conversation, due) in conversations.zip(arrivals) {
         let turns: Vec<_> = conversation.turns.iter().map(|turn| (&turn.messages, turn.output_len)).collect();
         serde_json::to_writer(&mut hasher, &(due.as_micros(), turns)).expect("hashing cannot fail");

@@ -1,6 +1,6 @@
 //! HTTP/1.1 connections over our own socket, and a pool of the idle ones.
 //!
-//! A connection makes progress only while its request's task polls it. So the socket's last stamp is
+//! A connection makes progress only while its request's task polls it. So the socket's last timestamp is
 //! always that of the bytes in hand, and no bytes pass between tasks.
 
 use std::collections::VecDeque;
@@ -24,7 +24,7 @@ use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 
-use super::socket::{Socket, Stamps};
+use super::socket::{Socket, Timestamps};
 
 /// Servers close an idle connection after 5 seconds, some after 2, and a request that meets the
 /// closing is lost.
@@ -44,37 +44,37 @@ type Driver = Pin<Box<dyn Future<Output = hyper::Result<()>>>>;
 
 pub struct Connection {
     requests: http1::SendRequest<Full<Bytes>>,
-    /// Does the reading and writing; `None` once the connection has closed.
+    /// This future does the reading and writing. It is `None` once the connection has closed.
     driver: Option<Driver>,
-    pub stamps: Rc<Stamps>,
+    pub timestamps: Rc<Timestamps>,
 }
 
 impl Connection {
     pub async fn open(route: &Route) -> io::Result<Self> {
-        let stamps = Rc::<Stamps>::default();
-        let socket = Socket::connect(route.address, stamps.clone()).await?;
+        let timestamps = Rc::<Timestamps>::default();
+        let socket = Socket::connect(route.address, timestamps.clone()).await?;
         match &route.tls {
-            // Boxed, or the handshake's large state would be part of every request's task.
+            // The handshake is boxed, or its large state would be part of every request's task.
             Some((config, name)) => {
                 let secure = async {
                     Self::over(
                         TlsConnector::from(config.clone()).connect(name.clone(), socket).await?,
-                        stamps,
+                        timestamps,
                     )
                     .await
                 };
                 Box::pin(secure).await
             }
-            None => Self::over(socket, stamps).await,
+            None => Self::over(socket, timestamps).await,
         }
     }
 
     async fn over(
         stream: impl AsyncRead + AsyncWrite + Unpin + 'static,
-        stamps: Rc<Stamps>,
+        timestamps: Rc<Timestamps>,
     ) -> io::Result<Self> {
         let (requests, driver) = http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
-        Ok(Self { requests, driver: Some(Box::pin(driver)), stamps })
+        Ok(Self { requests, driver: Some(Box::pin(driver)), timestamps })
     }
 
     /// Posts `body`, and waits for the head of the response.
@@ -93,18 +93,18 @@ impl Connection {
         self.drive(response).await
     }
 
-    /// Works the connection until `part` of its response is there.
+    /// Drives the connection until `part`, which is the head or a frame of its response, is ready.
     pub async fn drive<T>(&mut self, part: impl Future<Output = T>) -> T {
         let mut part = pin!(part);
         poll_fn(|cx| {
-            self.work(cx);
-            // Only the driver can make it ready, so it needs no waker of its own.
+            self.poll_driver(cx);
+            // Only the driver can make `part` ready, so `part` needs no waker of its own.
             part.as_mut().poll(&mut Context::from_waker(Waker::noop()))
         })
         .await
     }
 
-    fn work(&mut self, cx: &mut Context<'_>) {
+    fn poll_driver(&mut self, cx: &mut Context<'_>) {
         // An error reaches the response as well, and is reported from there.
         if let Some(Poll::Ready(_)) = self.driver.as_mut().map(|driver| driver.as_mut().poll(cx)) {
             self.driver = None;
@@ -127,7 +127,7 @@ impl Pool {
         }
         while self.0.back().is_some_and(|(since, _)| since.elapsed() <= MAX_IDLE) {
             let (_, mut connection) = self.0.pop_back()?;
-            connection.work(&mut Context::from_waker(Waker::noop()));
+            connection.poll_driver(&mut Context::from_waker(Waker::noop()));
             if connection.driver.is_some() && connection.requests.is_ready() {
                 return Some(connection);
             }
@@ -135,7 +135,7 @@ impl Pool {
         None
     }
 
-    pub fn give_back(&mut self, connection: Connection) {
+    pub fn put(&mut self, connection: Connection) {
         if connection.driver.is_some() {
             self.0.push_back((Instant::now(), connection));
         }

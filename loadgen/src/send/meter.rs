@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use nix::time::{ClockId, clock_gettime};
 
-/// The sending thread's account of a run.
+/// How busy the sending thread was during a run.
 #[derive(Clone, Debug, Default)]
-pub struct Effort {
+pub struct ThreadLoad {
     pub wall: Duration,
     /// CPU time, less what went on polling with nothing to do.
     pub busy: Duration,
@@ -14,14 +14,14 @@ pub struct Effort {
     pub tick_delays: Vec<Duration>,
 }
 
-pub struct Meter {
+pub struct LoadMeter {
     started: Instant,
     cpu_at_start: Duration,
     polling: Duration,
     tick_delays: Vec<Duration>,
 }
 
-impl Meter {
+impl LoadMeter {
     pub fn start() -> Self {
         Self {
             started: Instant::now(),
@@ -31,17 +31,17 @@ impl Meter {
         }
     }
 
-    pub fn woke_late_by(&mut self, delay: Duration) {
+    pub fn add_tick_delay(&mut self, delay: Duration) {
         self.tick_delays.push(delay);
     }
 
-    pub fn polled_in_vain_for(&mut self, time: Duration) {
+    pub fn add_idle_polling(&mut self, time: Duration) {
         self.polling += time;
     }
 
-    pub fn stop(self) -> Effort {
+    pub fn stop(self) -> ThreadLoad {
         let busy = thread_cpu().saturating_sub(self.cpu_at_start + self.polling);
-        Effort { wall: self.started.elapsed(), busy, tick_delays: self.tick_delays }
+        ThreadLoad { wall: self.started.elapsed(), busy, tick_delays: self.tick_delays }
     }
 }
 

@@ -2,13 +2,13 @@
 //!
 //! It runs on the calling thread, and that thread does not tokenise, draw or write to disk meanwhile.
 
-mod alarm;
+mod coalesce;
 mod connection;
 mod exchange;
 mod meter;
-mod nap;
 mod pacer;
 mod socket;
+mod timer;
 
 use std::cell::{Cell, RefCell};
 use std::pin::Pin;
@@ -24,109 +24,112 @@ use tokio::task::LocalSet;
 use tokio::time::Sleep;
 
 pub use connection::Route;
-pub use meter::Effort;
-pub use pacer::Gate;
+pub use meter::ThreadLoad;
 
 use crate::interrupt;
-use crate::machine::on_small_pages;
-use crate::plan::{Plan, Planned, Request, Supply};
-use crate::wire::Failure;
-use alarm::Alarm;
+use crate::machine::without_huge_pages;
+use crate::plan::{Concurrency, Plan, PlannedConversation, Supply};
+use crate::protocol::{Failure, Protocol};
+use coalesce::ReadCoalescer;
 use connection::Pool;
 use exchange::Exchange;
-use meter::Meter;
-use nap::Naps;
+use meter::LoadMeter;
 use pacer::{Pacer, Start, Step};
+use timer::Timer;
 
 /// How often the loop wakes with nothing due, to see Ctrl-C and to learn how late it wakes.
 const TICK: Duration = Duration::from_millis(50);
 
-/// How to send.
+/// Sends plans to one endpoint.
 #[derive(Clone)]
 pub struct Sender {
     pub route: Route,
+    pub protocol: &'static Protocol,
     /// A request fails if nothing of its reply comes for this long.
     pub timeout: Duration,
-    /// Poll instead of sleeping.
+    /// Whether to poll instead of sleeping.
     pub busy_poll: bool,
     /// Keys that a server might repeat in an error message.
     pub secrets: Vec<String>,
-    /// What each request's id starts with, if it is to have one.
+    /// What each request's id starts with, if requests are to have ids.
     pub id_prefix: Option<String>,
 }
 
 /// Counters that another thread can watch.
 #[derive(Default)]
-pub struct Tally {
+pub struct Counters {
     pub sent: AtomicU64,
     pub ended: AtomicU64,
     pub failed: AtomicU64,
-    /// In the units of [`Request::work`].
+    /// The work that is done, in the units of the plan's size.
     pub work: AtomicU64,
 }
 
 /// What came of sending a plan.
 pub struct Sent {
-    pub effort: Effort,
+    pub thread_load: ThreadLoad,
     pub interrupted: bool,
 }
 
-pub struct Exchanged {
+#[derive(Clone, Default)]
+pub struct EndedRequest {
     pub record: Record,
+    /// The HTTP status, if that was not a success.
+    pub status: Option<u16>,
     /// The reply's text, if the server did not count its tokens.
-    pub uncounted: Option<String>,
+    pub uncounted_text: Option<String>,
 }
 
 /// What the requests of one run share.
 struct Shared {
     sender: Sender,
     start: Instant,
-    tally: Arc<Tally>,
+    counters: Arc<Counters>,
     pool: RefCell<Pool>,
     pacer: RefCell<Pacer>,
-    /// Tells the loop that a conversation has ended.
-    an_end: Notify,
-    ended: mpsc::Sender<Exchanged>,
+    conversation_ended: Notify,
+    ended: mpsc::Sender<EndedRequest>,
     /// Whether any request did anything since the loop last looked.
-    stirred: Cell<bool>,
-    naps: Naps,
+    had_activity: Cell<bool>,
+    coalescer: ReadCoalescer,
 }
 
 impl Sender {
     /// Sends `plan`, until it is done or the user interrupts it. Each request goes to `ended` as it ends.
-    /// Times count from `zero`, or else from now.
+    /// Times count from `time_zero`, or else from now.
     pub fn send(
         &self,
         plan: Plan,
-        zero: Option<Instant>,
-        tally: Arc<Tally>,
-        ended: mpsc::Sender<Exchanged>,
+        time_zero: Option<Instant>,
+        counters: Arc<Counters>,
+        ended: mpsc::Sender<EndedRequest>,
     ) -> Result<Sent> {
-        // Where a reply's end releases the next request, it must be read at once.
-        let is_open_loop = plan.gate == Gate::Open && plan.size.requests == plan.arrivals.len();
+        // Where a reply's end releases the next request, reads must not be coalesced.
+        let is_open_loop =
+            plan.concurrency == Concurrency::Unlimited && plan.size.requests == plan.arrivals.len();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.context("cannot start an event loop")?;
         let _in_runtime = runtime.enter();
-        let alarm = Alarm::new().context("cannot create a timer")?;
+        let timer = Timer::new().context("cannot create a timer")?;
         let shared = Rc::new(Shared {
             sender: self.clone(),
-            tally,
+            counters,
             pool: RefCell::default(),
-            pacer: Pacer::new(plan.arrivals, plan.gate).into(),
-            an_end: Notify::new(),
+            pacer: Pacer::new(plan.arrivals, plan.concurrency).into(),
+            conversation_ended: Notify::new(),
             ended,
-            stirred: Cell::new(false),
-            naps: Naps::default(),
-            start: zero.unwrap_or_else(Instant::now),
+            had_activity: Cell::new(false),
+            coalescer: ReadCoalescer::default(),
+            start: time_zero.unwrap_or_else(Instant::now),
         });
-        let mut meter = Meter::start();
+        let mut meter = LoadMeter::start();
         let tasks = LocalSet::new();
-        let finished = on_small_pages(|| {
-            tasks.block_on(&runtime, self.pace(plan.supply, is_open_loop, &shared, &alarm, &mut meter))
+        let finished = without_huge_pages(|| {
+            tasks.block_on(&runtime, self.pace(plan.supply, is_open_loop, &shared, &timer, &mut meter))
         })?;
-        let effort = meter.stop();
+        let thread_load = meter.stop();
         drop(tasks);
-        Ok(Sent { effort, interrupted: !finished })
+        Ok(Sent { thread_load, interrupted: !finished })
     }
 
     /// Starts each conversation when the pacer says. Returns whether they all ended.
@@ -135,25 +138,25 @@ impl Sender {
         mut supply: Supply,
         is_open_loop: bool,
         shared: &Rc<Shared>,
-        alarm: &Alarm,
-        meter: &mut Meter,
+        timer: &Timer,
+        meter: &mut LoadMeter,
     ) -> Result<bool> {
         let mut tick = shared.start + TICK;
         while !interrupt::requested() {
             let now = Instant::now();
             if now >= tick {
-                meter.woke_late_by(now - tick);
-                let open = shared.tally.sent.load(Relaxed) - shared.tally.ended.load(Relaxed);
-                shared.naps.review(now - tick + TICK, open as u32);
+                meter.add_tick_delay(now - tick);
+                let open = shared.counters.sent.load(Relaxed) - shared.counters.ended.load(Relaxed);
+                shared.coalescer.update(now - tick + TICK, open as u32);
                 tick = now + TICK;
             }
             let step = shared.pacer.borrow_mut().step(now - shared.start);
             let wake = match step {
                 Step::Done => return Ok(true),
                 Step::Start(start) => {
-                    shared.stirred.set(true);
+                    shared.had_activity.set(true);
                     let planned = supply.next().expect("each arrival has its conversation");
-                    tokio::task::spawn_local(converse(shared.clone(), planned, start));
+                    tokio::task::spawn_local(run_conversation(shared.clone(), planned, start));
                     // In a burst, read replies between sends now and then.
                     if start.index % 16 == 15 {
                         tokio::task::yield_now().await;
@@ -165,22 +168,23 @@ impl Sender {
             };
             if self.busy_poll {
                 tokio::task::yield_now().await;
-                if !shared.stirred.take() {
-                    meter.polled_in_vain_for(now.elapsed());
+                if !shared.had_activity.take() {
+                    meter.add_idle_polling(now.elapsed());
                 }
-            } else if is_open_loop && let Some(nap) = shared.naps.length(wake.saturating_duration_since(now))
+            } else if is_open_loop
+                && let Some(pause) = shared.coalescer.sleep_time(wake.saturating_duration_since(now))
             {
-                if !shared.stirred.take() {
-                    std::thread::sleep(nap);
+                if !shared.had_activity.take() {
+                    std::thread::sleep(pause);
                     // The first turn of the event loop only learns which sockets have bytes.
-                    shared.stirred.set(true);
+                    shared.had_activity.set(true);
                 }
                 tokio::task::yield_now().await;
             } else {
                 tokio::select! {
                     biased;
-                    () = shared.an_end.notified() => {}
-                    slept = alarm.sleep_until(wake) => slept.context("the timer failed")?,
+                    () = shared.conversation_ended.notified() => {}
+                    slept = timer.sleep_until(wake) => slept.context("the timer failed")?,
                 }
             }
         }
@@ -189,28 +193,24 @@ impl Sender {
 }
 
 /// Sends a conversation's turns, each with the history so far, until one fails.
-async fn converse(shared: Rc<Shared>, Planned { index, turns }: Planned, start: Start) {
+async fn run_conversation(shared: Rc<Shared>, conversation: PlannedConversation, start: Start) {
+    let PlannedConversation { index, first: mut request, mut follow_ups } = conversation;
     let Start { mut intended, mut released, .. } = start;
-    let mut previous: Option<(Request, String, u32)> = None;
-    for (turn, request) in turns.iter().enumerate() {
-        let request = match &previous {
-            Some((before, answer, tokens)) => request.after(before, answer, *tokens),
-            None => request.clone(),
-        };
-        let mut record = Record { index, turn, intended, released, ..Record::default() };
-        record.tokens.input = request.input_len;
-        shared.tally.sent.fetch_add(1, Relaxed);
-        let Some((answer, tokens)) = Exchange::new(&shared, &request, record).run(request.body.clone()).await
-        else {
-            shared.did_work(turns[turn + 1..].iter().map(Request::work).sum());
-            break;
-        };
-        previous = Some((request, answer, tokens));
+    for turn in 0.. {
+        shared.counters.sent.fetch_add(1, Relaxed);
+        let record = Record { index, turn, intended, released, ..Record::default() };
+        let answer = Exchange::new(&shared, &request, record).run().await;
         intended = shared.since_start(Instant::now());
         released = intended;
+        let Some(next) = follow_ups.as_mut().zip(answer).and_then(|(later, answer)| later.next(answer))
+        else {
+            break;
+        };
+        request = next;
     }
+    shared.add_work(follow_ups.map_or(0, |unsent| unsent.work_left()));
     shared.pacer.borrow_mut().end(shared.since_start(Instant::now()));
-    shared.an_end.notify_one();
+    shared.conversation_ended.notify_one();
 }
 
 impl Shared {
@@ -218,19 +218,19 @@ impl Shared {
         whole_micros(instant.saturating_duration_since(self.start))
     }
 
-    fn did_work(&self, work: u64) {
-        self.stirred.set(true);
-        self.tally.work.fetch_add(work, Relaxed);
+    fn add_work(&self, work: u64) {
+        self.had_activity.set(true);
+        self.counters.work.fetch_add(work, Relaxed);
     }
 
-    fn file(&self, exchanged: Exchanged) {
-        self.tally.ended.fetch_add(1, Relaxed);
-        // Nobody listens only if the run has failed already.
-        let _ = self.ended.send(exchanged);
+    fn report(&self, request: EndedRequest) {
+        self.counters.ended.fetch_add(1, Relaxed);
+        // The receiver is gone only if the run has already failed.
+        let _ = self.ended.send(request);
     }
 
     fn failed(&self, failure: Failure) -> Outcome {
-        self.tally.failed.fetch_add(1, Relaxed);
+        self.counters.failed.fetch_add(1, Relaxed);
         let message = self
             .sender
             .secrets

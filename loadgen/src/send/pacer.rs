@@ -3,16 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-/// What holds a conversation back once it is due.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Gate {
-    /// Nothing.
-    Open,
-    /// No more than this many are open at once.
-    Cap(usize),
-    /// This many start together, when all those before have ended.
-    Batches(usize),
-}
+use crate::plan::Concurrency;
 
 /// What to do next.
 #[derive(Debug, PartialEq)]
@@ -31,27 +22,27 @@ pub enum Step {
 pub struct Start {
     pub index: usize,
     pub intended: Duration,
-    /// When the gate let it through.
+    /// When the concurrency limit let the conversation start.
     pub released: Duration,
 }
 
 pub struct Pacer {
-    /// Absolute times, so that lateness never adds up.
+    /// These times count from the start of the run, so that lateness never adds up.
     arrivals: Vec<Duration>,
-    gate: Gate,
+    concurrency: Concurrency,
     started: usize,
     ended: usize,
-    /// When each of the cap's free places became free, the earliest first.
+    /// When each of the cap's free slots became free, the earliest first.
     free_since: VecDeque<Duration>,
     /// When the batch before this one ended.
     batch_ended: Duration,
 }
 
 impl Pacer {
-    pub fn new(arrivals: Vec<Duration>, gate: Gate) -> Self {
-        let places = if let Gate::Cap(cap) = gate { cap.min(arrivals.len()) } else { 0 };
-        let free_since = vec![Duration::ZERO; places].into();
-        Self { arrivals, gate, started: 0, ended: 0, free_since, batch_ended: Duration::ZERO }
+    pub fn new(arrivals: Vec<Duration>, concurrency: Concurrency) -> Self {
+        let slots = if let Concurrency::Cap(cap) = concurrency { cap.min(arrivals.len()) } else { 0 };
+        let free_since = vec![Duration::ZERO; slots].into();
+        Self { arrivals, concurrency, started: 0, ended: 0, free_since, batch_ended: Duration::ZERO }
     }
 
     pub fn step(&mut self, now: Duration) -> Step {
@@ -62,10 +53,10 @@ impl Pacer {
         if now < due {
             return Step::WaitUntil(due);
         }
-        let times = match self.gate {
-            Gate::Open => Some((due, due)),
-            Gate::Cap(_) => self.free_since.pop_front().map(|free| (due, due.max(free))),
-            Gate::Batches(size) => {
+        let times = match self.concurrency {
+            Concurrency::Unlimited => Some((due, due)),
+            Concurrency::Cap(_) => self.free_since.pop_front().map(|free| (due, due.max(free))),
+            Concurrency::Batches(size) => {
                 (self.ended >= index - index % size).then_some((self.batch_ended, self.batch_ended))
             }
         };
@@ -77,11 +68,11 @@ impl Pacer {
     /// Notes that a conversation ended `at` this time.
     pub fn end(&mut self, at: Duration) {
         self.ended += 1;
-        match self.gate {
-            Gate::Open => {}
-            Gate::Cap(_) => self.free_since.push_back(at),
-            Gate::Batches(size) if self.ended.is_multiple_of(size) => self.batch_ended = at,
-            Gate::Batches(_) => {}
+        match self.concurrency {
+            Concurrency::Unlimited => {}
+            Concurrency::Cap(_) => self.free_since.push_back(at),
+            Concurrency::Batches(size) if self.ended.is_multiple_of(size) => self.batch_ended = at,
+            Concurrency::Batches(_) => {}
         }
     }
 }
@@ -100,7 +91,7 @@ mod tests {
 
     #[test]
     fn waking_late_does_not_delay_later_arrivals() {
-        let mut pacer = Pacer::new(vec![ms(10), ms(20), ms(30)], Gate::Open);
+        let mut pacer = Pacer::new(vec![ms(10), ms(20), ms(30)], Concurrency::Unlimited);
         assert_eq!(pacer.step(ms(0)), Step::WaitUntil(ms(10)));
         assert_eq!(pacer.step(ms(24)), start(0, 10, 10));
         assert_eq!(pacer.step(ms(24)), start(1, 20, 20));
@@ -109,7 +100,7 @@ mod tests {
 
     #[test]
     fn a_cap_holds_a_request_back_and_keeps_its_intended_time() {
-        let mut pacer = Pacer::new(vec![ms(0), ms(10), ms(500)], Gate::Cap(1));
+        let mut pacer = Pacer::new(vec![ms(0), ms(10), ms(500)], Concurrency::Cap(1));
         assert_eq!(pacer.step(ms(0)), start(0, 0, 0));
         assert_eq!(pacer.step(ms(10)), Step::WaitForAnEnd);
         pacer.end(ms(100));
@@ -123,7 +114,7 @@ mod tests {
 
     #[test]
     fn a_batch_waits_for_all_of_the_one_before() {
-        let mut pacer = Pacer::new(vec![ms(0); 4], Gate::Batches(2));
+        let mut pacer = Pacer::new(vec![ms(0); 4], Concurrency::Batches(2));
         assert_eq!([pacer.step(ms(0)), pacer.step(ms(0))], [start(0, 0, 0), start(1, 0, 0)]);
         pacer.end(ms(50));
         assert_eq!(pacer.step(ms(50)), Step::WaitForAnEnd);

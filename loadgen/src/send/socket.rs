@@ -17,8 +17,8 @@ use tokio::net::TcpStream;
 
 /// The times that a socket notes, readable from above the HTTP and TLS layers that own it.
 #[derive(Default)]
-pub struct Stamps {
-    /// Set by the first write that finds it empty.
+pub struct Timestamps {
+    /// When the first write began since this was last cleared.
     pub first_write: Cell<Option<Instant>>,
     /// When the bytes of the last read arrived.
     pub last_arrival: Cell<Option<Instant>>,
@@ -28,11 +28,11 @@ pub struct Stamps {
 
 pub struct Socket {
     stream: TcpStream,
-    stamps: Rc<Stamps>,
+    timestamps: Rc<Timestamps>,
 }
 
 impl Socket {
-    pub async fn connect(address: SocketAddr, stamps: Rc<Stamps>) -> io::Result<Self> {
+    pub async fn connect(address: SocketAddr, timestamps: Rc<Timestamps>) -> io::Result<Self> {
         let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         socket.set_nonblocking(true)?;
         socket.set_tcp_nodelay(true)?;
@@ -42,28 +42,28 @@ impl Socket {
             _ => {}
         }
         let stream = TcpStream::from_std(socket.into())?;
-        // On loopback it is connected already, and a turn of the event loop would only add to TTFT.
+        // On loopback the socket is connected already, and a turn of the event loop would only add to TTFT.
         if stream.peer_addr().is_err() {
             stream.writable().await?;
             stream.take_error()?.map_or(Ok(()), Err)?;
         }
-        Ok(Self { stream, stamps })
+        Ok(Self { stream, timestamps })
     }
 
     /// Reads once, and returns whether that emptied a socket that is still open.
     fn read(&self, buffer: &mut ReadBuf<'_>) -> io::Result<bool> {
         thread_local! {
-            /// Shared by all sockets, and so in the CPU's cache. Clearing each one's own buffer for a
-            /// read of a hundred bytes would push everything else out of it.
-            static SPACE: RefCell<Vec<u8>> = RefCell::new(vec![0; 1 << 16]);
+            /// All sockets share this buffer, so it stays in the CPU's cache. Zeroing each socket's own
+            /// buffer for a read of a hundred bytes would evict everything else.
+            static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 1 << 16]);
         }
-        SPACE.with_borrow_mut(|space| {
-            let room = space.len().min(buffer.remaining());
-            let (count, arrived) = arrival::read(&self.stream, &mut space[..room])?;
-            buffer.put_slice(&space[..count]);
+        READ_BUFFER.with_borrow_mut(|shared| {
+            let room = shared.len().min(buffer.remaining());
+            let (count, arrived) = arrival::read(&self.stream, &mut shared[..room])?;
+            buffer.put_slice(&shared[..count]);
             if count > 0 {
-                self.stamps.last_arrival.set(arrived.or_else(|| Some(Instant::now())));
-                self.stamps.by_kernel.set(arrived.is_some());
+                self.timestamps.last_arrival.set(arrived.or_else(|| Some(Instant::now())));
+                self.timestamps.by_kernel.set(arrived.is_some());
             }
             Ok((1..room).contains(&count))
         })
@@ -82,7 +82,7 @@ impl AsyncRead for Socket {
             let result = self.stream.try_io(Interest::READABLE, || {
                 let emptied = self.read(buffer)?;
                 has_read = true;
-                // Saying so here saves a call to be told so.
+                // Reporting WouldBlock now saves the system call that would return it.
                 if emptied { Err(ErrorKind::WouldBlock.into()) } else { Ok(()) }
             });
             match result {
@@ -104,8 +104,8 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.stamps.first_write.update(|first| first.or_else(|| Some(Instant::now())));
-        // Write first and ask afterwards: there is nearly always room.
+        self.timestamps.first_write.update(|first| first.or_else(|| Some(Instant::now())));
+        // The send buffer nearly always has room, so write before polling for readiness.
         match SockRef::from(&self.stream).send_vectored(slices) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
@@ -141,10 +141,10 @@ mod arrival {
         let _ = setsockopt(socket, sockopt::ReceiveTimestampns, &true);
     }
 
-    pub fn read(stream: &TcpStream, space: &mut [u8]) -> io::Result<(usize, Option<Instant>)> {
+    pub fn read(stream: &TcpStream, buffer: &mut [u8]) -> io::Result<(usize, Option<Instant>)> {
         #[repr(align(8))]
         struct Control([u8; 64]);
-        let (mut control, mut slices) = (Control([0; 64]), [IoSliceMut::new(space)]);
+        let (mut control, mut slices) = (Control([0; 64]), [IoSliceMut::new(buffer)]);
         let message =
             recvmsg::<()>(stream.as_raw_fd(), &mut slices, Some(&mut control.0), MsgFlags::empty())?;
         // The kernel stamps with the wall clock. Only the stamp's age is used, so that a clock that
@@ -169,7 +169,7 @@ mod arrival {
 
     pub fn enable(_: &socket2::Socket) {}
 
-    pub fn read(stream: &TcpStream, space: &mut [u8]) -> io::Result<(usize, Option<Instant>)> {
-        Ok(((&*SockRef::from(stream)).read(space)?, None))
+    pub fn read(stream: &TcpStream, buffer: &mut [u8]) -> io::Result<(usize, Option<Instant>)> {
+        Ok(((&*SockRef::from(stream)).read(buffer)?, None))
     }
 }

@@ -5,11 +5,10 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use runs::Store;
-use runs::metrics::Metric;
 
 use super::readable_runs;
 use super::sides::{self, Role};
-use crate::compare::{Diff, ExitPolicy, Options, Verdict};
+use crate::compare::{Diff, ExitPolicy, Options, Verdict, parse_gated_metric, parse_threshold};
 use crate::history::{History, Order};
 use crate::post::{Destinations, Thread};
 use crate::render::{self, Format};
@@ -81,10 +80,10 @@ pub struct VerdictFlags {
 #[command(next_help_heading = "Verdict")]
 pub struct GateFlags {
     /// The smallest loss that matters [default: the suite's, else 5]
-    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_threshold)]
     threshold: Option<f64>,
     /// Gate on these metrics only, such as median_ttft_ms,output_throughput
-    #[arg(long, value_name = "METRICS", value_delimiter = ',', value_parser = metric)]
+    #[arg(long, value_name = "METRICS", value_delimiter = ',', value_parser = parse_gated_metric)]
     gate_on: Vec<String>,
 }
 
@@ -159,15 +158,4 @@ fn compare(store: &Store, flags: &Flags) -> Result<Diff> {
         options.history = History::from_runs(&stored, Order::Date, options.gate())?;
     }
     Diff::of(&base, &candidates, &options)
-}
-
-fn percent(text: &str) -> Result<f64, &'static str> {
-    let number =
-        text.trim_end_matches('%').parse().ok().filter(|&number: &f64| number.is_finite() && number >= 0.0);
-    number.ok_or("give a percentage of 0 or more, such as 5")
-}
-
-fn metric(name: &str) -> Result<String, &'static str> {
-    let judged = Metric::named(name).filter(|metric| metric.better.is_some());
-    judged.map(|metric| metric.name).ok_or("name a latency or a throughput, such as median_ttft_ms")
 }

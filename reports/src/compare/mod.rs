@@ -33,8 +33,8 @@ pub use runs::RunData as Observation;
 pub use sequential::Schedule;
 pub(crate) use why::Difference;
 
-pub use crate::gate::DEFAULT_THRESHOLD;
 use crate::gate::Gate;
+pub use crate::gate::{DEFAULT_THRESHOLD, parse_gated_metric, parse_threshold};
 use crate::history::{History, Track};
 use crate::text::distinct;
 

@@ -1,0 +1,227 @@
+//! `loadgen bisect`: finds the first version that is slower. Each step is a comparison as in `ab`.
+//!
+//! Every step compares with the oldest version, so that small losses cannot slip through one by one.
+
+mod answer;
+mod journal;
+mod search;
+
+use std::collections::BTreeSet;
+use std::io::{Write, stdout};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail, ensure};
+use reports::compare::{Diff, Options, Verdict};
+use reports::render::Format;
+use reports::text::{count, printable};
+use serde_json::json;
+
+use super::ab::{AbResult, AbRunner, AbSide, OnSide, PairSettings};
+use crate::server::versions::{VERSION_PLACEHOLDER, VersionBuilder};
+use crate::server::{DidNotStart, Repository};
+use crate::spec::setting::{list, settings, switch, value};
+use crate::spec::{BenchSpec, exclusive, parse};
+use answer::Answer;
+use journal::{Journal, Step};
+use search::{Finding, Next};
+
+settings! {
+    pub struct BisectSettings under "Versions" {
+        /// The versions, oldest first. The first is taken to be good
+        versions: Vec<String> = list("V1,V2", |text| Ok(text.trim().into())),
+        /// A range of commits in this repository. Commands run in a temporary checkout of each
+        git: Option<String> = value("GOOD..BAD", parse::any),
+        /// The shell command that serves a version, with {version}, {port}, and {dir} for its own folder
+        server_cmd: Option<String> = value("COMMAND", parse::any),
+        /// Builds a version: once if --server-cmd has {version} or {dir}, else at each change of version
+        build_cmd: Option<String> = value("COMMAND", parse::any),
+        /// Forget the steps of an interrupted search
+        restart: bool = switch(),
+    }
+}
+
+struct Bisection {
+    options: Options,
+    /// What the label of each version's runs begins with.
+    label_prefix: String,
+    runner: AbRunner,
+    builder: VersionBuilder,
+    journal: Journal,
+}
+
+pub fn run(
+    settings: &BisectSettings,
+    pairs: &PairSettings,
+    spec: &BenchSpec,
+    options: Options,
+    format: Format,
+) -> Result<ExitCode> {
+    let mut bisection = Bisection::new(settings, pairs, spec, options)?;
+    let (diff, out_of_time) = bisection.search()?;
+    if !out_of_time {
+        bisection.journal.remove()?;
+    }
+    let answer =
+        Answer { versions: &bisection.builder.versions, journal: &bisection.journal, diff, out_of_time };
+    stdout().write_all(answer.render(format)?.as_bytes())?;
+    Ok(ExitCode::from(u8::from(answer.first_bad().is_none())))
+}
+
+impl Bisection {
+    fn new(
+        settings: &BisectSettings,
+        pairs: &PairSettings,
+        spec: &BenchSpec,
+        options: Options,
+    ) -> Result<Self> {
+        let BisectSettings { git, server_cmd, build_cmd, restart, .. } = settings;
+        let server_cmd =
+            server_cmd.as_ref().context("give the command that serves a version, with --server-cmd")?;
+        exclusive(("versions", !settings.versions.is_empty()), ("git", git.is_some()))?;
+        exclusive(("base_url", spec.server.base_url.is_some()), ("server_cmd", true))?;
+        spec.server.check_command(server_cmd)?;
+        let repository = git.as_ref().map(|_| Repository::current()).transpose()?;
+        let versions = match repository.as_ref().zip(git.as_ref()) {
+            Some((repository, range)) => repository.commits(range)?,
+            None => settings.listed_versions()?,
+        };
+        let runner = AbRunner::new(spec.clone(), pairs)?;
+        // The budget and the other limits may change between attempts at one search, but none of these may.
+        let gate = (options.threshold_percent, &options.gate_on, options.force);
+        let search = json!([versions, server_cmd, build_cmd, spec.fingerprint(), spec.output.label, gate]);
+        let mut journal =
+            Journal::open(&spec.output.store(), &runs::short_hash(search.to_string()), *restart)?;
+        if !journal.steps.is_empty() {
+            eprintln!("Resuming after {}; --restart begins anew", count(journal.steps.len(), "step"));
+        }
+        let mut builder = VersionBuilder::new(
+            versions,
+            pairs.server_command(server_cmd),
+            build_cmd.clone(),
+            journal.scratch()?,
+        );
+        builder.repository = repository;
+        let label_prefix = spec.output.label.as_ref().map_or(String::new(), |label| format!("{label}-"));
+        Ok(Self { options, label_prefix, runner, builder, journal })
+    }
+
+    /// Returns the comparison to show, and whether the budget ended the search.
+    fn search(&mut self) -> Result<(Option<Diff>, bool)> {
+        let mut last = None;
+        loop {
+            let pair = match search::next(&self.journal.findings(&self.builder.versions)) {
+                Next::Test { base, version } => [base, version],
+                Next::Found { good, bad } => return self.confirm([good, bad]),
+                Next::NoLoss => return Ok((last, false)),
+                Next::TooFew => {
+                    self.journal.remove()?;
+                    bail!(
+                        "fewer than two of the versions start; see their output above, and check the commands"
+                    );
+                }
+            };
+            if !self.runner.has_time() {
+                return Ok((None, true));
+            }
+            match self.compare(pair, &self.step_options()) {
+                // The next attempt takes this step again from its start.
+                Ok(result) if result.out_of_time => return Ok((None, true)),
+                Ok(result) => last = Some(self.judge(pair[1], result)?),
+                Err(error) => self.skip(pair, error)?,
+            }
+        }
+    }
+
+    /// Compares the last good version with the first bad one on every metric. That shows what changed between
+    /// them, and would expose a step that went wrong.
+    fn confirm(&mut self, pair: [usize; 2]) -> Result<(Option<Diff>, bool)> {
+        if !self.runner.has_time() {
+            return Ok((None, true));
+        }
+        let result = self.compare(pair, &self.options.clone())?;
+        Ok((Some(result.diff), result.out_of_time))
+    }
+
+    /// Once a loss is known, a step gates on its metric alone, so that noise in the others cannot mislead it.
+    fn step_options(&self) -> Options {
+        match &self.journal.loss {
+            Some((metric, _)) => Options { gate_on: vec![metric.clone()], ..self.options.clone() },
+            None => self.options.clone(),
+        }
+    }
+
+    fn compare(&mut self, pair: [usize; 2], options: &Options) -> Result<AbResult> {
+        let sides = pair.map(|index| {
+            let name = self.builder.versions[index].clone();
+            AbSide { label: format!("{}{name}", self.label_prefix), name }
+        });
+        self.runner.compare(&sides, options, |side| self.builder.build(pair[side]))
+    }
+
+    fn judge(&mut self, index: usize, AbResult { sides, diff, .. }: AbResult) -> Result<Diff> {
+        let (verdict, mut headline) = (diff.verdict(), diff.headline());
+        let finding = match (verdict, &self.journal.loss) {
+            (Verdict::Regression | Verdict::Suspected, _) => Finding::Bad,
+            (Verdict::Unchanged | Verdict::Improved, _) => Finding::Good,
+            // A version may be too near the threshold to clear it, and still plainly lack the loss that we seek.
+            (Verdict::Inconclusive, Some((_, loss))) => {
+                let half = Options { threshold_percent: Some(loss / 2.0), ..self.step_options() };
+                if Diff::of(&sides[0], &sides[1..], &half)?.verdict() < Verdict::Inconclusive {
+                    headline += &format!("; they do rule out {:.1}%, half the loss sought", loss / 2.0);
+                    Finding::Good
+                } else {
+                    Finding::Undecided
+                }
+            }
+            (Verdict::Inconclusive, None) => Finding::Undecided,
+        };
+        self.journal.loss = self.journal.loss.take().or(diff.loss());
+        self.add_step(index, finding, Some(verdict), headline)?;
+        Ok(diff)
+    }
+
+    /// Skips the version that did not start. Any other error ends the search, which can be resumed.
+    fn skip(&mut self, pair: [usize; 2], error: anyhow::Error) -> Result<()> {
+        match (error.downcast_ref::<OnSide>(), error.downcast_ref::<DidNotStart>()) {
+            // The base can be skipped only while no step has been judged against it.
+            (Some(&OnSide { side, .. }), Some(why)) if side == 1 || self.journal.loss.is_none() => {
+                self.add_step(pair[side], Finding::Skipped, None, why.to_string())
+            }
+            _ => Err(error),
+        }
+    }
+
+    fn add_step(
+        &mut self,
+        index: usize,
+        finding: Finding,
+        verdict: Option<Verdict>,
+        headline: String,
+    ) -> Result<()> {
+        let version = self.builder.versions[index].clone();
+        eprintln!("{}", printable(&format!("{finding:?}: {version}: {headline}")));
+        self.journal.add(Step { version, finding, verdict, headline })
+    }
+}
+
+impl BisectSettings {
+    fn listed_versions(&self) -> Result<Vec<String>> {
+        let versions: Vec<_> = self.versions.iter().filter(|version| !version.is_empty()).cloned().collect();
+        ensure!(
+            versions.len() >= 2,
+            "give --git, or at least two --versions, oldest first, such as v1,v2,v3"
+        );
+        ensure!(
+            BTreeSet::from_iter(&versions).len() == versions.len(),
+            "--versions names one twice; remove the second"
+        );
+        ensure!(
+            self.server_cmd
+                .iter()
+                .chain(&self.build_cmd)
+                .any(|command| command.contains(VERSION_PLACEHOLDER)),
+            "every version would be the same server; put {VERSION_PLACEHOLDER} in --server-cmd or --build-cmd"
+        );
+        Ok(versions)
+    }
+}

@@ -1,0 +1,7 @@
+//! The commands. Each makes specs, and has the `Runner` run them.
+
+pub mod ab;
+pub mod bisect;
+pub mod serve_bench;
+pub mod suite;
+pub mod sweep;

@@ -1,0 +1,26 @@
+//! `loadgen serve-bench`, `latency` and `throughput`: run one spec, and print each run's summary.
+
+use std::io::{Write, stdout};
+
+use anyhow::Result;
+use reports::summary::Summary;
+
+use crate::run::{Need, Runner};
+use crate::spec::BenchSpec;
+
+pub fn run(spec: &BenchSpec) -> Result<()> {
+    let (mut runner, source, repeats) =
+        (Runner::new(spec.clone())?, spec.server.source()?, spec.output.repeats);
+    for repeat in 1..=repeats {
+        if repeats > 1 {
+            eprintln!("Run {repeat} of {repeats}");
+        }
+        let measurement = runner.measure(&source, |_| {})?;
+        // The summary is shown even if the run could not be stored, and that error outranks a closed stdout.
+        let summary = Summary { run: &measurement.run, percentiles: &spec.output.metric_percentiles };
+        let shown = write!(stdout(), "{summary}");
+        measurement.check(Need::Success)?;
+        shown?;
+    }
+    Ok(())
+}

@@ -1,0 +1,180 @@
+//! One scenario of a suite on one of its servers.
+
+use anyhow::{Context, Result, anyhow, bail};
+use reports::text::printable;
+use runs::redact;
+use serde_json::json;
+
+use super::entries::Entry;
+use crate::commands::ab::PairSettings;
+use crate::commands::sweep::{Point, SweepSettings};
+use crate::run::Runner;
+use crate::server::versions::{VERSION_PLACEHOLDER, VersionBuilder};
+use crate::spec::setting::{Settings, list, settings, value};
+use crate::spec::{BenchSpec, Refusal, ServerSource, parse};
+
+/// The flags that a server's table has other keys for.
+const SERVER_KEYS: [(&str, &str); 2] = [("engine_args", "engine"), ("base_url", "url")];
+
+settings! {
+    /// The keys of a `[servers.NAME]` table that say where its server comes from.
+    pub struct SuiteServer under "" {
+        /// Flags for the built-in engine
+        engine: Option<String> = value("", parse::any),
+        /// The URL of a server that is already running
+        url: Option<String> = value("", parse::any),
+        /// The shell command that starts the server
+        command: Option<String> = value("", parse::any),
+        /// The shell command that starts any version of the server, to confirm an alarm
+        confirm_command: Option<String> = value("", parse::any),
+        /// The shell command that builds a version
+        build: Option<String> = value("", parse::any),
+    }
+}
+
+settings! {
+    /// How a scenario is judged.
+    pub struct SuiteGate under "" {
+        /// The smallest loss that matters
+        threshold: Option<f64> = value("", |text| Ok(reports::compare::parse_threshold(text)?)),
+        /// The only metrics to gate on
+        gate_on: Vec<String> = list("", |text| Ok(reports::compare::parse_gated_metric(text)?)),
+        /// The percentage of the requests that must meet the SLOs
+        slo_attainment: Option<f64> = value("", parse::percent),
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Job {
+    /// The header of the scenario's table, whose key is the scenario's name.
+    pub scenario: Entry,
+    pub server_name: String,
+    pub server: SuiteServer,
+    pub spec: BenchSpec,
+    pub sweep: Option<SweepSettings>,
+    pub gate: SuiteGate,
+    /// The limits for confirming an alarm.
+    pub pairs: PairSettings,
+    /// Each setting that the file gave, with the entry that gave it. A later one overrules an earlier one.
+    pub origins: Vec<(&'static str, Entry)>,
+}
+
+impl Job {
+    pub fn name(&self) -> &str {
+        &self.scenario.key
+    }
+
+    pub fn title(&self) -> String {
+        printable(&format!("{} on {}", self.name(), self.server_name))
+    }
+
+    /// Refuses settings that contradict each other. It reads no file and reaches no server.
+    pub fn check(&self) -> Result<(), Refusal> {
+        self.spec.check_unsharded("a suite")?;
+        self.sweep.iter().try_for_each(|sweep| sweep.check(&self.spec))?;
+        self.specs().iter().try_for_each(BenchSpec::check)?;
+        for (key, line) in
+            [("command", &self.server.command), ("confirm_command", &self.server.confirm_command)]
+        {
+            let checked = line.iter().try_for_each(|line| self.spec.server.check_command(line));
+            checked.map_err(|refusal| Refusal { key, ..refusal })?;
+        }
+        let advice = "it needs limits, such as slo = { ttft = 200 }";
+        crate::spec::require(
+            self.gate.slo_attainment.is_none() || self.spec.slos().is_some(),
+            "slo_attainment",
+            advice,
+        )
+    }
+
+    /// Takes every step of the job that needs no server.
+    pub fn dry_run(&self, label: Option<&str>) -> Result<()> {
+        let source = match &self.server.command {
+            Some(command) => {
+                self.builder(command, Vec::from_iter(label.map(String::from)))?;
+                ServerSource::Command(self.pairs.server_command(command))
+            }
+            None => self.spec.server.source()?,
+        };
+        self.specs().iter().try_for_each(|spec| Runner::dry_run(spec, &source))
+    }
+
+    /// The spec of each step that is known before the job runs.
+    fn specs(&self) -> Vec<BenchSpec> {
+        match &self.sweep {
+            Some(sweep) => sweep.points(&self.spec).iter().map(|point| point.apply_to(&self.spec)).collect(),
+            None => vec![self.spec.clone()],
+        }
+    }
+
+    /// The `loadgen` command that makes the same runs outside a suite.
+    pub fn command_line(&self) -> String {
+        match &self.sweep {
+            Some(sweep) => self.spec.command_line_as("sweep", sweep.to_flags()),
+            None => self.spec.command_line(),
+        }
+    }
+
+    /// Names the runs that are repeats of each other. The name changes if the scenario or its server is edited,
+    /// so that an interrupted pass then measures it again.
+    pub fn step_name(&self, point: Option<Point>) -> String {
+        // The hash is stored, so no key may go into it.
+        let commands =
+            [&self.server.command, &self.server.build].map(|line| line.as_deref().map(redact::text));
+        let hash = runs::short_hash(
+            json!([self.name(), self.server_name, commands, self.spec.fingerprint()]).to_string(),
+        );
+        point.map_or_else(|| hash.clone(), |point| format!("{hash} {}", json!(point)))
+    }
+
+    /// The point of a sweep that [`Self::step_name`] put in a name.
+    pub fn point_in(step_name: &str) -> Option<Point> {
+        serde_json::from_str(step_name.split_once(' ')?.1).ok()
+    }
+
+    /// A builder of these `versions`, which `command` starts.
+    pub fn builder(&self, command: &str, versions: Vec<String>) -> Result<VersionBuilder> {
+        // No quoting is safe wherever a command may put a label, and a label can come from anyone's branch.
+        let is_plain = |version: &&String| {
+            !version.starts_with('-')
+                && !version.contains("..")
+                && version.chars().all(|c| c.is_ascii_alphanumeric() || "._+-/:@".contains(c))
+        };
+        let build = self.server.build.clone();
+        let is_filled_in =
+            build.as_deref().into_iter().chain([command]).any(|line| line.contains(VERSION_PLACEHOLDER));
+        if let Some(odd) = versions.iter().find(|version| is_filled_in && !is_plain(version)) {
+            bail!("the label {odd:?} is not safe in a shell command; use letters, digits and . _ + - / : @");
+        }
+        let scratch = tempfile::TempDir::with_prefix("servemark-suite-");
+        let scratch = scratch.context("cannot make a temporary folder; check TMPDIR")?;
+        Ok(VersionBuilder::new(versions, self.pairs.server_command(command), build, scratch))
+    }
+
+    /// Points a [`Refusal`] to the key and the line at fault, and spells its flags as keys.
+    pub fn locate(&self, error: impl Into<anyhow::Error>) -> anyhow::Error {
+        let Refusal { key, mut message } = match error.into().downcast() {
+            Ok(refusal) => refusal,
+            Err(other) => return other,
+        };
+        let (mut spec, mut sweep) = (BenchSpec::default(), SweepSettings::default());
+        let mut keys: Vec<_> =
+            spec.settings().iter().chain(&sweep.settings()).map(|setting| setting.key).collect();
+        // The longest go first, since one flag can begin with another.
+        keys.sort_by_key(|key| std::cmp::Reverse(key.len()));
+        for key in keys {
+            message =
+                message.replace(&format!("--{}", key.replace('_', "-")), &format!("`{}`", suite_key(key)));
+        }
+        match self.origins.iter().rfind(|(given, _)| *given == suite_key(key)) {
+            Some((_, entry)) => entry.error(&message),
+            None => {
+                anyhow!("line {}: `{key}` of the scenario `{}`: {message}", self.scenario.line, self.name())
+            }
+        }
+    }
+}
+
+fn suite_key(key: &str) -> &str {
+    SERVER_KEYS.iter().find(|(flag, _)| *flag == key).map_or(key, |(_, own)| own)
+}

@@ -1,0 +1,91 @@
+//! `loadgen suite`: runs a file of servers and scenarios, and stores the runs as one night.
+
+mod confirm;
+mod entries;
+mod file;
+mod job;
+mod pass;
+
+use std::io::{Write, stdout};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use reports::text;
+use runs::{Shard, Store};
+
+use crate::spec::setting::{list, repeated, settings, switch, value};
+use crate::spec::{DEFAULT_STORE, exclusive, parse, shard};
+use job::Job;
+
+settings! {
+    pub struct SuiteSettings under "Suite" {
+        /// The version under test, which also fills {version} in the suite's commands
+        label: Option<String> = value("VERSION", parse::any),
+        /// Run only these scenarios
+        only: Vec<String> = list("NAMES", parse::any),
+        /// Run every Nth scenario, as one of N jobs that share a store. auto asks Slurm or Kubernetes
+        shard: Option<Shard> = value("I/N|auto", shard::parse),
+        /// The name that tells the shards of one pass from those of another [default: the Slurm job array's]
+        night: Option<String> = value("NAME", parse::any),
+        /// Begin anew, though the last pass was interrupted
+        restart: bool = switch(),
+        /// Make every check that needs no server, and list what would run
+        dry_run: bool = switch(),
+        /// Instead, test the newest night's alarms by running both versions interleaved, as ab does
+        confirm: bool = switch(),
+        /// Keys and values to store with every run
+        metadata: Vec<(String, String)> = repeated("K=V", parse::pair),
+        /// The folder that holds the runs
+        store: PathBuf = value("DIR", parse::path).or(DEFAULT_STORE.into()),
+    }
+}
+
+/// `release` is the label of the last release, which `--confirm` also looks for alarms against.
+pub fn run(path: &Path, settings: &SuiteSettings, release: Option<&str>) -> Result<ExitCode> {
+    settings.check()?;
+    let mut jobs = file::read(path)?;
+    for name in &settings.only {
+        ensure!(
+            jobs.iter().any(|job| job.name() == name),
+            "the suite has no scenario {name:?}; --dry-run lists them"
+        );
+    }
+    jobs.retain(|job| settings.only.is_empty() || settings.only.iter().any(|name| name == job.name()));
+    let mut jobs: Vec<_> = settings.shard.unwrap_or(Shard::WHOLE).pick(jobs).collect();
+    for Job { spec, .. } in &mut jobs {
+        (spec.output.label, spec.output.store) = (settings.label.clone(), settings.store.clone());
+        spec.output.metadata.extend(settings.metadata.iter().cloned());
+    }
+    let (store, label) = (Store::new(&settings.store), settings.label.as_deref());
+    label.map(|label| store.check_writable(label)).transpose()?;
+    if settings.dry_run {
+        dry_run(path, &jobs, label).map(|()| ExitCode::SUCCESS)
+    } else if settings.confirm {
+        confirm::run(&jobs, &store, release).map(|()| ExitCode::SUCCESS)
+    } else {
+        let label = label.context("name the version under test, such as --label v1.2.0")?;
+        pass::run(&jobs, &store, pass::open(path, label, &store, settings)?)
+    }
+}
+
+impl SuiteSettings {
+    fn check(&self) -> Result<()> {
+        let (shard, restart) = (("shard", self.shard.is_some()), ("restart", self.restart));
+        exclusive(shard, restart)?;
+        for other in [shard, restart, ("label", self.label.is_some()), ("dry_run", self.dry_run)] {
+            exclusive(("confirm", self.confirm), other)?;
+        }
+        ensure!(self.night.is_none() || self.shard.is_some(), "--night names a pass in shards; add --shard");
+        Ok(())
+    }
+}
+
+fn dry_run(path: &Path, jobs: &[Job], label: Option<&str>) -> Result<()> {
+    for job in jobs {
+        job.dry_run(label).map_err(|error| anyhow!("{}, {:#}", path.display(), job.locate(error)))?;
+    }
+    let rows: Vec<_> =
+        jobs.iter().map(|job| vec![job.name().into(), job.server_name.clone(), job.command_line()]).collect();
+    Ok(write!(stdout(), "{}", text::table(&["Scenario", "Server", "Runs as"], &rows))?)
+}

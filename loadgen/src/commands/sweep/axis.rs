@@ -1,0 +1,114 @@
+//! The axis of a sweep, and the spec at each of its points.
+
+use std::path::PathBuf;
+
+use runs::Amount;
+use serde::{Deserialize, Serialize};
+
+use crate::spec::setting::{list, settings, switch, value};
+use crate::spec::{BenchSpec, Refusal, exclusive, parse, require};
+
+/// With no --num-prompts, each rate is offered for about this long.
+const SECONDS_PER_RATE: f64 = 30.0;
+/// With no --num-prompts, a concurrency gets this many requests for each of its slots.
+const REQUESTS_PER_SLOT: usize = 10;
+const MIN_REQUESTS: usize = 30;
+
+settings! {
+    pub struct SweepSettings under "Sweep" {
+        /// The rates to try
+        request_rates: Vec<Amount> = list("N,N", parse::any),
+        /// The concurrency caps to try
+        concurrencies: Vec<usize> = list("N,N", parse::count).aliases(&["max_concurrencies"]),
+        /// The reply lengths to try
+        output_lens: Vec<u32> = list("N,N", parse::tokens),
+        /// The values of --random-output-cap to try, such as 32,128,512,1536
+        output_caps: Vec<u32> = list("N,N", parse::tokens),
+        /// Search for the highest rate that meets --goodput, starting from --request-rate
+        find_capacity: bool = switch(),
+        /// The share of requests that must meet the SLOs for a rate to pass
+        slo_attainment: f64 = value("PERCENT", parse::percent).or(95.0),
+        /// Go on past saturation
+        keep_going: bool = switch(),
+        /// Where to write the table [default: sweep-TIME.csv]
+        csv: Option<PathBuf> = value("FILE", parse::path),
+    }
+}
+
+/// One value on an axis.
+#[derive(Clone, Copy, PartialEq, PartialOrd, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Point {
+    Rate(Amount),
+    Concurrency(usize),
+    OutputLen(u32),
+    OutputCap(u32),
+}
+
+impl SweepSettings {
+    /// Refuses a sweep that has not exactly one axis, or whose axis is also fixed in `spec`.
+    pub fn check(&self, spec: &BenchSpec) -> Result<(), Refusal> {
+        let (load, data) = (&spec.load, &spec.data);
+        let rates = ("request_rates", !self.request_rates.is_empty());
+        let concurrencies = ("concurrencies", !self.concurrencies.is_empty());
+        let lens = ("output_lens", !self.output_lens.is_empty());
+        let caps = ("output_caps", !self.output_caps.is_empty());
+        let capacity = ("find_capacity", self.find_capacity);
+        let given: Vec<_> =
+            [rates, concurrencies, lens, caps, capacity].into_iter().filter(|axis| axis.1).collect();
+        let advice =
+            "a sweep needs --request-rates, --concurrencies, --output-lens, --output-caps or --find-capacity";
+        require(!given.is_empty(), "kind", advice)?;
+        given[1..].iter().try_for_each(|&other| exclusive(other, given[0]))?;
+        exclusive(rates, ("request_rate", load.request_rate.is_some()))?;
+        exclusive(concurrencies, ("max_concurrency", load.max_concurrency.is_some()))?;
+        exclusive(lens, ("output_len", data.output_len.is_some()))?;
+        exclusive(caps, ("random_output_cap", data.random_output_cap.is_some()))?;
+        for axis in [rates, capacity] {
+            exclusive(axis, ("time_scale", load.time_scale.is_some()))?;
+        }
+        if self.find_capacity {
+            let advice = "--find-capacity needs SLOs to meet; give them with --goodput";
+            require(spec.slos().is_some(), "find_capacity", advice)?;
+            let advice = "--find-capacity starts from --request-rate, which cannot be inf";
+            require(first_rate(spec).is_finite(), "request_rate", advice)?;
+        }
+        spec.check_unsharded("a sweep")
+    }
+
+    /// The points in rising order. A search for the capacity knows only its first.
+    pub fn points(&self, spec: &BenchSpec) -> Vec<Point> {
+        let mut points: Vec<_> = (self.request_rates.iter().copied().map(Point::Rate))
+            .chain(self.concurrencies.iter().copied().map(Point::Concurrency))
+            .chain(self.output_lens.iter().copied().map(Point::OutputLen))
+            .chain(self.output_caps.iter().copied().map(Point::OutputCap))
+            .chain(self.find_capacity.then(|| Point::Rate(Amount(first_rate(spec)))))
+            .collect();
+        points.sort_by(|a, b| a.partial_cmp(b).expect("amounts are numbers"));
+        points.dedup();
+        points
+    }
+}
+
+/// The rate that a search for the capacity starts from.
+pub fn first_rate(spec: &BenchSpec) -> f64 {
+    spec.load.request_rate.map_or(1.0, |rate| rate.0)
+}
+
+impl Point {
+    pub fn apply_to(self, spec: &BenchSpec) -> BenchSpec {
+        let mut spec = spec.clone();
+        let load = &mut spec.load;
+        match self {
+            Self::Rate(rate) => load.request_rate = Some(rate),
+            Self::Concurrency(cap) => load.max_concurrency = Some(cap),
+            Self::OutputLen(tokens) => spec.data.output_len = Some(tokens),
+            Self::OutputCap(tokens) => spec.data.random_output_cap = Some(tokens),
+        }
+        let rate = load.request_rate.and_then(Amount::finite);
+        let by_rate = rate.map(|rate| (rate * SECONDS_PER_RATE).min(1e6) as usize);
+        let by_cap = load.max_concurrency.map(|cap| cap * REQUESTS_PER_SLOT);
+        load.num_prompts = load.num_prompts.or(by_rate.or(by_cap).map(|count| count.max(MIN_REQUESTS)));
+        spec
+    }
+}

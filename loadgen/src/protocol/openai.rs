@@ -1,0 +1,149 @@
+//! The streaming format that OpenAI's Completions and Chat Completions APIs share.
+
+use std::borrow::Cow;
+
+use runs::Cause;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::{Delta, Event, Failure, Fields, Usage, error_message};
+
+pub const OPTIONAL_FIELDS: &[&str] = &["stream_options", "ignore_eos", "temperature"];
+
+pub fn stream_fields() -> Fields {
+    Fields::from_iter([
+        ("stream".into(), true.into()),
+        ("stream_options".into(), json!({"include_usage": true})),
+    ])
+}
+
+pub fn decode(data: &str) -> Result<Event<'_>, Failure> {
+    if data == "[DONE]" {
+        return Ok(Event::Done);
+    }
+    let chunk: Chunk = serde_json::from_str(data).map_err(|error| {
+        Failure::new(Cause::Malformed, format!("not a completion ({error}): {data:.200}"))
+    })?;
+    // Old vLLM marks an error with `object`, and the others with `error`.
+    if chunk.error.is_some() || chunk.object.is_some_and(|object| object.0.get() == "\"error\"") {
+        return Err(Failure::new(Cause::StreamError, error_message(data)));
+    }
+    let deltas = chunk.choices.unwrap_or_default().into_iter().map(Choice::into_delta);
+    Ok(Event::Chunk { deltas: deltas.collect::<Result<_, _>>()?, usage: chunk.usage.map(Usage::from) })
+}
+
+#[derive(Deserialize)]
+struct Chunk<'a> {
+    #[serde(borrow)]
+    choices: Option<Vec<Choice<'a>>>,
+    usage: Option<ChunkUsage>,
+    error: Option<IgnoredAny>,
+    #[serde(borrow)]
+    object: Option<Text<'a>>,
+}
+
+#[derive(Deserialize)]
+struct Choice<'a> {
+    #[serde(borrow)]
+    text: Option<Text<'a>>,
+    #[serde(borrow)]
+    delta: Option<ChatDelta<'a>>,
+    finish_reason: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+struct ChatDelta<'a> {
+    #[serde(borrow)]
+    content: Option<Text<'a>>,
+    #[serde(borrow)]
+    refusal: Option<Text<'a>>,
+    #[serde(borrow)]
+    reasoning_content: Option<Text<'a>>,
+    #[serde(borrow)]
+    reasoning: Option<Text<'a>>,
+    tool_calls: Option<Vec<Value>>,
+    function_call: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct ChunkUsage {
+    prompt_tokens: Option<u32>,
+    completion_tokens: Option<u32>,
+    prompt_tokens_details: Option<UsageDetails>,
+    completion_tokens_details: Option<UsageDetails>,
+}
+
+#[derive(Deserialize)]
+struct UsageDetails {
+    cached_tokens: Option<u32>,
+    reasoning_tokens: Option<u32>,
+}
+
+/// A JSON string, or a list of parts that each have a `text`. Most strings are borrowed, not copied.
+#[derive(Clone, Copy, Deserialize)]
+struct Text<'a>(#[serde(borrow)] &'a RawValue);
+
+impl<'a> Choice<'a> {
+    fn into_delta(self) -> Result<Delta<'a>, Failure> {
+        match self.finish_reason.as_deref() {
+            Some("abort" | "cancelled") => {
+                Err(Failure::new(Cause::Aborted, "the server gave up the request"))
+            }
+            Some("error") => Err(Failure::new(Cause::StreamError, "the finish reason was \"error\"")),
+            _ => {
+                let chat = self.delta.unwrap_or_default();
+                Ok(Delta {
+                    answer: longest([self.text, chat.content, chat.refusal]),
+                    reasoning: longest([chat.reasoning_content, chat.reasoning]),
+                    tool_calls: chat.tool_call_text(),
+                    // TGI sends an empty finish reason until the end.
+                    finish_reason: self.finish_reason.filter(|reason| !reason.is_empty()),
+                })
+            }
+        }
+    }
+}
+
+impl ChatDelta<'_> {
+    fn tool_call_text(&self) -> Option<String> {
+        let functions = self.tool_calls.iter().flatten().map(|call| &call["function"]);
+        let text =
+            |function: &Value| ["name", "arguments"].map(|key| function[key].as_str().unwrap_or("")).concat();
+        functions.chain(&self.function_call).map(text).reduce(|all, next| all + &next)
+    }
+}
+
+impl From<ChunkUsage> for Usage {
+    fn from(usage: ChunkUsage) -> Self {
+        Self {
+            input: usage.prompt_tokens,
+            output: usage.completion_tokens,
+            cached: usage.prompt_tokens_details.and_then(|details| details.cached_tokens),
+            reasoning: usage.completion_tokens_details.and_then(|details| details.reasoning_tokens),
+        }
+    }
+}
+
+/// Servers fill one of several fields, and may leave the others empty or repeat the text in them.
+fn longest<const N: usize>(texts: [Option<Text<'_>>; N]) -> Option<Cow<'_, str>> {
+    texts.into_iter().flatten().map(Text::decode).max_by_key(|text| text.len())
+}
+
+impl<'a> Text<'a> {
+    fn decode(self) -> Cow<'a, str> {
+        let raw = self.0.get();
+        if let Some(plain) = raw.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'))
+            && !plain.contains('\\')
+        {
+            return plain.into();
+        }
+        match serde_json::from_str(raw) {
+            Ok(Value::String(text)) => text.into(),
+            Ok(Value::Array(parts)) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
+            // Half of a surrogate pair is not valid text, but it still counts as output.
+            _ => char::REPLACEMENT_CHARACTER.to_string().into(),
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! The hook for anything that watches a run from the side.
+
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+use runs::Run;
+
+/// An observer is made just before the clock starts, so it can take a reading from before the run.
+pub trait Observer: Send {
+    /// Watches, on a thread of its own, for as long as requests are being sent.
+    fn watch(&mut self, sending: &Sending);
+
+    /// Adds what was seen to the run, before that is stored.
+    fn finish(self: Box<Self>, run: &mut Run);
+}
+
+/// Tells a thread when the sending is over, which is when the channel's sender is dropped.
+pub struct Sending(pub Receiver<()>);
+
+impl Sending {
+    /// Sleeps for `period` or until the sending is over, and returns whether it still goes on.
+    pub fn continues_after(&self, period: Duration) -> bool {
+        self.0.recv_timeout(period) == Err(RecvTimeoutError::Timeout)
+    }
+}

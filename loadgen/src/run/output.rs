@@ -1,0 +1,97 @@
+//! Saves a finished run: in the store, and as vLLM's JSON if that was asked for.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use runs::{Journal, Record, Run, Store};
+
+use super::vllm_json;
+use crate::spec::{AtKey, OutputSettings};
+
+pub struct Output {
+    settings: OutputSettings,
+    results_written: usize,
+}
+
+impl Output {
+    /// Fails now, before any load is sent, if a run could not be saved.
+    pub fn new(settings: &OutputSettings) -> Result<Self> {
+        settings.store().check_writable(&settings.label_for(None))?;
+        Self::check_result_file(settings)?;
+        Ok(Self { settings: settings.clone(), results_written: 0 })
+    }
+
+    pub fn check_result_file(settings: &OutputSettings) -> Result<()> {
+        if settings.wants_json() {
+            let name = settings.result_filename.as_deref().unwrap_or("result.json".as_ref());
+            check_writable(&settings.in_result_dir(name)).at_key("result_dir")?;
+        }
+        Ok(())
+    }
+
+    /// Finishes the run's `journal`. If the store has no room, the run is saved in the temporary folder.
+    pub fn save(&mut self, run: &Run, records: &[Record], journal: &Journal) -> Result<()> {
+        let stored = journal.finish(run, records).with_context(|| self.settings.store().unwritable());
+        let stored = stored.map_err(|error| {
+            match Store::new(std::env::temp_dir().join("servemark-runs")).save(run, records) {
+                Ok(folder) => error.context(format!("the run was saved in {} instead", folder.display())),
+                Err(_) => error,
+            }
+        });
+        let written = if self.settings.wants_json() { self.write_json(run, records) } else { Ok(()) };
+        eprintln!("Stored in {}", stored?.display());
+        written
+    }
+
+    fn write_json(&mut self, run: &Run, records: &[Record]) -> Result<()> {
+        let (path, append) = (self.next_result_path(run), self.settings.append_result);
+        let mut line = serde_json::to_vec(&vllm_json::result(run, records, self.settings.save_detailed))?;
+        line.push(b'\n');
+        // The line goes out in one write, so that clients that append to one file do not mix their lines.
+        create(&path, append)
+            .and_then(|mut file| file.write_all(&line))
+            .with_context(|| unwritable(&path))?;
+        eprintln!("Wrote {}", path.display());
+        Ok(())
+    }
+
+    /// Numbers the file if it would replace the result of an earlier run of this command.
+    fn next_result_path(&mut self, run: &Run) -> PathBuf {
+        let named = self.settings.result_filename.as_ref();
+        let path =
+            self.settings.in_result_dir(named.cloned().unwrap_or_else(|| vllm_json::file_name(run).into()));
+        self.results_written += 1;
+        if self.results_written == 1 || self.settings.append_result || (named.is_none() && !path.exists()) {
+            return path;
+        }
+        let extension =
+            path.extension().map_or(String::new(), |extension| format!(".{}", extension.display()));
+        let stem = path.file_stem().unwrap_or_default().display();
+        path.with_file_name(format!("{stem}-{}{extension}", self.results_written))
+    }
+}
+
+/// Opens a result file for writing, and makes its folder if need be.
+pub fn create(path: &Path, append: bool) -> std::io::Result<File> {
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    File::options().create(true).write(true).append(append).truncate(!append).open(path)
+}
+
+/// Checks that [`create`] would succeed, and leaves no trace.
+pub fn check_writable(path: &Path) -> Result<()> {
+    ensure!(!path.is_dir(), "{} is a folder; name a file", path.display());
+    let opened = match File::options().append(true).open(path) {
+        // Making the file and removing it again could remove another client's result.
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            tempfile::tempfile_in(path.ancestors().find(|folder| folder.exists()).unwrap_or(".".as_ref()))
+        }
+        opened => opened,
+    };
+    opened.map(drop).with_context(|| unwritable(path))
+}
+
+pub fn unwritable(path: &Path) -> String {
+    format!("cannot write {}; choose another place with --result-dir", path.display())
+}

@@ -1,0 +1,142 @@
+//! Finds out what a server accepts, with a few tiny requests before the clock starts.
+//!
+//! Old versions matter most, since they are the baseline, and they reject fields that they do not know.
+
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use datasets::{Filler, Outline};
+use runs::Cause;
+
+use crate::plan::{BodyTemplate, Concurrency, Plan};
+use crate::protocol::{self, Fields, Protocol};
+use crate::send::{EndedRequest, Sender};
+use crate::server::LiveServer;
+
+const MAX_TIMEOUT: Duration = Duration::from_secs(600);
+/// It takes prompts of two lengths to tell what the server adds to a prompt from how it counts our words.
+const PROMPT_LENS: [u32; 2] = [5, 12];
+const OUTPUT_LEN: u32 = 2;
+
+/// What every request is to say, if the server accepts it.
+pub struct RequestOptions {
+    pub model: String,
+    pub protocol: &'static Protocol,
+    /// The temperature and the like. Those among the protocol's optional fields may be left out.
+    pub sampling: Fields,
+    /// The user's own fields, which are never left out.
+    pub extra_body: Fields,
+}
+
+/// What the probe learned about a server.
+pub struct Probed {
+    pub template: BodyTemplate,
+    /// The tokens that the server adds to a prompt, if it added as many to both of ours.
+    pub overhead: Option<u32>,
+    /// The optional fields that the server rejected.
+    pub left_out: Vec<&'static str>,
+}
+
+pub fn probe(
+    server: &LiveServer,
+    sender: &Sender,
+    options: &RequestOptions,
+    filler: &Filler,
+) -> Result<Probed> {
+    let sender = Sender { timeout: sender.timeout.min(MAX_TIMEOUT), busy_poll: false, ..sender.clone() };
+    let attempt = |rejected: &[&str], prompt_len| {
+        let outline = Outline::filler(&[(crate::machine::random_seed(), prompt_len)], OUTPUT_LEN);
+        let plan = Plan::at_once(vec![outline], Concurrency::Unlimited, filler, options.template(rejected));
+        let (ended, results) = mpsc::channel();
+        sender.send(plan, None, Arc::default(), ended)?;
+        anyhow::Ok(results.try_recv().unwrap_or_default())
+    };
+    let first = attempt(&[], PROMPT_LENS[0])?;
+    let (mut rejected, mut last) = (Vec::new(), first.clone());
+    while let Some(field) = body_error(&last).and_then(|message| options.suspect(message, &rejected)) {
+        rejected.push(field);
+        last = attempt(&rejected, PROMPT_LENS[0])?;
+    }
+    explain_refusal(if body_error(&last).is_some() { &first } else { &last }, server, options)?;
+    // Only the last dropped field is known to be rejected, so try the others again.
+    for field in rejected.clone().iter().rev().skip(1) {
+        let fewer: Vec<_> = rejected.iter().copied().filter(|other| other != field).collect();
+        let again = attempt(&fewer, PROMPT_LENS[0])?;
+        if again.record.completed() {
+            (rejected, last) = (fewer, again);
+        }
+    }
+    let added = |EndedRequest { record, .. }: &EndedRequest, len| {
+        record.tokens.input.checked_sub(len).filter(|_| record.completed() && !record.tokens.estimated)
+    };
+    let overhead = match added(&last, PROMPT_LENS[0]) {
+        Some(short) => {
+            added(&attempt(&rejected, PROMPT_LENS[1])?, PROMPT_LENS[1]).filter(|&long| long == short)
+        }
+        None => None,
+    };
+    let template = options.template(&rejected);
+    rejected.retain(|&field| field != options.protocol.length_field);
+    Ok(Probed { template, overhead, left_out: rejected })
+}
+
+impl RequestOptions {
+    /// The fields that change the work, as they were asked for.
+    pub fn request_fields(&self) -> Fields {
+        self.sampling.clone().into_iter().chain(self.extra_body.clone()).collect()
+    }
+
+    /// The body without the `rejected` fields. A rejected length field gets its other name.
+    fn template(&self, rejected: &[&str]) -> BodyTemplate {
+        let protocol = self.protocol;
+        let mut fields = Fields::from_iter([("model".into(), self.model.clone().into())]);
+        fields.extend((protocol.stream_fields)().into_iter().chain(self.sampling.clone()));
+        fields.retain(|field, _| !rejected.contains(&field.as_str()));
+        fields.extend(self.extra_body.clone());
+        let renamed = protocol.alternative_length_field.filter(|_| rejected.contains(&protocol.length_field));
+        BodyTemplate { protocol, length_field: renamed.unwrap_or(protocol.length_field), fields }
+    }
+
+    /// The field to give up next: one that the server's error `message` names, or else any optional one.
+    fn suspect(&self, message: &str, rejected: &[&str]) -> Option<&'static str> {
+        let (protocol, sent) = (self.protocol, self.template(rejected));
+        // A server may ignore a length field that it does not know, so that field is never renamed on a guess.
+        let asks_for_other_name = protocol
+            .alternative_length_field
+            .is_some_and(|name| name != sent.length_field && message.contains(name));
+        let can_drop =
+            |field: &&str| sent.fields.contains_key(*field) && !self.extra_body.contains_key(*field);
+        let mut optional = protocol.optional_fields.iter().copied().filter(can_drop);
+        let named = optional.clone().find(|field| message.contains(field));
+        named.or(asks_for_other_name.then_some(protocol.length_field)).or(optional.next())
+    }
+}
+
+/// The server's message, if it rejected the request's body.
+fn body_error(request: &EndedRequest) -> Option<&str> {
+    request.record.failure().filter(|_| matches!(request.status, Some(400 | 422))).map(|(_, message)| message)
+}
+
+/// Fails if every request would fail for a reason that the user can put right. A busy or broken server is no
+/// such reason: its failures are what the run should count.
+fn explain_refusal(request: &EndedRequest, server: &LiveServer, options: &RequestOptions) -> Result<()> {
+    let Some((Cause::Rejected | Cause::Connect, message)) = request.record.failure() else { return Ok(()) };
+    let served: Vec<_> = server.models.iter().map(|model| model.id.as_str()).collect();
+    let fix = match request.status {
+        None => "check --base-url".into(),
+        Some(401 | 403) => "set OPENAI_API_KEY to its key, or send one with --header".into(),
+        _ if !served.is_empty() && !served.contains(&options.model.as_str()) => {
+            format!("give --model one that it serves: {}", served[..served.len().min(8)].join(", "))
+        }
+        Some(300..=399 | 404 | 405) => {
+            let others = protocol::ALL.iter().filter(|&&other| other != options.protocol);
+            let names: Vec<_> = others.map(|other| other.name()).collect();
+            format!("check --base-url and --endpoint, or try --backend {}", names.join(" or "))
+        }
+        _ => "check --backend, --extra-body and the sampling flags".into(),
+    };
+    let address = &server.http.address;
+    let endpoint = address.endpoint(options.protocol);
+    bail!("{} refused a test request to {} ({message}); {fix}", address.public(), endpoint.path())
+}

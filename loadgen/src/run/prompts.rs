@@ -1,0 +1,104 @@
+//! The tokenizer for a server's model, and the conversations drawn with it.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use datasets::{Dataset, Draw, Drawn, Filler, Outline, Source, Tokenizer};
+use hub::Hub;
+use runs::Record;
+
+use crate::send::EndedRequest;
+use crate::spec::{AtKey, BenchSpec, ServerSettings};
+
+pub struct Prompts {
+    /// The names that the tokenizer was looked for under.
+    candidates: Vec<String>,
+    pub tokenizer: Tokenizer,
+    pub filler: Filler,
+    /// Why there is no tokenizer, if one was looked for.
+    pub tokenizer_error: Option<String>,
+    drawn: Option<(Limits, Selection)>,
+}
+
+/// The conversations of a draw, which the plans of several runs can share.
+#[derive(Clone)]
+pub struct Selection {
+    pub outlines: Arc<[Outline]>,
+    /// The number of prompts that did not fit the server's context.
+    pub dropped: usize,
+    pub notes: Vec<String>,
+}
+
+/// The properties of a server that change which prompts are drawn.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Limits {
+    pub context_len: Option<u32>,
+    /// The tokens that the server adds to a prompt.
+    pub overhead: u32,
+}
+
+impl Prompts {
+    /// Loads `--tokenizer`, or else the first of `--model` and the server's `names` that has one. `earlier` is
+    /// reused if it was looked for under the same names.
+    pub fn load(settings: &ServerSettings, names: Vec<String>, earlier: Option<Self>) -> Result<Self> {
+        // A bare name such as "gpt-4o" is the server's own, and means nothing to the hub.
+        let is_loadable = |name: &String| {
+            !settings.skip_tokenizer_init
+                && (name.contains('/') || Path::new(name).join("tokenizer.json").is_file())
+        };
+        let mut candidates: Vec<_> =
+            settings.model.iter().cloned().chain(names).filter(is_loadable).collect();
+        candidates.dedup();
+        if let Some(earlier) = earlier.filter(|earlier| earlier.candidates == candidates) {
+            return Ok(earlier);
+        }
+        let (hub, mut tokenizer_error) = (Hub::from_env(), None);
+        let mut try_load = |name: &String| {
+            Tokenizer::load(&hub, name)
+                .map_err(|error| _ = tokenizer_error.get_or_insert(format!("{error:#}")))
+                .ok()
+        };
+        let tokenizer = match &settings.tokenizer {
+            Some(name) => {
+                Tokenizer::load(&hub, name).context("cannot load --tokenizer").at_key("tokenizer")?
+            }
+            None => candidates.iter().find_map(&mut try_load).unwrap_or_else(Tokenizer::estimating),
+        };
+        Ok(Self { candidates, filler: Filler::new(&tokenizer)?, tokenizer, tokenizer_error, drawn: None })
+    }
+
+    /// Draws the conversations, unless they have been drawn for these limits before.
+    pub fn draw(&mut self, dataset: &Dataset, spec: &BenchSpec, limits: Limits) -> Result<Selection> {
+        if let Some((_, selection)) = self.drawn.as_ref().filter(|(earlier, _)| *earlier == limits) {
+            return Ok(selection.clone());
+        }
+        let is_random = matches!(spec.dataset()?, Source::Random(_));
+        let draw = Draw {
+            count: spec.num_prompts(),
+            seed: spec.load.seed,
+            shuffle: !spec.data.disable_shuffle,
+            // The random dataset has already taken --output-len as the mean of its lengths.
+            output_len: spec.data.output_len.filter(|_| !is_random),
+            context: limits.context_len,
+            overhead: limits.overhead,
+            tokenizer: &self.tokenizer,
+            filler: &self.filler,
+        };
+        let Drawn { conversations, dropped, notes } = dataset.outline(&draw).at_key(spec.data.key())?;
+        let selection = Selection { outlines: conversations.into(), dropped, notes };
+        self.drawn = Some((limits, selection.clone()));
+        Ok(selection)
+    }
+
+    /// Returns the request's record, with our own count of its output if the server gave none.
+    pub fn count_output(&self, EndedRequest { mut record, uncounted_text, .. }: EndedRequest) -> Record {
+        if let Some(text) = uncounted_text {
+            let (tokens, chunks) = (self.tokenizer.count(&text), record.chunks.len() as u32);
+            // With no tokenizer, one token a chunk is the better guess, unless the text is far too long for that.
+            let is_better = self.tokenizer.name().is_some() || tokens > chunks + chunks / 2;
+            record.tokens.output = if is_better { tokens } else { chunks };
+        }
+        record
+    }
+}

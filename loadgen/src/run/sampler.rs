@@ -1,0 +1,52 @@
+//! Samples the server's `/metrics` during a run.
+
+use std::time::{Duration, Instant};
+
+use runs::{Gauges, Run};
+
+use super::observer::{Observer, Sending};
+use crate::server::{Http, gauges};
+
+const FIRST_PERIOD: Duration = Duration::from_millis(500);
+/// A long run halves its samples, and doubles their period, whenever it has this many.
+const MAX_SAMPLES: usize = 512;
+
+pub struct GaugeSampler<'a> {
+    http: &'a Http,
+    preemptions_before: f64,
+    samples: Vec<Gauges>,
+}
+
+impl<'a> GaugeSampler<'a> {
+    /// Returns `None` if the server has no metrics that we know.
+    pub fn new(http: &'a Http) -> Option<Self> {
+        let before =
+            Some(gauges::parse(&http.text("/metrics")?)).filter(|read| *read != Gauges::default())?;
+        Some(Self { http, preemptions_before: before.preemptions.unwrap_or(0.0), samples: Vec::new() })
+    }
+}
+
+impl Observer for GaugeSampler<'_> {
+    fn watch(&mut self, sending: &Sending) {
+        let (start, mut period, mut continues) = (Instant::now(), FIRST_PERIOD, true);
+        while continues {
+            continues = sending.continues_after(period);
+            if let Some(now) = self.http.text("/metrics").map(|text| gauges::parse(&text)) {
+                let preemptions = now.preemptions.map(|total| (total - self.preemptions_before).max(0.0));
+                self.samples.push(Gauges {
+                    at_s: start.elapsed().as_millis() as f64 / 1e3,
+                    preemptions,
+                    ..now
+                });
+            }
+            if self.samples.len() == MAX_SAMPLES {
+                self.samples = self.samples.iter().copied().skip(1).step_by(2).collect();
+                period *= 2;
+            }
+        }
+    }
+
+    fn finish(self: Box<Self>, run: &mut Run) {
+        run.server.samples = self.samples;
+    }
+}

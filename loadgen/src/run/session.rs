@@ -1,0 +1,77 @@
+//! The threads of a run. One sends; others store its records, show its progress and observe the server.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use runs::{Journal, Record};
+
+use super::observer::{Observer, Sending};
+use super::progress;
+use super::prompts::Prompts;
+use crate::plan::Plan;
+use crate::send::{Counters, EndedRequest, Sender, Sent};
+
+/// A request that has ended waits this long at most to be written to the journal.
+const WRITE_PERIOD: Duration = Duration::from_millis(200);
+
+/// How to send a plan, and what to keep of it.
+pub struct Session<'a> {
+    pub sender: &'a Sender,
+    pub prompts: &'a Prompts,
+    pub journal: Option<&'a mut Journal>,
+    /// The moment that all times count from, if that is earlier than now.
+    pub time_zero: Option<Instant>,
+}
+
+impl Session<'_> {
+    /// Sends `plan`, and returns its records in the plan's order.
+    pub fn send(self, plan: Plan, observers: &mut [Box<dyn Observer + '_>]) -> Result<(Sent, Vec<Record>)> {
+        let Self { sender, prompts, journal, time_zero } = self;
+        let (counters, size, (ended, to_write)) = (Arc::<Counters>::default(), plan.size, mpsc::channel());
+        std::thread::scope(|scope| {
+            let mut stop_on_drop = Vec::new();
+            let mut subscribe = || {
+                let (stop, sending) = mpsc::channel();
+                stop_on_drop.push(stop);
+                Sending(sending)
+            };
+            for observer in observers {
+                let sending = subscribe();
+                scope.spawn(move || observer.watch(&sending));
+            }
+            let (watched, for_progress, for_writer) = (&*counters, subscribe(), subscribe());
+            scope.spawn(move || progress::show(size, watched, &for_progress));
+            let writer =
+                scope.spawn(move || collect(&to_write, size.requests, prompts, journal, &for_writer));
+            let sent = sender.send(plan, time_zero, counters.clone(), ended);
+            drop(stop_on_drop);
+            Ok((sent?, writer.join().expect("the writer does not panic")))
+        })
+    }
+}
+
+/// Gathers the records and appends them to the journal. It polls `ended` and never blocks on it, so that the
+/// sending thread does not pay for waking this one.
+fn collect(
+    ended: &Receiver<EndedRequest>,
+    expected: usize,
+    prompts: &Prompts,
+    mut journal: Option<&mut Journal>,
+    sending: &Sending,
+) -> Vec<Record> {
+    let (mut records, mut continues) = (Vec::with_capacity(expected), true);
+    while continues {
+        continues = sending.continues_after(WRITE_PERIOD);
+        let (written, batch) = (records.len(), ended.try_iter().collect::<Vec<_>>());
+        records.extend(batch.into_iter().map(|request| prompts.count_output(request)));
+        if let Some(Err(error)) = journal.as_mut().map(|journal| journal.append(&records[written..])) {
+            eprintln!(
+                "warning: cannot write to the store ({error}). The run goes on; make room before it ends."
+            );
+        }
+    }
+    records.sort_unstable_by_key(Record::place);
+    records
+}

@@ -1,0 +1,226 @@
+//! Everything that happens between a server being ready and the clock starting.
+
+use anyhow::{Context, Result, ensure};
+use datasets::{Filler, Outline};
+use jiff::Timestamp;
+use runs::{Run, SCHEMA, Shard, Tool, Workload, redact};
+use sha2::{Digest, Sha256};
+
+use super::Runner;
+use super::probe::{Probed, RequestOptions, probe};
+use super::prompts::{Limits, Prompts, Selection};
+use crate::machine::{self, random_seed};
+use crate::plan::{self, BodyBuilder, BodyTemplate, Concurrency, Plan, arrivals};
+use crate::send::Sender;
+use crate::server::LiveServer;
+use crate::spec::{BusyPoll, Resolved};
+
+/// This many warm-up requests are open at once, where no cap says otherwise.
+const WARM_UP_CONCURRENCY: usize = 32;
+
+pub struct Setup {
+    pub sender: Sender,
+    pub warm_up: Option<Plan>,
+    pub plan: Plan,
+    /// The run as it is stored when it begins, with no records or figures.
+    pub run: Run,
+}
+
+impl Runner {
+    pub(super) fn set_up(&mut self, server: &LiveServer) -> Result<Setup> {
+        let earlier_prompts = self.prompts.take();
+        let (spec, options) = (&self.spec, self.request_options(server)?);
+        let (protocol, model, request_fields) = (options.protocol, &options.model, &options.request_fields());
+        let sender = self.sender(server, &options)?;
+        let mut prompts = Prompts::load(&spec.server, server.tokenizer_names(model), earlier_prompts)?;
+        let probed = probe(server, &sender, &options, &prompts.filler)?;
+        let overhead = probed.overhead.unwrap_or_else(|| prompts.tokenizer.special_tokens());
+        let drawn =
+            prompts.draw(&self.dataset, spec, Limits { context_len: server.context_len(model), overhead })?;
+        let (outlines, filler, shard) =
+            (&drawn.outlines, &prompts.filler, spec.load.shard.unwrap_or(Shard::WHOLE));
+        let (count, shards) = (outlines.len(), shard.count());
+        ensure!(count >= shards, "{count} prompts are too few for {shards} shards; raise --num-prompts");
+
+        let (arrivals, concurrency) = (&arrivals::for_spec(spec, outlines)?, Concurrency::for_spec(spec));
+        let mut notes = self.notes(server, &prompts, &drawn, &probed);
+        let mut template = probed.template;
+        let salt = self.avoid_prefix_cache(server, &mut template, outlines, &mut notes);
+        let builder = BodyBuilder { template: template.clone(), filler: filler.clone(), salt, overhead };
+        let plan = Plan::new(outlines.clone(), arrivals, concurrency, shard, builder);
+
+        let conversations = outlines.iter().map(|outline| outline.write(filler));
+        let parameters =
+            template.fields.iter().map(|(name, value)| (name.clone(), redact::json(name, value)));
+        let workload = Workload {
+            description: self.dataset.description(),
+            num_prompts: Some(count),
+            num_warmups: Some(spec.num_warmups()),
+            seed: Some(spec.load.seed),
+            plan_hash: Some(plan::hash(conversations, arrivals, concurrency, protocol, request_fields)),
+            start_at: spec.load.start_at,
+            salt,
+            tokenizer: prompts.tokenizer.name().map(String::from),
+            endpoint: Some(sender.route.path.path().into()),
+            parameters: parameters.collect(),
+            dropped: drawn.dropped,
+            slos: spec.slos(),
+            notes,
+        };
+        let metadata =
+            spec.output.metadata.iter().map(|(key, value)| (key.clone(), redact::setting(key, value)));
+        let run = Run {
+            schema: SCHEMA,
+            id: runs::random_id(),
+            label: spec.output.label_for(server.info.version.as_deref()),
+            tool: Tool { name: "servemark".into(), version: Some(env!("CARGO_PKG_VERSION").into()) },
+            scenario: spec.scenario(&Resolved {
+                model,
+                protocol,
+                request_fields,
+                dataset: &self.dataset,
+                arrivals,
+            })?,
+            workload,
+            server: server.info.clone(),
+            machine: machine::describe(),
+            metadata: metadata.collect(),
+            shard: spec.load.shard,
+            ..Run::default()
+        };
+        let warm_up = self.warm_up(outlines, shard, filler, template);
+        self.prompts = Some(prompts);
+        Ok(Setup { sender, warm_up, plan, run })
+    }
+
+    fn request_options(&self, server: &LiveServer) -> Result<RequestOptions> {
+        let (settings, address) = (&self.spec.server, &server.http.address);
+        // The built-in engine is asked for its name, since --engine-args may have overruled these flags.
+        let named =
+            settings.served_model_name.as_ref().or(settings.model.as_ref()).filter(|_| !server.is_built_in);
+        let model = named.or(server.models.first().map(|model| &model.id)).with_context(|| {
+            let (url, route) = (address.public(), address.in_api("/models"));
+            format!("{url} lists no model at {}; check --base-url, or name one with --model", route.path())
+        })?;
+        Ok(RequestOptions {
+            model: model.clone(),
+            protocol: self.spec.protocol(address, self.dataset.needs_chat())?,
+            sampling: self.spec.sampling_fields(server.is_built_in),
+            extra_body: self.spec.sampling.extra_body.clone(),
+        })
+    }
+
+    fn sender(&self, server: &LiveServer, options: &RequestOptions) -> Result<Sender> {
+        // On loopback the kernel stamps a chunk as the server sends it, so polling would gain nothing and take a
+        // core from the server. A chunk from another machine is stamped late if the core has to wake first.
+        let is_remote = std::net::UdpSocket::bind((server.socket.ip(), 0)).is_err();
+        Ok(Sender {
+            route: server.http.route(server.socket, options.protocol)?,
+            protocol: options.protocol,
+            timeout: self.spec.server.timeout,
+            busy_poll: match self.spec.load.busy_poll {
+                BusyPoll::Auto => is_remote && machine::cores() > 1,
+                choice => choice == BusyPoll::On,
+            },
+            secrets: server.http.secrets(),
+            id_prefix: None,
+        })
+    }
+
+    /// Says where the requests differ from what the user would assume.
+    fn notes(
+        &self,
+        server: &LiveServer,
+        prompts: &Prompts,
+        drawn: &Selection,
+        probed: &Probed,
+    ) -> Vec<String> {
+        let mut notes = Vec::new();
+        // If the overhead is known, the probe has shown that each of our generated words is one token.
+        let is_exact = drawn.outlines[0].is_generated() && probed.overhead.is_some();
+        if prompts.tokenizer.name().is_none() && !is_exact {
+            let why = prompts.tokenizer_error.as_ref().map_or(String::new(), |error| format!(" ({error})"));
+            notes.push(format!(
+                "no tokenizer was found{why}, so the lengths that were asked for are estimated. Name one with --tokenizer."
+            ));
+        }
+        let (settings, models) = (&self.spec.server, server.models.len());
+        if settings.model.is_none() && settings.served_model_name.is_none() && models > 1 {
+            notes.push(format!(
+                "the server has {models} models, and the first was used. Choose with --model."
+            ));
+        }
+        if let Some(n @ 2..) = self.spec.sampling.extra_body.get("n").and_then(|n| n.as_u64()) {
+            notes.push(format!(
+                "each request had {n} replies, whose chunks TPOT and ITL count as one stream."
+            ));
+        }
+        notes.extend(
+            probed.left_out.iter().map(|field| format!("the server refuses `{field}`, so it was left out.")),
+        );
+        notes.extend(drawn.notes.iter().cloned());
+        notes
+    }
+
+    /// Makes sure that the server's prefix cache does not hold the prompts, and returns a salt if that takes one.
+    fn avoid_prefix_cache(
+        &self,
+        server: &LiveServer,
+        template: &mut BodyTemplate,
+        outlines: &[Outline],
+        notes: &mut Vec<String>,
+    ) -> Option<u64> {
+        let settings = &self.spec.server;
+        let mut is_empty = server.info.start_id.is_some();
+        if settings.reset_prefix_cache && !is_empty {
+            is_empty = if server.info.name.as_deref() == Some("llama.cpp") {
+                template.fields.insert("cache_prompt".into(), false.into());
+                true
+            } else {
+                server.reset_prefix_cache()
+            };
+            if !is_empty {
+                notes.push(
+                    "the server would not reset its prefix cache (vLLM needs VLLM_SERVER_DEV_MODE=1).".into(),
+                );
+            }
+        }
+        let repeats_prompts = outlines.iter().any(|outline| outline.lap > 0);
+        let salt =
+            ((!is_empty || repeats_prompts) && !settings.no_salt).then(|| new_salt(self.spec.load.start_at));
+        if salt.is_some() && !outlines[0].is_generated() {
+            let tokens = datasets::SALT_TOKENS;
+            notes.push(format!(
+                "each prompt began with {tokens} added tokens, new for this run, to keep it out of a prefix cache."
+            ));
+        }
+        salt
+    }
+
+    /// Plans requests as long as the measured ones but with new text, so that they leave nothing useful in a
+    /// prefix cache.
+    fn warm_up(
+        &self,
+        measured: &[Outline],
+        shard: Shard,
+        filler: &Filler,
+        template: BodyTemplate,
+    ) -> Option<Plan> {
+        let count = Some(shard.share(self.spec.num_warmups())).filter(|&count| count > 0)?;
+        let outlines = measured.iter().cycle().take(count).map(|outline| {
+            let (input_len, output_len) = outline.lengths()[0];
+            Outline::filler(&[(random_seed(), input_len.max(1))], output_len)
+        });
+        let concurrency = match Concurrency::for_spec(&self.spec) {
+            Concurrency::Unlimited => Concurrency::Cap(WARM_UP_CONCURRENCY),
+            limited => limited.share(shard),
+        };
+        Some(Plan::at_once(outlines.collect(), concurrency, filler, template))
+    }
+}
+
+/// Shards that start together get one salt, so that a prefix which one client would share stays shared.
+fn new_salt(start_at: Option<Timestamp>) -> u64 {
+    let Some(start_at) = start_at else { return random_seed() };
+    Sha256::digest(start_at.to_string())[..6].iter().fold(0, |salt, &byte| salt << 8 | u64::from(byte))
+}

@@ -1,0 +1,107 @@
+//! Reads a server's Prometheus metrics, under the names that vLLM, SGLang, llama.cpp and TGI give them.
+
+use runs::{Gauges, redact};
+
+const WAITING: &[&str] =
+    &["vllm:num_requests_waiting", "sglang:num_queue_reqs", "llamacpp:requests_deferred", "tgi_queue_size"];
+const RUNNING: &[&str] = &[
+    "vllm:num_requests_running",
+    "sglang:num_running_reqs",
+    "llamacpp:requests_processing",
+    "tgi_batch_current_size",
+];
+const KV_USAGE: &[&str] = &[
+    "vllm:kv_cache_usage_perc",
+    "vllm:gpu_cache_usage_perc",
+    "sglang:token_usage",
+    "llamacpp:kv_cache_usage_ratio",
+];
+const PREEMPTIONS: &[&str] = &["vllm:num_preemptions_total", "sglang:num_retracted_requests_total"];
+
+/// vLLM's cache settings, which it gives as the labels of one metric.
+pub fn cache_settings(text: &str) -> Vec<(String, String)> {
+    let labels = series(text, "vllm:cache_config_info").next().map_or("", |(labels, _)| labels);
+    let setting = |label: &str| {
+        let (name, value) = label.split_once("=\"")?;
+        Some((name.to_owned(), redact::setting(name, value.trim_end_matches('"'))))
+    };
+    labels.split("\",").filter_map(setting).collect()
+}
+
+pub fn parse(text: &str) -> Gauges {
+    // A server with several engines has a series for each.
+    let combined = |names: &[&str], combine: fn(f64, f64) -> f64| {
+        let read = |name: &&str| series(text, name).map(|(_, value)| value).reduce(combine);
+        names.iter().find_map(read).filter(is_reading)
+    };
+    let total = |names| combined(names, |a, b| a + b);
+    Gauges {
+        at_s: 0.0,
+        waiting: total(WAITING),
+        running: total(RUNNING),
+        kv_usage: combined(KV_USAGE, f64::max),
+        preemptions: total(PREEMPTIONS),
+        gpu_utilization: combined(&["servemark_gpu_utilization_ratio"], f64::max),
+        gpu_clock_mhz: combined(&["servemark_gpu_clock_hertz"], f64::min).map(|hertz| hertz / 1e6),
+    }
+}
+
+/// The labels and the value of each series of one metric.
+fn series<'a>(text: &'a str, name: &'a str) -> impl Iterator<Item = (&'a str, f64)> {
+    text.lines().filter_map(move |line| {
+        let rest = line.strip_prefix(name)?;
+        let (labels, rest) = match rest.strip_prefix('{') {
+            Some(labelled) => labelled.rsplit_once('}')?,
+            None => ("", rest.strip_prefix(' ')?),
+        };
+        Some((labels, rest.split_whitespace().next()?.parse().ok().filter(is_reading)?))
+    })
+}
+
+/// Every metric that we read is a count, a share or a frequency.
+fn is_reading(value: &f64) -> bool {
+    value.is_finite() && *value >= 0.0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const METRICS: &str = r#"# TYPE vllm:num_requests_waiting gauge
+vllm:num_requests_waiting{engine="0",model_name="a} b"} 3.0
+vllm:num_requests_waiting{engine="1",model_name="a} b"} 4.0 1700000000
+vllm:num_requests_waiting_by_reason{reason="capacity"} 7.0
+vllm:gpu_cache_usage_perc 0.25
+vllm:num_preemptions_total NaN
+servemark_gpu_clock_hertz{model_name="a"} 1980000000.0
+vllm:cache_config_info{block_size="16",num_gpu_blocks="2048"} 1.0
+"#;
+
+    #[test]
+    fn engines_add_up_and_what_is_absent_stays_absent() {
+        assert_eq!(
+            parse(METRICS),
+            Gauges {
+                waiting: Some(7.0),
+                kv_usage: Some(0.25),
+                gpu_clock_mhz: Some(1980.0),
+                ..Gauges::default()
+            }
+        );
+    }
+
+    #[test]
+    fn a_negative_reading_or_an_infinite_sum_is_absent() {
+        let text =
+            "tgi_queue_size 1e308\ntgi_queue_size 1e308\nsglang:token_usage -1\ntgi_batch_current_size 2";
+        assert_eq!(parse(text), Gauges { running: Some(2.0), ..Gauges::default() });
+    }
+
+    #[test]
+    fn the_cache_settings_come_from_labels() {
+        assert_eq!(
+            cache_settings(METRICS),
+            [("block_size".into(), "16".into()), ("num_gpu_blocks".into(), "2048".into())]
+        );
+    }
+}

@@ -1,0 +1,58 @@
+//! The commits of a range, and checkouts of them. The user's repository is only ever read.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+pub struct Repository {
+    git_folder: PathBuf,
+}
+
+impl Repository {
+    /// The repository that the working directory is in.
+    pub fn current() -> Result<Self> {
+        let found = git(["rev-parse", "--path-format=absolute", "--git-common-dir"]);
+        Ok(Self { git_folder: found.context("--git needs a repository; run it inside one")?.into() })
+    }
+
+    /// GOOD and each commit after it up to BAD. A merged branch counts as its merge alone, so that
+    /// the commits form one line.
+    pub fn commits(&self, range: &str) -> Result<Vec<String>> {
+        let ends = range.split_once("..").filter(|(good, bad)| !good.is_empty() && !bad.starts_with('.'));
+        let (good, bad) = ends.context("write --git as GOOD..BAD, such as v1.0..HEAD")?;
+        let resolve = |name: &str| {
+            git(["rev-parse", "--verify", "--end-of-options", &format!("{name}^{{commit}}")])
+                .with_context(|| format!("{name:?} is not a commit; fetch it, or correct --git"))
+        };
+        let (first, last) = (resolve(good)?, resolve(if bad.is_empty() { "HEAD" } else { bad })?);
+        let is_ancestor = first != last && git(["merge-base", "--is-ancestor", &first, &last]).is_ok();
+        ensure!(is_ancestor, "{good} does not come before the end of the range; write --git as GOOD..BAD");
+        let after =
+            git(["rev-list", "--first-parent", "--ancestry-path", "--reverse", &format!("{first}..{last}")])?;
+        let between = after.lines().filter(|commit| *commit != last).map(String::from);
+        Ok([first].into_iter().chain(between).chain([last.clone()]).collect())
+    }
+
+    /// Checks `commit` out in a clone that borrows the objects. Unlike a worktree, it leaves no trace in the repository.
+    pub fn check_out(&self, commit: &str, folder: &Path) -> Result<()> {
+        let clone = ["clone", "--quiet", "--shared", "--no-checkout"].map(OsStr::new);
+        git(clone.into_iter().chain([self.git_folder.as_os_str(), folder.as_os_str()]))?;
+        let checkout = ["checkout", "--quiet", "--detach", commit].map(OsStr::new);
+        git([OsStr::new("-C"), folder.as_os_str()].into_iter().chain(checkout)).map(drop)
+    }
+}
+
+fn git(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<String> {
+    let mut git = Command::new("git");
+    // Inside a git hook these variables name the user's own tree, whichever folder git is told to work in.
+    git.args(arguments).env_remove("GIT_DIR").env_remove("GIT_WORK_TREE").env_remove("GIT_INDEX_FILE");
+    let output = git.output().context("cannot start git; install it, or use --versions")?;
+    ensure!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr).lines().next().unwrap_or("git failed")
+    );
+    Ok(String::from_utf8_lossy(&output.stdout).trim().into())
+}

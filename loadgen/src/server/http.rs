@@ -1,0 +1,127 @@
+//! Reaches a server: its headers, TLS and socket address, and the requests that are not timed.
+
+use std::io::Read;
+use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use reqwest::blocking::Client;
+use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Method, StatusCode, Url};
+use runs::redact;
+use rustls::pki_types::ServerName;
+use rustls_platform_verifier::ConfigVerifierExt;
+use serde_json::Value;
+
+use crate::protocol::Protocol;
+use crate::send::Route;
+use crate::spec::{Address, ServerSettings};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_BODY_BYTES: u64 = 16 << 20;
+/// Replacing a shorter key would garble messages, and it is no secret anyway.
+const MIN_SECRET_LEN: usize = 6;
+
+pub struct Http {
+    pub address: Address,
+    headers: HeaderMap,
+    client: Client,
+}
+
+impl Http {
+    /// A client for the server at `url`, with the endpoint and headers of `settings` and the key in `OPENAI_API_KEY`.
+    pub fn new(url: &str, settings: &ServerSettings) -> Result<Self> {
+        let address = Address::parse(url, settings.endpoint.as_deref())?;
+        let api_key = std::env::var("OPENAI_API_KEY").ok();
+        let basic = address.credentials().map(|pair| format!("Basic {}", BASE64_STANDARD.encode(pair)));
+        let bearer = api_key
+            .as_deref()
+            .map(str::trim)
+            .filter(|key| !key.is_empty())
+            .map(|key| format!("Bearer {key}"));
+        let agent = ("user-agent".to_owned(), concat!("servemark/", env!("CARGO_PKG_VERSION")).to_owned());
+        let ours = [Some(agent), basic.or(bearer).map(|value| ("authorization".into(), value))];
+        let mut headers = HeaderMap::new();
+        for (name, value) in ours.iter().flatten().chain(&settings.header) {
+            let invalid =
+                || format!("the header {name:?} holds a character that HTTP does not allow; remove it");
+            headers.insert(
+                HeaderName::try_from(name).with_context(invalid)?,
+                HeaderValue::try_from(value).with_context(invalid)?,
+            );
+        }
+        hub::install_tls_provider();
+        // A proxy from the environment would be measured along with the server, so none is used.
+        let client = Client::builder().no_proxy().default_headers(headers.clone()).timeout(TIMEOUT);
+        // Reading the system's roots takes time, and fails on a machine that has none.
+        let client = if address.in_root("").scheme() == "https" { client } else { client.tls_certs_only([]) };
+        let client =
+            client.pool_idle_timeout(Duration::from_secs(2)).build().context("cannot set up HTTPS")?;
+        Ok(Self { address, headers, client })
+    }
+
+    pub fn call(&self, method: Method, url: Url) -> Result<(StatusCode, String)> {
+        let response = self.client.request(method, url).send();
+        let response =
+            response.map_err(|error| anyhow!("{}", anyhow::Error::from(error.without_url()).root_cause()))?;
+        let (status, mut body) = (response.status(), Vec::new());
+        response.take(MAX_BODY_BYTES).read_to_end(&mut body)?;
+        Ok((status, String::from_utf8_lossy(&body).into()))
+    }
+
+    /// The status of `/health`, if the server answers at all.
+    pub fn health(&self) -> Option<StatusCode> {
+        self.call(Method::GET, self.address.in_root("/health")).ok().map(|(status, _)| status)
+    }
+
+    /// What the server has at `path`, if it has such a route.
+    pub fn text(&self, path: &str) -> Option<String> {
+        let (status, body) = self.call(Method::GET, self.address.in_root(path)).ok()?;
+        status.is_success().then_some(body)
+    }
+
+    /// The JSON object that the server has at `path`, if it has such a route.
+    pub fn object(&self, path: &str) -> Option<Value> {
+        serde_json::from_str(&self.text(path)?)
+            .ok()
+            .filter(|value: &Value| value.is_object() && value["error"].is_null())
+    }
+
+    /// The first of the host's addresses that takes a connection. Timed requests then need no DNS lookup.
+    pub fn reach(&self) -> std::io::Result<SocketAddr> {
+        let mut result = Err(std::io::Error::other("the name has no address"));
+        for address in self.address.in_root("").socket_addrs(|| None)? {
+            result = result.or_else(|_| TcpStream::connect_timeout(&address, TIMEOUT).map(|_| address));
+        }
+        result
+    }
+
+    /// The route that timed requests take to `protocol`'s endpoint.
+    pub fn route(&self, address: SocketAddr, protocol: &Protocol) -> Result<Route> {
+        let url = self.address.endpoint(protocol);
+        let host = url.host_str().unwrap_or_default();
+        let mut headers = self.headers.clone();
+        headers.entry(header::HOST).or_insert(url.authority().try_into()?);
+        headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+        let tls = || {
+            let config = rustls::ClientConfig::with_platform_verifier().context("cannot set up HTTPS")?;
+            anyhow::Ok((Arc::new(config), ServerName::try_from(host.trim_matches(['[', ']']).to_owned())?))
+        };
+        let path = url.query().map_or(url.path().into(), |query| format!("{}?{query}", url.path()));
+        let path = path.parse().context("the endpoint is not a valid path; write it like /v1/completions")?;
+        Ok(Route { address, tls: (url.scheme() == "https").then(tls).transpose()?, path, headers })
+    }
+
+    /// The keys that we send, to be kept out of anything that the server says back.
+    pub fn secrets(&self) -> Vec<String> {
+        let headers = self.headers.iter().filter(|(name, _)| redact::is_secret(name.as_str()));
+        let headers =
+            headers.filter_map(|(_, value)| Some(value.to_str().ok()?.rsplit(' ').next()?.to_owned()));
+        let url = self.address.in_root("");
+        let query =
+            url.query_pairs().filter(|(name, _)| redact::is_secret(name)).map(|(_, value)| value.into());
+        headers.chain(query).filter(|secret| secret.len() >= MIN_SECRET_LEN).collect()
+    }
+}

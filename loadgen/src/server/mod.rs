@@ -1,0 +1,83 @@
+//! The server under test: building it, starting it, waiting for it, describing it and stopping it.
+
+pub mod gauges;
+mod git;
+mod http;
+mod identity;
+mod process;
+mod ready;
+mod start;
+pub mod versions;
+
+use std::io;
+use std::net::SocketAddr;
+
+use nix::libc::ECONNREFUSED;
+use reqwest::Method;
+use runs::{Cause, Record};
+
+pub use git::Repository;
+pub use http::Http;
+use identity::Model;
+use process::Process;
+pub use ready::DidNotStart;
+pub use start::check_engine_arguments;
+
+/// A server that answers. If we started it, dropping this stops it.
+pub struct LiveServer {
+    pub http: Http,
+    pub socket: SocketAddr,
+    pub models: Vec<Model>,
+    /// What is stored about the server. One with a `start_id` must serve one run only, since its prefix cache
+    /// is taken to be empty.
+    pub info: runs::Server,
+    pub is_built_in: bool,
+    _process: Option<Process>,
+}
+
+impl LiveServer {
+    /// The most tokens that the server takes in a prompt and its reply for `model`, if it says.
+    pub fn context_len(&self, model: &str) -> Option<u32> {
+        self.listed(model).and_then(|model| model.context_len).or_else(|| identity::context_len(&self.info))
+    }
+
+    /// Names under which the tokenizer of `model` might be found, the likeliest first.
+    pub fn tokenizer_names(&self, model: &str) -> Vec<String> {
+        let settings = ["tokenizer_path", "model_id"].map(|key| self.info.settings.get(key).cloned());
+        let listed = self.listed(model).map(|model| [model.root.clone(), Some(model.id.clone())]);
+        settings.into_iter().chain(listed.into_iter().flatten()).flatten().collect()
+    }
+
+    /// Asks the server to empty its prefix cache, and returns whether it did.
+    pub fn reset_prefix_cache(&self) -> bool {
+        ["/reset_prefix_cache", "/flush_cache"].iter().any(|path| {
+            let answer = self.http.call(Method::POST, self.http.address.in_root(path));
+            answer.is_ok_and(|(status, body)| {
+                status.is_success() && !body.replace(' ', "").contains("\"success\":false")
+            })
+        })
+    }
+
+    /// Whether the failures among `records` were caused by the server going down, for good or for a while.
+    pub fn went_down(&self, records: &[Record]) -> bool {
+        let mut failures = records.iter().filter_map(Record::failure).peekable();
+        if failures.peek().is_none() {
+            return false;
+        }
+        // An overloaded server lets connections wait. They are refused only where nothing listens.
+        let refused = io::Error::from_raw_os_error(ECONNREFUSED).to_string();
+        let became_unhealthy = || {
+            records.iter().any(Record::completed)
+                && self.http.health().is_some_and(|status| status.is_server_error())
+        };
+        failures.any(|failure| failure == (Cause::Connect, &refused))
+            || self.http.reach().is_err()
+            || became_unhealthy()
+    }
+
+    /// The entry for `model`, or else the only entry, since some servers answer to any name.
+    fn listed(&self, model: &str) -> Option<&Model> {
+        let only = self.models.first().filter(|_| self.models.len() == 1);
+        self.models.iter().find(|listed| listed.id == model).or(only)
+    }
+}

@@ -1,0 +1,101 @@
+//! A child process that cannot outlive us, and nor can anything that it starts.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use anyhow::{Context, Result};
+use reports::text::printable;
+use runs::redact;
+use tempfile::NamedTempFile;
+
+const WATCHDOG: &str = include_str!("watchdog.sh");
+/// The launcher waits for a line on stdin, so that the command never runs before its watchdog knows of it.
+const LAUNCHER: &str = r#"read -r _ && exec "$@""#;
+/// The time from SIGTERM to SIGKILL.
+const GRACE_SECONDS: u32 = 10;
+const LAST_LINES: usize = 10;
+
+pub struct Process {
+    child: Child,
+    watchdog: Child,
+    /// The command's output, in a file that has no name and so cannot be left behind.
+    log: File,
+    output: Vec<u8>,
+}
+
+impl Process {
+    /// Starts a user's shell command, in `folder` if there is one. Its stdout and stderr go to the log.
+    pub fn shell(line: &str, folder: Option<&Path>) -> Result<Self> {
+        Self::start(&["sh", "-c", line], |command, log| {
+            command.current_dir(folder.unwrap_or(Path::new("."))).stderr(log);
+        })
+    }
+
+    /// Starts a program with its arguments. Its stdout goes to the log, and its stderr is ours.
+    pub fn program(words: &[impl AsRef<OsStr>]) -> Result<Self> {
+        Self::start(words, |_, _| {})
+    }
+
+    fn start(words: &[impl AsRef<OsStr>], configure: impl FnOnce(&mut Command, File)) -> Result<Self> {
+        let unnamed = NamedTempFile::new().context("cannot make a temporary file; check TMPDIR")?;
+        let (log, written) = (unnamed.reopen()?, unnamed.into_file());
+        let mark = format!("SERVEMARK_PROCESS_{}", runs::random_id());
+        let sh = |arguments: &[&str]| {
+            let mut sh = Command::new("/bin/sh");
+            // Ctrl-C must not reach the server before the run has stopped, or open requests would fail.
+            sh.arg("-c").args(arguments).stdin(Stdio::piped()).process_group(0);
+            sh
+        };
+        let watchdog =
+            sh(&[WATCHDOG, "watchdog", &mark, &GRACE_SECONDS.to_string()]).stdout(Stdio::null()).spawn();
+        let watchdog = watchdog.context("cannot start /bin/sh")?;
+        let mut command = sh(&[LAUNCHER, "sh"]);
+        command.args(words).env(&mark, "1").stdout(written.try_clone()?);
+        configure(&mut command, written);
+        let child = command.spawn().context("cannot start /bin/sh")?;
+        let mut process = Self { child, watchdog, log, output: Vec::new() };
+        writeln!(process.watchdog.stdin.as_mut().expect("stdin is piped"), "{}", process.child.id())?;
+        writeln!(process.child.stdin.as_mut().expect("stdin is piped"))?;
+        Ok(process)
+    }
+
+    /// How the command ended, if it has.
+    pub fn exit_status(&mut self) -> Result<Option<ExitStatus>> {
+        Ok(self.child.try_wait()?)
+    }
+
+    /// Waits for the command to end by itself.
+    pub fn wait(&mut self) -> Result<ExitStatus> {
+        Ok(self.child.wait()?)
+    }
+
+    /// All that the command has written to the log.
+    pub fn output(&mut self) -> &[u8] {
+        // The log only adds detail, so what could be read is enough.
+        let _ = self.log.read_to_end(&mut self.output);
+        &self.output
+    }
+
+    /// Shows the end of the log, which is where a failure says why.
+    pub fn show_last_lines(&mut self) {
+        let output = String::from_utf8_lossy(self.output());
+        let lines: Vec<_> = output.lines().filter(|line| !line.trim().is_empty()).collect();
+        for line in &lines[lines.len().saturating_sub(LAST_LINES)..] {
+            eprintln!("  | {:.300}", printable(&redact::text(line)));
+        }
+    }
+}
+
+impl Drop for Process {
+    /// Returns once every process is gone, so that the next server has the port and the GPU to itself.
+    fn drop(&mut self) {
+        drop(self.watchdog.stdin.take());
+        // Waiting fails only for a process that has already been reaped.
+        let _ = self.child.wait();
+        let _ = self.watchdog.wait();
+    }
+}

@@ -1,0 +1,140 @@
+//! Which prompts to send, and how long the replies are to be.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use datasets::{Encoding, Random, Source};
+use runs::Kind;
+
+use super::parse::{self, Parsed};
+use super::refusal::{AtKey, Refusal, require};
+use super::setting::{choice, settings, switch, value};
+
+settings! {
+    pub struct DataSettings under "Data" {
+        /// The kind of dataset: real conversations, generated text, your own prompts, or an Azure, Mooncake or
+        /// BurstGPT trace [default: sharegpt for a path, random for lengths, else built-in ShareGPT lengths]
+        dataset_name: Option<DatasetName> = choice(DATASET_NAMES, OTHER_VLLM_DATASETS),
+        /// The dataset's file. With none, sharegpt is downloaded
+        dataset_path: Option<PathBuf> = value("FILE", parse::path).aliases(&["dataset"]),
+        /// The encoding of the dataset's file, such as windows-1252 [default: UTF-8, or what a byte-order mark says]
+        encoding: Option<Encoding> = value("NAME", parse::any),
+        /// The prompts' length, for random [default: 1024]
+        random_input_len: Option<u32> = value("TOKENS", parse::tokens).aliases(&["input_len"]),
+        /// The replies' length, for random [default: 128]
+        random_output_len: Option<u32> = value("TOKENS", parse::tokens),
+        /// Vary both lengths by up to this share either way
+        random_range_ratio: Option<f64> = value("RATIO", range_ratio),
+        /// Add a prefix of this length that all prompts share
+        random_prefix_len: Option<u32> = value("TOKENS", parse::tokens_or_zero),
+        /// Skew the replies' lengths: exponential with the mean --random-output-len, cut off here
+        random_output_cap: Option<u32> = value("TOKENS", parse::tokens),
+        /// The replies' length, whatever the dataset says
+        output_len: Option<u32> =
+            value("TOKENS", parse::tokens).aliases(&["sharegpt_output_len", "custom_output_len"]),
+        /// Replay whole ShareGPT conversations, sending the growing history after each reply
+        multi_turn: bool = switch(),
+        /// Take a file's prompts in order
+        disable_shuffle: bool = switch(),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum DatasetName {
+    ShareGpt,
+    Random,
+    Custom,
+    Trace,
+    BurstGpt,
+    /// One of vLLM's datasets that is not built in.
+    Unsupported,
+}
+
+const DATASET_NAMES: &[(&str, DatasetName)] = &[
+    ("sharegpt", DatasetName::ShareGpt),
+    ("random", DatasetName::Random),
+    ("custom", DatasetName::Custom),
+    ("trace", DatasetName::Trace),
+];
+
+/// These names are refused with advice.
+const OTHER_VLLM_DATASETS: &[(&str, DatasetName)] = &[
+    ("burstgpt", DatasetName::BurstGpt),
+    ("hf", DatasetName::Unsupported),
+    ("sonnet", DatasetName::Unsupported),
+    ("spec_bench", DatasetName::Unsupported),
+    ("random-mm", DatasetName::Unsupported),
+];
+
+impl DataSettings {
+    pub(super) fn source(&self, kind: Kind) -> Result<Source, Refusal> {
+        let (name, path) = (self.name(kind), self.dataset_path.clone());
+        require(
+            !self.multi_turn || name == Some(DatasetName::ShareGpt),
+            "multi_turn",
+            "--multi-turn needs real conversations; add --dataset-name sharegpt, or a ShareGPT --dataset-path",
+        )?;
+        let file = || path.clone().context("this dataset is read from a file; name it with --dataset-path");
+        let refuse = |key, message: &str| Err(Refusal { key, message: message.into() });
+        match name {
+            None => Ok(Source::ShareGptLengths),
+            Some(DatasetName::ShareGpt) => Ok(Source::ShareGpt { path, multi_turn: self.multi_turn }),
+            Some(DatasetName::Custom) => file().map(Source::Custom).at_key("dataset_name"),
+            Some(DatasetName::Trace) => file().map(Source::Trace).at_key("dataset_name"),
+            Some(DatasetName::Random) if path.is_none() => Ok(Source::Random(self.random(kind))),
+            Some(DatasetName::Random) => refuse(
+                "dataset_path",
+                "--dataset-name random reads no file; remove --dataset-path, or use --dataset-name custom",
+            ),
+            Some(DatasetName::BurstGpt) => {
+                refuse("dataset_name", "BurstGPT is replayed with its times; use --dataset-name trace")
+            }
+            Some(DatasetName::Unsupported) => refuse(
+                "dataset_name",
+                "that dataset is not built in; save its prompts in a file, for --dataset-name custom",
+            ),
+        }
+    }
+
+    /// Whether lengths were given for `random` though another dataset is used.
+    pub fn has_unused_lengths(&self, kind: Kind) -> bool {
+        self.has_random_settings() && self.name(kind) != Some(DatasetName::Random)
+    }
+
+    /// The setting to blame if the dataset cannot be read.
+    pub fn key(&self) -> &'static str {
+        if self.dataset_path.is_some() { "dataset_path" } else { "dataset_name" }
+    }
+
+    fn name(&self, kind: Kind) -> Option<DatasetName> {
+        let by_path = self.dataset_path.as_ref().map(|_| DatasetName::ShareGpt);
+        let is_random = self.has_random_settings() || kind != Kind::Serving;
+        self.dataset_name.or(by_path).or(is_random.then_some(DatasetName::Random))
+    }
+
+    fn has_random_settings(&self) -> bool {
+        let lengths =
+            [self.random_input_len, self.random_output_len, self.random_prefix_len, self.random_output_cap];
+        lengths.iter().any(Option::is_some) || self.random_range_ratio.is_some()
+    }
+
+    fn random(&self, kind: Kind) -> Random {
+        let (input_len, output_len) = match kind {
+            Kind::Serving => (1024, 128),
+            Kind::Latency => (512, 1),
+            Kind::Throughput => (1000, 100),
+        };
+        Random {
+            input_len: self.random_input_len.unwrap_or(input_len),
+            output_len: self.output_len.or(self.random_output_len).unwrap_or(output_len),
+            range_ratio: self.random_range_ratio.unwrap_or(0.0),
+            prefix_len: self.random_prefix_len.unwrap_or(0),
+            output_cap: self.random_output_cap,
+        }
+    }
+}
+
+fn range_ratio(text: &str) -> Parsed<f64> {
+    let advice = "give a number from 0 to below 1; 0 makes all lengths equal, as 1 did in old vLLM";
+    parse::number(text, |number| (0.0..1.0).contains(&number), advice)
+}

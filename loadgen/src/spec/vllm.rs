@@ -1,0 +1,36 @@
+//! vLLM's flags that have no counterpart here. A pasted command either works, or is told what to write.
+
+use super::setting::{Syntax, fixed, settings};
+
+const SWEEP: &str =
+    "there is no ramp; measure each rate by itself, with `loadgen sweep --request-rates 1,2,4`";
+
+settings! {
+    pub struct VllmOnlySettings under "vLLM" {
+        trust_remote_code: () = ignored(),
+        disable_tqdm: () = ignored(),
+        no_stream: () = ignored(),
+        skip_chat_template: () = ignored().aliases(&["custom_skip_chat_template"]),
+        percentile_metrics: () = ignored(),
+        tokenizer_mode: () = ignored(),
+        ramp_up_strategy: () = refused(SWEEP),
+        ramp_up_start_rps: () = refused(SWEEP),
+        ramp_up_end_rps: () = refused(SWEEP),
+        profile: () = refused("post to the server's /start_profile before the run, and to /stop_profile after it"),
+        logprobs: () = refused(r#"write --extra-body '{"logprobs": 5}' instead"#),
+        use_beam_search: () = refused(r#"write --extra-body '{"use_beam_search": true, "n": 4}' instead"#),
+        lora_modules: () = refused("measure one adapter at a time, named with --served-model-name"),
+        no_oversample: () = refused("leave out --num-prompts instead, and a file is gone through once"),
+        insecure: () = refused("certificates are always checked; set SSL_CERT_FILE to the server's"),
+    }
+}
+
+/// A flag that would change nothing here.
+fn ignored() -> Syntax<()> {
+    fixed(Ok(()))
+}
+
+/// A flag that would change the load, so that ignoring it would measure something else.
+fn refused(advice: &'static str) -> Syntax<()> {
+    fixed(Err(advice))
+}

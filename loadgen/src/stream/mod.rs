@@ -1,0 +1,90 @@
+//! Reads one streamed reply, with no I/O. Bytes go in with their arrival times; `sse` frames them into
+//! events, the API's decoder reads each event, and the [`Timeline`] notes when output came.
+
+mod sse;
+#[cfg(test)]
+mod tests;
+mod timeline;
+
+use std::time::Duration;
+
+use runs::Cause;
+
+use crate::protocol::{Failure, Protocol, error_message};
+use sse::{Frame, Parser};
+use timeline::Timeline;
+
+/// These limits stop a server that never ends. A reply of 128k tokens is about 40 MB.
+const MAX_REPLY_BYTES: usize = 512 << 20;
+const MAX_CHUNKS: usize = 2_000_000;
+/// How much of a reply that is not a stream is kept for the error message.
+const OPENING_BYTES: usize = 1024;
+
+pub struct StreamReader {
+    protocol: &'static Protocol,
+    parser: Parser,
+    bytes_read: usize,
+    /// The reply's first bytes, until it has proved to be a stream.
+    opening: Vec<u8>,
+    pub timeline: Timeline,
+}
+
+impl StreamReader {
+    pub fn new(protocol: &'static Protocol) -> Self {
+        let (parser, timeline) = Default::default();
+        Self { protocol, parser, bytes_read: 0, opening: Vec::new(), timeline }
+    }
+
+    /// Reads bytes that arrived `at` this time after the request was sent.
+    pub fn push(&mut self, bytes: &[u8], at: Duration) -> Result<(), Failure> {
+        self.bytes_read += bytes.len();
+        if self.bytes_read > MAX_REPLY_BYTES || self.timeline.chunks.len() > MAX_CHUNKS {
+            let limits = format!("the reply is over {} MiB or {MAX_CHUNKS} chunks", MAX_REPLY_BYTES >> 20);
+            return Err(Failure::new(Cause::Malformed, limits));
+        }
+        self.parser.push(bytes, &mut |frame| decode(self.protocol, frame, at, &mut self.timeline))?;
+        if self.timeline.events == 0 {
+            self.opening.extend(bytes.iter().take(OPENING_BYTES - self.opening.len()));
+        }
+        Ok(())
+    }
+
+    /// Ends the reply, whose last bytes arrived `at` this time, and returns its finish reason.
+    /// `interruption` is what broke the stream off. It is ignored if the finish reason had already come.
+    pub fn finish(&mut self, at: Duration, interruption: Option<Failure>) -> Result<String, Failure> {
+        match self.parser.finish(&mut |frame| decode(self.protocol, frame, at, &mut self.timeline)) {
+            // A last event that does not parse was cut off, which is reported below as truncation.
+            Err(failure) if failure.cause != Cause::Malformed => return Err(failure),
+            _ => {}
+        }
+        let finish_reason = self.timeline.finish_reason.clone();
+        finish_reason.ok_or_else(|| interruption.unwrap_or_else(|| self.why_unfinished()))
+    }
+
+    fn why_unfinished(&self) -> Failure {
+        let opening = String::from_utf8_lossy(self.opening.trim_ascii());
+        if self.timeline.events > 0 || !opening.starts_with(['{', '[', '<']) {
+            return Failure::new(Cause::Truncated, "the stream ended with no finish reason");
+        }
+        match (self.protocol.decode)(&opening) {
+            Err(failure) if failure.cause == Cause::StreamError => failure,
+            _ => Failure::new(Cause::Malformed, format!("not an event stream: {opening}")),
+        }
+    }
+}
+
+fn decode(protocol: &Protocol, frame: Frame, at: Duration, timeline: &mut Timeline) -> Result<(), Failure> {
+    let (Frame::Data(data) | Frame::Error(data)) = frame;
+    // The strict check is much faster than the lossy one, and nearly always passes.
+    let data = str::from_utf8(data).map_or_else(|_| String::from_utf8_lossy(data), Into::into);
+    match (frame, data.trim_ascii()) {
+        _ if timeline.done => {}
+        (Frame::Error(_), _) => return Err(Failure::new(Cause::StreamError, error_message(&data))),
+        (_, "") => {}
+        (_, data) => {
+            timeline.events += 1;
+            timeline.add((protocol.decode)(data)?, at);
+        }
+    }
+    Ok(())
+}

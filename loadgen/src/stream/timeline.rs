@@ -1,0 +1,109 @@
+//! Decides which chunks of a reply are output, and keeps their times. It knows no API.
+
+use std::time::Duration;
+
+use runs::Tokens;
+
+use crate::protocol::{Delta, Event, Usage};
+
+/// What a reply's events have said so far. Times count from when the request was sent.
+#[derive(Default)]
+pub struct Timeline {
+    /// The number of events. Keep-alive comments do not count.
+    pub events: usize,
+    /// When each chunk of output arrived.
+    pub chunks: Vec<Duration>,
+    /// When the answer began, if reasoning came first.
+    pub first_answer: Option<Duration>,
+    pub finish_reason: Option<String>,
+    /// Whether the server has said that the stream is over.
+    pub done: bool,
+    pub answer: String,
+    /// The text of reasoning and tool calls.
+    pub other_output: String,
+    /// The server's count of output tokens at each chunk, where it gives one.
+    running_counts: Vec<u32>,
+    usage: Usage,
+    has_reasoning: bool,
+    in_think_tags: bool,
+}
+
+impl Timeline {
+    pub(super) fn add(&mut self, event: Event, at: Duration) {
+        let Event::Chunk { deltas, usage } = event else {
+            self.done = true;
+            return;
+        };
+        let mut is_output = false;
+        for delta in deltas {
+            is_output |= self.add_delta(delta, at);
+        }
+        // Some servers send all zeros until the last chunk.
+        let usage = usage.filter(|usage| usage.input.max(usage.output) > Some(0));
+        if is_output {
+            self.chunks.push(at);
+            self.running_counts.extend(usage.and_then(|usage| usage.output).filter(|&count| count > 0));
+        }
+        self.usage = usage.unwrap_or(self.usage);
+    }
+
+    /// The server's token counts. If it gave none, they are `input_len` and the number of chunks, marked
+    /// as estimated.
+    pub fn tokens(&self, input_len: u32) -> Tokens {
+        let output = self.usage.output.filter(|&tokens| tokens > 0 || self.chunks.is_empty());
+        Tokens {
+            input: self.usage.input.filter(|&tokens| tokens > 0).unwrap_or(input_len),
+            output: output.unwrap_or(self.chunks.len() as u32),
+            cached: self.usage.cached,
+            hidden: self.usage.reasoning.filter(|&tokens| tokens > 0 && !self.has_reasoning),
+            estimated: output.is_none(),
+        }
+    }
+
+    /// The tokens in each chunk, if the server kept a running count on all of them.
+    pub fn chunk_tokens(&self) -> Option<Vec<u32>> {
+        let before = std::iter::once(&0).chain(&self.running_counts);
+        (self.running_counts.len() == self.chunks.len() && !self.chunks.is_empty()).then(|| {
+            self.running_counts.iter().zip(before).map(|(now, before)| now.saturating_sub(*before)).collect()
+        })
+    }
+
+    /// Keeps the delta's text, and returns whether the delta is output.
+    fn add_delta(&mut self, delta: Delta, at: Duration) -> bool {
+        let Delta { answer, reasoning, tool_calls, finish_reason } = delta;
+        self.finish_reason = finish_reason.or(self.finish_reason.take());
+        // Once output has begun, an empty text is a special token or part of a character.
+        let is_silent_token = (answer.is_some() || reasoning.is_some())
+            && !self.chunks.is_empty()
+            && self.finish_reason.is_none();
+        let (answer, reasoning) = (answer.unwrap_or_default(), reasoning.unwrap_or_default());
+        self.has_reasoning |= !reasoning.is_empty();
+        self.other_output.extend([&reasoning, tool_calls.as_deref().unwrap_or("")]);
+        let is_answer = self.add_answer_text(&answer) || tool_calls.is_some();
+        if is_answer && self.has_reasoning {
+            self.first_answer.get_or_insert(at);
+        }
+        !answer.is_empty() || !reasoning.is_empty() || tool_calls.is_some() || is_silent_token
+    }
+
+    /// Keeps a piece of text, and returns whether it is part of the answer. A server with no reasoning
+    /// parser sends the reasoning as text too, between think tags.
+    fn add_answer_text(&mut self, text: &str) -> bool {
+        const OPEN: &str = "<think>";
+        const CLOSE: &str = "</think>";
+        let searched = self.answer.len().saturating_sub(CLOSE.len());
+        self.answer.push_str(text);
+        if !self.has_reasoning && searched == 0 && self.answer.trim_start().starts_with(OPEN) {
+            (self.has_reasoning, self.in_think_tags) = (true, true);
+        }
+        if !self.in_think_tags {
+            return !text.trim_start().is_empty();
+        }
+        let Some(at) = memchr::memmem::find(&self.answer.as_bytes()[searched..], CLOSE.as_bytes()) else {
+            return false;
+        };
+        self.other_output.extend(self.answer.drain(..searched + at + CLOSE.len()));
+        self.in_think_tags = false;
+        !self.answer.trim_start().is_empty()
+    }
+}
