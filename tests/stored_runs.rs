@@ -162,3 +162,20 @@ fn a_result_whose_id_is_taken_by_another_is_stored_too() {
     desk.report(&["import", "files/summary.txt", "--label", "summary", "--date", "2025-01-01"]).exits(0);
     assert_eq!(desk.runs().len(), 6);
 }
+
+#[test]
+fn an_old_run_whose_fields_the_client_changed_does_not_know_which_were_asked_for() {
+    let stored = labelled(&old_store(), "v1");
+    let fields = |change: fn(&mut runs::Workload)| {
+        let mut run = Run { scenario: Default::default(), ..stored.clone() };
+        change(&mut run.workload);
+        run.complete_scenario();
+        run.scenario.request_fields
+    };
+    assert!(fields(|_| {}).is_some());
+    assert_eq!(
+        fields(|old| old.notes.push("the server refuses `ignore_eos`, so it was left out.".into())),
+        None
+    );
+    assert_eq!(fields(|old| _ = old.parameters.insert("cache_prompt".into(), false.into())), None);
+}

@@ -6,7 +6,7 @@ use runs::metrics::{
 };
 use runs::{Amount, Run};
 
-use crate::text::distinct;
+use crate::text::distinct_by;
 
 /// The smallest loss that matters, in percent, unless a flag or a suite says otherwise.
 pub const DEFAULT_THRESHOLD: f64 = 5.0;
@@ -39,7 +39,7 @@ impl<'a> Gate<'a> {
             listed.extend(named.filter(|metric| metric.better.is_some()).map(|metric| (metric, true)));
             listed.iter_mut().for_each(|(metric, gated)| *gated = gate_on.contains(&metric.name));
         }
-        distinct(listed)
+        distinct_by(listed, |(metric, _)| metric.name.clone())
     }
 }
 

@@ -11,7 +11,7 @@ use runs::sample::ms;
 use runs::{Client, Cut, Record, Run, RunData, Scenario, Shard, Status, legacy_hash, short_hash};
 use serde_json::json;
 
-use crate::text::{distinct, some_of, span};
+use crate::text::{distinct, distinct_by, some_of, span};
 
 type Trait = fn(&Run) -> String;
 
@@ -182,5 +182,7 @@ fn percentiles(runs: &[Run]) -> Vec<f64> {
         (_, Statistic::Percentile(percent)) => Some(percent),
         _ => None,
     };
-    distinct(runs.iter().flat_map(|run| run.metrics.keys()).filter_map(percent))
+    distinct_by(runs.iter().flat_map(|run| run.metrics.keys()).filter_map(percent), |percent| {
+        percent.to_bits()
+    })
 }

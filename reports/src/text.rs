@@ -70,14 +70,14 @@ pub(crate) fn from_to(from: f64, to: f64, unit: &str) -> String {
 }
 
 /// The distinct items in their first order.
-pub(crate) fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut seen = Vec::new();
-    for item in items {
-        if !seen.contains(&item) {
-            seen.push(item);
-        }
-    }
-    seen
+pub(crate) fn distinct<T: Ord + Clone>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    distinct_by(items, T::clone)
+}
+
+/// Like [`distinct`], for items that are told apart by a key.
+pub(crate) fn distinct_by<T, K: Ord>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<T> {
+    let mut seen = std::collections::BTreeSet::new();
+    items.into_iter().filter(|item| seen.insert(key(item))).collect()
 }
 
 /// "a, b, c and 4 more".

@@ -56,7 +56,7 @@ struct Case {
     /// The verdict that is counted.
     counted: Verdict,
     /// The percentage of trials in which it should come.
-    goal: Option<RangeInclusive<f64>>,
+    goal: RangeInclusive<f64>,
 }
 
 /// The runs of one trial, in the order of time.
@@ -142,22 +142,22 @@ fn t_test_passes(log_ratio: f64, random: &mut ChaCha8Rng) -> bool {
 }
 
 fn cases() -> Vec<Case> {
-    let (rarely, nearly_always) = (Some(0.0..=5.0), Some(95.0..=100.0));
+    let (rarely, nearly_always) = (0.0..=5.0, 95.0..=100.0);
     let mut cases = Vec::new();
-    let mut add = |design, noises: &[Noise], noise_percent, loss_percent, counted, goal: &Option<_>| {
-        let case = |&noise| Case { design, noise, noise_percent, loss_percent, counted, goal: goal.clone() };
-        cases.extend(noises.iter().map(case));
-    };
+    let mut add =
+        |design, noises: &[Noise], noise_percent, loss_percent, counted, goal: &RangeInclusive<f64>| {
+            let case =
+                |&noise| Case { design, noise, noise_percent, loss_percent, counted, goal: goal.clone() };
+            cases.extend(noises.iter().map(case));
+        };
     let (steady, all) = (&[Normal, HeavyTailed], &[Normal, HeavyTailed, Drifting]);
     for noise_percent in [3.0, 8.0] {
         add(Repeats, steady, noise_percent, 0.0, Verdict::Regression, &rarely);
-        // No test on runs that were not interleaved is safe here. The table says by how much.
-        add(Repeats, &[Drifting], noise_percent, 0.0, Verdict::Regression, &None);
         add(Pairs, all, noise_percent, 0.0, Verdict::Regression, &rarely);
     }
     add(Repeats, steady, 3.0, 16.0, Verdict::Regression, &nearly_always);
     add(Pairs, all, 3.0, 10.0, Verdict::Regression, &nearly_always);
-    add(Pairs, all, 2.0, 0.0, Verdict::Unchanged, &Some(90.0..=100.0));
+    add(Pairs, all, 2.0, 0.0, Verdict::Unchanged, &(90.0..=100.0));
     add(Pairs, all, 2.0, 5.0, Verdict::Unchanged, &rarely);
     cases
 }
@@ -175,16 +175,15 @@ fn check(trials: usize) {
         let design = if case.design == Pairs { "pairs" } else { "5 a side" };
         let noise = format!("{}% {:?}", case.noise_percent, case.noise).to_lowercase().replace("yt", "y-t");
         let goal = match &case.goal {
-            Some(goal) if *goal.start() > 0.0 => format!("≥ {}%", goal.start()),
-            Some(goal) => format!("≤ {}%", goal.end()),
-            None => "none".into(),
+            goal if *goal.start() > 0.0 => format!("≥ {}%", goal.start()),
+            goal => format!("≤ {}%", goal.end()),
         };
         let counted = case.counted;
         let row = format!(
             "| {truth} | {design} | {noise} | {counted} | {goal} | {ours:.1}% | {threshold:.1}% | {t_test:.1}% |"
         );
         println!("{row}");
-        if case.goal.is_some_and(|goal| !goal.contains(&ours)) {
+        if !case.goal.contains(&ours) {
             missed.push(row);
         }
     }

@@ -31,16 +31,24 @@ pub(crate) fn folder_name(label: &str) -> Result<String> {
 
 /// Writes `value` in place of the file at `path`, all at once or not at all. Of two writers, the later wins.
 pub fn replace_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
-    replace(path, |file| {
+    replace_file(path, |file| {
         serde_json::to_writer_pretty(&mut *file, value)?;
         file.write_all(b"\n")
     })
 }
 
-pub(crate) fn replace(
+/// Replaces the file at `path` with what `write` writes, all at once or not at all.
+pub fn replace_file<E: From<io::Error>>(
     path: &Path,
-    write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
-) -> io::Result<()> {
+    write: impl FnOnce(&mut BufWriter<&File>) -> Result<(), E>,
+) -> Result<(), E> {
+    // A pipe or a device such as /dev/stdout is written in place, and a link keeps its target.
+    if path.exists() && !path.is_file() {
+        let file = File::create(path)?;
+        let mut file = BufWriter::new(&file);
+        return write(&mut file).and_then(|()| Ok(file.flush()?));
+    }
+    let path = path.canonicalize().unwrap_or(path.into());
     // As for any other file, the umask decides who may read it.
     let temporary = tempfile::Builder::new()
         .suffix(&format!(".{UNFINISHED}"))
@@ -48,8 +56,8 @@ pub(crate) fn replace(
         .tempfile_in(path.parent().unwrap_or(".".as_ref()))?;
     let mut file = BufWriter::with_capacity(1 << 16, temporary.as_file());
     write(&mut file)?;
-    file.into_inner()?.sync_all()?;
-    temporary.persist(path)?;
+    file.into_inner().map_err(io::Error::from)?.sync_all()?;
+    temporary.persist(path).map_err(io::Error::from)?;
     Ok(())
 }
 

@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::files::{RECORDS_FILE, RUN_FILE, replace, replace_json};
+use crate::files::{RECORDS_FILE, RUN_FILE, replace_file, replace_json};
 use crate::{Cut, Record, Run};
 
 /// A killed process loses nothing that it has appended, and a machine that fails loses this much.
@@ -62,7 +62,7 @@ impl Journal {
 
     /// Stores `run` and all its records for good, and returns their folder.
     pub fn finish(&self, run: &Run, records: &[Record]) -> io::Result<PathBuf> {
-        let rewritten = replace(&self.folder.join(RECORDS_FILE), |file| write_lines(file, records));
+        let rewritten = replace_file(&self.folder.join(RECORDS_FILE), |file| write_lines(file, records));
         match &self.records {
             // With no room for a copy in the plan's order, the order in which they ended will do.
             Some(file) if rewritten.is_err() && self.appended == records.len() => file.sync_all()?,

@@ -22,7 +22,7 @@ mod store;
 mod stored;
 
 pub use chunks::Chunks;
-pub use files::replace_json;
+pub use files::{replace_file, replace_json};
 pub use histograms::Histograms;
 pub use ids::{legacy_hash, random_id, short_hash};
 pub use journal::Journal;

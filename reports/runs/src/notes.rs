@@ -36,14 +36,14 @@ pub enum Finding {
     Good,
     /// No alarm, but a loss that is neither shown nor ruled out.
     Doubtful,
-    /// An alarm that an interleaved comparison put down.
+    /// An alarm that an interleaved comparison cleared.
     Cleared {
         /// The version that it was compared with.
         base: String,
         /// The metrics in which it was no slower.
         metrics: Vec<String>,
     },
-    /// An alarm that stood.
+    /// An alarm that was not cleared.
     Alarm,
 }
 

@@ -88,7 +88,7 @@ pub enum Outcome {
         /// The server's reason, such as `length` or `stop`.
         finish_reason: String,
     },
-    /// It did not.
+    /// The request failed.
     Failed {
         /// The kind of failure.
         cause: Cause,

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::analysis::Analysis;
+use crate::analysis::{Analysis, Load};
 use crate::metrics::{self, Measured, Values};
 use crate::{Histograms, Record, Scenario, Shard, Slos};
 
@@ -30,17 +30,17 @@ pub struct Run {
     /// Why it is partial, where that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cut_short: Option<Cut>,
-    /// What measured it.
+    /// The load generator that measured the run.
     pub tool: Tool,
-    /// What makes it comparable.
+    /// The work that was asked for. Only runs of one scenario are compared.
     pub scenario: Scenario,
     /// The requests in detail.
     pub workload: Workload,
-    /// What was measured.
+    /// The server under test.
     pub server: Server,
     /// Where the client ran.
     pub machine: Machine,
-    /// The client's account of itself.
+    /// How well the client kept up.
     pub client: Option<Client>,
     /// The user's own keys and values.
     pub metadata: BTreeMap<String, String>,
@@ -103,7 +103,12 @@ impl Run {
             scenario.api =
                 apis.into_iter().find(|(path, _)| endpoint.ends_with(path)).map(|(_, api)| api.into());
             scenario.streaming = workload.parameters.get("stream").and_then(serde_json::Value::as_bool);
-            scenario.request_fields = Some(Scenario::request_fields_from(&workload.parameters));
+            // Such runs stored the fields that were sent, which may not be those that were asked for.
+            let were_changed = workload.notes.iter().any(|note| note.starts_with("the server refuses"))
+                || (workload.parameters.get("cache_prompt") == Some(&false.into())
+                    && workload.salt.is_none());
+            scenario.request_fields =
+                (!were_changed).then(|| Scenario::request_fields_from(&workload.parameters));
         }
     }
 
@@ -128,6 +133,11 @@ impl Run {
         self.metric(metrics::COMPLETED) == Some(0.0)
     }
 
+    /// Whether requests arrived faster than the server could serve them.
+    pub fn is_overloaded(&self) -> bool {
+        self.analysis.as_ref().is_some_and(|analysis| matches!(analysis.load, Load::Overloaded { .. }))
+    }
+
     /// Why the figures describe the client more than the server, if they do.
     pub fn client_bottleneck(&self) -> Option<&str> {
         self.client.as_ref()?.bottleneck.as_deref()
@@ -138,10 +148,10 @@ impl Run {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
-    /// It did, though requests may have failed.
+    /// The whole plan was sent, though requests may have failed.
     #[default]
     Complete,
-    /// It did not, so it is no measure of a version.
+    /// The run was cut short, so comparisons leave it out.
     Partial,
 }
 
@@ -191,7 +201,7 @@ pub struct SuitePlace {
 pub struct Tool {
     /// `servemark`, or the tool that a result was imported from.
     pub name: String,
-    /// Its version.
+    /// The version of that tool.
     pub version: Option<String>,
 }
 
@@ -233,11 +243,11 @@ pub struct Workload {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Server {
-    /// Its base URL.
+    /// The server's base URL.
     pub url: Option<String>,
-    /// Such as `vllm`, `llama.cpp` or `servemark`.
+    /// The server's name, such as `vllm`, `llama.cpp` or `servemark`.
     pub name: Option<String>,
-    /// Its version.
+    /// The server's version.
     pub version: Option<String>,
     /// Tells it from the others that run the same scenarios: its name in a suite, or its GPU.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -285,13 +295,13 @@ pub struct Gauges {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Machine {
-    /// Its name.
+    /// The machine's host name.
     pub hostname: Option<String>,
     /// Its processor's model.
     pub cpu: Option<String>,
     /// The cores that the client could use.
     pub cores: Option<usize>,
-    /// Its memory.
+    /// The machine's memory.
     pub memory_gib: Option<f64>,
     /// Its operating system, kernel and architecture.
     pub os: Option<String>,

@@ -15,7 +15,7 @@ use formats::pattern;
 use jiff::Timestamp;
 use runs::{Finding, Notes, Store, StoredRun};
 
-pub use suite_pass::{SuitePass, SuitePass as Logbook};
+pub use suite_pass::SuitePass;
 pub use suspect::{Standing, Suspect};
 
 use crate::compare::{Diff, Options, Side};

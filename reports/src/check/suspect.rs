@@ -6,7 +6,7 @@ use runs::sample::median;
 use runs::{Cut, Run, StoredRun, legacy_hash, short_hash};
 use serde::Serialize;
 
-use crate::compare::{Change, Diff, Options, Side, Verdict};
+use crate::compare::{Change, Diff, Options, Side, SideId, Verdict};
 use crate::history::{History, NightRuns, Track, version_of};
 use crate::text::distinct;
 
@@ -36,15 +36,15 @@ pub struct Suspect {
 pub enum Standing {
     /// Interleaved runs showed it too.
     Confirmed,
-    /// None were made.
+    /// No interleaved runs were made.
     Untested,
-    /// They could not tell.
+    /// Interleaved runs were inconclusive.
     Unsettled,
     /// It could be noise.
     Doubtful,
     /// Both sides are one version, so something else changed.
     Environment,
-    /// They ruled it out.
+    /// Interleaved runs ruled the loss out.
     Cleared,
 }
 
@@ -71,7 +71,8 @@ impl Suspect {
     ) -> Vec<Self> {
         let alarms = diff.iter().flat_map(|diff| &diff.comparisons).flat_map(|one| one.worries());
         let suspects = alarms.filter_map(|(section, worst, loss)| {
-            let run = &tonight.runs.iter().find(|one| section.runs[1].contains(&one.run.id))?.run;
+            let run =
+                &tonight.runs.iter().find(|one| section.runs[SideId::Candidate].contains(&one.run.id))?.run;
             let track = history.track_of(run)?;
             let base = base_of(track)?;
             let is_slow = |night: &NightRuns| {

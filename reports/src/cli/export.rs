@@ -1,6 +1,5 @@
 //! `report export`.
 
-use std::fs;
 use std::io::{BufWriter, IsTerminal, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -54,11 +53,8 @@ pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
         export::write(format, &runs, flags.requests, BufWriter::new(stdout()))?;
         return Ok(ExitCode::SUCCESS);
     };
-    let unwritable = || format!("cannot write {}; choose another --out", path.display());
-    let mut bytes = Vec::new();
-    // An export that fails halfway must not take the place of an earlier one.
-    export::write(format, &runs, flags.requests, &mut bytes)?;
-    fs::write(path, bytes).with_context(unwritable)?;
+    runs::replace_file(path, |file| export::write(format, &runs, flags.requests, file))
+        .with_context(|| format!("cannot write {}; choose another --out", path.display()))?;
     eprintln!("Wrote {} to {}", count(runs.len(), "run"), path.display());
     Ok(ExitCode::SUCCESS)
 }

@@ -103,7 +103,9 @@ pub fn site(store: &Store, flags: &Site) -> Result<ExitCode> {
     let pages = render::site(&check, &history)?;
     let write = || {
         fs::create_dir_all(&flags.out)?;
-        pages.iter().try_for_each(|(name, page)| fs::write(flags.out.join(name), page))
+        pages.iter().try_for_each(|(name, page)| {
+            runs::replace_file(&flags.out.join(name), |file| file.write_all(page.as_bytes()))
+        })
     };
     write().with_context(|| format!("cannot write to {}; choose another --out", flags.out.display()))?;
     writeln!(

@@ -18,11 +18,9 @@ use anyhow::Result;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use runs::Store;
 
-pub use crate::render::Format;
-pub use crate::store::readable_runs;
+use crate::store::readable_runs;
 pub use check::ReleaseFlag;
 pub use diff::{ExitFlag, GateFlags, VerdictFlags};
-pub use runs::parse_start_time as start_time;
 
 use crate::render::print;
 

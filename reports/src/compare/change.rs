@@ -3,6 +3,7 @@
 use runs::RunData;
 use runs::metrics::{Better, COMPLETED, FAILED, FAILURE_RATE, Metric};
 
+use super::SideId::{Base, Candidate};
 use super::evidence::{Evidence, MIN_RUNS, Method};
 use super::{Sides, Verdict, within_run};
 use crate::history::Noise;
@@ -45,7 +46,7 @@ impl Change {
     /// `None` if a side lacks the metric.
     pub(super) fn measure(metric: Metric, gated: bool, sides: &Sides, evidence: &Evidence) -> Option<Self> {
         if metric == FAILURE_RATE.metric() {
-            let shares = [failures(&sides[0])?, failures(&sides[1])?];
+            let shares = [failures(&sides[Base])?, failures(&sides[Candidate])?];
             return Some(Self::unjudged(metric, gated, shares.map(Share::percent), Test::Failures(shares)));
         }
         let paired = matches!(evidence.method, Method::Pairs { .. });
@@ -58,7 +59,7 @@ impl Change {
         }
         let as_loss =
             |rise: Estimate| if metric.better == Some(Better::Higher) { rise.negated() } else { rise };
-        let runs = values[0].len().min(values[1].len());
+        let runs = values[Base].len().min(values[Candidate].len());
         let [before, after] =
             values.each_ref().map(|side| side.iter().map(|v| scale.of(v / base)).collect::<Vec<_>>());
         let between_runs = match evidence.method {
@@ -168,7 +169,7 @@ fn against(noise: &Noise, before: &[f64], after: &[f64]) -> Estimate {
 fn values(name: &str, sides: &Sides, paired: bool) -> Option<[Vec<f64>; 2]> {
     let value = |data: &&RunData| data.run.metric(name).filter(|value| value.is_finite() && *value >= 0.0);
     let values: [Vec<f64>; 2] = if paired {
-        let pairs = sides[0].iter().zip(&sides[1]).filter_map(|(a, b)| value(a).zip(value(b)));
+        let pairs = sides[Base].iter().zip(&sides[Candidate]).filter_map(|(a, b)| value(a).zip(value(b)));
         pairs.unzip().into()
     } else {
         sides.each_ref().map(|side| side.iter().filter_map(value).collect())

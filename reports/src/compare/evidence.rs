@@ -7,6 +7,7 @@ use jiff::SignedDuration;
 use jiff::tz::Offset;
 use runs::{Pair, Run, RunData};
 
+use super::SideId::{Base, Candidate};
 use super::cautions::Caution;
 use super::{Sides, Verdict, all_runs, within_run};
 use crate::history::{Noise, Track};
@@ -43,6 +44,39 @@ pub enum Trust {
     None,
 }
 
+/// A reason why runs cannot carry every verdict.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    Tools,
+    Workloads,
+    BaseCrashed,
+    ClientBottleneck,
+    NoSuccess,
+    Processors,
+    FewRuns,
+    SharedStart,
+    Machines,
+    Days,
+}
+
+impl Doubt {
+    /// The trust that it leaves, and the words that follow "since".
+    pub fn effect(self) -> (Trust, &'static str) {
+        match self {
+            Self::Tools => (Trust::None, "the sides were measured by different tools"),
+            Self::Workloads => (Trust::AlarmsOnly, "the sides did different amounts of work"),
+            Self::BaseCrashed => (Trust::AlarmsOnly, "the base's server went down"),
+            Self::ClientBottleneck => (Trust::AlarmsOnly, "the client was the bottleneck"),
+            Self::NoSuccess => (Trust::AlarmsOnly, "no request succeeded on one side"),
+            Self::Processors => (Trust::Partial, "the runs were made on different processors"),
+            Self::FewRuns => (Trust::Partial, "the noise between runs is unknown"),
+            Self::SharedStart => (Trust::Partial, "the runs are not known to have had a fresh server each"),
+            Self::Machines => (Trust::Partial, "the runs were made on different machines"),
+            Self::Days => (Trust::Partial, "the sides ran on different days"),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Evidence {
     pub method: Method,
@@ -50,7 +84,7 @@ pub struct Evidence {
     pub runs: [usize; 2],
     pub trust: Trust,
     /// Why the trust is not full.
-    pub doubt: Option<&'static str>,
+    pub doubt: Option<Doubt>,
     /// By metric, if the method is the history.
     pub noise: BTreeMap<String, Noise>,
 }
@@ -59,36 +93,31 @@ impl Evidence {
     /// `sides` has been through [`keep_pairs`].
     pub fn of(sides: &Sides, cautions: &[Caution], track: Option<&Track>) -> Self {
         let runs = sides.each_ref().map(Vec::len);
-        // A night cannot vouch for its own deviation.
-        let judged: Vec<_> = sides[1].iter().map(|data| data.run.id.as_str()).collect();
-        // Fresh repeats that were made for this comparison, in one sitting, have no nights between them.
-        let suffice = runs[0].min(runs[1]) >= MIN_RUNS
+        // Leave the candidate's night out of the noise estimate.
+        let judged: Vec<_> = sides[Candidate].iter().map(|data| data.run.id.as_str()).collect();
+        // Repeats on fresh servers, made together for this comparison, need no night-to-night noise.
+        let suffice = runs[Base].min(runs[Candidate]) >= MIN_RUNS
             && unseen_by_repeats(sides).is_none()
             && all_runs(sides).all(|run| run.suite.is_none());
         let noise = track.filter(|_| !suffice).map(|track| track.noise_without(&judged)).unwrap_or_default();
         let method = match (pairs(sides).len(), noise.values().map(|noise| noise.nights).max()) {
-            (MIN_RUNS.., _) => Method::Pairs { looks: looks(&sides[0]) },
+            (MIN_RUNS.., _) => Method::Pairs { looks: looks(&sides[Base]) },
             (_, Some(nights)) => Method::History { nights },
-            _ if runs[0].min(runs[1]) >= MIN_RUNS => Method::Repeats,
+            _ if runs[Base].min(runs[Candidate]) >= MIN_RUNS => Method::Repeats,
             _ if within_run::block_count(sides).is_some() => Method::Records,
             _ => Method::Summaries,
         };
         let unseen_noise = match method {
             Method::Pairs { .. } => None,
-            Method::History { .. } => (distinct(all_runs(sides).map(|run| &run.machine.cpu)).len() > 1)
-                .then_some("the runs were made on different processors"),
+            Method::History { .. } => {
+                (distinct(all_runs(sides).map(|run| &run.machine.cpu)).len() > 1).then_some(Doubt::Processors)
+            }
             Method::Repeats => unseen_by_repeats(sides),
-            Method::Records | Method::Summaries => Some("the noise between runs is unknown"),
+            Method::Records | Method::Summaries => Some(Doubt::FewRuns),
         };
-        let limits = cautions.iter().filter_map(|caution| caution.limit);
-        let gravest = limits.chain(unseen_noise.map(|why| (Trust::Partial, why))).max_by_key(|limit| limit.0);
-        Self {
-            method,
-            runs,
-            trust: gravest.map_or(Trust::Full, |limit| limit.0),
-            doubt: gravest.map(|l| l.1),
-            noise,
-        }
+        let doubts = cautions.iter().filter_map(Caution::doubt).chain(unseen_noise);
+        let doubt = doubts.max_by_key(|doubt| doubt.effect().0);
+        Self { method, runs, trust: doubt.map_or(Trust::Full, |doubt| doubt.effect().0), doubt, noise }
     }
 
     pub fn looks(&self) -> f64 {
@@ -154,7 +183,7 @@ impl fmt::Display for Evidence {
             Method::Summaries => "no intervals, so a change counts past twice the threshold".into(),
         };
         write!(f, "{}; {method}.", self.size())?;
-        let Some(doubt) = self.doubt else { return Ok(()) };
+        let Some((_, doubt)) = self.doubt.map(Doubt::effect) else { return Ok(()) };
         match self.trust {
             Trust::None => write!(f, " No verdict, since {doubt}."),
             Trust::AlarmsOnly => write!(f, " At most suspected and never cleared, since {doubt}."),
@@ -164,14 +193,14 @@ impl fmt::Display for Evidence {
 }
 
 /// Where the sides hold enough interleaved pairs, keeps only those, in step. Says what it dropped.
-pub fn keep_pairs(sides: &mut Sides) -> Option<String> {
+pub fn keep_pairs(sides: &mut Sides) -> Option<Caution> {
     let (base, candidate): (Vec<_>, Vec<_>) = pairs(sides).into_iter().unzip();
     if base.len() < MIN_RUNS {
         return None;
     }
     let dropped = all_runs(sides).count() - 2 * base.len();
     *sides = [base, candidate];
-    (dropped > 0).then(|| format!("Left out {} outside the interleaved pairs.", count(dropped, "run")))
+    (dropped > 0).then_some(Caution::OutsidePairs { runs: dropped })
 }
 
 fn pairs<'a>([base, candidate]: &Sides<'a>) -> Vec<(&'a RunData, &'a RunData)> {
@@ -191,17 +220,17 @@ fn looks(side: &[&RunData]) -> usize {
 }
 
 /// Noise that moves a whole side at once, so that its repeats do not show it.
-fn unseen_by_repeats(sides: &Sides) -> Option<&'static str> {
+fn unseen_by_repeats(sides: &Sides) -> Option<Doubt> {
     let starts = distinct(all_runs(sides).filter_map(|run| run.server.start_id.as_ref()));
     let machines = distinct(all_runs(sides).map(|run| (&run.machine.hostname, &run.machine.cpu)));
     let [first, second] = sides.each_ref().map(|side| side[side.len() / 2].run.started_at);
-    // Runs that merely straddle midnight are one sitting.
+    // Runs that only straddle midnight count as one day.
     let other_day = Offset::UTC.to_datetime(first).date() != Offset::UTC.to_datetime(second).date()
         && first.duration_since(second).abs() > SignedDuration::from_hours(1);
     let doubts = [
-        (starts.len() < all_runs(sides).count(), "the runs are not known to have had a fresh server each"),
-        (machines.len() > 1, "the runs were made on different machines"),
-        (other_day, "the sides ran on different days"),
+        (starts.len() < all_runs(sides).count(), Doubt::SharedStart),
+        (machines.len() > 1, Doubt::Machines),
+        (other_day, Doubt::Days),
     ];
     doubts.into_iter().find_map(|(applies, doubt)| applies.then_some(doubt))
 }

@@ -91,7 +91,7 @@ impl Comparison {
     fn open_question(&self, found @ (section, change): Found) -> String {
         let evidence = &section.evidence;
         if let Some(doubt) = evidence.doubt.filter(|_| evidence.trust > Trust::Partial) {
-            return format!("no verdict, since {doubt}");
+            return format!("no verdict, since {}", doubt.effect().1);
         }
         if is_large(found) && change.loss() > 0.0 {
             return format!("{}, which could be noise; {}", self.moved(found, "looks"), evidence.size());

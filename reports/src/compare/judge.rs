@@ -1,5 +1,6 @@
 //! Verdicts. All gated metrics of all scenarios share one chance of a false alarm.
 
+use super::SideId::{Base, Candidate};
 use super::change::{Change, Test};
 use super::evidence::{ERROR_RATE, Evidence, MIN_RUNS, Method, Trust};
 use super::{Section, Verdict};
@@ -70,7 +71,7 @@ fn verdict(change: &Change, passed: Option<[bool; 2]>, evidence: &Evidence, thre
 
 /// How many more runs a side would settle a change, if its size and the noise stayed as they are.
 fn more_runs(change: &Change, evidence: &Evidence, threshold: f64, level: f64) -> Option<usize> {
-    let runs = evidence.runs[0].min(evidence.runs[1]);
+    let runs = evidence.runs[Base].min(evidence.runs[Candidate]);
     // More runs on one night say nothing more of what differs between nights.
     if matches!(evidence.method, Method::History { .. }) {
         return None;

@@ -3,6 +3,8 @@
 use anyhow::{Result, bail};
 use runs::{RunData, Scenario, with_testbed};
 
+use super::SideId::{Base, Candidate};
+use super::cautions::Caution;
 use super::{Side, Sides};
 use crate::text::{distinct, some_of};
 
@@ -14,7 +16,7 @@ type Group<'a> = (Question<'a>, Vec<&'a RunData>);
 pub fn by_scenario<'a>(
     sides: [&'a Side; 2],
     force: bool,
-    warnings: &mut Vec<String>,
+    cautions: &mut Vec<Caution>,
 ) -> Result<Vec<(String, Sides<'a>)>> {
     // Sides of one server each may well be two servers, and comparing them is the point.
     let several = |side: &&Side| distinct(side.runs.iter().map(|data| &data.run.server.testbed)).len() > 1;
@@ -25,10 +27,7 @@ pub fn by_scenario<'a>(
         let (((scenario, testbed), base), ((other, _), candidate)) =
             (bases.remove(base), candidates.remove(candidate));
         let gap = scenario.mismatch(other);
-        if !gap.conflicts.is_empty() {
-            warnings
-                .push(format!("Compared by force, though the sides differ in {}.", gap.conflicts.join(", ")));
-        }
+        cautions.extend((!gap.conflicts.is_empty()).then_some(Caution::Forced { conflicts: gap.conflicts }));
         unknown.extend([gap.half_known, gap.unknown].concat());
         matches.push(((scenario, testbed), [base, candidate]));
     }
@@ -46,17 +45,14 @@ pub fn by_scenario<'a>(
     if matches.is_empty() {
         bail!(
             "{} and {} have no scenario in common: {}",
-            sides[0].name,
-            sides[1].name,
+            sides[Base].name,
+            sides[Candidate].name,
             hint(&bases, &candidates, &unmatched)
         );
     }
-    if !unknown.is_empty() {
-        warnings
-            .push(format!("Taken to be equal, since a side does not say: {}.", distinct(unknown).join(", ")));
-    }
-    for (side, left) in sides.iter().zip(unmatched).filter(|(_, left)| !left.is_empty()) {
-        warnings.push(format!("Not compared, since only {} has it: {}.", side.name, some_of(&left, 3)));
+    cautions.extend((!unknown.is_empty()).then(|| Caution::AssumedEqual { fields: distinct(unknown) }));
+    for (side, titles) in sides.iter().zip(unmatched).filter(|(_, titles)| !titles.is_empty()) {
+        cautions.push(Caution::UnmatchedScenarios { side: side.name.clone(), titles });
     }
     Ok(matches)
 }
@@ -74,7 +70,7 @@ fn groups(side: &Side, by_testbed: bool) -> Vec<Group<'_>> {
     groups.collect()
 }
 
-/// Two groups that are each other's one nearest. A tie matches nothing: a guess would be silent.
+/// Two groups that are each other's one nearest. A tie matches nothing, since any choice would be a guess.
 fn next_match(bases: &[Group], candidates: &[Group], force: bool) -> Option<(usize, usize)> {
     let nearest = |(to, testbed): Question, among: &[Group]| {
         let questions = among.iter().map(|group| group.0).enumerate();
@@ -102,8 +98,8 @@ fn hint(bases: &[Group], candidates: &[Group], titles: &[Vec<String>; 2]) -> Str
         }
         _ => format!(
             "one has {} and the other {}; name single runs, or add --force to match the nearest of one kind",
-            some_of(&titles[0], 3),
-            some_of(&titles[1], 3)
+            some_of(&titles[Base], 3),
+            some_of(&titles[Candidate], 3)
         ),
     }
 }

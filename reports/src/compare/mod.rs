@@ -6,6 +6,7 @@
 
 mod cautions;
 mod change;
+mod comparability;
 mod evidence;
 mod headline;
 mod judge;
@@ -19,6 +20,7 @@ mod why;
 mod within_run;
 
 use std::fmt;
+use std::ops::Index;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -29,7 +31,6 @@ use serde::{Deserialize, Serialize};
 pub(crate) use change::Change;
 use evidence::Evidence;
 pub(crate) use profile::Profile;
-pub use runs::RunData as Observation;
 pub use sequential::Schedule;
 pub(crate) use why::Difference;
 
@@ -47,6 +48,28 @@ pub struct Side {
     pub runs: Vec<RunData>,
     /// What a reader should know about how they were chosen.
     pub warnings: Vec<String>,
+}
+
+/// Names a side. It indexes any array that holds the base's item and then the candidate's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SideId {
+    /// The version that the other is measured against.
+    Base,
+    /// The version under test.
+    Candidate,
+}
+
+impl SideId {
+    /// Both, in the order of such an array.
+    pub const BOTH: [Self; 2] = [Self::Base, Self::Candidate];
+}
+
+impl<T> Index<SideId> for [T; 2] {
+    type Output = T;
+
+    fn index(&self, side: SideId) -> &T {
+        &self[side as usize]
+    }
 }
 
 /// How to judge.
@@ -189,14 +212,14 @@ impl Diff {
 impl Comparison {
     fn of(sides: [&Side; 2], options: &Options, candidates: usize) -> Result<Self> {
         let names = sides.map(|side| side.name.clone());
-        let mut warnings: Vec<_> = sides.iter().flat_map(|side| side.warnings.clone()).collect();
-        let mut matches = matching::by_scenario(sides, options.force, &mut warnings)?;
+        let mut cautions = Vec::new();
+        let mut matches = matching::by_scenario(sides, options.force, &mut cautions)?;
         let mut sections = Vec::new();
         for (title, runs) in &mut matches {
-            warnings.extend(evidence::keep_pairs(runs));
-            let cautions = cautions::about(runs, &names, options.force);
-            sections.push(Section::measure(title, runs, &cautions, options));
-            warnings.extend(cautions.into_iter().map(|caution| caution.warning));
+            cautions.extend(evidence::keep_pairs(runs));
+            let found = comparability::cautions(runs, &names);
+            sections.push(Section::measure(title, runs, if options.force { &[] } else { &found }, options));
+            cautions.extend(found);
         }
         let all_failed =
             |change: &Change| change.is_failure_rate() && change.base.min(change.candidate) == 100.0;
@@ -205,20 +228,20 @@ impl Comparison {
                 .iter()
                 .flat_map(|section| &section.changes)
                 .any(|change| change.gated && !all_failed(change)),
-            "{} and {} have no metric in common to judge; check that their requests succeeded",
-            names[0],
-            names[1]
+            "{} have no metric in common to judge; check that their requests succeeded",
+            names.join(" and ")
         );
         judge::all(&mut sections, candidates);
         for (section, (_, runs)) in sections.iter_mut().zip(&matches) {
             section.why = why::explain(runs, &section.changes, section.threshold_percent);
         }
+        let warnings = sides.iter().flat_map(|side| side.warnings.clone());
         Ok(Self {
             names,
             threshold_percent: sections.iter().map(|section| section.threshold_percent).fold(0.0, f64::max),
             sections,
             differences: why::differences(&matches),
-            warnings: distinct(warnings),
+            warnings: distinct(warnings.chain(cautions.iter().map(ToString::to_string))),
         })
     }
 

@@ -21,7 +21,7 @@ pub(crate) use versions::Order;
 
 use crate::gate::Gate;
 use crate::stats::shifts;
-use crate::text::distinct;
+use crate::text::distinct_by;
 use table::NightMeans;
 
 /// The chance that a scenario in which nothing changed shows a shift in any of its metrics.
@@ -114,7 +114,7 @@ impl History {
         let runs_of = |group: &ScenarioGroup| group.members.iter().map(|&row| &table.runs[row].run).collect();
         let runs: Vec<Vec<_>> = table.tracks.iter().map(runs_of).collect();
         let gated: Vec<_> = runs.iter().map(|runs| followed_metrics(runs, gate)).collect();
-        let metrics = distinct(gated.concat());
+        let metrics = distinct_by(gated.concat(), |metric| metric.name.clone());
         let (mut tracks, mut id_counts) = (Vec::new(), BTreeMap::new());
         for (index, (title, nights)) in
             titles(table).into_iter().zip(table.nights_by_track(&metrics)?).enumerate()
@@ -131,7 +131,7 @@ impl History {
             let mut track = Track {
                 key,
                 scenario: table.tracks[index].scenario.clone(),
-                variants: distinct(runs.iter().map(|run| &run.scenario)).into_iter().cloned().collect(),
+                variants: distinct_by(runs.iter().map(|run| run.scenario.clone()), |one| format!("{one:?}")),
                 id: if number == 1 { hash } else { format!("{hash}-{number}") },
                 title,
                 order: table.order,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use formats::pattern;
-use runs::metrics::{AVG_LATENCY, Metric, OUTPUT_THROUGHPUT, REQUEST_THROUGHPUT, Total};
+use runs::metrics::{AVG_LATENCY, Metric, OUTPUT_THROUGHPUT, REQUEST_THROUGHPUT, TOTAL_THROUGHPUT, Total};
 use runs::{Kind, Scenario};
 use serde_json::Value;
 
@@ -131,8 +131,8 @@ fn named_metric(name: &str, unit: &str) -> Option<(Metric, String)> {
     ));
     let found = mention.captures(name)?;
     let key = match found.name("total").map(|total| total.as_str().to_lowercase().replace(' ', "_")) {
-        Some(total) if total.starts_with("output") => "output_throughput".into(),
-        Some(total) if total.starts_with("total") => "total_token_throughput".into(),
+        Some(total) if total.starts_with("output") => OUTPUT_THROUGHPUT.metric().name,
+        Some(total) if total.starts_with("total") => TOTAL_THROUGHPUT.metric().name,
         Some(total) => total,
         None => format!("{}_{}_ms", &found["statistic"], &found["latency"]).to_lowercase(),
     };

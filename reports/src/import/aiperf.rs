@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use runs::metrics::{COMPLETED, DURATION, FAILED, Statistic, TTFT};
+use runs::metrics::*;
 use runs::{Amount, Kind, Length, Run, Status};
 use serde_json::Value;
 
@@ -12,21 +12,21 @@ use super::{Draft, arguments, plain};
 
 pub const TOOL: &str = "aiperf";
 
-const TOTALS: [(&str, &str); 8] = [
-    ("completed", "request_count"),
-    ("failed", "error_request_count"),
-    ("total_input_tokens", "total_isl"),
-    ("total_output_tokens", "total_osl"),
-    ("request_throughput", "request_throughput"),
-    ("request_goodput", "goodput"),
-    ("output_throughput", "output_token_throughput"),
-    ("total_token_throughput", "total_token_throughput"),
+const TOTALS: [(Total, &str); 8] = [
+    (COMPLETED, "request_count"),
+    (FAILED, "error_request_count"),
+    (INPUT_TOKENS, "total_isl"),
+    (OUTPUT_TOKENS, "total_osl"),
+    (REQUEST_THROUGHPUT, "request_throughput"),
+    (GOODPUT, "goodput"),
+    (OUTPUT_THROUGHPUT, "output_token_throughput"),
+    (TOTAL_THROUGHPUT, "total_token_throughput"),
 ];
-const LATENCIES: [(&str, &str); 4] = [
-    ("ttft", "time_to_first_token"),
-    ("tpot", "inter_token_latency"),
-    ("itl", "inter_chunk_latency"),
-    ("e2el", "request_latency"),
+const LATENCIES: [(Latency, &str); 4] = [
+    (TTFT, "time_to_first_token"),
+    (TPOT, "inter_token_latency"),
+    (ITL, "inter_chunk_latency"),
+    (E2EL, "request_latency"),
 ];
 
 /// `None` if `export` is not AIPerf's.
@@ -42,7 +42,7 @@ pub fn read(export: &Value) -> Option<Draft> {
         [("mean", "avg"), ("median", "p50"), ("std", "std"), ("p90", "p90"), ("p95", "p95"), ("p99", "p99")];
     for (latency, theirs) in LATENCIES {
         for (statistic, key) in statistics {
-            draft.set(format!("{statistic}_{latency}_ms"), milliseconds(&figures[theirs], key));
+            draft.set(format!("{statistic}_{}_ms", latency.key), milliseconds(&figures[theirs], key));
         }
     }
     draft.note("AIPerf's inter-token latency is TPOT here, and its inter-chunk latency ITL.");

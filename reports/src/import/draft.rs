@@ -4,10 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use runs::analysis::Analysis;
-use runs::metrics::{
-    self, AVG_LATENCY, BATCH, COMPLETED, DURATION, E2EL, FAILED, FAILURE_RATE, INPUT_TOKENS, ITL, Measured,
-    Metric, OUTPUT_THROUGHPUT, OUTPUT_TOKENS, REQUEST_THROUGHPUT, TOTAL_THROUGHPUT, TPOT, TTFT,
-};
+use runs::metrics::{self, *};
 use runs::{Histograms, Kind, Record, Run, RunData, SCHEMA, Server, redact};
 
 use super::server_log;

@@ -1,7 +1,7 @@
 //! GuideLLM's `benchmarks.json`: one benchmark for each rate of a sweep.
 
 use formats::pattern;
-use runs::metrics::{COMPLETED, DURATION, FAILED};
+use runs::metrics::*;
 use runs::{Amount, Kind, Length, Run};
 use serde_json::Value;
 
@@ -11,10 +11,10 @@ use super::requests::{self, Request};
 use super::{Draft, MAX_NAME_BYTES};
 
 /// Our key, its key, and its unit in milliseconds. Its own TPOT counts the first token, so it is not ours.
-const LATENCIES: [(&str, &str, f64); 3] = [
-    ("ttft", "time_to_first_token_ms", 1.0),
-    ("tpot", "inter_token_latency_ms", 1.0),
-    ("e2el", "request_latency", 1e3),
+const LATENCIES: [(Latency, &str, f64); 3] = [
+    (TTFT, "time_to_first_token_ms", 1.0),
+    (TPOT, "inter_token_latency_ms", 1.0),
+    (E2EL, "request_latency", 1e3),
 ];
 const STATISTICS: [(&str, &str); 6] = [
     ("mean", "/mean"),
@@ -24,13 +24,13 @@ const STATISTICS: [(&str, &str); 6] = [
     ("p95", "/percentiles/p95"),
     ("p99", "/percentiles/p99"),
 ];
-const TOTALS: [(&str, &str, &str); 6] = [
-    ("total_input_tokens", "prompt_token_count", "total_sum"),
-    ("total_output_tokens", "output_token_count", "total_sum"),
-    ("request_throughput", "requests_per_second", "mean"),
-    ("request_goodput", "request_goodput", "mean"),
-    ("output_throughput", "output_tokens_per_second", "mean"),
-    ("total_token_throughput", "tokens_per_second", "mean"),
+const TOTALS: [(Total, &str, &str); 6] = [
+    (INPUT_TOKENS, "prompt_token_count", "total_sum"),
+    (OUTPUT_TOKENS, "output_token_count", "total_sum"),
+    (REQUEST_THROUGHPUT, "requests_per_second", "mean"),
+    (GOODPUT, "request_goodput", "mean"),
+    (OUTPUT_THROUGHPUT, "output_tokens_per_second", "mean"),
+    (TOTAL_THROUGHPUT, "tokens_per_second", "mean"),
 ];
 
 /// Nothing if `report` is not GuideLLM's.
@@ -66,7 +66,7 @@ fn draft(benchmark: &Value) -> Draft {
     for (latency, theirs, unit) in LATENCIES {
         for (statistic, pointer) in STATISTICS {
             let value = number(first(of_successes(theirs), &[pointer]));
-            draft.set(format!("{statistic}_{latency}_ms"), value.map(|value| value * unit));
+            draft.set(format!("{statistic}_{}_ms", latency.key), value.map(|value| value * unit));
         }
     }
     draft.note("GuideLLM's ITL is TPOT here. Throughput counts its successful requests only.");

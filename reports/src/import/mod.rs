@@ -18,7 +18,7 @@ mod sweep;
 mod titles;
 mod vllm;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -29,7 +29,7 @@ use runs::{Cut, RunData, Server, Status, Store, StoredRun};
 
 pub use plain::date;
 
-use crate::text::{count, some_of};
+use crate::text::{count, distinct, some_of};
 use draft::Draft;
 use identity::Identity;
 use server_log::Copies;
@@ -97,10 +97,7 @@ pub fn read_encoded(paths: &[PathBuf], encoding: Encoding) -> Result<Imported> {
         let (how_many, listed) = (count(skipped.len(), "file"), some_of(&skipped, 3));
         imported.warnings.push(format!("Skipped {how_many} with no result: {listed}."));
     }
-    // A file can have very many names, and `distinct` takes quadratic time.
-    let mut seen = BTreeSet::new();
-    let unread = drafts.iter_mut().flat_map(|draft| std::mem::take(&mut draft.unread));
-    let unread: Vec<_> = unread.filter(|name| seen.insert(name.clone())).collect();
+    let unread = distinct(drafts.iter_mut().flat_map(|draft| std::mem::take(&mut draft.unread)));
     if !unread.is_empty() {
         imported
             .warnings

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use formats::table::{Grid, candidates};
 use formats::{numbers, pattern};
+use runs::metrics::*;
 use runs::{Amount, Kind, Length};
 
 use super::titles::Column;
@@ -115,14 +116,15 @@ fn run(headings: &[(&str, Option<Holds>)], row: &[String], decimal_comma: bool) 
 
 /// The one-line results of the continuous-batching benchmark scripts, each under its log file's name.
 pub fn log(text: &str) -> Vec<Draft> {
+    let median_e2el = E2EL.median();
     let figures = [
-        ("duration", "dur_s", 1.0),
-        ("total_token_throughput", "tokens_per_s", 1.0),
-        ("request_throughput", "qps", 1.0),
-        ("completed", "successful_responses", 1.0),
-        ("total_input_tokens", "prompt_token_count", 1.0),
-        ("total_output_tokens", "response_token_count", 1.0),
-        ("median_e2el_ms", "median_e2e_latency", 1e3),
+        (DURATION.as_ref(), "dur_s", 1.0),
+        (TOTAL_THROUGHPUT.as_ref(), "tokens_per_s", 1.0),
+        (REQUEST_THROUGHPUT.as_ref(), "qps", 1.0),
+        (COMPLETED.as_ref(), "successful_responses", 1.0),
+        (INPUT_TOKENS.as_ref(), "prompt_token_count", 1.0),
+        (OUTPUT_TOKENS.as_ref(), "response_token_count", 1.0),
+        (median_e2el.as_ref(), "median_e2e_latency", 1e3),
     ];
     let (mut drafts, mut name) = (Vec::new(), "");
     for line in text.lines() {

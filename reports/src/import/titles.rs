@@ -2,7 +2,7 @@
 
 use formats::pattern;
 use regex::Captures;
-use runs::metrics::Metric;
+use runs::metrics::{Metric, TOTALS};
 
 /// A title and perhaps its unit. Some are here only so that their endings are not taken for others.
 macro_rules! title {
@@ -28,16 +28,10 @@ impl Column {
     /// From a match of [`title!`].
     pub fn of(found: &Captures) -> Option<Self> {
         let title = found["title"].to_lowercase();
-        let name = match title.as_str() {
-            "successful requests" => "completed".into(),
-            "failed requests" => "failed".into(),
-            "benchmark duration" => "duration".into(),
-            "total generated tokens" => "total_output_tokens".into(),
-            "output token throughput" => "output_throughput".into(),
-            "peak concurrent requests" => "max_concurrent_requests".into(),
-            other => other.replace("e2e latency", "e2el").replace("batch latency", "batch").replace(' ', "_"),
-        };
-        let metric = Metric::named(&name).or_else(|| Metric::named(&format!("{name}_ms")))?;
+        let key = title.replace("e2e latency", "e2el").replace("batch latency", "batch").replace(' ', "_");
+        let total =
+            TOTALS.iter().map(|total| total.metric()).find(|total| total.title.to_lowercase() == title);
+        let metric = total.or_else(|| Metric::named(&format!("{key}_ms")))?;
         let unit =
             found.name("unit").or(found.name("unit_after")).map(|unit| unit.as_str().trim().to_lowercase());
         let factor = match (unit.as_deref(), metric.unit) {

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use formats::pattern;
-use runs::metrics::{AVG_LATENCY, COMPLETED, FAILED, Metric};
+use runs::metrics::*;
 use runs::{Kind, Run, Status, Tool};
 use serde_json::Value;
 
@@ -67,10 +67,10 @@ fn latency(result: &Value) -> Draft {
 fn throughput(result: &Value) -> Draft {
     let mut draft = Draft::new("vllm", Kind::Throughput);
     let names = [
-        ("duration", "elapsed_time"),
-        ("completed", "num_requests"),
-        ("request_throughput", "requests_per_second"),
-        ("total_token_throughput", "tokens_per_second"),
+        (DURATION, "elapsed_time"),
+        (COMPLETED, "num_requests"),
+        (REQUEST_THROUGHPUT, "requests_per_second"),
+        (TOTAL_THROUGHPUT, "tokens_per_second"),
     ];
     names.into_iter().for_each(|(ours, theirs)| draft.set(ours, number(&result[theirs])));
     draft
@@ -125,7 +125,7 @@ fn tool(result: &Value) -> &'static str {
 fn our_name(key: &str) -> String {
     let key = key.trim_end_matches(':');
     if key == "total_throughput" {
-        "total_token_throughput".into()
+        TOTAL_THROUGHPUT.metric().name
     } else {
         key.replace("_e2e_latency_", "_e2el_")
     }

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::data;
 use super::document::{self, Block, Detail};
 use crate::check::{Check, Standing, Suspect};
+use crate::compare::SideId::Base;
 use crate::text::count;
 
 /// The verdict in one word, and the answer in a sentence.
@@ -29,7 +30,7 @@ pub fn answer(check: &Check) -> (String, String) {
             ("accepted".into(), format!("later nights are held to the speed of {label}"))
         }
         (_, _, Some(diff)) => {
-            let base = &diff.comparisons[0].names[0];
+            let base = &diff.comparisons[0].names[Base];
             (diff.verdict().to_string(), format!("{label} against {base}: {}", diff.headline()))
         }
         _ => ("baseline".into(), format!("{label} has no earlier night to be compared with")),
@@ -78,12 +79,13 @@ pub fn summary(check: &Check) -> Vec<Block> {
 pub fn of(check: &Check, detail: Detail) -> Vec<Block> {
     let mut blocks = summary(check);
     if let Some(diff) = &check.last_good {
-        let title = format!("Against the last good night, {}", diff.comparisons[0].names[0]);
+        let title = format!("Against the last good night, {}", diff.comparisons[0].names[Base]);
         blocks.push(Block::Title(title));
         blocks.extend(document::of(diff, detail));
     }
     if let Some(diff) = &check.release {
-        let title = format!("Against the last release, {}: {}", diff.comparisons[0].names[0], diff.verdict());
+        let title =
+            format!("Against the last release, {}: {}", diff.comparisons[0].names[Base], diff.verdict());
         blocks.push(Block::Folded(title, document::of(diff, detail)));
     }
     blocks

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use crate::compare::SideId::{Base, Candidate};
 use crate::compare::{Change, Comparison, Diff, Section};
 use crate::text::{distinct, escape_csv_formula, printable};
 
@@ -13,7 +14,7 @@ pub fn json(diff: &Diff) -> Value {
         let of_one = |one: &Comparison| {
             let mut entries = entries(one);
             if all.len() > 1 {
-                entries.iter_mut().for_each(|entry| entry["version"] = one.names[1].as_str().into());
+                entries.iter_mut().for_each(|entry| entry["version"] = one.names[Candidate].as_str().into());
             }
             entries
         };
@@ -60,15 +61,15 @@ fn scenario(section: &Section) -> Value {
         "evidence": section.evidence.to_string(),
         "load": section.load,
         "why": section.why,
-        "base_runs": section.runs[0],
-        "candidate_runs": section.runs[1],
+        "base_runs": section.runs[Base],
+        "candidate_runs": section.runs[Candidate],
     })
 }
 
 fn comparison(one: &Comparison) -> Value {
     json!({
-        "base": one.names[0],
-        "candidate": one.names[1],
+        "base": one.names[Base],
+        "candidate": one.names[Candidate],
         "threshold_percent": one.threshold_percent,
         "verdict": one.verdict(),
         "headline": one.headline(),

@@ -1,8 +1,9 @@
 //! What people read, in order, before it is given a markup.
 
 use crate::charts::{self, Chart};
+use crate::compare::SideId::{self, Base, Candidate};
 use crate::compare::{Change, Comparison, Diff, Difference, Section};
-use crate::text::{distinct, number, some_of};
+use crate::text::{distinct, distinct_by, number, some_of};
 
 /// More differences than this are cut short; JSON has them all.
 const MAX_DIFFERENCES: usize = 40;
@@ -91,15 +92,15 @@ fn scenarios(all: &[Comparison], detail: Detail) -> Vec<Block> {
 }
 
 fn sweeps(one: &Comparison) -> Vec<Chart> {
-    let side = |side: usize| {
+    let side = |side: SideId| {
         (&one.names[side], one.sections.iter().map(|section| &section.profiles[side]).collect())
     };
-    charts::sweeps(&[side(0), side(1)])
+    charts::sweeps(&SideId::BOTH.map(side))
 }
 
 /// Both sides' curves, the changes, and the history of the metric that moved most.
 fn illustrations(one: &Comparison, section: &Section) -> Vec<Chart> {
-    let mut all = charts::of_scenario(&[0, 1].map(|side| (&one.names[side], &section.profiles[side])));
+    let mut all = charts::of_scenario(&SideId::BOTH.map(|side| (&one.names[side], &section.profiles[side])));
     all.splice(0..0, charts::changes(section));
     let worst = section.changes.iter().filter(|change| change.gated && !change.is_failure_rate());
     let worst = worst
@@ -114,7 +115,7 @@ fn illustrations(one: &Comparison, section: &Section) -> Vec<Chart> {
 
 /// `text`, with the candidate's name if there are several.
 fn about(one: &Comparison, all: &[Comparison], text: &str) -> String {
-    if all.len() > 1 { format!("{}: {text}", one.names[1]) } else { text.into() }
+    if all.len() > 1 { format!("{}: {text}", one.names[Candidate]) } else { text.into() }
 }
 
 /// Long paths would push a table off the screen, and two sides are plain without them.
@@ -127,12 +128,12 @@ fn column_names(one: &Comparison, candidates: usize) -> [String; 2] {
 fn metrics(columns: &[(&Comparison, &Section)], candidates: usize) -> Block {
     let has_intervals =
         |section: &Section| section.changes.iter().any(|change| change.interval_percent.is_some());
-    let mut header = vec!["Metric".into(), column_names(columns[0].0, candidates)[0].clone()];
+    let mut header = vec!["Metric".into(), column_names(columns[0].0, candidates)[Base].clone()];
     for (one, section) in columns {
         let interval =
             has_intervals(section).then(|| format!("{}% interval", section.evidence.confidence_percent()));
         header.extend(
-            [column_names(one, candidates)[1].clone(), "Change".into()]
+            [column_names(one, candidates)[Candidate].clone(), "Change".into()]
                 .into_iter()
                 .chain(interval)
                 .chain(["Verdict".into()]),
@@ -155,7 +156,8 @@ fn metrics(columns: &[(&Comparison, &Section)], candidates: usize) -> Block {
         }
         row
     };
-    Block::Table(header, distinct(changes().map(|change| &change.metric)).into_iter().map(row).collect())
+    let metrics = distinct_by(changes().map(|change| &change.metric), |&metric| &metric.name);
+    Block::Table(header, metrics.into_iter().map(row).collect())
 }
 
 fn cells(change: &Change) -> [String; 4] {

@@ -25,16 +25,12 @@ use document::Detail;
 
 /// How to print a comparison.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "`cli/values.rs` describes each")]
 pub enum Format {
-    /// For a terminal
     Table,
-    /// For a pull request
     Markdown,
-    /// For scripts
     Json,
-    /// For spreadsheets: one row a metric, with warnings on stderr
     Csv,
-    /// One page with charts, which needs no other file and no network
     Html,
 }
 

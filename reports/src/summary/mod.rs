@@ -75,7 +75,7 @@ impl Summary<'_> {
         };
         let wanted = match latency.printed {
             Printed::Always => true,
-            Printed::IfSentLate => notices::lateness(self.run).is_some(),
+            Printed::IfSentLate => notices::was_sent_late(self.run),
             Printed::Never => false,
         };
         wanted

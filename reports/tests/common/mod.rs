@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use runs::{Pair, Run, RunData};
 use serde_json::Value;
-use servemark_reports::cli::Format;
 use servemark_reports::compare::{Diff, Options, Side};
+use servemark_reports::render::Format;
 
 /// A summary with these metrics, made on a server of its own.
 pub fn run(metrics: &[(&str, f64)]) -> RunData {

@@ -38,9 +38,9 @@ pub struct Analysis {
 pub struct LengthBand {
     /// The shortest prompt in the band.
     pub min_tokens: u32,
-    /// The longest.
+    /// The longest prompt in the band.
     pub max_tokens: u32,
-    /// How many there were.
+    /// The number of requests in the band.
     pub requests: usize,
     /// Their median TTFT.
     pub median_ttft_ms: f64,
@@ -51,9 +51,9 @@ pub struct LengthBand {
 /// The requests that failed for one cause.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Failures {
-    /// The cause.
+    /// Why they failed.
     pub cause: Cause,
-    /// How many.
+    /// How many requests failed.
     pub count: usize,
     /// The first one's message.
     pub example: String,

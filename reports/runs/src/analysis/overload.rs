@@ -31,9 +31,9 @@ pub enum Load {
     Unknown,
     /// Waiting did not grow.
     Sustained,
-    /// It grew.
+    /// Waiting time grew while requests were being sent.
     Overloaded {
-        /// What grew.
+        /// Which wait grew.
         sign: Sign,
         /// Its median among the first fifth of the requests.
         early_ms: f64,
@@ -50,9 +50,9 @@ pub enum Load {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Sign {
-    /// In its queue.
+    /// Requests wait in the server's queue.
     FirstToken,
-    /// In a batch that keeps growing.
+    /// Requests wait in a batch that keeps growing.
     BetweenTokens,
 }
 

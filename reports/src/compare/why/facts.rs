@@ -7,7 +7,7 @@ use runs::sample::median;
 use runs::{Run, RunData};
 use serde::Serialize;
 
-use crate::compare::Sides;
+use crate::compare::{SideId, Sides};
 use crate::python_repr;
 use crate::text::{distinct, some_of};
 
@@ -15,7 +15,7 @@ use crate::text::{distinct, some_of};
 const INCIDENTAL: [&str; 6] = ["port", "pid", "instance_id", "run_number", "start_time", "uptime"];
 
 /// One thing that is not the same on both sides. `None` is a side that does not have it.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Difference {
     pub key: String,
     pub base: Option<String>,
@@ -38,15 +38,16 @@ type Facts = BTreeMap<(Topic, String), Vec<String>>;
 
 /// What differs between the sides, over all scenarios.
 pub fn differences(matches: &[(String, Sides)]) -> Vec<Difference> {
-    let [base, candidate] = [0, 1].map(|side| facts(matches.iter().flat_map(|(_, sides)| &sides[side])));
+    let [base, candidate] =
+        SideId::BOTH.map(|side| facts(matches.iter().flat_map(|(_, sides)| &sides[side])));
     // A side that reports no settings at all does not differ in each of them.
     let told = |facts: &Facts, topic| topic == Topic::Metadata || facts.keys().any(|key| key.0 == topic);
     let mut keys: BTreeSet<_> = base.keys().chain(candidate.keys()).collect();
     // An imported file holds other facts than a stored run, so what only one of them has is just unknown.
-    let is_imported = |side: usize| {
+    let is_imported = |side: SideId| {
         matches.iter().flat_map(|(_, sides)| &sides[side]).any(|data| data.run.imported_from.is_some())
     };
-    if is_imported(0) != is_imported(1) {
+    if is_imported(SideId::Base) != is_imported(SideId::Candidate) {
         keys.retain(|key| base.contains_key(key) && candidate.contains_key(key));
     }
     let circumstances =
