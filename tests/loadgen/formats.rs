@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use runs::{SCHEMA, Store, StoredRun};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::mock::{self, Mock, bench};
 use crate::{Folder, assert_says};
@@ -58,6 +58,22 @@ fn what_is_stored_fits_the_schemas_and_what_is_wrong_does_not() {
     assert_says(&validate("request", r#"{"index": 0}"#).unwrap_err(), "chunks_us");
 }
 
+/// Asserts that `now` has every value of `stored`. It may have more fields, which later versions add.
+#[track_caller]
+fn assert_holds(now: &Value, stored: &Value) {
+    match (now, stored) {
+        (Value::Object(now), Value::Object(stored)) => {
+            for (key, value) in stored {
+                assert_holds(now.get(key).unwrap_or_else(|| panic!("{key} is lost")), value);
+            }
+        }
+        (Value::Array(now), Value::Array(stored)) if now.len() == stored.len() => {
+            now.iter().zip(stored).for_each(|(now, stored)| assert_holds(now, stored));
+        }
+        _ => assert_eq!(now, stored),
+    }
+}
+
 #[test]
 fn a_run_of_every_schema_opens_whole() {
     for schema in 1..=SCHEMA {
@@ -67,7 +83,7 @@ fn a_run_of_every_schema_opens_whole() {
             validate_files(&stored);
             let read = |file| fs::read_to_string(stored.folder.join(file)).unwrap();
             let parse = |text: &str| serde_json::from_str::<Value>(text).unwrap();
-            assert_eq!(serde_json::to_value(&stored.run).unwrap(), parse(&read("run.json")));
+            assert_holds(&serde_json::to_value(&stored.run).unwrap(), &parse(&read("run.json")));
             let records = stored.records().unwrap();
             assert_eq!(
                 serde_json::to_value(&records).unwrap(),
@@ -76,7 +92,10 @@ fn a_run_of_every_schema_opens_whole() {
 
             let mut again = stored.run.clone();
             again.sum_up(&records, &[]);
-            assert_eq!((again.metrics, again.analysis), (stored.run.metrics, stored.run.analysis));
+            assert_holds(
+                &json!([again.metrics, again.analysis]),
+                &json!([stored.run.metrics, stored.run.analysis]),
+            );
         }
     }
 }

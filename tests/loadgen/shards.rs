@@ -133,7 +133,7 @@ fn shards_with_equal_flags_but_other_prompts_are_foreign() {
         folder.write("p.txt", prompts);
         folder.ok(&format!("loadgen serve-bench {flags} --label v --shard {index}/2"));
     }
-    assert_says(&folder.run("report merge v").stderr, "in its plan");
+    assert_says(&folder.run("report merge v").stderr, "in its scenario: dataset contents");
 }
 
 #[test]

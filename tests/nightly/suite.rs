@@ -150,7 +150,10 @@ fn a_mistake_in_the_file_gets_its_line_and_a_fix_before_anything_runs() {
         ("[scenarios.a]\nthreshold = 'low'", "line 2: `threshold`: give a percentage"),
         ("[scenarios.a]\nslo = { tttf = 5 }", "line 2: `slo`: write ttft:MS"),
         ("[scenarios.a]\nmulti_turn = 'yes'", "line 2: `multi_turn`: give true or false"),
-        ("[scenarios.a]\nkind = 'sweep'", "line 1: this needs `request_rates` or"),
+        (
+            "[scenarios.a]\nkind = 'sweep'",
+            "line 1: `kind` of the scenario `a`: a sweep needs `request_rates`",
+        ),
         (
             "[scenarios.a]\nservers = ['engin']",
             "line 2: `servers`: no server is named `engin`; did you mean `engine`?",
