@@ -59,12 +59,12 @@ impl Files {
     }
 
     fn conversations(&self, source: fn(PathBuf) -> Source) -> Option<Vec<Conversation>> {
-        let dataset = Dataset::open(source(self.given.clone())).ok()?;
+        let dataset = Dataset::open(source(self.given.clone()), None).ok()?;
         let drawn = draw(&dataset, false)?;
         assert!(!drawn.is_empty());
         drawn.iter().for_each(|conversation| check(conversation, dataset.needs_chat()));
         if let Some(resaved) = &self.resaved {
-            let again = draw(&Dataset::open(source(resaved.clone())).unwrap(), false);
+            let again = draw(&Dataset::open(source(resaved.clone()), None).unwrap(), false);
             assert_eq!(again.as_ref(), Some(&drawn), "the way of saving matters");
         }
         // A draw that stops at its count sees other rows when it is shuffled.

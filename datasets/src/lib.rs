@@ -64,14 +64,9 @@ enum Opened {
 }
 
 impl Dataset {
-    /// [`Self::open_with_encoding`], with no encoding named.
-    pub fn open(source: Source) -> Result<Self> {
-        Self::open_with_encoding(source, None)
-    }
-
     /// Finds the source's file, downloading it if need be, and checks that it is of the right kind.
     /// A text file with no byte-order mark is read in `encoding`, which is UTF-8 by default.
-    pub fn open_with_encoding(source: Source, encoding: Option<Encoding>) -> Result<Self> {
+    pub fn open(source: Source, encoding: Option<Encoding>) -> Result<Self> {
         let file = |path| DataFile { path, encoding: encoding.unwrap_or_default() };
         let opened = match source {
             Source::ShareGptLengths => Opened::Lengths,

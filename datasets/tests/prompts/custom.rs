@@ -70,7 +70,7 @@ fn a_legacy_encoding_is_refused_until_it_is_named() {
         assert!(error.contains("--encoding windows-1252"), "{error}");
         let path = folder.path().join(name);
         std::fs::write(&path, content).unwrap();
-        let dataset = Dataset::open_with_encoding(Source::Custom(path), "windows-1252".parse().ok());
+        let dataset = Dataset::open(Source::Custom(path), "windows-1252".parse().ok());
         assert_eq!(requests(&draw_from(dataset, |_| {}).unwrap())[1].0, "Café");
     }
     assert!(read("p.txt", b"T\0e\0a\0").unwrap_err().contains("--encoding utf-16le"));

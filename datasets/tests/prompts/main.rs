@@ -12,7 +12,7 @@ use servemark_datasets::{Conversation, Dataset, Draw, Drawn, Filler, Source, Tok
 
 /// Draws with the estimating tokenizer, for which each short word is a token, in the file's order.
 fn draw_with(source: Source, change: impl FnOnce(&mut Draw)) -> Result<Drawn, String> {
-    draw_from(Dataset::open(source), change)
+    draw_from(Dataset::open(source, None), change)
 }
 
 fn draw_from(dataset: anyhow::Result<Dataset>, change: impl FnOnce(&mut Draw)) -> Result<Drawn, String> {

@@ -136,7 +136,7 @@ fn open_dataset(spec: &BenchSpec) -> Result<Dataset> {
     if spec.data.has_unused_lengths(spec.kind) {
         eprintln!("warning: --input-len and the --random flags apply to --dataset-name random only");
     }
-    let dataset = Dataset::open_with_encoding(spec.dataset()?, spec.data.encoding).at_key(spec.data.key())?;
+    let dataset = Dataset::open(spec.dataset()?, spec.data.encoding).at_key(spec.data.key())?;
     spec.protocol(&spec.server.nominal_address()?, dataset.needs_chat())?;
     Ok(dataset)
 }
