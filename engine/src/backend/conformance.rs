@@ -6,7 +6,7 @@ use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::{Activation, Attention, Backend, Blocks, Norm, Precision, Tensor, WithBackend, Write, reference};
+use super::{Activation, Attention, Backend, Blocks, Norm, Precision, Tensor, Write, reference};
 use crate::executor::{Batch, BlockCopy, BlockId};
 use crate::sampling::{Draw, MAX_TOP, Sampling};
 
@@ -22,16 +22,8 @@ pub enum Effort {
     Full,
 }
 
-impl WithBackend for Effort {
-    type Output = usize;
-
-    fn with<B: Backend>(self, mut backend: B) -> Result<usize> {
-        check(&mut backend, self)
-    }
-}
-
 /// Fails at the first mismatch, naming the operation and shape. Else returns the number of cases.
-pub fn check<B: Backend>(backend: &mut B, effort: Effort) -> Result<usize> {
+pub fn check<B: Backend + ?Sized>(backend: &mut B, effort: Effort) -> Result<usize> {
     let mut suite = Suite::new(backend);
     let upto = |quick: usize, full: usize| if effort == Effort::Quick { quick } else { full };
     // Every tile height, then shapes that cross the blocking of rows and columns.
@@ -68,12 +60,16 @@ pub fn check<B: Backend>(backend: &mut B, effort: Effort) -> Result<usize> {
 }
 
 /// For a back end whose attention is compiled anew for each shape.
-pub fn check_attention<B: Backend>(backend: &mut B, shape: &Attention, block_size: usize) -> Result<()> {
+pub fn check_attention<B: Backend + ?Sized>(
+    backend: &mut B,
+    shape: &Attention,
+    block_size: usize,
+) -> Result<()> {
     let heads = (shape.heads, shape.kv_heads, shape.head_dim, block_size);
     Suite::new(backend).case("attend", (heads, 150, !shape.frequencies.is_empty()), Suite::attend)
 }
 
-struct Suite<'a, B> {
+struct Suite<'a, B: ?Sized> {
     backend: &'a mut B,
     rng: ChaCha8Rng,
     cases: usize,
@@ -93,7 +89,7 @@ impl Weights {
     }
 }
 
-impl<'a, B: Backend> Suite<'a, B> {
+impl<'a, B: Backend + ?Sized> Suite<'a, B> {
     fn new(backend: &'a mut B) -> Self {
         Self { backend, rng: ChaCha8Rng::seed_from_u64(0), cases: 0 }
     }
@@ -165,7 +161,8 @@ impl<'a, B: Backend> Suite<'a, B> {
             for (write, expected) in added.into_iter().chain([(Write::Replace, expected)]) {
                 self.backend.matmul(&x, &matrix, write, &mut out);
                 // Even a plain product gets a little slack, since tensor cores truncate as they add.
-                let rounding = B::ROUNDING / if activation == Activation::None { 256.0 } else { 1.0 };
+                let rounding =
+                    self.backend.rounding() / if activation == Activation::None { 256.0 } else { 1.0 };
                 self.compare(&out, &expected, F32_TOLERANCE + rounding)
                     .with_context(|| format!("{activation:?}, {write:?}, biased: {biased}"))?;
             }
@@ -198,7 +195,7 @@ impl<'a, B: Backend> Suite<'a, B> {
         let mut out = self.backend.rows(rows, width)?;
         self.backend.norm(&x, kind, &weights, 0.25, &mut out);
         let expected = values.chunks(width).flat_map(|x| reference::norm(kind, x, &factors, 0.25));
-        self.compare(&out, &expected.collect::<Vec<_>>(), F32_TOLERANCE + B::ROUNDING)
+        self.compare(&out, &expected.collect::<Vec<_>>(), F32_TOLERANCE + self.backend.rounding())
     }
 
     /// Three sequences advance side by side, in chunks of mixed sizes, through shuffled blocks.
@@ -238,7 +235,7 @@ impl<'a, B: Backend> Suite<'a, B> {
                 let mut qkv = self.upload(&in_batch(&inputs[layer]), shape.qkv_width())?;
                 let mut out = self.backend.rows(batch.tokens.len(), shape.query_width())?;
                 self.backend.attend(&mut qkv, &mut cache, layer, &mut out);
-                self.compare(&out, &in_batch(&expected[layer]), CACHE_TOLERANCE + B::ROUNDING)?;
+                self.compare(&out, &in_batch(&expected[layer]), CACHE_TOLERANCE + self.backend.rounding())?;
             }
         }
         Ok(())
@@ -275,7 +272,7 @@ impl<'a, B: Backend> Suite<'a, B> {
             self.compare(
                 &out,
                 &ends.iter().flat_map(last).collect::<Vec<_>>(),
-                CACHE_TOLERANCE + B::ROUNDING,
+                CACHE_TOLERANCE + self.backend.rounding(),
             )?;
         }
         Ok(())

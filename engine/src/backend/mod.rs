@@ -21,7 +21,9 @@ pub trait Backend: Send {
     type Cache: Send;
 
     /// The relative error that it may add by rounding what a norm, an activation or attention gives.
-    const ROUNDING: f64 = 0.0;
+    fn rounding(&self) -> f64 {
+        0.0
+    }
 
     /// Stacks the rows of all `parts`, so that one GEMM computes several projections. The GEMM adds `bias`,
     /// which has a value for each of those rows, and then applies `activation`.
@@ -56,12 +58,6 @@ pub trait Backend: Send {
     /// Appends one sample for each row, and may overwrite `logits` as it does. It ends every step, so
     /// this is where a device that works in the background is waited for, and reports a failure.
     fn sample(&mut self, logits: &mut Self::Rows, draws: &[Draw], out: &mut Vec<Sample>) -> Result<()>;
-}
-
-/// A function that is generic over the back end, whose type is known only at run time.
-pub trait WithBackend {
-    type Output;
-    fn with<B: Backend + 'static>(self, backend: B) -> Result<Self::Output>;
 }
 
 /// What an operation does to its output.

@@ -8,8 +8,7 @@ use anyhow::{Result, ensure};
 use gpu::{Compiler, Gpu, Usage};
 
 use super::flags::{Check, Device, Hardware};
-use crate::backend::WithBackend;
-use crate::backend::conformance::Effort;
+use crate::backend::conformance::{Effort, check};
 use crate::backend::cpu::Kernel;
 use crate::backend::cuda::{self, Cuda, speed};
 use crate::model::accuracy::{Compare, Reference};
@@ -55,7 +54,7 @@ fn compile(architectures: &[String]) -> Result<bool> {
 
 fn check_gpu(gpu: &Gpu) -> Result<bool> {
     let name = &gpu.properties().name;
-    match Effort::Full.with(Cuda::new(gpu, true)?) {
+    match check(&mut Cuda::new(gpu, true)?, Effort::Full) {
         Ok(cases) => writeln!(stdout(), "{name}: ok: {cases} cases match the f64 reference")?,
         Err(error) => return Ok(writeln!(stdout(), "{name}: MISMATCH in {error:#}").map(|()| false)?),
     }
@@ -66,7 +65,8 @@ fn check_gpu(gpu: &Gpu) -> Result<bool> {
 fn check_kernels(hardware: &Hardware) -> Result<bool> {
     let mut passed = true;
     for kernel in hardware.kernel.as_ref().map_or(&Kernel::ALL[..], std::slice::from_ref) {
-        let outcome = kernel.is_supported().then(|| kernel.start(hardware.threads(), Effort::Full));
+        let outcome =
+            kernel.is_supported().then(|| check(&mut *kernel.start(hardware.threads())?, Effort::Full));
         passed &= !matches!(outcome, Some(Err(_)));
         match outcome {
             None => writeln!(stdout(), "{kernel:12} not run: this CPU lacks its instructions"),
@@ -87,8 +87,8 @@ fn check_model(hardware: &Hardware, gpu: Option<Gpu>, model: &str, reference: &P
     for (mode, limits) in reference.modes() {
         let compare = Compare { shape: &shape, checkpoint: &checkpoint, reference: &reference, limits };
         let (device, outcome) = match &gpu {
-            Some(gpu) => (gpu.properties().name.clone(), compare.with(Cuda::new(gpu, true)?)?),
-            None => (kernel.to_string(), kernel.start(hardware.threads(), compare)?),
+            Some(gpu) => (gpu.properties().name.clone(), compare.run(Box::new(Cuda::new(gpu, true)?))?),
+            None => (kernel.to_string(), compare.run(kernel.start(hardware.threads())?)?),
         };
         let ok = outcome.passes(mode);
         writeln!(stdout(), "{device} {:9} {}: {outcome}", mode.name(), if ok { "ok" } else { "MISMATCH" })?;

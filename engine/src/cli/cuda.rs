@@ -10,7 +10,7 @@ use super::scheduling::{Capacity, Sizes};
 use crate::backend::conformance::{self, Effort};
 use crate::backend::cuda::{self, Cuda};
 use crate::executor::{Batch, Executor};
-use crate::model::{ModelToLoad, Transformer};
+use crate::model::Transformer;
 use crate::sampling::{Draw, Sampling};
 use crate::scheduler::Limits;
 
@@ -34,16 +34,15 @@ pub fn load(flags: &Serve, gpu: &Gpu) -> Result<Loaded> {
         let capacity = Capacity { context, batch_tokens: BATCH_TOKENS, cache_tokens, bytes_per_token };
         flags.batching.sizes(flags.max_model_len, &capacity)
     };
-    let roomy = sizes_with(context)?;
+    let full_context = sizes_with(context)?;
     let weights = model.weights()?;
     eprintln!("Loading {} on the {}: bf16 weights", model.name, device.name);
-    let limits = Limits { num_blocks: 1, swap_blocks: 0, ..roomy.limits };
-    let mut transformer =
-        Transformer::load(backend, &ModelToLoad { shape: &model.shape, weights: weights.as_ref(), limits })
-            .and_then(|mut transformer| warm_up(&mut transformer, roomy, false).map(|()| transformer))
-            .map_err(advise_on_oom(
-                "lower --max-num-batched-tokens or --max-num-seqs, or take a smaller model",
-            ))?;
+    let limits = Limits { num_blocks: 1, swap_blocks: 0, ..full_context.limits };
+    let mut transformer = Transformer::load(Box::new(backend), &model.shape, weights.as_ref(), limits)
+        .and_then(|mut transformer| warm_up(&mut transformer, full_context, false).map(|()| transformer))
+        .map_err(advise_on_oom(
+            "lower --max-num-batched-tokens or --max-num-seqs, or take a smaller model",
+        ))?;
 
     let allowed = (device.memory_bytes as f64 * flags.gpu.gpu_memory_utilization) as usize;
     let taken = gpu.memory_taken()?;

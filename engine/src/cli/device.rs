@@ -9,10 +9,10 @@ use serde_json::{Map, Value, json};
 
 use super::flags::{DEFAULT_MODEL, Device, LoadFormat, Serve, SimCosts};
 use super::scheduling::{Capacity, Sizes};
-use crate::backend::conformance::Effort;
+use crate::backend::conformance::{self, Effort};
 use crate::backend::cpu::{self, Kernel};
 use crate::executor::Executor;
-use crate::model::{Checkpoint, Config, Dummy, ModelInfo, ModelToLoad, Shape, Weights};
+use crate::model::{Checkpoint, Config, Dummy, ModelInfo, Shape, Transformer, Weights};
 use crate::output::Timing;
 use crate::sim::{Costs, Sim};
 
@@ -95,8 +95,8 @@ pub fn load(flags: &Serve) -> Result<Loaded> {
 
 fn load_cpu(flags: &Serve) -> Result<Loaded> {
     let (kernel, threads) = (flags.hardware.kernel.unwrap_or_else(Kernel::best), flags.hardware.threads());
-    kernel.ensure_supported()?;
-    kernel.start(threads, Effort::Quick).with_context(|| {
+    let mut backend = kernel.start(threads)?;
+    conformance::check(&mut *backend, Effort::Quick).with_context(|| {
         format!("the {kernel} kernel failed its self-check; choose another with --kernel, and report this")
     })?;
     let model = Model::open(flags)?;
@@ -106,13 +106,9 @@ fn load_cpu(flags: &Serve) -> Result<Loaded> {
     let capacity = Capacity { context, batch_tokens: CPU_BATCH_TOKENS, cache_tokens, bytes_per_token };
     let (sizes, weights) = (flags.batching.sizes(flags.max_model_len, &capacity)?, model.weights()?);
     eprintln!("Loading {name} on the CPU: {kernel} kernel, {threads} threads, bf16 weights");
-    let load = ModelToLoad { shape: &model.shape, weights: weights.as_ref(), limits: sizes.limits };
-    let executor = kernel.start(threads, load)?;
-    Ok(model.loaded(
-        sizes,
-        executor,
-        json!({"device": "cpu", "kernel": kernel.to_string(), "threads": threads}),
-    ))
+    let executor = Box::new(Transformer::load(backend, &model.shape, weights.as_ref(), sizes.limits)?);
+    let info = json!({"device": "cpu", "kernel": kernel.to_string(), "threads": threads});
+    Ok(model.loaded(sizes, executor, info))
 }
 
 fn load_sim(flags: &Serve) -> Result<Loaded> {

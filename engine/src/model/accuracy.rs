@@ -11,8 +11,8 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use super::transformer::Transformer;
-use super::{Checkpoint, ModelToLoad, Shape};
-use crate::backend::{Backend, WithBackend};
+use super::{Checkpoint, Shape};
+use crate::backend::Backend;
 use crate::executor::Batch;
 use crate::sampling::{Sample, Sampler, Sampling, Token};
 use crate::scheduler::{Limits, Policy, Request, Scheduler, Search};
@@ -169,12 +169,10 @@ pub struct Compare<'a> {
     pub limits: Limits,
 }
 
-impl WithBackend for Compare<'_> {
-    type Output = Outcome;
-
-    fn with<B: Backend>(self, backend: B) -> Result<Outcome> {
+impl Compare<'_> {
+    pub fn run<B: Backend + ?Sized>(self, backend: Box<B>) -> Result<Outcome> {
         let Self { shape, checkpoint, reference, limits } = self;
-        let mut model = Transformer::load(backend, &ModelToLoad { shape, weights: checkpoint, limits })?;
+        let mut model = Transformer::load(backend, shape, checkpoint, limits)?;
         let mut scheduler = Scheduler::new(limits, Policy::default());
         for case in &reference.cases {
             scheduler.add(case.request(), case);

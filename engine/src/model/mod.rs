@@ -20,7 +20,7 @@ pub use checkpoint::Checkpoint;
 pub use config::{Config, Vocabulary};
 pub use dummy::Dummy;
 pub use shape::Shape;
-pub use transformer::{ModelToLoad, Transformer};
+pub use transformer::Transformer;
 
 /// Where a model's tensors come from.
 pub trait Weights {

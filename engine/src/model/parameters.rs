@@ -6,7 +6,7 @@ use super::Weights;
 use super::shape::Shape;
 use crate::backend::{Activation, Backend, Norm, Tensor};
 
-pub struct Parameters<B: Backend> {
+pub struct Parameters<B: Backend + ?Sized> {
     pub tokens: B::Matrix,
     pub positions: Option<B::Matrix>,
     /// From the embedding's width to the layers', and back, if they differ.
@@ -17,7 +17,7 @@ pub struct Parameters<B: Backend> {
     pub head: Option<B::Matrix>,
 }
 
-pub struct Layer<B: Backend> {
+pub struct Layer<B: Backend + ?Sized> {
     pub attention_norm: B::Rows,
     pub qkv: B::Matrix,
     pub attention_out: B::Matrix,
@@ -26,13 +26,13 @@ pub struct Layer<B: Backend> {
     pub down: B::Matrix,
 }
 
-pub struct Loader<'a, B> {
+pub struct Loader<'a, B: ?Sized> {
     pub backend: &'a mut B,
     pub shape: &'a Shape,
     pub weights: &'a dyn Weights,
 }
 
-impl<B: Backend> Loader<'_, B> {
+impl<B: Backend + ?Sized> Loader<'_, B> {
     pub fn load(mut self) -> Result<Parameters<B>> {
         let Shape { vocabulary, context, embedding, hidden, ref names, .. } = *self.shape;
         let named = |name: &str| format!("{}.{name}", names.prefix);

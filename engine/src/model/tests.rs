@@ -5,9 +5,8 @@ use serde_json::json;
 
 use super::accuracy::{Case, Compare, Mode, Outcome, Reference, Step};
 use super::*;
-use crate::backend::WithBackend;
 use crate::backend::cpu::{Kernel, emulated_bf16};
-use crate::executor::Batch;
+use crate::executor::{Batch, Executor};
 use crate::fixture::{Family, TinyModel, VOCABULARY};
 use crate::sampling::{Sampler, Sampling, Token};
 use crate::scheduler::{Limits, Policy, Request, Scheduler, Search};
@@ -40,7 +39,9 @@ pub fn reference(model: &TinyModel, error: f32) -> Reference {
 
 fn compare(model: &TinyModel, reference: &Reference, kernel: Kernel, limits: Limits) -> Outcome {
     let (shape, checkpoint) = open(model.path());
-    kernel.start(2, Compare { shape: &shape, checkpoint: &checkpoint, reference, limits }).unwrap()
+    Compare { shape: &shape, checkpoint: &checkpoint, reference, limits }
+        .run(kernel.start(2).unwrap())
+        .unwrap()
 }
 
 fn assert_matches_in_every_mode(model: &TinyModel) {
@@ -88,7 +89,7 @@ fn assert_matches_with_emulated_bf16(model: &str, reference: &Reference) {
     let (shape, checkpoint) = open(model);
     let [_, (batched, limits), ..] = reference.modes();
     let outcome =
-        Compare { shape: &shape, checkpoint: &checkpoint, reference, limits }.with(emulated_bf16()).unwrap();
+        Compare { shape: &shape, checkpoint: &checkpoint, reference, limits }.run(emulated_bf16()).unwrap();
     println!("emulated avx512-bf16: {outcome}");
     assert!(outcome.passes(batched));
 }
@@ -142,7 +143,7 @@ fn a_warm_step_allocates_nothing() {
         swap_blocks: 0,
     };
     let mut executor =
-        Kernel::best().start(1, ModelToLoad { shape: &shape, weights: &checkpoint, limits }).unwrap();
+        Transformer::load(Kernel::best().start(1).unwrap(), &shape, &checkpoint, limits).unwrap();
     let (mut scheduler, mut batch, mut sampled) =
         (Scheduler::new(limits, Policy::default()), Batch::default(), Vec::new());
     let [cold, warm] = [(); 2].map(|()| {

@@ -7,31 +7,16 @@ use anyhow::Result;
 use super::Weights;
 use super::parameters::{Loader, Parameters};
 use super::shape::Shape;
-use crate::backend::{Attention, Backend, Blocks, Norm, WithBackend, Write};
+use crate::backend::{Attention, Backend, Blocks, Norm, Write};
 use crate::executor::{Batch, Executor};
 use crate::sampling::{Draw, Sample};
 use crate::scheduler::Limits;
-
-/// A model that is ready to be put on a back end.
-pub struct ModelToLoad<'a> {
-    pub shape: &'a Shape,
-    pub weights: &'a dyn Weights,
-    pub limits: Limits,
-}
-
-impl WithBackend for ModelToLoad<'_> {
-    type Output = Box<dyn Executor>;
-
-    fn with<B: Backend + 'static>(self, backend: B) -> Result<Self::Output> {
-        Ok(Box::new(Transformer::load(backend, &self)?))
-    }
-}
 
 fn blocks(limits: Limits) -> Blocks {
     Blocks { size: limits.block_size, device: limits.num_blocks, swap: limits.swap_blocks }
 }
 
-struct Activations<B: Backend> {
+struct Activations<B: Backend + ?Sized> {
     /// Used only where the embedding is narrower than the layers.
     embedded: B::Rows,
     residual: B::Rows,
@@ -42,8 +27,8 @@ struct Activations<B: Backend> {
     logits: B::Rows,
 }
 
-impl<B: Backend> Activations<B> {
-    fn new(backend: &mut B, &ModelToLoad { shape, limits, .. }: &ModelToLoad) -> Result<Self> {
+impl<B: Backend + ?Sized> Activations<B> {
+    fn new(backend: &mut B, shape: &Shape, limits: Limits) -> Result<Self> {
         let tokens = limits.max_num_batched_tokens;
         Ok(Self {
             embedded: backend
@@ -58,8 +43,8 @@ impl<B: Backend> Activations<B> {
     }
 }
 
-pub struct Transformer<B: Backend> {
-    backend: B,
+pub struct Transformer<B: Backend + ?Sized> {
+    backend: Box<B>,
     parameters: Parameters<B>,
     norm: Norm,
     epsilon: f32,
@@ -73,13 +58,12 @@ pub struct Transformer<B: Backend> {
     draws: Vec<Draw>,
 }
 
-impl<B: Backend> Transformer<B> {
-    pub fn load(mut backend: B, load: &ModelToLoad) -> Result<Self> {
-        let ModelToLoad { shape, weights, limits } = *load;
+impl<B: Backend + ?Sized> Transformer<B> {
+    pub fn load(mut backend: Box<B>, shape: &Shape, weights: &dyn Weights, limits: Limits) -> Result<Self> {
         Ok(Self {
             cache: backend.cache(&shape.attention, blocks(limits))?,
-            parameters: Loader { backend: &mut backend, shape, weights }.load()?,
-            activations: Activations::new(&mut backend, load)?,
+            parameters: Loader { backend: &mut *backend, shape, weights }.load()?,
+            activations: Activations::new(&mut *backend, shape, limits)?,
             norm: shape.norm,
             epsilon: shape.epsilon,
             norm_first: shape.norm_first,
@@ -182,7 +166,7 @@ impl<B: Backend> Transformer<B> {
     }
 }
 
-impl<B: Backend> Executor for Transformer<B> {
+impl<B: Backend + ?Sized> Executor for Transformer<B> {
     fn execute(&mut self, batch: &Batch, sampled: &mut Vec<Sample>) -> Result<()> {
         self.forward(batch);
         self.sample(batch, sampled)

@@ -26,8 +26,12 @@ impl Tokenizer {
         let Some(path) = repo.optional_file("tokenizer.json")? else {
             return Ok(bpe::load(repo)?.map(|tokenizer| Self::Trained(Box::new(tokenizer))));
         };
-        let invalid = |error| anyhow!("{} is not a tokenizer ({error}); fetch it again", path.display());
-        let mut tokenizer = tokenizers::Tokenizer::from_file(&path).map_err(invalid)?;
+        let invalid = |error: tokenizers::Error| {
+            anyhow!("{} is not a tokenizer ({error}); fetch it again", path.display())
+        };
+        let json = std::fs::read_to_string(&path).map_err(|error| invalid(error.into()))?;
+        // `from_file` is generic, so it would compile the tokenizer's large deserialiser again in this crate.
+        let mut tokenizer: tokenizers::Tokenizer = json.parse().map_err(invalid)?;
         // Some files carry their training settings, which would silently change a prompt's length.
         tokenizer.with_padding(None).with_truncation(None).map_err(invalid)?;
         Ok(Some(Self::Trained(Box::new(tokenizer))))

@@ -4,11 +4,10 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 
-use super::Cpu;
 use super::simd::soft::{Portable, Soft};
 #[cfg(target_arch = "x86_64")]
 use super::simd::x86::{Avx2, Avx512};
-use crate::backend::WithBackend;
+use super::{Cpu, CpuBackend};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kernel {
@@ -55,18 +54,18 @@ impl Kernel {
         Ok(())
     }
 
-    /// Hands `user` a CPU back end that uses this kernel.
-    pub fn start<W: WithBackend>(self, threads: usize, user: W) -> Result<W::Output> {
+    /// A CPU back end that uses this kernel.
+    pub fn start(self, threads: usize) -> Result<Box<CpuBackend>> {
         #[cfg(target_arch = "x86_64")]
         match (self, Avx512::<true>::detect(), Avx512::<false>::detect(), Avx2::detect()) {
-            (Self::Avx512Bf16, Some(simd), _, _) => return user.with(Cpu::new(simd, threads)?),
-            (Self::Avx512, _, Some(simd), _) => return user.with(Cpu::new(simd, threads)?),
-            (Self::Avx2, _, _, Some(simd)) => return user.with(Cpu::new(simd, threads)?),
+            (Self::Avx512Bf16, Some(simd), _, _) => return Ok(Box::new(Cpu::new(simd, threads)?)),
+            (Self::Avx512, _, Some(simd), _) => return Ok(Box::new(Cpu::new(simd, threads)?)),
+            (Self::Avx2, _, _, Some(simd)) => return Ok(Box::new(Cpu::new(simd, threads)?)),
             _ => {}
         }
         self.ensure_supported()?;
         let portable: Portable = Soft;
-        user.with(Cpu::new(portable, threads)?)
+        Ok(Box::new(Cpu::new(portable, threads)?))
     }
 }
 

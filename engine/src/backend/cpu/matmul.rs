@@ -67,6 +67,8 @@ struct Pack<'a> {
 }
 
 impl Job for Pack<'_> {
+    const USES_PAIRS: bool = true;
+
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, s: S, tile: usize) {
         let (rows, words) = (self.tiling.rows_of(tile), self.tiling.words);
@@ -98,6 +100,8 @@ struct Gemm<'a> {
 }
 
 impl Job for Gemm<'_> {
+    const USES_PAIRS: bool = true;
+
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, s: S, task: usize) {
         let pairs = self.matrix.panels / 2;

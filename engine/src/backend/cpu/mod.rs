@@ -30,6 +30,9 @@ use pool::Pool;
 use sample::SampleRows;
 use simd::{Job, Simd};
 
+/// The back end with any kernel. As a trait object, the code that uses it is compiled only once.
+pub type CpuBackend = dyn Backend<Matrix = Matrix, Rows = Rows, Cache = Cache>;
+
 /// How much of the KV cache one token takes.
 pub fn cache_bytes_per_token(shape: &Attention) -> usize {
     Layout::bytes_per_token(shape)
@@ -37,8 +40,8 @@ pub fn cache_bytes_per_token(shape: &Attention) -> usize {
 
 /// The `avx512-bf16` kernel's logic and rounding, on any CPU.
 #[cfg(test)]
-pub fn emulated_bf16() -> impl Backend {
-    Cpu::new(simd::soft::Soft::<16, 12, true>, 2).unwrap()
+pub fn emulated_bf16() -> Box<CpuBackend> {
+    Box::new(Cpu::new(simd::soft::Soft::<16, 12, true>, 2).unwrap())
 }
 
 struct Cpu<S> {

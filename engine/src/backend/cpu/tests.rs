@@ -8,19 +8,20 @@ use crate::backend::conformance::{Effort, check};
 fn every_kernel_that_this_cpu_runs_conforms() {
     for kernel in Kernel::ALL.into_iter().filter(|kernel| kernel.is_supported()) {
         for threads in [1, 3] {
-            kernel.start(threads, Effort::Full).unwrap_or_else(|error| panic!("{kernel}: {error:#}"));
+            let mut backend = kernel.start(threads).unwrap();
+            check(&mut *backend, Effort::Full).unwrap_or_else(|error| panic!("{kernel}: {error:#}"));
         }
     }
 }
 
 #[test]
 fn the_avx512_tile_shapes_conform_on_emulated_vectors() {
-    check(&mut Cpu::new(Soft::<16, 12, false>, 2).unwrap(), Effort::Full).unwrap();
+    check::<CpuBackend>(&mut Cpu::new(Soft::<16, 12, false>, 2).unwrap(), Effort::Full).unwrap();
 }
 
 #[test]
 fn the_bf16_dot_product_path_conforms_on_emulated_vectors() {
-    check(&mut emulated_bf16(), Effort::Full).unwrap();
+    check(&mut *emulated_bf16(), Effort::Full).unwrap();
 }
 
 #[test]

@@ -94,7 +94,9 @@ impl Backend for Cuda {
     type Cache = Cache;
 
     /// A gated activation rounds to bf16 three times.
-    const ROUNDING: f64 = 3.0 / 256.0;
+    fn rounding(&self) -> f64 {
+        3.0 / 256.0
+    }
 
     fn matrix(&mut self, parts: &[Tensor], bias: Option<&[f32]>, activation: Activation) -> Result<Matrix> {
         Matrix::new(&self.gpu, parts, bias, activation)

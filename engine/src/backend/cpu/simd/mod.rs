@@ -19,6 +19,9 @@ pub const MAX_LANES: usize = 16;
 
 /// Work that can be cut into numbered tasks, and done with any instruction set.
 pub trait Job: Sync {
+    /// Whether it reads [`Simd::PAIRS`]. If not, the two AVX-512 kernels share its compiled code.
+    const USES_PAIRS: bool = false;
+
     /// # Safety
     /// No two calls on one job may have the same `task`, since tasks write to shared buffers.
     unsafe fn run<S: Simd>(&self, simd: S, task: usize);
@@ -37,7 +40,7 @@ pub trait Simd: Copy + Send + Sync {
     ///
     /// # Safety
     /// As for [`Job::run`].
-    unsafe fn enable(self, job: &impl Job, task: usize);
+    unsafe fn enable<J: Job>(self, job: &J, task: usize);
 
     fn splat(self, value: f32) -> Self::Vector;
     fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;

@@ -31,7 +31,7 @@ impl<const LANES: usize, const TILE_ROWS: usize, const PAIRS: bool> Simd for Sof
     const TILE_ROWS: usize = TILE_ROWS;
     const PAIRS: bool = PAIRS;
 
-    unsafe fn enable(self, job: &impl Job, task: usize) {
+    unsafe fn enable<J: Job>(self, job: &J, task: usize) {
         // SAFETY: the caller meets this function's safety requirements.
         unsafe { job.run(self, task) }
     }

@@ -38,7 +38,7 @@ impl Simd for Avx2 {
     const TILE_ROWS: usize = 6;
 
     #[target_feature(enable = "avx2,fma,f16c")]
-    unsafe fn enable(self, job: &impl Job, task: usize) {
+    unsafe fn enable<J: Job>(self, job: &J, task: usize) {
         // SAFETY: the caller meets this function's safety requirements.
         unsafe { job.run(self, task) }
     }
@@ -97,9 +97,16 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
     const TILE_ROWS: usize = 12;
     const PAIRS: bool = BF16;
 
-    unsafe fn enable(self, job: &impl Job, task: usize) {
+    unsafe fn enable<J: Job>(self, job: &J, task: usize) {
+        let plain = Avx512::<false>(());
         // SAFETY: `self` proves the features, and the caller guarantees the rest.
-        unsafe { if BF16 { self.enable_bf16(job, task) } else { self.enable_f(job, task) } }
+        unsafe {
+            if const { BF16 && J::USES_PAIRS } {
+                self.enable_bf16(job, task)
+            } else {
+                plain.enable_f(job, task)
+            }
+        }
     }
 
     methods! {

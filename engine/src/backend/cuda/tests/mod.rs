@@ -6,8 +6,7 @@ pub mod stand_in;
 use safetensors::Dtype;
 
 use super::*;
-use crate::backend::WithBackend;
-use crate::backend::conformance::{Effort, check_attention};
+use crate::backend::conformance::{Effort, check, check_attention};
 use crate::fixture::{Family, TinyModel};
 use crate::model::accuracy::Compare;
 use crate::model::tests::{BF16_ERROR, open, reference};
@@ -22,7 +21,7 @@ fn backend() -> Cuda {
 
 #[test]
 fn every_operation_matches_the_reference() {
-    stand_in::run(&[], || assert!(Effort::Full.with(backend()).unwrap() > 50));
+    stand_in::run(&[], || assert!(check(&mut backend(), Effort::Full).unwrap() > 50));
 }
 
 fn assert_matches_in_every_mode(family: Family) {
@@ -31,7 +30,7 @@ fn assert_matches_in_every_mode(family: Family) {
         let ((shape, checkpoint), reference) = (open(model.path()), reference(&model, BF16_ERROR));
         for (mode, limits) in reference.modes() {
             let compare = Compare { shape: &shape, checkpoint: &checkpoint, reference: &reference, limits };
-            let outcome = compare.with(backend()).unwrap();
+            let outcome = compare.run(Box::new(backend())).unwrap();
             assert!(outcome.passes(mode), "{}: {outcome}", mode.name());
         }
         assert!(stand_in::count("graph launches") > 50);
