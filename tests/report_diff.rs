@@ -103,3 +103,33 @@ fn a_hostile_label_stays_text() {
     let csv = desk.report(&["diff", "old.txt", label, "--format", "csv"]).exits(1);
     csv.says("median_ttft_ms,40.0,50.0,25.0,,,,suspected,true,ms,\"serving, m\",old.txt,'=cmd()|<script>@team,false");
 }
+
+#[test]
+fn a_guidellm_sweep_is_matched_though_its_rates_differ_a_little_and_never_passes_unmatched() {
+    let sweep = |rate: f64, ttft: f64| {
+        let benchmark = |strategy, ttft: f64| {
+            json!({"config": {"strategy": strategy}, "metrics": {
+                "time_to_first_token_ms": {"successful": {"median": ttft}},
+                "request_latency": {"successful": {"median": 2.0}}}})
+        };
+        let (alone, loaded) = (json!({"type_": "synchronous"}), json!({"type_": "constant", "rate": rate}));
+        json!({"benchmarks": [benchmark(alone, 50.0), benchmark(loaded, ttft)]}).to_string()
+    };
+    let desk = Desk::new();
+    for (name, rate, ttft) in [("base", 3.0, 60.0), ("near", 2.994, 120.0), ("far", 2.5, 120.0)] {
+        desk.write(name, sweep(rate, ttft));
+    }
+    desk.report(&["diff", "base", "near"]).exits(1).says("3 and 2.994 are taken to be equal");
+    desk.report(&["diff", "base", "far"]).exits(2).says("each side ran a scenario that the other did not");
+}
+
+#[test]
+fn the_ttft_of_an_old_aiperf_export_is_compared() {
+    let desk = Desk::new();
+    for (name, ttft) in [("base", 100), ("new", 200)] {
+        let figures =
+            json!({"request_count": {"unit": "requests", "avg": 10}, "ttft": {"unit": "ms", "p50": ttft}});
+        desk.write(name, json!({"records": figures}).to_string());
+    }
+    desk.report(&["diff", "base", "new"]).exits(1).says("Median TTFT is 100.0% worse");
+}

@@ -15,11 +15,12 @@ const MIN_BEYOND: f64 = 10.0;
 /// The tail that people ask about, shown even where it cannot be gated.
 const USUAL_TAIL: f64 = 99.0;
 
-/// What `--threshold` and `--gate-on` say. They overrule what a suite stored with its runs.
+/// What `--threshold`, `--gate-on` and `--no-reply-check` say. They overrule what a suite stored with its runs.
 #[derive(Clone, Copy)]
 pub struct Gate<'a> {
     pub threshold_percent: Option<f64>,
     pub gate_on: &'a [String],
+    pub no_reply_check: bool,
 }
 
 impl<'a> Gate<'a> {
@@ -29,15 +30,24 @@ impl<'a> Gate<'a> {
         self.threshold_percent.or(of_suite).unwrap_or(DEFAULT_THRESHOLD)
     }
 
-    /// The metrics to show for `runs`, in order, each with whether it is gated. The suite of `newest` applies.
+    /// The metrics that `--gate-on` names, or else the suite of `newest`.
+    pub fn named(self, newest: &'a Run) -> &'a [String] {
+        newest.suite.as_ref().filter(|_| self.gate_on.is_empty()).map_or(self.gate_on, |suite| &suite.gate_on)
+    }
+
+    /// The metrics to show for `runs`, in order, each with whether it is gated. Naming some metrics does not
+    /// lift the counted ones, since a latency means nothing if the replies behind it are missing or bad.
     pub fn metrics(self, runs: &[&Run], newest: &'a Run) -> Vec<(Metric, bool)> {
-        let suite = newest.suite.as_ref().filter(|_| self.gate_on.is_empty());
-        let gate_on = suite.map_or(self.gate_on, |suite| &suite.gate_on);
+        let named = self.named(newest);
         let mut listed = default_metrics(runs);
-        if !gate_on.is_empty() {
-            let named = gate_on.iter().filter_map(|name| Metric::named(name));
-            listed.extend(named.filter(|metric| metric.better.is_some()).map(|metric| (metric, true)));
-            listed.iter_mut().for_each(|(metric, gated)| *gated = gate_on.contains(&metric.name));
+        let known = named.iter().filter_map(|name| Metric::named(name));
+        listed.extend(known.filter(|metric| metric.better.is_some()).map(|metric| (metric, true)));
+        for (metric, gated) in &mut listed {
+            let stays = match metric.is_counted() {
+                true => !self.no_reply_check || (named.is_empty() && *metric == FAILURE_RATE.metric()),
+                false => named.is_empty(),
+            };
+            *gated = named.contains(&metric.name) || (*gated && stays);
         }
         distinct_by(listed, |(metric, _)| metric.name.clone())
     }
@@ -56,7 +66,7 @@ pub fn parse_gated_metric(name: &str) -> Result<String, &'static str> {
     judged.map(|metric| metric.name).ok_or("name a latency or a throughput, such as median_ttft_ms")
 }
 
-/// The metrics that the table says to compare: latencies first, then totals, and the failure rate last.
+/// The metrics that the table says to compare: latencies first, then totals, and the counted ones last.
 pub fn default_metrics(runs: &[&Run]) -> Vec<(Metric, bool)> {
     let compared = ComparedRuns {
         kind: runs[0].scenario.kind,
@@ -76,7 +86,7 @@ pub fn default_metrics(runs: &[&Run]) -> Vec<(Metric, bool)> {
         listed.extend(all.map(|(metric, can_gate)| (metric, can_gate && latency.role == Role::Gated)));
     }
     listed.extend(totals(None));
-    listed.sort_by_key(|(metric, _)| *metric == FAILURE_RATE.metric());
+    listed.sort_by_key(|(metric, _)| metric.is_counted());
     listed
 }
 

@@ -16,6 +16,7 @@ mod merge;
 mod post;
 mod python_repr;
 pub mod render;
+mod server_config;
 mod stats;
 pub mod store;
 pub mod summary;

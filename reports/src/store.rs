@@ -8,6 +8,11 @@ pub fn readable_runs(store: &Store) -> Result<Vec<StoredRun>> {
     store.list().map(readable)
 }
 
+/// Everything in `store`, for a command whose result depends on what is damaged.
+pub(crate) fn listing(store: &Store) -> Result<Listing> {
+    store.list().inspect(|listing| listing.skipped.iter().for_each(|problem| warn_of_skipped(problem)))
+}
+
 pub(crate) fn readable(listing: Listing) -> Vec<StoredRun> {
     listing.skipped.iter().for_each(|problem| warn_of_skipped(problem));
     listing.runs

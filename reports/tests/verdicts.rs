@@ -54,15 +54,15 @@ fn repeats_get_welchs_test_on_logs() {
 
 #[test]
 fn pairs_get_a_paired_test_whose_interval_allows_for_the_looks() {
-    // ttest_rel(log(SLOWER[:5]), log(BASE)), and its 98% interval.
+    // ttest_rel(log(SLOWER[:5]), log(BASE)), and its interval with 0.05 / sqrt(3.4) at each end.
     let diff = diff(&paired(base(), 5), &paired(slower(), 5));
     let ttft = metric(&diff, TTFT);
     assert_near(&ttft["p_value"], 0.0035608758028121737);
-    assert_near(&ttft["interval_percent"][0], 3.959738911326843);
-    assert_near(&ttft["interval_percent"][1], 29.498822009067972);
+    assert_near(&ttft["interval_percent"][0], 7.207374451933892);
+    assert_near(&ttft["interval_percent"][1], 25.575911118157624);
     assert_eq!(diff["verdict"], "regression");
     assert_says(&diff["warnings"], "Left out 1 run outside the interleaved pairs");
-    assert_eq!(common::diff(&paired(base(), 20), &paired(slower(), 20))["verdict"], "inconclusive");
+    assert_eq!(common::diff(&paired(base(), 300), &paired(slower(), 300))["verdict"], "inconclusive");
 }
 
 #[test]
@@ -97,19 +97,25 @@ fn no_latency_improves_while_failures_rise() {
 }
 
 #[test]
-fn a_p_value_that_passes_alone_fails_among_many_metrics() {
-    // Welch's p is 0.0104, which Holm's correction multiplies by the number of metrics.
-    let quiet = ["mean_ttft_ms", "median_tpot_ms", "mean_tpot_ms", "median_itl_ms"];
-    for (others, verdict) in [(3, "regression"), (4, "inconclusive")] {
+fn a_p_value_that_passes_alone_fails_among_many_metrics_unless_they_move_with_it() {
+    // Welch's p is 0.0104. Among quiet metrics it is multiplied by their number, and held against 4%.
+    let others = ["mean_ttft_ms", "median_tpot_ms", "mean_tpot_ms", "median_itl_ms"];
+    for (count, move_too, verdict) in
+        [(2, false, "regression"), (3, false, "inconclusive"), (4, true, "regression")]
+    {
         let of = |values: [f64; 4]| {
-            let steady =
-                |place: usize| quiet[..others].iter().map(move |&name| (name, 10.0 + place as f64 / 100.0));
-            side("side", (0..4).map(|i| run(&steady(i).chain([(TTFT, values[i])]).collect::<Vec<_>>())))
+            let one = |i: usize| {
+                let other = if move_too { values[i] } else { 10.0 + i as f64 / 100.0 };
+                run(&others[..count]
+                    .iter()
+                    .map(|&name| (name, other))
+                    .chain([(TTFT, values[i])])
+                    .collect::<Vec<_>>())
+            };
+            side("side", (0..4).map(one))
         };
-        assert_eq!(
-            diff(&of([100.0, 103.0, 97.0, 101.0]), &of([106.0, 111.0, 103.0, 107.0]))["verdict"],
-            verdict
-        );
+        let diff = diff(&of([100.0, 103.0, 97.0, 101.0]), &of([106.0, 111.0, 103.0, 107.0]));
+        assert_eq!(diff["verdict"], verdict);
     }
 }
 
@@ -131,10 +137,14 @@ fn goodput_that_falls_to_zero_is_a_regression_and_from_zero_has_no_percentage() 
 
 #[test]
 fn an_inconclusive_result_says_how_many_more_runs_it_needs() {
-    // The first n at which the mean log ratio plus t.ppf(0.95) errors is below log(1.05) is 9.
+    // The first n at which 1.5 + t.ppf(0.95) standard errors are below log(1.05) is 10.
     let diff = diff(&repeats("a", TTFT, &[100.0, 104.0, 97.0]), &repeats("b", TTFT, &[103.0, 99.0, 105.0]));
     assert_eq!(diff["verdict"], "inconclusive");
-    assert_eq!(diff["comparisons"][0]["more_runs"], 6);
+    assert_eq!(diff["comparisons"][0]["more_runs"], 7);
+    assert_says(
+        &diff["comparisons"][0]["advice"],
+        "If the versions are equal, 10 runs a side should settle it",
+    );
     assert_eq!(common::diff(&base(), &same())["verdict"], "unchanged");
 }
 
@@ -236,7 +246,11 @@ fn each_two_pairs_are_balanced_and_their_order_varies() {
     let firsts: Vec<_> = (0..40).map(|pair| schedule.order(pair)[0]).collect();
     assert!(firsts.chunks(2).all(|block| block[0] != block[1]));
     assert!(firsts.chunks(2).any(|block| block[0] != firsts[0]));
-    assert_eq!((1..=12).filter(|&pairs| schedule.looks_after(pairs)).collect::<Vec<_>>(), [4, 6, 8, 10, 12]);
+    let clear = Diff::of(&paired(base(), 5), &[paired(base(), 5)], &Options::default()).unwrap();
+    assert_eq!(
+        (1..=12).filter(|&pairs| schedule.stops_after(pairs, &clear)).collect::<Vec<_>>(),
+        [4, 6, 8, 10, 12]
+    );
 }
 
 #[test]

@@ -1,6 +1,9 @@
 //! `report check`, night after night, on figures that are made to order.
 
-use serde_json::Value;
+use std::time::Duration;
+
+use runs::{Cause, Outcome, Pair, Record, Store, SuitePlace};
+use serde_json::{Value, json};
 
 use crate::report_support::Desk;
 use crate::{WOBBLE, run, store};
@@ -57,11 +60,102 @@ fn before_the_noise_is_known_only_a_large_loss_fails_a_night() {
 }
 
 #[test]
-fn a_loss_with_no_new_version_is_reported_and_fails_nothing() {
+fn a_loss_is_the_environments_only_if_a_commit_or_the_server_says_that_nothing_else_changed() {
+    let second_night = |commit: Option<&str>, version: Option<&str>, command: &str| {
+        let desk = Desk::new();
+        let outcomes =
+            [(1, 30.0, "serve /tmp/servemark-suite-a1"), (2, 90.0, command)].map(|(day, ttft, command)| {
+                let mut made = run("nightly", day, ttft);
+                made.0.metadata.extend(commit.map(|commit| ("commit".into(), commit.into())));
+                made.0.server.version = version.map(Into::into);
+                made.0.server.environment.insert("command".into(), command.into());
+                store(&desk, made);
+                let ended = desk.report(&["check", "--format", "json"]);
+                (ended.code, ended.json()["outcome"].as_str().unwrap().to_owned())
+            });
+        assert_eq!(outcomes[0], (0, "baseline".into()));
+        outcomes[1].clone()
+    };
+    let same = "serve /tmp/servemark-suite-b2";
+    assert_eq!(second_night(Some("3f9c2ab"), None, same), (0, "environment".into()));
+    assert_eq!(second_night(None, Some("0.6.2"), same), (0, "environment".into()));
+    assert_eq!(second_night(None, None, same), (1, "suspected".into()));
+    assert_eq!(second_night(None, Some("0.6.2"), "serve --enforce-eager"), (1, "suspected".into()));
+}
+
+#[test]
+fn a_night_of_failures_or_empty_replies_is_never_a_base() {
+    let faults: [fn(&mut Record); 2] = [
+        |record| record.outcome = Outcome::Failed { cause: Cause::ServerError, message: String::new() },
+        |record| record.chunks = Default::default(),
+    ];
+    for (fault, is_checked) in faults.into_iter().flat_map(|fault| [(fault, true), (fault, false)]) {
+        let desk = Desk::new();
+        for (day, ttft) in [(1, 30.0), (2, 10.0), (3, 30.0)] {
+            let (mut made, mut records) = run("v1", day, ttft);
+            made.server.version = Some("1".into());
+            records.iter_mut().step_by(2).filter(|_| day == 2).for_each(fault);
+            made.sum_up(&records, &[]);
+            store(&desk, (made, records));
+            if is_checked || day == 3 {
+                let check = desk.report(&["check"]).exits(i32::from(day == 2));
+                assert!(
+                    day < 3 || check.stdout.contains("Against the last good night, v1 01-01"),
+                    "{}",
+                    check.stdout
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn an_old_version_that_was_measured_late_is_not_the_base_of_a_newer_one() {
     let desk = Desk::new();
-    let outcomes = [(1, 30.0), (2, 30.0), (3, 39.0)].map(|(day, ttft)| night(&desk, "v1", day, ttft));
-    assert_eq!((outcomes[2].0, &outcomes[2].1["outcome"]), (0, &"environment".into()));
-    assert_eq!(outcomes[0].1["outcome"], "baseline");
+    for (label, day, ttft) in [("v2.0.0", 1, 45.0), ("v1.0.0", 2, 30.0), ("v2.0.1", 3, 45.0)] {
+        store(&desk, run(label, day, ttft));
+        desk.report(&["check"]).exits(0);
+    }
+    desk.report(&["check"]).says("v2.0.1 against v2.0.0");
+}
+
+#[test]
+fn two_suites_that_share_a_store_are_both_judged() {
+    let desk = Desk::new();
+    for (label, day, chat_ttft) in [("v1", 1, 30.0), ("v2", 2, 90.0)] {
+        for (suite, minute, ttft) in [("chat", 0, chat_ttft), ("rag", 5, 50.0)] {
+            let (mut made, records) = run(label, day, ttft);
+            let night = format!("{suite}-{day}");
+            made.started_at += Duration::from_secs(60 * minute);
+            made.scenario.dataset = Some(suite.into());
+            made.suite =
+                Some(SuitePlace { night: night.clone(), scenario: suite.into(), ..Default::default() });
+            let pass = json!({"night": night, "suite": suite, "label": label, "started_at": made.started_at,
+                "finished": true, "failures": []});
+            desk.write(&format!("runs/.suites/{day}{minute}.json"), pass.to_string());
+            store(&desk, (made, records));
+        }
+    }
+    let check = desk.report(&["check", "--format", "json"]).exits(1).json();
+    assert_eq!(check["suspects"][0]["scenario"], "serving, chat");
+    assert_eq!(check["last_good"]["scenarios"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn a_check_with_another_gate_finds_the_interleaved_runs_that_cleared_the_alarm() {
+    let desk = quiet_nights(1);
+    assert_eq!(night(&desk, "v2", 2, 60.0).0, 1);
+    let (on_disk, options) = (Store::new(desk.path().join("runs")), Default::default());
+    let check = reports::check::Check::of(&on_disk, &on_disk.list().unwrap().runs, None, &options).unwrap();
+    for (side, label) in check.suspects[0].trial_labels().iter().enumerate() {
+        for number in 0..4 {
+            let mut made = run(label, 3, 60.0 + (2 * number + side) as f64 / 100.0);
+            made.0.pair = Some(Pair { series: "trial".into(), number, looks: 5 });
+            store(&desk, made);
+        }
+    }
+    desk.report(&["check", "--gate-on", "median_ttft_ms"]).exits(0).says("CLEARED");
+    desk.report(&["check"]).exits(0).says("CLEARED");
 }
 
 #[test]

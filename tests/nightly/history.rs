@@ -33,7 +33,7 @@ fn a_step_names_its_first_version_and_alerts_until_it_is_accepted() {
 
 #[test]
 fn a_step_within_one_version_is_the_environments() {
-    let desk = nights(20, |day| ("v1".into(), stepped(day).1));
+    let desk = nights(20, |day| ("v1-4-g3f9c2ab".into(), stepped(day).1));
     assert_eq!(change_points(&desk, &[])[0]["cause"], "environment");
     desk.report(&["history", "--fail-on-loss"]).exits(0).says("ENVIRONMENT: ");
 }
@@ -137,4 +137,40 @@ fn the_history_of_github_action_benchmark_is_imported_once_with_each_gpu_apart()
     }
     desk.write("cut.js", &format!("window.BENCHMARK_DATA = {data}")[..900]);
     desk.report(&["import", "cut.js"]).exits(2).says("cut short");
+}
+
+#[test]
+fn nights_with_no_throughput_at_all_are_a_loss() {
+    let entry = |day: u64| {
+        let value = if day > 14 { 0.0 } else { 500.0 * crate::WOBBLE[day as usize % 7] };
+        json!({"commit": {"id": format!("c{day:02}abcd")}, "date": (19_723 + day) * 86_400_000,
+            "benches": [{"name": "Output throughput", "value": value, "unit": "tok/s"}]})
+    };
+    let (desk, data) =
+        (Desk::new(), json!({"entries": {"Benchmark": (1..=20).map(entry).collect::<Vec<_>>()}}));
+    desk.write("data.js", format!("window.BENCHMARK_DATA = {data};"));
+    desk.report(&["history", "data.js", "--fail-on-loss"])
+        .exits(1)
+        .says("stepped 100.0% worse (500 → 0 tok/s) in c15abcd");
+}
+
+#[test]
+fn other_configurations_that_were_tried_within_an_hour_are_not_noise() {
+    let desk = Desk::new();
+    let tried = [
+        ("tp1", 160.0),
+        ("tp2", 95.0),
+        ("eager", 140.0),
+        ("fp8", 60.0),
+        ("chunked", 190.0),
+        ("tp4", 70.0),
+        ("old", 100.0),
+        ("new", 150.0),
+    ];
+    for (minute, (label, ttft)) in (0..).step_by(5).zip(tried) {
+        desk.write(label, crate::report_support::summary(ttft, 10.0));
+        desk.report(&["import", label, "--label", label, "--date", &format!("2026-03-01T10:{minute:02}")])
+            .exits(0);
+    }
+    desk.report(&["diff", "old", "new"]).exits(1).says("SUSPECTED: Median TTFT is 50.0% worse");
 }

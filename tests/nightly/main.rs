@@ -2,6 +2,7 @@
 
 mod check;
 mod history;
+mod incomplete;
 mod job;
 mod outputs;
 mod posting;

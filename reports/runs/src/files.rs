@@ -10,6 +10,8 @@ use serde::Serialize;
 
 pub(crate) const RUN_FILE: &str = "run.json";
 pub(crate) const RECORDS_FILE: &str = "requests.jsonl";
+/// Stands in place of the records of a run that was pruned.
+pub(crate) const PRUNED_FILE: &str = "pruned";
 /// The extension of whatever is still being written, or never was finished.
 pub(crate) const UNFINISHED: &str = "partial";
 /// File systems allow 255 bytes in a name.

@@ -45,6 +45,8 @@ pub enum Finding {
     },
     /// An alarm that was not cleared.
     Alarm,
+    /// The run could not be compared, so it is never a base for later nights.
+    NotCompared,
 }
 
 impl Notes {

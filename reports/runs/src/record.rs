@@ -58,6 +58,10 @@ pub struct Record {
     pub max_tokens: Option<u32>,
     /// The tokens that went in and came out.
     pub tokens: Tokens,
+    /// What was wrong with a reply that ended properly.
+    pub reply_fault: Option<ReplyFault>,
+    /// The slice of an `ab --resident` run that it was sent in.
+    pub slice: Option<u32>,
     /// How it ended.
     #[serde(flatten)]
     pub outcome: Outcome,
@@ -98,6 +102,20 @@ pub enum Outcome {
     /// The run was stopped first. This is not the server's failure.
     #[default]
     Interrupted,
+}
+
+/// Why a completed reply is not a sound one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ReplyFault {
+    /// The reply had no text.
+    Empty,
+    /// The reply ended before the length that it was bound to.
+    Cut,
+    /// The reply repeats a few tokens over and over.
+    Looping,
+    /// The server's usage counts do not fit what it streamed.
+    UsageMismatch,
 }
 
 /// Why a request failed.
@@ -163,6 +181,12 @@ impl Record {
             Outcome::Failed { cause, message } => Some((*cause, message)),
             _ => None,
         }
+    }
+
+    /// What was wrong with its reply, if it completed. A reply with no output is empty.
+    pub fn bad_reply(&self) -> Option<ReplyFault> {
+        let fault = if self.chunks.is_empty() { Some(ReplyFault::Empty) } else { self.reply_fault };
+        fault.filter(|_| self.completed())
     }
 
     /// The chunks that count as latencies: a failed request has none.

@@ -65,6 +65,12 @@ pub struct Run {
     /// Its place in a suite.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suite: Option<SuitePlace>,
+    /// How its server answered the probes of `loadgen ab`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reply_check: Option<ReplyCheck>,
+    /// For a run of `ab --resident`, the means, medians and throughputs of each slice, by the slice's index.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub slices: BTreeMap<u32, BTreeMap<String, f64>>,
     /// The name of the file that it was imported from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub imported_from: Option<String>,
@@ -87,11 +93,19 @@ impl Run {
             kind: self.scenario.kind,
             batch_size: self.scenario.batch_size(),
             slos: self.workload.slos,
+            reply_check: self.reply_check,
         };
         self.metrics = metrics::compute(measured, percentiles);
+        self.slices = metrics::by_slice(measured);
         self.analysis = Some(Analysis::of(records));
         self.histograms = Histograms::of(records);
         self.records = Some(records.len());
+    }
+
+    /// Stores the result of the probes, and the metric that follows from it.
+    pub fn set_reply_check(&mut self, check: ReplyCheck) {
+        self.reply_check = Some(check);
+        self.metrics.insert(metrics::REPLY_AGREEMENT.metric().name, check.agreement());
     }
 
     /// Fills in the scenario's details from the workload, for a run that was stored before scenarios had them.
@@ -178,6 +192,21 @@ pub struct Pair {
     pub number: usize,
     /// How often the comparison was allowed to look at its results and stop.
     pub looks: usize,
+}
+
+/// How often a server's greedy token was the one in the reference text, which the base's first start wrote.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ReplyCheck {
+    /// The number of tokens that were compared.
+    pub positions: u32,
+    /// The number of those that agreed.
+    pub agreed: u32,
+}
+
+impl ReplyCheck {
+    pub(crate) fn agreement(self) -> Option<f64> {
+        (self.positions > 0).then(|| f64::from(self.agreed) / f64::from(self.positions))
+    }
 }
 
 /// Where a run stands in one pass of `loadgen suite`, and how the suite wants it judged.

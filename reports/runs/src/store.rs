@@ -7,9 +7,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
 
-use crate::files::{RECORDS_FILE, RUN_FILE, UNFINISHED, folder_name, is_unfinished};
+use crate::files::{PRUNED_FILE, RECORDS_FILE, RUN_FILE, UNFINISHED, folder_name, is_unfinished};
 use crate::{Journal, Record, Run, StoredRun};
+
+const TIME_IN_NAME: &str = "%Y%m%dT%H%M%SZ";
 
 /// A folder of runs.
 #[derive(Clone, Debug)]
@@ -24,6 +29,8 @@ pub struct Listing {
     pub runs: Vec<StoredRun>,
     /// One line for each run that could not be read.
     pub skipped: Vec<String>,
+    /// The folder of each of those, in the same order.
+    damaged_folders: Vec<PathBuf>,
 }
 
 impl Store {
@@ -76,7 +83,7 @@ impl Store {
     }
 
     fn journal(&self, run: &Run) -> Result<Journal> {
-        let name = format!("{}-{}.{UNFINISHED}", run.started_at.strftime("%Y%m%dT%H%M%SZ"), run.id);
+        let name = format!("{}-{}.{UNFINISHED}", run.started_at.strftime(TIME_IN_NAME), run.id);
         Journal::create(self.root.join(folder_name(&run.label)?).join(name))
             .with_context(|| self.unwritable())
     }
@@ -89,8 +96,32 @@ impl Listing {
         let mut folders = subfolders(folder).unwrap_or_default();
         folders.push(folder.into());
         // Another tool's result may be called run.json too.
-        folders.retain(|folder| folder.join(RECORDS_FILE).exists());
+        folders.retain(|folder| folder.join(RECORDS_FILE).exists() || folder.join(PRUNED_FILE).exists());
         Self::of(folders, Vec::new())
+    }
+
+    /// The lines about unreadable runs whose folders show that `name` is their label or their id.
+    pub fn damaged_of(&self, name: &str) -> Vec<String> {
+        let label = folder_name(name).unwrap_or_default();
+        self.damaged(|folder| {
+            let id = folder.file_stem().and_then(|stem| stem.to_str()?.rsplit('-').next());
+            id == Some(name)
+                || folder.ancestors().take(2).any(|part| part.file_name() == Some(label.as_ref()))
+        })
+    }
+
+    /// The lines about unreadable runs that began at `time` or later, or whose folders do not say when.
+    pub fn damaged_since(&self, time: Timestamp) -> Vec<String> {
+        let began = |folder: &Path| {
+            let name = folder.file_name()?.to_str()?.split('-').next()?;
+            Offset::UTC.to_timestamp(DateTime::strptime(TIME_IN_NAME, name).ok()?).ok()
+        };
+        self.damaged(|folder| began(folder).is_none_or(|began| began.as_second() >= time.as_second()))
+    }
+
+    fn damaged(&self, wanted: impl Fn(&Path) -> bool) -> Vec<String> {
+        let found = self.skipped.iter().zip(&self.damaged_folders).filter(|(_, folder)| wanted(folder));
+        found.map(|(line, _)| line.clone()).collect()
     }
 
     fn of_labels(labels: &[PathBuf]) -> Self {
@@ -98,13 +129,15 @@ impl Listing {
         for label in labels {
             match subfolders(label) {
                 Ok(found) => folders.extend(found),
-                Err(error) => skipped.push(format!("cannot read {}: {error}", label.display())),
+                Err(error) => {
+                    skipped.push((format!("cannot read {}: {error}", label.display()), label.clone()))
+                }
             }
         }
         Self::of(folders, skipped)
     }
 
-    fn of(mut folders: Vec<PathBuf>, mut skipped: Vec<String>) -> Self {
+    fn of(mut folders: Vec<PathBuf>, mut skipped: Vec<(String, PathBuf)>) -> Self {
         folders.retain(|folder| match is_unfinished(folder) {
             true => folder.join(RUN_FILE).exists() && !Journal::is_open(folder),
             false => folder.join(RUN_FILE).exists() || folder.join(RECORDS_FILE).exists(),
@@ -115,11 +148,12 @@ impl Listing {
                 Ok(run) => runs.push(run),
                 // Its writer has just finished it, under its final name.
                 Err(_) if !folder.exists() => {}
-                Err(error) => skipped.push(format!("{error:#}")),
+                Err(error) => skipped.push((format!("{error:#}"), folder)),
             }
         }
         runs.sort_by(|a, b| (a.run.started_at, &a.run.id).cmp(&(b.run.started_at, &b.run.id)));
-        Self { runs, skipped }
+        let (skipped, damaged_folders) = skipped.into_iter().unzip();
+        Self { runs, skipped, damaged_folders }
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
-use crate::files::{RECORDS_FILE, RUN_FILE, folder_name, is_unfinished};
+use crate::files::{PRUNED_FILE, RECORDS_FILE, RUN_FILE, folder_name, is_unfinished};
 use crate::{Cut, Notes, Record, Run, SCHEMA, Status};
 
 /// A run and the folder that it is in.
@@ -77,13 +77,34 @@ impl StoredRun {
         notes.write(&self.folder)
     }
 
-    /// Reads its records, in the plan's order. A run imported from a summary has none.
+    /// Whether its records were deleted on purpose.
+    pub fn is_pruned(&self) -> bool {
+        self.folder.join(PRUNED_FILE).exists()
+    }
+
+    /// Deletes its records and keeps its figures. Returns the bytes that were freed, if it had any records.
+    pub fn prune(&self) -> Result<Option<u64>> {
+        let path = self.folder.join(RECORDS_FILE);
+        let Some(bytes) = fs::metadata(&path).ok().map(|file| file.len()).filter(|&bytes| bytes > 0) else {
+            return Ok(None);
+        };
+        // The mark comes first, so that the run never looks damaged.
+        let mark = File::create(self.folder.join(PRUNED_FILE)).and_then(|mark| mark.sync_all());
+        mark.and_then(|()| fs::remove_file(&path))
+            .with_context(|| format!("cannot prune {}; make the folder writable", self.folder.display()))?;
+        Ok(Some(bytes))
+    }
+
+    /// Reads its records, in the plan's order. A run that was pruned, or imported from a summary, has none.
     pub fn records(&self) -> Result<Vec<Record>> {
         self.records_where(|_| true)
     }
 
     /// Reads the records of the conversations whose index is `wanted`. The rest are not even parsed.
     pub fn records_where(&self, wanted: impl Fn(usize) -> bool) -> Result<Vec<Record>> {
+        if self.is_pruned() {
+            return Ok(Vec::new());
+        }
         let path = self.folder.join(RECORDS_FILE);
         let unreadable = || format!("cannot read {}; restore the file", path.display());
         let mut file = BufReader::with_capacity(1 << 18, File::open(&path).with_context(unreadable)?);

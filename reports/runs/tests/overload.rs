@@ -6,8 +6,8 @@ use std::time::Duration;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rand_distr::{Distribution, Exp};
-use servemark_runs::analysis::{Analysis, Load};
-use servemark_runs::{Outcome, Record};
+use servemark_runs::analysis::{Analysis, Load, Sign};
+use servemark_runs::{Cause, Outcome, Record};
 
 const SEEDS: u64 = 40;
 
@@ -91,4 +91,36 @@ fn the_suggested_rate_is_sustained_and_steady() {
     assert!((4.5..=6.0).contains(&rate), "{rate}");
     let again = simulate(FEW_PLACES, rate, 0);
     assert_eq!((again.load, again.backlog.steady), (Load::Sustained, true));
+}
+
+#[test]
+fn a_server_that_sheds_half_of_the_load_is_overloaded_though_nobody_waits() {
+    let load = |cause, message: &str| {
+        let record = |index: usize| {
+            let (due, first) = (Duration::from_millis(100 * index as u64), Duration::from_millis(20));
+            let outcome = match index % 2 {
+                0 => Outcome::Completed { finish_reason: "length".into() },
+                _ => Outcome::Failed { cause, message: message.into() },
+            };
+            let chunks = [first].into_iter().filter(|_| index.is_multiple_of(2)).collect();
+            Record {
+                index,
+                intended: due,
+                released: due,
+                sent: due,
+                chunks,
+                closed: first,
+                outcome,
+                ..Record::default()
+            }
+        };
+        Analysis::of(&(0..100).map(record).collect::<Vec<_>>()).load
+    };
+    for shed in [load(Cause::RateLimited, "HTTP 429 slow down"), load(Cause::ServerError, "HTTP 503 busy")] {
+        assert!(
+            matches!(shed, Load::Overloaded { sign: Sign::Shed, suggested_rate: Some(3.5), .. }),
+            "{shed:?}"
+        );
+    }
+    assert_eq!(load(Cause::Rejected, "HTTP 400 too long"), Load::Sustained);
 }

@@ -78,7 +78,12 @@ fn backlog(sides: &Sides) -> Option<Chart> {
 
 /// Each gated metric's change with its interval, turned so that worse is always to the right.
 pub fn changes(section: &Section) -> Option<Chart> {
-    let shown = |change: &&Change| change.gated && !change.is_failure_rate() && change.percent().is_some();
+    let shown = |change: &&Change| {
+        change.gated
+            && !change.metric.is_counted()
+            && change.stalled_runs().is_none()
+            && change.percent().is_some()
+    };
     let rows: Vec<_> = section.changes.iter().filter(shown).rev().zip((0..).map(f64::from)).collect();
     let (bottom, top) = (-0.6, rows.last()?.1 + 0.6);
     let upright = |at: f64| [(at, bottom), (at, top)];

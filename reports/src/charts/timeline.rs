@@ -35,8 +35,10 @@ pub fn history(track: &Track, series: &Series) -> Chart {
             Cause::Version => format!("in {}", night.label),
         };
         let mark = Mark::new(ink, shape, [(at, y.span.start), (at, y.span.end)]);
+        let size =
+            if change.before > 0.0 { format!("{:+.1}%", change.percent()) } else { "up from 0".into() };
         // The page lists them all; a legend has room for the last few.
-        marks.push(if age < 3 { mark.named(&format!("{:+.1}% {what}", change.percent())) } else { mark });
+        marks.push(if age < 3 { mark.named(&format!("{size} {what}")) } else { mark });
     }
     Chart::new(format!("{} ({})", series.metric.title, series.metric.unit), nights(track), y, marks)
 }

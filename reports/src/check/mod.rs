@@ -4,22 +4,28 @@
 //! The night is compared with the last good one and with the last release, and its history is read.
 //! Each loss is a [`Suspect`] until `loadgen suite --confirm` has run both versions interleaved.
 
+mod base;
+mod gap;
 mod suite_pass;
 mod suspect;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use formats::pattern;
-use jiff::Timestamp;
-use runs::{Finding, Notes, Store, StoredRun};
+use jiff::{SignedDuration, Timestamp};
+use runs::{Finding, Listing, Notes, Store, StoredRun};
 
 pub use suite_pass::SuitePass;
 pub use suspect::{Standing, Suspect};
 
-use crate::compare::{Diff, Options, Side};
+use crate::compare::{Diff, Exit, Options, Side};
 use crate::history::{History, NightRuns, Order, RunTable, Track};
+use crate::text::distinct_by;
+use gap::Gap;
+
+/// Passes of other suites that began this long before the newest are part of its night.
+const SAME_NIGHT: SignedDuration = SignedDuration::from_hours(24);
 
 /// The verdict on one night.
 pub struct Check {
@@ -34,7 +40,11 @@ pub struct Check {
     pub(crate) history: History,
     /// What the suite could not measure.
     pub(crate) failures: Vec<String>,
+    /// What could not be read or compared.
+    pub(crate) gaps: Vec<Gap>,
     pub(crate) remarks: Vec<String>,
+    /// When the oldest base began, if every scenario has one.
+    based_since: Option<Timestamp>,
 }
 
 impl Check {
@@ -53,23 +63,27 @@ impl Check {
             date: pass.started_at,
             runs: Vec::new(),
         });
-        let tonight = empty_night.or_else(|| nights.pop()).with_context(|| {
+        let mut tonight = empty_night.or_else(|| nights.pop()).with_context(|| {
             format!("no runs in {}; make some with `loadgen suite`, or use --store", store.root().display())
         })?;
         let options = Options { history: History::from_table(&table, options.gate())?, ..options.clone() };
+        let mut passes = Vec::from_iter(last_pass.filter(|pass| pass.night == tonight.id));
+        let others = passes.first().map(|pass| pass.of_other_suites(store)).unwrap_or_default();
+        passes.extend(
+            others.into_iter().filter(|pass| join(pass, &mut tonight, &mut nights, &options.history)),
+        );
         let mut check = Self {
             label: tonight.label.clone(),
             date: tonight.date,
             runs: tonight.runs.iter().map(|&one| one.clone()).collect(),
-            failures: last_pass
-                .filter(|pass| pass.night == tonight.id)
-                .map(SuitePass::problems)
-                .unwrap_or_default(),
+            failures: passes.into_iter().flat_map(SuitePass::problems).collect(),
             history: options.history.clone(),
             suspects: Vec::new(),
             last_good: None,
             release: None,
+            gaps: Gap::of_partial_runs(stored, &tonight),
             remarks: Vec::new(),
+            based_since: None,
         };
         if !tonight.runs.is_empty() {
             check.judge(&tonight, &nights, release, &options);
@@ -78,6 +92,7 @@ impl Check {
             suspect.weigh(stored, &options);
         }
         check.suspects.sort_by_key(|suspect| suspect.standing);
+        check.gaps.retain(|gap| !(gap.can_be_accepted() && tonight.is_accepted()));
         Ok(check)
     }
 
@@ -88,20 +103,48 @@ impl Check {
         release: Option<&str>,
         options: &Options,
     ) {
-        let bases = last_good(tonight, earlier, &options.history);
+        let candidate = Side::read(tonight.label.clone(), tonight.runs.iter().copied());
+        self.add_unreadable(&candidate.unreadable);
+        let tracks =
+            tonight.runs.iter().filter_map(|one| options.history.track_of(&one.run)).map(Arc::as_ref);
+        let (mut bases, mut without_base) = (Vec::new(), Vec::new());
+        for track in distinct_by(tracks, |&track| &track.id) {
+            match base::last_good(track, &tonight.label, earlier, options) {
+                Some(night) => bases.push((night, track)),
+                None => without_base.push(track),
+            }
+        }
+        let all_runs = tonight.runs.iter().map(|one| &one.run);
+        let with_base: Vec<_> =
+            all_runs.filter(|run| !without_base.iter().any(|track| track.contains(run))).collect();
+        self.gaps.extend(
+            without_base
+                .iter()
+                .filter_map(|track| base::why_none(track, tonight, &with_base, earlier, options)),
+        );
+        self.based_since =
+            bases.iter().map(|(night, _)| night.date).min().filter(|_| without_base.is_empty());
+
         let newest = bases.iter().map(|(night, _)| *night).max_by_key(|night| night.date);
         if let Some(newest) = newest {
             let mut base = Side { name: newest.name_beside(tonight), ..Side::default() };
             for (night, track) in &bases {
                 night.only(track).runs.into_iter().for_each(|one| base.add(one));
-                if night.date != newest.date {
+                if night.label != newest.label {
                     base.warnings.push(format!(
                         "A scenario that {} lacks is compared with {}.",
                         newest.label, night.label
                     ));
                 }
             }
-            self.last_good = self.compare(base, side(tonight, newest), options);
+            let diff =
+                self.compare(base, Side { name: tonight.name_beside(newest), ..candidate.clone() }, options);
+            let reason = match &diff {
+                Ok(diff) => diff.why_incomparable().map(String::from),
+                Err(error) => Some(format!("{error:#}")),
+            };
+            self.gaps.extend(reason.map(|reason| Gap::NotCompared { base: newest.label.clone(), reason }));
+            self.last_good = diff.ok();
         }
         let base_of = |track: &Track| bases.iter().find(|base| base.1.id == track.id).map(|base| base.0);
         let against_last_good =
@@ -122,7 +165,11 @@ impl Check {
                         night.label
                     ));
                 }
-                self.release = self.compare(side(night, tonight), side(tonight, night), options);
+                let base = Side::read(night.name_beside(tonight), night.runs.iter().copied());
+                // A release that ran other scenarios is no error, since suites change.
+                let diff =
+                    self.compare(base, Side { name: tonight.name_beside(night), ..candidate }, options);
+                self.release = diff.map_err(|error| self.remarks.push(format!("{error:#}."))).ok();
                 // Whoever accepted a later version knew that the release was faster.
                 if !earlier
                     .iter()
@@ -142,11 +189,29 @@ impl Check {
         }
     }
 
-    /// Sides with nothing in common are no error here: suites change.
-    fn compare(&mut self, base: Side, tonight: Side, options: &Options) -> Option<Diff> {
-        let warnings = [&base.warnings[..], &tonight.warnings].concat();
-        let diff = Diff::of(&base, &[tonight], options);
-        diff.map_err(|error| self.remarks.extend(warnings.into_iter().chain([format!("{error:#}.")]))).ok()
+    fn compare(&mut self, base: Side, tonight: Side, options: &Options) -> Result<Diff> {
+        self.add_unreadable(&base.unreadable);
+        Diff::of(&base, &[tonight], options)
+    }
+
+    fn add_unreadable(&mut self, problems: &[String]) {
+        for gap in problems.iter().cloned().map(Gap::Unreadable) {
+            if !self.gaps.contains(&gap) {
+                self.gaps.push(gap);
+            }
+        }
+    }
+
+    /// Like [`Check::of`], for a whole store. A damaged run counts if it could be tonight's, or a better base.
+    pub(crate) fn of_listing(
+        store: &Store,
+        listing: &Listing,
+        release: Option<&str>,
+        options: &Options,
+    ) -> Result<Self> {
+        let mut check = Self::of(store, &listing.runs, release, options)?;
+        check.add_unreadable(&listing.damaged_since(check.based_since.unwrap_or(Timestamp::MIN)));
+        Ok(check)
     }
 
     fn add(&mut self, suspects: Vec<Suspect>) {
@@ -168,17 +233,21 @@ impl Check {
         self.suspects.first().filter(|suspect| suspect.standing.is_alarm())
     }
 
-    /// Whether the job should fail.
-    pub fn fails(&self) -> bool {
-        self.culprit().is_some() || !self.failures.is_empty()
+    /// How the job should end.
+    pub fn exit(&self) -> Exit {
+        Exit::new(self.culprit().is_some() || !self.failures.is_empty(), !self.gaps.is_empty())
     }
 
     /// Notes the outcome beside the night's runs, which is how later nights know a good one.
     pub(crate) fn remember(&self) -> Result<()> {
         for stored in &self.runs {
             let own = self.suspects.iter().find(|suspect| suspect.track.contains(&stored.run));
+            let title = self.history.track_of(&stored.run).map_or("", |track| &track.title);
             let finding = match own.filter(|suspect| suspect.standing == Standing::Cleared) {
                 _ if self.culprit().is_some() => Finding::Alarm,
+                _ if self.gaps.iter().any(|gap| gap.affects(title)) => {
+                    stored.notes.finding.clone().unwrap_or(Finding::NotCompared)
+                }
                 None if own.is_some_and(|suspect| suspect.standing == Standing::Doubtful) => {
                     Finding::Doubtful
                 }
@@ -199,35 +268,26 @@ impl Check {
     }
 }
 
-/// All of `night`, as one side of a comparison with `other`.
-fn side(night: &NightRuns, other: &NightRuns) -> Side {
-    Side::read(night.name_beside(other), night.runs.iter().copied())
-}
-
-/// For each of tonight's tracks, the newest good night that has it, or else the newest that was never checked.
-/// A night that was doubtful, or on which the client fell behind, is used only if there is no better one.
-fn last_good<'a>(
-    tonight: &NightRuns,
-    earlier: &'a [NightRuns<'a>],
-    history: &'a History,
-) -> Vec<(&'a NightRuns<'a>, &'a Track)> {
-    let base = |track: &'a Track| {
-        let measured = || {
-            earlier
-                .iter()
-                .rev()
-                .filter(|night| night.only(track).runs.iter().any(|one| !one.run.all_failed()))
-        };
-        let good = || measured().filter(|night| night.is_good());
-        let is_reliable = |own: NightRuns| own.client_kept_up() && !own.has_finding(Finding::Doubtful);
-        let night = (good().find(|night| night.is_accepted() || is_reliable(night.only(track))))
-            .or_else(|| good().next())
-            .or_else(|| measured().find(|night| !night.has_alarm()))?;
-        Some((night, track))
+/// Moves the runs of another suite's `pass` from `nights` into `tonight`, if it is recent or was never checked.
+/// Scenarios that `tonight` has too stay where they are. Returns whether the pass is part of `tonight`.
+fn join<'a>(
+    pass: &SuitePass,
+    tonight: &mut NightRuns<'a>,
+    nights: &mut Vec<NightRuns<'a>>,
+    history: &History,
+) -> bool {
+    let is_recent = tonight.date.duration_since(pass.started_at) < SAME_NIGHT;
+    let Some(night) = nights.iter_mut().find(|night| night.id == pass.night) else { return is_recent };
+    if !is_recent && night.runs.iter().any(|one| one.notes.finding.is_some()) {
+        return false;
+    }
+    let is_new = |one: &mut &StoredRun| {
+        history.track_of(&one.run).is_some_and(|track| tonight.only(track).runs.is_empty())
     };
-    let mut seen_ids = BTreeSet::new();
-    let tracks = tonight.runs.iter().filter_map(|one| history.track_of(&one.run)).map(Arc::as_ref);
-    tracks.filter(|track| seen_ids.insert(&track.id)).filter_map(base).collect()
+    let moved: Vec<_> = night.runs.extract_if(.., is_new).collect();
+    nights.retain(|night| !night.runs.is_empty());
+    tonight.runs.extend(&moved);
+    !moved.is_empty()
 }
 
 /// A job seldom runs on the very commit of a tag, but `git describe` names the later ones after it.

@@ -8,6 +8,8 @@ use jiff::Timestamp;
 use runs::{Shard, Store, replace_json};
 use serde::{Deserialize, Serialize};
 
+use crate::text::distinct_by;
+
 /// The store takes no hidden folder for a label's.
 const FOLDER: &str = ".suites";
 
@@ -34,10 +36,19 @@ pub struct SuitePass {
 impl SuitePass {
     /// That of the pass that began last. The passes of a pass in shards are joined into one.
     pub fn newest(store: &Store) -> Result<Option<Self>> {
-        let Some(mut pass) = newest_first(store).first().map(|path| read(path)).transpose()? else {
-            return Ok(None);
-        };
-        let Some(own) = pass.shard else { return Ok(Some(pass)) };
+        newest_first(store).first().map(|path| Ok(read(path)?.joined(store))).transpose()
+    }
+
+    /// The newest pass of each suite but that of `self`.
+    pub(super) fn of_other_suites(&self, store: &Store) -> Vec<Self> {
+        let passes = newest_first(store).into_iter().filter_map(|path| read(&path).ok());
+        let newest = distinct_by(passes.filter(|pass| pass.suite != self.suite), |pass| pass.suite.clone());
+        newest.into_iter().map(|pass| pass.joined(store)).collect()
+    }
+
+    fn joined(self, store: &Store) -> Self {
+        let mut pass = self;
+        let Some(own) = pass.shard else { return pass };
         let passes: Vec<_> = Self::of_night(store, &pass.night).collect();
         pass.failures.clear();
         for shard in own.all() {
@@ -49,7 +60,7 @@ impl SuitePass {
             pass.finished &= part.finished;
             pass.failures.extend(part.failures.iter().cloned());
         }
-        Ok(Some(pass))
+        pass
     }
 
     /// That of one shard of a pass, if it has begun.

@@ -42,7 +42,7 @@ pub enum Standing {
     Unsettled,
     /// It could be noise.
     Doubtful,
-    /// Both sides are one version, so something else changed.
+    /// Both sides are one version with equal settings, so something else changed.
     Environment,
     /// Interleaved runs ruled the loss out.
     Cleared,
@@ -84,23 +84,23 @@ impl Suspect {
                 earlier.iter().rev().take_while(|night| night.date > base.date && night.label != base.label);
             let telling = since.filter(|night| night.has_alarm() || night.only(track).client_kept_up());
             let first_bad = telling.take_while(|night| night.has_alarm() || is_slow(night)).last();
-            let same_version =
-                base.only(track).runs.iter().any(|one| version_of(&one.run) == version_of(run));
+            let same_version = version_of(run).is_some()
+                && base.only(track).runs.iter().any(|one| version_of(&one.run) == version_of(run));
             let alarms = || section.worries().into_iter();
             // A false alarm against a lucky first night would stand for good, since no night after it passes.
             let is_small = |change: &Change| {
-                !change.is_failure_rate() && change.loss() <= 2.0 * section.threshold_percent
+                !change.metric.is_counted() && change.loss() <= 2.0 * section.threshold_percent
             };
             let standing = match () {
                 () if same_version && !worst.verdict.is_alarm() => return None,
                 () if !worst.verdict.is_alarm() => Standing::Doubtful,
-                () if same_version => Standing::Environment,
+                () if same_version && !worst.metric.is_counted() => Standing::Environment,
                 () if section.evidence.noise.is_empty() && alarms().all(is_small) => Standing::Doubtful,
                 () => Standing::Untested,
             };
             Some(Self {
                 base: base.label.clone(),
-                first_bad: first_bad.unwrap_or(tonight).label.clone(),
+                first_bad: first_bad.map_or(&run.label, |night| &night.label).clone(),
                 run: run.clone(),
                 metrics: alarms().map(|change| change.metric.name.clone()).collect(),
                 standing,
@@ -137,15 +137,10 @@ impl Suspect {
         history.tracks.iter().filter_map(suspect).collect()
     }
 
-    /// The labels under which the interleaved runs of the base and of tonight's version are looked for.
+    /// The labels of the interleaved runs of the base and of tonight's version. They do not depend on the gate,
+    /// so that a check with other flags finds the runs too.
     pub fn trial_labels(&self) -> [String; 2] {
-        let origin = (&self.run.id, &self.base, &self.metrics);
-        // The first release, whose runs have short ids, may have stored these trials already.
-        let id = match self.run.id.len() {
-            8 => legacy_hash(&format!("{origin:?}")),
-            _ => short_hash(serde_json::json!(origin).to_string()),
-        };
-        ["base", "candidate"].map(|side| format!("ab-{id}-{side}"))
+        labels(&short_hash(serde_json::json!([self.run.id, self.base]).to_string()))
     }
 
     /// How to judge those runs. Only the metrics under suspicion are gated, which keeps the trial short.
@@ -155,6 +150,7 @@ impl Suspect {
             threshold_percent,
             gate_on: self.metrics.clone(),
             force: options.force,
+            no_reply_check: options.no_reply_check,
             ..Options::default()
         }
     }
@@ -166,11 +162,14 @@ impl Suspect {
             one.flaw().is_none()
                 || (one.run.cut_short == Some(Cut::ServerLost) && one.notes.excluded.is_none())
         };
-        let side = |name: &String, label: &String| {
-            Side::read(name.clone(), stored.iter().filter(|one| one.run.label == *label && counts(one)))
-        };
-        let [base, candidate] = self.trial_labels();
-        let (base, candidate) = (side(&self.base, &base), side(&self.run.label, &candidate));
+        // The first release named its trials after their metrics too.
+        let legacy = labels(&legacy_hash(&format!("{:?}", (&self.run.id, &self.base, &self.metrics))));
+        let (labels, names) = (self.trial_labels(), [&self.base, &self.run.label]);
+        let [base, candidate] = SideId::BOTH.map(|side| {
+            let is_its =
+                |one: &&StoredRun| [&labels[side], &legacy[side]].contains(&&one.run.label) && counts(one);
+            Side::read(names[side].clone(), stored.iter().filter(is_its))
+        });
         // A trial whose first pair never ended compared nothing.
         let Ok(trial) = Diff::of(&base, &[candidate], &self.trial_options(options)) else { return };
         self.standing = match trial.verdict() {
@@ -182,4 +181,8 @@ impl Suspect {
         self.verdict = trial.verdict().max(Verdict::Suspected);
         self.trial = Some(trial);
     }
+}
+
+fn labels(id: &str) -> [String; 2] {
+    ["base", "candidate"].map(|side| format!("ab-{id}-{side}"))
 }

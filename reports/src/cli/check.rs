@@ -7,9 +7,10 @@ use clap::Args;
 use runs::Store;
 
 use super::diff::{PostFlags, VerdictFlags};
-use super::{print, readable_runs};
+use super::print;
 use crate::check::Check;
 use crate::render;
+use crate::store::listing;
 
 #[derive(Args)]
 pub struct Flags {
@@ -37,10 +38,10 @@ impl ReleaseFlag {
 }
 
 pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
-    let check = Check::of(store, &readable_runs(store)?, flags.release.label(), &flags.verdict.options())?;
+    let check = Check::of_listing(store, &listing(store)?, flags.release.label(), &flags.verdict.options())?;
     print(&flags.verdict.format.check(&check)?)?;
     // A store that cannot be written is no reason to keep the verdict from those who wait for it.
     let remembered = check.remember();
     flags.posting.destinations().post(&render::check_blocks(&check)).and(remembered)?;
-    Ok(ExitCode::from(u8::from(check.fails())))
+    Ok(check.exit().into())
 }

@@ -6,7 +6,6 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use runs::Store;
 
-use super::readable_runs;
 use super::sides::{self, Role};
 use crate::compare::{Diff, ExitPolicy, Options, Verdict, parse_gated_metric, parse_threshold};
 use crate::history::{History, Order};
@@ -82,9 +81,12 @@ pub struct GateFlags {
     /// The smallest loss that matters [default: the suite's, else 5]
     #[arg(long, value_name = "PERCENT", value_parser = parse_threshold)]
     threshold: Option<f64>,
-    /// Gate on these metrics only, such as median_ttft_ms,output_throughput
+    /// Gate on these speeds only, such as median_ttft_ms,output_throughput. Failures and bad replies still count
     #[arg(long, value_name = "METRICS", value_delimiter = ',', value_parser = parse_gated_metric)]
     gate_on: Vec<String>,
+    /// Do not judge the replies, for a change that is meant to alter them
+    #[arg(long)]
+    no_reply_check: bool,
 }
 
 /// Which verdicts fail a job.
@@ -118,7 +120,12 @@ impl ExitFlag {
 impl GateFlags {
     /// How the flags say to judge.
     pub fn options(&self) -> Options {
-        Options { threshold_percent: self.threshold, gate_on: self.gate_on.clone(), ..Options::default() }
+        Options {
+            threshold_percent: self.threshold,
+            gate_on: self.gate_on.clone(),
+            no_reply_check: self.no_reply_check,
+            ..Options::default()
+        }
     }
 }
 
@@ -131,7 +138,7 @@ impl VerdictFlags {
     /// Prints `diff`, and returns the exit code that its verdict earns.
     pub fn conclude(&self, diff: &Diff, exit: &ExitFlag) -> Result<ExitCode> {
         render::print_diff(diff, self.format)?;
-        Ok(exit.policy().exit_code(diff.verdict()))
+        Ok(exit.policy().exit(diff).into())
     }
 }
 
@@ -150,12 +157,12 @@ pub fn post(store: &Store, Post { diff: flags, posting }: &Post) -> Result<ExitC
 }
 
 fn compare(store: &Store, flags: &Flags) -> Result<Diff> {
-    let (stored, mut options) = (readable_runs(store)?, flags.verdict.options());
+    let (stored, mut options) = (crate::store::listing(store)?, flags.verdict.options());
     let base = sides::side(&flags.base, Role::Base, store, &stored)?;
     let candidate = |name: &String| sides::side(name, Role::Candidate, store, &stored);
     let candidates = flags.candidates.iter().map(candidate).collect::<Result<Vec<_>>>()?;
     if !flags.no_history {
-        options.history = History::from_runs(&stored, Order::Date, options.gate())?;
+        options.history = History::from_runs(&stored.runs, Order::Date, options.gate())?;
     }
     Diff::of(&base, &candidates, &options)
 }

@@ -45,6 +45,10 @@ pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
     let runs: Vec<_> = wanted.iter().collect();
     ensure!(!runs.is_empty(), "no runs in {root}; make one with `loadgen serve-bench`, or use --store");
     ensure!(!flags.requests || format != Format::Hlog, "a histogram log has no rows; leave out --requests");
+    let pruned = runs.iter().filter(|one| flags.requests && one.is_pruned()).count();
+    if pruned > 0 {
+        eprintln!("warning: `report prune` has deleted the requests of {}", count(pruned, "run"));
+    }
     let Some(path) = &flags.out else {
         ensure!(
             format != Format::Parquet || !stdout().is_terminal(),

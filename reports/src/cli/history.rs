@@ -11,11 +11,13 @@ use runs::{Store, StoredRun};
 
 use super::check::ReleaseFlag;
 use super::diff::GateFlags;
-use super::{print, readable_runs};
+use super::print;
 use crate::check::Check;
+use crate::compare::Exit;
 use crate::history::{History, Order};
 use crate::import;
 use crate::render::{self, Format};
+use crate::store::listing;
 use crate::text::{count, printable};
 
 #[derive(Args)]
@@ -54,7 +56,10 @@ pub struct Site {
 }
 
 pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
-    let stored = if flags.files.is_empty() { readable_runs(store)? } else { unstored(&flags.files)? };
+    let (has_damage, stored) = match flags.files.is_empty() {
+        true => listing(store).map(|found| (!found.skipped.is_empty(), found.runs))?,
+        false => (false, unstored(&flags.files)?),
+    };
     let mut history = History::from_runs(&stored, flags.order, flags.gate.options().gate())?;
     ensure!(
         history.warnings.is_empty() || !history.tracks.is_empty(),
@@ -73,7 +78,8 @@ pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
         );
     }
     print(&flags.format.history(&history)?)?;
-    Ok(ExitCode::from(u8::from(flags.fail_on_loss && history.changes().iter().any(|found| found.2.alerts()))))
+    let has_loss = history.changes().iter().any(|found| found.2.alerts());
+    Ok(Exit::new(flags.fail_on_loss && has_loss, flags.fail_on_loss && has_damage).into())
 }
 
 fn unstored(files: &[PathBuf]) -> Result<Vec<StoredRun>> {
@@ -94,11 +100,11 @@ fn unstored(files: &[PathBuf]) -> Result<Vec<StoredRun>> {
 }
 
 pub fn site(store: &Store, flags: &Site) -> Result<ExitCode> {
-    let (stored, options) = (readable_runs(store)?, flags.gate.options());
-    let check = Check::of(store, &stored, flags.release.label(), &options)?;
+    let (stored, options) = (listing(store)?, flags.gate.options());
+    let check = Check::of_listing(store, &stored, flags.release.label(), &options)?;
     let history = match flags.order {
         Order::Date => check.history.clone(),
-        Order::Version => History::from_runs(&stored, flags.order, options.gate())?,
+        Order::Version => History::from_runs(&stored.runs, flags.order, options.gate())?,
     };
     let pages = render::site(&check, &history)?;
     let write = || {

@@ -45,6 +45,7 @@ pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
         }
     }
     let read = |one: &StoredRun| {
+        ensure!(!one.is_pruned(), "the shard {} was merged and then pruned; use the merged run", one.run.id);
         let mut shard = RunData { run: one.run.clone(), records: one.records()? };
         shard.run.label = flags.label.clone().unwrap_or(shard.run.label);
         Ok(shard)

@@ -8,6 +8,7 @@ mod export;
 mod history;
 mod import;
 mod merge;
+mod prune;
 mod sides;
 mod values;
 
@@ -36,7 +37,7 @@ Examples:
   report diff v0.4.1 v0.4.2
   report diff old.json new.json --threshold 3 --format json
 
-Exit 1: a regression, or a suspected one. Exit 2: an error, or nothing to compare.";
+Exit 1: a regression, or a suspected one. Exit 2: an error, or something that could not be read or compared.";
 
 const MERGE_EXAMPLES: &str = "\
 Examples:
@@ -85,6 +86,8 @@ enum Command {
     Relabel(annotate::Relabel),
     /// Leave a stored run out of comparisons
     Exclude(annotate::Exclude),
+    /// Delete the per-request records of old runs, and keep their figures
+    Prune(prune::Flags),
     /// Print the JSON Schema of a stored run's files
     Schema {
         #[arg(default_value = "run")]
@@ -134,6 +137,7 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
         Command::Merge(flags) => merge::run(&store, &flags),
         Command::Relabel(flags) => annotate::relabel(&store, flags),
         Command::Exclude(flags) => annotate::exclude(&store, flags),
+        Command::Prune(flags) => prune::run(&store, &flags),
         Command::Schema { file } => schema(file),
     }
 }

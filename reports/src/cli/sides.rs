@@ -3,12 +3,11 @@
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use runs::{Cut, Listing, Store, StoredRun};
+use runs::{Cut, Listing, Status, Store, StoredRun};
 
 use super::merge::is_merged;
 use crate::compare::Side;
 use crate::import;
-use crate::store::readable;
 use crate::text::{count, distinct, some_of};
 
 /// Whether `name` is the run's label, its id, its suite's night, or `LABEL:SERVER`.
@@ -27,19 +26,21 @@ pub enum Role {
     Candidate,
 }
 
-pub fn side(name: &str, role: Role, store: &Store, stored: &[StoredRun]) -> Result<Side> {
-    let path = Path::new(name);
+pub fn side(name: &str, role: Role, store: &Store, listing: &Listing) -> Result<Side> {
+    let (path, stored, damaged) = (Path::new(name), &listing.runs, listing.damaged_of(name));
     let named: Vec<_> = stored
         .iter()
         .filter(|one| names(name, one) && (one.run.id == name || !is_merged(one, stored)))
         .collect();
     if !named.is_empty() {
         let mut side = usable(name, role, &named)?;
+        side.unreadable.extend(damaged);
         if path.exists() && store.root() != Path::new(".") {
             side.warnings.push(format!("{name} is a label and a file; write ./{name} for the file."));
         }
         return Ok(side);
     }
+    ensure!(damaged.is_empty(), "{name} has no usable run: {}", damaged.join("; "));
     if path.exists() {
         return from_files(name, role, path);
     }
@@ -54,13 +55,16 @@ fn from_files(name: &str, role: Role, path: &Path) -> Result<Side> {
     if let ([], [problem, ..]) = (&listing.runs[..], &listing.skipped[..]) {
         bail!("{problem}");
     }
-    let stored = readable(listing);
+    let stored = &listing.runs;
     if !stored.is_empty() {
-        return usable(name, role, &stored.iter().filter(|one| !is_merged(one, &stored)).collect::<Vec<_>>());
+        let mut side =
+            usable(name, role, &stored.iter().filter(|one| !is_merged(one, stored)).collect::<Vec<_>>())?;
+        side.unreadable.extend(listing.skipped);
+        return Ok(side);
     }
     let imported = import::read(&[path.into()])?.without_partial();
     ensure!(!imported.runs.is_empty(), "{name} holds only partial runs; measure it again");
-    Ok(Side { name: name.into(), runs: imported.runs, warnings: imported.warnings })
+    Ok(Side { name: name.into(), runs: imported.runs, warnings: imported.warnings, unreadable: Vec::new() })
 }
 
 /// The side made of those runs that are whole, and not excluded. A candidate keeps those in which its server
@@ -72,6 +76,20 @@ fn usable(name: &str, role: Role, stored: &[&StoredRun]) -> Result<Side> {
     };
     let (kept, left): (Vec<&StoredRun>, Vec<_>) =
         stored.iter().partition(|one| one.flaw().is_none() || (crashes_count && crashed(one)));
+    // With no whole run of its scenario, a partial run leaves part of the comparison undone.
+    let is_missing = |StoredRun { run, notes, .. }: &StoredRun| {
+        let replaces = |whole: &&StoredRun| {
+            whole.run.server.testbed == run.server.testbed && whole.run.scenario.is_same_work(&run.scenario)
+        };
+        run.status == Status::Partial
+            && run.shard.is_none()
+            && notes.excluded.is_none()
+            && !kept.iter().any(replaces)
+    };
+    let missing = left.iter().filter(|one| is_missing(one)).map(|StoredRun { run, .. }| {
+        format!("{}, of [{}], did not finish; measure it again, or `report exclude` it", run.id, run.scenario)
+    });
+    let missing: Vec<_> = missing.collect();
     let has_shards = left.iter().any(|one| one.flaw() == Some("shard"));
     let left: Vec<_> =
         left.into_iter().filter_map(|one| Some(format!("{} ({})", one.run.id, one.flaw()?))).collect();
@@ -79,7 +97,8 @@ fn usable(name: &str, role: Role, stored: &[&StoredRun]) -> Result<Side> {
     let fix = if has_shards { "join its shards with `report merge`" } else { "measure it again" };
     ensure!(!kept.is_empty(), "{name} has no usable run, only {listed}; {fix}");
     let mut side = Side::read(name.into(), kept);
-    ensure!(!side.runs.is_empty(), "{name} has no usable run. {}", side.warnings.join(" "));
+    ensure!(!side.runs.is_empty(), "{name} has no usable run: {}", side.unreadable.join("; "));
+    side.unreadable.extend(missing);
     side.warnings.extend(
         (!left.is_empty()).then(|| format!("Left out {} of {name}: {listed}.", count(left.len(), "run"))),
     );

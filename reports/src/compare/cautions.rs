@@ -6,29 +6,86 @@ use super::evidence::Doubt;
 use crate::text::{count, some_of};
 
 /// A `side` is the name that the user gave it.
+#[derive(Clone, Debug, PartialEq)]
 pub enum Caution {
-    Forced { conflicts: Vec<String> },
-    AssumedEqual { fields: Vec<&'static str> },
-    UnmatchedScenarios { side: String, titles: Vec<String> },
-    OutsidePairs { runs: usize },
-    Tools { names: Vec<String>, how_to_repeat: String },
+    Unreadable(String),
+    NearRates {
+        rates: [f64; 2],
+    },
+    OlderRuns {
+        runs: usize,
+    },
+    OtherSettings {
+        runs: usize,
+    },
+    Unmeasured {
+        metric: String,
+    },
+    NoTtft,
+    MostlyBroken,
+    MostlyLooping,
+    ChunkSizes {
+        tokens: [f64; 2],
+    },
+    SameServer {
+        url: String,
+    },
+    Forced {
+        conflicts: Vec<String>,
+    },
+    AssumedEqual {
+        fields: Vec<&'static str>,
+    },
+    /// `on_both_sides` says that the other side has some too, as when one scenario was changed.
+    UnmatchedScenarios {
+        side: String,
+        titles: Vec<String>,
+        on_both_sides: bool,
+    },
+    OutsidePairs {
+        runs: usize,
+    },
+    Tools {
+        names: Vec<String>,
+        how_to_repeat: String,
+    },
     Workloads(Vec<(&'static str, [f64; 2])>),
-    Crashes { sides: [String; 2], runs: [usize; 2] },
+    Crashes {
+        sides: [String; 2],
+        runs: [usize; 2],
+    },
     OneSidedMetrics(Vec<String>),
     Plans,
     Machines,
     Slos,
     SameRun,
     StartedOnce,
-    ClientBottleneck { side: String, runs: usize, of: usize, reason: String },
-    NoSuccess { side: String, runs: usize, of: usize },
-    Mixed { side: String, differences: Vec<String> },
+    ClientBottleneck {
+        side: String,
+        runs: usize,
+        of: usize,
+        reason: String,
+    },
+    NoSuccess {
+        side: String,
+        runs: usize,
+        of: usize,
+    },
+    Mixed {
+        side: String,
+        differences: Vec<String>,
+    },
 }
 
 impl Caution {
-    /// The limit that it puts on the verdict.
-    pub fn doubt(&self) -> Option<Doubt> {
+    /// The limit that it puts on the verdict. `--force` lifts only those that say the work was different.
+    pub fn doubt(&self, force: bool) -> Option<Doubt> {
         match *self {
+            Self::Tools { .. } | Self::Workloads(_) | Self::UnmatchedScenarios { .. } if force => None,
+            Self::UnmatchedScenarios { on_both_sides: true, .. } => Some(Doubt::Unmatched),
+            Self::Unreadable(_) => Some(Doubt::Unreadable),
+            Self::Unmeasured { .. } => Some(Doubt::Unmeasured),
+            Self::MostlyBroken => Some(Doubt::BadReplies),
             Self::Tools { .. } => Some(Doubt::Tools),
             Self::Workloads(_) => Some(Doubt::Workloads),
             // A candidate's crash is evidence against it, but a base that crashed is no reference.
@@ -44,9 +101,30 @@ impl Caution {
 impl fmt::Display for Caution {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&match self {
+            Self::Unreadable(problem) => format!("Could not use a run: {problem}."),
+            Self::NearRates { rates: [base, candidate] } => format!("The request rates {base} and {candidate} are taken to be equal."),
+            Self::OlderRuns { runs } => format!("Left out {} that newer runs of the same label replace.", count(*runs, "run")),
+            Self::OtherSettings { runs } => format!(
+                "Left out {} with other server settings than the newest. Give each configuration a --label.",
+                count(*runs, "run")
+            ),
+            Self::Unmeasured { metric } => format!(
+                "{metric} is gated, but is missing on one side or zero in the base. Measure it on both sides, \
+                 or name other metrics with --gate-on."
+            ),
+            Self::NoTtft => "Neither side has a TTFT.".into(),
+            Self::MostlyBroken => "Most replies of both sides are empty, cut or at odds with their usage counts. If \
+                 that is expected, add --no-reply-check.".into(),
+            Self::MostlyLooping => "Most replies of both sides loop, as a small model's do when it is forced past \
+                 its end. A rise in loops may go unseen.".into(),
+            Self::ChunkSizes { tokens: [base, candidate] } => format!(
+                "ITL is not gated, since a chunk holds about {base:.1} and {candidate:.1} tokens, as with \
+                 speculative decoding, and the larger chunks bring the text sooner."
+            ),
+            Self::SameServer { url } => format!("Both sides are the one server at {url}; check the two URLs."),
             Self::Forced { conflicts } => format!("Compared by force, though the sides differ in {}.", conflicts.join(", ")),
             Self::AssumedEqual { fields } => format!("Taken to be equal, since a side does not say: {}.", fields.join(", ")),
-            Self::UnmatchedScenarios { side, titles } => format!("Not compared, since only {side} has it: {}.", some_of(titles, 3)),
+            Self::UnmatchedScenarios { side, titles, .. } => format!("Not compared, since only {side} has it: {}.", some_of(titles, 3)),
             Self::OutsidePairs { runs } => format!("Left out {} outside the interleaved pairs.", count(*runs, "run")),
             Self::Tools { names, how_to_repeat } => format!(
                 "The runs were measured by different tools ({}), which sample and define metrics differently. \

@@ -1,38 +1,50 @@
 //! How far one metric moved, and how sure that is. Verdicts come later, in `judge`.
 
 use runs::RunData;
-use runs::metrics::{Better, COMPLETED, FAILED, FAILURE_RATE, Metric};
+use runs::metrics::{Better, Metric, Statistic};
 
 use super::SideId::{Base, Candidate};
+use super::counts::{Counts, Stalls};
 use super::evidence::{Evidence, MIN_RUNS, Method};
-use super::{Sides, Verdict, within_run};
+use super::{Sides, Verdict, pairs, within_run};
 use crate::history::Noise;
-use crate::stats::{Estimate, Share, mean};
+use crate::stats::{Estimate, mean, trimmed_mean};
 
 /// One metric of one scenario on both sides.
 #[derive(Clone, Debug)]
 pub struct Change {
     pub metric: Metric,
-    /// Whether it counts towards the verdict on the whole.
+    /// Whether it can raise an alarm.
     pub gated: bool,
+    /// Whether a loss in it must be ruled out before the comparison is `unchanged`.
+    pub decides: bool,
     pub base: f64,
     pub candidate: f64,
     pub interval_percent: Option<[f64; 2]>,
     pub verdict: Verdict,
-    /// If it is inconclusive: how many more runs a side should settle it, where that is in reach.
-    pub more_runs: Option<usize>,
+    /// The verdict that it gives the whole comparison.
+    pub(super) effect: Verdict,
     pub(super) test: Test,
+    /// If the runs are pairs: how many times slower the candidate was in each.
+    pub(super) slowdowns: Vec<f64>,
 }
 
 /// What a verdict can rest on.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Test {
     /// The noise between runs, of which the smaller side has `runs`. A positive `loss` is worse.
-    BetweenRuns { loss: Estimate, scale: Scale, runs: usize },
+    BetweenRuns {
+        loss: Estimate,
+        scale: Scale,
+        runs: usize,
+    },
     /// Too few runs: perhaps the noise within them, and whether the sides' values are `apart`.
-    FewRuns { loss: Option<Estimate>, apart: bool },
-    /// Failed requests among all, on each side.
-    Failures([Share; 2]),
+    FewRuns {
+        loss: Option<Estimate>,
+        apart: bool,
+    },
+    Counts(Counts),
+    Stalls(Stalls),
 }
 
 /// Noise is a share of a figure, so tests take logarithms, unless a zero forbids it.
@@ -45,11 +57,16 @@ pub(super) enum Scale {
 impl Change {
     /// `None` if a side lacks the metric.
     pub(super) fn measure(metric: Metric, gated: bool, sides: &Sides, evidence: &Evidence) -> Option<Self> {
-        if metric == FAILURE_RATE.metric() {
-            let shares = [failures(&sides[Base])?, failures(&sides[Candidate])?];
-            return Some(Self::unjudged(metric, gated, shares.map(Share::percent), Test::Failures(shares)));
+        if metric.is_counted() {
+            let counts = Counts::measure(&metric, sides)?;
+            return Some(Self::unjudged(metric, gated, counts.values, Test::Counts(counts)));
         }
-        let paired = matches!(evidence.method, Method::Pairs { .. });
+        if let Some((latency, _)) = metric.of_latency.filter(|of| of.1 == Statistic::MAX)
+            && let Some(stalls) = Stalls::measure(latency, sides)
+        {
+            return Some(Self::unjudged(metric, gated, stalls.longest_ms, Test::Stalls(stalls)));
+        }
+        let paired = pairs::are_paired(sides);
         let values = values(&metric.name, sides, paired)?;
         let scale =
             if values.iter().flatten().all(|&value| value > 0.0) { Scale::Log } else { Scale::ShareOfBase };
@@ -57,8 +74,8 @@ impl Change {
         if base == 0.0 {
             return Some(Self::unjudged(metric, false, centres, Test::FewRuns { loss: None, apart: false }));
         }
-        let as_loss =
-            |rise: Estimate| if metric.better == Some(Better::Higher) { rise.negated() } else { rise };
+        let falls = metric.better == Some(Better::Higher);
+        let as_loss = |rise: Estimate| if falls { rise.negated() } else { rise };
         let runs = values[Base].len().min(values[Candidate].len());
         let [before, after] =
             values.each_ref().map(|side| side.iter().map(|v| scale.of(v / base)).collect::<Vec<_>>());
@@ -71,21 +88,59 @@ impl Change {
             Method::Pairs { .. } => Some(Estimate::paired(&before, &after)),
             _ => Some(Estimate::welch(&before, &after)),
         };
-        let (rise, test) = if let Some(rise) = between_runs {
-            (Some(rise), Test::BetweenRuns { loss: as_loss(rise), scale, runs })
+        let test = if let Some(rise) = between_runs {
+            Test::BetweenRuns { loss: as_loss(rise), scale, runs }
         } else {
             let has_records = evidence.method == Method::Records && scale == Scale::Log;
             let rise =
                 has_records.then(|| within_run::estimate(&metric, sides, (candidate / base).ln())).flatten();
-            (rise, Test::FewRuns { loss: rise.map(as_loss), apart: apart(&values) })
+            Test::FewRuns { loss: rise.map(as_loss), apart: apart(&values) }
         };
-        let interval_percent = rise.map(|rise| rise.interval(evidence.tail()).map(|end| scale.percent(end)));
-        Some(Self { interval_percent, ..Self::unjudged(metric, gated, centres, test) })
+        let in_pairs = values[Base].iter().zip(&values[Candidate]).filter(|_| paired);
+        let slowdowns = in_pairs.map(|(a, b)| if falls { a / b } else { b / a }).collect();
+        Some(Self { slowdowns, ..Self::unjudged(metric, gated, centres, test) })
     }
 
     fn unjudged(metric: Metric, gated: bool, [base, candidate]: [f64; 2], test: Test) -> Self {
-        let verdict = Verdict::Inconclusive;
-        Self { metric, gated, base, candidate, interval_percent: None, verdict, more_runs: None, test }
+        Self {
+            metric,
+            gated,
+            decides: false,
+            base,
+            candidate,
+            interval_percent: None,
+            verdict: Verdict::Inconclusive,
+            effect: Verdict::Inconclusive,
+            test,
+            slowdowns: Vec::new(),
+        }
+    }
+
+    pub(super) fn set_interval(&mut self, evidence: &Evidence) {
+        let (loss, scale) = match self.test {
+            Test::BetweenRuns { loss, scale, .. } => (loss, scale),
+            Test::FewRuns { loss: Some(loss), .. } => (loss, Scale::Log),
+            _ => return,
+        };
+        // No figure falls below zero, and no percentage rises above 100.
+        let ceiling = if self.metric.unit == "%" { (1e4 / self.base - 100.0).max(0.0) } else { f64::MAX };
+        let ends = [loss.value - loss.reach(evidence.alarm_level), loss.value + loss.reach(evidence.level)];
+        let [a, b] = ends.map(|end| scale.percent(self.worse_sign() * end).clamp(-100.0, ceiling));
+        self.interval_percent = Some([a.min(b), a.max(b)]);
+    }
+
+    /// The least loss and the greatest that its interval holds, in percent.
+    pub fn loss_interval(&self) -> Option<[f64; 2]> {
+        let [low, high] = self.interval_percent?;
+        Some(if self.worse_sign() > 0.0 { [low, high] } else { [-high, -low] })
+    }
+
+    /// Whether a deciding metric is twice as slow in each of two pairs, or half again as slow in each of more.
+    /// That needs no estimate of the noise.
+    pub(super) fn is_huge(&self, threshold: f64) -> bool {
+        let least = if self.slowdowns.len() == 2 { 2.0 } else { 1.5 };
+        let in_each = self.slowdowns.len() >= 2 && self.slowdowns.iter().all(|&slowdown| slowdown >= least);
+        self.decides && in_each && self.loss() > 2.0 * threshold
     }
 
     /// `None` from a base of zero.
@@ -98,23 +153,25 @@ impl Change {
         self.p_values().map(|[worse, _]| worse)
     }
 
-    /// For "it got worse" and "it got better". With no failure on either side there is no test.
+    /// For "it got worse" and "it got better". With no event on either side there is no test.
     pub(super) fn p_values(&self) -> Option<[f64; 2]> {
         match self.test {
             Test::BetweenRuns { loss, .. } | Test::FewRuns { loss: Some(loss), .. } => {
                 Some([loss.p_above(0.0), loss.negated().p_above(0.0)])
             }
-            Test::Failures([base, candidate]) if base.events + candidate.events > 0 => {
+            Test::Counts(Counts { pooled: Some([base, candidate]), .. })
+                if base.events + candidate.events > 0 =>
+            {
                 Some([candidate.p_above(base), base.p_above(candidate)])
             }
             _ => None,
         }
     }
 
-    /// How much worse it is: in percent or, for the failure rate, in points. A gain is negative.
+    /// How much worse it is: in percent or, for a counted metric, in points. A gain is negative.
     pub fn loss(&self) -> f64 {
         match self.test {
-            Test::Failures(_) => self.candidate - self.base,
+            Test::Counts(counts) => counts.loss,
             _ => self.worse_sign() * self.percent().unwrap_or(0.0),
         }
     }
@@ -124,8 +181,9 @@ impl Change {
         if self.metric.better == Some(Better::Higher) { -1.0 } else { 1.0 }
     }
 
-    pub fn is_failure_rate(&self) -> bool {
-        matches!(self.test, Test::Failures(_))
+    /// How many of the candidate's runs stalled, if this is a longest wait.
+    pub fn stalled_runs(&self) -> Option<usize> {
+        if let Test::Stalls(stalls) = self.test { Some(stalls.stalled_runs) } else { None }
     }
 }
 
@@ -169,19 +227,25 @@ fn against(noise: &Noise, before: &[f64], after: &[f64]) -> Estimate {
 fn values(name: &str, sides: &Sides, paired: bool) -> Option<[Vec<f64>; 2]> {
     let value = |data: &&RunData| data.run.metric(name).filter(|value| value.is_finite() && *value >= 0.0);
     let values: [Vec<f64>; 2] = if paired {
-        let pairs = sides[Base].iter().zip(&sides[Candidate]).filter_map(|(a, b)| value(a).zip(value(b)));
-        pairs.unzip().into()
+        let of_pair = |(a, b): (&&RunData, &&RunData)| {
+            let (base, candidate) = value(a).zip(value(b))?;
+            Some((base, ratio_of_slices(name, a, b).map_or(candidate, |ratio| base * ratio)))
+        };
+        sides[Base].iter().zip(&sides[Candidate]).filter_map(of_pair).unzip().into()
     } else {
         sides.each_ref().map(|side| side.iter().filter_map(value).collect())
     };
     values.iter().all(|side| !side.is_empty()).then_some(values)
 }
 
-fn failures(side: &[&RunData]) -> Option<Share> {
-    let total =
-        |name| side.iter().map(|data| data.run.metric(name)).sum::<Option<f64>>().map(|sum| sum as u32);
-    let (failed, completed) = (u64::from(total(FAILED)?), u64::from(total(COMPLETED)?));
-    (failed + completed > 0).then_some(Share { events: failed, trials: failed + completed })
+/// The typical ratio of neighbouring slices, in which slow drift cancels and a burst of noise counts little.
+/// A figure of zero has no logarithm and must not be skipped, so it leaves the whole runs to be compared.
+fn ratio_of_slices(name: &str, base: &RunData, candidate: &RunData) -> Option<f64> {
+    let logs = base.run.slices.iter().filter_map(|(index, figures)| {
+        Some((candidate.run.slices.get(index)?.get(name)? / figures.get(name)?).ln())
+    });
+    let logs: Vec<_> = logs.collect();
+    (!logs.is_empty() && logs.iter().all(|log| log.is_finite())).then(|| trimmed_mean(logs).exp())
 }
 
 /// Whether every value of one side is beyond every value of the other.

@@ -1,19 +1,27 @@
-//! Finds what keeps the two sides of a scenario from being like for like.
+//! Finds what keeps the two sides of a scenario from being like for like. [`Caution::doubt`] says what
+//! each finding does to the verdict.
 
 use std::collections::BTreeSet;
 
-use runs::metrics::{COMPLETED, FAILED, INPUT_TOKENS, OUTPUT_TOKENS, Total};
+use runs::metrics::{
+    self, BAD_REPLY_RATE, COMPLETED, FAILED, INPUT_TOKENS, ITL, LOOPING_REPLIES, Metric, OUTPUT_TOKENS,
+    Statistic, TPOT, Total,
+};
 use runs::sample::{Sample, median};
-use runs::{Cut, Run, RunData};
+use runs::{Cut, Kind, Run, RunData};
 
 use super::SideId::{self, Base, Candidate};
 use super::cautions::Caution;
-use super::{Sides, all_runs, repeat, why};
+use super::{Change, Sides, all_runs, counts, pairs, repeat, why};
 use crate::gate;
+use crate::stats::Share;
 use crate::text::distinct;
 
 /// Sides whose requests differ by more than this share did different work.
 const SAME_WORK_WITHIN: f64 = 0.1;
+
+/// Sides whose chunks differ in size by more than this factor stream differently.
+const SAME_CHUNKS_WITHIN: f64 = 1.25;
 
 type Size = fn(&Run) -> Option<f64>;
 
@@ -24,9 +32,74 @@ const SIZES: [(&str, Size); 3] = [
     ("output tokens a request", |run| per_request(run, OUTPUT_TOKENS)),
 ];
 
-pub fn cautions(sides: &Sides, names: &[String; 2]) -> Vec<Caution> {
+/// `changes` are what could be measured, and `named` the metrics of `--gate-on`.
+pub fn cautions(sides: &Sides, names: &[String; 2], changes: &[Change], named: &[String]) -> Vec<Caution> {
     let of_each = SideId::BOTH.into_iter().flat_map(|id| of_one_side(&sides[id], &names[id]));
-    of_both_sides(sides, names).chain(of_each).collect()
+    let found = of_both_sides(sides, names).chain(of_each).chain(missing_metrics(sides, changes, named));
+    let checks_replies =
+        changes.iter().any(|change| change.gated && change.metric == BAD_REPLY_RATE.metric());
+    found.chain(same_server(sides)).chain(bad_on_both_sides(sides).filter(|_| checks_replies)).collect()
+}
+
+/// A caution if one side packs more tokens into a chunk and is the quicker for it. Its ITL is then no loss.
+pub fn chunk_sizes(sides: &Sides, threshold_percent: f64) -> Option<Caution> {
+    let of_sides = |metric: Metric| {
+        let [base, candidate] =
+            sides.each_ref().map(|side| median(side.iter().filter_map(|data| data.run.metric(&metric))));
+        base.zip(candidate).map(<[f64; 2]>::from)
+    };
+    let (itl, tpot) = [Statistic::Mean, Statistic::Median]
+        .into_iter()
+        .find_map(|average| of_sides(ITL.metric(average)).zip(of_sides(TPOT.metric(average))))?;
+    let tokens = SideId::BOTH.map(|side| itl[side] / tpot[side]);
+    let gains = |(larger, other): (SideId, SideId)| {
+        tokens[larger] > SAME_CHUNKS_WITHIN * tokens[other]
+            && tpot[larger] * (1.0 + threshold_percent / 100.0) < tpot[other]
+    };
+    (gains((Base, Candidate)) || gains((Candidate, Base))).then_some(Caution::ChunkSizes { tokens })
+}
+
+/// Whether any run of either side has the metric.
+pub fn is_measured(name: &str, sides: &Sides) -> bool {
+    all_runs(sides).any(|run| run.metric(name).is_some())
+}
+
+/// A loss in what only one side measured would go unseen.
+fn missing_metrics(sides: &Sides, changes: &[Change], named: &[String]) -> Vec<Caution> {
+    let is_gated = |name: &str| changes.iter().any(|change| change.gated && change.metric.name == name);
+    let unmeasured = |name: &String| Caution::Unmeasured { metric: name.clone() };
+    if !named.is_empty() || sides[Base][0].run.scenario.kind != Kind::Serving {
+        return named
+            .iter()
+            .filter(|name| !is_gated(name) && is_measured(name, sides))
+            .map(unmeasured)
+            .collect();
+    }
+    let groups = metrics::deciding();
+    let has_ttft = groups[0].iter().any(|metric| is_measured(&metric.name, sides));
+    let lacking = groups.iter().filter(|group| !group.iter().any(|metric| is_gated(&metric.name)));
+    let one_sided = lacking.filter_map(|group| group.iter().find(|metric| is_measured(&metric.name, sides)));
+    one_sided.map(|metric| unmeasured(&metric.name)).chain((!has_ttft).then_some(Caution::NoTtft)).collect()
+}
+
+fn same_server(sides: &Sides) -> Option<Caution> {
+    let address = |run: &Run| {
+        let url = run.server.url.as_ref().filter(|_| run.server.start_id.is_none())?;
+        Some(url.trim_end_matches('/').replace("//localhost", "//127.0.0.1"))
+    };
+    match &distinct(all_runs(sides).map(address))[..] {
+        [Some(url)] if pairs::are_paired(sides) => Some(Caution::SameServer { url: url.clone() }),
+        _ => None,
+    }
+}
+
+fn bad_on_both_sides(sides: &Sides) -> Option<Caution> {
+    let mostly = |runs: Option<[Vec<Share>; 2]>| {
+        runs.is_some_and(|both| both.iter().all(|side| Share::pooled(side).percent() > 50.0))
+    };
+    let looping =
+        mostly(counts::shares(sides, &[LOOPING_REPLIES], &[COMPLETED])).then_some(Caution::MostlyLooping);
+    mostly(counts::broken_replies(sides)).then_some(Caution::MostlyBroken).or(looping)
 }
 
 fn of_both_sides(sides: &Sides, names: &[String; 2]) -> impl Iterator<Item = Caution> {
@@ -40,7 +113,9 @@ fn of_both_sides(sides: &Sides, names: &[String; 2]) -> impl Iterator<Item = Cau
     });
     let unequal: Vec<_> = unequal.collect();
     let has = |side: &[&RunData], name: &str| side.iter().any(|data| data.run.metric(name).is_some());
-    let listed = gate::default_metrics(&runs).into_iter().map(|(metric, _)| metric.name);
+    let listed =
+        gate::default_metrics(&runs).into_iter().filter(|(metric, _)| *metric != BAD_REPLY_RATE.metric());
+    let listed = listed.map(|(metric, _)| metric.name);
     let one_sided: Vec<_> = listed.filter(|name| has(base, name) != has(candidate, name)).collect();
     let differ = |field: fn(&Run) -> Option<&String>| {
         let [a, b] = [base, candidate]

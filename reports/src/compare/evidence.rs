@@ -5,18 +5,15 @@ use std::fmt;
 
 use jiff::SignedDuration;
 use jiff::tz::Offset;
-use runs::{Pair, Run, RunData};
 
 use super::SideId::{Base, Candidate};
-use super::cautions::Caution;
-use super::{Sides, Verdict, all_runs, within_run};
+use super::sequential::ERROR_RATE;
+use super::{Sides, Verdict, all_runs, pairs, sequential, within_run};
 use crate::history::{Noise, Track};
 use crate::text::{count, distinct};
 
 /// The fewest runs a side that show the noise between runs.
 pub const MIN_RUNS: usize = 3;
-/// The chance of a false alarm that a whole comparison is allowed.
-pub const ERROR_RATE: f64 = 0.05;
 
 /// Where the measure of noise comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +38,9 @@ pub enum Trust {
     Partial,
     /// The figures may hide a loss too, so they clear nothing.
     AlarmsOnly,
+    /// Part of the comparison could not be made. A loss can still be seen, but nothing can pass.
+    Incomplete,
+    /// The figures cannot be compared at all.
     None,
 }
 
@@ -57,6 +57,11 @@ pub enum Doubt {
     SharedStart,
     Machines,
     Days,
+    Blocks,
+    Unreadable,
+    Unmatched,
+    Unmeasured,
+    BadReplies,
 }
 
 impl Doubt {
@@ -64,10 +69,17 @@ impl Doubt {
     pub fn effect(self) -> (Trust, &'static str) {
         match self {
             Self::Tools => (Trust::None, "the sides were measured by different tools"),
-            Self::Workloads => (Trust::AlarmsOnly, "the sides did different amounts of work"),
-            Self::BaseCrashed => (Trust::AlarmsOnly, "the base's server went down"),
+            Self::Workloads => (Trust::Incomplete, "the sides did different amounts of work"),
+            Self::BaseCrashed => (Trust::Incomplete, "the base's server went down"),
             Self::ClientBottleneck => (Trust::AlarmsOnly, "the client was the bottleneck"),
-            Self::NoSuccess => (Trust::AlarmsOnly, "no request succeeded on one side"),
+            Self::NoSuccess => (Trust::Incomplete, "no request succeeded on one side"),
+            Self::Unreadable => (Trust::Incomplete, "a run could not be read, or did not finish"),
+            Self::Unmatched => (Trust::Incomplete, "each side ran a scenario that the other did not"),
+            Self::Unmeasured => (Trust::Incomplete, "a gated metric is missing on one side"),
+            Self::BadReplies => (Trust::Incomplete, "most replies of both sides are bad"),
+            Self::Blocks => {
+                (Trust::Partial, "one side ran before the other, and the machine may have drifted")
+            }
             Self::Processors => (Trust::Partial, "the runs were made on different processors"),
             Self::FewRuns => (Trust::Partial, "the noise between runs is unknown"),
             Self::SharedStart => (Trust::Partial, "the runs are not known to have had a fresh server each"),
@@ -87,50 +99,67 @@ pub struct Evidence {
     pub doubt: Option<Doubt>,
     /// By metric, if the method is the history.
     pub noise: BTreeMap<String, Noise>,
+    /// The chance that the true loss is above an interval, and the chance that it is below.
+    pub(super) level: f64,
+    pub(super) alarm_level: f64,
 }
 
 impl Evidence {
-    /// `sides` has been through [`keep_pairs`].
-    pub fn of(sides: &Sides, cautions: &[Caution], track: Option<&Track>) -> Self {
+    /// `sides` has been through [`pairs::keep_newest`].
+    pub fn new(sides: &Sides, track: Option<&Track>) -> Self {
         let runs = sides.each_ref().map(Vec::len);
+        let has_repeats = runs[Base].min(runs[Candidate]) >= MIN_RUNS;
+        let pair = sides[Base][0].run.pair.as_ref().filter(|_| pairs::are_paired(sides));
         // Leave the candidate's night out of the noise estimate.
         let judged: Vec<_> = sides[Candidate].iter().map(|data| data.run.id.as_str()).collect();
         // Repeats on fresh servers, made together for this comparison, need no night-to-night noise.
-        let suffice = runs[Base].min(runs[Candidate]) >= MIN_RUNS
+        let suffice = has_repeats
             && unseen_by_repeats(sides).is_none()
             && all_runs(sides).all(|run| run.suite.is_none());
         let noise = track.filter(|_| !suffice).map(|track| track.noise_without(&judged)).unwrap_or_default();
-        let method = match (pairs(sides).len(), noise.values().map(|noise| noise.nights).max()) {
-            (MIN_RUNS.., _) => Method::Pairs { looks: looks(&sides[Base]) },
+        let method = match (pair, noise.values().map(|noise| noise.nights).max()) {
+            (Some(pair), _) if has_repeats => Method::Pairs { looks: pair.looks.clamp(1, 1000) },
             (_, Some(nights)) => Method::History { nights },
-            _ if runs[Base].min(runs[Candidate]) >= MIN_RUNS => Method::Repeats,
+            _ if has_repeats => Method::Repeats,
             _ if within_run::block_count(sides).is_some() => Method::Records,
             _ => Method::Summaries,
         };
-        let unseen_noise = match method {
+        let doubt = match method {
             Method::Pairs { .. } => None,
             Method::History { .. } => {
                 (distinct(all_runs(sides).map(|run| &run.machine.cpu)).len() > 1).then_some(Doubt::Processors)
             }
-            Method::Repeats => unseen_by_repeats(sides),
+            Method::Repeats => unseen_by_repeats(sides).or(ran_in_blocks(sides).then_some(Doubt::Blocks)),
             Method::Records | Method::Summaries => Some(Doubt::FewRuns),
         };
-        let doubts = cautions.iter().filter_map(Caution::doubt).chain(unseen_noise);
-        let doubt = doubts.max_by_key(|doubt| doubt.effect().0);
-        Self { method, runs, trust: doubt.map_or(Trust::Full, |doubt| doubt.effect().0), doubt, noise }
+        let mut evidence = Self {
+            method,
+            runs,
+            trust: Trust::Full,
+            doubt: None,
+            noise,
+            level: ERROR_RATE,
+            alarm_level: ERROR_RATE,
+        };
+        evidence.limit(doubt);
+        evidence
     }
 
-    pub fn looks(&self) -> f64 {
-        if let Method::Pairs { looks } = self.method { looks as f64 } else { 1.0 }
+    /// Lowers the trust to what the gravest of `doubts` leaves.
+    pub fn limit(&mut self, doubts: impl IntoIterator<Item = Doubt>) {
+        self.doubt = doubts.into_iter().chain(self.doubt).max_by_key(|doubt| doubt.effect().0);
+        self.trust = self.doubt.map_or(Trust::Full, |doubt| doubt.effect().0);
     }
 
-    /// The chance that an interval misses the truth at one given end.
-    pub fn tail(&self) -> f64 {
-        ERROR_RATE / self.looks()
+    /// Any of `shared_by` intervals can raise an alarm, so their milder ends share one error rate.
+    pub(super) fn set_levels(&mut self, spent: f64, shared_by: usize) {
+        let looks = if let Method::Pairs { looks } = self.method { looks } else { 1 };
+        self.level = spent * sequential::last_level(looks);
+        self.alarm_level = self.level / shared_by as f64;
     }
 
     pub fn confidence_percent(&self) -> f64 {
-        (1e4 * (1.0 - 2.0 * self.tail())).round() / 1e2
+        (1e3 * (1.0 - self.level - self.alarm_level)).round() / 10.0
     }
 
     pub fn sees_noise_between_runs(&self) -> bool {
@@ -167,7 +196,7 @@ impl Trust {
         match self {
             Self::Full => verdict,
             Self::Partial => verdict.min(Verdict::Suspected),
-            Self::AlarmsOnly => verdict.clamp(Verdict::Inconclusive, Verdict::Suspected),
+            Self::AlarmsOnly | Self::Incomplete => verdict.clamp(Verdict::Inconclusive, Verdict::Suspected),
             Self::None => Verdict::Inconclusive,
         }
     }
@@ -178,7 +207,7 @@ impl fmt::Display for Evidence {
         let method = match self.method {
             Method::Pairs { looks } => format!("paired t-test, allowing for {}", count(looks, "look")),
             Method::History { nights } => format!("judged against the noise of {nights} nights"),
-            Method::Repeats => "Welch's test, which drift between the sides can fool".into(),
+            Method::Repeats => "Welch's test".into(),
             Method::Records => "intervals show only the noise within a run".into(),
             Method::Summaries => "no intervals, so a change counts past twice the threshold".into(),
         };
@@ -186,37 +215,20 @@ impl fmt::Display for Evidence {
         let Some((_, doubt)) = self.doubt.map(Doubt::effect) else { return Ok(()) };
         match self.trust {
             Trust::None => write!(f, " No verdict, since {doubt}."),
-            Trust::AlarmsOnly => write!(f, " At most suspected and never cleared, since {doubt}."),
+            Trust::AlarmsOnly | Trust::Incomplete => {
+                write!(f, " At most suspected and never cleared, since {doubt}.")
+            }
             _ => write!(f, " At most suspected, since {doubt}."),
         }
     }
 }
 
-/// Where the sides hold enough interleaved pairs, keeps only those, in step. Says what it dropped.
-pub fn keep_pairs(sides: &mut Sides) -> Option<Caution> {
-    let (base, candidate): (Vec<_>, Vec<_>) = pairs(sides).into_iter().unzip();
-    if base.len() < MIN_RUNS {
-        return None;
-    }
-    let dropped = all_runs(sides).count() - 2 * base.len();
-    *sides = [base, candidate];
-    (dropped > 0).then_some(Caution::OutsidePairs { runs: dropped })
-}
-
-fn pairs<'a>([base, candidate]: &Sides<'a>) -> Vec<(&'a RunData, &'a RunData)> {
-    let partner = |data: &&'a RunData| {
-        let pair = data.run.pair.as_ref()?;
-        let is_partner = |run: &Run| run.pair.as_ref() == Some(pair) && run.id != data.run.id;
-        Some((*data, *candidate.iter().find(|other| is_partner(&other.run))?))
-    };
-    base.iter().filter_map(partner).collect()
-}
-
-/// Pooling several series adds their looks: whoever ran another had seen the earlier ones.
-fn looks(side: &[&RunData]) -> usize {
-    let pairs = side.iter().filter_map(|data| data.run.pair.as_ref());
-    let by_series: BTreeMap<_, _> = pairs.map(|Pair { series, looks, .. }| (series, *looks)).collect();
-    by_series.values().map(|&looks| looks.clamp(1, 1000)).sum()
+/// Whether one side's runs mostly came before the other's, so that drift would look like a change.
+fn ran_in_blocks([base, candidate]: &Sides) -> bool {
+    let orders =
+        base.iter().flat_map(|a| candidate.iter().map(|b| a.run.started_at.cmp(&b.run.started_at) as i64));
+    // ABAB… reaches this limit exactly.
+    orders.sum::<i64>().unsigned_abs() > base.len().max(candidate.len()) as u64
 }
 
 /// Noise that moves a whole side at once, so that its repeats do not show it.

@@ -1,59 +1,32 @@
-//! A comparison in one sentence, and what would make it surer.
+//! A comparison in one sentence.
 
 use runs::metrics::Statistic;
 
+use super::cautions::Caution;
 use super::change::Test;
-use super::evidence::{Method, Trust};
-use super::judge::{FAILURE_POINTS, MOST_RUNS};
+use super::counts::MIN_RISE_POINTS;
+use super::evidence::Trust;
 use super::{Change, Comparison, Section, Verdict};
-use crate::text::{count, from_to};
+use crate::text::{distinct, from_to};
 
 type Found<'a> = (&'a Section, &'a Change);
 
 impl Comparison {
     /// Such as "Median TTFT is 16.5% worse (27.0 → 31.5 ms); median TPOT is 6.4% better (…)".
     pub fn headline(&self) -> String {
-        let answer = match (self.verdict(), self.culprit()) {
+        let mut answer = match (self.verdict(), self.culprit()) {
             (Verdict::Regression | Verdict::Suspected, Some(loss)) => self.loss_and_gain(loss),
             (Verdict::Improved, Some(gain)) => format!("{}; {}", self.moved(gain, "is"), self.cleared()),
             (Verdict::Inconclusive, Some(open)) => self.open_question(open),
             _ => self.cleared(),
         };
+        if !self.verdict().is_alarm() && self.cautions.contains(&Caution::MostlyLooping) {
+            answer += "; most replies of both sides loop, so they were not shown to be sound";
+        }
+        if self.cautions.iter().any(|caution| matches!(caution, Caution::SameServer { .. })) {
+            answer = format!("one server was compared with itself; {}", in_mid_sentence(&answer));
+        }
         if self.is_simulated() { answer + " [simulated]" } else { answer }
-    }
-
-    /// What would settle an inconclusive verdict, or confirm a suspected one.
-    pub fn advice(&self) -> Option<String> {
-        let (section, _) = self.culprit()?;
-        let evidence = &section.evidence;
-        let unit = if matches!(evidence.method, Method::Pairs { .. }) { "more pair" } else { "more run" };
-        let a_side = if unit == "more run" { " a side" } else { "" };
-        Some(match (self.verdict(), self.more_runs()) {
-            (Verdict::Unchanged | Verdict::Improved | Verdict::Regression, _) => return None,
-            _ if evidence.trust > Trust::Partial => "To settle it, mend what the warnings name.".into(),
-            (Verdict::Suspected, _) => {
-                "To confirm it, run both versions interleaved with `loadgen ab`.".into()
-            }
-            _ if matches!(evidence.method, Method::History { .. }) => {
-                "To settle it, run both versions interleaved with `loadgen ab`.".into()
-            }
-            (_, Some(more)) if !evidence.sees_noise_between_runs() => format!(
-                "To settle it, make at least {} a side, each on a fresh server, or use `loadgen ab`.",
-                count(more, unit)
-            ),
-            (_, Some(more)) => format!("About {}{a_side} would settle it, at this noise.", count(more, unit)),
-            (_, None) => format!(
-                "Even {MOST_RUNS} runs a side would not settle it: the change is too near the threshold for \
-                 this noise. Use longer runs, a quieter machine or another --threshold."
-            ),
-        })
-    }
-
-    /// How many more runs a side should settle every open metric.
-    pub fn more_runs(&self) -> Option<usize> {
-        let open = self.gated().filter(|(_, change)| change.verdict == Verdict::Inconclusive);
-        let needs: Option<Vec<_>> = open.map(|(_, change)| change.more_runs).collect();
-        needs?.into_iter().max().filter(|_| self.verdict() == Verdict::Inconclusive)
     }
 
     /// Each scenario with worries, the one that speaks for them, and that in words; the gravest first.
@@ -62,7 +35,12 @@ impl Comparison {
             let section = &self.sections[place];
             let worries = section.worries();
             let verdict = worries.iter().map(|change| change.verdict).max()?;
-            speaker(worries.into_iter().map(|change| (section, change)), verdict)
+            speaker(
+                worries
+                    .into_iter()
+                    .filter(|change| change.verdict == verdict)
+                    .map(|change| (section, change)),
+            )
         };
         let mut found: Vec<_> = (0..self.sections.len()).filter_map(of_section).collect();
         found.sort_by(|a, b| b.1.verdict.cmp(&a.1.verdict).then(b.1.loss().total_cmp(&a.1.loss())));
@@ -71,67 +49,99 @@ impl Comparison {
 
     /// The change that speaks for the verdict.
     pub(super) fn culprit(&self) -> Option<Found<'_>> {
-        speaker(self.gated(), self.verdict())
+        let verdict = self.verdict();
+        speaker(self.gated().filter(|(_, change)| change.effect == verdict))
     }
 
     fn loss_and_gain(&self, loss: Found) -> String {
         let latency = |change: &Change| change.metric.of_latency.map(|(latency, _)| latency);
-        // With no interval a centre's gain is only reported, as the loss is; any other must have passed its test.
+        // A huge loss ends `ab` before a gain can pass its test, so one that every pair shows counts too.
+        let is_shown = |change: &Change| {
+            change.verdict == Verdict::Improved
+                || (change.decides
+                    && change.slowdowns.len() > 1
+                    && change.slowdowns.iter().all(|&one| one < 1.0))
+        };
+        // With no interval, a gain in a mean or a median is only reported, as the loss is.
+        let is_untested = |change: &Change| change.p_value().is_none() && !is_tail(change);
         let gains = self.gated().filter(|&found @ (_, change)| {
-            let untested =
-                change.p_value().is_none() && change.loss() < 0.0 && is_large(found) && !is_tail(change);
-            change.verdict == Verdict::Improved || (untested && !loss.1.is_failure_rate())
+            let is_gain = change.loss() < 0.0 && is_large(found) && !loss.1.metric.is_counted();
+            is_gain && (is_shown(change) || is_untested(change))
         });
         let gain = gains.min_by_key(|(_, change)| (is_tail(change), latency(change) == latency(loss.1)));
         let Some(gain) = gain else { return self.moved(loss, "is") };
-        let trade = if gain.1.verdict == Verdict::Improved { ": a trade" } else { "" };
+        let trade = if is_shown(gain.1) { ": a trade" } else { "" };
         format!("{}; {}{trade}", self.moved(loss, "is"), in_mid_sentence(&self.moved(gain, "is")))
     }
 
     fn open_question(&self, found @ (section, change): Found) -> String {
-        let evidence = &section.evidence;
-        if let Some(doubt) = evidence.doubt.filter(|_| evidence.trust > Trust::Partial) {
-            return format!("no verdict, since {}", doubt.effect().1);
+        let doubts = self.sections.iter().filter_map(|section| Some(section.evidence.doubt?.effect()));
+        if let Some((_, reason)) = doubts.max().filter(|(trust, _)| *trust > Trust::Partial) {
+            return format!("no verdict, since {reason}");
         }
+        let size = section.evidence.size();
         if is_large(found) && change.loss() > 0.0 {
-            return format!("{}, which could be noise; {}", self.moved(found, "looks"), evidence.size());
+            return format!("{}, which could be noise; {size}", self.moved(found, "looks"));
         }
-        let gain = self.gated().find(|(_, change)| change.verdict == Verdict::Improved);
+        let gain = self.gated().find(|(_, change)| change.effect == Verdict::Improved);
         let gain = gain.map_or(String::new(), |gain| format!(". {}", self.moved(gain, "is")));
         if matches!(change.test, Test::BetweenRuns { .. }) {
             let (title, threshold) = (in_mid_sentence(&change.metric.title), section.threshold_percent);
-            return format!("{} cannot rule out a loss of {threshold}% in {title}{gain}", evidence.size());
+            return format!("{size} cannot rule out a loss of {threshold}% in {title}{gain}");
         }
-        format!("no loss seen; {}{gain}", evidence.size())
+        if self.cautions.contains(&Caution::NoTtft) {
+            return format!("neither side has a TTFT, so a loss in it would go unseen; {size}{gain}");
+        }
+        format!("no loss seen; {size}{gain}")
     }
 
+    /// What was ruled out: the threshold in the deciding metrics, and perhaps only a larger loss in the rest.
     fn cleared(&self) -> String {
-        format!("no gated metric is {}% worse", self.threshold_percent)
+        let threshold = self.threshold_percent;
+        if self.gated().all(|(_, change)| change.verdict < Verdict::Inconclusive) {
+            return format!("no gated metric is {threshold}% worse");
+        }
+        let deciding = self.gated().filter(|(_, change)| change.decides && !change.metric.is_counted());
+        let mut titles = distinct(deciding.map(|(_, change)| in_mid_sentence(&change.metric.title)));
+        let last = titles.pop().unwrap_or_default();
+        let titles = if titles.is_empty() { last } else { format!("{} or {last}", titles.join(", ")) };
+        let loosest = self.sections.iter().flat_map(Section::loose_bounds).max_by(|a, b| a.1.total_cmp(&b.1));
+        let rest = loosest.map_or(String::new(), |(change, most)| {
+            format!(
+                "; in the other metrics, none above {}% ({})",
+                most.ceil(),
+                in_mid_sentence(&change.metric.title)
+            )
+        });
+        format!("no loss of {threshold}% in {titles}{rest}")
     }
 
     fn moved(&self, (section, change): Found, verb: &str) -> String {
         let way = if change.loss() > 0.0 { "worse" } else { "better" };
-        let unit = if change.is_failure_rate() { " points" } else { "%" };
+        let unit = if change.metric.is_counted() { " points" } else { "%" };
         let figures = from_to(change.base, change.candidate, change.metric.unit);
         let place = if self.sections.len() > 1 { format!(" in [{}]", section.title) } else { String::new() };
         format!("{} {verb} {:.1}{unit} {way} ({figures}){place}", change.metric.title, change.loss().abs())
     }
 }
 
-/// The weightiest of the changes that have this verdict.
-fn speaker<'a>(changes: impl Iterator<Item = Found<'a>>, verdict: Verdict) -> Option<Found<'a>> {
+/// The weightiest of changes that have one verdict.
+fn speaker<'a>(changes: impl Iterator<Item = Found<'a>>) -> Option<Found<'a>> {
     let weight = |found @ (_, change): Found| {
-        let size = if verdict == Verdict::Improved { -change.loss() } else { change.loss() };
-        // Failures come first, and a tail speaks only when no centre does.
-        let large = is_large(found) && size > 0.0;
-        (large, large && change.is_failure_rate(), !is_tail(change), size)
+        let size = if change.verdict == Verdict::Improved { -change.loss() } else { change.loss() };
+        // Failures and bad replies come first, then the deciding metrics, and tails last.
+        let large = (is_large(found) && size > 0.0) || change.verdict.is_alarm();
+        let is_counted = change.metric.is_counted();
+        (large, large == is_counted, change.decides, !is_tail(change), size)
     };
-    let alike = changes.filter(|(_, change)| change.verdict == verdict);
-    alike.reduce(|most, next| if weight(next) > weight(most) { next } else { most })
+    changes.reduce(|most, next| if weight(next) > weight(most) { next } else { most })
 }
 
 fn is_large((section, change): Found) -> bool {
-    change.loss().abs() > if change.is_failure_rate() { FAILURE_POINTS } else { section.threshold_percent }
+    match change.test {
+        Test::Counts(counts) => counts.is_in_doubt() || counts.rise() <= -MIN_RISE_POINTS,
+        _ => change.loss().abs() > section.threshold_percent,
+    }
 }
 
 fn is_tail(change: &Change) -> bool {
@@ -139,7 +149,7 @@ fn is_tail(change: &Change) -> bool {
 }
 
 /// Without its capital, unless that belongs to a name such as P99.
-fn in_mid_sentence(text: &str) -> String {
+pub(super) fn in_mid_sentence(text: &str) -> String {
     match text.split_at_checked(1) {
         Some((first, rest)) if rest.starts_with(char::is_lowercase) => first.to_lowercase() + rest,
         _ => text.into(),

@@ -1,104 +1,107 @@
-//! Verdicts. All gated metrics of all scenarios share one chance of a false alarm.
+//! Verdicts. A few metrics decide `unchanged`, and all gated metrics of all scenarios can raise an alarm.
 
-use super::SideId::{Base, Candidate};
 use super::change::{Change, Test};
-use super::evidence::{ERROR_RATE, Evidence, MIN_RUNS, Method, Trust};
+use super::counts::MIN_RISE_POINTS;
+use super::evidence::{Evidence, Trust};
 use super::{Section, Verdict};
-use crate::stats::holm;
+use crate::stats::benjamini_hochberg;
 
-/// The smallest rise in the failure rate that matters, in points, less a margin for floating point.
-pub const FAILURE_POINTS: f64 = 1.0 - 1e-9;
-/// Past this many runs a side, more runs are not the answer.
-pub const MOST_RUNS: usize = 200;
+/// The share of the error rate that the tests against no change get. The rest is left for the intervals
+/// that lie past the threshold.
+pub const TESTS_SHARE: f64 = 0.8;
 
-/// Gives each gated change its verdict. The error rate is split evenly among `candidates`.
-pub fn all(sections: &mut [Section], candidates: usize) {
-    let level = ERROR_RATE / candidates as f64;
-    let [worse, better] = [0, 1].map(|direction| corrected(sections, direction));
-    let strictest_level = level / worse.len().max(1) as f64;
-    let mut passed = worse.into_iter().zip(better).map(|(worse, better)| [worse <= level, better <= level]);
+/// Gives each change its interval, and each gated one its verdict. The error rate is split evenly among
+/// `candidates`, and an early look uses only the share `spent` of it.
+pub fn all(sections: &mut [Section], candidates: usize, spent: f64) {
+    let changes = || sections.iter().flat_map(|section| &section.changes);
+    let deciding = changes().filter(|change| change.decides && !change.metric.is_counted()).count();
+    for section in sections.iter_mut() {
+        section.evidence.set_levels(spent, deciding.max(1) * candidates);
+    }
+    let [worse, better] =
+        [|[worse, _]: [f64; 2]| worse, |[_, better]: [f64; 2]| better].map(|pick| corrected(sections, pick));
+    let passes =
+        |corrected: f64, evidence: &Evidence| corrected <= TESTS_SHARE * evidence.level / candidates as f64;
+    let mut tests = worse.into_iter().zip(better);
     for Section { changes, evidence, threshold_percent, .. } in sections {
-        let threshold = *threshold_percent;
-        // Requests that fail are often the slow ones, so losing them flatters the rest.
-        let failures_rose =
-            changes.iter().any(|change| change.is_failure_rate() && change.loss() >= FAILURE_POINTS);
-        for change in changes.iter_mut().filter(|change| change.gated) {
-            let passed = change.p_values().and_then(|_| passed.next());
-            change.verdict = match evidence.trust.allows(verdict(change, passed, evidence, threshold)) {
-                Verdict::Improved if failures_rose => Verdict::Inconclusive,
-                verdict => verdict,
+        // Requests that fail are often the slow ones, and a broken reply is often a quick one.
+        let replies_worsened = changes.iter().any(|change| match change.test {
+            Test::Counts(counts) => change.gated && (counts.alarm.is_some() || counts.is_in_doubt()),
+            _ => false,
+        });
+        for change in changes.iter_mut() {
+            change.set_interval(evidence);
+            if !change.gated {
+                continue;
+            }
+            let tested = change.p_values().and_then(|_| tests.next());
+            let [worse, better] =
+                tested.map_or([true; 2], |(worse, better)| [worse, better].map(|p| passes(p, evidence)));
+            change.verdict = match verdict(change, [worse, better], evidence, *threshold_percent) {
+                Verdict::Improved if replies_worsened => Verdict::Inconclusive,
+                // Neither the noise between runs nor a slow client explains failures or bad replies.
+                alarm if alarm.is_alarm() && change.metric.is_counted() && evidence.trust < Trust::None => {
+                    alarm
+                }
+                // Two pairs show no noise, but a huge loss needs no estimate of it.
+                alarm if change.is_huge(*threshold_percent) && evidence.trust == Trust::Partial => alarm,
+                verdict => evidence.trust.allows(verdict),
             };
-            if change.verdict == Verdict::Inconclusive && evidence.trust <= Trust::Partial {
-                change.more_runs = more_runs(change, evidence, threshold, strictest_level / evidence.looks());
-            }
+            change.effect = effect(change, better, *threshold_percent);
         }
     }
 }
 
-/// The p-value of each gated change that has one, corrected for the looks and for the others.
-fn corrected(sections: &[Section], direction: usize) -> Vec<f64> {
-    let p_values = sections.iter().flat_map(|section| {
-        let gated = section.changes.iter().filter(|change| change.gated);
-        gated.filter_map(move |change| Some(change.p_values()?[direction] * section.evidence.looks()))
-    });
-    holm(&p_values.collect::<Vec<_>>())
+/// The p-value of each gated change that has one, corrected for the others.
+fn corrected(sections: &[Section], pick: fn([f64; 2]) -> f64) -> Vec<f64> {
+    let gated = sections.iter().flat_map(|section| &section.changes).filter(|change| change.gated);
+    benjamini_hochberg(&gated.filter_map(Change::p_values).map(pick).collect::<Vec<_>>())
 }
 
-/// `passed` says whether the tests for a loss and for a gain passed, if there were any.
-fn verdict(change: &Change, passed: Option<[bool; 2]>, evidence: &Evidence, threshold: f64) -> Verdict {
+/// `worse` and `better` say whether the corrected tests passed. They are true if there were none.
+fn verdict(change: &Change, [worse, better]: [bool; 2], evidence: &Evidence, threshold: f64) -> Verdict {
     let loss = change.loss();
-    let (large, alarm, ruled_out) = match change.test {
-        Test::BetweenRuns { .. } => {
-            let within = |ends: [f64; 2]| ends.iter().all(|end| end * change.worse_sign() < threshold);
-            (loss.abs() > threshold, Verdict::Regression, change.interval_percent.is_some_and(within))
-        }
-        Test::FewRuns { loss: noise, apart } => {
-            let needed = if noise.is_some() { threshold } else { 2.0 * threshold };
-            (apart && loss.abs() > needed, Verdict::Suspected, false)
-        }
-        Test::Failures(_) => {
-            let ruled_out = loss < FAILURE_POINTS && evidence.sees_noise_between_runs();
-            (loss.abs() >= FAILURE_POINTS, Verdict::Regression, ruled_out)
+    let [least, most] = change.loss_interval().unwrap_or([f64::NEG_INFINITY, f64::INFINITY]);
+    let no_alarm = |is_clear: bool| {
+        if is_clear && evidence.sees_noise_between_runs() {
+            Verdict::Unchanged
+        } else {
+            Verdict::Inconclusive
         }
     };
-    match passed.unwrap_or([true, true]) {
-        [true, _] if large && loss > 0.0 => alarm,
-        [_, true] if large && loss < 0.0 => Verdict::Improved,
-        _ if ruled_out => Verdict::Unchanged,
-        _ => Verdict::Inconclusive,
+    match change.test {
+        _ if change.is_huge(threshold) => Verdict::Regression,
+        Test::BetweenRuns { .. } if least > threshold || (worse && loss > threshold) => Verdict::Regression,
+        Test::BetweenRuns { .. } if most < 0.0 && loss < -threshold => Verdict::Improved,
+        Test::BetweenRuns { .. } => no_alarm(most < threshold),
+        Test::FewRuns { loss: noise, apart } => {
+            let is_large = apart && loss.abs() > if noise.is_some() { threshold } else { 2.0 * threshold };
+            match is_large {
+                _ if least > threshold => Verdict::Suspected,
+                true if loss > 0.0 && worse => Verdict::Suspected,
+                true if loss < 0.0 && better => Verdict::Improved,
+                _ => Verdict::Inconclusive,
+            }
+        }
+        Test::Counts(counts) => match counts.rise() {
+            rise if rise >= MIN_RISE_POINTS && worse => Verdict::Regression,
+            rise if rise <= -MIN_RISE_POINTS && better && loss < 0.0 => Verdict::Improved,
+            _ => counts.alarm.unwrap_or(no_alarm(!counts.is_in_doubt())),
+        },
+        Test::Stalls(stalls) => stalls.alarm.unwrap_or(no_alarm(stalls.stalled_runs == 0)),
     }
 }
 
-/// How many more runs a side would settle a change, if its size and the noise stayed as they are.
-fn more_runs(change: &Change, evidence: &Evidence, threshold: f64, level: f64) -> Option<usize> {
-    let runs = evidence.runs[Base].min(evidence.runs[Candidate]);
-    // More runs on one night say nothing more of what differs between nights.
-    if matches!(evidence.method, Method::History { .. }) {
-        return None;
-    }
-    if !evidence.sees_noise_between_runs() {
-        return Some(MIN_RUNS - runs);
-    }
-    let settles = |total: usize| match change.test {
-        Test::BetweenRuns { loss, scale, runs } => {
-            let loss = loss.with_more(total as f64 / runs as f64);
-            let limit = change.worse_sign() * scale.of(1.0 + change.worse_sign() * threshold / 100.0);
-            if loss.value > limit {
-                loss.p_above(0.0) <= level
-            } else {
-                loss.negated().p_above(-limit) <= evidence.tail()
-            }
-        }
-        Test::Failures(shares) => {
-            let grown = |count: u64| count * total as u64 / runs as u64;
-            let [base, candidate] = shares.map(|share| crate::stats::Share {
-                events: grown(share.events),
-                trials: grown(share.trials),
-            });
-            candidate.p_above(base) <= level
-        }
-        Test::FewRuns { .. } => true,
+/// What a change's verdict means for the whole comparison.
+fn effect(change: &Change, gain_is_sure: bool, threshold: f64) -> Verdict {
+    let shows_a_loss = match change.test {
+        Test::Stalls(stalls) => stalls.stalled_runs > 1,
+        _ => change.loss() > threshold && change.loss_interval().is_some_and(|[least, _]| least > 0.0),
     };
-    let totals: Vec<_> = (runs + 1..=MOST_RUNS).collect();
-    totals.get(totals.partition_point(|&total| !settles(total))).map(|total| total - runs)
+    match change.verdict {
+        // Among a dozen metrics, one interval often lies below zero by chance.
+        Verdict::Improved if !gain_is_sure => Verdict::Unchanged,
+        Verdict::Inconclusive if !change.decides && !shows_a_loss => Verdict::Unchanged,
+        verdict => verdict,
+    }
 }

@@ -1,12 +1,15 @@
 //! Which of the base's runs answer the same question as which of the candidate's.
 
 use anyhow::{Result, bail};
-use runs::{RunData, Scenario, with_testbed};
+use runs::{Amount, Mismatch, RunData, Scenario, with_testbed};
 
 use super::SideId::{Base, Candidate};
 use super::cautions::Caution;
 use super::{Side, Sides};
 use crate::text::{distinct, some_of};
+
+/// A sweep may derive its rates from a measured capacity, so rates within this share of each other match.
+const SAME_RATE_WITHIN: f64 = 0.01;
 
 /// A scenario, and the server that it was put to if that matters.
 type Question<'a> = (&'a Scenario, Option<&'a str>);
@@ -26,7 +29,8 @@ pub fn by_scenario<'a>(
     while let Some((base, candidate)) = next_match(&bases, &candidates, force) {
         let (((scenario, testbed), base), ((other, _), candidate)) =
             (bases.remove(base), candidates.remove(candidate));
-        let gap = scenario.mismatch(other);
+        let gap = mismatch(scenario, other);
+        cautions.extend(near_rates(scenario, other).map(|rates| Caution::NearRates { rates }));
         cautions.extend((!gap.conflicts.is_empty()).then_some(Caution::Forced { conflicts: gap.conflicts }));
         unknown.extend([gap.half_known, gap.unknown].concat());
         matches.push(((scenario, testbed), [base, candidate]));
@@ -51,8 +55,9 @@ pub fn by_scenario<'a>(
         );
     }
     cautions.extend((!unknown.is_empty()).then(|| Caution::AssumedEqual { fields: distinct(unknown) }));
+    let on_both_sides = unmatched.iter().all(|titles| !titles.is_empty());
     for (side, titles) in sides.iter().zip(unmatched).filter(|(_, titles)| !titles.is_empty()) {
-        cautions.push(Caution::UnmatchedScenarios { side: side.name.clone(), titles });
+        cautions.push(Caution::UnmatchedScenarios { side: side.name.clone(), titles, on_both_sides });
     }
     Ok(matches)
 }
@@ -70,15 +75,30 @@ fn groups(side: &Side, by_testbed: bool) -> Vec<Group<'_>> {
     groups.collect()
 }
 
+/// The two rates, if they differ by too little to matter.
+fn near_rates(one: &Scenario, other: &Scenario) -> Option<[f64; 2]> {
+    let (a, b) =
+        one.request_rate.and_then(Amount::finite).zip(other.request_rate.and_then(Amount::finite))?;
+    (a != b && (a - b).abs() <= SAME_RATE_WITHIN * a.min(b)).then_some([a, b])
+}
+
+fn mismatch(one: &Scenario, other: &Scenario) -> Mismatch {
+    match near_rates(one, other) {
+        Some(_) => one.mismatch(&Scenario { request_rate: one.request_rate, ..other.clone() }),
+        None => one.mismatch(other),
+    }
+}
+
 /// Two groups that are each other's one nearest. A tie matches nothing, since any choice would be a guess.
 fn next_match(bases: &[Group], candidates: &[Group], force: bool) -> Option<(usize, usize)> {
     let nearest = |(to, testbed): Question, among: &[Group]| {
         let questions = among.iter().map(|group| group.0).enumerate();
         let alike = questions.filter(|(_, other)| other.0.kind == to.kind && other.1 == testbed);
-        let gaps = alike.map(|(place, other)| (to.mismatch(other.0), place));
+        let gaps =
+            alike.map(|(place, other)| (mismatch(to, other.0), near_rates(to, other.0).is_some(), place));
         let mut ranked: Vec<_> = gaps
-            .filter(|(gap, _)| force || gap.conflicts.is_empty())
-            .map(|(gap, place)| ((gap.conflicts.len(), gap.half_known.len()), place))
+            .filter(|(gap, ..)| force || gap.conflicts.is_empty())
+            .map(|(gap, is_near, place)| ((gap.conflicts.len(), gap.half_known.len(), is_near), place))
             .collect();
         ranked.sort_unstable();
         let (distance, place) = *ranked.first()?;

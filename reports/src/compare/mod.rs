@@ -1,17 +1,22 @@
 //! Two or more [`Side`]s go in, and a [`Diff`] comes out. Only `read`, which makes a side, does I/O.
 //!
-//! Runs are matched by scenario (`matching`), the way they were made decides what they can prove
-//! (`evidence`), each metric worth reading (`gate`) is measured (`change`), and all are judged
-//! together (`judge`). `docs/verdicts.md` explains the method.
+//! Runs are matched by scenario (`matching`, `pairs`), and the way they were made decides what they can
+//! prove (`evidence`). Each metric is measured (`change`, `counts`), `comparability` finds what is not like
+//! for like, and all are judged together (`judge`). `exit` turns that into an exit code.
+//! `docs/verdicts.md` explains the method.
 
+mod advice;
 mod cautions;
 mod change;
 mod comparability;
+mod counts;
 mod evidence;
+mod exit;
 mod headline;
 mod judge;
 mod load;
 mod matching;
+mod pairs;
 mod profile;
 mod read;
 mod repeat;
@@ -21,15 +26,18 @@ mod within_run;
 
 use std::fmt;
 use std::ops::Index;
-use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
+use runs::metrics::{self, FAILURE_RATE, ITL, REPLY_AGREEMENT, Statistic, TTFT};
 use runs::{Run, RunData};
 use serde::{Deserialize, Serialize};
 
+use cautions::Caution;
 pub(crate) use change::Change;
-use evidence::Evidence;
+use change::Test;
+use evidence::{Evidence, Trust};
+pub use exit::{Exit, ExitPolicy};
 pub(crate) use profile::Profile;
 pub use sequential::Schedule;
 pub(crate) use why::Difference;
@@ -38,6 +46,9 @@ use crate::gate::Gate;
 pub use crate::gate::{DEFAULT_THRESHOLD, parse_gated_metric, parse_threshold};
 use crate::history::{History, Track};
 use crate::text::distinct;
+
+/// A loss with a p-value up to this is near to being an alarm.
+const NEAR_ALARM: f64 = 0.1;
 
 /// The runs of one version.
 #[derive(Clone, Debug, Default)]
@@ -48,6 +59,8 @@ pub struct Side {
     pub runs: Vec<RunData>,
     /// What a reader should know about how they were chosen.
     pub warnings: Vec<String>,
+    /// Why each run that belongs to it could not be used.
+    pub unreadable: Vec<String>,
 }
 
 /// Names a side. It indexes any array that holds the base's item and then the candidate's.
@@ -79,15 +92,21 @@ pub struct Options {
     pub threshold_percent: Option<f64>,
     /// Whether to judge sides that differ in scenario, tool or workload as if they did not.
     pub force: bool,
-    /// If not empty, the only metrics to gate on. They take the place of the suite's.
+    /// If not empty, the only speeds to gate on. They take the place of the suite's.
     pub gate_on: Vec<String>,
+    /// Whether to leave bad replies and reply agreement ungated, for a change that is meant to alter replies.
+    pub no_reply_check: bool,
     /// Earlier nights, which tell how much a scenario varies by itself.
     pub history: History,
 }
 
 impl Options {
     pub(crate) fn gate(&self) -> Gate<'_> {
-        Gate { threshold_percent: self.threshold_percent, gate_on: &self.gate_on }
+        Gate {
+            threshold_percent: self.threshold_percent,
+            gate_on: &self.gate_on,
+            no_reply_check: self.no_reply_check,
+        }
     }
 }
 
@@ -120,20 +139,6 @@ impl fmt::Display for Verdict {
     }
 }
 
-/// Which verdicts fail a job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ExitPolicy {
-    /// The mildest verdict that exits with 1.
-    pub fail_on: Verdict,
-}
-
-impl ExitPolicy {
-    /// The exit code for `verdict`.
-    pub fn exit_code(self, verdict: Verdict) -> ExitCode {
-        ExitCode::from(u8::from(verdict >= self.fail_on))
-    }
-}
-
 /// One or more candidates, each judged against one base.
 #[derive(Clone, Debug)]
 pub struct Diff {
@@ -149,6 +154,7 @@ pub(crate) struct Comparison {
     pub threshold_percent: f64,
     pub sections: Vec<Section>,
     pub differences: Vec<Difference>,
+    cautions: Vec<Caution>,
     pub warnings: Vec<String>,
 }
 
@@ -204,6 +210,48 @@ impl Diff {
         Some((change.metric.name.clone(), change.loss()))
     }
 
+    /// Whether everything that was asked for could be read and compared. If not, the comparison never passes.
+    pub fn is_comparable(&self) -> bool {
+        self.comparisons.iter().all(Comparison::is_comparable)
+    }
+
+    /// The gravest reason why it is not comparable, in a few words.
+    pub(crate) fn why_incomparable(&self) -> Option<&'static str> {
+        let sections = self.comparisons.iter().flat_map(|one| &one.sections);
+        let (trust, reason) = sections.filter_map(|section| Some(section.evidence.doubt?.effect())).max()?;
+        (trust >= Trust::Incomplete).then_some(reason)
+    }
+
+    fn gated(&self) -> impl Iterator<Item = (&Section, &Change)> {
+        self.comparisons.iter().flat_map(Comparison::gated)
+    }
+
+    /// Whether it has a regression that more pairs could not undo.
+    fn is_decisive(&self) -> bool {
+        self.gated().any(|(section, change)| {
+            let by_counts =
+                matches!(change.test, Test::Counts(counts) if counts.alarm == Some(Verdict::Regression));
+            change.verdict.is_alarm() && (by_counts || change.is_huge(section.threshold_percent))
+        })
+    }
+
+    /// Whether a gated metric is past the threshold, and more pairs may well show that to be real.
+    fn has_open_loss(&self) -> bool {
+        self.gated().any(|(section, change)| {
+            change.loss() > section.threshold_percent && change.p_value().is_some_and(|p| p <= NEAR_ALARM)
+        })
+    }
+
+    /// The same comparison, judged with only the share `spent` of its error rate.
+    fn at_early_look(&self, spent: f64) -> Self {
+        let mut early = self.clone();
+        early
+            .comparisons
+            .iter_mut()
+            .for_each(|one| judge::all(&mut one.sections, self.comparisons.len(), spent));
+        early
+    }
+
     fn worst(&self) -> Option<&Comparison> {
         self.comparisons.iter().max_by_key(|one| one.verdict())
     }
@@ -212,26 +260,46 @@ impl Diff {
 impl Comparison {
     fn of(sides: [&Side; 2], options: &Options, candidates: usize) -> Result<Self> {
         let names = sides.map(|side| side.name.clone());
-        let mut cautions = Vec::new();
+        let unreadable = sides.iter().flat_map(|side| side.unreadable.iter().cloned());
+        let mut cautions: Vec<_> = unreadable.map(Caution::Unreadable).collect();
         let mut matches = matching::by_scenario(sides, options.force, &mut cautions)?;
+        let of_all: Vec<_> = cautions.iter().filter_map(|caution| caution.doubt(options.force)).collect();
         let mut sections = Vec::new();
         for (title, runs) in &mut matches {
-            cautions.extend(evidence::keep_pairs(runs));
-            let found = comparability::cautions(runs, &names);
-            sections.push(Section::measure(title, runs, if options.force { &[] } else { &found }, options));
+            cautions.extend(pairs::keep_newest(runs));
+            let (mut section, found) = Section::measure(title, runs, &names, options);
+            let doubts = found.iter().filter_map(|caution| caution.doubt(options.force));
+            section.evidence.limit(doubts.chain(of_all.iter().copied()));
+            sections.push(section);
             cautions.extend(found);
         }
-        let all_failed =
-            |change: &Change| change.is_failure_rate() && change.base.min(change.candidate) == 100.0;
-        anyhow::ensure!(
-            sections
-                .iter()
-                .flat_map(|section| &section.changes)
-                .any(|change| change.gated && !all_failed(change)),
+        let changes = || sections.iter().flat_map(|section| &section.changes);
+        let all_failed = |change: &Change| {
+            change.metric == FAILURE_RATE.metric() && change.base.min(change.candidate) == 100.0
+        };
+        let is_measured = |name: &String| {
+            changes().any(|change| change.metric.name == *name)
+                || matches.iter().any(|(_, runs)| comparability::is_measured(name, runs))
+        };
+        // A suite may gate on a metric that only its other scenarios have, so one of its list is enough.
+        let of_suites =
+            matches.iter().flat_map(|(_, runs)| options.gate().named(newest(&runs[SideId::Candidate])));
+        let of_suites: Vec<_> = of_suites.collect();
+        let missing = options.gate_on.iter().find(|name| !is_measured(name));
+        if let Some(name) =
+            missing.or(of_suites.first().copied().filter(|_| !of_suites.iter().any(|name| is_measured(name))))
+        {
+            bail!(
+                "{name} is to be gated, but neither {} measured it; gate on other metrics",
+                names.join(" nor ")
+            );
+        }
+        ensure!(
+            changes().any(|change| change.gated && !all_failed(change)),
             "{} have no metric in common to judge; check that their requests succeeded",
             names.join(" and ")
         );
-        judge::all(&mut sections, candidates);
+        judge::all(&mut sections, candidates, 1.0);
         for (section, (_, runs)) in sections.iter_mut().zip(&matches) {
             section.why = why::explain(runs, &section.changes, section.threshold_percent);
         }
@@ -242,11 +310,17 @@ impl Comparison {
             sections,
             differences: why::differences(&matches),
             warnings: distinct(warnings.chain(cautions.iter().map(ToString::to_string))),
+            cautions,
         })
     }
 
     pub fn verdict(&self) -> Verdict {
-        self.gated().map(|(_, change)| change.verdict).max().unwrap_or(Verdict::Inconclusive)
+        let worst = self.gated().map(|(_, change)| change.effect).max().unwrap_or(Verdict::Inconclusive);
+        if self.is_comparable() { worst } else { worst.max(Verdict::Inconclusive) }
+    }
+
+    pub fn is_comparable(&self) -> bool {
+        self.sections.iter().all(|section| section.evidence.trust < Trust::Incomplete)
     }
 
     pub fn is_simulated(&self) -> bool {
@@ -265,37 +339,72 @@ impl Comparison {
 impl Section {
     /// Its alarms or, if it has none, the losses that came near to being one.
     pub fn worries(&self) -> Vec<&Change> {
-        const NEAR: f64 = 0.1;
         let gated = || self.changes.iter().filter(|change| change.gated);
         let is_near = |change: &&Change| {
-            let thresholds = if change.p_value().is_some_and(|p| p <= NEAR) { 1.0 } else { 2.0 };
-            !change.is_failure_rate() && change.loss() > thresholds * self.threshold_percent
+            let thresholds = if change.p_value().is_some_and(|p| p <= NEAR_ALARM) { 1.0 } else { 2.0 };
+            !change.metric.is_counted() && change.loss() > thresholds * self.threshold_percent
         };
         let alarms: Vec<_> = gated().filter(|change| change.verdict.is_alarm()).collect();
         if alarms.is_empty() { gated().filter(is_near).collect() } else { alarms }
     }
 
-    fn measure(title: &str, runs: &Sides, cautions: &[cautions::Caution], options: &Options) -> Self {
-        let [base, candidate] = runs.each_ref().map(|side| &side[side.len() - 1].run);
+    fn measure(title: &str, runs: &Sides, names: &[String; 2], options: &Options) -> (Self, Vec<Caution>) {
+        let [base, candidate] = runs.each_ref().map(|side| newest(side));
         let track = options.history.track_of(base).or_else(|| options.history.track_of(candidate));
-        let evidence = Evidence::of(runs, cautions, track.map(Arc::as_ref));
+        let (gate, evidence) = (options.gate(), Evidence::new(runs, track.map(Arc::as_ref)));
+        let (named, threshold_percent) = (gate.named(candidate), gate.threshold_for(candidate));
         let measure = |(metric, gated)| Change::measure(metric, gated, runs, &evidence);
-        Self {
+        let listed = gate.metrics(&all_runs(runs).collect::<Vec<_>>(), candidate);
+        let mut changes: Vec<_> = listed.into_iter().filter_map(measure).collect();
+        let mut cautions = Vec::new();
+        if named.is_empty() {
+            cautions.extend(comparability::chunk_sizes(runs, threshold_percent));
+            let is_itl =
+                |change: &Change| change.metric.of_latency.is_some_and(|(latency, _)| latency == ITL);
+            changes.iter_mut().for_each(|change| change.gated &= cautions.is_empty() || !is_itl(change));
+            let longest =
+                [TTFT, ITL].into_iter().filter_map(|latency| measure((latency.metric(Statistic::MAX), true)));
+            changes.extend(longest.filter(|change| change.stalled_runs() > Some(0)));
+        }
+        choose_deciding(&mut changes, named);
+        cautions.extend(comparability::cautions(runs, names, &changes, named));
+        let section = Self {
             title: title.into(),
-            threshold_percent: options.gate().threshold_for(candidate),
+            threshold_percent,
             runs: runs.each_ref().map(|side| side.iter().map(|data| data.run.id.clone()).collect()),
             simulated: all_runs(runs).any(|run| run.server.is_simulated()),
-            changes: options
-                .gate()
-                .metrics(&all_runs(runs).collect::<Vec<_>>(), candidate)
-                .into_iter()
-                .filter_map(measure)
-                .collect(),
+            changes,
             load: load::meaning(&base.scenario, runs),
             profiles: runs.each_ref().map(|side| Profile::of(side)),
             track: track.cloned(),
             why: Vec::new(),
             evidence,
-        }
+        };
+        (section, cautions)
+    }
+}
+
+fn newest<'a>(side: &[&'a RunData]) -> &'a Run {
+    &side[side.len() - 1].run
+}
+
+/// The named metrics decide, or else one from each list of [`metrics::deciding`], or else all. Failures and
+/// bad replies always do. Agreement does not, since more runs would tell no more about it.
+fn choose_deciding(changes: &mut [Change], named: &[String]) {
+    let is_gated = |name: &String| changes.iter().any(|change| change.gated && change.metric.name == *name);
+    let first_gated =
+        |group: Vec<metrics::Metric>| group.into_iter().map(|metric| metric.name).find(is_gated);
+    let chosen: Vec<_> = if named.is_empty() {
+        metrics::deciding().into_iter().filter_map(first_gated).collect()
+    } else {
+        named.into()
+    };
+    for change in changes.iter_mut().filter(|change| change.gated) {
+        let by_default = if change.metric.is_counted() {
+            change.metric != REPLY_AGREEMENT.metric()
+        } else {
+            chosen.is_empty()
+        };
+        change.decides = by_default || chosen.contains(&change.metric.name);
     }
 }

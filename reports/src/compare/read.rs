@@ -12,7 +12,7 @@ const MAX_CONVERSATIONS: usize = 50_000;
 const STRETCH: usize = 500;
 
 impl Side {
-    /// A run whose records are damaged is named in a warning, and left out.
+    /// A run whose records are damaged is left out, and keeps a comparison from passing.
     pub(crate) fn read<'a>(name: String, stored: impl IntoIterator<Item = &'a StoredRun>) -> Self {
         let mut side = Self { name, ..Self::default() };
         stored.into_iter().for_each(|one| side.add(one));
@@ -20,7 +20,7 @@ impl Side {
     }
 
     pub(crate) fn add(&mut self, stored: &StoredRun) {
-        let (run, step) = (&stored.run, step(stored));
+        let step = step(stored);
         let sampled =
             format!("The figures cover every request; intervals and reasons read one in {step} of them.");
         match read(stored, step) {
@@ -28,7 +28,7 @@ impl Side {
                 self.runs.push(data);
                 self.warnings.extend((step > 1).then_some(sampled));
             }
-            Err(error) => self.warnings.push(format!("Skipped the run {}: {error:#}.", run.id)),
+            Err(error) => self.unreadable.push(format!("{error:#}")),
         }
     }
 }

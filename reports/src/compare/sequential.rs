@@ -3,11 +3,17 @@
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use super::evidence::MIN_RUNS;
+use super::{Diff, Verdict};
+
+/// The chance of a false alarm that a whole comparison is allowed, and the chance that it clears a loss as
+/// large as the threshold.
+pub(super) const ERROR_RATE: f64 = 0.05;
 /// With fewer pairs, Student's t is too wide for a look to be worth its share of the error rate.
 const FIRST_LOOK: usize = 4;
 
-/// The numbers of pairs after which to look. They are fixed before the first run, and each look
-/// gets an equal share of the error rate, so stopping early cannot raise it.
+/// The numbers of pairs after which to look. They are fixed before the first run, and the early
+/// looks are stricter than the last, so that all together keep the error rate.
 #[derive(Clone, Debug)]
 pub struct Schedule {
     looks: Vec<usize>,
@@ -35,8 +41,27 @@ impl Schedule {
         self.looks.len()
     }
 
-    /// Whether to look after this many pairs.
-    pub fn looks_after(&self, pairs: usize) -> bool {
-        self.looks.contains(&pairs)
+    /// Whether the comparison is over, given the `diff` of its first `pairs` pairs. Ask after every pair.
+    pub fn stops_after(&self, pairs: usize, diff: &Diff) -> bool {
+        if self.looks.last() <= Some(&pairs)
+            || diff.is_decisive()
+            || (pairs >= MIN_RUNS && !diff.is_comparable())
+        {
+            return true;
+        }
+        let Some(look) = self.looks.iter().position(|&after| after == pairs) else { return false };
+        let spent = ((look + 1) as f64 / self.looks.len() as f64).powf(1.5);
+        match diff.verdict() {
+            Verdict::Inconclusive => false,
+            Verdict::Regression | Verdict::Suspected => diff.at_early_look(spent).verdict() == diff.verdict(),
+            // A metric that does not decide may be on its way to an alarm.
+            _ => !diff.has_open_loss() && diff.at_early_look(spent).verdict() < Verdict::Inconclusive,
+        }
     }
+}
+
+/// The level of the last of so many looks. Look k of K has (k/K)^1.5 of it. Looks share most of their runs,
+/// so the levels may add up to more than the error rate; `reports/tests/simulation.rs` holds them to it.
+pub(super) fn last_level(looks: usize) -> f64 {
+    ERROR_RATE / (0.4 + 0.6 * looks as f64).sqrt()
 }

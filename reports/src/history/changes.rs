@@ -4,7 +4,7 @@ use runs::Finding;
 use runs::metrics::{Better, Metric};
 use serde::Serialize;
 
-use super::{Night, Point, Series, Track};
+use super::{Night, Point, Series, Track, from_log, to_log};
 use crate::stats::shifts::Shift;
 use crate::text::from_to;
 
@@ -62,7 +62,9 @@ impl ChangePoint {
         let Metric { title, unit, .. } = &series.metric;
         let (size, figures) = (self.percent().abs(), from_to(self.before, self.after, unit));
         let way = if self.state == State::Gain { "better" } else { "worse" };
-        if self.is_creep() {
+        if self.before == 0.0 {
+            format!("{title} rose from zero ({figures})")
+        } else if self.is_creep() {
             format!("{title} crept {size:.1}% {way} over {} nights ({figures})", self.settled - self.previous)
         } else {
             format!("{title} stepped {size:.1}% {way} ({figures})")
@@ -80,10 +82,10 @@ pub fn read(shifts: &[Shift], points: &[Point], metric: &Metric, track: &Track) 
             [shift.first - 1, shift.first, shift.settled].map(|at| points[at].night);
         // One night is too few for a new level, but enough to stop an alert on the night of the fix.
         let is_back =
-            loss_at(points[points.len() - 1].value.ln()) < loss_at(shift.after).min(2.0 * threshold) / 2.0;
+            loss_at(to_log(points[points.len() - 1].value)) < loss_at(shift.after).min(2.0 * threshold) / 2.0;
         let was_back = points[shift.settled..]
             .iter()
-            .any(|point| loss_at(point.level.ln()) < threshold.min(loss_at(shift.after) / 2.0));
+            .any(|point| loss_at(to_log(point.level)) < threshold.min(loss_at(shift.after) / 2.0));
         let state = match () {
             () if loss_at(shift.after) < 0.0 => State::Gain,
             () if is_accepted(&track.nights, previous, settled, night) => State::Accepted,
@@ -93,7 +95,7 @@ pub fn read(shifts: &[Shift], points: &[Point], metric: &Metric, track: &Track) 
         let span = &track.nights[previous..=settled];
         let (first, last) = (&span[0], &span[span.len() - 1]);
         let cleared = was_cleared(&track.nights, previous, settled, &metric.name);
-        let same_version = span.iter().all(|night| night.version == first.version);
+        let same_version = first.version.is_some() && span.iter().all(|night| night.version == first.version);
         let remarks = [
             (cleared, "interleaved runs found the versions alike"),
             (first.cpu != last.cpu, "the processor changed too"),
@@ -103,8 +105,8 @@ pub fn read(shifts: &[Shift], points: &[Point], metric: &Metric, track: &Track) 
             previous,
             night,
             settled,
-            before: shift.before.exp(),
-            after: shift.after.exp(),
+            before: from_log(shift.before),
+            after: from_log(shift.after),
             cause: if same_version || cleared { Cause::Environment } else { Cause::Version },
             state,
             remark: remarks.into_iter().find_map(|(applies, remark)| applies.then_some(remark)),

@@ -6,18 +6,20 @@ mod nights;
 mod table;
 mod versions;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use runs::metrics::{FAILURE_RATE, Metric};
+use jiff::civil::Date;
+use jiff::tz::Offset;
+use runs::metrics::Metric;
 use runs::{Finding, Run, Scenario, ScenarioGroup, StoredRun, legacy_hash, with_testbed};
 
 pub(crate) use changes::{Cause, ChangePoint, State};
 pub(crate) use nights::{NightRuns, version_of};
 pub(crate) use table::RunTable;
-pub(crate) use versions::Order;
+pub(crate) use versions::{Order, is_older};
 
 use crate::gate::Gate;
 use crate::stats::shifts;
@@ -29,6 +31,17 @@ const ERROR_RATE: f64 = 0.02;
 /// The fewest nights whose scatter is taken for the noise, and the most: noise changes too.
 const MIN_NIGHTS: usize = 5;
 const RECENT_NIGHTS: usize = 30;
+
+/// Zero has no logarithm, and a throughput of zero must not be dropped, so it is fitted as this.
+const NEAR_ZERO: f64 = 1e-9;
+
+fn to_log(value: f64) -> f64 {
+    value.max(NEAR_ZERO).ln()
+}
+
+fn from_log(log: f64) -> f64 {
+    if log < to_log(10.0 * NEAR_ZERO) { 0.0 } else { log.exp() }
+}
 
 /// Every scenario of a store over time.
 #[derive(Clone, Debug, Default)]
@@ -71,7 +84,9 @@ pub(crate) struct Night {
     pub accepted: bool,
     pub finding: Option<Finding>,
     client_kept_up: bool,
-    version: String,
+    version: Option<String>,
+    /// The day, unless a suite or a commit shows that the night was part of a routine.
+    loose_day: Option<Date>,
     cpu: Option<String>,
     plan_hash: Option<String>,
 }
@@ -172,8 +187,8 @@ fn followed_metrics(runs: &[&Run], gate: Gate) -> Vec<Metric> {
     let newest = runs[runs.len() - 1];
     // A run in which nothing succeeded has no tails to choose from.
     let typical = runs.iter().copied().rfind(|run| !run.all_failed()).unwrap_or(newest);
-    // The failure rate is mostly zero, and each night's comparison has a separate test for it.
-    let is_followed = |(metric, gated): &(Metric, bool)| *gated && *metric != FAILURE_RATE.metric();
+    // Failures and bad replies are mostly zero, and each night's comparison has separate tests for them.
+    let is_followed = |(metric, gated): &(Metric, bool)| *gated && !metric.is_counted();
     gate.metrics(&[typical], newest).into_iter().filter(is_followed).map(|(metric, _)| metric).collect()
 }
 
@@ -212,6 +227,8 @@ impl Night {
             finding: notes.finding.clone(),
             client_kept_up: night.client_kept_up(),
             version: version_of(run),
+            loose_day: (run.suite.is_none() && !run.metadata.contains_key("commit"))
+                .then(|| Offset::UTC.to_datetime(night.date).date()),
             cpu: run.machine.cpu.clone(),
             plan_hash: run.workload.plan_hash.clone(),
         }
@@ -233,8 +250,8 @@ impl Track {
             let fit = shifts::fit(logs, ERROR_RATE / measured.len() as f64);
             let point = |index: usize| Point {
                 night: nights[index],
-                value: logs[index].exp(),
-                level: fit.levels[index].exp(),
+                value: from_log(logs[index]),
+                level: from_log(fit.levels[index]),
             };
             let points: Vec<_> = (0..logs.len()).map(point).collect();
             let changes = changes::read(&fit.shifts, &points, metric, self);
@@ -266,6 +283,10 @@ impl Track {
         };
         let noise = |series: &Series| {
             let usable = series.points.iter().rev().filter(|point| counts(&self.nights[point.night]));
+            // Several labels within a day are more likely configurations that somebody tried than noise.
+            let mut days = BTreeSet::new();
+            let usable =
+                usable.filter(|point| self.nights[point.night].loose_day.is_none_or(|day| days.insert(day)));
             let recent: Vec<_> = usable.take(RECENT_NIGHTS).collect();
             (recent.len() >= MIN_NIGHTS).then(|| (series.metric.name.clone(), self.noise(&recent)))
         };
@@ -273,7 +294,7 @@ impl Track {
     }
 
     fn noise(&self, points: &[&Point]) -> Noise {
-        let logs: Vec<_> = points.iter().map(|point| point.value.ln()).collect();
+        let logs: Vec<_> = points.iter().map(|point| to_log(point.value)).collect();
         let fit = shifts::fit(&logs, ERROR_RATE);
         let degrees_of_freedom = fit.residuals.len().saturating_sub(1 + fit.shifts.len()).max(1) as f64;
         let squares: f64 = fit.residuals.iter().map(|residual| residual * residual).sum();
@@ -288,6 +309,6 @@ impl Track {
 
     /// How many versions its nights have.
     pub fn versions(&self) -> usize {
-        self.nights.iter().map(|night| &night.label).collect::<std::collections::BTreeSet<_>>().len()
+        self.nights.iter().map(|night| &night.label).collect::<BTreeSet<_>>().len()
     }
 }

@@ -1,14 +1,16 @@
 //! The runs of one night: one version, measured in one pass of a suite or on one day.
 
+use formats::pattern;
 use jiff::Timestamp;
 use runs::{Finding, Run, StoredRun};
 
 use super::Track;
+use crate::server_config;
 
 #[derive(Clone)]
 pub struct NightRuns<'a> {
     pub label: String,
-    /// The name of the suite's pass, or else the day in UTC.
+    /// The name of the suite's pass, or else the day in UTC and, with no `--label`, the server's settings.
     pub id: String,
     pub date: Timestamp,
     pub runs: Vec<&'a StoredRun>,
@@ -21,10 +23,10 @@ impl<'a> NightRuns<'a> {
         Self { label: first.label.clone(), id: Self::id_of(first), date: first.started_at, runs }
     }
 
-    pub(super) fn id_of(run: &Run) -> String {
-        run.suite
-            .as_ref()
-            .map_or_else(|| run.started_at.strftime("%F").to_string(), |suite| suite.night.clone())
+    pub fn id_of(run: &Run) -> String {
+        let settings = || server_config::of_unlabelled(run).unwrap_or_default();
+        let day = || format!("{}{}", run.started_at.strftime("%F"), settings());
+        run.suite.as_ref().map_or_else(day, |suite| suite.night.clone())
     }
 
     /// The same night, with only the runs of `track`.
@@ -67,8 +69,13 @@ impl<'a> NightRuns<'a> {
     }
 }
 
-/// The version that a run tested. If labels only name nights, `--metadata` can give the commit or version.
-pub fn version_of(run: &Run) -> String {
+/// What two runs share if they tested one version with equal settings. A label such as `nightly` does not
+/// say that, so it takes a commit or the server's own word.
+pub fn version_of(run: &Run) -> Option<String> {
     let named = ["commit", "version"].iter().find_map(|key| run.metadata.get(*key));
-    format!("{} {}", named.unwrap_or(&run.label), run.server.version.as_deref().unwrap_or(""))
+    let is_commit = pattern!(r"-g[0-9a-f]{7,40}$|^[0-9a-f]{7,40}$").is_match(&run.label)
+        && run.label.contains(char::is_alphabetic);
+    let (version, settings) = (&run.server.version, server_config::fingerprint(&run.server));
+    (named.is_some() || is_commit || version.is_some())
+        .then(|| format!("{} {version:?} {settings}", named.unwrap_or(&run.label)))
 }

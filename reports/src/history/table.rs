@@ -3,11 +3,11 @@
 use anyhow::Result;
 use polars_core::frame::group_by::{GroupBy, GroupsIndicator};
 use polars_core::prelude::{Column, DataFrame, SortMultipleOptions};
-use runs::metrics::Metric;
+use runs::metrics::{Better, Metric};
 use runs::{Run, Scenario, ScenarioGroup, StoredRun};
 
 use super::versions::{self, Order};
-use super::{NightRuns, TrackKey};
+use super::{NightRuns, TrackKey, to_log};
 
 /// Runs that agree in these columns are one night.
 const NIGHT: [&str; 2] = ["label", "night"];
@@ -60,7 +60,10 @@ impl<'a> RunTable<'a> {
     pub fn nights_by_track(&self, metrics: &[Metric]) -> Result<Vec<Vec<NightMeans<'a>>>> {
         let mut frame = self.frame.clone();
         for metric in metrics {
-            let log = |run: &Run| run.metric(metric).map(f64::ln).filter(|log| log.is_finite());
+            // A latency of zero was not measured, but a throughput of zero is a loss.
+            let counts =
+                |value: &f64| value.is_finite() && (*value > 0.0 || metric.better == Some(Better::Higher));
+            let log = |run: &Run| run.metric(metric).filter(counts).map(to_log);
             let logs: Vec<_> = self.runs.iter().map(|one| log(&one.run)).collect();
             frame.with_column(Column::new(metric.name.as_str().into(), logs))?;
         }

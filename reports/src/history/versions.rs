@@ -43,6 +43,11 @@ pub fn ranked(runs: Vec<&StoredRun>, order: Order) -> (Vec<(&StoredRun, u32)>, V
     (kept.collect(), warning.into_iter().collect())
 }
 
+/// Whether both labels hold a version number, and the first is the lower.
+pub fn is_older(label: &str, other: &str) -> bool {
+    key(label).zip(key(other)).is_some_and(|(own, other)| own < other)
+}
+
 /// `None` for a label such as a commit's hash.
 fn key(label: &str) -> Option<(Vec<u64>, Vec<Part>)> {
     let label = label.to_lowercase();

@@ -41,8 +41,10 @@ pub fn read(export: &Value) -> Option<Draft> {
     let statistics =
         [("mean", "avg"), ("median", "p50"), ("std", "std"), ("p90", "p90"), ("p95", "p95"), ("p99", "p99")];
     for (latency, theirs) in LATENCIES {
+        // Older versions use the short name.
+        let figure = figures.get(theirs).unwrap_or(&figures[latency.key]);
         for (statistic, key) in statistics {
-            draft.set(format!("{statistic}_{}_ms", latency.key), milliseconds(&figures[theirs], key));
+            draft.set(format!("{statistic}_{}_ms", latency.key), milliseconds(figure, key));
         }
     }
     draft.note("AIPerf's inter-token latency is TPOT here, and its inter-chunk latency ITL.");
@@ -134,7 +136,8 @@ pub fn add_requests(draft: &mut Draft, lines: &[Value]) {
         let seconds = |value| in_milliseconds(value, &gaps["unit"]).map(|ms| ms / 1e3);
         Request {
             start: number(&line["metadata"]["request_start_ns"]).map(|nanos| nanos / 1e9),
-            ttft: milliseconds(metric("time_to_first_token"), "value").map(|ms| ms / 1e3),
+            ttft: milliseconds(first(&line["metrics"], &["/time_to_first_token", "/ttft"]), "value")
+                .map(|ms| ms / 1e3),
             gaps: items(&gaps["value"]).iter().filter_map(seconds).collect(),
             only_ends: false,
             input: number(&metric("input_sequence_length")["value"]),

@@ -16,6 +16,9 @@ pub fn answer(check: &Check) -> (String, String) {
         _ if !check.failures.is_empty() => {
             ("failed".into(), format!("the suite on {label} had {}", count(check.failures.len(), "failure")))
         }
+        _ if !check.gaps.is_empty() => {
+            ("incomplete".into(), format!("{label} was not fully judged: {}", check.gaps[0]))
+        }
         (_, Some(Suspect { standing: Standing::Doubtful, base, loss, .. }), _) => (
             "inconclusive".into(),
             format!("{label} may be slower than {base}, but it could be noise. {loss}"),
@@ -60,7 +63,7 @@ pub fn summary(check: &Check) -> Vec<Block> {
             (Standing::Confirmed, Some((size, found))) => format!("Confirmed by {size}: {found}"),
             (Standing::Cleared, Some((size, found))) => format!("Cleared by {size}: {found}"),
             (_, Some((size, found))) => format!("Not settled by {size}: {found}"),
-            (Standing::Environment, _) => "The version is the same on both sides".into(),
+            (Standing::Environment, _) => "The version and its settings are the same on both sides".into(),
             _ => "Not tested side by side".into(),
         };
         format!("Against {}: {}. {outcome}.", suspect.base, suspect.loss)
@@ -68,7 +71,12 @@ pub fn summary(check: &Check) -> Vec<Block> {
     let advice = check.culprit().map(|_| {
         format!("If the loss is meant, accept {} with report accept or nightly.sh accept.", check.label)
     });
-    let lines = check.failures.iter().cloned().chain(check.suspects.iter().map(case));
+    let new_start = check.gaps.iter().any(|gap| gap.can_be_accepted()).then(|| {
+        format!("If the change is meant, accept {} with report accept or nightly.sh accept, and later nights start from it.", check.label)
+    });
+    let advice = advice.or(new_start);
+    let gaps = check.gaps.iter().map(|gap| format!("Not judged: {gap}."));
+    let lines = check.failures.iter().cloned().chain(gaps).chain(check.suspects.iter().map(case));
     let lines: Vec<_> = lines.chain(check.remarks.clone()).chain(advice).collect();
     [Block::Answer(word, sentence)]
         .into_iter()
@@ -111,6 +119,7 @@ pub fn json(check: &Check) -> Value {
         "first_bad": check.culprit().map(|culprit| &culprit.first_bad),
         "simulated": is_simulated(check),
         "failures": check.failures,
+        "not_compared": check.gaps.iter().map(ToString::to_string).collect::<Vec<_>>(),
         "suspects": check.suspects.iter().map(suspect).collect::<Vec<_>>(),
         "last_good": check.last_good.as_ref().map(data::json),
         "release": check.release.as_ref().map(data::json),

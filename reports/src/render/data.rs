@@ -23,6 +23,7 @@ pub fn json(diff: &Diff) -> Value {
     json!({
         "verdict": diff.verdict(),
         "headline": diff.headline(),
+        "comparable": diff.is_comparable(),
         "simulated": all.iter().any(Comparison::is_simulated),
         "metrics": list(metrics),
         "differences": list(|one| one.differences.iter().map(|found| json!(found)).collect()),
@@ -61,6 +62,8 @@ fn scenario(section: &Section) -> Value {
         "evidence": section.evidence.to_string(),
         "load": section.load,
         "why": section.why,
+        "deciding": section.changes.iter().filter(|one| one.decides).map(|one| &one.metric.name).collect::<Vec<_>>(),
+        "not_ruled_out": section.not_ruled_out(),
         "base_runs": section.runs[Base],
         "candidate_runs": section.runs[Candidate],
     })

@@ -2,7 +2,7 @@
 
 use crate::charts::{self, Chart};
 use crate::compare::SideId::{self, Base, Candidate};
-use crate::compare::{Change, Comparison, Diff, Difference, Section};
+use crate::compare::{Change, Comparison, Diff, Difference, Section, Verdict};
 use crate::text::{distinct, distinct_by, number, some_of};
 
 /// More differences than this are cut short; JSON has them all.
@@ -102,7 +102,7 @@ fn sweeps(one: &Comparison) -> Vec<Chart> {
 fn illustrations(one: &Comparison, section: &Section) -> Vec<Chart> {
     let mut all = charts::of_scenario(&SideId::BOTH.map(|side| (&one.names[side], &section.profiles[side])));
     all.splice(0..0, charts::changes(section));
-    let worst = section.changes.iter().filter(|change| change.gated && !change.is_failure_rate());
+    let worst = section.changes.iter().filter(|change| change.gated && !change.metric.is_counted());
     let worst = worst
         .max_by(|a, b| (a.verdict.is_alarm().cmp(&b.verdict.is_alarm())).then(a.loss().total_cmp(&b.loss())));
     if let Some((track, worst)) = section.track.as_ref().filter(|track| track.nights.len() > 2).zip(worst) {
@@ -143,10 +143,12 @@ fn metrics(columns: &[(&Comparison, &Section)], candidates: usize) -> Block {
     let row = |metric: &runs::metrics::Metric| {
         let base =
             changes().find(|change| change.metric == *metric).map(|change| number(change.base, metric.unit));
-        let mut row = vec![format!("{} ({})", metric.title, metric.unit), base.unwrap_or_default()];
+        let unit = if metric.unit.is_empty() { String::new() } else { format!(" ({})", metric.unit) };
+        let mut row = vec![metric.title.clone() + &unit, base.unwrap_or_default()];
         for (_, section) in columns {
             let change = section.changes.iter().find(|change| change.metric == *metric);
-            let [value, percent, interval, verdict] = change.map(cells).unwrap_or_default();
+            let [value, percent, interval, verdict] =
+                change.map(|change| cells(change, section)).unwrap_or_default();
             row.extend(
                 [value, percent]
                     .into_iter()
@@ -160,12 +162,17 @@ fn metrics(columns: &[(&Comparison, &Section)], candidates: usize) -> Block {
     Block::Table(header, metrics.into_iter().map(row).collect())
 }
 
-fn cells(change: &Change) -> [String; 4] {
+fn cells(change: &Change, section: &Section) -> [String; 4] {
     [
         number(change.candidate, change.metric.unit),
         change.percent().map_or("-".into(), |percent| format!("{percent:+.1}%")),
         change.interval_percent.map_or("-".into(), |[low, high]| format!("{low:+.1}% to {high:+.1}%")),
-        if change.gated { change.verdict.to_string() } else { "not gated".into() },
+        match change.verdict {
+            _ if !change.gated => "not gated".into(),
+            // A large gain that could be noise is not well described as no change.
+            Verdict::Unchanged if change.loss() < -section.threshold_percent => "no worse".into(),
+            verdict => verdict.to_string(),
+        },
     ]
 }
 
@@ -178,7 +185,9 @@ fn notes(one: &Comparison, section: &Section, all: &[Comparison]) -> Vec<String>
         .iter()
         .zip(&section.runs)
         .map(|(name, ids)| format!("Runs of {name}: {}", some_of(ids, 12)));
-    why.chain([evidence]).chain(load).chain(runs).collect()
+    let open =
+        section.not_ruled_out().into_iter().map(|open| format!("Not ruled out: {}", about(one, all, &open)));
+    why.chain(open).chain([evidence]).chain(load).chain(runs).collect()
 }
 
 fn differences(one: &Comparison, candidates: usize) -> Vec<Block> {

@@ -92,8 +92,8 @@ fn figure(chart: &Chart) -> Result<Markup> {
 /// Colour only repeats the word, so nothing is lost without it.
 fn tone(word: &str) -> &'static str {
     match word.to_lowercase().as_str() {
-        "regression" | "suspected" | "slower" | "failed" => "bad",
-        "improved" | "unchanged" | "steady" | "cleared" | "accepted" => "good",
+        "regression" | "suspected" | "slower" | "failed" | "incomplete" => "bad",
+        "improved" | "unchanged" | "no worse" | "steady" | "cleared" | "accepted" => "good",
         _ => "plain",
     }
 }

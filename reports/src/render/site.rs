@@ -74,8 +74,8 @@ fn latest(check: &Check) -> Vec<Block> {
 
 /// A night that has nothing to be compared with.
 fn alone(check: &Check) -> Vec<Block> {
-    let Side { runs: data, warnings, .. } = Side::read(check.label.clone(), &check.runs);
-    warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    let Side { runs: data, warnings, unreadable, .. } = Side::read(check.label.clone(), &check.runs);
+    warnings.iter().chain(&unreadable).for_each(|warning| eprintln!("warning: {warning}"));
     let (mut profiles, mut blocks) = (Vec::new(), Vec::new());
     for track in &check.history.tracks {
         let runs: Vec<_> = data.iter().filter(|data| track.contains(&data.run)).collect();
@@ -109,6 +109,7 @@ fn nights(track: &Track, most: usize) -> Block {
             Some(Finding::Alarm) => "slower",
             Some(Finding::Cleared { .. }) => "cleared",
             Some(Finding::Doubtful) => "doubtful",
+            Some(Finding::NotCompared) => "not compared",
             Some(Finding::Good) => "good",
             None => "-",
         };

@@ -47,10 +47,9 @@ impl Estimate {
         if t.is_nan() { 0.5 } else { self.distribution().sf(t) }
     }
 
-    /// The interval that misses the truth with probability `tail` at each end.
-    pub fn interval(self, tail: f64) -> [f64; 2] {
-        let reach = self.distribution().inverse_cdf(1.0 - tail) * self.standard_error;
-        [self.value - reach, self.value + reach]
+    /// How far the estimate overshoots the truth with probability `tail`.
+    pub fn reach(self, tail: f64) -> f64 {
+        self.distribution().inverse_cdf(1.0 - tail) * self.standard_error
     }
 
     /// What `factor` times as many runs would give, if the difference and the noise stayed as they are.
@@ -76,6 +75,35 @@ impl Share {
         100.0 * self.events as f64 / self.trials as f64
     }
 
+    /// The sum of several shares.
+    pub fn pooled(shares: &[Self]) -> Self {
+        Self {
+            events: shares.iter().map(|one| one.events).sum(),
+            trials: shares.iter().map(|one| one.trials).sum(),
+        }
+    }
+
+    /// The same share of `runs` times fewer trials.
+    pub fn per_run(self, runs: usize) -> Self {
+        let part = |count: u64| (count as f64 / runs as f64).round() as u64;
+        Self { events: part(self.events), trials: part(self.trials) }
+    }
+
+    /// Agresti and Caffo's estimate of how much larger this share is than `other`, from 0 to 1.
+    pub fn minus(self, other: Self) -> Estimate {
+        let [(ours, our_variance), (theirs, their_variance)] = [self, other].map(|one| {
+            let (share, trials) =
+                ((one.events + 1) as f64 / (one.trials + 2) as f64, (one.trials + 2) as f64);
+            (share, share * (1.0 - share) / trials)
+        });
+        let degrees_of_freedom = (self.trials + other.trials + 2) as f64;
+        Estimate {
+            value: ours - theirs,
+            standard_error: (our_variance + their_variance).sqrt(),
+            degrees_of_freedom,
+        }
+    }
+
     /// Fisher's exact test: the one-sided p-value for "events are likelier here than in `other`".
     pub fn p_above(self, other: Self) -> f64 {
         let events = self.events + other.events;
@@ -87,17 +115,26 @@ impl Share {
     }
 }
 
-/// Holm's correction: p-values that may each be held against the level meant for all together.
-pub fn holm(p_values: &[f64]) -> Vec<f64> {
+/// Benjamini and Hochberg's correction: p-values that may each be held against the level meant for all
+/// together. If nothing changed, it keeps that level for tests that move together, and unlike Holm's it
+/// charges nothing for a test that only repeats another.
+pub fn benjamini_hochberg(p_values: &[f64]) -> Vec<f64> {
     let mut order: Vec<_> = (0..p_values.len()).collect();
     order.sort_by(|&a, &b| p_values[a].total_cmp(&p_values[b]));
     let mut adjusted = vec![0.0; p_values.len()];
-    let mut floor = 0.0_f64;
-    for (rank, place) in order.into_iter().enumerate() {
-        floor = floor.max(p_values[place] * (p_values.len() - rank) as f64).min(1.0);
-        adjusted[place] = floor;
+    let mut ceiling = 1.0_f64;
+    for (rank, place) in order.into_iter().enumerate().rev() {
+        ceiling = ceiling.min(p_values[place] * p_values.len() as f64 / (rank + 1) as f64);
+        adjusted[place] = ceiling;
     }
     adjusted
+}
+
+/// The mean without the lowest fifth and the highest fifth of one or more values.
+pub fn trimmed_mean(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    let cut = values.len() / 5;
+    mean(&values[cut..values.len() - cut])
 }
 
 /// The two slopes of the least-squares plane through `y`. An `x` that adds nothing has a slope of 0.

@@ -131,8 +131,13 @@ fn context(run: &Run, f: &mut Formatter<'_>) -> fmt::Result {
 
 fn by_prompt_length(run: &Run, analysis: &Analysis, f: &mut Formatter<'_>) -> fmt::Result {
     let Some(per_token) = run.metric(TTFT_PER_TOKEN.median()) else { return Ok(()) };
-    rule("TTFT by Prompt Length", f)?;
-    if analysis.ttft_by_prompt_length.len() > 1 {
+    // Behind a queue, TTFT says little about the time that a prompt token takes.
+    let is_queued = run.is_overloaded() || analysis.backlog.is_burst();
+    let has_bands = analysis.ttft_by_prompt_length.len() > 1;
+    if has_bands || !is_queued {
+        rule("TTFT by Prompt Length", f)?;
+    }
+    if has_bands {
         writeln!(f, "{:<15}{:>9}{:>13}{:>13}", "Prompt tokens", "Requests", "Median (ms)", "P99 (ms)")?;
         for band in &analysis.ttft_by_prompt_length {
             let lengths = format!("{}-{}", band.min_tokens, band.max_tokens);
@@ -143,7 +148,7 @@ fn by_prompt_length(run: &Run, analysis: &Analysis, f: &mut Formatter<'_>) -> fm
             )?;
         }
     }
-    row("Median TTFT per prompt token", "ms", per_token, f)
+    if is_queued { Ok(()) } else { row("Median TTFT per prompt token", "ms", per_token, f) }
 }
 
 fn backlog(backlog: &Backlog, f: &mut Formatter<'_>) -> fmt::Result {

@@ -152,18 +152,24 @@ fn overload(load: &Load, capped: bool) -> String {
     let Load::Overloaded { sign, early_ms, late_ms, served_rate, suggested_rate } = *load else {
         return String::new();
     };
+    let grew = |wait| {
+        format!(
+            "While requests were being sent, the wait {wait} grew from {} to {}, so the latencies mostly \
+             measure the backlog.",
+            span(early_ms),
+            span(late_ms)
+        )
+    };
     let what = match sign {
-        Sign::FirstToken => "the wait for a first token",
-        Sign::BetweenTokens => "the wait between tokens",
+        Sign::FirstToken => grew("for a first token"),
+        Sign::BetweenTokens => grew("between tokens"),
+        Sign::Shed => {
+            "It turned requests away with HTTP 429 or 503, and the latencies cover only the rest.".into()
+        }
     };
     let cap = if capped { " under this cap" } else { "" };
     let advice = suggested_rate.map_or(String::new(), |rate| {
         format!(" It served {} req/s; try --request-rate {rate}.", number(served_rate, "req/s"))
     });
-    format!(
-        "OVERLOADED: the offered rate is above what the server sustains{cap}. While requests were being sent, \
-         {what} grew from {} to {}, so the latencies mostly measure the backlog.{advice}",
-        span(early_ms),
-        span(late_ms),
-    )
+    format!("OVERLOADED: the offered rate is above what the server sustains{cap}. {what}{advice}")
 }

@@ -18,7 +18,7 @@ pub fn run(metrics: &[(&str, f64)]) -> RunData {
 }
 
 pub fn side(name: &str, runs: impl IntoIterator<Item = RunData>) -> Side {
-    Side { name: name.into(), runs: runs.into_iter().collect(), warnings: Vec::new() }
+    Side { name: name.into(), runs: runs.into_iter().collect(), ..Side::default() }
 }
 
 pub fn in_pair(mut data: RunData, number: usize, looks: usize) -> RunData {
@@ -37,8 +37,11 @@ pub fn diff(base: &Side, candidate: &Side) -> Value {
 }
 
 pub fn diff_with(base: &Side, candidate: &Side, options: &Options) -> Value {
-    let diff = Diff::of(base, std::slice::from_ref(candidate), options).unwrap();
-    serde_json::from_str(&Format::Json.render(&diff).unwrap()).unwrap()
+    json(&Diff::of(base, std::slice::from_ref(candidate), options).unwrap())
+}
+
+pub fn json(diff: &Diff) -> Value {
+    serde_json::from_str(&Format::Json.render(diff).unwrap()).unwrap()
 }
 
 pub fn metric<'a>(diff: &'a Value, name: &str) -> &'a Value {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use reports::compare::{Diff, Options, Schedule, Side, Verdict};
+use reports::compare::{Diff, Options, Schedule, Side};
 use reports::text::{count, printable};
 use runs::Pair;
 
@@ -117,11 +117,8 @@ impl AbRunner {
             }
             self.last_pair_took = Some(start.elapsed());
             let pairs = number + 1;
-            // The sides are compared after every pair, so that sides which cannot be compared fail at once. But
-            // stopping early is allowed only at the schedule's looks, and at the budget's end.
             let diff = Diff::of(&sides[0], &sides[1..], options)?;
-            let is_settled = schedule.looks_after(pairs) && diff.verdict() != Verdict::Inconclusive;
-            if is_settled || pairs == max_pairs {
+            if schedule.stops_after(pairs, &diff) {
                 return Ok(AbResult { sides, diff, out_of_time: false });
             }
             if !self.has_time() {

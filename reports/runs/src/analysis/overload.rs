@@ -16,6 +16,8 @@ const MIN_REQUESTS: usize = 10;
 const MIN_GROWTH: f64 = 0.1;
 /// The slowest growth that we call overload, in seconds of waiting for each second of sending.
 const MIN_SLOPE: f64 = 0.03;
+/// A server that turns this share of the requests away is overloaded, however quick it is with the rest.
+const MIN_SHED_SHARE: f64 = 0.05;
 /// The share of the saturated rate that we suggest. Queues are short there.
 const SUGGESTED_SHARE: f64 = 0.7;
 /// The gap between tokens is averaged within this many slices of the time of sending.
@@ -31,13 +33,13 @@ pub enum Load {
     Unknown,
     /// Waiting did not grow.
     Sustained,
-    /// Waiting time grew while requests were being sent.
+    /// Waiting time grew while requests were being sent, or the server turned requests away.
     Overloaded {
-        /// Which wait grew.
+        /// How the overload showed.
         sign: Sign,
-        /// Its median among the first fifth of the requests.
+        /// The median wait among the first fifth of the requests.
         early_ms: f64,
-        /// Its median among the last fifth.
+        /// The median wait among the last fifth.
         late_ms: f64,
         /// Requests completed a second over the whole run.
         served_rate: f64,
@@ -54,6 +56,8 @@ pub enum Sign {
     FirstToken,
     /// Requests wait in a batch that keeps growing.
     BetweenTokens,
+    /// The server sheds requests with HTTP 429 or 503.
+    Shed,
 }
 
 /// Seconds of waiting against seconds since the start, in order of time.
@@ -65,13 +69,22 @@ impl Load {
         let openers = || records.iter().filter(|record| record.turn == 0);
         let mut waits: Vec<_> = openers().filter_map(first_wait).collect();
         waits.sort_by(|a, b| a.0.total_cmp(&b.0));
-        if waits.len() < MIN_REQUESTS || waits[0].0 == waits[waits.len() - 1].0 {
+        let due = || openers().map(|record| record.intended);
+        // The load of a run in slices starts anew with each of them.
+        if due().min() == due().max() || records.iter().any(|record| record.slice.is_some()) {
             return Self::Unknown;
         }
-        let in_queue = queue_grows(&waits).map(|ends| (Sign::FirstToken, ends));
-        let in_batch =
-            || batch_grows(records, waits[waits.len() - 1].0).map(|ends| (Sign::BetweenTokens, ends));
-        let Some((sign, (early, late))) = in_queue.or_else(in_batch) else { return Self::Sustained };
+        let (sent, shed) = (openers().count(), openers().filter(|record| was_shed(record)).count());
+        let found = if sent >= MIN_REQUESTS && shed > 1 && shed as f64 >= MIN_SHED_SHARE * sent as f64 {
+            Some((Sign::Shed, ends(&waits).unwrap_or_default()))
+        } else if waits.len() < MIN_REQUESTS || waits[0].0 == waits[waits.len() - 1].0 {
+            return Self::Unknown;
+        } else {
+            let in_batch =
+                || batch_grows(records, waits[waits.len() - 1].0).map(|ends| (Sign::BetweenTokens, ends));
+            queue_grows(&waits).map(|ends| (Sign::FirstToken, ends)).or_else(in_batch)
+        };
+        let Some((sign, (early, late))) = found else { return Self::Sustained };
         let duration = records.iter().map(Record::ended).max().unwrap_or_default().as_secs_f64();
         let served_rate = openers().filter(|record| record.completed()).count() as f64 / duration;
         Self::Overloaded {
@@ -82,6 +95,12 @@ impl Load {
             suggested_rate: (served_rate > 0.0).then(|| two_digits(served_rate * SUGGESTED_SHARE)),
         }
     }
+}
+
+fn was_shed(record: &Record) -> bool {
+    record.failure().is_some_and(|(cause, message)| {
+        cause == Cause::RateLimited || (cause == Cause::ServerError && message.starts_with("HTTP 503"))
+    })
 }
 
 /// When a request was due, and how long it then waited for its first token or its timeout.

@@ -161,7 +161,7 @@ impl Latency {
         };
         Metric {
             name: format!("{}_{}_ms", word.to_lowercase(), self.key),
-            title: format!("{word} {}", self.title),
+            title: format!("{} {}", if statistic == Statistic::MAX { "Max" } else { &word }, self.title),
             unit: "ms",
             better: Some(Better::Lower),
             of_latency: Some((self, statistic)),

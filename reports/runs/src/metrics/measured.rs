@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::{Kind, Record, Slos};
+use crate::{Kind, Record, ReplyCheck, ReplyFault, Slos};
 
 /// A run's records, with the settings that formulas need.
 #[derive(Clone, Copy)]
@@ -16,12 +16,14 @@ pub struct Measured<'a> {
     pub batch_size: usize,
     /// The limits for goodput.
     pub slos: Option<Slos>,
+    /// The result of the probes that went before the run.
+    pub reply_check: Option<ReplyCheck>,
 }
 
 impl<'a> Measured<'a> {
     /// A serving run with no SLOs.
     pub fn serving(records: &'a [Record]) -> Self {
-        Self { records, kind: Kind::Serving, batch_size: 1, slos: None }
+        Self { records, kind: Kind::Serving, batch_size: 1, slos: None, reply_check: None }
     }
 
     pub(super) fn completed(&self) -> impl Iterator<Item = &Record> {
@@ -34,6 +36,10 @@ impl<'a> Measured<'a> {
 
     pub(super) fn failed(&self) -> f64 {
         self.count(|record| record.failure().is_some())
+    }
+
+    pub(super) fn replies_with(&self, fault: ReplyFault) -> Option<f64> {
+        Some(self.count(|record| record.bad_reply() == Some(fault)))
     }
 
     /// `count` as a percentage of the requests that completed or failed.
@@ -54,9 +60,16 @@ impl<'a> Measured<'a> {
         self.completed().map(|record| u64::from(record.tokens.output)).sum::<u64>() as f64
     }
 
-    /// From the start of the run to the end of its last request, so it includes the drain.
+    /// From the start of the run to the end of its last request, so it includes the drain. A run in slices
+    /// counts only the time within them, since the other side ran in between.
     pub(super) fn duration(&self) -> Option<f64> {
-        self.records.iter().map(Record::ended).max().map(|end| end.as_secs_f64())
+        let mut spans = BTreeMap::new();
+        for record in self.records {
+            let start = record.slice.map_or(Duration::ZERO, |_| record.intended);
+            let span = spans.entry(record.slice).or_insert((start, record.ended()));
+            *span = (span.0.min(start), span.1.max(record.ended()));
+        }
+        spans.into_values().map(|(start, end)| end.saturating_sub(start).as_secs_f64()).reduce(|a, b| a + b)
     }
 
     pub(super) fn per_second(&self, amount: f64) -> Option<f64> {

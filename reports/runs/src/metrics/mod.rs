@@ -13,6 +13,7 @@ pub use entry::{ComparedRuns, Latency, Printed, Role, Source, Total};
 pub use measured::Measured;
 pub use table::*;
 
+use crate::Record;
 use crate::sample::{Sample, histogram, ms};
 
 /// Metrics by name. What was not measured is `None`, never 0.
@@ -58,6 +59,11 @@ pub enum Statistic {
     Percentile(f64),
 }
 
+impl Statistic {
+    /// The largest value.
+    pub const MAX: Self = Self::Percentile(100.0);
+}
+
 /// Every metric of a run, with these percentiles of each latency beside the standard ones.
 pub fn compute(measured: Measured, percentiles: &[f64]) -> Values {
     let totals = TOTALS.iter().filter(|total| total.only.is_none_or(|kind| kind == measured.kind));
@@ -70,6 +76,24 @@ pub fn compute(measured: Measured, percentiles: &[f64]) -> Values {
         }
     }
     values
+}
+
+/// The gated averages and totals of each slice. A slice has too few requests for tails and counts.
+pub(crate) fn by_slice(measured: Measured) -> BTreeMap<u32, BTreeMap<String, f64>> {
+    let mut slices = BTreeMap::<u32, Vec<Record>>::new();
+    for (slice, record) in measured.records.iter().filter_map(|record| Some((record.slice?, record))) {
+        slices.entry(slice).or_default().push(record.clone());
+    }
+    let totals = TOTALS.iter().filter(|total| total.role == Role::Gated).map(|total| total.metric());
+    let latencies = LATENCIES.iter().filter(|latency| latency.role == Role::Gated);
+    let averages =
+        latencies.flat_map(|latency| latency.averages.iter().map(|&average| latency.metric(average)));
+    let kept: Vec<_> = totals.chain(averages).filter(|metric| !metric.is_counted()).collect();
+    let figures = |records: &[Record]| {
+        let values = compute(Measured { records, ..measured }, &[]);
+        kept.iter().filter_map(|metric| Some((metric.name.clone(), (*values.get(&metric.name)?)?))).collect()
+    };
+    slices.iter().map(|(&slice, records)| (slice, figures(records))).collect()
 }
 
 /// The metrics among `names` that the table knows, in the table's order.
@@ -85,6 +109,11 @@ impl Metric {
     /// Looks `name` up in the table.
     pub fn named(name: &str) -> Option<Self> {
         find(name).map(|(_, metric)| metric)
+    }
+
+    /// Whether it is one of the [`COUNTED`].
+    pub fn is_counted(&self) -> bool {
+        COUNTED.iter().any(|total| total.name == self.name)
     }
 }
 

@@ -9,16 +9,21 @@ use super::Better::{Higher, Lower};
 use super::Role::{Gated, OnRequest};
 use super::Statistic::{Mean, Median};
 use super::entry::{latency, total};
-use super::{Latency, Printed, Source, Total};
+use super::{Latency, Metric, Printed, Source, Total};
 use crate::sample::Sample;
-use crate::{Kind, Record};
+use crate::{Kind, Record, ReplyFault};
 
 /// The figures about a whole run, in the order that a summary prints them.
 pub const TOTALS: &[Total] = &[
     COMPLETED,
     FAILED,
     FAILURE_RATE,
+    BAD_REPLY_RATE,
     EMPTY_REPLIES,
+    CUT_REPLIES,
+    LOOPING_REPLIES,
+    USAGE_MISMATCHES,
+    REPLY_AGREEMENT,
     DURATION,
     INPUT_TOKENS,
     CACHED_TOKENS,
@@ -48,6 +53,20 @@ pub const LATENCIES: &[Latency] = &[
     CLIENT_LAG,
 ];
 
+/// The shares of requests or tokens, which comparisons judge by counting and not by the noise between runs.
+pub const COUNTED: [Total; 3] = [FAILURE_RATE, BAD_REPLY_RATE, REPLY_AGREEMENT];
+
+/// The gated metrics mostly measure three things: the first token, the later ones, and throughput. The first
+/// metric of each list that both sides have decides whether a comparison is `unchanged`.
+pub fn deciding() -> [Vec<Metric>; 3] {
+    let totals = [AVG_LATENCY, OUTPUT_THROUGHPUT, TOTAL_THROUGHPUT, REQUEST_THROUGHPUT];
+    [
+        vec![TTFT.median(), TTFT.metric(Mean)],
+        vec![TPOT.median(), TPOT.metric(Mean), ITL.median()],
+        totals.map(Total::metric).into_iter().chain([E2EL.median()]).collect(),
+    ]
+}
+
 pub const COMPLETED: Total =
     total("completed", "Successful requests", "", None, |run| Some(run.count(Record::completed)));
 pub const FAILED: Total = Total {
@@ -59,11 +78,35 @@ pub const FAILURE_RATE: Total = Total {
     printed_at_zero: false,
     ..total("failure_rate", "Failure rate", "%", Some(Lower), |run| run.percent_of_ended(run.failed()))
 };
+pub const BAD_REPLY_RATE: Total = Total {
+    role: Gated,
+    printed_at_zero: false,
+    ..total("bad_reply_rate", "Bad reply rate", "%", Some(Lower), |run| {
+        let completed = Some(run.count(Record::completed)).filter(|&count| count > 0.0)?;
+        Some(100.0 * run.count(|record| record.bad_reply().is_some()) / completed)
+    })
+};
 pub const EMPTY_REPLIES: Total = Total {
     printed_at_zero: false,
-    ..total("empty_replies", "Empty replies", "", None, |run| {
-        Some(run.count(|record| record.completed() && record.chunks.is_empty()))
+    ..total("empty_replies", "Empty replies", "", None, |run| run.replies_with(ReplyFault::Empty))
+};
+pub const CUT_REPLIES: Total = Total {
+    printed_at_zero: false,
+    ..total("cut_replies", "Cut replies", "", None, |run| run.replies_with(ReplyFault::Cut))
+};
+pub const LOOPING_REPLIES: Total = Total {
+    printed_at_zero: false,
+    ..total("looping_replies", "Looping replies", "", None, |run| run.replies_with(ReplyFault::Looping))
+};
+pub const USAGE_MISMATCHES: Total = Total {
+    printed_at_zero: false,
+    ..total("usage_mismatches", "Usage mismatches", "", None, |run| {
+        run.replies_with(ReplyFault::UsageMismatch)
     })
+};
+pub const REPLY_AGREEMENT: Total = Total {
+    role: Gated,
+    ..total("reply_agreement", "Reply agreement", "", Some(Higher), |run| run.reply_check?.agreement())
 };
 pub const DURATION: Total = total("duration", "Benchmark duration", "s", None, |run| run.duration());
 pub const INPUT_TOKENS: Total =

@@ -139,7 +139,7 @@ impl Scenario {
     fn main_fields(&self) -> Vec<Field> {
         let mut fields = vec![
             ("benchmark", Some(self.kind.to_string())),
-            ("model", text(&self.model)),
+            ("model", self.model.as_deref().map(model_name)),
             (DATASET, text(&self.dataset)),
             ("input length", text(&self.input_len)),
             ("output length", text(&self.output_len)),
@@ -166,6 +166,13 @@ impl Scenario {
             (DATASET_HASH, text(&self.dataset_hash)),
         ]
     }
+}
+
+/// Servers list one file of weights with or without its folder, so a path counts by its last part.
+fn model_name(model: &str) -> String {
+    let is_path = model.starts_with(['/', '.', '~']) || model.to_lowercase().ends_with(".gguf");
+    let last = model.trim_end_matches('/').rsplit(['/', '\\']).next();
+    last.filter(|_| is_path).unwrap_or(model).into()
 }
 
 fn text(field: &Option<impl ToString>) -> Option<String> {

@@ -8,11 +8,8 @@ use runs::{Run, RunData};
 use serde::Serialize;
 
 use crate::compare::{SideId, Sides};
-use crate::python_repr;
+use crate::server_config;
 use crate::text::{distinct, some_of};
-
-/// Settings that change from one start or repeat to the next, and explain nothing.
-const INCIDENTAL: [&str; 6] = ["port", "pid", "instance_id", "run_number", "start_time", "uptime"];
 
 /// One thing that is not the same on both sides. `None` is a side that does not have it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -83,9 +80,6 @@ fn total(name: Total, matches: &[(String, Sides)]) -> Difference {
 fn facts<'a, 'b: 'a>(runs: impl IntoIterator<Item = &'a &'b RunData>) -> Facts {
     let mut facts = Facts::new();
     for (topic, key, value) in runs.into_iter().flat_map(|data| of_run(&data.run)).flat_map(unpacked) {
-        if key.rsplit('.').next().is_some_and(|last| INCIDENTAL.contains(&last)) {
-            continue;
-        }
         let values = facts.entry((topic, key)).or_default();
         if let Err(place) = values.binary_search(&value) {
             values.insert(place, value);
@@ -94,14 +88,8 @@ fn facts<'a, 'b: 'a>(runs: impl IntoIterator<Item = &'a &'b RunData>) -> Facts {
     facts
 }
 
-/// A live vLLM gives all its settings as one string, the same that it logs.
-fn unpacked((topic, key, value): (Topic, &str, String)) -> Vec<(Topic, String, String)> {
-    match key {
-        "vllm_config" => {
-            python_repr::settings(&value).into_iter().map(|(key, value)| (topic, key, value)).collect()
-        }
-        _ => vec![(topic, key.into(), value)],
-    }
+fn unpacked((topic, key, value): (Topic, &str, String)) -> impl Iterator<Item = (Topic, String, String)> {
+    server_config::unpack(key, value).into_iter().map(move |(key, value)| (topic, key, value))
 }
 
 fn of_run(run: &Run) -> impl Iterator<Item = (Topic, &str, String)> {

@@ -3,7 +3,9 @@
 mod facts;
 mod shape;
 
-use runs::metrics::{ITL, TPOT, TTFT};
+use runs::metrics::{
+    BAD_REPLY_RATE, CUT_REPLIES, EMPTY_REPLIES, ITL, LOOPING_REPLIES, TPOT, TTFT, Total, USAGE_MISMATCHES,
+};
 use runs::{Gauges, RunData};
 
 pub use facts::{Difference, differences, mixed};
@@ -24,7 +26,22 @@ pub fn explain(sides: &Sides, changes: &[Change], threshold_percent: f64) -> Vec
     let of_ttft = if alarm_on(TTFT) { shape::of_ttft(sides, threshold) } else { Vec::new() };
     let decoding = [TPOT, ITL].into_iter().find(|&latency| alarm_on(latency));
     let of_decoding = decoding.and_then(|latency| shape::of_decoding(latency, sides, threshold));
-    of_ttft.into_iter().chain(of_decoding).chain(server_view(sides)).collect()
+    let of_replies =
+        alarms.iter().any(|change| change.metric == BAD_REPLY_RATE.metric()).then(|| bad_replies(sides));
+    of_replies.into_iter().chain(of_ttft).chain(of_decoding).chain(server_view(sides)).collect()
+}
+
+/// How many replies had each fault, on each side.
+fn bad_replies(sides: &Sides) -> String {
+    let counts = |total: Total| {
+        let sum = |side: &Vec<&RunData>| side.iter().map(|data| data.run.metric(total)).sum::<Option<f64>>();
+        let [base, candidate] = sides.each_ref().map(sum);
+        let (base, candidate) = base.zip(candidate.filter(|&count| count > 0.0))?;
+        Some(format!("{} {base} → {candidate}", total.metric().title.to_lowercase()))
+    };
+    let faults =
+        [EMPTY_REPLIES, CUT_REPLIES, LOOPING_REPLIES, USAGE_MISMATCHES].into_iter().filter_map(counts);
+    format!("Bad replies, over all runs: {}.", faults.collect::<Vec<_>>().join(", "))
 }
 
 /// The server's sampled metrics that moved by a quarter, and by more than a trifle.

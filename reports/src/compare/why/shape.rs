@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use runs::metrics::{Latency, Measured, TTFT};
+use runs::metrics::{ITL, Latency, Measured, TTFT};
 use runs::sample::{Sample, ms};
 use runs::{Record, RunData};
 
@@ -91,8 +91,9 @@ pub fn of_decoding(latency: Latency, sides: &Sides, threshold: f64) -> Option<St
     let (base, candidate) = base.zip(candidate)?;
     tail_only(latency.title, [&base, &candidate], threshold).or_else(|| {
         let rise = candidate.median() - base.median();
+        let step = if latency == ITL { "chunk" } else { "token" };
         (rise > threshold * base.median())
-            .then(|| format!("Slower decoding: a typical token takes {} longer.", span(rise)))
+            .then(|| format!("Slower decoding: a typical {step} takes {} longer.", span(rise)))
     })
 }
 

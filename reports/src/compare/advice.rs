@@ -1,0 +1,186 @@
+//! What would settle a comparison, and what it has ruled out so far.
+
+use super::SideId::{Base, Candidate};
+use super::change::Test;
+use super::evidence::{MIN_RUNS, Method, Trust};
+use super::headline::in_mid_sentence;
+use super::judge::TESTS_SHARE;
+use super::sequential::last_level;
+use super::{Change, Comparison, Schedule, Section, Verdict};
+use crate::stats::Share;
+use crate::text::{count, span};
+
+/// Past this many runs a side, more runs are not the answer.
+const MOST_RUNS: usize = 200;
+/// New runs will give another estimate. A plan leaves this many standard errors of room, so that three
+/// metrics all settle about four times in five.
+const ROOM: f64 = 1.5;
+/// A loss with a larger p-value than this is taken for noise.
+const LIKELY_REAL: f64 = 0.05;
+
+/// The runs a side that should settle a comparison.
+struct Plan {
+    runs: usize,
+    more: usize,
+    /// Whether it takes the versions to be equal, and not the change to be as large as it looks.
+    if_equal: bool,
+}
+
+impl Comparison {
+    /// What would settle an inconclusive verdict, or confirm a suspected one.
+    pub fn advice(&self) -> Option<String> {
+        let (section, change) = self.culprit()?;
+        let evidence = &section.evidence;
+        Some(match (self.verdict(), self.plan()) {
+            (Verdict::Regression | Verdict::Suspected, _) if change.metric.is_counted() => return None,
+            (Verdict::Unchanged | Verdict::Improved | Verdict::Regression, _) => return None,
+            _ if evidence.trust > Trust::Partial || !self.is_comparable() => {
+                "To settle it, mend what the warnings name.".into()
+            }
+            (Verdict::Suspected, _) => {
+                "To confirm it, run both versions interleaved with `loadgen ab`.".into()
+            }
+            _ if matches!(evidence.method, Method::History { .. }) => {
+                "To settle it, run both versions interleaved with `loadgen ab`.".into()
+            }
+            _ if !evidence.sees_noise_between_runs() => format!(
+                "To settle it, use `loadgen ab`, or make at least {} a side, each on a fresh server.",
+                count(MIN_RUNS - fewest_runs(section), "more run")
+            ),
+            (_, Some(Plan { runs, if_equal, .. })) => format!(
+                "If {}, {} should settle it four times in five at this noise.",
+                if if_equal { "the versions are equal" } else { "the change is as large as it looks" },
+                match evidence.method {
+                    Method::Pairs { .. } => format!("`loadgen ab --max-pairs {runs}`"),
+                    _ => format!("{runs} runs a side"),
+                }
+            ),
+            (_, None) => format!(
+                "Even {MOST_RUNS} runs a side are unlikely to settle it at this noise. Use longer runs, \
+                 `loadgen ab --resident`, a quieter machine or another --threshold."
+            ),
+        })
+    }
+
+    /// How many more runs a side should settle it.
+    pub fn more_runs(&self) -> Option<usize> {
+        self.plan().map(|plan| plan.more)
+    }
+
+    /// One alarm settles a comparison, but clearing it takes every open metric.
+    fn plan(&self) -> Option<Plan> {
+        let open: Vec<_> =
+            self.gated().filter(|(_, change)| change.effect == Verdict::Inconclusive).collect();
+        let can_grow = |section: &Section| {
+            section.evidence.trust <= Trust::Partial
+                && !matches!(section.evidence.method, Method::History { .. })
+        };
+        if self.verdict() != Verdict::Inconclusive || !open.iter().all(|(section, _)| can_grow(section)) {
+            return None;
+        }
+        let tests = self.gated().filter(|(_, change)| change.p_value().is_some()).count();
+        let plans = open
+            .iter()
+            .map(|&(section, change)| (is_likely_loss(section, change), plan(section, change, tests)));
+        let (to_show, to_clear): (Vec<_>, Vec<_>) = plans.partition(|(is_loss, _)| *is_loss);
+        if !to_show.is_empty() {
+            return to_show.into_iter().filter_map(|(_, plan)| plan).min_by_key(|plan| plan.runs);
+        }
+        let plans: Option<Vec<_>> = to_clear.into_iter().map(|(_, plan)| plan).collect();
+        plans?.into_iter().max_by_key(|plan| plan.runs)
+    }
+}
+
+impl Section {
+    /// For a scenario with no alarm: the losses that its runs leave possible, beyond the deciding metrics.
+    pub fn not_ruled_out(&self) -> Vec<String> {
+        if self.changes.iter().any(|change| change.verdict.is_alarm()) || self.evidence.trust > Trust::Partial
+        {
+            return Vec::new();
+        }
+        let title = |change: &Change| in_mid_sentence(&change.metric.title);
+        let bounds = self.loose_bounds().map(|(change, most)| format!("{most:.1}% in {}", title(change)));
+        let bounds = Some(bounds.collect::<Vec<_>>().join(", ")).filter(|bounds| !bounds.is_empty());
+        let stalls = self.changes.iter().filter_map(|change| {
+            Some(format!(
+                "A stall: {} was {} in {} of {} of the candidate, and {} in the base.",
+                title(change),
+                span(change.candidate),
+                change.stalled_runs().filter(|&runs| runs > 0)?,
+                count(self.evidence.runs[Candidate], "run"),
+                span(change.base)
+            ))
+        });
+        let requests = self.changes.iter().find_map(|change| match change.test {
+            Test::Counts(counts) => Some(counts.pooled?[Candidate].trials),
+            _ => None,
+        });
+        // What hits three requests in so many, on average, is missed one time in twenty.
+        let rare = requests.filter(|&requests| requests < 300).map(|requests| {
+            let percent = 100.0 * (1.0 - 0.05_f64.powf(1.0 / requests as f64));
+            format!(
+                "A stall, failure or bad reply in under {percent:.1}% of requests; the candidate served only {requests}."
+            )
+        });
+        bounds
+            .map(|bounds| format!("A loss of up to {bounds}."))
+            .into_iter()
+            .chain(stalls)
+            .chain(rare)
+            .collect()
+    }
+
+    /// The gated metrics that do not decide and are not cleared, each with the greatest loss in its interval.
+    pub(super) fn loose_bounds(&self) -> impl Iterator<Item = (&Change, f64)> {
+        self.changes.iter().filter_map(|change| {
+            let is_loose = change.gated && !change.decides && change.verdict == Verdict::Inconclusive;
+            let [_, most] =
+                change.loss_interval().filter(|_| is_loose && self.evidence.sees_noise_between_runs())?;
+            Some((change, most))
+        })
+    }
+}
+
+fn fewest_runs(section: &Section) -> usize {
+    section.evidence.runs[Base].min(section.evidence.runs[Candidate])
+}
+
+fn is_likely_loss(section: &Section, change: &Change) -> bool {
+    change.metric.is_counted()
+        || (change.loss() > section.threshold_percent && change.p_value().is_some_and(|p| p <= LIKELY_REAL))
+}
+
+/// `tests` is the number of tests that share the chance of a false alarm.
+fn plan(section: &Section, change: &Change, tests: usize) -> Option<Plan> {
+    let (now, evidence) = (fewest_runs(section), &section.evidence);
+    if !evidence.sees_noise_between_runs() {
+        return Some(Plan { runs: MIN_RUNS, more: MIN_RUNS - now, if_equal: true });
+    }
+    let if_equal = !change.metric.is_counted() && change.p_value().is_none_or(|p| p > LIKELY_REAL);
+    let settles = |total: usize| {
+        let is_paired = matches!(evidence.method, Method::Pairs { .. });
+        let level = last_level(if is_paired { Schedule::up_to(total, 0).looks() } else { 1 });
+        let strictest = TESTS_SHARE * level / tests.max(1) as f64;
+        match change.test {
+            Test::BetweenRuns { loss, scale, runs } => {
+                let later = loss.with_more(total as f64 / runs as f64);
+                let (truth, room) = (if if_equal { 0.0 } else { loss.value }, ROOM * later.standard_error);
+                let limit = change.worse_sign()
+                    * scale.of(1.0 + change.worse_sign() * section.threshold_percent / 100.0);
+                truth + room + later.reach(level) < limit || truth - room > limit.max(later.reach(strictest))
+            }
+            // Half of the events that are expected must be enough.
+            Test::Counts(counts) => counts.pooled.is_some_and(|shares| {
+                let grown = |count: u64| count * total as u64 / (2 * now as u64);
+                let [base, candidate] =
+                    shares.map(|share| Share { events: grown(share.events), trials: grown(share.trials) });
+                candidate.p_above(base) <= strictest
+            }),
+            Test::Stalls(stalls) => stalls.stalled_runs * total >= 8 * now,
+            Test::FewRuns { .. } => false,
+        }
+    };
+    let totals: Vec<_> = (now + 1..=MOST_RUNS).collect();
+    let runs = *totals.get(totals.partition_point(|&total| !settles(total)))?;
+    Some(Plan { runs, more: runs - now, if_equal: if_equal && change.stalled_runs().is_none() })
+}

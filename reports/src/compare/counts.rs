@@ -1,0 +1,181 @@
+//! The tests that count events: failed requests, bad replies, tokens that disagree, and stalls.
+
+use runs::metrics::{
+    BAD_REPLY_RATE, COMPLETED, CUT_REPLIES, EMPTY_REPLIES, FAILED, FAILURE_RATE, LOOPING_REPLIES, Latency,
+    Metric, Total, USAGE_MISMATCHES,
+};
+use runs::{Run, RunData};
+
+use super::SideId::{Base, Candidate};
+use super::{Sides, Verdict, all_runs, pairs};
+use crate::stats::Share;
+
+/// The smallest rise in failures or broken replies that matters, in points, less a margin for floating point.
+pub const MIN_RISE_POINTS: f64 = 1.0 - 1e-9;
+/// The smallest rise in looping replies that matters, and the smallest fall in agreement.
+const LOOPING_POINTS: f64 = 5.0;
+const AGREEMENT_POINTS: f64 = 5.0;
+/// The level of those two tests. Repeats add nothing to them, so looking again does not raise their error.
+const SINGLE_RUN_LEVEL: f64 = 0.02;
+/// A p-value this small needs no correction for other metrics or for looking after every pair.
+const OVERWHELMING: f64 = 1e-3;
+/// A stall is this many times the base's longest wait, and this many milliseconds longer.
+const STALL_FACTOR: f64 = 2.0;
+const STALL_MS: f64 = 250.0;
+
+/// A counted metric on both sides.
+#[derive(Clone, Copy, Debug)]
+pub struct Counts {
+    /// The base's value and the candidate's, in the metric's unit.
+    pub values: [f64; 2],
+    /// How much worse the candidate is, in points.
+    pub loss: f64,
+    /// The independent events, pooled over each side's runs, which get Fisher's test.
+    pub pooled: Option<[Share; 2]>,
+    /// An alarm that stands whatever the correction for other metrics says.
+    pub alarm: Option<Verdict>,
+}
+
+/// The longest wait of each side, and how many of the candidate's runs had one far past the base's.
+#[derive(Clone, Copy, Debug)]
+pub struct Stalls {
+    pub longest_ms: [f64; 2],
+    pub stalled_runs: usize,
+    pub alarm: Option<Verdict>,
+}
+
+impl Counts {
+    /// `None` if a side did not measure it.
+    pub fn measure(metric: &Metric, sides: &Sides) -> Option<Self> {
+        if *metric == FAILURE_RATE.metric() {
+            shares(sides, &[FAILED], &[FAILED, COMPLETED]).map(|runs| Self::of_events(&runs))
+        } else if *metric == BAD_REPLY_RATE.metric() {
+            Self::of_replies(sides)
+        } else {
+            Self::of_agreement(sides)
+        }
+    }
+
+    /// The rise in the pooled events, in points.
+    pub fn rise(&self) -> f64 {
+        self.pooled.map_or(0.0, |[base, candidate]| candidate.percent() - base.percent())
+    }
+
+    /// Whether more runs could show a loss, or the agreement is already low by more than its margin.
+    pub fn is_in_doubt(&self) -> bool {
+        if self.pooled.is_some() { self.rise() >= MIN_RISE_POINTS } else { self.loss > AGREEMENT_POINTS }
+    }
+
+    fn of_events(runs: &[Vec<Share>; 2]) -> Self {
+        let pooled @ [base, candidate] = runs.each_ref().map(|side| Share::pooled(side));
+        let loss = candidate.percent() - base.percent();
+        let is_large = loss >= MIN_RISE_POINTS;
+        let hits_all = candidate.events == candidate.trials && 2 * base.events < base.trials;
+        // One hang in each run is a small share of the requests, but it is no chance event.
+        let is_new_in_each = base.events == 0 && runs[Candidate].iter().all(|run| run.events > 0);
+        let alarm = if hits_all || (is_large && candidate.p_above(base) <= OVERWHELMING) {
+            Some(Verdict::Regression)
+        } else if is_new_in_each {
+            let in_few_runs = (is_large && candidate.events >= 3).then_some(Verdict::Suspected);
+            in_every_run(runs[Base].len().min(runs[Candidate].len())).or(in_few_runs)
+        } else {
+            None
+        };
+        Self { values: pooled.map(Share::percent), loss, pooled: Some(pooled), alarm }
+    }
+
+    /// A small model that is forced past its end loops on some prompts, and on the same ones in every repeat.
+    /// So loops are tested apart from the other faults, on as many requests as one run has.
+    fn of_replies(sides: &Sides) -> Option<Self> {
+        let broken = Self::of_events(&broken_replies(sides)?);
+        let Some(runs) = shares(sides, &[LOOPING_REPLIES], &[COMPLETED]) else { return Some(broken) };
+        let rates = runs.each_ref().map(|side| Share::pooled(side).percent());
+        let [base, candidate] = runs.each_ref().map(|side| Share::pooled(side).per_run(side.len()));
+        let rise = rates[Candidate] - rates[Base];
+        let loops = (rise >= LOOPING_POINTS && candidate.p_above(base) <= SINGLE_RUN_LEVEL)
+            || (rates[Candidate] == 100.0 && rates[Base] < 50.0 && candidate.trials >= 3);
+        // Fewer loops must not hide an alarm on the other faults.
+        if broken.loss > 0.0 && broken.loss + rise <= 0.0 {
+            return Some(broken);
+        }
+        Some(Self {
+            values: [Base, Candidate].map(|side| broken.values[side] + rates[side]),
+            loss: broken.loss + rise,
+            alarm: broken.alarm.max((loops && broken.loss + rise > 0.0).then_some(Verdict::Regression)),
+            ..broken
+        })
+    }
+
+    /// Every start gets the same probes, so the sample is one start's positions. Only the runs of one
+    /// series share a reference text.
+    fn of_agreement(sides: &Sides) -> Option<Self> {
+        let checks = |side: &Vec<&RunData>| {
+            let measured =
+                side.iter().filter_map(|data| data.run.reply_check).filter(|check| check.positions > 0);
+            let each: Vec<_> = measured
+                .map(|check| Share {
+                    events: check.agreed.min(check.positions).into(),
+                    trials: check.positions.into(),
+                })
+                .collect();
+            (!each.is_empty()).then(|| (Share::pooled(&each), each.len()))
+        };
+        let [base, candidate] = sides.each_ref().map(checks);
+        let both = [base.filter(|_| pairs::are_paired(sides))?, candidate?];
+        let values = both.map(|(pooled, _)| pooled.percent() / 100.0);
+        let [base, candidate] = both.map(|(pooled, runs)| pooled.per_run(runs));
+        let is_worse = base.minus(candidate).p_above(AGREEMENT_POINTS / 100.0) <= SINGLE_RUN_LEVEL;
+        let loss = 100.0 * (values[Base] - values[Candidate]);
+        Some(Self { values, loss, pooled: None, alarm: is_worse.then_some(Verdict::Regression) })
+    }
+}
+
+impl Stalls {
+    /// A stall in few requests moves no gated percentile, so this reads the top of each run's histogram.
+    pub fn measure(latency: Latency, sides: &Sides) -> Option<Self> {
+        let longest = |data: &&RunData| Some(data.run.histograms.get(latency.key)?.max() as f64 / 1e3);
+        let runs = sides.each_ref().map(|side| side.iter().filter_map(longest).collect::<Vec<_>>());
+        let [base, candidate] = runs.each_ref().map(|side| side.iter().copied().reduce(f64::max));
+        let (base, candidate) = base.zip(candidate)?;
+        let limit = (STALL_FACTOR * base).max(base + STALL_MS);
+        let stalled_runs = runs[Candidate].iter().filter(|&&longest| longest > limit).count();
+        let of = |side: &[f64], events: usize| Share { events: events as u64, trials: side.len() as u64 };
+        let is_unlikely = of(&runs[Candidate], stalled_runs).p_above(of(&runs[Base], 0)) <= SINGLE_RUN_LEVEL;
+        let in_all = in_every_run(stalled_runs.min(runs[Base].len()))
+            .filter(|_| stalled_runs == runs[Candidate].len());
+        let alarm = is_unlikely.then_some(Verdict::Regression).or(in_all);
+        Some(Self { longest_ms: [base, candidate], stalled_runs, alarm })
+    }
+}
+
+/// The verdict on something that each of so many runs of the candidate shows, and no run of the base.
+fn in_every_run(runs: usize) -> Option<Verdict> {
+    match runs {
+        4.. => Some(Verdict::Regression),
+        3 => Some(Verdict::Suspected),
+        _ => None,
+    }
+}
+
+/// Each run's empty, cut and miscounted replies. Runs of the first release know only the empty ones.
+pub fn broken_replies(sides: &Sides) -> Option<[Vec<Share>; 2]> {
+    let knows_all = all_runs(sides).all(|run| run.metric(CUT_REPLIES).is_some());
+    let faults = [EMPTY_REPLIES, CUT_REPLIES, USAGE_MISMATCHES];
+    shares(sides, &faults[..if knows_all { 3 } else { 1 }], &[COMPLETED])
+}
+
+/// For each run, the sum of `events` out of the sum of `trials`. `None` if a run lacks a count, or a side
+/// has no trials.
+pub fn shares(sides: &Sides, events: &[Total], trials: &[Total]) -> Option<[Vec<Share>; 2]> {
+    let sum = |run: &Run, totals: &[Total]| {
+        totals.iter().map(|total| run.metric(total)).sum::<Option<f64>>().map(|sum| u64::from(sum as u32))
+    };
+    let of_run = |data: &&RunData| {
+        let trials = sum(&data.run, trials)?;
+        Some(Share { events: sum(&data.run, events)?.min(trials), trials })
+    };
+    let [base, candidate] = sides.each_ref().map(|side| {
+        side.iter().map(of_run).collect::<Option<Vec<_>>>().filter(|runs| Share::pooled(runs).trials > 0)
+    });
+    Some([base?, candidate?])
+}
