@@ -16,8 +16,10 @@ inputs:
     description: The branch that keeps the runs.
     default: servemark-data
   push:
-    description: Whether to add the runs to that branch. A pull request's are not part of the history.
+    description: Whether to add the runs to that branch. If not, the commit is measured against its merge base.
     default: ${{ !github.event.pull_request }}
+  against:
+    description: The branch to find that merge base with. The default is the pull request's target, or else the default branch.
   accept:
     description: A version whose loss is meant. It is accepted, and nothing is measured.
   slack-webhook:
@@ -63,6 +65,7 @@ runs:
         SERVEMARK_RELEASE: ${{ inputs.release }}
         SERVEMARK_BRANCH: ${{ inputs.branch }}
         SERVEMARK_PUSH: ${{ inputs.push }}
+        SERVEMARK_AGAINST: ${{ inputs.against }}
         # A fork's token cannot comment, so its table goes to the job's summary alone.
         SERVEMARK_COMMENT: ${{ inputs.comment && (!github.event.pull_request || github.event.pull_request.head.repo.full_name == github.repository) && format('{0}#{1}', github.repository, inputs.comment) || '' }}
         SLACK_WEBHOOK_URL: ${{ inputs.slack-webhook }}

@@ -2,6 +2,7 @@
 # The nightly job, for any CI. Run it in a checkout, with loadgen and report on the PATH.
 #
 #   nightly.sh                          measure, judge, post, keep the runs and build the site
+#   SERVEMARK_PUSH=false nightly.sh     for a pull request: measure it against its merge base, and post
 #   nightly.sh accept LABEL [REASON]    stop a known loss from failing the job
 #   nightly.sh report ARGUMENT…         run any `report` command on the kept runs, and keep what it changes
 #
@@ -27,6 +28,12 @@ git_dir=$(git rev-parse --absolute-git-dir 2>/dev/null) || fail "this is no git 
 data=$git_dir/servemark/data
 index=$git_dir/servemark/index
 unpushed=$git_dir/servemark/unpushed
+pushes=${SERVEMARK_PUSH:-true}
+if [[ $pushes != true ]]; then
+  # Runs that are not to be kept stay out of the folder that a later job pushes.
+  scratch=$(mktemp -d)
+  data=$scratch/data index=$scratch/index
+fi
 export SERVEMARK_STORE=$data/runs
 
 data_git() {
@@ -72,7 +79,10 @@ push() {
 # Runs however the job ends, so that an interrupted suite resumes on any machine.
 keep() {
   local status=$?
-  [[ ${SERVEMARK_PUSH:-true} == true ]] || return
+  if [[ $pushes != true ]]; then
+    rm -rf "$scratch"
+    exit "$status"
+  fi
   touch "$unpushed"
   if push "$1"; then
     rm "$unpushed"
@@ -90,28 +100,50 @@ measure() {
   trap 'kill -TERM "$child" 2>/dev/null || true; wait "$child" || true; exit 130' INT TERM
   wait "$child" || status=$?
   trap - INT TERM
-  # 1 is a scenario that failed, which `report check` tells of.
+  # 1 is a loss or a scenario that failed, which the report that follows tells of.
   ((status <= 1)) || exit "$status"
 }
 
+posts=()
+[[ -z ${GITHUB_STEP_SUMMARY:-} ]] || posts+=(--summary)
+[[ -z ${SERVEMARK_COMMENT:-} ]] || posts+=("--github=$SERVEMARK_COMMENT" "--comment-key=$branch")
+[[ -z ${SLACK_WEBHOOK_URL:-} ]] || posts+=(--slack)
+
 night() {
-  local version release posts=() status=0
+  local version release status=0
   version=${SERVEMARK_VERSION:-$(git describe --tags --always)}
   release=${SERVEMARK_RELEASE:-$(git describe --tags --abbrev=0 HEAD^ 2>/dev/null || true)}
-  [[ -z ${GITHUB_STEP_SUMMARY:-} ]] || posts+=(--summary)
-  [[ -z ${SERVEMARK_COMMENT:-} ]] || posts+=("--github=$SERVEMARK_COMMENT" "--comment-key=$branch")
-  [[ -z ${SLACK_WEBHOOK_URL:-} ]] || posts+=(--slack)
   message="Add the runs of $version"
 
-  measure "--label=$version"
+  measure "--label=$version" "--metadata=commit=$(git rev-parse HEAD)"
   measure --confirm "--release=$release"
   report check "--release=$release" ${posts[@]+"${posts[@]}"} || status=$?
   report html "--release=$release" "--out=$site" || status=2
   return "$status"
 }
 
+# A commit that its target branch already has is no pull request, and is judged as a night is.
+pull_request() {
+  local target=${SERVEMARK_AGAINST:-} sides=(head-base head) status=0
+  if [[ -z $target ]]; then
+    git fetch --quiet --no-tags "$remote" "${GITHUB_BASE_REF:-HEAD}" ||
+      fail "cannot fetch the branch that this commit is to join; name it in SERVEMARK_AGAINST"
+    target=$(git rev-parse FETCH_HEAD)
+  fi
+  if git merge-base --is-ancestor HEAD "$target"; then
+    night
+    return
+  fi
+  export SERVEMARK_STORE=$scratch/pull-request
+  measure "--against=$target" --label=head
+  mkdir -p "$site"
+  report diff "${sides[@]}" --format=html >"$site/index.html" || status=$?
+  ((${#posts[@]} == 0)) || report post "${sides[@]}" "${posts[@]}" >/dev/null || status=$?
+  return "$status"
+}
+
 case ${1:-} in
-  "") command=(night) ;;
+  "") if [[ $pushes == true ]]; then command=(night); else command=(pull_request); fi ;;
   accept)
     [[ -n ${2:-} ]] || fail "name the version: nightly.sh accept LABEL [REASON]"
     command=(report accept "--reason=${3:-no reason given}" -- "$2")

@@ -1,16 +1,16 @@
 //! `report import` on each tool's format, and on what pasting and saving do to it.
 
-mod report_support;
+mod support;
 
-use report_support::{Desk, summary};
 use runs::{Amount, Kind, Length, Run, StoredRun};
 use serde_json::json;
+use support::{Folder, summary};
 
 fn stored(content: impl AsRef<[u8]>) -> Vec<StoredRun> {
-    let desk = Desk::new();
-    desk.write("result", content);
-    desk.report(&["import", "result", "--label", "v1"]).exits(0);
-    desk.runs()
+    let folder = Folder::new();
+    folder.write("result", content);
+    folder.report(&["import", "result", "--label", "v1"]).exits(0);
+    folder.runs()
 }
 
 fn imported(content: impl AsRef<[u8]>) -> Vec<Run> {
@@ -82,22 +82,23 @@ fn a_log_gives_each_benchmark_its_own_arguments() {
 
 #[test]
 fn a_servers_log_and_environment_describe_the_run_and_give_away_no_key() {
-    let desk = Desk::new();
-    desk.write("result.json", json!({"median_ttft_ms": 5.0, "hf_token": "hunter2"}).to_string());
-    desk.write(
+    let folder = Folder::new();
+    folder.write("result.json", json!({"median_ttft_ms": 5.0, "hf_token": "hunter2"}).to_string());
+    folder.write(
         "server.log",
         "INFO non-default args: {'api_key': ['hunter2'], 'max_num_seqs': 8}\n\
          INFO Initializing a V1 LLM engine (v0.9.1) with config: model='a, b', pool=Pool(size=[1, 2], key='hunter2')\n\
          INFO # GPU blocks: 7406, # CPU blocks: 512\n",
     );
-    desk.write(
+    folder.write(
         "env.txt",
         "GPU models and configuration:\nGPU 0: NVIDIA L4\nGPU 1: NVIDIA L4\nNvidia driver version  : 550.1\n\
          CPU(s):  64\nNUMA node0 CPU(s):  0-31\nVLLM_API_KEY=hunter2\n",
     );
-    desk.report(&["import", "result.json", "server.log", "env.txt", "--label", "v1", "--date", "2024-09-25"])
+    folder
+        .report(&["import", "result.json", "server.log", "env.txt", "--label", "v1", "--date", "2024-09-25"])
         .exits(0);
-    let run = &desk.runs()[0].run;
+    let run = &folder.runs()[0].run;
     let settings =
         ["model", "pool.size", "max_num_seqs", "num_gpu_blocks"].map(|key| &run.server.settings[key]);
     assert_eq!(settings, ["a, b", "[1, 2]", "8", "7406"]);
@@ -130,28 +131,28 @@ fn json_lines_with_bare_infinity_are_one_run_each() {
 
 #[test]
 fn a_run_in_which_all_failed_has_no_latency_and_fails_the_comparison() {
-    let desk = Desk::new();
+    let folder = Folder::new();
     let result = |completed: u32, ttft: f64| {
         json!({"num_prompts": 8, "completed": completed, "request_rate": "inf", "median_ttft_ms": ttft})
             .to_string()
     };
-    desk.write("good.json", result(8, 30.0));
-    desk.write("bad.json", result(0, 0.0));
+    folder.write("good.json", result(8, 30.0));
+    folder.write("bad.json", result(0, 0.0));
     assert_eq!(imported(result(0, 0.0))[0].metric("median_ttft_ms"), None);
-    desk.report(&["diff", "good.json", "bad.json"]).exits(1).says("Failure rate is 100.0 points worse");
-    desk.report(&["diff", "bad.json", "bad.json"]).exits(2).says("no metric in common");
+    folder.report(&["diff", "good.json", "bad.json"]).exits(1).says("Failure rate is 100.0 points worse");
+    folder.report(&["diff", "bad.json", "bad.json"]).exits(2).says("no metric in common");
 }
 
 #[test]
 fn per_request_lists_in_seconds_become_records() {
-    let desk = Desk::new();
+    let folder = Folder::new();
     let result = json!({"completed": 2, "request_goodput:": 1.5, "mean_ttft_ms": 30.0, "input_lens": [5, 6, 7],
         "output_lens": [3, 0, 2], "ttfts": [0.02, 0.0, 0.04], "itls": [[0.01, 0.03], [], [0.01]],
         "start_times": [500.0, 0.0, 500.25], "errors": ["", "Traceback\nTimeoutError", ""]});
-    desk.write("result.json", result.to_string());
-    desk.report(&["import", "result.json", "--label", "v1"]).exits(0);
-    desk.report(&["import", "result.json", "--label", "v1"]).exits(0).says("already in v1");
-    let [stored] = &desk.runs()[..] else { panic!("not one run") };
+    folder.write("result.json", result.to_string());
+    folder.report(&["import", "result.json", "--label", "v1"]).exits(0);
+    folder.report(&["import", "result.json", "--label", "v1"]).exits(0).says("already in v1");
+    let [stored] = &folder.runs()[..] else { panic!("not one run") };
     assert_has(
         &stored.run,
         &[("failed", 1.0), ("request_goodput", 1.5), ("mean_e2el_ms", 55.0), ("mean_tpot_ms", 15.0)],
@@ -245,10 +246,10 @@ fn history(suite: &str, commit: &str, date: serde_json::Value) -> String {
 
 #[track_caller]
 fn assert_refused(content: impl AsRef<[u8]>, cause: &str) {
-    let desk = Desk::new();
-    desk.write("result", content);
-    desk.report(&["import", "result", "--label", "v1"]).exits(2).says(cause);
-    assert!(desk.runs().is_empty());
+    let folder = Folder::new();
+    folder.write("result", content);
+    folder.report(&["import", "result", "--label", "v1"]).exits(2).says(cause);
+    assert!(folder.runs().is_empty());
 }
 
 #[test]
@@ -271,10 +272,10 @@ fn impossible_per_request_data_is_left_out_and_the_tools_figures_stay() {
         for number in [json!("nan"), json!("inf"), json!(1e300), json!(-1e9)] {
             let mut result = sound.clone();
             *result.pointer_mut(place).unwrap() = number;
-            let desk = Desk::new();
-            desk.write("result", result.to_string());
-            desk.report(&["import", "result", "--label", "v1"]).exits(0);
-            let stored = &desk.runs()[0];
+            let folder = Folder::new();
+            folder.write("result", result.to_string());
+            folder.report(&["import", "result", "--label", "v1"]).exits(0);
+            let stored = &folder.runs()[0];
             let figures = ["mean_ttft_ms", "mean_e2el_ms"].map(|name| stored.run.metric(name));
             assert_eq!((figures, stored.records().unwrap().len()), ([Some(30.0), None], 0), "{result}");
             assert!(stored.run.workload.notes[0].contains("impossible time or length"));

@@ -1,12 +1,12 @@
 //! `tests/stored/first-release` holds a store as the first release wrote it, and the files that it was made from.
 
-mod report_support;
+mod support;
 
 use std::process::Command;
 
-use report_support::{Desk, Ended};
 use runs::Run;
 use serde_json::{Value, json};
+use support::{Folder, Ran};
 
 /// The flags of the stored run `v1`, without its dataset's path and its label.
 const OLD_FLAGS: [&str; 9] = [
@@ -21,26 +21,26 @@ const OLD_FLAGS: [&str; 9] = [
     "1",
 ];
 
-fn old_store() -> Desk {
-    let desk = Desk::new();
+fn old_store() -> Folder {
+    let folder = Folder::new();
     let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored/first-release/.");
-    assert!(Command::new("cp").arg("-R").arg(fixture).arg(desk.path()).status().unwrap().success());
-    desk
+    assert!(Command::new("cp").arg("-R").arg(fixture).arg(folder.path()).status().unwrap().success());
+    folder
 }
 
-fn labelled(desk: &Desk, label: &str) -> Run {
-    desk.runs().into_iter().find(|one| one.run.label == label).unwrap().run
+fn labelled(folder: &Folder, label: &str) -> Run {
+    folder.runs().into_iter().find(|one| one.run.label == label).unwrap().run
 }
 
-fn measure(desk: &Desk, dataset: &str, label: &str, more: &[&str]) -> Run {
+fn measure(folder: &Folder, dataset: &str, label: &str, more: &[&str]) -> Run {
     let arguments = [&OLD_FLAGS[..], &["--dataset-path", dataset, "--label", label], more].concat();
-    Ended::of(desk.command(env!("CARGO_BIN_EXE_loadgen"), &arguments)).exits(0);
-    labelled(desk, label)
+    Ran::of(folder.command(env!("CARGO_BIN_EXE_loadgen"), &arguments)).exits(0);
+    labelled(folder, label)
 }
 
 /// The title and the sorted labels of each history of simulated runs.
-fn histories(desk: &Desk) -> Vec<(String, Vec<String>)> {
-    let history = desk.report(&["history", "--format", "json"]).exits(0).json();
+fn histories(folder: &Folder) -> Vec<(String, Vec<String>)> {
+    let history = folder.report(&["history", "--format", "json"]).exits(0).json();
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     let summary = |track: &Value| {
         let mut labels: Vec<_> =
@@ -59,37 +59,37 @@ fn histories(desk: &Desk) -> Vec<(String, Vec<String>)> {
 
 #[test]
 fn an_old_store_opens_whole_with_the_details_that_its_files_hold() {
-    let desk = old_store();
-    assert_eq!(desk.report(&["list"]).exits(0).stderr, "");
+    let folder = old_store();
+    assert_eq!(folder.report(&["list"]).exits(0).stderr, "");
     assert_eq!(
-        desk.runs().iter().map(|one| one.records().unwrap().len()).collect::<Vec<_>>(),
+        folder.runs().iter().map(|one| one.records().unwrap().len()).collect::<Vec<_>>(),
         [0, 2, 2, 0, 4]
     );
-    let old = labelled(&desk, "v1").scenario;
+    let old = labelled(&folder, "v1").scenario;
     assert_eq!(
         json!([old.api, old.streaming, old.num_prompts, old.request_fields, old.dataset_hash]),
         json!(["openai", true, 4, {"ignore_eos": true, "temperature": 0}, null])
     );
-    desk.report(&["show", "5b1d6c90"]).exits(0).says("v1 (5b1d6c90)");
+    folder.report(&["show", "5b1d6c90"]).exits(0).says("v1 (5b1d6c90)");
 }
 
 #[test]
 fn an_old_run_compares_with_a_new_one_and_its_history_and_page_continue() {
-    let desk = old_store();
-    let new = measure(&desk, "files/prompts.jsonl", "v2", &[]);
-    let diff = desk.report(&["diff", "5b1d6c90", &new.id, "--format", "json"]).json();
+    let folder = old_store();
+    let new = measure(&folder, "files/prompts.jsonl", "v2", &[]);
+    let diff = folder.report(&["diff", "5b1d6c90", &new.id, "--format", "json"]).json();
     assert_eq!(
         (&diff["scenarios"][0]["base_runs"], &diff["scenarios"][0]["candidate_runs"]),
         (&json!(["5b1d6c90"]), &json!([new.id]))
     );
     let title = "serving, sim, custom:prompts.jsonl, 4 out, inf req/s, concurrency 1";
-    assert_eq!(histories(&desk), [(title.into(), vec!["v1".into(), "v2".into()])]);
-    assert!(desk.report(&["check", "--format", "json"]).json()["last_good"].is_object());
+    assert_eq!(histories(&folder), [(title.into(), vec!["v1".into(), "v2".into()])]);
+    assert!(folder.report(&["check", "--format", "json"]).json()["last_good"].is_object());
 
-    desk.report(&["html", "--out", "site"]).exits(0).says("7 pages");
+    folder.report(&["html", "--out", "site"]).exits(0).says("7 pages");
     for id in ["1a9170e1", "5404c916", "7cd5e5cc", "89a1f39e", "b19f060c"] {
         assert!(
-            desk.path().join(format!("site/scenario-{id}.html")).exists(),
+            folder.path().join(format!("site/scenario-{id}.html")).exists(),
             "the first release wrote {id}"
         );
     }
@@ -102,22 +102,22 @@ fn runs_that_differ_only_in_api_count_or_a_request_field_are_two_scenarios() {
         (["--num-prompts", "3"], "prompts"),
         (["--temperature", "0.5"], "request fields"),
     ] {
-        let desk = old_store();
-        measure(&desk, "files/prompts.jsonl", "v2", &flags);
-        desk.report(&["diff", "v1", "v2"]).exits(2).says(&format!("they differ in {difference} ("));
-        let [(first, _), (second, _)] = &histories(&desk)[..] else {
+        let folder = old_store();
+        measure(&folder, "files/prompts.jsonl", "v2", &flags);
+        folder.report(&["diff", "v1", "v2"]).exits(2).says(&format!("they differ in {difference} ("));
+        let [(first, _), (second, _)] = &histories(&folder)[..] else {
             panic!("{flags:?} made no second history")
         };
         assert!(first != second && first.contains(&format!("concurrency 1, {difference} ")), "{first}");
-        desk.report(&["list"]).says(first).says(second);
-        desk.report(&["html", "--out", "site"]).exits(0).says("8 pages");
-        assert_eq!(std::fs::read_dir(desk.path().join("site")).unwrap().count(), 8);
+        folder.report(&["list"]).says(first).says(second);
+        folder.report(&["html", "--out", "site"]).exits(0).says("8 pages");
+        assert_eq!(std::fs::read_dir(folder.path().join("site")).unwrap().count(), 8);
     }
 }
 
 #[test]
 fn an_old_store_knows_its_own_imports() {
-    let desk = old_store();
+    let folder = old_store();
     for (arguments, found) in [
         (
             &["files/summary.txt", "--label", "summary", "--date", "2025-01-01"][..],
@@ -127,40 +127,40 @@ fn an_old_store_knows_its_own_imports() {
         (&["files/latency.json", "--label", "results"], "d7854ba9  already in results"),
         (&["files/data.js"], "9985e0f1  already in 0123456"),
     ] {
-        desk.report(&[&["import"], arguments].concat()).exits(0).says(found);
+        folder.report(&[&["import"], arguments].concat()).exits(0).says(found);
     }
-    assert_eq!(desk.runs().len(), 5);
+    assert_eq!(folder.runs().len(), 5);
 }
 
 #[test]
 fn a_new_import_has_a_long_id_and_continues_the_history_of_an_old_one() {
-    let desk = old_store();
-    desk.report(&["import", "files/summary.txt", "--label", "later"]).exits(0);
-    let (old, new) = (labelled(&desk, "summary"), labelled(&desk, "later"));
+    let folder = old_store();
+    folder.report(&["import", "files/summary.txt", "--label", "later"]).exits(0);
+    let (old, new) = (labelled(&folder, "summary"), labelled(&folder, "later"));
     assert_eq!(
         (old.scenario.api, new.scenario.api.as_deref(), new.id.len()),
         (None, Some("openai-chat"), 16)
     );
-    desk.report(&["history", "--scenario", "300 in"]).exits(0).says("2 nights of 2 versions");
+    folder.report(&["history", "--scenario", "300 in"]).exits(0).says("2 nights of 2 versions");
 }
 
 #[test]
 fn a_result_whose_id_is_taken_by_another_is_stored_too() {
     // An id leaves out the API, so these two files have the same one.
-    let desk = Desk::new();
+    let folder = Folder::new();
     for backend in ["openai", "openai-chat"] {
-        desk.write(backend, json!({"backend": backend, "median_ttft_ms": 5.0}).to_string());
+        folder.write(backend, json!({"backend": backend, "median_ttft_ms": 5.0}).to_string());
     }
-    desk.report(&["import", "openai", "openai-chat", "--label", "v1"]).exits(0);
-    desk.report(&["import", "openai-chat", "--label", "v1"]).exits(0).says("already in v1");
-    assert_eq!(desk.runs().len(), 2);
+    folder.report(&["import", "openai", "openai-chat", "--label", "v1"]).exits(0);
+    folder.report(&["import", "openai-chat", "--label", "v1"]).exits(0).says("already in v1");
+    assert_eq!(folder.runs().len(), 2);
 
     // Other figures under an old 32-bit id stand for a collision.
-    let desk = old_store();
-    let path = desk.path().join("runs/summary/20250101T000000Z-be84f910/run.json");
+    let folder = old_store();
+    let path = folder.path().join("runs/summary/20250101T000000Z-be84f910/run.json");
     std::fs::write(&path, std::fs::read_to_string(&path).unwrap().replace("31.25", "99.0")).unwrap();
-    desk.report(&["import", "files/summary.txt", "--label", "summary", "--date", "2025-01-01"]).exits(0);
-    assert_eq!(desk.runs().len(), 6);
+    folder.report(&["import", "files/summary.txt", "--label", "summary", "--date", "2025-01-01"]).exits(0);
+    assert_eq!(folder.runs().len(), 6);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Ctrl-C and SIGTERM. They end the process at once with code 130, unless there is a run to save.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock};
 
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -11,6 +11,7 @@ pub const EXIT_CODE: u8 = 130;
 
 static REQUESTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 static EXIT_AT_ONCE: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| Arc::new(AtomicBool::new(true)));
+static DEFERRALS: AtomicUsize = AtomicUsize::new(0);
 
 pub fn install() -> std::io::Result<()> {
     for signal in [SIGINT, SIGTERM] {
@@ -25,11 +26,12 @@ pub fn requested() -> bool {
     REQUESTED.load(SeqCst)
 }
 
-/// While it lives, a signal only sets [`requested`].
+/// While any of these lives, a signal only sets [`requested`].
 pub struct Deferred(());
 
 impl Deferred {
     pub fn begin() -> Self {
+        DEFERRALS.fetch_add(1, SeqCst);
         EXIT_AT_ONCE.store(false, SeqCst);
         Self(())
     }
@@ -37,7 +39,7 @@ impl Deferred {
 
 impl Drop for Deferred {
     fn drop(&mut self) {
-        EXIT_AT_ONCE.store(true, SeqCst);
+        EXIT_AT_ONCE.store(DEFERRALS.fetch_sub(1, SeqCst) == 1, SeqCst);
     }
 }
 

@@ -173,6 +173,8 @@ fn weakest(runs: &[Run]) -> Option<Client> {
         bottleneck: runs
             .iter()
             .find_map(|run| Some(format!("in {}, {}", name(run), run.client_bottleneck()?))),
+        resent: clients().map(|client| client.resent).sum(),
+        host: runs.iter().find_map(Run::contended_host).or(clients().find_map(|client| client.host)),
     })
 }
 

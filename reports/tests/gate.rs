@@ -180,7 +180,10 @@ fn a_run_of_the_first_release_is_compared_on_empty_replies_alone() {
 #[test]
 fn agreement_is_judged_against_the_bases_own_and_needs_no_repeats() {
     let agreeing = |agreed| {
-        changed(healthy(12, 4), move |run| run.set_reply_check(ReplyCheck { positions: 300, agreed }))
+        changed(healthy(12, 4), move |run| {
+            run.reply_check = Some(ReplyCheck { positions: 300, agreed });
+            run.metrics.insert("reply_agreement".into(), Some(f64::from(agreed) / 300.0));
+        })
     };
     assert_eq!(pairs_until_stop(&agreeing(297), &agreeing(240)), Some(1));
     assert_eq!(

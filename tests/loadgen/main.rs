@@ -10,12 +10,12 @@ mod durability;
 mod failures;
 mod formats;
 mod mock;
-#[path = "../report_support/mod.rs"]
-mod report_support;
 mod servers;
 mod shards;
+#[path = "../support/mod.rs"]
+mod support;
 
-use report_support::{Desk as Folder, Ended as Ran, assert_says, wait_until};
+use support::{Folder, Ran, assert_says, wait_until};
 
 /// A small load, whose comparison is printed as JSON. The gate is the default one.
 const SMALL_COMPARISON: &str = "--input-len 16 --output-len 1 --num-prompts 5 --format json";

@@ -4,12 +4,12 @@
 //! block after `<!-- needs: … -->` cannot run here, so its flags are only parsed, as are those in `--help`.
 
 mod page;
-#[path = "../report_support/mod.rs"]
-mod report_support;
+#[path = "../support/mod.rs"]
+mod support;
 
 use page::{Page, root};
-use report_support::{Desk, Ended};
 use servemark::cli::{check, interface};
+use support::{Folder, Ran};
 
 /// Shrinks every load. Every comparison in the manual is of a slower candidate, so it must exit with 1, and every
 /// other command with 0.
@@ -33,9 +33,9 @@ loadgen serve-bench --request-rate 16 --label v0.4.2 --result-filename v0.4.2.js
   --engine-args '--device sim --sim-request-ms 4.5'";
 
 fn run(page: &Page) {
-    let desk = Desk::new();
-    let server = desk.engine("");
-    std::os::unix::fs::symlink(root().join("ci"), desk.file("ci")).unwrap();
+    let folder = Folder::new();
+    let server = folder.engine("");
+    std::os::unix::fs::symlink(root().join("ci"), folder.file("ci")).unwrap();
     for block in [RUNS.into()].into_iter().chain(page.runnable()) {
         let mut script = block.replace("8000", &server.port.to_string());
         // The simulated steps and the planted loss are made so long that a busy machine cannot hide the loss.
@@ -43,7 +43,7 @@ fn run(page: &Page) {
             script =
                 script.replace("-ms 4.5", "-ms 600").replace("device sim", "device sim --sim-step-ms 200");
         }
-        let ran = Ended::of(desk.command("bash", &["-c", &format!("{PRELUDE}{script}")]));
+        let ran = Ran::of(folder.command("bash", &["-c", &format!("{PRELUDE}{script}")]));
         assert_eq!(ran.code, 0, "{}:\n{block}\n{}{}", page.path.display(), ran.stdout, ran.stderr);
     }
 }
@@ -105,7 +105,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
 
 #[test]
 fn each_command_names_its_commit_and_completes_its_flags() {
-    let output = |script: &str| Ended::of(Desk::new().command("bash", &["-c", script])).stdout;
+    let output = |script: &str| Ran::of(Folder::new().command("bash", &["-c", script])).stdout;
     for (name, line, completed) in [
         ("loadgen", "serve-bench --shar", "--shard"),
         ("report", "diff --thr", "--threshold"),

@@ -5,72 +5,72 @@ use std::time::Duration;
 use runs::{Cause, Outcome, Pair, Record, Store, SuitePlace};
 use serde_json::{Value, json};
 
-use crate::report_support::Desk;
+use crate::support::Folder;
 use crate::{WOBBLE, run, store};
 
 /// Stores a night and checks it.
-fn night(desk: &Desk, label: &str, day: usize, ttft: f64) -> (i32, Value) {
-    store(desk, run(label, day, ttft * WOBBLE[day % WOBBLE.len()]));
-    let ended = desk.report(&["check", "--format", "json", "--release", "v1"]);
+fn night(folder: &Folder, label: &str, day: usize, ttft: f64) -> (i32, Value) {
+    store(folder, run(label, day, ttft * WOBBLE[day % WOBBLE.len()]));
+    let ended = folder.report(&["check", "--format", "json", "--release", "v1"]);
     (ended.code, ended.json())
 }
 
-fn quiet_nights(count: usize) -> Desk {
-    let desk = Desk::new();
+fn quiet_nights(count: usize) -> Folder {
+    let folder = Folder::new();
     for day in 1..=count {
-        let (code, check) = night(&desk, &format!("v{day}"), day, 30.0);
+        let (code, check) = night(&folder, &format!("v{day}"), day, 30.0);
         assert_eq!(code, 0, "{check:#}");
     }
-    desk
+    folder
 }
 
 #[test]
 fn a_slow_night_is_never_the_next_ones_base_and_a_fix_ends_the_alarm_at_once() {
-    let desk = quiet_nights(7);
+    let folder = quiet_nights(7);
     for day in 8..=11 {
-        let (code, check) = night(&desk, &format!("v{day}"), day, 39.0);
+        let (code, check) = night(&folder, &format!("v{day}"), day, 39.0);
         assert_eq!(
             (code, &check["first_bad"], &check["suspects"][0]["base"]),
             (1, &"v8".into(), &"v7".into())
         );
     }
-    assert_eq!(night(&desk, "v12", 12, 30.0).0, 0);
+    assert_eq!(night(&folder, "v12", 12, 30.0).0, 0);
 }
 
 #[test]
 fn accepting_a_loss_also_excuses_it_against_the_release_but_not_the_next_one() {
-    let desk = quiet_nights(7);
-    assert_eq!(night(&desk, "v8", 8, 39.0).0, 1);
-    desk.report(&["accept", "v8"]).exits(0);
-    desk.report(&["check"]).exits(0).says("ACCEPTED");
+    let folder = quiet_nights(7);
+    assert_eq!(night(&folder, "v8", 8, 39.0).0, 1);
+    folder.report(&["accept", "v8"]).exits(0);
+    folder.report(&["check"]).exits(0).says("ACCEPTED");
     for day in 9..=12 {
-        let (code, check) = night(&desk, &format!("v{day}"), day, 39.0);
+        let (code, check) = night(&folder, &format!("v{day}"), day, 39.0);
         assert_eq!((code, &check["release"]["verdict"]), (0, &"regression".into()), "{check:#}");
     }
-    assert_eq!(night(&desk, "v13", 13, 50.0).1["first_bad"], "v13");
+    assert_eq!(night(&folder, "v13", 13, 50.0).1["first_bad"], "v13");
 }
 
 #[test]
 fn before_the_noise_is_known_only_a_large_loss_fails_a_night() {
-    let desk = quiet_nights(1);
-    let (code, check) = night(&desk, "v2", 2, 34.0);
+    let folder = quiet_nights(1);
+    let (code, check) = night(&folder, "v2", 2, 34.0);
     assert_eq!((code, &check["suspects"][0]["standing"]), (0, &"doubtful".into()));
-    let (code, check) = night(&desk, "v3", 3, 45.0);
+    let (code, check) = night(&folder, "v3", 3, 45.0);
     assert_eq!((code, &check["suspects"][0]["base"]), (1, &"v1".into()), "a night in doubt is no base");
 }
 
 #[test]
 fn a_loss_is_the_environments_only_if_a_commit_or_the_server_says_that_nothing_else_changed() {
     let second_night = |commit: Option<&str>, version: Option<&str>, command: &str| {
-        let desk = Desk::new();
+        let folder = Folder::new();
         let outcomes =
             [(1, 30.0, "serve /tmp/servemark-suite-a1"), (2, 90.0, command)].map(|(day, ttft, command)| {
                 let mut made = run("nightly", day, ttft);
                 made.0.metadata.extend(commit.map(|commit| ("commit".into(), commit.into())));
                 made.0.server.version = version.map(Into::into);
                 made.0.server.environment.insert("command".into(), command.into());
-                store(&desk, made);
-                let ended = desk.report(&["check", "--format", "json"]);
+                store(&folder, made);
+                let ended = folder.report(&["check", "--format", "json"]);
                 (ended.code, ended.json()["outcome"].as_str().unwrap().to_owned())
             });
         assert_eq!(outcomes[0], (0, "baseline".into()));
@@ -90,15 +90,15 @@ fn a_night_of_failures_or_empty_replies_is_never_a_base() {
         |record| record.chunks = Default::default(),
     ];
     for (fault, is_checked) in faults.into_iter().flat_map(|fault| [(fault, true), (fault, false)]) {
-        let desk = Desk::new();
+        let folder = Folder::new();
         for (day, ttft) in [(1, 30.0), (2, 10.0), (3, 30.0)] {
             let (mut made, mut records) = run("v1", day, ttft);
             made.server.version = Some("1".into());
             records.iter_mut().step_by(2).filter(|_| day == 2).for_each(fault);
             made.sum_up(&records, &[]);
-            store(&desk, (made, records));
+            store(&folder, (made, records));
             if is_checked || day == 3 {
-                let check = desk.report(&["check"]).exits(i32::from(day == 2));
+                let check = folder.report(&["check"]).exits(i32::from(day == 2));
                 assert!(
                     day < 3 || check.stdout.contains("Against the last good night, v1 01-01"),
                     "{}",
@@ -111,17 +111,17 @@ fn a_night_of_failures_or_empty_replies_is_never_a_base() {
 
 #[test]
 fn an_old_version_that_was_measured_late_is_not_the_base_of_a_newer_one() {
-    let desk = Desk::new();
+    let folder = Folder::new();
     for (label, day, ttft) in [("v2.0.0", 1, 45.0), ("v1.0.0", 2, 30.0), ("v2.0.1", 3, 45.0)] {
-        store(&desk, run(label, day, ttft));
-        desk.report(&["check"]).exits(0);
+        store(&folder, run(label, day, ttft));
+        folder.report(&["check"]).exits(0);
     }
-    desk.report(&["check"]).says("v2.0.1 against v2.0.0");
+    folder.report(&["check"]).says("v2.0.1 against v2.0.0");
 }
 
 #[test]
 fn two_suites_that_share_a_store_are_both_judged() {
-    let desk = Desk::new();
+    let folder = Folder::new();
     for (label, day, chat_ttft) in [("v1", 1, 30.0), ("v2", 2, 90.0)] {
         for (suite, minute, ttft) in [("chat", 0, chat_ttft), ("rag", 5, 50.0)] {
             let (mut made, records) = run(label, day, ttft);
@@ -132,36 +132,36 @@ fn two_suites_that_share_a_store_are_both_judged() {
                 Some(SuitePlace { night: night.clone(), scenario: suite.into(), ..Default::default() });
             let pass = json!({"night": night, "suite": suite, "label": label, "started_at": made.started_at,
                 "finished": true, "failures": []});
-            desk.write(&format!("runs/.suites/{day}{minute}.json"), pass.to_string());
-            store(&desk, (made, records));
+            folder.write(&format!("runs/.suites/{day}{minute}.json"), pass.to_string());
+            store(&folder, (made, records));
         }
     }
-    let check = desk.report(&["check", "--format", "json"]).exits(1).json();
+    let check = folder.report(&["check", "--format", "json"]).exits(1).json();
     assert_eq!(check["suspects"][0]["scenario"], "serving, chat");
     assert_eq!(check["last_good"]["scenarios"].as_array().unwrap().len(), 2);
 }
 
 #[test]
 fn a_check_with_another_gate_finds_the_interleaved_runs_that_cleared_the_alarm() {
-    let desk = quiet_nights(1);
-    assert_eq!(night(&desk, "v2", 2, 60.0).0, 1);
-    let (on_disk, options) = (Store::new(desk.path().join("runs")), Default::default());
+    let folder = quiet_nights(1);
+    assert_eq!(night(&folder, "v2", 2, 60.0).0, 1);
+    let (on_disk, options) = (Store::new(folder.path().join("runs")), Default::default());
     let check = reports::check::Check::of(&on_disk, &on_disk.list().unwrap().runs, None, &options).unwrap();
     for (side, label) in check.suspects[0].trial_labels().iter().enumerate() {
         for number in 0..4 {
             let mut made = run(label, 3, 60.0 + (2 * number + side) as f64 / 100.0);
             made.0.pair = Some(Pair { series: "trial".into(), number, looks: 5 });
-            store(&desk, made);
+            store(&folder, made);
         }
     }
-    desk.report(&["check", "--gate-on", "median_ttft_ms"]).exits(0).says("CLEARED");
-    desk.report(&["check"]).exits(0).says("CLEARED");
+    folder.report(&["check", "--gate-on", "median_ttft_ms"]).exits(0).says("CLEARED");
+    folder.report(&["check"]).exits(0).says("CLEARED");
 }
 
 #[test]
 fn creep_fails_a_night_that_is_no_slower_than_the_last() {
-    let desk = crate::nights(40, |day| (format!("v{day}"), 30.0 * 1.004_f64.powi(day as i32)));
-    desk.report(&["check"]).exits(1).says("crept");
-    desk.report(&["accept", "v39"]).exits(0);
-    desk.report(&["check"]).exits(0);
+    let folder = crate::nights(40, |day| (format!("v{day}"), 30.0 * 1.004_f64.powi(day as i32)));
+    folder.report(&["check"]).exits(1).says("crept");
+    folder.report(&["accept", "v39"]).exits(0);
+    folder.report(&["check"]).exits(0);
 }

@@ -5,17 +5,17 @@ use std::path::PathBuf;
 
 use runs::{Cut, Length, Run, SuitePlace};
 
-use crate::report_support::Desk;
+use crate::support::Folder;
 use crate::{nights, run, stepped, store};
 
-fn store_with(desk: &Desk, label: &str, day: usize, ttft: f64, change: impl Fn(&mut Run)) {
+fn store_with(folder: &Folder, label: &str, day: usize, ttft: f64, change: impl Fn(&mut Run)) {
     let mut made = run(label, day, ttft);
     change(&mut made.0);
-    store(desk, made);
+    store(folder, made);
 }
 
-fn folder_of(desk: &Desk, label: &str) -> PathBuf {
-    desk.runs().into_iter().find(|one| one.run.label == label).unwrap().folder
+fn folder_of(folder: &Folder, label: &str) -> PathBuf {
+    folder.runs().into_iter().find(|one| one.run.label == label).unwrap().folder
 }
 
 #[test]
@@ -31,39 +31,43 @@ fn a_scenario_that_lost_its_base_is_named_until_the_change_is_accepted() {
     let changes: [(Change, _); 2] =
         [(&model, "model (a and b)"), (&|run| (in_suite(run), length(run)).0, "input length (8 and 9)")];
     for (change, words) in changes {
-        let desk = Desk::new();
-        store_with(&desk, "v1", 1, 30.0, change);
-        desk.report(&["check"]).exits(0);
+        let folder = Folder::new();
+        store_with(&folder, "v1", 1, 30.0, change);
+        folder.report(&["check"]).exits(0);
         for day in [2, 3] {
-            store_with(&desk, &format!("v{day}"), day, 90.0, change);
-            desk.report(&["check"]).exits(2).says("INCOMPLETE").says(&format!("differs from v1 in {words}"));
+            store_with(&folder, &format!("v{day}"), day, 90.0, change);
+            folder
+                .report(&["check"])
+                .exits(2)
+                .says("INCOMPLETE")
+                .says(&format!("differs from v1 in {words}"));
         }
-        desk.report(&["accept", "v3"]).exits(0);
-        desk.report(&["check"]).exits(0);
-        store_with(&desk, "v4", 4, 90.0, change);
-        desk.report(&["check"]).exits(0).says("v4 against v3");
+        folder.report(&["accept", "v3"]).exits(0);
+        folder.report(&["check"]).exits(0);
+        store_with(&folder, "v4", 4, 90.0, change);
+        folder.report(&["check"]).exits(0).says("v4 against v3");
     }
 }
 
 #[test]
 fn a_scenario_that_is_added_beside_the_old_ones_needs_no_base() {
-    let desk = nights(2, stepped);
-    store_with(&desk, "v2", 2, 70.0, |run| run.scenario.dataset = Some("rag".into()));
-    desk.report(&["check"]).exits(0);
+    let folder = nights(2, stepped);
+    store_with(&folder, "v2", 2, 70.0, |run| run.scenario.dataset = Some("rag".into()));
+    folder.report(&["check"]).exits(0);
 }
 
 #[test]
 fn a_night_with_records_cut_short_on_either_side_is_exit_2_and_never_a_base() {
     for cut in ["v1", "v2"] {
-        let desk = nights(2, |day| (format!("v{day}"), if day == 1 { 30.0 } else { 90.0 }));
-        let path = folder_of(&desk, cut).join("requests.jsonl");
+        let folder = nights(2, |day| (format!("v{day}"), if day == 1 { 30.0 } else { 90.0 }));
+        let path = folder_of(&folder, cut).join("requests.jsonl");
         let whole = fs::read(&path).unwrap();
         fs::write(&path, &whole[..whole.len() / 2]).unwrap();
-        desk.report(&["check"]).exits(2).says("requests.jsonl");
-        desk.report(&["diff", "v1", "v2"]).exits(2);
+        folder.report(&["check"]).exits(2).says("requests.jsonl");
+        folder.report(&["diff", "v1", "v2"]).exits(2);
         fs::write(&path, whole).unwrap();
-        store(&desk, run("v3", 3, 90.0));
-        desk.report(&["check"]).exits(1).says("slower than v1");
+        store(&folder, run("v3", 3, 90.0));
+        folder.report(&["check"]).exits(1).says("slower than v1");
     }
 }
 
@@ -74,59 +78,59 @@ fn the_night_before_does_not_pass_for_a_newest_run_that_is_damaged_or_partial() 
         |folder| fs::rename(&folder, folder.with_extension("partial")).unwrap(),
     ];
     for damage in damages {
-        let desk = nights(3, stepped);
-        damage(folder_of(&desk, "v3"));
-        desk.report(&["check"]).exits(2).says("INCOMPLETE");
-        desk.report(&["diff", "v2", "v3"]).exits(2).says("no usable run");
+        let folder = nights(3, stepped);
+        damage(folder_of(&folder, "v3"));
+        folder.report(&["check"]).exits(2).says("INCOMPLETE");
+        folder.report(&["diff", "v2", "v3"]).exits(2).says("no usable run");
     }
-    let desk = nights(3, stepped);
-    fs::write(folder_of(&desk, "v1").join("run.json"), "{").unwrap();
-    desk.report(&["check"]).exits(0).says("skipped a run");
+    let folder = nights(3, stepped);
+    fs::write(folder_of(&folder, "v1").join("run.json"), "{").unwrap();
+    folder.report(&["check"]).exits(0).says("skipped a run");
 }
 
 #[test]
 fn a_side_with_a_damaged_run_or_an_unfinished_scenario_does_not_pass_on_the_rest() {
-    let desk = nights(2, stepped);
-    store_with(&desk, "v2", 3, 90.0, |run| {
+    let folder = nights(2, stepped);
+    store_with(&folder, "v2", 3, 90.0, |run| {
         run.scenario.dataset = Some("rag".into());
         run.end(Some(Cut::Interrupted));
     });
-    desk.report(&["diff", "v1", "v2"]).exits(2).says("did not finish");
-    let unfinished = desk.runs().pop().unwrap();
-    desk.report(&["exclude", &unfinished.run.id]).exits(0);
-    desk.report(&["diff", "v1", "v2"]).exits(0);
+    folder.report(&["diff", "v1", "v2"]).exits(2).says("did not finish");
+    let unfinished = folder.runs().pop().unwrap();
+    folder.report(&["exclude", &unfinished.run.id]).exits(0);
+    folder.report(&["diff", "v1", "v2"]).exits(0);
     fs::write(unfinished.folder.join("run.json"), "{").unwrap();
-    desk.report(&["diff", "v1", "v2"]).exits(2).says("a run could not be read");
+    folder.report(&["diff", "v1", "v2"]).exits(2).says("a run could not be read");
 }
 
 #[test]
 fn pruned_runs_open_compare_and_keep_their_history() {
-    let desk = nights(20, stepped);
-    store_with(&desk, "v21", 21, 36.0, |run| run.started_at = jiff::Timestamp::now());
-    let history = desk.report(&["history", "--format", "json"]).json();
-    desk.report(&["prune", "--keep-records", "30d"]).exits(0).says("the records of 20 runs");
-    desk.report(&["prune", "--keep-records", "30d"]).exits(0).says("the records of 0 runs");
-    desk.report(&["prune", "--keep-records", "30"]).exits(2).says("with its unit");
-    let with_records = desk.runs().into_iter().filter(|one| one.folder.join("requests.jsonl").exists());
+    let folder = nights(20, stepped);
+    store_with(&folder, "v21", 21, 36.0, |run| run.started_at = jiff::Timestamp::now());
+    let history = folder.report(&["history", "--format", "json"]).json();
+    folder.report(&["prune", "--keep-records", "30d"]).exits(0).says("the records of 20 runs");
+    folder.report(&["prune", "--keep-records", "30d"]).exits(0).says("the records of 0 runs");
+    folder.report(&["prune", "--keep-records", "30"]).exits(2).says("with its unit");
+    let with_records = folder.runs().into_iter().filter(|one| one.folder.join("requests.jsonl").exists());
     assert_eq!(with_records.map(|one| one.run.label).collect::<Vec<_>>(), ["v21"]);
 
-    assert_eq!(desk.report(&["history", "--format", "json"]).json(), history);
-    assert_eq!(desk.report(&["diff", "v11", "v12"]).exits(1).says("REGRESSION").stderr, "");
-    desk.report(&["diff", "runs/v11", "runs/v12"]).exits(1);
-    desk.report(&["show", "v1"]).exits(0).says("Median TTFT");
-    desk.report(&["export", "--requests"]).exits(0).says("deleted the requests of 20 runs");
-    desk.report(&["accept", "v20"]).exits(0);
-    desk.report(&["check"]).exits(0).says("v21 against v20");
-    desk.report(&["html", "--out", "site"]).exits(0);
+    assert_eq!(folder.report(&["history", "--format", "json"]).json(), history);
+    assert_eq!(folder.report(&["diff", "v11", "v12"]).exits(1).says("REGRESSION").stderr, "");
+    folder.report(&["diff", "runs/v11", "runs/v12"]).exits(1);
+    folder.report(&["show", "v1"]).exits(0).says("Median TTFT");
+    folder.report(&["export", "--requests"]).exits(0).says("deleted the requests of 20 runs");
+    folder.report(&["accept", "v20"]).exits(0);
+    folder.report(&["check"]).exits(0).says("v21 against v20");
+    folder.report(&["html", "--out", "site"]).exits(0);
 }
 
 #[test]
 fn a_closed_stdout_does_not_change_the_exit_code() {
-    let desk = nights(20, stepped);
+    let folder = nights(20, stepped);
     for arguments in [&["diff", "v11", "v12"][..], &["check"], &["history", "--fail-on-loss"]] {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
-        let status = desk.command(env!("CARGO_BIN_EXE_report"), arguments).stdout(writer).status().unwrap();
+        let status = folder.command(env!("CARGO_BIN_EXE_report"), arguments).stdout(writer).status().unwrap();
         assert_eq!(status.code(), Some(1), "{arguments:?}");
     }
 }

@@ -3,48 +3,48 @@
 use std::fs;
 use std::process::Command;
 
-use crate::report_support::{Desk, Ended, sim};
 use crate::stand_in::StandIn;
 use crate::suite::{PROBE, SMALL};
+use crate::support::{Folder, Ran, sim};
 
 struct Project {
-    desk: Desk,
+    folder: Folder,
     stand_in: StandIn,
 }
 
 impl Project {
     /// A checkout whose server is as slow as the file `delay` of its commit says. `before` runs ahead of it.
     fn new(before: &str) -> Self {
-        let project = Self { desk: Desk::new(), stand_in: StandIn::start() };
+        let project = Self { folder: Folder::new(), stand_in: StandIn::start() };
         let server = sim("$(git show {version}:delay) --sim-jitter 3");
-        project.desk.write(
+        project.folder.write(
             "ci/nightly.toml",
             format!("{SMALL}[servers.sim]\ncommand = \"{before}{server}\"\n{PROBE}"),
         );
-        project.desk.git("init --quiet --bare origin.git");
-        project.desk.git("init --quiet");
-        project.desk.git("remote add origin origin.git");
+        project.folder.git("init --quiet --bare origin.git");
+        project.folder.git("init --quiet");
+        project.folder.git("remote add origin origin.git");
         project
     }
 
     /// Makes a commit, and returns its label.
     fn commit(&self, delay: &str) -> String {
-        self.desk.write("delay", delay);
-        self.desk.git("add delay ci");
-        self.desk.git("commit --quiet --allow-empty -m work");
-        self.desk.git("describe --tags --always")
+        self.folder.write("delay", delay);
+        self.folder.git("add delay ci");
+        self.folder.git("commit --quiet --allow-empty -m work");
+        self.folder.git("describe --tags --always")
     }
 
     fn script(&self, arguments: &[&str]) -> Command {
         let mut command = self
             .stand_in
-            .aim(self.desk.command(concat!(env!("CARGO_MANIFEST_DIR"), "/ci/nightly.sh"), arguments));
+            .aim(self.folder.command(concat!(env!("CARGO_MANIFEST_DIR"), "/ci/nightly.sh"), arguments));
         command.env("SERVEMARK_COMMENT", "acme/server#7");
         command
     }
 
     fn runs_on_branch(&self) -> usize {
-        self.desk.git("-C origin.git ls-tree -r --name-only servemark-data").matches("run.json").count()
+        self.folder.git("-C origin.git ls-tree -r --name-only servemark-data").matches("run.json").count()
     }
 }
 
@@ -55,8 +55,8 @@ fn twelve_nights_are_quiet_until_the_eighth_and_then_name_it_until_it_is_accepte
     for night in 1..=12 {
         versions.push(project.commit(if night >= 8 { "150" } else { "0" }));
         // As on a new machine: all that a night knows comes from the branch.
-        let _ = fs::remove_dir_all(project.desk.path().join(".git/servemark"));
-        Ended::of(project.script(&[])).exits(i32::from(night >= 8));
+        let _ = fs::remove_dir_all(project.folder.path().join(".git/servemark"));
+        Ran::of(project.script(&[])).exits(i32::from(night >= 8));
         let state = project.stand_in.state();
         let [comment] = &state.comments[..] else { panic!("not one comment") };
         let body = comment["body"].as_str().unwrap();
@@ -66,16 +66,16 @@ fn twelve_nights_are_quiet_until_the_eighth_and_then_name_it_until_it_is_accepte
             assert!(body.contains(&blame) && body.contains("interleaved pairs"), "{body}");
         }
     }
-    Ended::of(project.script(&["accept", &versions[7], "a safer sampler"])).exits(0);
+    Ran::of(project.script(&["accept", &versions[7], "a safer sampler"])).exits(0);
     project.commit("150");
-    Ended::of(project.script(&[])).exits(0);
-    assert_eq!(project.desk.git("-C origin.git rev-list --count servemark-data"), "14");
+    Ran::of(project.script(&[])).exits(0);
+    assert_eq!(project.folder.git("-C origin.git rev-list --count servemark-data"), "14");
     assert!(
-        fs::read_to_string(project.desk.path().join("servemark-site/index.html"))
+        fs::read_to_string(project.folder.path().join("servemark-site/index.html"))
             .unwrap()
             .contains("; accepted.")
     );
-    assert_eq!(project.desk.git("status --porcelain --untracked-files=no"), "");
+    assert_eq!(project.folder.git("status --porcelain --untracked-files=no"), "");
 }
 
 #[test]
@@ -83,30 +83,30 @@ fn runs_outlive_a_failed_post_and_a_refused_push_but_a_pull_requests_are_not_kep
     let project = Project::new("");
     project.commit("0");
     project.stand_in.state().faults.push_back((401, String::new(), "{}".into()));
-    Ended::of(project.script(&[])).exits(2).says("cannot post to GitHub");
+    Ran::of(project.script(&[])).exits(2).says("cannot post to GitHub");
     assert_eq!(project.runs_on_branch(), 1);
 
     let mut pull_request = project.script(&[]);
     pull_request.env("SERVEMARK_PUSH", "false");
-    Ended::of(pull_request).exits(0);
+    Ran::of(pull_request).exits(0);
 
-    project.desk.git("-C origin.git config receive.maxInputSize 1");
-    Ended::of(project.script(&[])).exits(2).says("cannot push");
-    project.desk.git("-C origin.git config --unset receive.maxInputSize");
-    Ended::of(project.script(&[])).exits(0);
+    project.folder.git("-C origin.git config receive.maxInputSize 1");
+    Ran::of(project.script(&[])).exits(2).says("cannot push");
+    project.folder.git("-C origin.git config --unset receive.maxInputSize");
+    Ran::of(project.script(&[])).exits(0);
     assert_eq!(project.runs_on_branch(), 3);
 
-    project.desk.git("remote set-url origin nowhere.git");
-    Ended::of(project.script(&[])).exits(2).says("cannot read the branch");
+    project.folder.git("remote set-url origin nowhere.git");
+    Ran::of(project.script(&[])).exits(2).says("cannot read the branch");
 }
 
 #[test]
 fn a_job_that_pushed_in_the_meantime_is_not_overwritten() {
     let project = Project::new("git push --quiet origin HEAD:refs/heads/servemark-data; ");
     project.commit("0");
-    Ended::of(project.script(&[])).exits(0);
+    Ran::of(project.script(&[])).exits(0);
     assert_eq!(
-        (project.runs_on_branch(), project.desk.git("-C origin.git show servemark-data:delay")),
+        (project.runs_on_branch(), project.folder.git("-C origin.git show servemark-data:delay")),
         (1, "0".into())
     );
 }

@@ -6,17 +6,17 @@ mod incomplete;
 mod job;
 mod outputs;
 mod posting;
-#[path = "../report_support/mod.rs"]
-mod report_support;
 mod stand_in;
 mod suite;
+#[path = "../support/mod.rs"]
+mod support;
 
 use std::time::Duration;
 
-use report_support::Desk;
 use runs::analysis::Analysis;
 use runs::metrics::{self, Measured};
 use runs::{Histograms, Outcome, Record, Run, SCHEMA, Store, Tokens};
+use support::Folder;
 
 /// Noise of about 2% with no trend, the same in every test.
 const WOBBLE: [f64; 7] = [1.0, 1.025, 0.98, 1.01, 0.97, 1.02, 0.995];
@@ -56,18 +56,18 @@ fn run(label: &str, day: usize, ttft: f64) -> (Run, Vec<Record>) {
     (run, records)
 }
 
-fn store(desk: &Desk, (run, records): (Run, Vec<Record>)) {
-    Store::new(desk.path().join("runs")).save(&run, &records).unwrap();
+fn store(folder: &Folder, (run, records): (Run, Vec<Record>)) {
+    Store::new(folder.path().join("runs")).save(&run, &records).unwrap();
 }
 
 /// A store with a night on each of `days`, whose label and true TTFT `night` gives.
-fn nights(days: usize, night: impl Fn(usize) -> (String, f64)) -> Desk {
-    let desk = Desk::new();
+fn nights(days: usize, night: impl Fn(usize) -> (String, f64)) -> Folder {
+    let folder = Folder::new();
     for day in 1..=days {
         let (label, ttft) = night(day);
-        store(&desk, run(&label, day, ttft * WOBBLE[day % WOBBLE.len()]));
+        store(&folder, run(&label, day, ttft * WOBBLE[day % WOBBLE.len()]));
     }
-    desk
+    folder
 }
 
 /// `v1`, `v2` and so on, 20% slower from `v12`.

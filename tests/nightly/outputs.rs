@@ -6,24 +6,24 @@ use hdrhistogram::serialization::interval_log::{IntervalLogIterator, LogEntry};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use runs::Amount;
 
-use crate::report_support::Desk;
+use crate::support::Folder;
 use crate::{nights, run, stepped, store};
 
 pub const HOSTILE: &str = "=cmd()|<script>alert(1)</script>@team/../../x";
 
 /// Two versions of a sweep, in which one label and the model are [`HOSTILE`].
-pub fn hostile_sweep() -> Desk {
-    let desk = Desk::new();
+pub fn hostile_sweep() -> Folder {
+    let folder = Folder::new();
     for (label, day, cost) in [("old", 1, 1.0), (HOSTILE, 2, 1.5)] {
         for (rate, ttft) in [(1.0, 30.0), (2.0, 35.0), (4.0, 400.0)] {
             let mut made = run(label, day, ttft * cost);
             (made.0.scenario.model, made.0.scenario.request_rate) =
                 (Some(HOSTILE.into()), Some(Amount(rate)));
             made.0.metrics.insert("output_throughput".into(), Some(100.0 * rate));
-            store(&desk, made);
+            store(&folder, made);
         }
     }
-    desk
+    folder
 }
 
 #[test]
@@ -44,24 +44,24 @@ fn a_comparison_is_one_file_with_the_verdict_first_and_every_chart() {
 
 #[test]
 fn the_site_shows_the_change_point_and_every_link_leads_to_a_page() {
-    let desk = nights(20, stepped);
-    desk.report(&["html", "--out", "site"]).exits(0).says("3 pages");
-    let read = |name: &str| fs::read_to_string(desk.path().join("site").join(name)).unwrap();
+    let folder = nights(20, stepped);
+    folder.report(&["html", "--out", "site"]).exits(0).says("3 pages");
+    let read = |name: &str| fs::read_to_string(folder.path().join("site").join(name)).unwrap();
     let index = read("index.html");
     assert!(index.contains("v12 was the first to be slower than v11") && index.contains("% in v12</li>"));
     let links: Vec<_> =
         index.split("<a href=\"").skip(1).map(|rest| rest.split('"').next().unwrap()).collect();
     assert_eq!(links.len(), 2);
     assert!(links.into_iter().all(|link| read(link).contains("<svg")));
-    Desk::new().report(&["html", "--out", "site"]).exits(2).says("no runs in");
+    Folder::new().report(&["html", "--out", "site"]).exits(2).says("no runs in");
 }
 
 #[test]
 fn hostile_names_stay_text_in_pages_tables_and_paths() {
-    let desk = hostile_sweep();
-    desk.report(&["html", "--out", "site"]).exits(0);
-    let mut pages = vec![desk.report(&["history", "--format", "html"]).stdout];
-    for entry in fs::read_dir(desk.path().join("site")).unwrap().map(Result::unwrap) {
+    let folder = hostile_sweep();
+    folder.report(&["html", "--out", "site"]).exits(0);
+    let mut pages = vec![folder.report(&["history", "--format", "html"]).stdout];
+    for entry in fs::read_dir(folder.path().join("site")).unwrap().map(Result::unwrap) {
         assert!(
             entry
                 .file_name()
@@ -75,37 +75,37 @@ fn hostile_names_stay_text_in_pages_tables_and_paths() {
     assert_eq!(pages.len(), 6);
     assert!(pages.iter().all(|page| page.contains("&lt;script&gt;") && !page.contains("<sc")));
     assert!(pages[0].contains("=cmd()|&lt;sc…"), "a tick of a chart holds the label");
-    assert_eq!(fs::read_dir(desk.path()).unwrap().count(), 2, "only the store and the site were written");
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2, "only the store and the site were written");
 
     for command in ["history", "check"] {
-        let markdown = desk.report(&[command, "--format", "markdown"]).stdout;
+        let markdown = folder.report(&[command, "--format", "markdown"]).stdout;
         assert!(markdown.contains(r"=cmd()\|&lt;script&gt;") && !markdown.contains("@team"));
     }
     for command in [&["history", "--format", "csv"][..], &["export"], &["export", "--requests"]] {
-        let csv = desk.report(command).exits(0).stdout;
+        let csv = folder.report(command).exits(0).stdout;
         assert!(csv.contains(",'=cmd()") && !csv.contains(",=") && !csv.contains("\"="), "{csv}");
     }
 }
 
 #[test]
 fn exports_hold_the_figures_of_the_runs() {
-    let desk = Desk::new();
-    store(&desk, run("a", 1, 30.0));
-    store(&desk, run("b", 2, 50.0));
-    let csv = desk.report(&["export", "b"]).exits(0).stdout;
+    let folder = Folder::new();
+    store(&folder, run("a", 1, 30.0));
+    store(&folder, run("b", 2, 50.0));
+    let csv = folder.report(&["export", "b"]).exits(0).stdout;
     let [header, row] =
         csv.lines().map(|line| line.split(',').collect()).collect::<Vec<Vec<_>>>().try_into().unwrap();
     let cell = |name| row[header.iter().position(|title| *title == name).unwrap()];
     assert_eq!([cell("label"), cell("completed"), cell("request_goodput")], ["b", "40", ""]);
     assert!((cell("median_ttft_ms").parse::<f64>().unwrap() - 50.195).abs() < 1e-9);
 
-    desk.report(&["export", "--requests", "--out", "all.parquet"]).exits(0);
-    let reader = SerializedFileReader::new(File::open(desk.path().join("all.parquet")).unwrap()).unwrap();
+    folder.report(&["export", "--requests", "--out", "all.parquet"]).exits(0);
+    let reader = SerializedFileReader::new(File::open(folder.path().join("all.parquet")).unwrap()).unwrap();
     let rows: Vec<_> = reader.get_row_iter(None).unwrap().map(|row| row.unwrap().to_json_value()).collect();
     assert_eq!((rows.len(), &rows[41]["label"], &rows[41]["ttft_ms"]), (80, &"b".into(), &50.01.into()));
     assert!(rows[41]["cached_tokens"].is_null());
 
-    let log = desk.report(&["export", "--format", "hlog"]).exits(0).stdout;
+    let log = folder.report(&["export", "--format", "hlog"]).exits(0).stdout;
     let ttfts = IntervalLogIterator::new(log.as_bytes()).filter_map(|entry| match entry.unwrap() {
         LogEntry::Interval(one) if one.tag().unwrap().as_str() == "ttft" => {
             Some((one.start_timestamp().as_secs(), one.max().floor()))
@@ -113,5 +113,5 @@ fn exports_hold_the_figures_of_the_runs() {
         _ => None,
     });
     assert_eq!(ttfts.collect::<Vec<_>>(), [(0, 30.0), (86_400, 50.0)]);
-    desk.report(&["export", "c"]).exits(2).says("no run or label");
+    folder.report(&["export", "c"]).exits(2).says("no run or label");
 }

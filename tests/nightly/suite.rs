@@ -2,23 +2,23 @@
 
 use std::process::{Command, Stdio};
 
-use crate::report_support::{Desk, Ended, sim, wait_until};
+use crate::support::{Folder, Ran, sim, wait_until};
 
 /// Defaults under which a run takes a fraction of a second, and a busy machine cannot move a verdict.
 pub const SMALL: &str = "input_len = 16\noutput_len = 1\nthreshold = 100\ngate_on = ['median_ttft_ms']\n";
 pub const PROBE: &str = "[scenarios.probe]\nnum_prompts = 5\nmax_concurrency = 1\n";
 
-fn command(desk: &Desk, arguments: &[&str]) -> Command {
-    desk.command(env!("CARGO_BIN_EXE_loadgen"), &[&["suite", "suite.toml"], arguments].concat())
+fn command(folder: &Folder, arguments: &[&str]) -> Command {
+    folder.command(env!("CARGO_BIN_EXE_loadgen"), &[&["suite", "suite.toml"], arguments].concat())
 }
 
-fn suite(desk: &Desk, arguments: &[&str]) -> Ended {
-    Ended::of(command(desk, arguments))
+fn suite(folder: &Folder, arguments: &[&str]) -> Ran {
+    Ran::of(command(folder, arguments))
 }
 
 #[test]
 fn every_kind_runs_on_its_servers_and_a_failure_stops_nothing_but_fails_the_job() {
-    let desk = Desk::new();
+    let folder = Folder::new();
     let text = format!(
         "{SMALL}
         [servers.broken]
@@ -52,8 +52,8 @@ fn every_kind_runs_on_its_servers_and_a_failure_stops_nothing_but_fails_the_job(
         keep_going = true",
         sim("0")
     );
-    desk.write("suite.toml", text);
-    suite(&desk, &["--label", "v1"])
+    folder.write("suite.toml", text);
+    suite(&folder, &["--label", "v1"])
         .exits(1)
         .says("probe on broken failed")
         .says("0.0% of the requests met the SLOs");
@@ -63,75 +63,75 @@ fn every_kind_runs_on_its_servers_and_a_failure_stops_nothing_but_fails_the_job(
         format!("{}/{testbed}/{}", place.scenario, one.run.metric("completed").unwrap())
     };
     assert_eq!(
-        desk.runs().iter().map(describe).collect::<Vec<_>>().join(" "),
+        folder.runs().iter().map(describe).collect::<Vec<_>>().join(" "),
         "probe/own/5 probe/own/5 strict/own/3 batch/own/6 flood/own/4 probe/started/5 probe/started/5 ramp/started/4 ramp/started/4"
     );
-    desk.report(&["check"]).exits(1).says("FAILED").says("probe on broken failed");
+    folder.report(&["check"]).exits(1).says("FAILED").says("probe on broken failed");
 
-    suite(&desk, &["--label", "v2", "--only", "probe"]).exits(1);
-    let diff = desk.report(&["diff", "v1", "v2", "--format", "json"]).json();
+    suite(&folder, &["--label", "v2", "--only", "probe"]).exits(1);
+    let diff = folder.report(&["diff", "v1", "v2", "--format", "json"]).json();
     let scenarios = diff["scenarios"].as_array().unwrap();
     assert!(
         scenarios.len() == 2 && scenarios.iter().all(|one| one["threshold_percent"] == 100.0),
         "{diff:#}"
     );
     let across =
-        desk.report(&["diff", "v2:own", "v2:started", "--threshold", "7", "--format", "json"]).json();
+        folder.report(&["diff", "v2:own", "v2:started", "--threshold", "7", "--format", "json"]).json();
     assert_eq!(across["scenarios"][0]["threshold_percent"], 7.0);
 }
 
 #[test]
 fn a_suite_that_measured_nothing_does_not_pass_on_the_night_before() {
-    let desk = Desk::new();
-    desk.write(
+    let folder = Folder::new();
+    folder.write(
         "suite.toml",
         format!("{SMALL}[servers.sim]\ncommand = \"[ ! -e broken ] && {}\"\n{PROBE}", sim("0")),
     );
-    suite(&desk, &["--label", "v1"]).exits(0);
-    desk.write("broken", "");
-    suite(&desk, &["--label", "v1"]).exits(1);
-    desk.report(&["check"]).exits(1).says("FAILED");
+    suite(&folder, &["--label", "v1"]).exits(0);
+    folder.write("broken", "");
+    suite(&folder, &["--label", "v1"]).exits(1);
+    folder.report(&["check"]).exits(1).says("FAILED");
 }
 
 #[test]
 fn an_interrupted_suite_makes_only_the_runs_that_are_missing() {
-    let desk = Desk::new();
+    let folder = Folder::new();
     // The third start hangs, for as long as the file `hold` exists.
     let server =
         format!("echo >> starts; [ -e hold ] && [ $(wc -l < starts) = 3 ] && sleep 60; {}", sim("0"));
-    desk.write("suite.toml", format!("{SMALL}[servers.sim]\ncommand = \"{server}\"\n{PROBE}repeats = 4"));
-    desk.write("hold", "");
-    let starts = || std::fs::read(desk.path().join("starts")).unwrap_or_default().len();
-    let mut child = command(&desk, &["--label", "v1"]).stderr(Stdio::null()).spawn().unwrap();
+    folder.write("suite.toml", format!("{SMALL}[servers.sim]\ncommand = \"{server}\"\n{PROBE}repeats = 4"));
+    folder.write("hold", "");
+    let starts = || std::fs::read(folder.path().join("starts")).unwrap_or_default().len();
+    let mut child = command(&folder, &["--label", "v1"]).stderr(Stdio::null()).spawn().unwrap();
     wait_until("the third server starts", || starts() == 3);
     child.kill().unwrap();
     child.wait().unwrap();
-    desk.report(&["check"]).exits(1).says("was interrupted");
+    folder.report(&["check"]).exits(1).says("was interrupted");
 
-    suite(&desk, &["--label", "v1"]).exits(0).says("Going on after 2 runs");
-    let runs = desk.runs();
+    suite(&folder, &["--label", "v1"]).exits(0).says("Going on after 2 runs");
+    let runs = folder.runs();
     assert_eq!((runs.len(), starts()), (4, 5));
     assert!(runs.iter().all(|one| one.run.suite == runs[0].run.suite));
-    suite(&desk, &["--label", "v1"]).exits(0);
-    assert_eq!(desk.runs().len(), 8, "a pass that ended is not resumed");
+    suite(&folder, &["--label", "v1"]).exits(0);
+    assert_eq!(folder.runs().len(), 8, "a pass that ended is not resumed");
 }
 
 #[test]
 fn an_alarm_that_the_machine_caused_is_cleared_by_running_both_versions() {
-    let desk = Desk::new();
+    let folder = Folder::new();
     let server =
         format!("build = 'echo {{version}} >> builds'\ncommand = \"{} # {{dir}}\"", sim("$(cat delay)"));
-    desk.write("suite.toml", format!("{SMALL}[servers.sim]\n{server}\n{PROBE}"));
+    folder.write("suite.toml", format!("{SMALL}[servers.sim]\n{server}\n{PROBE}"));
     for (label, delay) in [("v1", "0"), ("v2", "200")] {
-        desk.write("delay", delay);
-        suite(&desk, &["--label", label]).exits(0);
+        folder.write("delay", delay);
+        suite(&folder, &["--label", label]).exits(0);
     }
-    desk.report(&["check"]).exits(1).says("Not tested side by side");
-    suite(&desk, &["--confirm"]).exits(0).says("v2 against v1: UNCHANGED");
-    desk.report(&["check"]).exits(0).says("CLEARED");
-    assert_eq!(std::fs::read_to_string(desk.path().join("builds")).unwrap().lines().count(), 4);
-    suite(&desk, &["--label", "$(touch planted)"]).exits(1).says("not safe in a shell command");
-    assert!(!desk.path().join("planted").exists());
+    folder.report(&["check"]).exits(1).says("Not tested side by side");
+    suite(&folder, &["--confirm"]).exits(0).says("v2 against v1: UNCHANGED");
+    folder.report(&["check"]).exits(0).says("CLEARED");
+    assert_eq!(std::fs::read_to_string(folder.path().join("builds")).unwrap().lines().count(), 4);
+    suite(&folder, &["--label", "$(touch planted)"]).exits(1).says("not safe in a shell command");
+    assert!(!folder.path().join("planted").exists());
 }
 
 #[test]
@@ -163,19 +163,19 @@ fn a_mistake_in_the_file_gets_its_line_and_a_fix_before_anything_runs() {
         ("[scenarios.a]\nmodel = gpt", "line 2: this is not valid TOML"),
         ("", "there is no scenario"),
     ];
-    let desk = Desk::new();
+    let folder = Folder::new();
     for (text, message) in cases {
-        desk.write("suite.toml", text);
-        suite(&desk, &["--dry-run"]).exits(2).says(message);
+        folder.write("suite.toml", text);
+        suite(&folder, &["--dry-run"]).exits(2).says(message);
     }
-    desk.write("suite.toml", include_str!("../../ci/nightly.toml"));
-    suite(&desk, &["--dry-run"]).exits(0).says("--random-input-len 1000 --random-output-len 100");
+    folder.write("suite.toml", include_str!("../../ci/nightly.toml"));
+    suite(&folder, &["--dry-run"]).exits(0).says("--random-input-len 1000 --random-output-len 100");
 }
 
 #[test]
 fn a_dry_run_refuses_what_the_run_would_and_names_the_key() {
-    let desk = Desk::new();
-    desk.write("titles.csv", "title,body\na,b\n");
+    let folder = Folder::new();
+    folder.write("titles.csv", "title,body\na,b\n");
     for (keys, message) in [
         ("dataset_path = 'nowhere.json'", "line 4: `dataset_path`"),
         ("dataset_path = 'titles.csv'\ndataset_name = 'custom'", "line 4: `dataset_path`"),
@@ -186,27 +186,27 @@ fn a_dry_run_refuses_what_the_run_would_and_names_the_key() {
         ("kind = 'throughput'\nrequest_rate = 4", "line 5: `request_rate`"),
         ("result_dir = 'titles.csv'\nsave_result = true", "line 4: `result_dir`"),
     ] {
-        desk.write("suite.toml", format!("[servers.s]\nengine = '--device sim'\n[scenarios.a]\n{keys}"));
-        suite(&desk, &["--dry-run"]).exits(2).says(message);
-        assert_ne!(suite(&desk, &["--label", "v1"]).says(message).code, 0);
+        folder.write("suite.toml", format!("[servers.s]\nengine = '--device sim'\n[scenarios.a]\n{keys}"));
+        suite(&folder, &["--dry-run"]).exits(2).says(message);
+        assert_ne!(suite(&folder, &["--label", "v1"]).says(message).code, 0);
     }
-    desk.write("suite.toml", "[servers.s]\nengine = '--devise sim'\n[scenarios.a]");
-    suite(&desk, &["--dry-run"]).exits(2).says("line 2: `engine`: the built-in engine refuses its flags");
-    assert!(desk.runs().is_empty());
+    folder.write("suite.toml", "[servers.s]\nengine = '--devise sim'\n[scenarios.a]");
+    suite(&folder, &["--dry-run"]).exits(2).says("line 2: `engine`: the built-in engine refuses its flags");
+    assert!(folder.runs().is_empty());
 }
 
 #[test]
 fn scenarios_that_differ_only_in_api_count_or_a_request_field_are_not_repeats() {
-    let desk = Desk::new();
+    let folder = Folder::new();
     let scenarios = "[scenarios.plain]\n[scenarios.chat]\nbackend = 'openai-chat'\n\
         [scenarios.more]\nnum_prompts = 4\n[scenarios.sampled]\ntop_p = 0.5";
-    desk.write(
+    folder.write(
         "suite.toml",
         format!("{SMALL}num_prompts = 3\n[servers.s]\nengine = '--device sim'\n{scenarios}"),
     );
     for label in ["v1", "v2"] {
-        suite(&desk, &["--label", label]).exits(0);
+        suite(&folder, &["--label", label]).exits(0);
     }
-    let diff = desk.report(&["diff", "v1", "v2", "--format", "json"]).json();
+    let diff = folder.report(&["diff", "v1", "v2", "--format", "json"]).json();
     assert_eq!(diff["scenarios"].as_array().unwrap().len(), 4, "{diff:#}");
 }

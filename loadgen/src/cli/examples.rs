@@ -32,7 +32,8 @@ Examples:
 pub const AB: &str = "\
 Examples:
   loadgen ab --base-cmd 'old/serve --port {port}' --candidate-cmd 'new/serve --port {port}' --request-rate 4
-  loadgen ab --base-url http://127.0.0.1:8000 --candidate-url http://127.0.0.1:8001 --budget 20m";
+  loadgen ab --base-url http://127.0.0.1:8000 --candidate-url http://127.0.0.1:8001 --budget 20m
+  loadgen ab --base-cmd 'old/serve --port {port}' --candidate-cmd 'new/serve --port {port}' --resident --threshold 2";
 
 pub const BISECT: &str = "\
 Examples:
@@ -42,4 +43,5 @@ pub const SUITE: &str = "\
 Examples:
   loadgen suite ci/nightly.toml --dry-run
   loadgen suite ci/nightly.toml --label v0.4.2
-  loadgen suite ci/nightly.toml --label v0.4.2 --shard 0/2 --night friday";
+  loadgen suite ci/nightly.toml --label v0.4.2 --shard 0/2 --night friday
+  loadgen suite ci/nightly.toml --against origin/main";

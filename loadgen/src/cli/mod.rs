@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Arg, Args, Parser, Subcommand, ValueEnum};
 use reports::cli::{ExitFlag, ReleaseFlag, VerdictFlags};
 use runs::Kind;
 
@@ -73,7 +73,7 @@ enum Command {
         comparison: ComparisonFlags,
     },
     /// Run every scenario of a TOML file, as a nightly job does
-    #[command(after_help = examples::SUITE)]
+    #[command(after_help = examples::SUITE, mut_args(needs_against))]
     Suite {
         /// The suite, such as ci/nightly.toml
         file: PathBuf,
@@ -81,6 +81,10 @@ enum Command {
         settings: Flags<SuiteSettings>,
         #[command(flatten)]
         release: ReleaseFlag,
+        #[command(flatten)]
+        verdict: VerdictFlags,
+        #[command(flatten)]
+        exit: ExitFlag,
     },
 }
 
@@ -120,7 +124,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::ServeBench(spec) => serve_bench::run(&spec.0)?,
         Command::Latency { batches, spec } => serve_bench::run(&batches.0.apply_to(spec.0)?)?,
         Command::Throughput(spec) => serve_bench::run(&spec.0.with_kind(Kind::Throughput))?,
-        Command::Sweep { axis, spec } => sweep::run(&axis.0, &spec.0)?,
+        Command::Sweep { axis, spec } => return Ok(sweep::run(&axis.0, &spec.0)?.into()),
         Command::Ab { sides, comparison, exit } => {
             let ComparisonFlags { pairs, verdict, .. } = &comparison;
             let diff = ab::run(&sides.0, &pairs.0, &comparison.spec(), &verdict.options())?;
@@ -130,14 +134,25 @@ fn dispatch(command: Command) -> Result<ExitCode> {
             let ComparisonFlags { pairs, verdict, .. } = &comparison;
             return bisect::run(&versions.0, &pairs.0, &comparison.spec(), verdict.options(), verdict.format);
         }
-        Command::Suite { file, settings, release } => return suite::run(&file, &settings.0, release.label()),
+        Command::Suite { file, settings: Flags(settings), release, verdict, exit } => {
+            let Some(reference) = &settings.against else {
+                return Ok(suite::run(&file, &settings, release.label())?.into());
+            };
+            return verdict
+                .conclude(&suite::run_against(&file, &settings, reference, &verdict.options())?, &exit);
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
 
+/// A suite gives a verdict only with `--against`. At night, `report check` does.
+fn needs_against(flag: Arg) -> Arg {
+    if flag.get_help_heading() == Some("Verdict") { flag.requires("against") } else { flag }
+}
+
 impl ComparisonFlags {
     fn spec(&self) -> BenchSpec {
-        self.spec.0.clone().for_comparison(match self.benchmark {
+        self.spec.0.clone().with_kind(match self.benchmark {
             Benchmark::Serving => Kind::Serving,
             Benchmark::Latency => Kind::Latency,
             Benchmark::Throughput => Kind::Throughput,

@@ -1,8 +1,7 @@
 //! `loadgen serve-bench`, `latency` and `throughput`: run one spec, and print each run's summary.
 
-use std::io::{Write, stdout};
-
 use anyhow::Result;
+use reports::render::print;
 use reports::summary::Summary;
 
 use crate::run::{Need, Runner};
@@ -16,9 +15,9 @@ pub fn run(spec: &BenchSpec) -> Result<()> {
             eprintln!("Run {repeat} of {repeats}");
         }
         let measurement = runner.measure(&source, |_| {})?;
-        // The summary is shown even if the run could not be stored, and that error outranks a closed stdout.
+        // The summary is shown even if the run could not be stored.
         let summary = Summary { run: &measurement.run, percentiles: &spec.output.metric_percentiles };
-        let shown = write!(stdout(), "{summary}");
+        let shown = print(&summary.to_string());
         measurement.check(Need::Success)?;
         shown?;
     }

@@ -39,7 +39,8 @@ struct Content {
 
 /// Feeds a reply one piece a microsecond, each as long as `length` says.
 fn read(mut rest: &[u8], mut length: impl FnMut() -> usize) -> Content {
-    let (mut reply, mut at, mut pushed) = (StreamReader::new(protocol::ALL[0]), Duration::ZERO, Ok(()));
+    let (mut reply, mut at, mut pushed) =
+        (StreamReader::new(protocol::ALL[0], 1, u32::MAX), Duration::ZERO, Ok(()));
     while !rest.is_empty() && pushed.is_ok() && !reply.timeline.done {
         let piece;
         (piece, rest) = rest.split_at(length().min(rest.len()));

@@ -4,6 +4,7 @@ pub mod arrivals;
 mod request;
 mod supply;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +17,10 @@ pub use supply::Supply;
 
 use crate::protocol::{Fields, Protocol};
 use crate::spec::BenchSpec;
+
+/// A slice of a run at a rate holds the arrivals of about this long, and at least this many.
+const SLICE_OF_A_RATE: Duration = Duration::from_secs(2);
+const MIN_SLICE_OF_A_RATE: usize = 4;
 
 /// What one client is to send.
 pub struct Plan {
@@ -46,27 +51,58 @@ pub struct Size {
     pub last_arrival: Duration,
 }
 
-impl Plan {
-    /// The plan for `shard`'s share of these conversations, of their arrivals and of the concurrency.
-    pub fn new(
-        outlines: Arc<[Outline]>,
-        arrivals: &[Duration],
-        concurrency: Concurrency,
-        shard: Shard,
-        builder: BodyBuilder,
-    ) -> Self {
-        let arrivals: Vec<_> = shard.pick(arrivals).copied().collect();
+/// A run's conversations and their arrivals. It makes the plan of the whole run, or of one slice at a time.
+pub struct Planner {
+    pub outlines: Arc<[Outline]>,
+    pub arrivals: Vec<Duration>,
+    pub concurrency: Concurrency,
+    pub builder: Arc<BodyBuilder>,
+}
+
+impl Planner {
+    /// The plan for `shard`'s share of the conversations, of their arrivals and of the concurrency.
+    pub fn share(&self, shard: Shard) -> Plan {
+        self.plan(shard.pick(0..self.outlines.len()).collect(), Duration::ZERO, self.concurrency.share(shard))
+    }
+
+    /// The plan for the conversations in `range`. Its clock starts at the arrival before them, so that the
+    /// slices together keep the run's rate.
+    pub fn slice(&self, range: Range<usize>) -> Plan {
+        let start = self.arrivals[range.start.saturating_sub(1)];
+        self.plan(range.collect(), start, self.concurrency)
+    }
+
+    /// Divides the conversations into the shortest slices that still put the run's load on a server.
+    pub fn slices(&self) -> Vec<Range<usize>> {
+        let (count, span) = (self.arrivals.len(), self.arrivals.last().copied().unwrap_or_default());
+        let len = match self.concurrency {
+            Concurrency::Batches(size) => size,
+            _ if !span.is_zero() => {
+                ((count as f64 * SLICE_OF_A_RATE.div_duration_f64(span)) as usize).max(MIN_SLICE_OF_A_RATE)
+            }
+            Concurrency::Cap(1) => 1,
+            // With twice the cap, half of the requests start beside others that are already decoding.
+            Concurrency::Cap(cap) => cap.saturating_mul(2),
+            Concurrency::Unlimited => count,
+        };
+        (0..count).step_by(len).map(|start| start..count.min(start.saturating_add(len))).collect()
+    }
+
+    fn plan(&self, indices: Vec<usize>, start: Duration, concurrency: Concurrency) -> Plan {
+        let arrivals: Vec<_> =
+            indices.iter().map(|&index| self.arrivals[index].saturating_sub(start)).collect();
         let mut size = Size { last_arrival: arrivals.last().copied().unwrap_or_default(), ..Size::default() };
-        for (input_len, output_len) in shard.pick(&*outlines).flat_map(Outline::lengths) {
+        for (input_len, output_len) in indices.iter().flat_map(|&index| self.outlines[index].lengths()) {
             size.requests += 1;
             size.work += request::work(input_len, output_len);
         }
-        let builder = Arc::new(builder);
-        let planned =
-            shard.pick(0..outlines.len()).map(move |index| builder.conversation(index, &outlines[index]));
-        Self { arrivals, concurrency: concurrency.share(shard), size, supply: Supply::new(planned) }
+        let (builder, outlines) = (self.builder.clone(), self.outlines.clone());
+        let planned = indices.into_iter().map(move |index| builder.conversation(index, &outlines[index]));
+        Plan { arrivals, concurrency, size, supply: Supply::new(planned) }
     }
+}
 
+impl Plan {
     /// A plan in which everything is due at once, for requests that are not measured.
     pub fn at_once(
         outlines: Vec<Outline>,
@@ -76,7 +112,8 @@ impl Plan {
     ) -> Self {
         let arrivals = vec![Duration::ZERO; outlines.len()];
         let builder = BodyBuilder { template, filler: filler.clone(), salt: None, overhead: 0 };
-        Self::new(outlines.into(), &arrivals, concurrency, Shard::WHOLE, builder)
+        Planner { outlines: outlines.into(), arrivals, concurrency, builder: builder.into() }
+            .share(Shard::WHOLE)
     }
 }
 

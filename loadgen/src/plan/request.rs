@@ -36,6 +36,8 @@ pub struct Request {
     /// The prompt's length as the server should count it.
     pub input_len: u32,
     pub max_tokens: u32,
+    /// How many replies it asks for.
+    pub choices: u32,
     /// The request's rough cost to a server, which the progress bar counts.
     pub work: u64,
 }
@@ -63,6 +65,13 @@ pub struct Answer {
     pub total_tokens: u32,
 }
 
+impl BodyTemplate {
+    /// How many replies each request asks for, which `--extra-body` can raise with `n`.
+    pub fn choices(&self) -> u32 {
+        self.fields.get("n").and_then(|n| n.as_u64()?.try_into().ok()).unwrap_or(1).max(1)
+    }
+}
+
 impl BodyBuilder {
     pub(super) fn conversation(self: &Arc<Self>, index: usize, outline: &Outline) -> PlannedConversation {
         let mut conversation = outline.write(&self.filler);
@@ -87,6 +96,7 @@ impl BodyBuilder {
             body: serde_json::to_vec(&body).expect("the fields are JSON").into_boxed_slice().into(),
             input_len: history_len.saturating_add(turn.input_len + self.overhead),
             max_tokens: turn.output_len,
+            choices: self.template.choices(),
             work: work(turn.input_len, turn.output_len),
         }
     }

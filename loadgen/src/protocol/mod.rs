@@ -51,6 +51,8 @@ pub enum Event<'a> {
 /// What one chunk adds to one choice. A text that is present but empty differs from one that is absent.
 #[derive(Default)]
 pub struct Delta<'a> {
+    /// The choice's index, from 0.
+    pub choice: u32,
     pub answer: Option<Cow<'a, str>>,
     pub reasoning: Option<Cow<'a, str>>,
     /// The names and arguments of the tool calls, joined.

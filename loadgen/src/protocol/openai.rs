@@ -46,6 +46,7 @@ struct Chunk<'a> {
 
 #[derive(Deserialize)]
 struct Choice<'a> {
+    index: Option<u32>,
     #[serde(borrow)]
     text: Option<Text<'a>>,
     #[serde(borrow)]
@@ -91,10 +92,14 @@ impl<'a> Choice<'a> {
             Some("abort" | "cancelled") => {
                 Err(Failure::new(Cause::Aborted, "the server gave up the request"))
             }
+            Some("content_filter") => {
+                Err(Failure::new(Cause::Filtered, "the finish reason was \"content_filter\""))
+            }
             Some("error") => Err(Failure::new(Cause::StreamError, "the finish reason was \"error\"")),
             _ => {
                 let chat = self.delta.unwrap_or_default();
                 Ok(Delta {
+                    choice: self.index.unwrap_or(0),
                     answer: longest([self.text, chat.content, chat.refusal]),
                     reasoning: longest([chat.reasoning_content, chat.reasoning]),
                     tool_calls: chat.tool_call_text(),

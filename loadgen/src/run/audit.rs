@@ -1,11 +1,13 @@
 //! Judges whether the client kept up. If it did not, a run's figures are not the server's.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use reports::text::span;
 use runs::metrics::Values;
 use runs::sample::ms;
 use runs::{Cause, Client, Record};
 
-use crate::send::ThreadLoad;
+use crate::send::{Sender, ThreadLoad};
 
 const MIN_HEADROOM: f64 = 0.1;
 /// A shorter run is one burst, in which a busy client is no sign of a bottleneck.
@@ -14,15 +16,27 @@ const MIN_SECONDS_FOR_HEADROOM: f64 = 1.0;
 const JITTER_MS: f64 = 5.0;
 /// The share of a run that the loop may spend stalled.
 const MAX_STALLED: f64 = 0.1;
+/// A single stall this long distorts every request that was open, however long the run.
+const MAX_PAUSE_MS: f64 = 1000.0;
 /// With less headroom than this, chunks that share a time may have waited for the client.
 const AMPLE_HEADROOM: f64 = 0.5;
 /// The share of first tokens that may be timed late before the P99 is at risk.
 const MAX_PILED_UP: f64 = 0.005;
 
-pub fn audit(records: &[Record], metrics: &Values, load: &ThreadLoad, busy_poll: bool) -> Client {
+pub fn audit(records: &[Record], metrics: &Values, load: &ThreadLoad, sender: &Sender) -> Client {
+    Client {
+        busy_poll: sender.busy_poll,
+        cpu_headroom: load.headroom(),
+        bottleneck: bottleneck(records, metrics, load),
+        resent: sender.resent.load(Relaxed),
+        host: None,
+    }
+}
+
+fn bottleneck(records: &[Record], metrics: &Values, load: &ThreadLoad) -> Option<String> {
     let metric = |name: &str| metrics.get(name).copied().flatten();
-    let wall_ms = ms(load.wall).max(f64::MIN_POSITIVE);
-    let cpu_headroom = (1.0 - ms(load.busy) / wall_ms).max(0.0);
+    let (wall_ms, cpu_headroom) = (ms(load.wall).max(f64::MIN_POSITIVE), load.headroom());
+    let longest_pause = ms(load.tick_delays.iter().copied().max().unwrap_or_default());
     let ttft = metric("median_ttft_ms").unwrap_or(0.0);
 
     let out_of_files = records.iter().any(|record| matches!(record.failure(), Some((Cause::ClientLimit, _))));
@@ -52,10 +66,11 @@ pub fn audit(records: &[Record], metrics: &Values, load: &ThreadLoad, busy_poll:
         late,
         (stalled > MAX_STALLED)
             .then(|| format!("the client was stalled for {:.0}% of the run", 100.0 * stalled)),
+        (longest_pause > MAX_PAUSE_MS).then(|| format!("the client was stopped for {}", span(longest_pause))),
         (is_paced && headroom_below(AMPLE_HEADROOM) && piled_up > MAX_PILED_UP)
             .then(|| format!("{:.1}% of the first tokens were read only with the next", 100.0 * piled_up)),
     ];
-    Client { busy_poll, cpu_headroom, bottleneck: reasons.into_iter().flatten().next() }
+    reasons.into_iter().flatten().next()
 }
 
 #[cfg(test)]
@@ -92,7 +107,7 @@ mod tests {
         let records: Vec<_> = (0..100).map(record).collect();
         let load =
             ThreadLoad { wall: ms(10_000), busy: ms(1000 * busy_s), tick_delays: vec![ms(1), ms(stall_ms)] };
-        audit(&records, &compute(Measured::serving(&records), &[]), &load, false).bottleneck
+        bottleneck(&records, &compute(Measured::serving(&records), &[]), &load)
     }
 
     #[test]

@@ -1,12 +1,16 @@
 //! The [`Runner`], which takes a spec through one run: start the server, probe it, draw the prompts, warm up,
 //! send, sum up and store.
 
+mod active;
+mod agreement;
 mod audit;
+mod host;
 mod observer;
 pub mod output;
 mod probe;
 mod progress;
 mod prompts;
+mod replies;
 mod sampler;
 mod session;
 mod setup;
@@ -17,20 +21,19 @@ use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 use datasets::Dataset;
-use jiff::Timestamp;
-use reports::text::count;
 use runs::{Cut, Record, Run};
+
+pub use active::ActiveRun;
+pub use agreement::Reference;
+pub use setup::Setup;
 
 use crate::interrupt::{self, Interrupted};
 use crate::plan::arrivals;
 use crate::server::{LiveServer, check_engine_arguments};
 use crate::spec::{AtKey, BenchSpec, ServerSource};
-use observer::Observer;
+use active::EndedRun;
 use output::Output;
 use prompts::{Limits, Prompts};
-use sampler::GaugeSampler;
-use session::Session;
-use setup::Setup;
 
 /// Runs one spec any number of times, against any server.
 pub struct Runner {
@@ -39,6 +42,8 @@ pub struct Runner {
     /// The prompts of the last run, which the next can usually reuse.
     prompts: Option<Prompts>,
     output: Output,
+    /// When the command's `--budget` ends. After that, a silent server is soon given up.
+    pub budget_ends: Option<Instant>,
 }
 
 /// A run that has ended. While it lives, Ctrl-C does not end the process, so that the run can still be shown.
@@ -66,7 +71,7 @@ impl Runner {
     /// Checks the spec, opens its dataset, and makes sure that a run could be stored.
     pub fn new(spec: BenchSpec) -> Result<Self> {
         let dataset = open_dataset(&spec)?;
-        Ok(Self { output: Output::new(&spec.output)?, spec, dataset, prompts: None })
+        Ok(Self { output: Output::new(&spec.output)?, spec, dataset, prompts: None, budget_ends: None })
     }
 
     /// Goes on with another load. The runs are stored and numbered as before.
@@ -90,44 +95,21 @@ impl Runner {
     /// Makes one run on a server from `source`, and stores it. `amend` may say what the run is part of.
     pub fn measure(&mut self, source: &ServerSource, amend: impl FnOnce(&mut Run)) -> Result<Measurement> {
         let server = LiveServer::start(source, &self.spec.server)?;
-        let Setup { mut sender, warm_up, plan, mut run } = self.set_up(&server)?;
-        amend(&mut run);
-        let prompts = self.prompts.as_ref().expect("setting up draws the prompts");
-        if let Some(warm_up) = warm_up {
-            eprintln!("Warming up with {}", count(warm_up.size.requests, "request"));
-            Session { sender: &sender, prompts, journal: None, time_zero: None }.send(warm_up, &mut [])?;
-        }
-        // Probes and warm-ups are sent without ids, or they would share those of measured requests.
-        sender.id_prefix = self.spec.server.request_id_prefix.clone();
-        let time_zero = run.workload.start_at.and_then(start_at::wait_until_near);
-        let agreed_start = time_zero.and(run.workload.start_at);
-        let mut observers = self.observers(&server);
-        let _deferred = interrupt::Deferred::begin();
-        run.started_at = agreed_start.unwrap_or_else(Timestamp::now);
-        let mut journal = self.spec.output.store().begin(&run)?;
-        let share = run.shard.map_or(String::new(), |shard| format!(" as shard {shard}"));
-        eprintln!("Sending {}{share}: {}", count(plan.size.requests, "request"), run.scenario);
-
-        time_zero.inspect(|zero| std::thread::sleep(zero.saturating_duration_since(Instant::now())));
-        run.started_at = agreed_start.unwrap_or_else(Timestamp::now);
-        let session = Session { sender: &sender, prompts, journal: Some(&mut journal), time_zero };
-        let (sent, records) = session.send(plan, &mut observers)?;
-
-        let went_down = || server.went_down(&records).then_some(Cut::ServerLost);
-        run.end(sent.interrupted.then_some(Cut::Interrupted).or_else(went_down));
-        run.sum_up(&records, &self.spec.output.metric_percentiles);
-        run.client = Some(audit::audit(&records, &run.metrics, &sent.thread_load, sender.busy_poll));
-        observers.into_iter().for_each(|observer| observer.finish(&mut run));
-        let saved = self.output.save(&run, &records, &journal);
-        Ok(Measurement { run, records, saved, _deferred })
+        let mut setup = self.set_up(&server)?;
+        amend(&mut setup.run);
+        Ok(self.finish(ActiveRun::send_whole(setup, &self.spec.output.store())?))
     }
 
-    fn observers<'a>(&self, server: &'a LiveServer) -> Vec<Box<dyn Observer + 'a>> {
-        // All shards load one server, so one of them is enough to watch it.
-        if self.spec.load.shard.is_some_and(|shard| shard.index() > 0) {
-            return Vec::new();
-        }
-        Vec::from_iter(GaugeSampler::new(&server.http).map(|sampler| Box::new(sampler) as _))
+    /// Sums up a run whose sending is over, and stores it.
+    pub fn finish(&mut self, active: ActiveRun) -> Measurement {
+        let EndedRun { run, records, journal, deferred } =
+            active.sum_up(&self.spec.output.metric_percentiles);
+        let saved = self.output.save(&run, &records, &journal);
+        Measurement { run, records, saved, _deferred: deferred }
+    }
+
+    pub fn spec(&self) -> &BenchSpec {
+        &self.spec
     }
 }
 
@@ -152,7 +134,7 @@ impl Measurement {
         let first_failure = records.iter().find_map(Record::failure).map_or("", |(_, message)| message);
         ensure!(
             need == Need::Stored || run.cut_short != Some(Cut::ServerLost),
-            "the server went down during the run ({first_failure}), so the run is stored as partial; see the server's log"
+            "the server went down or fell silent during the run ({first_failure}), so the run is stored as partial; see the server's log"
         );
         ensure!(
             need != Need::Success || records.iter().any(Record::completed),

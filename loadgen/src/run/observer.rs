@@ -7,7 +7,8 @@ use runs::Run;
 
 /// An observer is made just before the clock starts, so it can take a reading from before the run.
 pub trait Observer: Send {
-    /// Watches, on a thread of its own, for as long as requests are being sent.
+    /// Watches, on a thread of its own, for as long as requests are being sent. A run in slices calls it
+    /// for each of them.
     fn watch(&mut self, sending: &Sending);
 
     /// Adds what was seen to the run, before that is stored.

@@ -2,19 +2,22 @@
 //!
 //! Old versions matter most, since they are the baseline, and they reject fields that they do not know.
 
-use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use datasets::{Filler, Outline};
-use runs::Cause;
+use reports::text::span;
+use runs::sample::ms;
+use runs::{Cause, Outcome};
 
 use crate::plan::{BodyTemplate, Concurrency, Plan};
 use crate::protocol::{self, Fields, Protocol};
 use crate::send::{EndedRequest, Sender};
 use crate::server::LiveServer;
 
-const MAX_TIMEOUT: Duration = Duration::from_secs(600);
+/// A server may compile its kernels for its first request. Later, a tiny request has no such excuse.
+const FIRST_TIMEOUT: Duration = Duration::from_secs(600);
+const LATER_TIMEOUT: Duration = Duration::from_secs(30);
 /// It takes prompts of two lengths to tell what the server adds to a prompt from how it counts our words.
 const PROMPT_LENS: [u32; 2] = [5, 12];
 const OUTPUT_LEN: u32 = 2;
@@ -44,13 +47,8 @@ pub fn probe(
     options: &RequestOptions,
     filler: &Filler,
 ) -> Result<Probed> {
-    let sender = Sender { timeout: sender.timeout.min(MAX_TIMEOUT), busy_poll: false, ..sender.clone() };
     let attempt = |rejected: &[&str], prompt_len| {
-        let outline = Outline::filler(&[(crate::machine::random_seed(), prompt_len)], OUTPUT_LEN);
-        let plan = Plan::at_once(vec![outline], Concurrency::Unlimited, filler, options.template(rejected));
-        let (ended, results) = mpsc::channel();
-        sender.send(plan, None, Arc::default(), ended)?;
-        anyhow::Ok(results.try_recv().unwrap_or_default())
+        send_tiny(sender, FIRST_TIMEOUT, filler, options.template(rejected), prompt_len)
     };
     let first = attempt(&[], PROMPT_LENS[0])?;
     let (mut rejected, mut last) = (Vec::new(), first.clone());
@@ -79,6 +77,29 @@ pub fn probe(
     let template = options.template(&rejected);
     rejected.retain(|&field| field != options.protocol.length_field);
     Ok(Probed { template, overhead, left_out: rejected })
+}
+
+/// Whether a server that has let requests time out still answers a tiny one.
+pub fn still_answers(sender: &Sender, filler: &Filler, template: BodyTemplate) -> Result<bool> {
+    let request = send_tiny(sender, LATER_TIMEOUT, filler, template, PROMPT_LENS[0])?;
+    Ok(!got_no_answer(&request))
+}
+
+fn got_no_answer(EndedRequest { record, .. }: &EndedRequest) -> bool {
+    matches!(record.outcome, Outcome::Failed { cause: Cause::Timeout, .. } | Outcome::Interrupted)
+}
+
+fn send_tiny(
+    sender: &Sender,
+    timeout: Duration,
+    filler: &Filler,
+    template: BodyTemplate,
+    prompt_len: u32,
+) -> Result<EndedRequest> {
+    let sender = Sender { timeouts: sender.timeouts.at_most(timeout), ..sender.clone() };
+    let outline = Outline::filler(&[(crate::machine::random_seed(), prompt_len)], OUTPUT_LEN);
+    let plan = Plan::at_once(vec![outline], Concurrency::Unlimited, filler, template);
+    Ok(sender.ask(plan)?.pop().unwrap_or_default())
 }
 
 impl RequestOptions {
@@ -119,8 +140,14 @@ fn body_error(request: &EndedRequest) -> Option<&str> {
 }
 
 /// Fails if every request would fail for a reason that the user can put right. A busy or broken server is no
-/// such reason: its failures are what the run should count.
+/// such reason: its failures are what the run should count. A silent one would only make the run wait.
 fn explain_refusal(request: &EndedRequest, server: &LiveServer, options: &RequestOptions) -> Result<()> {
+    if got_no_answer(request) {
+        let (address, waited) = (server.http.address.public(), span(ms(request.record.closed)));
+        bail!(
+            "{address} did not finish a test request in {waited}; see its log, or raise --timeout or --budget"
+        );
+    }
     let Some((Cause::Rejected | Cause::Connect, message)) = request.record.failure() else { return Ok(()) };
     let served: Vec<_> = server.models.iter().map(|model| model.id.as_str()).collect();
     let fix = match request.status {

@@ -6,15 +6,13 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use datasets::{Dataset, Draw, Drawn, Filler, Outline, Source, Tokenizer};
 use hub::Hub;
-use runs::Record;
 
-use crate::send::EndedRequest;
 use crate::spec::{AtKey, BenchSpec, ServerSettings};
 
 pub struct Prompts {
     /// The names that the tokenizer was looked for under.
     candidates: Vec<String>,
-    pub tokenizer: Tokenizer,
+    pub tokenizer: Arc<Tokenizer>,
     pub filler: Filler,
     /// Why there is no tokenizer, if one was looked for.
     pub tokenizer_error: Option<String>,
@@ -65,7 +63,8 @@ impl Prompts {
             }
             None => candidates.iter().find_map(&mut try_load).unwrap_or_else(Tokenizer::estimating),
         };
-        Ok(Self { candidates, filler: Filler::new(&tokenizer)?, tokenizer, tokenizer_error, drawn: None })
+        let filler = Filler::new(&tokenizer)?;
+        Ok(Self { candidates, filler, tokenizer: tokenizer.into(), tokenizer_error, drawn: None })
     }
 
     /// Draws the conversations, unless they have been drawn for these limits before.
@@ -89,16 +88,5 @@ impl Prompts {
         let selection = Selection { outlines: conversations.into(), dropped, notes };
         self.drawn = Some((limits, selection.clone()));
         Ok(selection)
-    }
-
-    /// Returns the request's record, with our own count of its output if the server gave none.
-    pub fn count_output(&self, EndedRequest { mut record, uncounted_text, .. }: EndedRequest) -> Record {
-        if let Some(text) = uncounted_text {
-            let (tokens, chunks) = (self.tokenizer.count(&text), record.chunks.len() as u32);
-            // With no tokenizer, one token a chunk is the better guess, unless the text is far too long for that.
-            let is_better = self.tokenizer.name().is_some() || tokens > chunks + chunks / 2;
-            record.tokens.output = if is_better { tokens } else { chunks };
-        }
-        record
     }
 }

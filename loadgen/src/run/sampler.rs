@@ -14,6 +14,8 @@ const MAX_SAMPLES: usize = 512;
 pub struct GaugeSampler<'a> {
     http: &'a Http,
     preemptions_before: f64,
+    start: Instant,
+    period: Duration,
     samples: Vec<Gauges>,
 }
 
@@ -22,26 +24,33 @@ impl<'a> GaugeSampler<'a> {
     pub fn new(http: &'a Http) -> Option<Self> {
         let before =
             Some(gauges::parse(&http.text("/metrics")?)).filter(|read| *read != Gauges::default())?;
-        Some(Self { http, preemptions_before: before.preemptions.unwrap_or(0.0), samples: Vec::new() })
+        let preemptions_before = before.preemptions.unwrap_or(0.0);
+        Some(Self {
+            http,
+            preemptions_before,
+            start: Instant::now(),
+            period: FIRST_PERIOD,
+            samples: Vec::new(),
+        })
     }
 }
 
 impl Observer for GaugeSampler<'_> {
     fn watch(&mut self, sending: &Sending) {
-        let (start, mut period, mut continues) = (Instant::now(), FIRST_PERIOD, true);
+        let mut continues = true;
         while continues {
-            continues = sending.continues_after(period);
+            continues = sending.continues_after(self.period);
             if let Some(now) = self.http.text("/metrics").map(|text| gauges::parse(&text)) {
                 let preemptions = now.preemptions.map(|total| (total - self.preemptions_before).max(0.0));
                 self.samples.push(Gauges {
-                    at_s: start.elapsed().as_millis() as f64 / 1e3,
+                    at_s: self.start.elapsed().as_millis() as f64 / 1e3,
                     preemptions,
                     ..now
                 });
             }
             if self.samples.len() == MAX_SAMPLES {
                 self.samples = self.samples.iter().copied().skip(1).step_by(2).collect();
-                period *= 2;
+                self.period *= 2;
             }
         }
     }

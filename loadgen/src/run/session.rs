@@ -9,26 +9,29 @@ use runs::{Journal, Record};
 
 use super::observer::{Observer, Sending};
 use super::progress;
-use super::prompts::Prompts;
 use crate::plan::Plan;
 use crate::send::{Counters, EndedRequest, Sender, Sent};
 
 /// A request that has ended waits this long at most to be written to the journal.
 const WRITE_PERIOD: Duration = Duration::from_millis(200);
 
+/// Makes the record to keep of a request. It runs on the writer's thread, so it may take its time.
+pub type ToRecord<'a> = &'a (dyn Fn(EndedRequest) -> Record + Sync);
+
 /// How to send a plan, and what to keep of it.
 pub struct Session<'a> {
     pub sender: &'a Sender,
-    pub prompts: &'a Prompts,
+    pub to_record: ToRecord<'a>,
     pub journal: Option<&'a mut Journal>,
     /// The moment that all times count from, if that is earlier than now.
     pub time_zero: Option<Instant>,
+    pub shows_progress: bool,
 }
 
 impl Session<'_> {
     /// Sends `plan`, and returns its records in the plan's order.
     pub fn send(self, plan: Plan, observers: &mut [Box<dyn Observer + '_>]) -> Result<(Sent, Vec<Record>)> {
-        let Self { sender, prompts, journal, time_zero } = self;
+        let Self { sender, to_record, journal, time_zero, shows_progress } = self;
         let (counters, size, (ended, to_write)) = (Arc::<Counters>::default(), plan.size, mpsc::channel());
         std::thread::scope(|scope| {
             let mut stop_on_drop = Vec::new();
@@ -42,9 +45,11 @@ impl Session<'_> {
                 scope.spawn(move || observer.watch(&sending));
             }
             let (watched, for_progress, for_writer) = (&*counters, subscribe(), subscribe());
-            scope.spawn(move || progress::show(size, watched, &for_progress));
+            if shows_progress {
+                scope.spawn(move || progress::show(size, watched, &for_progress));
+            }
             let writer =
-                scope.spawn(move || collect(&to_write, size.requests, prompts, journal, &for_writer));
+                scope.spawn(move || collect(&to_write, size.requests, to_record, journal, &for_writer));
             let sent = sender.send(plan, time_zero, counters.clone(), ended);
             drop(stop_on_drop);
             Ok((sent?, writer.join().expect("the writer does not panic")))
@@ -57,7 +62,7 @@ impl Session<'_> {
 fn collect(
     ended: &Receiver<EndedRequest>,
     expected: usize,
-    prompts: &Prompts,
+    to_record: ToRecord,
     mut journal: Option<&mut Journal>,
     sending: &Sending,
 ) -> Vec<Record> {
@@ -65,7 +70,7 @@ fn collect(
     while continues {
         continues = sending.continues_after(WRITE_PERIOD);
         let (written, batch) = (records.len(), ended.try_iter().collect::<Vec<_>>());
-        records.extend(batch.into_iter().map(|request| prompts.count_output(request)));
+        records.extend(batch.into_iter().map(to_record));
         if let Some(Err(error)) = journal.as_mut().map(|journal| journal.append(&records[written..])) {
             eprintln!(
                 "warning: cannot write to the store ({error}). The run goes on; make room before it ends."

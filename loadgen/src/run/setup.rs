@@ -1,37 +1,44 @@
 //! Everything that happens between a server being ready and the clock starting.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, ensure};
-use datasets::{Filler, Outline};
+use datasets::{Filler, Outline, Tokenizer};
 use jiff::Timestamp;
+use reports::text::count;
 use runs::{Run, SCHEMA, Shard, Tool, Workload, redact};
 use sha2::{Digest, Sha256};
 
 use super::Runner;
 use super::probe::{Probed, RequestOptions, probe};
 use super::prompts::{Limits, Prompts, Selection};
+use super::session::Session;
 use crate::machine::{self, random_seed};
-use crate::plan::{self, BodyBuilder, BodyTemplate, Concurrency, Plan, arrivals};
-use crate::send::Sender;
+use crate::plan::{self, BodyBuilder, BodyTemplate, Concurrency, Plan, Planner, arrivals};
+use crate::send::{Ending, Sender, Timeouts};
 use crate::server::LiveServer;
 use crate::spec::{BusyPoll, Resolved};
 
 /// This many warm-up requests are open at once, where no cap says otherwise.
 const WARM_UP_CONCURRENCY: usize = 32;
 
-pub struct Setup {
+/// A server that has been probed and warmed up, and what to send to it.
+pub struct Setup<'a> {
+    pub server: &'a LiveServer,
     pub sender: Sender,
-    pub warm_up: Option<Plan>,
-    pub plan: Plan,
+    pub planner: Planner,
+    pub tokenizer: Arc<Tokenizer>,
     /// The run as it is stored when it begins, with no records or figures.
     pub run: Run,
 }
 
 impl Runner {
-    pub(super) fn set_up(&mut self, server: &LiveServer) -> Result<Setup> {
+    /// Probes the server, draws the prompts for it, and warms it up.
+    pub fn set_up<'a>(&mut self, server: &'a LiveServer) -> Result<Setup<'a>> {
         let earlier_prompts = self.prompts.take();
         let (spec, options) = (&self.spec, self.request_options(server)?);
         let (protocol, model, request_fields) = (options.protocol, &options.model, &options.request_fields());
-        let sender = self.sender(server, &options)?;
+        let mut sender = self.sender(server, &options)?;
         let mut prompts = Prompts::load(&spec.server, server.tokenizer_names(model), earlier_prompts)?;
         let probed = probe(server, &sender, &options, &prompts.filler)?;
         let overhead = probed.overhead.unwrap_or_else(|| prompts.tokenizer.special_tokens());
@@ -47,7 +54,12 @@ impl Runner {
         let mut template = probed.template;
         let salt = self.avoid_prefix_cache(server, &mut template, outlines, &mut notes);
         let builder = BodyBuilder { template: template.clone(), filler: filler.clone(), salt, overhead };
-        let plan = Plan::new(outlines.clone(), arrivals, concurrency, shard, builder);
+        let planner = Planner {
+            outlines: outlines.clone(),
+            arrivals: arrivals.clone(),
+            concurrency,
+            builder: builder.into(),
+        };
 
         let conversations = outlines.iter().map(|outline| outline.write(filler));
         let parameters =
@@ -88,9 +100,11 @@ impl Runner {
             shard: spec.load.shard,
             ..Run::default()
         };
-        let warm_up = self.warm_up(outlines, shard, filler, template);
-        self.prompts = Some(prompts);
-        Ok(Setup { sender, warm_up, plan, run })
+        self.warm_up(&sender, outlines, filler, template)?;
+        // Probes and warm-ups are sent without ids, or they would share those of measured requests.
+        sender.id_prefix = spec.server.request_id_prefix.clone();
+        let tokenizer = self.prompts.insert(prompts).tokenizer.clone();
+        Ok(Setup { server, sender, planner, tokenizer, run })
     }
 
     fn request_options(&self, server: &LiveServer) -> Result<RequestOptions> {
@@ -115,15 +129,16 @@ impl Runner {
         // core from the server. A chunk from another machine is stamped late if the core has to wake first.
         let is_remote = std::net::UdpSocket::bind((server.socket.ip(), 0)).is_err();
         Ok(Sender {
-            route: server.http.route(server.socket, options.protocol)?,
+            route: server.http.route(server.socket, server.http.address.endpoint(options.protocol))?,
             protocol: options.protocol,
-            timeout: self.spec.server.timeout,
+            timeouts: Timeouts::new(self.spec.server.timeout, self.budget_ends),
             busy_poll: match self.spec.load.busy_poll {
                 BusyPoll::Auto => is_remote && machine::cores() > 1,
                 choice => choice == BusyPoll::On,
             },
             secrets: server.http.secrets(),
             id_prefix: None,
+            resent: Arc::default(),
         })
     }
 
@@ -150,9 +165,9 @@ impl Runner {
                 "the server has {models} models, and the first was used. Choose with --model."
             ));
         }
-        if let Some(n @ 2..) = self.spec.sampling.extra_body.get("n").and_then(|n| n.as_u64()) {
+        if let n @ 2.. = probed.template.choices() {
             notes.push(format!(
-                "each request had {n} replies, whose chunks TPOT and ITL count as one stream."
+                "each request had {n} replies, whose chunks are mixed, so there is no TPOT or ITL."
             ));
         }
         notes.extend(
@@ -197,17 +212,19 @@ impl Runner {
         salt
     }
 
-    /// Plans requests as long as the measured ones but with new text, so that they leave nothing useful in a
+    /// Sends requests as long as the measured ones but with new text, so that they leave nothing useful in a
     /// prefix cache.
     fn warm_up(
         &self,
+        sender: &Sender,
         measured: &[Outline],
-        shard: Shard,
         filler: &Filler,
         template: BodyTemplate,
-    ) -> Option<Plan> {
-        let count = Some(shard.share(self.spec.num_warmups())).filter(|&count| count > 0)?;
-        let outlines = measured.iter().cycle().take(count).map(|outline| {
+    ) -> Result<()> {
+        let shard = self.spec.load.shard.unwrap_or(Shard::WHOLE);
+        let requests @ 1.. = shard.share(self.spec.num_warmups()) else { return Ok(()) };
+        eprintln!("Warming up with {}", count(requests, "request"));
+        let outlines = measured.iter().cycle().take(requests).map(|outline| {
             let (input_len, output_len) = outline.lengths()[0];
             Outline::filler(&[(random_seed(), input_len.max(1))], output_len)
         });
@@ -215,7 +232,20 @@ impl Runner {
             Concurrency::Unlimited => Concurrency::Cap(WARM_UP_CONCURRENCY),
             limited => limited.share(shard),
         };
-        Some(Plan::at_once(outlines.collect(), concurrency, filler, template))
+        let session = Session {
+            sender,
+            to_record: &|ended| ended.record,
+            journal: None,
+            time_zero: None,
+            shows_progress: true,
+        };
+        let (sent, _) =
+            session.send(Plan::at_once(outlines.collect(), concurrency, filler, template), &mut [])?;
+        ensure!(
+            sent.ending != Ending::ServerSilent,
+            "the server fell silent during the warm-up; see its log"
+        );
+        Ok(())
     }
 }
 

@@ -1,17 +1,21 @@
-//! One request, from its connection to its record. It is never retried: a retry would hide the
+//! One request, from its connection to its record. A request that fails is never retried: a retry would hide the
 //! failure and restart the clock.
 
 use std::io;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use http_body_util::{BodyExt, Limited};
+use hyper::Response;
 use hyper::body::Incoming;
 use hyper::header::HeaderValue;
 use nix::libc::{EADDRNOTAVAIL, EMFILE, ENFILE};
+use reports::text::span;
+use runs::sample::ms;
 use runs::{Cause, Outcome, Record};
-use tokio::time::{Sleep, sleep, timeout};
+use tokio::time::{Sleep, sleep_until, timeout};
 
 use super::connection::Connection;
 use super::{EndedRequest, Shared, whole_micros};
@@ -21,6 +25,8 @@ use crate::stream::StreamReader;
 
 /// How long a reply that has finished may take to send its usage and close.
 const GRACE: Duration = Duration::from_secs(5);
+/// A kept connection that ends this soon after a request, with no reply, was closing before the request reached it.
+const CLOSING_TIME: Duration = Duration::from_secs(1);
 const MAX_ERROR_BYTES: usize = 1 << 20;
 /// A new socket takes at least this much in one write.
 const ONE_WRITE_BYTES: usize = 12 << 10;
@@ -34,6 +40,8 @@ pub struct Exchange<'a> {
     /// The HTTP status, if that was not a success.
     status: Option<u16>,
     sent: Instant,
+    /// When the reply last got further, or else when the request was made.
+    last_progress: Instant,
     /// The share of the run's progress that this request has reported.
     work_done: u64,
 }
@@ -41,8 +49,9 @@ pub struct Exchange<'a> {
 impl<'a> Exchange<'a> {
     /// `record` holds the request's index in the plan and its intended time.
     pub fn new(shared: &'a Rc<Shared>, request: &'a Request, record: Record) -> Self {
-        let reply = StreamReader::new(shared.sender.protocol);
-        Self { shared, request, record, reply, status: None, sent: Instant::now(), work_done: 0 }
+        let reply = StreamReader::new(shared.sender.protocol, request.choices, request.max_tokens);
+        let now = Instant::now();
+        Self { shared, request, record, reply, status: None, sent: now, last_progress: now, work_done: 0 }
     }
 
     /// Sends the request, and returns the server's answer if the reply completed.
@@ -60,26 +69,18 @@ impl<'a> Exchange<'a> {
     }
 
     async fn send_and_read(&mut self) -> Result<String, Failure> {
-        let (shared, body) = (self.shared, self.request.body.clone());
-        let mut stall = pin!(sleep(shared.sender.timeout));
-        let awake = shared.coalescer.prevent_sleep();
-        let mut connection = shared.unless_stalled(stall.as_mut(), self.connect()).await??;
-        let awake = (body.len() > ONE_WRITE_BYTES).then_some(awake);
-        connection.timestamps.first_write.set(None);
-        let response = shared
-            .unless_stalled(stall.as_mut(), connection.post(&shared.sender.route, self.id(), body))
-            .await;
-        drop(awake);
-        if self.record.connect.is_none() {
-            self.sent = connection.timestamps.first_write.get().unwrap_or(self.sent);
-        }
-        let response = response?.map_err(|error| broken_stream(&error))?;
+        let shared = self.shared;
+        let mut stall = pin!(sleep_until(self.deadline().into()));
+        let (mut connection, response) = self.post(stall.as_mut()).await?;
         // The headers are dropped now, or they would hold on to a whole read buffer.
         let (status, mut body) = (response.status(), response.into_body());
         if !status.is_success() {
+            self.note_progress(Instant::now());
             let error_body = connection.drive(Limited::new(body, MAX_ERROR_BYTES).collect());
-            let error_body =
-                timeout(GRACE.min(shared.sender.timeout), error_body).await.ok().and_then(Result::ok);
+            let error_body = timeout(GRACE.min(shared.sender.timeouts.request()), error_body)
+                .await
+                .ok()
+                .and_then(Result::ok);
             return Err(Failure::http(status.as_u16(), &error_body.unwrap_or_default().to_bytes()));
         }
         let interruption = self.read_events(&mut connection, &mut body, stall).await?;
@@ -97,13 +98,45 @@ impl<'a> Exchange<'a> {
         id.try_into().ok()
     }
 
-    async fn connect(&mut self) -> Result<Connection, Failure> {
+    /// Sends the request, and waits for the head of its response.
+    ///
+    /// `llama-server` offers to keep a connection and then closes it, which can cross with the next request. That
+    /// request never reached the server, so it is sent again on a new connection.
+    async fn post(
+        &mut self,
+        mut stall: Pin<&mut Sleep>,
+    ) -> Result<(Connection, Response<Incoming>), Failure> {
+        let (shared, body) = (self.shared, &self.request.body);
+        loop {
+            let awake = shared.coalescer.prevent_sleep();
+            let mut connection = self.connect(stall.as_mut()).await?;
+            let awake = (body.len() > ONE_WRITE_BYTES).then_some(awake);
+            connection.timestamps.first_write.set(None);
+            let posted = connection.post(&shared.sender.route, self.id(), body.clone());
+            let response = self.unless_stalled(stall.as_mut(), posted).await;
+            drop(awake);
+            let is_reused = self.record.connect.is_none();
+            if is_reused {
+                self.sent = connection.timestamps.first_write.get().unwrap_or(self.sent);
+            }
+            match response? {
+                Ok(response) => return Ok((connection, response)),
+                Err(error) if is_reused && !error.is_parse() && self.sent.elapsed() < CLOSING_TIME => {
+                    shared.sender.resent.fetch_add(1, Relaxed);
+                    shared.pool.take();
+                }
+                Err(error) => return Err(broken_stream(&error)),
+            }
+        }
+    }
+
+    async fn connect(&mut self, stall: Pin<&mut Sleep>) -> Result<Connection, Failure> {
         if let Some(connection) = self.shared.pool.borrow_mut().take() {
             return Ok(connection);
         }
         self.sent = Instant::now();
-        let connection =
-            Connection::open(&self.shared.sender.route).await.map_err(|error| connect_failure(&error))?;
+        let opened = self.unless_stalled(stall, Connection::open(&self.shared.sender.route)).await?;
+        let connection = opened.map_err(|error| connect_failure(&error))?;
         self.record.connect = Some(whole_micros(self.sent.elapsed()));
         Ok(connection)
     }
@@ -116,24 +149,20 @@ impl<'a> Exchange<'a> {
         mut stall: Pin<&mut Sleep>,
     ) -> Result<Option<Failure>, Failure> {
         while !self.reply.timeline.done {
-            let frame = match self.shared.unless_stalled(stall.as_mut(), connection.drive(body.frame())).await
-            {
+            let frame = match self.unless_stalled(stall.as_mut(), connection.drive(body.frame())).await {
                 Ok(Some(Ok(frame))) => frame,
                 Ok(None) => break,
                 Ok(Some(Err(error))) => return Ok(Some(broken_stream(&error))),
                 Err(stalled) => return Ok(Some(stalled)),
             };
             let Some(bytes) = frame.data_ref() else { continue };
-            let events = self.reply.timeline.events;
-            self.reply.push(bytes, self.arrival(connection))?;
-            // A keep-alive comment is no progress.
-            if self.reply.timeline.events > events {
-                let limit = self.shared.sender.timeout;
-                let limit =
-                    if self.reply.timeline.finish_reason.is_some() { limit.min(GRACE) } else { limit };
-                stall
-                    .as_mut()
-                    .reset((connection.timestamps.last_arrival.get().unwrap_or(self.sent) + limit).into());
+            let (before, at) = (self.reply.progress(), self.arrival(connection));
+            self.reply.push(bytes, at)?;
+            if self.reply.progress() != before {
+                self.note_progress(self.sent + at);
+                if self.reply.timeline.finish_reason.is_some() {
+                    stall.as_mut().reset(self.deadline().into());
+                }
                 if connection.timestamps.by_kernel.get() {
                     self.shared.coalescer.note_stamped_chunk();
                 }
@@ -141,6 +170,41 @@ impl<'a> Exchange<'a> {
             }
         }
         Ok(None)
+    }
+
+    /// Waits for `work` until the request's deadline. Progress moves the deadline but not the timer, which is
+    /// set anew only when it fires, so that a chunk costs no call to it.
+    async fn unless_stalled<T>(
+        &self,
+        mut stall: Pin<&mut Sleep>,
+        work: impl Future<Output = T>,
+    ) -> Result<T, Failure> {
+        let mut work = pin!(work);
+        loop {
+            tokio::select! {
+                biased;
+                result = &mut work => return Ok(result),
+                () = stall.as_mut() => {}
+            }
+            let now = Instant::now();
+            self.shared.stalls.borrow_mut().note_awake(now, true);
+            if self.deadline() <= now {
+                let silence = span(ms(now - self.last_progress));
+                return Err(Failure::new(Cause::Timeout, format!("the reply got no further for {silence}")));
+            }
+            stall.as_mut().reset(self.deadline().into());
+        }
+    }
+
+    fn deadline(&self) -> Instant {
+        let deadline = self.shared.stalls.borrow().deadline(self.last_progress);
+        let has_finished = self.reply.timeline.finish_reason.is_some();
+        if has_finished { deadline.min(self.last_progress + GRACE) } else { deadline }
+    }
+
+    fn note_progress(&mut self, at: Instant) {
+        self.last_progress = at;
+        self.shared.stalls.borrow_mut().note_progress(at);
     }
 
     /// When the bytes of the last read arrived, counted from when the request was sent.
@@ -163,15 +227,15 @@ impl Drop for Exchange<'_> {
             sent: self.shared.since_start(self.sent),
             closed: whole_micros(self.sent.elapsed()),
             max_tokens: Some(self.request.max_tokens),
+            choices: Some(self.request.choices).filter(|&choices| choices > 1),
             tokens: timeline.tokens(self.request.input_len),
             chunk_tokens: timeline.chunk_tokens(),
             first_answer: timeline.first_answer,
             chunks: timeline.chunks.iter().copied().collect(),
             ..std::mem::take(&mut self.record)
         };
-        let uncounted_text =
-            record.tokens.estimated.then(|| std::mem::take(&mut timeline.other_output) + &timeline.answer);
-        self.shared.report(EndedRequest { record, status: self.status, uncounted_text });
+        let text = std::mem::take(&mut timeline.other_output) + &timeline.answer;
+        self.shared.report(EndedRequest { record, status: self.status, text });
     }
 }
 
@@ -181,7 +245,7 @@ async fn recycle(shared: Rc<Shared>, mut connection: Connection, mut body: Incom
         while connection.drive(body.frame()).await.transpose().ok()?.is_some() {}
         Some(())
     };
-    if let Ok(Some(())) = timeout(GRACE, ending).await {
+    if timeout(GRACE, ending).await == Ok(Some(())) && shared.sender.resent.load(Relaxed) == 0 {
         shared.pool.borrow_mut().put(connection);
     }
 }

@@ -14,6 +14,20 @@ pub struct ThreadLoad {
     pub tick_delays: Vec<Duration>,
 }
 
+impl ThreadLoad {
+    /// The share of the time in which the thread had nothing to do.
+    pub fn headroom(&self) -> f64 {
+        (1.0 - self.busy.as_secs_f64() / self.wall.as_secs_f64().max(f64::MIN_POSITIVE)).max(0.0)
+    }
+
+    /// Adds the load of another slice of the same run.
+    pub fn add(&mut self, other: Self) {
+        self.wall += other.wall;
+        self.busy += other.busy;
+        self.tick_delays.extend(other.tick_delays);
+    }
+}
+
 pub struct LoadMeter {
     started: Instant,
     cpu_at_start: Duration,

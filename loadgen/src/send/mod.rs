@@ -8,23 +8,23 @@ mod exchange;
 mod meter;
 mod pacer;
 mod socket;
+mod stall;
 mod timer;
 
 use std::cell::{Cell, RefCell};
-use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use runs::{Cause, Outcome, Record, redact};
+use runs::{Outcome, Record, redact};
 use tokio::sync::Notify;
 use tokio::task::LocalSet;
-use tokio::time::Sleep;
 
 pub use connection::Route;
 pub use meter::ThreadLoad;
+pub use stall::Timeouts;
 
 use crate::interrupt;
 use crate::machine::without_huge_pages;
@@ -35,6 +35,7 @@ use connection::Pool;
 use exchange::Exchange;
 use meter::LoadMeter;
 use pacer::{Pacer, Start, Step};
+use stall::StallWatch;
 use timer::Timer;
 
 /// How often the loop wakes with nothing due, to see Ctrl-C and to learn how late it wakes.
@@ -45,14 +46,16 @@ const TICK: Duration = Duration::from_millis(50);
 pub struct Sender {
     pub route: Route,
     pub protocol: &'static Protocol,
-    /// A request fails if nothing of its reply comes for this long.
-    pub timeout: Duration,
+    pub timeouts: Timeouts,
     /// Whether to poll instead of sleeping.
     pub busy_poll: bool,
     /// Keys that a server might repeat in an error message.
     pub secrets: Vec<String>,
     /// What each request's id starts with, if requests are to have ids.
     pub id_prefix: Option<String>,
+    /// How many requests were sent again because the server closed a kept connection. After the first, no
+    /// connection is reused.
+    pub resent: Arc<AtomicU64>,
 }
 
 /// Counters that another thread can watch.
@@ -68,7 +71,17 @@ pub struct Counters {
 /// What came of sending a plan.
 pub struct Sent {
     pub thread_load: ThreadLoad,
-    pub interrupted: bool,
+    pub ending: Ending,
+}
+
+/// Why the sending ended.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ending {
+    /// Every conversation has ended.
+    Finished,
+    Interrupted,
+    /// The server had sent nothing for so long that the rest of the plan was given up.
+    ServerSilent,
 }
 
 #[derive(Clone, Default)]
@@ -76,8 +89,8 @@ pub struct EndedRequest {
     pub record: Record,
     /// The HTTP status, if that was not a success.
     pub status: Option<u16>,
-    /// The reply's text, if the server did not count its tokens.
-    pub uncounted_text: Option<String>,
+    /// All that the reply said, with its reasoning and tool calls.
+    pub text: String,
 }
 
 /// What the requests of one run share.
@@ -87,6 +100,7 @@ struct Shared {
     counters: Arc<Counters>,
     pool: RefCell<Pool>,
     pacer: RefCell<Pacer>,
+    stalls: RefCell<StallWatch>,
     conversation_ended: Notify,
     ended: mpsc::Sender<EndedRequest>,
     /// Whether any request did anything since the loop last looked.
@@ -95,7 +109,16 @@ struct Shared {
 }
 
 impl Sender {
-    /// Sends `plan`, until it is done or the user interrupts it. Each request goes to `ended` as it ends.
+    /// Sends a small `plan` that is not measured, and returns its requests in the plan's order.
+    pub fn ask(&self, plan: Plan) -> Result<Vec<EndedRequest>> {
+        let (ended, results) = mpsc::channel();
+        Self { busy_poll: false, id_prefix: None, ..self.clone() }.send(plan, None, Arc::default(), ended)?;
+        let mut results: Vec<_> = results.try_iter().collect();
+        results.sort_by_key(|request| request.record.place());
+        Ok(results)
+    }
+
+    /// Sends `plan`. Each request goes to `ended` as it ends.
     /// Times count from `time_zero`, or else from now.
     pub fn send(
         &self,
@@ -116,6 +139,7 @@ impl Sender {
             counters,
             pool: RefCell::default(),
             pacer: Pacer::new(plan.arrivals, plan.concurrency).into(),
+            stalls: StallWatch::new(self.timeouts, Instant::now()).into(),
             conversation_ended: Notify::new(),
             ended,
             had_activity: Cell::new(false),
@@ -124,15 +148,15 @@ impl Sender {
         });
         let mut meter = LoadMeter::start();
         let tasks = LocalSet::new();
-        let finished = without_huge_pages(|| {
+        let ending = without_huge_pages(|| {
             tasks.block_on(&runtime, self.pace(plan.supply, is_open_loop, &shared, &timer, &mut meter))
         })?;
         let thread_load = meter.stop();
         drop(tasks);
-        Ok(Sent { thread_load, interrupted: !finished })
+        Ok(Sent { thread_load, ending })
     }
 
-    /// Starts each conversation when the pacer says. Returns whether they all ended.
+    /// Starts each conversation when the pacer says.
     async fn pace(
         &self,
         mut supply: Supply,
@@ -140,7 +164,7 @@ impl Sender {
         shared: &Rc<Shared>,
         timer: &Timer,
         meter: &mut LoadMeter,
-    ) -> Result<bool> {
+    ) -> Result<Ending> {
         let mut tick = shared.start + TICK;
         while !interrupt::requested() {
             let now = Instant::now();
@@ -149,10 +173,15 @@ impl Sender {
                 let open = shared.counters.sent.load(Relaxed) - shared.counters.ended.load(Relaxed);
                 shared.coalescer.update(now - tick + TICK, open as u32);
                 tick = now + TICK;
+                let mut stalls = shared.stalls.borrow_mut();
+                stalls.note_awake(now, open > 0);
+                if stalls.is_server_lost() {
+                    return Ok(Ending::ServerSilent);
+                }
             }
             let step = shared.pacer.borrow_mut().step(now - shared.start);
             let wake = match step {
-                Step::Done => return Ok(true),
+                Step::Done => return Ok(Ending::Finished),
                 Step::Start(start) => {
                     shared.had_activity.set(true);
                     let planned = supply.next().expect("each arrival has its conversation");
@@ -188,7 +217,7 @@ impl Sender {
                 }
             }
         }
-        Ok(false)
+        Ok(Ending::Interrupted)
     }
 }
 
@@ -237,18 +266,6 @@ impl Shared {
             .iter()
             .fold(failure.message, |message, secret| message.replace(secret, redact::REDACTED));
         Outcome::Failed { cause: failure.cause, message }
-    }
-
-    async fn unless_stalled<T>(
-        &self,
-        stall: Pin<&mut Sleep>,
-        work: impl Future<Output = T>,
-    ) -> Result<T, Failure> {
-        tokio::select! {
-            biased;
-            result = work => Ok(result),
-            () = stall => Err(Failure::new(Cause::Timeout, format!("nothing came for {:?}", self.sender.timeout))),
-        }
     }
 }
 

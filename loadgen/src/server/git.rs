@@ -14,7 +14,9 @@ impl Repository {
     /// The repository that the working directory is in.
     pub fn current() -> Result<Self> {
         let found = git(["rev-parse", "--path-format=absolute", "--git-common-dir"]);
-        Ok(Self { git_folder: found.context("--git needs a repository; run it inside one")?.into() })
+        Ok(Self {
+            git_folder: found.context("this is no git repository; run the command inside one")?.into(),
+        })
     }
 
     /// GOOD and each commit after it up to BAD. A merged branch counts as its merge alone, so that
@@ -22,10 +24,7 @@ impl Repository {
     pub fn commits(&self, range: &str) -> Result<Vec<String>> {
         let ends = range.split_once("..").filter(|(good, bad)| !good.is_empty() && !bad.starts_with('.'));
         let (good, bad) = ends.context("write --git as GOOD..BAD, such as v1.0..HEAD")?;
-        let resolve = |name: &str| {
-            git(["rev-parse", "--verify", "--end-of-options", &format!("{name}^{{commit}}")])
-                .with_context(|| format!("{name:?} is not a commit; fetch it, or correct --git"))
-        };
+        let resolve = |name| resolve(name, "--git");
         let (first, last) = (resolve(good)?, resolve(if bad.is_empty() { "HEAD" } else { bad })?);
         let is_ancestor = first != last && git(["merge-base", "--is-ancestor", &first, &last]).is_ok();
         ensure!(is_ancestor, "{good} does not come before the end of the range; write --git as GOOD..BAD");
@@ -33,6 +32,30 @@ impl Repository {
             git(["rev-list", "--first-parent", "--ancestry-path", "--reverse", &format!("{first}..{last}")])?;
         let between = after.lines().filter(|commit| *commit != last).map(String::from);
         Ok([first].into_iter().chain(between).chain([last.clone()]).collect())
+    }
+
+    /// The commit at which `HEAD` left `reference`, and `HEAD`'s own.
+    pub fn merge_base_and_head(&self, reference: &str) -> Result<[String; 2]> {
+        let (head, other) = (resolve("HEAD", "--against")?, resolve(reference, "--against")?);
+        let base = git(["merge-base", &head, &other]).ok().with_context(|| {
+            format!("HEAD and {reference:?} share no commit; in a shallow clone, run `git fetch --unshallow`")
+        })?;
+        ensure!(
+            base != head,
+            "HEAD has no commit that {reference:?} lacks; commit the change, or correct --against"
+        );
+        Ok([base, head])
+    }
+
+    /// Whether a tracked file differs from `HEAD`.
+    pub fn has_uncommitted_changes(&self) -> bool {
+        git(["--no-optional-locks", "status", "--porcelain", "--untracked-files=no"])
+            .is_ok_and(|list| !list.is_empty())
+    }
+
+    /// Whether `HEAD` has a file or a folder at `path`, counted from the repository's root.
+    pub fn has_path(&self, path: &str) -> bool {
+        git(["cat-file", "-e", &format!("HEAD:{}", path.trim_start_matches("./"))]).is_ok()
     }
 
     /// Checks `commit` out in a clone that borrows the objects. Unlike a worktree, it leaves no trace in the repository.
@@ -44,11 +67,17 @@ impl Repository {
     }
 }
 
+/// The commit that `name` stands for. The user gave it with `flag`.
+fn resolve(name: &str, flag: &str) -> Result<String> {
+    git(["rev-parse", "--verify", "--end-of-options", &format!("{name}^{{commit}}")])
+        .with_context(|| format!("{name:?} is not a commit; fetch it, or correct {flag}"))
+}
+
 fn git(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<String> {
     let mut git = Command::new("git");
     // Inside a git hook these variables name the user's own tree, whichever folder git is told to work in.
     git.args(arguments).env_remove("GIT_DIR").env_remove("GIT_WORK_TREE").env_remove("GIT_INDEX_FILE");
-    let output = git.output().context("cannot start git; install it, or use --versions")?;
+    let output = git.output().context("cannot start git; install it")?;
     ensure!(
         output.status.success(),
         "{}",

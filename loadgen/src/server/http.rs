@@ -15,7 +15,6 @@ use rustls::pki_types::ServerName;
 use rustls_platform_verifier::ConfigVerifierExt;
 use serde_json::Value;
 
-use crate::protocol::Protocol;
 use crate::send::Route;
 use crate::spec::{Address, ServerSettings};
 
@@ -98,9 +97,8 @@ impl Http {
         result
     }
 
-    /// The route that timed requests take to `protocol`'s endpoint.
-    pub fn route(&self, address: SocketAddr, protocol: &Protocol) -> Result<Route> {
-        let url = self.address.endpoint(protocol);
+    /// The route that timed requests take to the endpoint at `url`.
+    pub fn route(&self, address: SocketAddr, url: Url) -> Result<Route> {
         let host = url.host_str().unwrap_or_default();
         let mut headers = self.headers.clone();
         headers.entry(header::HOST).or_insert(url.authority().try_into()?);

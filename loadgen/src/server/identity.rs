@@ -78,7 +78,7 @@ pub fn describe(http: &Http, models: &[Model]) -> Server {
     }
 }
 
-/// The context_len length among the settings of llama.cpp, TGI or SGLang.
+/// The context length among the settings of llama.cpp, TGI or SGLang.
 pub fn context_len(server: &Server) -> Option<u32> {
     let keys = ["default_generation_settings.n_ctx", "max_total_tokens", "context_length"];
     keys.iter().find_map(|key| server.settings.get(*key)?.parse().ok()).filter(|&tokens| tokens > 0)

@@ -1,5 +1,6 @@
 //! The server under test: building it, starting it, waiting for it, describing it and stopping it.
 
+mod cpu_clock;
 pub mod gauges;
 mod git;
 mod http;
@@ -16,6 +17,7 @@ use nix::libc::ECONNREFUSED;
 use reqwest::Method;
 use runs::{Cause, Record};
 
+pub use cpu_clock::CpuClock;
 pub use git::Repository;
 pub use http::Http;
 use identity::Model;
@@ -32,7 +34,7 @@ pub struct LiveServer {
     /// is taken to be empty.
     pub info: runs::Server,
     pub is_built_in: bool,
-    _process: Option<Process>,
+    process: Option<Process>,
 }
 
 impl LiveServer {
@@ -46,6 +48,11 @@ impl LiveServer {
         let settings = ["tokenizer_path", "model_id"].map(|key| self.info.settings.get(key).cloned());
         let listed = self.listed(model).map(|model| [model.root.clone(), Some(model.id.clone())]);
         settings.into_iter().chain(listed.into_iter().flatten()).flatten().collect()
+    }
+
+    /// The clock of the server's CPU time, if we started it.
+    pub fn cpu_clock(&self) -> Option<CpuClock> {
+        self.process.as_ref()?.cpu_clock()
     }
 
     /// Asks the server to empty its prefix cache, and returns whether it did.

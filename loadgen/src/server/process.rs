@@ -12,6 +12,8 @@ use reports::text::printable;
 use runs::redact;
 use tempfile::NamedTempFile;
 
+use super::cpu_clock::CpuClock;
+
 const WATCHDOG: &str = include_str!("watchdog.sh");
 /// The launcher waits for a line on stdin, so that the command never runs before its watchdog knows of it.
 const LAUNCHER: &str = r#"read -r _ && exec "$@""#;
@@ -22,6 +24,8 @@ const LAST_LINES: usize = 10;
 pub struct Process {
     child: Child,
     watchdog: Child,
+    /// The name of a variable that all the command's descendants inherit.
+    mark: String,
     /// The command's output, in a file that has no name and so cannot be left behind.
     log: File,
     output: Vec<u8>,
@@ -57,10 +61,14 @@ impl Process {
         command.args(words).env(&mark, "1").stdout(written.try_clone()?);
         configure(&mut command, written);
         let child = command.spawn().context("cannot start /bin/sh")?;
-        let mut process = Self { child, watchdog, log, output: Vec::new() };
+        let mut process = Self { child, watchdog, mark, log, output: Vec::new() };
         writeln!(process.watchdog.stdin.as_mut().expect("stdin is piped"), "{}", process.child.id())?;
         writeln!(process.child.stdin.as_mut().expect("stdin is piped"))?;
         Ok(process)
+    }
+
+    pub fn cpu_clock(&self) -> Option<CpuClock> {
+        CpuClock::of(self.child.id(), &self.mark)
     }
 
     /// How the command ended, if it has.

@@ -88,12 +88,12 @@ impl LiveServer {
         let (http, socket) = starting.wait()?;
         let models = identity::models(&http)?;
         let info = identity::describe(&http, &models);
-        Ok(Self { http, socket, models, info, is_built_in: false, _process: None })
+        Ok(Self { http, socket, models, info, is_built_in: false, process: None })
     }
 
     fn owning(mut self, process: Process) -> Self {
         self.info.start_id = Some(runs::random_id());
-        Self { _process: Some(process), ..self }
+        Self { process: Some(process), ..self }
     }
 }
 

@@ -42,6 +42,11 @@ impl VersionBuilder {
         Self { versions, repository: None, server_command, build_command, scratch, built: BTreeSet::new() }
     }
 
+    /// Whether each build replaces the one before it, as `pip install` does. Then only one version can run at a time.
+    pub fn replaces_builds(&self) -> bool {
+        self.build_command.is_some() && !depends_on_version(&self.server_command.line)
+    }
+
     /// Checks out and builds a version unless that is done, and returns the command that serves it.
     pub fn build(&mut self, index: usize) -> Result<ServerSource> {
         let (version, folder) = (&self.versions[index], self.scratch.path().join(index.to_string()));
@@ -57,9 +62,7 @@ impl VersionBuilder {
         };
         let checkout: Option<PathBuf> = self.repository.as_ref().map(|_| folder.clone());
         if let Some(command) = self.build_command.as_ref().filter(|_| !self.built.contains(&index)) {
-            // A build such as `pip install` replaces the one before it. Reusing the earlier build would then
-            // compare a version with itself.
-            if !depends_on_version(&self.server_command.line) {
+            if self.replaces_builds() {
                 self.built.clear();
             }
             eprintln!("Building {}", printable(version));

@@ -52,12 +52,6 @@ impl BenchSpec {
         Self { kind, ..self }
     }
 
-    /// The spec of each run of `ab` or `bisect`. Its many short runs have no warm-up unless one is asked for.
-    pub fn for_comparison(mut self, kind: Kind) -> Self {
-        self.load.num_warmups.get_or_insert(0);
-        self.with_kind(kind)
-    }
-
     /// Refuses settings that contradict each other. It reads no file and reaches no server.
     pub fn check(&self) -> Result<(), Refusal> {
         let Self { kind, server, data, load, .. } = self;

@@ -45,8 +45,9 @@ settings! {
         header: Vec<(String, String)> = repeated("K=V", header),
         /// Send each measured request an X-Request-Id: this and its index, then .1, .2 and so on for later turns
         request_id_prefix: Option<String> = value("PREFIX", id_prefix),
-        /// Fail a request when nothing of its reply comes for this many seconds
-        timeout: Duration = value("S", parse::duration).or(Duration::from_secs(6 * 3600)),
+        /// Fail a request when its reply gets no further for this many seconds [default: 6 hours, or 10 minutes
+        /// if no other reply gets further either]
+        timeout: Option<Duration> = value("S", parse::duration),
         /// Wait this many seconds for the server to come up
         ready_check_timeout_sec: Option<Duration> = value("S", parse::seconds),
         /// Empty the server's prefix cache before each run, instead of salting the prompts

@@ -17,12 +17,17 @@ use timeline::Timeline;
 /// These limits stop a server that never ends. A reply of 128k tokens is about 40 MB.
 const MAX_REPLY_BYTES: usize = 512 << 20;
 const MAX_CHUNKS: usize = 2_000_000;
+/// A reply is cut once it has this many chunks for each token of its cap, and this many more. A proxy may split
+/// a token into several chunks.
+const OVERRUN: (usize, usize) = (4, 256);
 /// How much of a reply that is not a stream is kept for the error message.
 const OPENING_BYTES: usize = 1024;
 
 pub struct StreamReader {
     protocol: &'static Protocol,
     parser: Parser,
+    /// The most tokens that the reply's choices may have together.
+    cap: usize,
     bytes_read: usize,
     /// The reply's first bytes, until it has proved to be a stream.
     opening: Vec<u8>,
@@ -30,9 +35,17 @@ pub struct StreamReader {
 }
 
 impl StreamReader {
-    pub fn new(protocol: &'static Protocol) -> Self {
-        let (parser, timeline) = Default::default();
-        Self { protocol, parser, bytes_read: 0, opening: Vec::new(), timeline }
+    /// A reader for a request that asked for so many `choices`, of up to `max_tokens` each.
+    pub fn new(protocol: &'static Protocol, choices: u32, max_tokens: u32) -> Self {
+        let (cap, timeline) = (choices as usize * max_tokens as usize, Timeline::new(choices));
+        Self { protocol, parser: Parser::default(), cap, bytes_read: 0, opening: Vec::new(), timeline }
+    }
+
+    /// A value that changes whenever the reply gets further. Keep-alive comments leave it as it is, and so do
+    /// empty chunks once there are more of them than tokens.
+    pub fn progress(&self) -> (usize, usize, bool) {
+        let Timeline { answer, other_output, chunks, finish_reason, .. } = &self.timeline;
+        (answer.len() + other_output.len(), chunks.len().min(self.cap), finish_reason.is_some())
     }
 
     /// Reads bytes that arrived `at` this time after the request was sent.
@@ -43,6 +56,11 @@ impl StreamReader {
             return Err(Failure::new(Cause::Malformed, limits));
         }
         self.parser.push(bytes, &mut |frame| decode(self.protocol, frame, at, &mut self.timeline))?;
+        if self.timeline.chunks.len() > self.cap.saturating_mul(OVERRUN.0).saturating_add(OVERRUN.1) {
+            let message =
+                format!("the server streamed on past the cap of {} tokens, so the reply was cut", self.cap);
+            return Err(Failure::new(Cause::Overrun, message));
+        }
         if self.timeline.events == 0 {
             self.opening.extend(bytes.iter().take(OPENING_BYTES - self.opening.len()));
         }
@@ -64,7 +82,7 @@ impl StreamReader {
     fn why_unfinished(&self) -> Failure {
         let opening = String::from_utf8_lossy(self.opening.trim_ascii());
         if self.timeline.events > 0 || !opening.starts_with(['{', '[', '<']) {
-            return Failure::new(Cause::Truncated, "the stream ended with no finish reason");
+            return Failure::new(Cause::Truncated, self.timeline.what_is_missing());
         }
         match (self.protocol.decode)(&opening) {
             Err(failure) if failure.cause == Cause::StreamError => failure,

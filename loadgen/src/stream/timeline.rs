@@ -1,5 +1,6 @@
 //! Decides which chunks of a reply are output, and keeps their times. It knows no API.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use runs::Tokens;
@@ -15,11 +16,16 @@ pub struct Timeline {
     pub chunks: Vec<Duration>,
     /// When the answer began, if reasoning came first.
     pub first_answer: Option<Duration>,
+    /// The finish reason of the choice that ended last, once all have ended.
     pub finish_reason: Option<String>,
+    /// How many choices the request asked for, and which of them have ended.
+    choices: u32,
+    finished: BTreeSet<u32>,
     /// Whether the server has said that the stream is over.
     pub done: bool,
+    /// The text of the first choice.
     pub answer: String,
-    /// The text of reasoning and tool calls.
+    /// The text of reasoning, tool calls and other choices.
     pub other_output: String,
     /// The server's count of output tokens at each chunk, where it gives one.
     running_counts: Vec<u32>,
@@ -29,6 +35,18 @@ pub struct Timeline {
 }
 
 impl Timeline {
+    pub(super) fn new(choices: u32) -> Self {
+        Self { choices, ..Self::default() }
+    }
+
+    /// Says how far a stream that has ended fell short.
+    pub(super) fn what_is_missing(&self) -> String {
+        match self.finished.len() {
+            0 => "the stream ended with no finish reason".into(),
+            ended => format!("the stream ended when only {ended} of its {} choices had", self.choices),
+        }
+    }
+
     pub(super) fn add(&mut self, event: Event, at: Duration) {
         let Event::Chunk { deltas, usage } = event else {
             self.done = true;
@@ -70,16 +88,24 @@ impl Timeline {
 
     /// Keeps the delta's text, and returns whether the delta is output.
     fn add_delta(&mut self, delta: Delta, at: Duration) -> bool {
-        let Delta { answer, reasoning, tool_calls, finish_reason } = delta;
-        self.finish_reason = finish_reason.or(self.finish_reason.take());
+        let Delta { choice, answer, reasoning, tool_calls, finish_reason } = delta;
+        // Some servers number the chunks of a single choice.
+        let choice = if self.choices > 1 { choice } else { 0 };
+        if finish_reason.is_some() {
+            self.finished.insert(choice);
+            self.finish_reason = finish_reason.filter(|_| self.finished.len() >= self.choices as usize);
+        }
         // Once output has begun, an empty text is a special token or part of a character.
         let is_silent_token = (answer.is_some() || reasoning.is_some())
             && !self.chunks.is_empty()
-            && self.finish_reason.is_none();
+            && !self.finished.contains(&choice);
         let (answer, reasoning) = (answer.unwrap_or_default(), reasoning.unwrap_or_default());
         self.has_reasoning |= !reasoning.is_empty();
         self.other_output.extend([&reasoning, tool_calls.as_deref().unwrap_or("")]);
-        let is_answer = self.add_answer_text(&answer) || tool_calls.is_some();
+        if choice > 0 {
+            self.other_output.push_str(&answer);
+        }
+        let is_answer = (choice == 0 && self.add_answer_text(&answer)) || tool_calls.is_some();
         if is_answer && self.has_reasoning {
             self.first_answer.get_or_insert(at);
         }

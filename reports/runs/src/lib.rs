@@ -29,8 +29,8 @@ pub use journal::Journal;
 pub use notes::{Finding, Notes};
 pub use record::{Cause, Outcome, Record, ReplyFault, Slos, Tokens};
 pub use run::{
-    Client, Cut, Gauges, Machine, Pair, ReplyCheck, Run, RunData, SCHEMA, Server, Status, SuitePlace, Tool,
-    Workload,
+    Client, Cut, Gauges, HostLoad, Machine, Pair, ReplyCheck, Run, RunData, SCHEMA, Server, Status,
+    SuitePlace, Tool, Workload,
 };
 pub use scenario::{Amount, Kind, Length, Mismatch, Scenario, ScenarioGroup, with_testbed};
 pub use shard::{Shard, parse_start_time};

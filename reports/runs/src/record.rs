@@ -56,6 +56,8 @@ pub struct Record {
     pub closed: Duration,
     /// The output length that was asked for.
     pub max_tokens: Option<u32>,
+    /// How many replies it asked for with `n`, if more than one. Their chunks are mixed, so it has no TPOT or ITL.
+    pub choices: Option<u32>,
     /// The tokens that went in and came out.
     pub tokens: Tokens,
     /// What was wrong with a reply that ended properly.
@@ -136,8 +138,12 @@ pub enum Cause {
     StreamError,
     /// The finish reason was `abort`.
     Aborted,
-    /// The stream ended with no finish reason.
+    /// The finish reason was `content_filter`.
+    Filtered,
+    /// The stream ended before every choice had a finish reason.
     Truncated,
+    /// The reply ran far past its cap on tokens, so the client cut it.
+    Overrun,
     /// Nothing arrived for as long as the timeout.
     Timeout,
     /// The reply was not a stream of completions, or was past a size limit.
@@ -156,7 +162,9 @@ impl fmt::Display for Cause {
             Self::ServerError => "HTTP 5xx",
             Self::StreamError => "error in the stream",
             Self::Aborted => "aborted by the server",
+            Self::Filtered => "stopped by a content filter",
             Self::Truncated => "stream cut short",
+            Self::Overrun => "reply past its cap",
             Self::Timeout => "timeout",
             Self::Malformed => "malformed reply",
             Self::Unstated => "imported",
@@ -173,6 +181,11 @@ impl Record {
     /// Whether the reply ended properly.
     pub fn completed(&self) -> bool {
         matches!(self.outcome, Outcome::Completed { .. })
+    }
+
+    /// The server's reason for ending the reply, if it ended properly.
+    pub fn finish_reason(&self) -> Option<&str> {
+        if let Outcome::Completed { finish_reason } = &self.outcome { Some(finish_reason) } else { None }
     }
 
     /// The cause and the message, if it failed.
@@ -194,6 +207,11 @@ impl Record {
         self.completed().then_some(&self.chunks)
     }
 
+    /// The same, if the chunks all belong to one reply, so that the gaps between them mean something.
+    fn one_stream(&self) -> Option<&Chunks> {
+        self.output().filter(|_| self.choices.is_none())
+    }
+
     /// Time to first token.
     pub fn ttft(&self) -> Option<Duration> {
         self.output()?.first()
@@ -206,14 +224,14 @@ impl Record {
 
     /// Time per streamed output token after the first. A reply of one token or one chunk has none.
     pub fn tpot(&self) -> Option<Duration> {
-        let chunks = self.output().filter(|chunks| chunks.len() > 1)?;
+        let chunks = self.one_stream().filter(|chunks| chunks.len() > 1)?;
         let streamed = self.tokens.output.saturating_sub(self.tokens.hidden.unwrap_or(0));
         chunks.last()?.saturating_sub(chunks.first()?).checked_div(streamed.checked_sub(1)?)
     }
 
     /// Inter-token latencies: the gaps between chunks of output.
     pub fn itls(&self) -> impl Iterator<Item = Duration> + '_ {
-        self.output().into_iter().flat_map(Chunks::gaps).map(|(_, gap)| gap)
+        self.one_stream().into_iter().flat_map(Chunks::gaps).map(|(_, gap)| gap)
     }
 
     /// From the intended time to sending, whatever held it up.
@@ -224,6 +242,13 @@ impl Record {
     /// The part of the send lag that was the client's own lateness, not a concurrency cap.
     pub fn client_lag(&self) -> Duration {
         self.sent.saturating_sub(self.released)
+    }
+
+    /// Puts it on a clock that started so much `earlier`.
+    pub fn shift(&mut self, earlier: Duration) {
+        [&mut self.intended, &mut self.released, &mut self.sent]
+            .into_iter()
+            .for_each(|time| *time += earlier);
     }
 
     /// When it ended, from the start of the run.
@@ -248,12 +273,17 @@ impl Slos {
     /// Whether `record` completed within every limit. A reply with no output serves nobody, and a
     /// reply of one token cannot miss a limit on TPOT.
     pub fn met_by(&self, record: &Record) -> bool {
+        self.met_after(Duration::ZERO, record)
+    }
+
+    /// The same, for a user who had to `wait` before the request was sent.
+    pub fn met_after(&self, wait: Duration, record: &Record) -> bool {
         let within = |limit: Option<f64>, latency: Option<Duration>| {
             limit.zip(latency).is_none_or(|(limit, latency)| crate::sample::ms(latency) <= limit)
         };
         record.ttft().is_some()
-            && within(self.ttft_ms, record.ttft())
+            && within(self.ttft_ms, record.ttft().map(|ttft| wait + ttft))
             && within(self.tpot_ms, record.tpot())
-            && within(self.e2el_ms, record.e2el())
+            && within(self.e2el_ms, record.e2el().map(|e2el| wait + e2el))
     }
 }

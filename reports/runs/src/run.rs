@@ -102,12 +102,6 @@ impl Run {
         self.records = Some(records.len());
     }
 
-    /// Stores the result of the probes, and the metric that follows from it.
-    pub fn set_reply_check(&mut self, check: ReplyCheck) {
-        self.reply_check = Some(check);
-        self.metrics.insert(metrics::REPLY_AGREEMENT.metric().name, check.agreement());
-    }
-
     /// Fills in the scenario's details from the workload, for a run that was stored before scenarios had them.
     pub fn complete_scenario(&mut self) {
         let Self { scenario, workload, .. } = self;
@@ -152,6 +146,11 @@ impl Run {
         self.analysis.as_ref().is_some_and(|analysis| matches!(analysis.load, Load::Overloaded { .. }))
     }
 
+    /// The load on the client's machine, if that was contended.
+    pub fn contended_host(&self) -> Option<HostLoad> {
+        self.client.as_ref()?.host.filter(|host| host.is_contended())
+    }
+
     /// Why the figures describe the client more than the server, if they do.
     pub fn client_bottleneck(&self) -> Option<&str> {
         self.client.as_ref()?.bottleneck.as_deref()
@@ -194,10 +193,10 @@ pub struct Pair {
     pub looks: usize,
 }
 
-/// How often a server's greedy token was the one in the reference text, which the base's first start wrote.
+/// How often a server's next greedy word was the one in the reference text, which the base's first start wrote.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ReplyCheck {
-    /// The number of tokens that were compared.
+    /// The number of words that were compared. A reply counts only up to its first difference.
     pub positions: u32,
     /// The number of those that agreed.
     pub agreed: u32,
@@ -345,4 +344,30 @@ pub struct Client {
     pub cpu_headroom: f64,
     /// Set, to the reason, when the client was the bottleneck.
     pub bottleneck: Option<String>,
+    /// How many requests were sent again, since the server closed the idle connection that they were first sent on.
+    #[serde(default)]
+    pub resent: u64,
+    /// How busy its machine was, where the system says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<HostLoad>,
+}
+
+/// How contended the client's machine was during a run.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HostLoad {
+    /// The mean number of threads that were running or waiting to, for each core.
+    pub load_per_core: f64,
+    /// The share of the CPU time that a hypervisor gave to other machines, from 0 to 1.
+    pub steal: f64,
+}
+
+impl HostLoad {
+    /// A server that uses every core has a load of about one for each, and the client adds a little.
+    const MAX_LOAD_PER_CORE: f64 = 2.0;
+    const MAX_STEAL: f64 = 0.1;
+
+    /// Whether other work took enough of the machine to slow a server or a client on it.
+    pub fn is_contended(self) -> bool {
+        self.load_per_core > Self::MAX_LOAD_PER_CORE || self.steal > Self::MAX_STEAL
+    }
 }

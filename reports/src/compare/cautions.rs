@@ -66,6 +66,11 @@ pub enum Caution {
         of: usize,
         reason: String,
     },
+    BusyHost {
+        side: String,
+        runs: usize,
+        of: usize,
+    },
     NoSuccess {
         side: String,
         runs: usize,
@@ -156,6 +161,10 @@ impl fmt::Display for Caution {
             Self::ClientBottleneck { side, runs, of, reason } => format!(
                 "The client was the bottleneck in {runs} of {} of {side}: {reason}. Give it a core of its own, \
                  or lower the load.",
+                count(*of, "run")
+            ),
+            Self::BusyHost { side, runs, of } => format!(
+                "Other work contended for the client's machine in {runs} of {} of {side}, and slowed any server on it.",
                 count(*of, "run")
             ),
             Self::NoSuccess { side, runs, .. } => {

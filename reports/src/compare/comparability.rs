@@ -156,6 +156,11 @@ fn of_one_side(runs: &[&RunData], name: &str) -> impl Iterator<Item = Caution> {
             of,
             reason,
         }),
+        how_many(|run| run.contended_host().is_some()).map(|runs| Caution::BusyHost {
+            side: side(),
+            runs,
+            of,
+        }),
         how_many(Run::all_failed).map(|runs| Caution::NoSuccess { side: side(), runs, of }),
         (!differences.is_empty()).then(|| Caution::Mixed { side: side(), differences }),
     ];

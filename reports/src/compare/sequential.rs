@@ -29,11 +29,12 @@ impl Schedule {
     }
 
     /// The sides in the order that this pair runs them, where 0 is the base. Each two pairs are ABBA
-    /// or BAAB, so a steady drift falls on both sides alike, and no cycle can stay in step.
+    /// or BAAB, so a steady drift falls on both sides alike, and no cycle can stay in step. The base always
+    /// goes first of all, since it writes the text that the candidate's replies are held against.
     pub fn order(&self, pair: usize) -> [usize; 2] {
         let mut random = ChaCha8Rng::seed_from_u64(self.seed);
         random.set_stream(pair as u64 / 2);
-        if random.random::<bool>() == pair.is_multiple_of(2) { [0, 1] } else { [1, 0] }
+        if (pair < 2 || random.random::<bool>()) == pair.is_multiple_of(2) { [0, 1] } else { [1, 0] }
     }
 
     /// How many looks there are.

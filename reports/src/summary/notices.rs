@@ -4,7 +4,7 @@ use std::fmt;
 
 use runs::analysis::{Failures, Load, Sign};
 use runs::metrics::{CACHED_TOKENS, COMPLETED, FAILED, INPUT_TOKENS};
-use runs::{Cut, Run, Shard, Status};
+use runs::{Cut, HostLoad, Run, Shard, Status};
 
 use crate::text::{count, number, span};
 
@@ -13,11 +13,13 @@ enum Notice<'a> {
     Partial(Option<Cut>),
     Shard(Shard),
     ClientBottleneck(&'a str),
+    BusyHost(HostLoad),
     Overloaded { load: &'a Load, capped: bool },
     Simulated,
     Failed(&'a Failures),
     CutOff(usize),
     SentLate { held_by_cap: usize },
+    Resent(u64),
     Dropped(usize),
     EstimatedCounts(usize),
     ShortReplies(usize),
@@ -42,6 +44,7 @@ pub fn marks(run: &Run) -> String {
         (run.status == Status::Partial).then(|| "partial".into()),
         run.shard.map(|shard| format!("shard {shard}")),
         run.client_bottleneck().map(|_| "client bottleneck".into()),
+        run.contended_host().map(|_| "busy host".into()),
         run.is_overloaded().then(|| "overloaded".into()),
         (run.metric(FAILED) > Some(0.0)).then(|| "failures".into()),
         run.server.is_simulated().then(|| "simulated".into()),
@@ -60,6 +63,7 @@ fn grave(run: &Run) -> impl Iterator<Item = Notice<'_>> {
         (run.status == Status::Partial).then_some(Notice::Partial(run.cut_short)),
         run.shard.map(Notice::Shard),
         run.client_bottleneck().map(Notice::ClientBottleneck),
+        run.contended_host().map(Notice::BusyHost),
         overloaded.map(|found| Notice::Overloaded { load: &found.load, capped: found.held_by_cap > 0 }),
         run.server.is_simulated().then_some(Notice::Simulated),
     ];
@@ -79,6 +83,7 @@ fn lesser(run: &Run) -> impl Iterator<Item = Notice<'_>> {
     let found = [
         (open > 0 && run.status == Status::Partial).then_some(Notice::CutOff(open)),
         was_sent_late(run).then_some(Notice::SentLate { held_by_cap }),
+        run.client.as_ref().filter(|client| client.resent > 0).map(|client| Notice::Resent(client.resent)),
         (run.workload.dropped > 0).then_some(Notice::Dropped(run.workload.dropped)),
         (estimated > 0).then_some(Notice::EstimatedCounts(estimated)),
         (short > 0).then_some(Notice::ShortReplies(short)),
@@ -101,6 +106,12 @@ impl fmt::Display for Notice<'_> {
                 "CLIENT BOTTLENECK: {reason}, so the figures describe the client as much as the server. \
                  Give the client a core of its own, or lower the load."
             ),
+            Self::BusyHost(HostLoad { load_per_core, steal }) => format!(
+                "BUSY HOST: the client's machine had a load of {load_per_core:.1} for each core, and lost \
+                 {:.0}% of its CPU time to other machines. A server on it was slowed too. Stop the other \
+                 work, or compare with `loadgen ab --resident`.",
+                100.0 * steal
+            ),
             Self::Overloaded { load, capped } => overload(load, capped),
             Self::Simulated => "SIMULATED: the server slept for set costs and ran no model.".into(),
             Self::Failed(Failures { cause, count: requests, example }) => {
@@ -111,6 +122,11 @@ impl fmt::Display for Notice<'_> {
             Self::SentLate { held_by_cap } => {
                 format!("{} waited for the concurrency cap. {WAIT}", count(held_by_cap, "request"))
             }
+            Self::Resent(requests) => format!(
+                "the server closed a connection that it had offered to keep. The client sent {} again, and \
+                 then opened a new connection for each request.",
+                count(requests as usize, "request")
+            ),
             Self::Dropped(prompts) => {
                 format!("dropped {} that did not fit the server's context.", count(prompts, "prompt"))
             }
@@ -142,7 +158,7 @@ fn partial(cut: Option<Cut>) -> &'static str {
              and been written down, which favours short ones."
         }
         Some(Cut::ServerLost) => {
-            "the server went down. The latencies cover only the requests that it served."
+            "the server went down or fell silent. The latencies cover only the requests that it served."
         }
         Some(Cut::Shards) => "the shards did not offer the load that was planned. The notes below say why.",
     }

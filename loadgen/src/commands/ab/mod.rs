@@ -1,12 +1,15 @@
 //! `loadgen ab`: runs two servers in turn, and returns their comparison.
 
+mod idle;
+mod pair;
 mod runner;
 
 use anyhow::{Result, bail, ensure};
 use reports::compare::{Diff, Options};
 use reports::text::printable;
 
-pub use runner::{AbResult, AbRunner, AbSide, OnSide, PairSettings};
+pub use pair::{AbSide, OnSide};
+pub use runner::{AbResult, AbRunner, PairSettings};
 
 use crate::interrupt::Interrupted;
 use crate::spec::setting::{settings, value};

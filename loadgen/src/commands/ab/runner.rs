@@ -2,19 +2,23 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use reports::compare::{Diff, Options, Schedule, Side};
-use reports::text::{count, printable};
-use runs::Pair;
+use reports::text::count;
+use runs::{Pair, Run};
 
+use super::pair::{AbSide, PairMaker};
 use crate::machine::random_seed;
-use crate::run::{Need, Runner};
-use crate::spec::setting::{settings, value};
+use crate::run::Runner;
+use crate::server::versions::VersionBuilder;
+use crate::spec::setting::{settings, switch, value};
 use crate::spec::{BenchSpec, ServerCommand, ServerSource, parse};
 
 settings! {
     /// The limits of an interleaved comparison, which `ab`, `bisect` and suites share.
     pub struct PairSettings under "Pairs" {
+        /// Keep both servers up, and have them take the load in short alternating slices
+        resident: bool = switch(),
         /// Give up on a comparison after this many pairs
         max_pairs: usize = value("N", |text| parse::whole(text, 1..=1000)).or(12),
         /// Start no pair that would end after this long, such as 90s, 20m or 1h30m
@@ -24,20 +28,13 @@ settings! {
     }
 }
 
-/// The base or the candidate of a comparison.
-pub struct AbSide {
-    /// What the result calls this side.
-    pub name: String,
-    /// The label that this side's runs are stored under.
-    pub label: String,
-}
-
 /// Makes comparisons with one spec and within one budget.
 pub struct AbRunner {
     settings: PairSettings,
     runner: Runner,
-    began: Instant,
     last_pair_took: Option<Duration>,
+    /// Says what else each run is part of.
+    pub amend: Box<dyn Fn(&mut Run)>,
 }
 
 /// The runs of a comparison, and what they say.
@@ -46,13 +43,6 @@ pub struct AbResult {
     pub diff: Diff,
     /// Whether the budget ended the comparison.
     pub out_of_time: bool,
-}
-
-/// The context of an error in one side's run: 0 is the base.
-#[derive(Debug)]
-pub struct OnSide {
-    pub side: usize,
-    name: String,
 }
 
 impl PairSettings {
@@ -74,67 +64,75 @@ impl AbRunner {
             "--engine-args does not apply; put its flags in the server's command"
         );
         spec.fix_reply_lengths();
-        Ok(Self {
-            settings: settings.clone(),
-            runner: Runner::new(spec)?,
-            began: Instant::now(),
-            last_pair_took: None,
-        })
+        ensure!(
+            !settings.resident || spec.server.port.is_none(),
+            "--resident runs two servers at once; put {{port}} in their commands, and leave out --port"
+        );
+        let mut runner = Runner::new(spec)?;
+        runner.budget_ends = settings.budget.map(|budget| Instant::now() + budget);
+        Ok(Self { settings: settings.clone(), runner, last_pair_took: None, amend: Box::new(|_| {}) })
     }
 
     /// Whether the budget has room for another pair. It always has room for the first.
     pub fn has_time(&self) -> bool {
-        let limits = self.settings.budget.zip(self.last_pair_took);
-        limits.is_none_or(|(budget, pair)| self.began.elapsed() + pair <= budget)
+        self.runner
+            .budget_ends
+            .zip(self.last_pair_took)
+            .is_none_or(|(end, pair)| Instant::now() + pair <= end)
     }
 
-    /// Compares the second of `named` with the first. `source` is asked for a side's server before each run.
+    /// Compares the second of the `versions` that `builder` has with the first.
+    pub fn compare_versions(
+        &mut self,
+        named: &[AbSide; 2],
+        options: &Options,
+        builder: &mut VersionBuilder,
+        versions: [usize; 2],
+    ) -> Result<AbResult> {
+        ensure!(
+            !self.settings.resident || !builder.replaces_builds(),
+            "--resident runs two versions at once; build each in {{dir}}, and start it from there"
+        );
+        self.compare(named, options, |side| builder.build(versions[side]))
+    }
+
+    /// Compares the second of `named` with the first. `source` is asked for a side's server before each start.
     pub fn compare(
         &mut self,
         named: &[AbSide; 2],
         options: &Options,
         mut source: impl FnMut(usize) -> Result<ServerSource>,
     ) -> Result<AbResult> {
-        let max_pairs = self.settings.max_pairs;
+        let PairSettings { max_pairs, resident, .. } = self.settings;
         let (schedule, series) = (Schedule::up_to(max_pairs, random_seed()), runs::random_id());
         let mut sides = named.each_ref().map(|side| Side { name: side.name.clone(), ..Side::default() });
-        loop {
-            let (number, start) = (sides[0].runs.len(), Instant::now());
-            for side in schedule.order(number) {
-                let AbSide { name, label } = &named[side];
-                eprintln!("Pair {} of at most {max_pairs}: {}", number + 1, printable(name));
-                let pair = Pair { series: series.clone(), number, looks: schedule.looks() };
-                // A run in which every request fails is evidence, unless it is the base's first: then the load
-                // is at fault.
-                let need = if side == 0 && number == 0 { Need::Success } else { Need::Stored };
-                let measured = source(side).and_then(|source| {
-                    self.runner
-                        .measure(&source, |run| (run.label, run.pair) = (label.clone(), Some(pair)))?
-                        .check(need)
-                });
-                let (run, records) = measured.with_context(|| OnSide { side, name: name.clone() })?;
-                sides[side].runs.push(runs::RunData { run, records });
-            }
-            self.last_pair_took = Some(start.elapsed());
-            let pairs = number + 1;
+        let mut maker = PairMaker {
+            runner: &mut self.runner,
+            sides: named,
+            source: &mut source,
+            amend: &self.amend,
+            checks_replies: !options.no_reply_check,
+            reference: None,
+            idle_cores: [None; 2],
+        };
+        for number in 0.. {
+            eprintln!("Pair {} of at most {max_pairs}", number + 1);
+            let (pair, start) =
+                (Pair { series: series.clone(), number, looks: schedule.looks() }, Instant::now());
+            let order = schedule.order(number);
+            let runs = if resident { maker.resident(&pair, order) } else { maker.in_turn(&pair, order) }?;
+            sides.iter_mut().zip(runs).for_each(|(side, run)| side.runs.push(run));
+            sides[0].warnings = maker.warnings().collect();
+            let took = *self.last_pair_took.insert(start.elapsed());
             let diff = Diff::of(&sides[0], &sides[1..], options)?;
-            if schedule.stops_after(pairs, &diff) {
+            if schedule.stops_after(number + 1, &diff) {
                 return Ok(AbResult { sides, diff, out_of_time: false });
             }
-            if !self.has_time() {
-                sides[0].warnings.push(format!("The budget ended after {}.", count(pairs, "pair")));
-                return Ok(AbResult {
-                    diff: Diff::of(&sides[0], &sides[1..], options)?,
-                    sides,
-                    out_of_time: true,
-                });
+            if maker.runner.budget_ends.is_some_and(|end| Instant::now() + took > end) {
+                break;
             }
         }
-    }
-}
-
-impl std::fmt::Display for OnSide {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "cannot measure {}", self.name)
+        sides[0].warnings.push(format!("The budget ended after {}.", count(sides[0].runs.len(), "pair")));
+        Ok(AbResult { diff: Diff::of(&sides[0], &sides[1..], options)?, sides, out_of_time: true })
     }
 }

@@ -6,7 +6,7 @@ use reports::render::Format;
 use serde_json::{Value, json};
 
 use super::journal::Journal;
-use super::search;
+use super::search::{self, Finding};
 
 pub struct Answer<'a> {
     pub versions: &'a [String],
@@ -32,11 +32,30 @@ impl Answer<'_> {
         self.suspects().is_some() && self.diff.as_ref().is_some_and(|diff| diff.verdict().is_alarm())
     }
 
+    /// Says what was compared, since that may not have been the two ends of the range.
+    fn why_not_found(&self) -> String {
+        let findings = self.versions.iter().zip(self.journal.findings(self.versions));
+        let (skipped, started): (Vec<_>, Vec<_>) =
+            findings.partition(|(_, found)| *found == Some(Finding::Skipped));
+        let [(oldest, _), .., (newest, finding)] = started[..] else {
+            return "fewer than two versions start".into();
+        };
+        let compared = match finding {
+            Some(Finding::Undecided) => format!("{newest} against {oldest} was inconclusive"),
+            _ => format!("{newest} raised no alarm against {oldest}"),
+        };
+        if skipped.is_empty() {
+            return compared;
+        }
+        let skipped: Vec<_> = skipped.into_iter().map(|(version, _)| version.as_str()).collect();
+        format!("{} did not start, so a loss there would go unseen; {compared}", skipped.join(", "))
+    }
+
     fn sentence(&self) -> (&'static str, String) {
         let resume = "the budget ended; run the command again to go on";
         match self.suspects() {
             None if self.out_of_time => ("UNFINISHED", resume.into()),
-            None => ("NOT FOUND", "the newest version raised no alarm against the oldest".into()),
+            None => ("NOT FOUND", self.why_not_found()),
             Some((_, [bad])) if self.confirmed() => ("FIRST BAD", bad.clone()),
             Some((good, [bad])) if self.out_of_time => {
                 ("FIRST BAD", format!("{bad}, not yet confirmed against {good}: {resume}"))

@@ -7,12 +7,11 @@ mod journal;
 mod search;
 
 use std::collections::BTreeSet;
-use std::io::{Write, stdout};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use reports::compare::{Diff, Options, Verdict};
-use reports::render::Format;
+use reports::compare::{Diff, Exit, Options, Verdict};
+use reports::render::{Format, print};
 use reports::text::{count, printable};
 use serde_json::json;
 
@@ -63,8 +62,8 @@ pub fn run(
     }
     let answer =
         Answer { versions: &bisection.builder.versions, journal: &bisection.journal, diff, out_of_time };
-    stdout().write_all(answer.render(format)?.as_bytes())?;
-    Ok(ExitCode::from(u8::from(answer.first_bad().is_none())))
+    print(&answer.render(format)?)?;
+    Ok(Exit::new(answer.first_bad().is_none(), false).into())
 }
 
 impl Bisection {
@@ -87,7 +86,7 @@ impl Bisection {
         };
         let runner = AbRunner::new(spec.clone(), pairs)?;
         // The budget and the other limits may change between attempts at one search, but none of these may.
-        let gate = (options.threshold_percent, &options.gate_on, options.force);
+        let gate = (options.threshold_percent, &options.gate_on, options.force, options.no_reply_check);
         let search = json!([versions, server_cmd, build_cmd, spec.fingerprint(), spec.output.label, gate]);
         let mut journal =
             Journal::open(&spec.output.store(), &runs::short_hash(search.to_string()), *restart)?;
@@ -155,7 +154,7 @@ impl Bisection {
             let name = self.builder.versions[index].clone();
             AbSide { label: format!("{}{name}", self.label_prefix), name }
         });
-        self.runner.compare(&sides, options, |side| self.builder.build(pair[side]))
+        self.runner.compare_versions(&sides, options, &mut self.builder, pair)
     }
 
     fn judge(&mut self, index: usize, AbResult { sides, diff, .. }: AbResult) -> Result<Diff> {

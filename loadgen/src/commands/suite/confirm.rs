@@ -1,10 +1,9 @@
 //! Tests the newest night's alarms as `loadgen ab` would. `report check` then reads the runs that this stores.
 
-use std::io::{Write, stdout};
-
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use reports::check::{Check, Standing, Suspect};
 use reports::compare::{Diff, Options, Verdict};
+use reports::render::print;
 use reports::text::printable;
 use runs::Store;
 
@@ -39,11 +38,7 @@ pub fn run(jobs: &[Job], store: &Store, release: Option<&str>) -> Result<()> {
             suspect.base
         )));
     }
-    Ok(writeln!(
-        stdout(),
-        "{}",
-        if lines.is_empty() { "No alarm to confirm.".into() } else { lines.join("\n") }
-    )?)
+    print(&if lines.is_empty() { "No alarm to confirm.\n".into() } else { lines.join("\n") + "\n" })
 }
 
 /// `builds` holds the name of the last comparison's server and its builds, which the next can often reuse.
@@ -58,14 +53,11 @@ fn compare(job: &Job, suspect: &Suspect, builds: &mut Option<(String, VersionBui
         Some(same) => same,
         None => (job.server_name.clone(), job.builder(command, versions.clone())?),
     });
-    let mut spec = job.spec.clone();
-    if job.sweep.is_some() {
-        let point = suspect.run.suite.as_ref().and_then(|place| Job::point_in(&place.step));
-        spec = point.context("the scenario was no sweep that night")?.apply_to(&spec);
-    }
-    (spec.output.repeats, spec.server.engine_args) = (1, None);
+    let point = suspect.run.suite.as_ref().and_then(|place| Job::point_in(&place.step));
+    ensure!(point.is_some() == job.sweep.is_some(), "the scenario was of another kind that night");
     let labels = suspect.trial_labels();
     let sides = [0, 1].map(|side| AbSide { name: versions[side].clone(), label: labels[side].clone() });
     let options = suspect.trial_options(&Options::default());
-    Ok(AbRunner::new(spec, &job.pairs)?.compare(&sides, &options, |side| builder.build(side))?.diff)
+    let mut runner = AbRunner::new(job.spec_for_pairs(point), &job.pairs)?;
+    Ok(runner.compare_versions(&sides, &options, builder, [0, 1])?.diff)
 }

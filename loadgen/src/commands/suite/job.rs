@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, bail};
 use reports::text::printable;
-use runs::redact;
+use runs::{SuitePlace, redact};
 use serde_json::json;
 
 use super::entries::Entry;
@@ -11,7 +11,7 @@ use crate::commands::sweep::{Point, SweepSettings};
 use crate::run::Runner;
 use crate::server::versions::{VERSION_PLACEHOLDER, VersionBuilder};
 use crate::spec::setting::{Settings, list, settings, value};
-use crate::spec::{BenchSpec, Refusal, ServerSource, parse};
+use crate::spec::{BenchSpec, Refusal, ServerSource, exclusive, parse};
 
 /// The flags that a server's table has other keys for.
 const SERVER_KEYS: [(&str, &str); 2] = [("engine_args", "engine"), ("base_url", "url")];
@@ -53,7 +53,7 @@ pub struct Job {
     pub spec: BenchSpec,
     pub sweep: Option<SweepSettings>,
     pub gate: SuiteGate,
-    /// The limits for confirming an alarm.
+    /// The limits of an interleaved comparison.
     pub pairs: PairSettings,
     /// Each setting that the file gave, with the entry that gave it. A later one overrules an earlier one.
     pub origins: Vec<(&'static str, Entry)>,
@@ -72,13 +72,14 @@ impl Job {
     pub fn check(&self) -> Result<(), Refusal> {
         self.spec.check_unsharded("a suite")?;
         self.sweep.iter().try_for_each(|sweep| sweep.check(&self.spec))?;
-        self.specs().iter().try_for_each(BenchSpec::check)?;
+        self.points().into_iter().try_for_each(|point| self.spec_at(point).check())?;
         for (key, line) in
             [("command", &self.server.command), ("confirm_command", &self.server.confirm_command)]
         {
             let checked = line.iter().try_for_each(|line| self.spec.server.check_command(line));
             checked.map_err(|refusal| Refusal { key, ..refusal })?;
         }
+        exclusive(("resident", self.pairs.resident), ("port", self.spec.server.port.is_some()))?;
         let advice = "it needs limits, such as slo = { ttft = 200 }";
         crate::spec::require(
             self.gate.slo_attainment.is_none() || self.spec.slos().is_some(),
@@ -96,14 +97,35 @@ impl Job {
             }
             None => self.spec.server.source()?,
         };
-        self.specs().iter().try_for_each(|spec| Runner::dry_run(spec, &source))
+        self.points().into_iter().try_for_each(|point| Runner::dry_run(&self.spec_at(point), &source))
     }
 
-    /// The spec of each step that is known before the job runs.
-    fn specs(&self) -> Vec<BenchSpec> {
-        match &self.sweep {
-            Some(sweep) => sweep.points(&self.spec).iter().map(|point| point.apply_to(&self.spec)).collect(),
-            None => vec![self.spec.clone()],
+    /// Each step that is known before the job runs. Only a sweep's steps have a point.
+    pub fn points(&self) -> Vec<Option<Point>> {
+        self.sweep
+            .as_ref()
+            .map_or(vec![None], |sweep| sweep.points(&self.spec).into_iter().map(Some).collect())
+    }
+
+    pub fn spec_at(&self, point: Option<Point>) -> BenchSpec {
+        point.map_or_else(|| self.spec.clone(), |point| point.apply_to(&self.spec))
+    }
+
+    /// The same for interleaved pairs, which take the place of the repeats and start their servers by command.
+    pub fn spec_for_pairs(&self, point: Option<Point>) -> BenchSpec {
+        let mut spec = self.spec_at(point);
+        (spec.output.repeats, spec.server.engine_args) = (1, None);
+        spec
+    }
+
+    /// What is stored with the runs of one step of the pass that is called `night`.
+    pub fn place(&self, night: &str, point: Option<Point>) -> SuitePlace {
+        SuitePlace {
+            night: night.into(),
+            scenario: self.name().into(),
+            step: self.step_name(point),
+            threshold_percent: self.gate.threshold,
+            gate_on: self.gate.gate_on.clone(),
         }
     }
 
@@ -117,7 +139,7 @@ impl Job {
 
     /// Names the runs that are repeats of each other. The name changes if the scenario or its server is edited,
     /// so that an interrupted pass then measures it again.
-    pub fn step_name(&self, point: Option<Point>) -> String {
+    fn step_name(&self, point: Option<Point>) -> String {
         // The hash is stored, so no key may go into it.
         let commands =
             [&self.server.command, &self.server.build].map(|line| line.as_deref().map(redact::text));

@@ -1,16 +1,17 @@
 //! `loadgen suite`: runs a file of servers and scenarios, and stores the runs as one night.
 
+mod against;
 mod confirm;
 mod entries;
 mod file;
 mod job;
 mod pass;
 
-use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use reports::compare::{Diff, Exit, Options};
+use reports::render::print;
 use reports::text;
 use runs::{Shard, Store};
 
@@ -34,6 +35,8 @@ settings! {
         dry_run: bool = switch(),
         /// Instead, test the newest night's alarms by running both versions interleaved, as ab does
         confirm: bool = switch(),
+        /// Instead, measure HEAD against its merge base with this branch or commit, interleaved, as ab does
+        against: Option<String> = value("REF", parse::any),
         /// Keys and values to store with every run
         metadata: Vec<(String, String)> = repeated("K=V", parse::pair),
         /// The folder that holds the runs
@@ -42,7 +45,31 @@ settings! {
 }
 
 /// `release` is the label of the last release, which `--confirm` also looks for alarms against.
-pub fn run(path: &Path, settings: &SuiteSettings, release: Option<&str>) -> Result<ExitCode> {
+pub fn run(path: &Path, settings: &SuiteSettings, release: Option<&str>) -> Result<Exit> {
+    let jobs = chosen_jobs(path, settings)?;
+    let (store, label) = (Store::new(&settings.store), settings.label.as_deref());
+    if settings.dry_run {
+        dry_run(path, &jobs, label).map(|()| Exit::Pass)
+    } else if settings.confirm {
+        confirm::run(&jobs, &store, release).map(|()| Exit::Pass)
+    } else {
+        let label = label.context("name the version under test, such as --label v1.2.0")?;
+        pass::run(&jobs, &store, pass::open(path, label, &store, settings)?)
+    }
+}
+
+/// Compares `HEAD` with its merge base with `reference`, in every scenario.
+pub fn run_against(
+    path: &Path,
+    settings: &SuiteSettings,
+    reference: &str,
+    options: &Options,
+) -> Result<Diff> {
+    against::run(&chosen_jobs(path, settings)?, reference, settings.label.as_deref(), options)
+}
+
+/// Reads the suite, and applies the command line to the jobs that it chooses.
+fn chosen_jobs(path: &Path, settings: &SuiteSettings) -> Result<Vec<Job>> {
     settings.check()?;
     let mut jobs = file::read(path)?;
     for name in &settings.only {
@@ -57,16 +84,8 @@ pub fn run(path: &Path, settings: &SuiteSettings, release: Option<&str>) -> Resu
         (spec.output.label, spec.output.store) = (settings.label.clone(), settings.store.clone());
         spec.output.metadata.extend(settings.metadata.iter().cloned());
     }
-    let (store, label) = (Store::new(&settings.store), settings.label.as_deref());
-    label.map(|label| store.check_writable(label)).transpose()?;
-    if settings.dry_run {
-        dry_run(path, &jobs, label).map(|()| ExitCode::SUCCESS)
-    } else if settings.confirm {
-        confirm::run(&jobs, &store, release).map(|()| ExitCode::SUCCESS)
-    } else {
-        let label = label.context("name the version under test, such as --label v1.2.0")?;
-        pass::run(&jobs, &store, pass::open(path, label, &store, settings)?)
-    }
+    settings.label.iter().try_for_each(|label| Store::new(&settings.store).check_writable(label))?;
+    Ok(jobs)
 }
 
 impl SuiteSettings {
@@ -75,6 +94,9 @@ impl SuiteSettings {
         exclusive(shard, restart)?;
         for other in [shard, restart, ("label", self.label.is_some()), ("dry_run", self.dry_run)] {
             exclusive(("confirm", self.confirm), other)?;
+        }
+        for other in [shard, restart, ("confirm", self.confirm), ("dry_run", self.dry_run)] {
+            exclusive(("against", self.against.is_some()), other)?;
         }
         ensure!(self.night.is_none() || self.shard.is_some(), "--night names a pass in shards; add --shard");
         Ok(())
@@ -87,5 +109,5 @@ fn dry_run(path: &Path, jobs: &[Job], label: Option<&str>) -> Result<()> {
     }
     let rows: Vec<_> =
         jobs.iter().map(|job| vec![job.name().into(), job.server_name.clone(), job.command_line()]).collect();
-    Ok(write!(stdout(), "{}", text::table(&["Scenario", "Server", "Runs as"], &rows))?)
+    print(&text::table(&["Scenario", "Server", "Runs as"], &rows))
 }

@@ -1,16 +1,16 @@
 //! One pass through a suite. The store is its journal: a run that is already there is not made again.
 
-use std::io::{Write, stdout};
 use std::path::Path;
-use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::{SignedDuration, Timestamp};
 use reports::check::SuitePass;
+use reports::compare::Exit;
+use reports::render::print;
 use reports::summary::marks;
 use reports::text::{self, count, printable};
 use runs::sample::median;
-use runs::{Run, Store, SuitePlace, redact};
+use runs::{Run, Store, redact};
 
 use super::SuiteSettings;
 use super::job::Job;
@@ -38,7 +38,7 @@ pub struct Pass {
 
 type Build = Result<(VersionBuilder, ServerSource), String>;
 
-pub fn run(jobs: &[Job], store: &Store, mut pass: Pass) -> Result<ExitCode> {
+pub fn run(jobs: &[Job], store: &Store, mut pass: Pass) -> Result<Exit> {
     pass.state.save(store)?;
     let mut rows = Vec::new();
     for (number, job) in (1..).zip(jobs) {
@@ -65,9 +65,8 @@ pub fn run(jobs: &[Job], store: &Store, mut pass: Pass) -> Result<ExitCode> {
     let header =
         [&["Scenario", "Server", "Result", "Runs"][..], &SHOWN.map(|shown| shown.1), &["Marks"]].concat();
     let failures: String = pass.state.failures.iter().map(|failure| format!("{failure}\n")).collect();
-    // A closed stdout must not change the exit code.
-    let _ = write!(stdout(), "{}{failures}", text::table(&header, &rows));
-    Ok(ExitCode::from(u8::from(!failures.is_empty())))
+    print(&(text::table(&header, &rows) + &failures))?;
+    Ok(Exit::new(!failures.is_empty(), false))
 }
 
 /// Resumes the interrupted pass of this suite and label if there is one, and else begins a new pass.
@@ -118,8 +117,10 @@ impl Pass {
             None => self.run_step(job, None, runs)?,
             Some(settings) => {
                 let mut measure = |point, runs: &mut Vec<Run>| self.run_step(job, Some(point), runs);
-                let conclusion = sweep::explore(settings, &job.spec, runs, &mut measure)?;
-                conclusion.inspect(|conclusion| eprintln!("{conclusion}"));
+                if let Some(conclusion) = sweep::explore(settings, &job.spec, runs, &mut measure)? {
+                    ensure!(!conclusion.failed, "{}", conclusion.text);
+                    eprintln!("{}", conclusion.text);
+                }
             }
         }
         let attained = median(runs.iter().filter_map(|run| run.metric("slo_attainment")));
@@ -131,18 +132,11 @@ impl Pass {
 
     /// Adds the repeats of one step to `runs`, and makes those that are not in the store yet.
     fn run_step(&mut self, job: &Job, point: Option<Point>, runs: &mut Vec<Run>) -> Result<()> {
-        let place = SuitePlace {
-            night: self.state.night.clone(),
-            scenario: job.name().into(),
-            step: job.step_name(point),
-            threshold_percent: job.gate.threshold,
-            gate_on: job.gate.gate_on.clone(),
-        };
+        let place = job.place(&self.state.night, point);
         let (need, wanted) = (sweep::need_after(runs), runs.len() + job.spec.output.repeats);
         let is_of_step = |run: &&Run| run.suite.as_ref().is_some_and(|own| own.step == place.step);
         runs.extend(self.earlier.iter().filter(is_of_step).cloned());
-        let mut runner =
-            Runner::new(point.map_or_else(|| job.spec.clone(), |point| point.apply_to(&job.spec)))?;
+        let mut runner = Runner::new(job.spec_at(point))?;
         while runs.len() < wanted {
             let measurement = runner.measure(&self.source(job)?, |run| {
                 (run.suite, run.server.testbed) = (Some(place.clone()), Some(job.server_name.clone()))

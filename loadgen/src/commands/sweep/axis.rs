@@ -13,6 +13,11 @@ const SECONDS_PER_RATE: f64 = 30.0;
 /// With no --num-prompts, a concurrency gets this many requests for each of its slots.
 const REQUESTS_PER_SLOT: usize = 10;
 const MIN_REQUESTS: usize = 30;
+/// The run that confirms a capacity is this many times as long as the others, and has room for this many misses.
+const LONG_RUN_FACTOR: usize = 4;
+const MISSES_ALLOWED: f64 = 10.0;
+const MAX_REQUESTS_FOR_MISSES: f64 = 10_000.0;
+const IDLE_REQUESTS: usize = 3;
 
 settings! {
     pub struct SweepSettings under "Sweep" {
@@ -43,6 +48,10 @@ pub enum Point {
     Concurrency(usize),
     OutputLen(u32),
     OutputCap(u32),
+    /// A rate with at least so many requests, to confirm a capacity.
+    LongRun(Amount, usize),
+    /// A few requests, one at a time.
+    Idle,
 }
 
 impl SweepSettings {
@@ -76,6 +85,12 @@ impl SweepSettings {
         spec.check_unsharded("a sweep")
     }
 
+    /// The long run at `rate`. It has enough requests to show the share that must meet the SLOs.
+    pub fn long_run(&self, rate: f64) -> Point {
+        let requests = 100.0 * MISSES_ALLOWED / (100.0 - self.slo_attainment);
+        Point::LongRun(Amount(rate), requests.min(MAX_REQUESTS_FOR_MISSES).round() as usize)
+    }
+
     /// The points in rising order. A search for the capacity knows only its first.
     pub fn points(&self, spec: &BenchSpec) -> Vec<Point> {
         let mut points: Vec<_> = (self.request_rates.iter().copied().map(Point::Rate))
@@ -100,7 +115,13 @@ impl Point {
         let mut spec = spec.clone();
         let load = &mut spec.load;
         match self {
-            Self::Rate(rate) => load.request_rate = Some(rate),
+            Self::Rate(rate) | Self::LongRun(rate, _) => load.request_rate = Some(rate),
+            Self::Idle => {
+                (load.request_rate, load.max_concurrency) = (Some(Amount::INFINITE), Some(1));
+                load.num_prompts = Some(IDLE_REQUESTS);
+                // A cold server's first request must not settle it.
+                load.num_warmups = load.num_warmups.max(Some(1));
+            }
             Self::Concurrency(cap) => load.max_concurrency = Some(cap),
             Self::OutputLen(tokens) => spec.data.output_len = Some(tokens),
             Self::OutputCap(tokens) => spec.data.random_output_cap = Some(tokens),
@@ -109,6 +130,9 @@ impl Point {
         let by_rate = rate.map(|rate| (rate * SECONDS_PER_RATE).min(1e6) as usize);
         let by_cap = load.max_concurrency.map(|cap| cap * REQUESTS_PER_SLOT);
         load.num_prompts = load.num_prompts.or(by_rate.or(by_cap).map(|count| count.max(MIN_REQUESTS)));
+        if let Self::LongRun(_, least) = self {
+            load.num_prompts = load.num_prompts.map(|count| least.max(LONG_RUN_FACTOR * count));
+        }
         spec
     }
 }

@@ -1,54 +1,121 @@
-//! The search for the highest rate that passes: double or halve to a bracket, then narrow it.
+//! The search for the highest rate within the SLOs. It asks for trials and is told their results, and does no I/O.
+//!
+//! Short runs double or halve the rate to a bracket, and narrow it. They flatter a server, since a queue takes time
+//! to build, so only a long run can confirm the answer.
 
-/// The search ends when the bracket's ends are this close.
+use std::cell::Cell;
+
+/// The short runs end when the bracket's ends are this close. It is also the first step down from a long run that fails.
 const RESOLUTION: f64 = 1.05;
 /// The search looks for a bracket between these multiples of its first rate. Low rates take long to measure, so
 /// it gives up sooner there.
 const LOWEST: f64 = 1.0 / 16.0;
 const HIGHEST: f64 = 65536.0;
 
-pub struct Search {
-    start: f64,
-    highest_pass: Option<f64>,
-    lowest_fail: Option<f64>,
+/// What to measure.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Trial {
+    Short(f64),
+    /// A few requests, one at a time. If they miss the SLOs, no rate can meet them.
+    Idle,
+    Long(f64),
 }
 
-impl Search {
-    pub fn starting_at(start: f64) -> Self {
-        Self { start, highest_pass: None, lowest_fail: None }
-    }
+#[derive(Clone, Copy)]
+pub struct TrialResult {
+    pub passed: bool,
+    /// The requests that were completed in a second.
+    pub throughput: f64,
+}
 
-    pub fn next_rate(&self) -> Option<f64> {
-        let rate = match (self.highest_pass, self.lowest_fail) {
-            (None, None) => return Some(self.start),
-            (Some(pass), None) => pass * 2.0,
-            (None, Some(fail)) => fail / 2.0,
-            (Some(pass), Some(fail)) if fail / pass <= RESOLUTION => return None,
+#[derive(Debug, PartialEq)]
+pub enum Capacity {
+    /// A long run passed at `confirmed`. The `rate` is no higher than that, or than any throughput that was seen.
+    Found {
+        rate: f64,
+        confirmed: f64,
+        lowest_fail: f64,
+    },
+    MissedWhenIdle,
+    MissedAt(f64),
+    /// Every rate up to this one passed.
+    NotReached(f64),
+}
+
+/// Searches from the rate `start`.
+pub fn search<E>(
+    start: f64,
+    mut measure: impl FnMut(Trial) -> Result<TrialResult, E>,
+) -> Result<Capacity, E> {
+    let most_served = Cell::new(0.0);
+    let mut measure = |trial| {
+        let result = measure(trial)?;
+        if trial != Trial::Idle {
+            most_served.set(result.throughput.max(most_served.get()));
+        }
+        Ok(result)
+    };
+    let (mut highest_pass, mut lowest_fail, mut rate) = (None, None, start);
+    let (mut rate, mut lowest_fail) = loop {
+        let passed = measure(Trial::Short(rate))?.passed;
+        if !passed && rate == start && !measure(Trial::Idle)?.passed {
+            return Ok(Capacity::MissedWhenIdle);
+        }
+        *(if passed { &mut highest_pass } else { &mut lowest_fail }) = Some(rate);
+        rate = three_digits(match (highest_pass, lowest_fail) {
+            (Some(pass), Some(fail)) if fail / pass <= RESOLUTION => break (pass, fail),
             (Some(pass), Some(fail)) => (pass * fail).sqrt(),
-        };
-        (LOWEST..=HIGHEST)
-            .contains(&(rate / self.start))
-            .then(|| format!("{rate:.2e}").parse().unwrap_or(rate))
+            (Some(_), None) if rate * 2.0 > start * HIGHEST => return Ok(Capacity::NotReached(rate)),
+            (Some(_), None) => rate * 2.0,
+            (None, _) if rate / 2.0 < start * LOWEST => return Ok(Capacity::MissedAt(rate)),
+            (None, _) => rate / 2.0,
+        });
+    };
+    let (floor, mut step) = (rate * LOWEST, RESOLUTION);
+    while rate >= floor {
+        let TrialResult { passed, throughput } = measure(Trial::Long(rate))?;
+        if passed {
+            return Ok(Capacity::Found {
+                rate: rate.min(three_digits(most_served.get())),
+                confirmed: rate,
+                lowest_fail,
+            });
+        }
+        // Long runs are costly, so each step down is twice the one before.
+        (lowest_fail, rate, step) =
+            (rate, three_digits((rate / step).min(throughput.max(rate / 2.0))), step * step);
     }
+    Ok(Capacity::MissedAt(lowest_fail))
+}
 
-    pub fn record(&mut self, rate: f64, passed: bool) {
-        *(if passed { &mut self.highest_pass } else { &mut self.lowest_fail }) = Some(rate);
-    }
+/// `value` rounded down to three significant digits.
+fn three_digits(value: f64) -> f64 {
+    let exact = format!("{value:.9e}");
+    let (digits, exponent) = exact.split_once('e').unwrap_or((&exact, "0"));
+    format!("{digits:.4}e{exponent}").parse().unwrap_or(value)
+}
 
-    pub fn conclusion(&self, attainment: f64, simulated: bool) -> String {
+impl Capacity {
+    /// The result in words. `attainment` is the percentage of requests that had to meet the SLOs.
+    pub fn describe(&self, attainment: f64, simulated: bool) -> String {
         let kind = if simulated { " (simulated)" } else { "" };
-        match (self.highest_pass, self.lowest_fail) {
-            (Some(pass), Some(fail)) => format!(
-                "Capacity{kind}: {pass} req/s, the highest rate at which {attainment}% of the requests met the SLOs \
-                 and no queue grew. {fail} req/s did not pass."
+        match self {
+            Self::Found { rate, confirmed, lowest_fail } => format!(
+                "Capacity{kind}: {rate} req/s. In a long run at {confirmed} req/s, at least {attainment}% of the \
+                 requests met the SLOs and no queue grew. {lowest_fail} req/s did not pass."
             ),
-            (Some(pass), None) => {
-                format!("No capacity found: even {pass} req/s passed. Start from a higher --request-rate.")
+            Self::MissedWhenIdle => format!(
+                "No capacity found{kind}: the server misses the SLOs even with one request at a time. Loosen --goodput."
+            ),
+            Self::MissedAt(rate) => format!(
+                "No capacity found{kind}: even {rate} req/s missed the SLOs. Loosen --goodput, or start from a lower \
+                 --request-rate."
+            ),
+            Self::NotReached(rate) => {
+                format!(
+                    "No capacity found{kind}: even {rate} req/s passed. Start from a higher --request-rate."
+                )
             }
-            (None, fail) => format!(
-                "No capacity found: even {} req/s missed the SLOs. Loosen --goodput, or start from a lower --request-rate.",
-                fail.unwrap_or(self.start)
-            ),
         }
     }
 }
@@ -57,31 +124,44 @@ impl Search {
 mod tests {
     use super::*;
 
-    fn search(start: f64, capacity: f64) -> (Search, usize) {
-        let (mut search, mut steps) = (Search::starting_at(start), 0);
-        while let Some(rate) = search.next_rate() {
-            search.record(rate, rate <= capacity);
-            steps += 1;
-        }
-        (search, steps)
+    /// Searches on a server that completes `most` requests a second. Short runs pass up to `flattery` times that,
+    /// and long ones up to 90% of it. Returns the result and the number of trials.
+    fn on_server(start: f64, most: f64, flattery: f64, passes_idle: bool) -> (Capacity, usize) {
+        let mut trials = 0;
+        let found = search(start, |trial| {
+            trials += 1;
+            let (passed, offered) = match trial {
+                Trial::Idle => (passes_idle, 1e6),
+                Trial::Short(rate) => (rate <= most * flattery, rate),
+                Trial::Long(rate) => (rate <= most * 0.9, rate),
+            };
+            Ok::<_, ()>(TrialResult { passed, throughput: offered.min(most) })
+        });
+        (found.unwrap(), trials)
     }
 
     #[test]
-    fn the_search_finds_the_capacity_to_five_percent_from_above_or_below() {
-        for (start, capacity) in [(1.0, 37.0), (100.0, 9.3), (1.0, 1.0), (1.0, 0.3)] {
-            let (search, steps) = search(start, capacity);
-            let found = search.highest_pass.unwrap();
-            assert!(found <= capacity && found * 1.05 >= capacity && steps <= 12, "{found} in {steps} steps");
+    fn the_answer_is_what_a_long_run_sustains_however_short_ones_flatter() {
+        for (start, most, flattery) in [(1.0, 39.8, 1.1), (100.0, 9.3, 1.5), (1.0, 1.0, 1.0), (1.0, 0.3, 0.9)]
+        {
+            let (found, trials) = on_server(start, most, flattery, true);
+            let Capacity::Found { rate, .. } = found else { panic!("{found:?}") };
+            assert!((0.75 * most..=0.9 * most).contains(&rate) && trials <= 15, "{rate} in {trials} trials");
         }
     }
 
     #[test]
-    fn the_search_gives_up_when_nothing_passes() {
-        assert!(
-            search(8.0, 0.0)
-                .0
-                .conclusion(95.0, false)
-                .starts_with("No capacity found: even 0.5 req/s missed")
-        );
+    fn the_answer_is_never_above_the_throughput_seen() {
+        let found = search(1.0, |trial| {
+            let passed = !matches!(trial, Trial::Short(rate) if rate > 8.0);
+            Ok::<_, ()>(TrialResult { passed, throughput: 7.777 })
+        });
+        assert!(matches!(found, Ok(Capacity::Found { rate: 7.77, confirmed: 8.0, .. })), "{found:?}");
+    }
+
+    #[test]
+    fn slos_that_an_idle_server_misses_end_the_search_at_once() {
+        assert_eq!(on_server(8.0, 0.0, 1.0, false), (Capacity::MissedWhenIdle, 2));
+        assert_eq!(on_server(8.0, 0.0, 1.0, true).0, Capacity::MissedAt(0.5));
     }
 }

@@ -4,10 +4,10 @@ mod axis;
 mod capacity;
 mod table;
 
-use std::io::{Write, stdout};
-
 use anyhow::{Context, Result, ensure};
-use runs::analysis::Load;
+use reports::compare::Exit;
+use reports::render::print;
+use runs::metrics::{INTENDED_SLO_ATTAINMENT, REQUEST_THROUGHPUT, SLO_ATTAINMENT};
 use runs::sample::median;
 use runs::{Amount, Run};
 
@@ -15,7 +15,7 @@ pub use axis::{Point, SweepSettings};
 
 use crate::run::{Need, Runner, output};
 use crate::spec::BenchSpec;
-use capacity::Search;
+use capacity::{Capacity, Trial, TrialResult};
 
 /// More concurrency has stopped paying when throughput gains less than this share of the concurrency's rise.
 const MIN_RETURN: f64 = 0.05;
@@ -23,12 +23,19 @@ const MIN_RETURN: f64 = 0.05;
 /// Runs and stores the repeats at one point, and adds them to the runs so far.
 pub type MeasurePoint<'a> = dyn FnMut(Point, &mut Vec<Run>) -> Result<()> + 'a;
 
+/// What a sweep found beyond its table.
+pub struct Conclusion {
+    pub text: String,
+    /// Whether it searched for a capacity and found none.
+    pub failed: bool,
+}
+
 struct Sweep<'a> {
     measure: &'a mut MeasurePoint<'a>,
     runs: &'a mut Vec<Run>,
 }
 
-pub fn run(settings: &SweepSettings, spec: &BenchSpec) -> Result<()> {
+pub fn run(settings: &SweepSettings, spec: &BenchSpec) -> Result<Exit> {
     settings.check(spec)?;
     let dated = || jiff::Timestamp::now().strftime("sweep-%Y%m%d-%H%M%S.csv").to_string().into();
     let csv = spec.output.in_result_dir(settings.csv.clone().unwrap_or_else(dated));
@@ -50,9 +57,11 @@ pub fn run(settings: &SweepSettings, spec: &BenchSpec) -> Result<()> {
     if !runs.is_empty() {
         table::write_csv(&runs, &csv).with_context(|| output::unwritable(&csv))?;
         eprintln!("Wrote {}", csv.display());
-        write!(stdout(), "{}", table::text(&runs))?;
+        print(&table::text(&runs))?;
     }
-    conclusion?.map_or(Ok(()), |conclusion| Ok(writeln!(stdout(), "{conclusion}")?))
+    let Some(Conclusion { text, failed }) = conclusion? else { return Ok(Exit::Pass) };
+    print(&format!("{text}\n"))?;
+    Ok(Exit::new(failed, false))
 }
 
 /// Once the server has answered at an `earlier` point, a run in which every request fails is a finding.
@@ -66,12 +75,14 @@ pub fn explore<'a>(
     spec: &BenchSpec,
     runs: &'a mut Vec<Run>,
     measure: &'a mut MeasurePoint<'a>,
-) -> Result<Option<String>> {
+) -> Result<Option<Conclusion>> {
     let mut sweep = Sweep { measure, runs };
     if settings.find_capacity {
-        sweep.find_capacity(axis::first_rate(spec), settings.slo_attainment).map(Some)
+        sweep.find_capacity(axis::first_rate(spec), settings).map(Some)
     } else {
-        sweep.walk(&settings.points(spec), settings.keep_going)
+        Ok(sweep
+            .walk(&settings.points(spec), settings.keep_going)?
+            .map(|text| Conclusion { text, failed: false }))
     }
 }
 
@@ -92,7 +103,7 @@ impl Sweep<'_> {
             // A cap that is too small causes overload itself, so a sweep of caps goes on past it.
             let can_overload = !matches!(point, Point::Concurrency(_));
             let reasons = [
-                (can_overload && most(runs, is_overloaded), "the server was overloaded"),
+                (can_overload && most(runs, Run::is_overloaded), "the server was overloaded"),
                 (most(runs, |run| run.metric("failure_rate") > Some(50.0)), "most requests failed"),
                 (is_flat, "throughput had stopped rising"),
             ];
@@ -108,25 +119,38 @@ impl Sweep<'_> {
         Ok(None)
     }
 
-    fn find_capacity(&mut self, first_rate: f64, attainment: f64) -> Result<String> {
-        let mut search = Search::starting_at(first_rate);
-        while let Some(rate) = search.next_rate() {
-            let runs = self.measure(Point::Rate(Amount(rate)))?;
-            let passed =
-                most(runs, |run| run.metric("slo_attainment") >= Some(attainment) && !is_overloaded(run));
-            let is_burst = most(runs, |run| run.analysis.as_ref().is_some_and(|a| a.backlog.is_burst()));
+    fn find_capacity(&mut self, first_rate: f64, settings: &SweepSettings) -> Result<Conclusion> {
+        let found = capacity::search(first_rate, |trial| self.try_out(trial, settings))?;
+        let simulated = self.runs.iter().any(|run| run.server.is_simulated());
+        let failed = !matches!(found, Capacity::Found { .. });
+        Ok(Conclusion { text: found.describe(settings.slo_attainment, simulated), failed })
+    }
+
+    fn try_out(&mut self, trial: Trial, settings: &SweepSettings) -> Result<TrialResult> {
+        let (point, attainment) = match trial {
+            Trial::Short(rate) => (Point::Rate(Amount(rate)), settings.slo_attainment),
+            Trial::Long(rate) => (settings.long_run(rate), settings.slo_attainment),
+            // So few requests settle it only if none of them meets the SLOs.
+            Trial::Idle => (Point::Idle, f64::MIN_POSITIVE),
+        };
+        let runs = self.measure(point)?;
+        let passed = most(runs, |run| {
+            run.metric(INTENDED_SLO_ATTAINMENT).or(run.metric(SLO_ATTAINMENT)) >= Some(attainment)
+                && !run.is_overloaded()
+        });
+        if let Trial::Short(rate) | Trial::Long(rate) = trial {
             ensure!(
                 passed || !most(runs, |run| run.client_bottleneck().is_some()),
                 "at {rate} req/s the client was the bottleneck, so the server's capacity is unknown; give the client a core of its own"
             );
-            if passed && is_burst {
-                return Ok(format!(
-                    "No capacity found: at {rate} req/s the requests were one short burst, which the server absorbed. Raise --num-prompts."
-                ));
-            }
-            search.record(rate, passed);
+            ensure!(
+                !passed
+                    || !most(runs, |run| run.analysis.as_ref().is_some_and(|found| found.backlog.is_burst())),
+                "at {rate} req/s the requests were one short burst, so the server's capacity is unknown; raise --num-prompts"
+            );
         }
-        Ok(search.conclusion(attainment, self.runs.iter().any(|run| run.server.is_simulated())))
+        let throughput = median(runs.iter().filter_map(|run| run.metric(REQUEST_THROUGHPUT))).unwrap_or(0.0);
+        Ok(TrialResult { passed, throughput })
     }
 
     fn measure(&mut self, point: Point) -> Result<&[Run]> {
@@ -134,10 +158,6 @@ impl Sweep<'_> {
         (self.measure)(point, self.runs)?;
         Ok(&self.runs[first..])
     }
-}
-
-fn is_overloaded(run: &Run) -> bool {
-    run.analysis.as_ref().is_some_and(|analysis| matches!(analysis.load, Load::Overloaded { .. }))
 }
 
 /// Whether more than half of a point's repeats pass `test`.

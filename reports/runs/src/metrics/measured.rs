@@ -16,7 +16,7 @@ pub struct Measured<'a> {
     pub batch_size: usize,
     /// The limits for goodput.
     pub slos: Option<Slos>,
-    /// The result of the probes that went before the run.
+    /// The result of the probes that followed the run.
     pub reply_check: Option<ReplyCheck>,
 }
 
@@ -50,6 +50,15 @@ impl<'a> Measured<'a> {
 
     pub(super) fn within_slos(&self) -> Option<f64> {
         self.slos.map(|slos| self.count(|record| slos.met_by(record)))
+    }
+
+    /// Counts the wait for a concurrency cap too. That is a user's wait only if requests arrive at a rate.
+    pub(super) fn within_slos_from_intended_time(&self) -> Option<f64> {
+        let held = |record: &Record| record.released.saturating_sub(record.intended);
+        let openers = || self.records.iter().filter(|record| record.turn == 0 && record.slice.is_none());
+        let applies = openers().any(|record| !record.intended.is_zero())
+            && openers().any(|record| !held(record).is_zero());
+        self.slos.filter(|_| applies).map(|slos| self.count(|record| slos.met_after(held(record), record)))
     }
 
     pub(super) fn input_tokens(&self) -> f64 {

@@ -31,6 +31,7 @@ pub const TOTALS: &[Total] = &[
     REQUEST_THROUGHPUT,
     GOODPUT,
     SLO_ATTAINMENT,
+    INTENDED_SLO_ATTAINMENT,
     OUTPUT_THROUGHPUT,
     TOTAL_THROUGHPUT,
     PEAK_CONCURRENCY,
@@ -138,6 +139,12 @@ pub const SLO_ATTAINMENT: Total = Total {
     role: OnRequest,
     ..total("slo_attainment", "Requests within SLOs", "%", Some(Higher), |run| {
         run.percent_of_ended(run.within_slos()?)
+    })
+};
+pub const INTENDED_SLO_ATTAINMENT: Total = Total {
+    role: OnRequest,
+    ..total("intended_slo_attainment", "Within SLOs, from intended time", "%", Some(Higher), |run| {
+        run.percent_of_ended(run.within_slos_from_intended_time()?)
     })
 };
 pub const OUTPUT_THROUGHPUT: Total = Total {

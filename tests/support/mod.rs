@@ -11,10 +11,10 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 /// An empty working folder.
-pub struct Desk(TempDir);
+pub struct Folder(TempDir);
 
 /// A command that has ended.
-pub struct Ended {
+pub struct Ran {
     /// The exit code, or 128 plus the signal that ended the command.
     pub code: i32,
     pub stdout: String,
@@ -27,7 +27,7 @@ pub struct Engine {
     pub port: u16,
 }
 
-impl Desk {
+impl Folder {
     pub fn new() -> Self {
         Self(TempDir::new().unwrap())
     }
@@ -68,18 +68,18 @@ impl Desk {
         self.command("sh", &["-c", line])
     }
 
-    pub fn run(&self, line: &str) -> Ended {
-        Ended::of(self.shell(line))
+    pub fn run(&self, line: &str) -> Ran {
+        Ran::of(self.shell(line))
     }
 
     /// Runs `line`, which must succeed.
     #[track_caller]
-    pub fn ok(&self, line: &str) -> Ended {
+    pub fn ok(&self, line: &str) -> Ran {
         self.run(line).exits(0)
     }
 
-    pub fn report(&self, arguments: &[&str]) -> Ended {
-        Ended::of(self.command("report", arguments))
+    pub fn report(&self, arguments: &[&str]) -> Ran {
+        Ran::of(self.command("report", arguments))
     }
 
     /// Runs git, and returns what it printed.
@@ -113,14 +113,14 @@ impl Drop for Engine {
     }
 }
 
-impl From<Output> for Ended {
+impl From<Output> for Ran {
     fn from(Output { status, stdout, stderr }: Output) -> Self {
         let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         Self { code: status.code().unwrap_or_else(|| 128 + status.signal().unwrap()), stdout, stderr }
     }
 }
 
-impl Ended {
+impl Ran {
     pub fn of(mut command: Command) -> Self {
         command.output().unwrap().into()
     }

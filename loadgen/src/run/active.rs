@@ -1,0 +1,126 @@
+//! A run between the start of its clock and the end of its last request. It is sent whole, or slice by slice.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use reports::text::count;
+use runs::{Cause, Cut, Journal, Record, Run, Shard, Store};
+
+use super::host::HostSampler;
+use super::observer::Observer;
+use super::sampler::GaugeSampler;
+use super::session::Session;
+use super::setup::Setup;
+use super::{audit, probe, replies, start_at};
+use crate::interrupt::Deferred;
+use crate::plan::Plan;
+use crate::send::{Ending, ThreadLoad};
+
+/// While it lives, Ctrl-C does not end the process, so that what was measured can be stored.
+pub struct ActiveRun<'a> {
+    pub setup: Setup<'a>,
+    /// Why the run ended before its plan did, if it has.
+    pub cut: Option<Cut>,
+    journal: Journal,
+    observers: Vec<Box<dyn Observer + 'a>>,
+    records: Vec<Record>,
+    thread_load: ThreadLoad,
+    began: Instant,
+    deferred: Deferred,
+}
+
+/// A run that is summed up, but not yet stored for good.
+pub(super) struct EndedRun {
+    pub run: Run,
+    pub records: Vec<Record>,
+    pub journal: Journal,
+    pub deferred: Deferred,
+}
+
+impl<'a> ActiveRun<'a> {
+    /// Opens the run's folder in the store. Nothing is sent yet.
+    pub fn begin(mut setup: Setup<'a>, store: &Store) -> Result<Self> {
+        // All shards load one server, so one of them is enough to watch it.
+        let watches_server = setup.run.shard.is_none_or(|shard| shard.index() == 0);
+        let gauges = watches_server.then(|| GaugeSampler::new(&setup.server.http)).flatten();
+        let gauges = gauges.map(|sampler| Box::new(sampler) as Box<dyn Observer>);
+        let observers =
+            gauges.into_iter().chain(HostSampler::new().map(|host| Box::new(host) as _)).collect();
+        let deferred = Deferred::begin();
+        setup.run.started_at = setup.run.started_at.max(Timestamp::now());
+        let journal = store.begin(&setup.run)?;
+        let (records, thread_load, began) = (Vec::new(), ThreadLoad::default(), Instant::now());
+        Ok(Self { setup, cut: None, journal, observers, records, thread_load, began, deferred })
+    }
+
+    /// Begins a run, and sends its whole plan.
+    pub fn send_whole(mut setup: Setup<'a>, store: &Store) -> Result<Self> {
+        let plan = setup.planner.share(setup.run.shard.unwrap_or(Shard::WHOLE));
+        let time_zero = setup.run.workload.start_at.and_then(start_at::wait_until_near);
+        let agreed_start = time_zero.and(setup.run.workload.start_at);
+        setup.run.started_at = agreed_start.unwrap_or_default();
+        let mut active = Self::begin(setup, store)?;
+        let run = &mut active.setup.run;
+        let share = run.shard.map_or(String::new(), |shard| format!(" as shard {shard}"));
+        eprintln!("Sending {}{share}: {}", count(plan.size.requests, "request"), run.scenario);
+        time_zero.inspect(|zero| std::thread::sleep(zero.saturating_duration_since(Instant::now())));
+        run.started_at = agreed_start.unwrap_or_else(Timestamp::now);
+        active.send(plan, time_zero, None)?;
+        Ok(active)
+    }
+
+    /// Sends the conversations in `range`, as the slice with this `index`.
+    pub fn send_slice(&mut self, index: u32, range: Range<usize>) -> Result<()> {
+        self.send(self.setup.planner.slice(range), None, Some(index))
+    }
+
+    fn send(&mut self, plan: Plan, time_zero: Option<Instant>, slice: Option<u32>) -> Result<()> {
+        let Setup { sender, tokenizer, .. } = &self.setup;
+        // Each slice is timed from its own start, and stored on the run's clock.
+        let offset = Duration::from_micros(slice.map_or(0, |_| self.began.elapsed().as_micros() as u64));
+        let to_record = &|ended| {
+            let mut record = Record { slice, ..replies::inspect(ended, tokenizer) };
+            record.shift(offset);
+            record
+        };
+        let (journal, shows_progress) = (Some(&mut self.journal), slice.is_none());
+        let (sent, records) = Session { sender, to_record, journal, time_zero, shows_progress }
+            .send(plan, &mut self.observers)?;
+        self.thread_load.add(sent.thread_load);
+        self.cut = match sent.ending {
+            Ending::Interrupted => Some(Cut::Interrupted),
+            Ending::ServerSilent => Some(Cut::ServerLost),
+            Ending::Finished => self.lost_its_server(&records)?.then_some(Cut::ServerLost),
+        };
+        if self.records.is_empty() {
+            self.records = records;
+        } else {
+            self.records.extend(records);
+        }
+        Ok(())
+    }
+
+    fn lost_its_server(&self, records: &[Record]) -> Result<bool> {
+        let Setup { server, sender, planner, .. } = &self.setup;
+        let last_failure = records.iter().max_by_key(|record| record.ended()).and_then(Record::failure);
+        let (filler, template) = (&planner.builder.filler, planner.builder.template.clone());
+        Ok(server.went_down(records)
+            || (matches!(last_failure, Some((Cause::Timeout, _)))
+                && !probe::still_answers(sender, filler, template)?))
+    }
+
+    /// Works out the run's figures, with these `percentiles` beside the standard ones.
+    pub(super) fn sum_up(self, percentiles: &[f64]) -> EndedRun {
+        let Self { setup: Setup { mut run, sender, .. }, mut records, journal, deferred, .. } = self;
+        if run.workload.parameters.get("ignore_eos") == Some(&true.into()) {
+            replies::mark_early_stops(&mut records);
+        }
+        run.end(self.cut);
+        run.sum_up(&records, percentiles);
+        run.client = Some(audit::audit(&records, &run.metrics, &self.thread_load, &sender));
+        self.observers.into_iter().for_each(|observer| observer.finish(&mut run));
+        EndedRun { run, records, journal, deferred }
+    }
+}
