@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::process::Stdio;
 
+use crate::mock::Mock;
 use crate::{Folder, SMALL_COMPARISON, server, wait_until};
 
 fn ab(base: &str, candidate: &str, flags: &str) -> String {
@@ -103,4 +104,16 @@ fn two_running_servers_are_compared_with_a_warning_that_each_started_once() {
         .exits(1)
         .says("Each server was started once");
     folder.run(&ab("true", "true", &format!("--port {base}"))).exits(2).says("something already listens");
+}
+
+#[test]
+fn a_latency_comparison_warms_up_as_the_latency_benchmark_does() {
+    let (mock, folder) = (Mock::start(|_| None), Folder::new());
+    let load = format!("--base-url {} --num-prompts 3", mock.url);
+    folder.ok(&format!("loadgen latency {load}"));
+    let ran = folder
+        .run(&format!("loadgen ab {load} --candidate-url {} --benchmark latency --max-pairs 1", mock.url));
+    ran.says("one server was compared with itself");
+    let warmups: Vec<_> = folder.runs().iter().map(|stored| stored.run.workload.num_warmups).collect();
+    assert_eq!(warmups, [Some(30); 3]);
 }

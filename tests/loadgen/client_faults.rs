@@ -71,6 +71,15 @@ fn connections_are_reused_but_not_after_idling_or_closing() {
 }
 
 #[test]
+fn a_kept_connection_that_the_server_closes_fails_no_request_and_is_the_last_to_be_reused() {
+    let (mock, folder) = (slow(0), Folder::new());
+    let load = "--num-prompts 8 --request-rate 10 --burstiness inf --max-concurrency 1";
+    folder.ok(&format!("{} {load} --header x-close-late=1", bench(&mock))).says("sent 1 request again");
+    assert_metric(&folder.last_run(), "completed", 8.0..=8.0);
+    assert_eq!(mock.load().len(), 8);
+}
+
+#[test]
 fn repeats_and_warm_ups_share_no_prefix_but_repeats_share_a_plan() {
     let (mock, folder) = (slow(0), Folder::new());
     folder.ok(&format!("{} --repeats 2 --num-warmups 3", bench(&mock)));

@@ -100,15 +100,23 @@ fn a_sweep_stops_past_saturation_and_writes_a_row_for_each_run() {
 }
 
 #[test]
-fn the_capacity_found_is_the_servers() {
+fn the_capacity_found_is_the_servers_though_a_cap_hides_its_queue() {
     let (mock, folder) = (one_at_a_time(), Folder::new());
-    let search = format!(
-        "loadgen sweep --base-url {} --input-len 8 --output-len 3 --num-prompts 24 --burstiness inf --request-rate 3.5 --find-capacity --goodput ttft:800",
-        mock.url
-    );
-    let ran = folder.ok(&search);
-    // 24 even arrivals may run 600 ms behind by their end, which they do at 5.75 req/s.
+    let load = "--input-len 8 --output-len 3 --num-prompts 12 --burstiness inf --request-rate 3.5 --max-concurrency 1";
+    let slos = "--goodput ttft:800 --slo-attainment 80";
+    let ran = folder.ok(&format!("loadgen sweep --base-url {} {load} --find-capacity {slos}", mock.url));
+    // Twelve requests pass at 7 req/s, since their queue has no time to grow.
     let capacity: f64 =
         ran.stdout.split("Capacity: ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
-    assert!((3.5..=5.9).contains(&capacity), "{}", ran.stdout);
+    assert!((3.0..=5.0).contains(&capacity), "{}", ran.stdout);
+    assert_eq!(folder.last_run().workload.num_prompts, Some(50));
+}
+
+#[test]
+fn slos_that_an_idle_server_misses_end_the_search_with_exit_1() {
+    let (mock, folder) = (one_at_a_time(), Folder::new());
+    let load = "--input-len 8 --output-len 3 --num-prompts 4 --request-rate 3";
+    let search = format!("loadgen sweep --base-url {} {load} --find-capacity --goodput ttft:100", mock.url);
+    folder.run(&search).exits(1).says("even with one request at a time");
+    assert_eq!((folder.runs().len(), folder.code_with_stdout_closed(&search)), (2, 1));
 }

@@ -22,13 +22,14 @@ fn each_failure_has_its_cause_and_is_never_retried() {
             5 => Answer(200, vec![word()]),
             6 => Answer(200, vec![word(), Step::HangUp]),
             7 => Answer(200, ping.iter().cycle().take(200).cloned().collect()),
-            8 => Answer(200, vec![finish("stop")]),
+            8 => Answer(200, vec![word(), finish("content_filter")]),
+            9 => Answer(200, vec![finish("stop")]),
             _ => request.stream(100),
         })
     });
     let folder = Folder::new();
     let ran = folder.ok(&format!(
-        "{} --num-prompts 10 --max-concurrency 1 --timeout 2 --save-detailed --result-filename r.json",
+        "{} --num-prompts 11 --max-concurrency 1 --timeout 2 --save-detailed --result-filename r.json",
         bench(&mock)
     ));
 
@@ -37,18 +38,18 @@ fn each_failure_has_its_cause_and_is_never_retried() {
     use Cause::*;
     assert_eq!(
         causes,
-        [RateLimited, Rejected, ServerError, StreamError, Aborted, Truncated, Truncated, Timeout]
+        [RateLimited, Rejected, ServerError, StreamError, Aborted, Truncated, Truncated, Timeout, Filtered]
     );
-    assert_eq!(mock.load().len(), 10);
+    assert_eq!(mock.load().len(), 11);
     assert_metric(&folder.last_run(), "mean_ttft_ms", 100.0..=2000.0);
     assert_says(&ran.stdout, "FAILED: 1 request (HTTP 429), such as: HTTP 429 slow down");
     assert_says(&ran.stdout, "Empty replies:");
     let result = folder.json("r.json");
     assert_eq!(
         (&result["completed"], &result["failed"], &result["total_output_tokens"]),
-        (&json!(2), &json!(8), &json!(3))
+        (&json!(2), &json!(9), &json!(3))
     );
-    assert!(result["ttfts"].as_array().unwrap()[..9].iter().all(|ttft| ttft.is_null()));
+    assert!(result["ttfts"].as_array().unwrap()[..10].iter().all(|ttft| ttft.is_null()));
 }
 
 #[test]

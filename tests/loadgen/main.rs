@@ -9,7 +9,10 @@ mod commands;
 mod durability;
 mod failures;
 mod formats;
+mod hangs;
 mod mock;
+mod replies;
+mod resident;
 mod servers;
 mod shards;
 #[path = "../support/mod.rs"]

@@ -52,11 +52,16 @@ impl Request {
 
     /// A healthy stream of `max_tokens` words, after a pause. Its usage counts a token to open the prompt.
     pub fn stream(&self, ttft_ms: u64) -> Answer {
+        self.stream_of(ttft_ms, |_| " word".into())
+    }
+
+    /// The same, with the `text` of each token.
+    pub fn stream_of(&self, ttft_ms: u64, text: impl Fn(u64) -> String) -> Answer {
         let tokens = self.max_tokens().unwrap();
         let counts = json!({"prompt_tokens": self.prompt().split_whitespace().count() + 1, "completion_tokens": tokens});
         let usage =
             self.body["stream_options"].is_object().then(|| event(json!({"choices": [], "usage": counts})));
-        let words = (0..tokens).map(|_| word());
+        let words = (0..tokens).map(|place| event(json!({"choices": [{"delta": {"content": text(place)}}]})));
         let ending = [Some(finish("length")), usage, Some(Step::Send("data: [DONE]\n\n".into()))];
         Answer(
             200,
@@ -159,6 +164,11 @@ fn serve(
         }
         send("0\r\n\r\n".into())?;
         if request.headers.contains("x-close-silently") {
+            break;
+        }
+        // This is how a closing that crosses with the next request looks to a client.
+        if request.headers.contains("x-close-late") {
+            read_request(&mut stream, connection);
             break;
         }
     }

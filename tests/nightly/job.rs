@@ -79,25 +79,44 @@ fn twelve_nights_are_quiet_until_the_eighth_and_then_name_it_until_it_is_accepte
 }
 
 #[test]
-fn runs_outlive_a_failed_post_and_a_refused_push_but_a_pull_requests_are_not_kept() {
+fn runs_outlive_a_failed_post_and_a_refused_push_but_those_not_to_be_pushed_are_not_kept() {
     let project = Project::new("");
     project.commit("0");
     project.stand_in.state().faults.push_back((401, String::new(), "{}".into()));
     Ran::of(project.script(&[])).exits(2).says("cannot post to GitHub");
     assert_eq!(project.runs_on_branch(), 1);
 
-    let mut pull_request = project.script(&[]);
-    pull_request.env("SERVEMARK_PUSH", "false");
-    Ran::of(pull_request).exits(0);
-
     project.folder.git("-C origin.git config receive.maxInputSize 1");
     Ran::of(project.script(&[])).exits(2).says("cannot push");
+    let mut not_kept = project.script(&[]);
+    not_kept.env("SERVEMARK_PUSH", "false").env("SERVEMARK_AGAINST", "HEAD");
+    Ran::of(not_kept).exits(0);
     project.folder.git("-C origin.git config --unset receive.maxInputSize");
     Ran::of(project.script(&[])).exits(0);
     assert_eq!(project.runs_on_branch(), 3);
 
     project.folder.git("remote set-url origin nowhere.git");
     Ran::of(project.script(&[])).exits(2).says("cannot read the branch");
+}
+
+#[test]
+fn a_pull_request_is_blamed_for_its_own_loss_and_not_for_one_on_main_since_last_night() {
+    let project = Project::new("");
+    project.commit("0");
+    Ran::of(project.script(&[])).exits(0);
+    project.commit("400");
+    project.folder.git("push --quiet origin HEAD:refs/heads/main");
+    let pull_request = |delay| {
+        project.commit(delay);
+        let mut job = project.script(&[]);
+        job.env("SERVEMARK_PUSH", "false").env("GITHUB_BASE_REF", "main");
+        Ran::of(job)
+    };
+    pull_request("400").exits(0).says("merge base");
+    pull_request("1000").exits(1).says("REGRESSION");
+    assert!(project.stand_in.state().comments[0]["body"].as_str().unwrap().contains("REGRESSION"));
+    assert!(project.folder.read("servemark-site/index.html").contains("REGRESSION"));
+    assert_eq!(project.runs_on_branch(), 1);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Suites, histories, pages, exports and posts as a nightly job uses them.
 
+mod against;
 mod check;
 mod history;
 mod incomplete;

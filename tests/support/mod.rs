@@ -78,6 +78,12 @@ impl Folder {
         self.run(line).exits(0)
     }
 
+    /// The exit code of `line` when nobody reads what it prints.
+    pub fn code_with_stdout_closed(&self, line: &str) -> i32 {
+        let (_, writer) = std::io::pipe().unwrap();
+        self.shell(line).stdout(writer).stderr(Stdio::null()).status().unwrap().code().unwrap()
+    }
+
     pub fn report(&self, arguments: &[&str]) -> Ran {
         Ran::of(self.command("report", arguments))
     }
