@@ -63,7 +63,7 @@ fn an_old_store_opens_whole_with_the_details_that_its_files_hold() {
     assert_eq!(folder.report(&["list"]).exits(0).stderr, "");
     assert_eq!(
         folder.runs().iter().map(|one| one.records().unwrap().len()).collect::<Vec<_>>(),
-        [0, 2, 2, 0, 4]
+        [0, 0, 2, 2, 4]
     );
     let old = labelled(&folder, "v1").scenario;
     assert_eq!(

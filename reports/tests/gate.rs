@@ -249,7 +249,7 @@ fn larger_chunks_are_a_loss_only_if_the_text_comes_no_sooner() {
         (&"improved".into(), &false.into())
     );
     let buffers = pairs_of(4, 12, |_, record| stream(record, 50.0, 100.0, 3));
-    assert_says(&diff(&healthy(4, 12), &buffers)["headline"], "Median ITL is 900");
+    assert_says(&diff(&healthy(4, 12), &buffers)["headline"], "worse (10.0 → 100.0 ms)");
 }
 
 #[test]

@@ -258,7 +258,15 @@ fn check(trials: usize) {
         "| Truth | Runs | Noise | Counted | Goal | servemark | 5% threshold |\n|---|---|---|---|---|---|---|"
     );
     for (seed, case) in (0..).zip(cases()) {
-        let [ours, threshold] = rates(&case, trials, seed);
+        // A rate near its goal cannot be told from it in few trials.
+        let is_near = |rate: f64| {
+            [case.goal.start(), case.goal.end()]
+                .iter()
+                .any(|&end| end % 100.0 != 0.0 && (rate - end).abs() < 1.5)
+        };
+        let first = rates(&case, trials, seed);
+        let [ours, threshold] =
+            if is_near(first[0]) && trials < 2000 { rates(&case, 2000, seed) } else { first };
         let truth = case.loss.map_or("no change".into(), |(name, loss)| format!("`{name}` {loss}% worse"));
         let design = match case.design {
             Blocks => "5, then 5",

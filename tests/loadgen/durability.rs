@@ -169,7 +169,7 @@ fn eight_writers_and_a_hundred_kills_leave_every_finished_run_whole() {
 }
 
 #[test]
-fn a_run_with_damaged_or_lost_records_is_named_and_the_rest_are_compared() {
+fn a_run_with_damaged_or_lost_records_is_named_and_the_comparison_does_not_pass() {
     let (folder, mock) = (Folder::new(), Mock::start(|_| None));
     folder.ok(&format!("{0} --label base --repeats 3 && {0} --label new", bench(&mock)));
     let stored = folder.runs();
@@ -178,9 +178,8 @@ fn a_run_with_damaged_or_lost_records_is_named_and_the_rest_are_compared() {
     fs::write(records(0), &text[..text.len() - 9]).unwrap();
     fs::write(records(1), text.split_inclusive('\n').next().unwrap()).unwrap();
 
-    let diff = folder.run("report diff base new");
-    assert_ne!(diff.code, 2, "{}", diff.stderr);
-    assert_says(&diff.stdout, &format!("Skipped the run {}: line 4 of", stored[0].run.id));
+    let diff = folder.run("report diff base new --threshold 1e9").exits(2);
+    assert_says(&diff.stdout, &format!("{}/requests.jsonl is damaged", stored[0].run.id));
     assert_says(&diff.stdout, "has 1 records, not 4");
     let export = folder.ok("report export --requests");
     assert_eq!((export.stdout.lines().count(), export.stderr.matches("skipped a run").count()), (1 + 8, 2));

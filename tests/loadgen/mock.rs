@@ -167,7 +167,7 @@ fn serve(
             break;
         }
         // This is how a closing that crosses with the next request looks to a client.
-        if request.headers.contains("x-close-late") {
+        if request.is_load() && request.headers.contains("x-close-late") {
             read_request(&mut stream, connection);
             break;
         }

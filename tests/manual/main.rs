@@ -15,10 +15,16 @@ use support::{Folder, Ran};
 /// other command with 0.
 const PRELUDE: &str = r#"set -eo pipefail
 finds_loss() { command "$@" && exit 100 || test $? = 1; }
+sweep() {
+  case $* in
+    *--find-capacity*) finds_loss loadgen "$@" --goodput ttft:1 ;;
+    *) command loadgen "$@" ;;
+  esac
+}
 loadgen() {
   case $1 in
     serve-bench | throughput) command loadgen "$@" --num-prompts 12 --output-len 4 ;;
-    sweep) command loadgen "$@" --num-prompts 8 --output-len 4 ;;
+    sweep) sweep "$@" --num-prompts 8 --output-len 4 ;;
     ab) finds_loss loadgen "$@" --num-prompts 8 --output-len 4 ;;
     *) command loadgen "$@" ;;
   esac

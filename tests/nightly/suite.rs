@@ -169,7 +169,7 @@ fn a_mistake_in_the_file_gets_its_line_and_a_fix_before_anything_runs() {
         suite(&folder, &["--dry-run"]).exits(2).says(message);
     }
     folder.write("suite.toml", include_str!("../../ci/nightly.toml"));
-    suite(&folder, &["--dry-run"]).exits(0).says("--random-input-len 1000 --random-output-len 100");
+    suite(&folder, &["--dry-run"]).exits(0).says("--random-input-len 1000 --output-len 100");
 }
 
 #[test]

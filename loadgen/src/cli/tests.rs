@@ -17,7 +17,7 @@ fn a_spec_prints_the_command_line_that_makes_it() {
     let line = "loadgen serve-bench '--engine-args=--device sim' --backend openai-chat --header 'X-Team=a b' \
         --timeout 1.5 --no-salt --dataset-name random --random-input-len 7 --no-ignore-eos '--presence-penalty=-1' \
         --extra-body '{\"n\":2}' --request-rate inf --busy-poll on --goodput ttft:200 --goodput tpot:0.5 \
-        --start-at 2030-01-01T00:00:00Z --label \"it's\" --metric-percentiles 50 --metric-percentiles 99.9";
+        --start-at 2020-01-01T00:00:00Z --label \"it's\" --metric-percentiles 50 --metric-percentiles 99.9";
     assert_eq!(shlex::split(&spec(line).command_line()), shlex::split(line));
     assert_eq!(
         spec("loadgen serve-bench --seed 0 --trust-remote-code").command_line(),

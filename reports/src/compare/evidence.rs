@@ -94,6 +94,8 @@ pub struct Evidence {
     pub method: Method,
     /// How many runs each side has.
     pub runs: [usize; 2],
+    /// Whether the runs are interleaved pairs, though perhaps too few for that method.
+    paired: bool,
     pub trust: Trust,
     /// Why the trust is not full.
     pub doubt: Option<Doubt>,
@@ -135,6 +137,7 @@ impl Evidence {
         let mut evidence = Self {
             method,
             runs,
+            paired: pair.is_some(),
             trust: Trust::Full,
             doubt: None,
             noise,
@@ -168,11 +171,11 @@ impl Evidence {
 
     /// "one run a side", "6 interleaved pairs" or "2 and 5 runs".
     pub fn size(&self) -> String {
-        match (self.method, self.runs) {
-            (Method::Pairs { .. }, [pairs, _]) => count(pairs, "interleaved pair"),
-            (_, [1, 1]) => "one run a side".into(),
-            (_, [base, candidate]) if base == candidate => format!("{base} runs a side"),
-            (_, [base, candidate]) => format!("{base} and {}", count(candidate, "run")),
+        match self.runs {
+            [1, 1] => "one run a side".into(),
+            [pairs, _] if self.paired => count(pairs, "interleaved pair"),
+            [base, candidate] if base == candidate => format!("{base} runs a side"),
+            [base, candidate] => format!("{base} and {}", count(candidate, "run")),
         }
     }
 }

@@ -3,10 +3,11 @@
 //! Short runs double or halve the rate to a bracket, and narrow it. They flatter a server, since a queue takes time
 //! to build, so only a long run can confirm the answer.
 
-use std::cell::Cell;
+use std::ops::ControlFlow::{self, Break, Continue};
 
 /// The short runs end when the bracket's ends are this close. It is also the first step down from a long run that fails.
 const RESOLUTION: f64 = 1.05;
+const LONG_RESOLUTION: f64 = 1.12;
 /// The search looks for a bracket between these multiples of its first rate. Low rates take long to measure, so
 /// it gives up sooner there.
 const LOWEST: f64 = 1.0 / 16.0;
@@ -26,6 +27,8 @@ pub struct TrialResult {
     pub passed: bool,
     /// The requests that were completed in a second.
     pub throughput: f64,
+    /// Why the result says nothing about the server, and what to do about that.
+    pub doubt: Option<&'static str>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -40,52 +43,80 @@ pub enum Capacity {
     MissedAt(f64),
     /// Every rate up to this one passed.
     NotReached(f64),
+    Unknown {
+        rate: f64,
+        doubt: &'static str,
+    },
 }
 
 /// Searches from the rate `start`.
-pub fn search<E>(
-    start: f64,
-    mut measure: impl FnMut(Trial) -> Result<TrialResult, E>,
-) -> Result<Capacity, E> {
-    let most_served = Cell::new(0.0);
-    let mut measure = |trial| {
-        let result = measure(trial)?;
-        if trial != Trial::Idle {
-            most_served.set(result.throughput.max(most_served.get()));
-        }
-        Ok(result)
-    };
-    let (mut highest_pass, mut lowest_fail, mut rate) = (None, None, start);
-    let (mut rate, mut lowest_fail) = loop {
-        let passed = measure(Trial::Short(rate))?.passed;
-        if !passed && rate == start && !measure(Trial::Idle)?.passed {
-            return Ok(Capacity::MissedWhenIdle);
-        }
-        *(if passed { &mut highest_pass } else { &mut lowest_fail }) = Some(rate);
-        rate = three_digits(match (highest_pass, lowest_fail) {
-            (Some(pass), Some(fail)) if fail / pass <= RESOLUTION => break (pass, fail),
-            (Some(pass), Some(fail)) => (pass * fail).sqrt(),
-            (Some(_), None) if rate * 2.0 > start * HIGHEST => return Ok(Capacity::NotReached(rate)),
-            (Some(_), None) => rate * 2.0,
-            (None, _) if rate / 2.0 < start * LOWEST => return Ok(Capacity::MissedAt(rate)),
-            (None, _) => rate / 2.0,
-        });
-    };
-    let (floor, mut step) = (rate * LOWEST, RESOLUTION);
-    while rate >= floor {
-        let TrialResult { passed, throughput } = measure(Trial::Long(rate))?;
-        if passed {
-            return Ok(Capacity::Found {
-                rate: rate.min(three_digits(most_served.get())),
-                confirmed: rate,
-                lowest_fail,
+pub fn search<E>(start: f64, measure: impl FnMut(Trial) -> Result<TrialResult, E>) -> Result<Capacity, E> {
+    let mut search = Search { measure, most_served: 0.0 };
+    match search.bracket(start)? {
+        Continue((pass, fail)) => search.confirm(pass, fail),
+        Break(capacity) => Ok(capacity),
+    }
+}
+
+struct Search<M> {
+    measure: M,
+    /// The highest throughput of any run at a rate.
+    most_served: f64,
+}
+
+impl<E, M: FnMut(Trial) -> Result<TrialResult, E>> Search<M> {
+    /// The highest rate that passes a short run and the lowest that does not, unless the search ends before that.
+    fn bracket(&mut self, start: f64) -> Result<ControlFlow<Capacity, (f64, f64)>, E> {
+        let (mut highest_pass, mut lowest_fail, mut rate) = (None, None, start);
+        loop {
+            let TrialResult { passed, doubt, .. } = self.at_rate(Trial::Short(rate))?;
+            if !passed && rate == start && !(self.measure)(Trial::Idle)?.passed {
+                return Ok(Break(Capacity::MissedWhenIdle));
+            }
+            if let Some(doubt) = doubt {
+                return Ok(Break(Capacity::Unknown { rate, doubt }));
+            }
+            *(if passed { &mut highest_pass } else { &mut lowest_fail }) = Some(rate);
+            rate = three_digits(match (highest_pass, lowest_fail) {
+                (Some(pass), Some(fail)) if fail / pass <= RESOLUTION => return Ok(Continue((pass, fail))),
+                (Some(pass), Some(fail)) => (pass * fail).sqrt(),
+                (Some(_), None) if rate * 2.0 > start * HIGHEST => {
+                    return Ok(Break(Capacity::NotReached(rate)));
+                }
+                (Some(_), None) => rate * 2.0,
+                (None, _) if rate / 2.0 < start * LOWEST => return Ok(Break(Capacity::MissedAt(rate))),
+                (None, _) => rate / 2.0,
             });
         }
-        // Long runs are costly, so each step down is twice the one before.
-        (lowest_fail, rate, step) =
-            (rate, three_digits((rate / step).min(throughput.max(rate / 2.0))), step * step);
     }
-    Ok(Capacity::MissedAt(lowest_fail))
+
+    /// Steps down from `rate` until a long run passes. Long runs are costly, so each step is twice the one before,
+    /// and the bracket that they leave is narrowed less far.
+    fn confirm(&mut self, mut rate: f64, mut lowest_fail: f64) -> Result<Capacity, E> {
+        let (floor, mut step, mut highest_pass) = (rate * LOWEST, RESOLUTION, None);
+        while rate >= floor {
+            let TrialResult { passed, doubt, .. } = self.at_rate(Trial::Long(rate))?;
+            match doubt {
+                Some(doubt) => return Ok(Capacity::Unknown { rate, doubt }),
+                None if passed => highest_pass = Some(rate),
+                None => lowest_fail = rate,
+            }
+            rate = three_digits(match highest_pass {
+                Some(confirmed) if lowest_fail / confirmed <= LONG_RESOLUTION => {
+                    let rate = confirmed.min(three_digits(self.most_served));
+                    return Ok(Capacity::Found { rate, confirmed, lowest_fail });
+                }
+                Some(pass) => (pass * lowest_fail).sqrt(),
+                None => (rate / step).min(self.most_served),
+            });
+            step *= step;
+        }
+        Ok(Capacity::MissedAt(lowest_fail))
+    }
+
+    fn at_rate(&mut self, trial: Trial) -> Result<TrialResult, E> {
+        (self.measure)(trial).inspect(|result| self.most_served = self.most_served.max(result.throughput))
+    }
 }
 
 /// `value` rounded down to three significant digits.
@@ -104,6 +135,9 @@ impl Capacity {
                 "Capacity{kind}: {rate} req/s. In a long run at {confirmed} req/s, at least {attainment}% of the \
                  requests met the SLOs and no queue grew. {lowest_fail} req/s did not pass."
             ),
+            Self::Unknown { rate, doubt } => {
+                format!("the capacity is unknown, since at {rate} req/s {doubt}")
+            }
             Self::MissedWhenIdle => format!(
                 "No capacity found{kind}: the server misses the SLOs even with one request at a time. Loosen --goodput."
             ),
@@ -135,7 +169,7 @@ mod tests {
                 Trial::Short(rate) => (rate <= most * flattery, rate),
                 Trial::Long(rate) => (rate <= most * 0.9, rate),
             };
-            Ok::<_, ()>(TrialResult { passed, throughput: offered.min(most) })
+            Ok::<_, ()>(TrialResult { passed, throughput: offered.min(most), doubt: None })
         });
         (found.unwrap(), trials)
     }
@@ -146,7 +180,7 @@ mod tests {
         {
             let (found, trials) = on_server(start, most, flattery, true);
             let Capacity::Found { rate, .. } = found else { panic!("{found:?}") };
-            assert!((0.75 * most..=0.9 * most).contains(&rate) && trials <= 15, "{rate} in {trials} trials");
+            assert!((0.8 * most..=0.9 * most).contains(&rate) && trials <= 16, "{rate} in {trials} trials");
         }
     }
 
@@ -154,7 +188,7 @@ mod tests {
     fn the_answer_is_never_above_the_throughput_seen() {
         let found = search(1.0, |trial| {
             let passed = !matches!(trial, Trial::Short(rate) if rate > 8.0);
-            Ok::<_, ()>(TrialResult { passed, throughput: 7.777 })
+            Ok::<_, ()>(TrialResult { passed, throughput: 7.777, doubt: None })
         });
         assert!(matches!(found, Ok(Capacity::Found { rate: 7.77, confirmed: 8.0, .. })), "{found:?}");
     }

@@ -122,8 +122,9 @@ impl Sweep<'_> {
     fn find_capacity(&mut self, first_rate: f64, settings: &SweepSettings) -> Result<Conclusion> {
         let found = capacity::search(first_rate, |trial| self.try_out(trial, settings))?;
         let simulated = self.runs.iter().any(|run| run.server.is_simulated());
-        let failed = !matches!(found, Capacity::Found { .. });
-        Ok(Conclusion { text: found.describe(settings.slo_attainment, simulated), failed })
+        let text = found.describe(settings.slo_attainment, simulated);
+        ensure!(!matches!(found, Capacity::Unknown { .. }), text);
+        Ok(Conclusion { text, failed: !matches!(found, Capacity::Found { .. }) })
     }
 
     fn try_out(&mut self, trial: Trial, settings: &SweepSettings) -> Result<TrialResult> {
@@ -138,19 +139,15 @@ impl Sweep<'_> {
             run.metric(INTENDED_SLO_ATTAINMENT).or(run.metric(SLO_ATTAINMENT)) >= Some(attainment)
                 && !run.is_overloaded()
         });
-        if let Trial::Short(rate) | Trial::Long(rate) = trial {
-            ensure!(
-                passed || !most(runs, |run| run.client_bottleneck().is_some()),
-                "at {rate} req/s the client was the bottleneck, so the server's capacity is unknown; give the client a core of its own"
-            );
-            ensure!(
-                !passed
-                    || !most(runs, |run| run.analysis.as_ref().is_some_and(|found| found.backlog.is_burst())),
-                "at {rate} req/s the requests were one short burst, so the server's capacity is unknown; raise --num-prompts"
-            );
-        }
+        let doubt = if passed {
+            most(runs, |run| run.analysis.as_ref().is_some_and(|found| found.backlog.is_burst()))
+                .then_some("the requests were one short burst; raise --num-prompts")
+        } else {
+            most(runs, |run| run.client_bottleneck().is_some())
+                .then_some("the client was the bottleneck; give it a core of its own")
+        };
         let throughput = median(runs.iter().filter_map(|run| run.metric(REQUEST_THROUGHPUT))).unwrap_or(0.0);
-        Ok(TrialResult { passed, throughput })
+        Ok(TrialResult { passed, throughput, doubt })
     }
 
     fn measure(&mut self, point: Point) -> Result<&[Run]> {
