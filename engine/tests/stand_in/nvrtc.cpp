@@ -30,9 +30,9 @@ std::string exports(const std::string& source) {
 
 // Replaces STAND_IN_ORIGINAL with STAND_IN_FAULTY.
 std::string planted(std::string source) {
-    const std::string sound = setting("SOUND", "");
-    const size_t at = sound.empty() ? std::string::npos : source.find(sound);
-    return at == std::string::npos ? source : source.replace(at, sound.size(), setting("FAULTY", ""));
+    const std::string original = setting("ORIGINAL", "");
+    const size_t at = original.empty() ? std::string::npos : source.find(original);
+    return at == std::string::npos ? source : source.replace(at, original.size(), setting("FAULTY", ""));
 }
 
 std::string read(const std::string& file) {
