@@ -16,8 +16,8 @@ inputs:
     description: The branch that keeps the runs.
     default: servemark-data
   push:
-    description: Whether to add the runs to that branch. If not, the commit is measured against its merge base.
-    default: ${{ !github.event.pull_request }}
+    description: Whether to add the runs to that branch. The default is to add only the default branch's. Any other commit is measured against its merge base.
+    default: ${{ github.event_name == 'schedule' || (!github.event.pull_request && github.ref_name == github.event.repository.default_branch) }}
   against:
     description: The branch to find that merge base with. The default is the pull request's target, or else the default branch.
   accept:
@@ -37,7 +37,8 @@ runs:
       run: |
         cd "$GITHUB_ACTION_PATH"
         hash=$(find Cargo.* build.rs src datasets engine loadgen reports -type f -print0 | sort -z | xargs -0 cat | git hash-object --stdin)
-        echo "key=servemark-$RUNNER_OS-$RUNNER_ARCH-$hash" >>"$GITHUB_OUTPUT"
+        libc=$(getconf GNU_LIBC_VERSION 2>/dev/null | tr -d ' ' || true)
+        echo "key=servemark-$RUNNER_OS-$RUNNER_ARCH-$libc-$hash" >>"$GITHUB_OUTPUT"
 
     - id: cache
       uses: actions/cache/restore@v5
@@ -48,7 +49,9 @@ runs:
     - name: Build servemark
       if: steps.cache.outputs.cache-hit != 'true'
       shell: bash
-      run: cargo install --locked --path "$GITHUB_ACTION_PATH" --root "$RUNNER_TEMP/servemark"
+      # In the user's checkout, rustup would obey the user's rust-toolchain.toml.
+      working-directory: ${{ github.action_path }}
+      run: cargo install --locked --path . --root "$RUNNER_TEMP/servemark"
 
     # Saved now, since a job that finds a loss fails, and would then save nothing.
     - if: steps.cache.outputs.cache-hit != 'true'
@@ -66,20 +69,20 @@ runs:
         SERVEMARK_BRANCH: ${{ inputs.branch }}
         SERVEMARK_PUSH: ${{ inputs.push }}
         SERVEMARK_AGAINST: ${{ inputs.against }}
-        # A fork's token cannot comment, so its table goes to the job's summary alone.
-        SERVEMARK_COMMENT: ${{ inputs.comment && (!github.event.pull_request || github.event.pull_request.head.repo.full_name == github.repository) && format('{0}#{1}', github.repository, inputs.comment) || '' }}
+        # The token of a fork or of Dependabot cannot comment, so its table goes to the job's summary alone.
+        SERVEMARK_COMMENT: ${{ inputs.comment && github.actor != 'dependabot[bot]' && (!github.event.pull_request || github.event.pull_request.head.repo.full_name == github.repository) && format('{0}#{1}', github.repository, inputs.comment) || '' }}
         SLACK_WEBHOOK_URL: ${{ inputs.slack-webhook }}
         GITHUB_TOKEN: ${{ inputs.token }}
         ACCEPT: ${{ inputs.accept }}
       run: |
         export PATH="$RUNNER_TEMP/servemark/bin:$PATH"
         if [[ -n $ACCEPT ]]; then
-          exec "$GITHUB_ACTION_PATH/ci/nightly.sh" accept "$ACCEPT" "accepted by $GITHUB_ACTOR"
+          SERVEMARK_PUSH=true exec "$GITHUB_ACTION_PATH/ci/nightly.sh" accept "$ACCEPT" "accepted by $GITHUB_ACTOR"
         fi
         exec "$GITHUB_ACTION_PATH/ci/nightly.sh"
 
-    # The second folder exists only if the push failed.
-    - if: always()
+    # The second folder exists only if the push failed. Enterprise Server does not take this version's artifacts.
+    - if: always() && github.server_url == 'https://github.com'
       uses: actions/upload-artifact@v6
       with:
         name: site-of-${{ github.job }}-${{ strategy.job-index }}

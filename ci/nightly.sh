@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # The nightly job, for any CI. Run it in a checkout, with loadgen and report on the PATH.
 #
-#   nightly.sh                          measure, judge, post, keep the runs and build the site
-#   SERVEMARK_PUSH=false nightly.sh     for a pull request: measure it against its merge base, and post
+#   SERVEMARK_PUSH=true nightly.sh      measure, judge, post, keep the runs and build the site
+#   nightly.sh                          measure a branch against its merge base, and post; keep nothing
 #   nightly.sh accept LABEL [REASON]    stop a known loss from failing the job
 #   nightly.sh report ARGUMENT…         run any `report` command on the kept runs, and keep what it changes
 #
@@ -28,7 +28,15 @@ git_dir=$(git rev-parse --absolute-git-dir 2>/dev/null) || fail "this is no git 
 data=$git_dir/servemark/data
 index=$git_dir/servemark/index
 unpushed=$git_dir/servemark/unpushed
-pushes=${SERVEMARK_PUSH:-true}
+
+# A night is pushed only when that is asked for, or from a schedule, which GitHub runs on the default branch alone.
+is_scheduled() {
+  [[ ${GITHUB_EVENT_NAME:-} == schedule ]] ||
+    [[ ${CI_PIPELINE_SOURCE:-} == schedule && ${CI_COMMIT_BRANCH:-} == "${CI_DEFAULT_BRANCH:-}" ]]
+}
+pushes=false
+if (($#)) || is_scheduled; then pushes=true; fi
+pushes=${SERVEMARK_PUSH:-$pushes}
 if [[ $pushes != true ]]; then
   # Runs that are not to be kept stay out of the folder that a later job pushes.
   scratch=$(mktemp -d)
@@ -43,7 +51,7 @@ data_git() {
 
 # Sets `tip` to the branch's newest commit, or to nothing if there is no such branch yet.
 fetch_tip() {
-  tip=$(git ls-remote "$remote" "refs/heads/$branch" | cut -f1) || return
+  tip=$(git ls-remote "$remote" "refs/heads/$branch" | cut -f1) || return 1
   [[ -z $tip ]] || git fetch --quiet --no-tags "$remote" "refs/heads/$branch"
 }
 
@@ -58,20 +66,24 @@ restore() {
 }
 
 # Pushes the files that changed here on top of the branch, wherever another job has moved it since.
+# It runs in a trap, where a bare `return` would give the status from before the trap.
 push() {
-  local ours commit attempt
-  data_git add --force --ignore-removal -- runs ':(exclude)*.partial' ':(exclude)*.partial/*' || return
-  ours=$(data_git write-tree) || return
+  local ours commit attempt refused_at=none
+  data_git add --force --all -- runs ':(exclude)*.partial' ':(exclude)*.partial/*' || return 1
+  ours=$(data_git write-tree) || return 1
   [[ $ours != "$restored" ]] || return 0
-  for attempt in 1 2 3; do
-    fetch_tip &&
-      data_git read-tree "${tip:---empty}" &&
-      data_git diff-tree -r -z --name-only "$restored" "$ours" | data_git update-index --add -z --stdin &&
+  for attempt in {1..20}; do
+    fetch_tip || return 1
+    # Only a push that met another job's is worth repeating.
+    [[ $tip != "$refused_at" ]] || return 1
+    refused_at=$tip
+    data_git read-tree "${tip:---empty}" &&
+      data_git diff-tree -r -z --name-only "$restored" "$ours" | data_git update-index --add --remove -z --stdin &&
       commit=$(data_git -c user.name="${GIT_AUTHOR_NAME:-servemark}" -c user.email="${GIT_AUTHOR_EMAIL:-}" \
         commit-tree --no-gpg-sign ${tip:+-p "$tip"} -m "$1" "$(data_git write-tree)") &&
       git push --quiet --no-verify "$remote" "$commit:refs/heads/$branch" &&
       return 0
-    sleep "$((attempt - 1))"
+    sleep "0.$((RANDOM % (attempt + 1)))"
   done
   return 1
 }
@@ -92,12 +104,23 @@ keep() {
   fail "cannot push to $branch; give the job write access. The runs are in $site-runs, and the next job here pushes them"
 }
 
-# A shell passes no signal on by itself. Servers and builds have no use for the tokens.
+# A shell passes no signal on by itself. GitHub kills a cancelled job after ten seconds, and a server may take as long
+# to stop, so the push does not wait for it.
+stop() {
+  kill -TERM "$1" 2>/dev/null || true
+  for _ in {1..20}; do
+    kill -0 "$1" 2>/dev/null || break
+    sleep 0.1
+  done
+  exit 130
+}
+
+# Servers and builds have no use for the tokens.
 measure() {
   local child status=0
   env -u GITHUB_TOKEN -u GH_TOKEN -u SLACK_WEBHOOK_URL loadgen suite "$suite" "$@" &
   child=$!
-  trap 'kill -TERM "$child" 2>/dev/null || true; wait "$child" || true; exit 130' INT TERM
+  trap 'stop "$child"' INT TERM
   wait "$child" || status=$?
   trap - INT TERM
   # 1 is a loss or a scenario that failed, which the report that follows tells of.
@@ -118,6 +141,7 @@ night() {
   measure "--label=$version" "--metadata=commit=$(git rev-parse HEAD)"
   measure --confirm "--release=$release"
   report check "--release=$release" ${posts[@]+"${posts[@]}"} || status=$?
+  report prune "--keep-records=${SERVEMARK_KEEP_RECORDS:-90d}" >&2 || status=2
   report html "--release=$release" "--out=$site" || status=2
   return "$status"
 }
@@ -127,7 +151,7 @@ pull_request() {
   local target=${SERVEMARK_AGAINST:-} sides=(head-base head) status=0
   if [[ -z $target ]]; then
     git fetch --quiet --no-tags "$remote" "${GITHUB_BASE_REF:-HEAD}" ||
-      fail "cannot fetch the branch that this commit is to join; name it in SERVEMARK_AGAINST"
+      fail "cannot fetch the branch that this commit is to join; name it in SERVEMARK_AGAINST, or set SERVEMARK_PUSH=true"
     target=$(git rev-parse FETCH_HEAD)
   fi
   if git merge-base --is-ancestor HEAD "$target"; then

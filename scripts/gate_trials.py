@@ -30,7 +30,7 @@ import servers
 import to_gguf
 
 ALARMS = ("regression", "suspected")
-LOAD = "--input-len 48 --output-len 16 --num-prompts 12 --max-concurrency 1"
+LOAD = "--input-len 32 --output-len 8 --num-prompts 12 --max-concurrency 1"
 SPEEDS = ("median_ttft_ms", "median_tpot_ms", "output_throughput")
 
 Weights = dict[str, Any]
@@ -54,8 +54,8 @@ def layer_count(weights: Weights) -> int:
     return sum(name.endswith("mlp.down_proj.weight") for name in weights)
 
 
-def write_gguf(args: argparse.Namespace, name: str, change: Callable[[Weights], None] | None = None) -> Path:
-    """Writes the model as f16, after `change` has altered its weights."""
+def write_gguf(args: argparse.Namespace, name: str, kind: str, change: Callable[[Weights], None] | None = None) -> Path:
+    """Writes the model in llama.cpp's format `kind`, after `change` has altered its weights."""
     folder: Path = shutil.copytree(args.model, args.scratch / name)
     if change:
         weights, config = (
@@ -66,12 +66,8 @@ def write_gguf(args: argparse.Namespace, name: str, change: Callable[[Weights], 
         save_file(weights, folder / "model.safetensors")
         (folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": layer_count(weights)}))
     to_gguf.convert(folder, folder / "model.gguf", f16=True)
-    return folder / "model.gguf"
-
-
-def quantize(args: argparse.Namespace, source: Path, kind: str) -> Path:
-    target = source.with_name(f"{kind}.gguf")
-    servers.output_of([args.llama_server.with_name("llama-quantize"), source, target, kind])
+    target = folder / f"{kind}.gguf"
+    servers.output_of([args.llama_server.with_name("llama-quantize"), folder / "model.gguf", target, kind])
     return target
 
 
@@ -105,18 +101,18 @@ def repeat(args: argparse.Namespace, base: Path, candidate: Path) -> Counter[str
 
 
 def equal(args: argparse.Namespace) -> bool:
-    sound = write_gguf(args, "sound")
+    sound = write_gguf(args, "sound", "Q8_0")
     verdicts = repeat(args, sound, sound)
     return bool(verdicts["unchanged"] >= 0.8 * args.tries) and not any(verdicts[alarm] for alarm in ALARMS)
 
 
 def slower(args: argparse.Namespace) -> bool:
-    verdicts = repeat(args, write_gguf(args, "sound"), write_gguf(args, "deeper", add_silent_layer))
+    verdicts = repeat(args, write_gguf(args, "sound", "Q8_0"), write_gguf(args, "deeper", "Q8_0", add_silent_layer))
     return bool(sum(verdicts[alarm] for alarm in ALARMS) >= 0.8 * args.tries)
 
 
 def replies(args: argparse.Namespace) -> bool:
-    sound = write_gguf(args, "sound")
+    sound = write_gguf(args, "sound", "F32")
     base, ours = (
         llama(args, sound),
         shlex.join([str(args.bin / "engine"), "serve", "--model", str(args.model)]),
@@ -124,7 +120,7 @@ def replies(args: argparse.Namespace) -> bool:
     ours += " --port {port}"
 
     def zeroed(layer: int) -> str:
-        return llama(args, write_gguf(args, f"zeroed-{layer}", lambda weights: silence(weights, layer)))
+        return llama(args, write_gguf(args, f"zeroed-{layer}", "F32", lambda weights: silence(weights, layer)))
 
     # Each case has its name, its two servers, and whether it must raise an alarm, if that is settled.
     cases: list[tuple[str, str, str, bool | None]] = [
@@ -135,13 +131,13 @@ def replies(args: argparse.Namespace) -> bool:
         *((f"layer {layer} zeroed", base, zeroed(layer), True) for layer in (5, 15, 25)),
         ("a RoPE base of 10,000 for 100,000", base, llama(args, sound, "--rope-freq-base 10000"), True),
         ("Zephyr's chat template", base, llama(args, sound, "--no-jinja --chat-template zephyr"), True),
-        ("8-bit weights (Q8_0)", base, llama(args, quantize(args, sound, "Q8_0")), None),
-        ("4-bit weights (Q4_0)", base, llama(args, quantize(args, sound, "Q4_0")), None),
+        ("8-bit weights (Q8_0)", base, llama(args, write_gguf(args, "eight", "Q8_0")), None),
+        ("4-bit weights (Q4_0)", base, llama(args, write_gguf(args, "four", "Q4_0")), None),
     ]
     servers.print_header("Candidate", "Base's own agreement", "Candidate's", "Bad replies (%)", "Alarm")
     as_expected = []
     for name, base_command, candidate_command, must_alarm in cases:
-        metrics = ab(args, base_command, candidate_command, "--max-pairs", "1")["metrics"]
+        metrics = ab(args, base_command, candidate_command, "--max-pairs=1", "--num-prompts=2")["metrics"]
         agreement, bad = metrics["reply_agreement"], metrics["bad_reply_rate"]
         alarm = agreement["verdict"] in ALARMS or bad["verdict"] in ALARMS
         shares = (f"{agreement[side]:.2f}" for side in ("base", "candidate"))

@@ -310,3 +310,81 @@ fn a_small_file_cannot_take_much_memory() {
 fn a_string_that_never_closes_is_searched_once() {
     assert_refused(format!("{{\"a\": \"{}", "\\\" NaN ".repeat(200_000)), "cut short");
 }
+
+/// Imports `files` from a new folder, and returns the runs and what was printed.
+fn import_folder(files: &[(&str, String)]) -> (Vec<runs::Run>, support::Ran) {
+    let folder = Folder::new();
+    files.iter().for_each(|(name, content)| folder.write(&format!("in/{name}"), content));
+    let ran = folder.report(&["import", "in", "--label", "v1"]).exits(0);
+    (folder.runs().into_iter().map(|stored| stored.run).collect(), ran)
+}
+
+#[test]
+fn a_sweep_tables_notes_change_no_number_and_lose_no_row() {
+    let ttfts = |table: &str| {
+        let (runs, ran) = import_folder(&[("t.csv", table.into())]);
+        let mut ttfts: Vec<_> = runs.iter().map(|run| run.metric("median_ttft_ms").unwrap()).collect();
+        ttfts.sort_by(f64::total_cmp);
+        (ttfts, ran)
+    };
+    assert_eq!(ttfts("request_rate;median_ttft_ms\n1;27,125\n").0, [27.125]);
+    let noted = "request_rate,median_ttft_ms,note\n1,27.125,\"1,2\"\n2,30,mean of 3 runs\nMean,28.5,\n";
+    assert_eq!(ttfts(noted).0, [27.125, 30.0]);
+    ttfts("version,request_rate,median_ttft_ms\na,1,20\nb,1,30\n").1.says("also differ in \"version\"");
+}
+
+#[test]
+fn a_tools_folder_gives_each_run_once() {
+    let aiperf = |ttft: f64| {
+        let figure = json!({"unit": "ms", "avg": ttft});
+        json!({"request_count": {"unit": "requests", "avg": 4}, "time_to_first_token": figure}).to_string()
+    };
+    let phases = [
+        ("profile_export_aiperf.json", aiperf(9.0)),
+        ("phases/warmup/profile_export_aiperf.json", aiperf(90.0)),
+    ];
+    assert_eq!(import_folder(&phases).0.len(), 1);
+    let ramp = json!({"median_ttft_ms": 9, "request_rate": "inf", "ramp_up_strategy": "linear",
+                      "ramp_up_start_rps": 1, "ramp_up_end_rps": 8});
+    let (runs, _) = import_folder(&[
+        ("a/run=0.json", ramp.to_string()),
+        ("summary.csv", "request_rate,median_ttft_ms\n1,9\n".into()),
+    ]);
+    let [run] = &runs[..] else { panic!("{runs:?}") };
+    assert!(
+        run.scenario.request_rate.is_none() && run.scenario.to_string().contains("linear ramp from 1 to 8")
+    );
+}
+
+#[test]
+fn sglangs_arguments_and_guidellms_cap_and_lengths_are_read() {
+    let printed = "TrafficArgs(model='m', dataset_name='random', num_prompts=50, random_input_len=64, random_range_ratio=1.0)";
+    let run = import_folder(&[("log", format!("{printed}\n{}", support::summary(20.0, 10.0)))]).0.remove(0);
+    assert_eq!(
+        json!([run.tool.name, run.scenario.model, run.scenario.input_len, run.metric("failed")]),
+        json!(["sglang", "m", 64, 10.0])
+    );
+
+    let benchmark = json!({"metrics": {"request_latency": {"successful": {"mean": 1.0}}},
+                           "config": {"strategy": {"type_": "poisson", "rate": 2, "max_concurrency": 8}}});
+    let report = json!({"args": {"data": ["{'prompt_tokens': 512, 'output_tokens': 128}"]}, "benchmarks": [benchmark]});
+    let scenario = import_folder(&[("b.json", report.to_string())]).0.remove(0).scenario;
+    assert_eq!(
+        json!([scenario.max_concurrency, scenario.input_len, scenario.output_len]),
+        json!([8.0, 512, 128])
+    );
+}
+
+#[test]
+fn a_historys_small_times_other_rates_and_percentiles_keep_their_meaning() {
+    let bench = |name, value: f64, unit| json!({"name": name, "value": value, "unit": unit});
+    let benches = [
+        bench("tokenize", 296.0, "ns/op"),
+        bench("schedule", 5.0, "ops/ms"),
+        bench("p99_latency", 20.0, "ms"),
+    ];
+    let entry = json!({"commit": {"id": "c00abcd"}, "date": 1_750_000_000_000_u64, "benches": benches});
+    let folder = Folder::new();
+    folder.write("data.js", json!({"entries": {"Benchmark": [entry]}}).to_string());
+    folder.report(&["history", "data.js"]).exits(0).says("0.000000296").says("5000.00").says("P99 E2EL");
+}

@@ -19,7 +19,7 @@ pub struct Conversation {
 }
 
 /// One request.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Turn {
     /// The messages that it adds to the history.
     pub messages: Vec<Message>,
@@ -27,6 +27,10 @@ pub struct Turn {
     pub input_len: u32,
     /// The length of the reply to ask for.
     pub output_len: u32,
+    /// Request fields of its own, such as `tools` or `temperature`.
+    pub fields: Map<String, Value>,
+    /// How long its user waits after the reply before.
+    pub delay: Duration,
 }
 
 /// An OpenAI chat message.
@@ -44,7 +48,12 @@ pub struct Message {
 impl Conversation {
     /// A conversation of one request.
     pub fn single(turn: Turn) -> Self {
-        Self { turns: vec![turn], recorded_at: None, generated: false, lap: 0 }
+        Self::of(vec![turn])
+    }
+
+    /// A conversation of real text.
+    pub fn of(turns: Vec<Turn>) -> Self {
+        Self { turns, recorded_at: None, generated: false, lap: 0 }
     }
 }
 

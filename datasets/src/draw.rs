@@ -9,11 +9,24 @@ use crate::{Conversation, Filler, Outline, SALT_TOKENS, Tokenizer};
 /// As in vLLM.
 const DEFAULT_COUNT: usize = 1000;
 
+/// The most that a run may have.
+const MAX_COUNT: usize = 100_000_000;
+
+/// How many conversations to draw.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Count {
+    /// A file is gone through once, up to 1,000.
+    Default,
+    /// A file that has too few is gone through again.
+    Exactly(usize),
+    /// All that a file has.
+    All,
+}
+
 /// What to draw from a dataset.
 pub struct Draw<'a> {
-    /// How many conversations. A file that has too few is gone through again. With `None`, it is
-    /// gone through once, up to 1,000.
-    pub count: Option<usize>,
+    /// How many conversations.
+    pub count: Count,
     /// The seed of every random choice.
     pub seed: u64,
     /// Take a file's rows in random order.
@@ -22,6 +35,8 @@ pub struct Draw<'a> {
     pub output_len: Option<u32>,
     /// The most tokens that the server takes in a prompt and its reply together.
     pub context: Option<u32>,
+    /// The most tokens that it takes in a prompt, if that has a limit of its own.
+    pub max_input_len: Option<u32>,
     /// The tokens that the server adds to a prompt: special ones, or a chat template.
     pub overhead: u32,
     /// Counts the tokens of real text.
@@ -60,7 +75,12 @@ impl<'a> Collector<'a> {
 
     /// How many more conversations are wanted.
     pub fn wanted(&self) -> usize {
-        self.draw.count.unwrap_or(DEFAULT_COUNT) - self.drawn.conversations.len()
+        let count = match self.draw.count {
+            Count::Default => DEFAULT_COUNT,
+            Count::Exactly(count) => count,
+            Count::All => MAX_COUNT,
+        };
+        count - self.drawn.conversations.len()
     }
 
     /// Whether so much has been dropped that a generator should give up.
@@ -81,8 +101,9 @@ impl<'a> Collector<'a> {
         let mut fitting = 0;
         for turn in &mut conversation.turns {
             turn.output_len = self.draw.output_len.unwrap_or(turn.output_len);
-            history += u64::from(self.draw.overhead) + u64::from(turn.input_len) + u64::from(turn.output_len);
-            fitting += usize::from(self.fits(history));
+            history += u64::from(self.draw.overhead) + u64::from(turn.input_len);
+            fitting += usize::from(self.fits(history, turn.output_len));
+            history += u64::from(turn.output_len);
         }
         conversation.turns.truncate(fitting);
         if fitting > 0 {
@@ -94,7 +115,7 @@ impl<'a> Collector<'a> {
     pub fn offer_filler(&mut self, parts: &[(u64, u32)], output_len: u32) -> Option<&mut Outline> {
         let output_len = self.draw.output_len.unwrap_or(output_len);
         let input_len: u64 = parts.iter().map(|part| u64::from(part.1)).sum();
-        if !self.fits(u64::from(self.draw.overhead) + input_len + u64::from(output_len)) {
+        if !self.fits(u64::from(self.draw.overhead) + input_len, output_len) {
             return None;
         }
         self.drawn.conversations.push(Outline::filler(parts, output_len));
@@ -116,7 +137,10 @@ impl<'a> Collector<'a> {
     /// Repeats the conversations, if the file has fewer than were asked for.
     pub fn repeat_to_count(&mut self) {
         let distinct = self.drawn.conversations.len();
-        let Some(count) = self.draw.count.filter(|&count| 0 < distinct && distinct < count) else { return };
+        let Count::Exactly(count) = self.draw.count else { return };
+        if !(1..count).contains(&distinct) {
+            return;
+        }
         for place in distinct..count {
             let mut again = self.drawn.conversations[place % distinct].clone();
             again.lap = (place / distinct) as u64;
@@ -125,7 +149,8 @@ impl<'a> Collector<'a> {
         self.note(format!("the file has {distinct} usable prompts, which were repeated to make {count}."));
     }
 
-    pub fn finish(self) -> Result<Drawn<Outline>> {
+    /// `name` says which dataset it was.
+    pub fn finish(self, name: &str) -> Result<Drawn<Outline>> {
         match (self.drawn.conversations.is_empty(), self.draw.context) {
             (false, _) => Ok(self.drawn),
             (true, Some(context)) if self.drawn.dropped > 0 => bail!(
@@ -134,14 +159,16 @@ impl<'a> Collector<'a> {
                 self.smallest_dropped
             ),
             (true, _) => bail!(
-                "the dataset has no usable prompt; ShareGPT needs a user's turn and its reply, of 4 tokens or \
+                "{name} has no usable prompt; ShareGPT needs a user's turn and its reply, of 4 tokens or \
                  more each, and other files need a row that is not blank"
             ),
         }
     }
 
-    fn fits(&mut self, tokens: u64) -> bool {
-        let fits = self.draw.context.is_none_or(|context| tokens <= u64::from(context));
+    fn fits(&mut self, input_len: u64, output_len: u32) -> bool {
+        let tokens = input_len + u64::from(output_len);
+        let is_within = |limit: Option<u32>, tokens| limit.is_none_or(|limit| tokens <= u64::from(limit));
+        let fits = is_within(self.draw.context, tokens) && is_within(self.draw.max_input_len, input_len);
         if !fits {
             self.drawn.dropped += 1;
             self.smallest_dropped = self.smallest_dropped.min(tokens);

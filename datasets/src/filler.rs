@@ -74,7 +74,12 @@ impl Filler {
         let texts: Vec<_> =
             parts.iter().filter(|part| part.1 > 0).map(|&(seed, len)| self.text(seed, len)).collect();
         let messages = vec![Message::new("user", texts.join(self.joiner))];
-        let turn = Turn { messages, input_len: parts.iter().map(|part| part.1).sum(), output_len };
+        let turn = Turn {
+            messages,
+            input_len: parts.iter().map(|part| part.1).sum(),
+            output_len,
+            ..Turn::default()
+        };
         Conversation { generated: true, ..Conversation::single(turn) }
     }
 

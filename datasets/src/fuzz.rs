@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use crate::{Conversation, Dataset, Draw, Filler, Source, Tokenizer};
+use crate::{Conversation, Count, Dataset, Draw, Filler, Source, Tokenizer};
 
 const CONTEXT: u32 = 2048;
 const OVERHEAD: u32 = 3;
@@ -59,12 +59,12 @@ impl Files {
     }
 
     fn conversations(&self, source: fn(PathBuf) -> Source) -> Option<Vec<Conversation>> {
-        let dataset = Dataset::open(source(self.given.clone()), None).ok()?;
+        let dataset = Dataset::open(source(self.given.clone()), Default::default()).ok()?;
         let drawn = draw(&dataset, false)?;
         assert!(!drawn.is_empty());
         drawn.iter().for_each(|conversation| check(conversation, dataset.needs_chat()));
         if let Some(resaved) = &self.resaved {
-            let again = draw(&Dataset::open(source(resaved.clone()), None).unwrap(), false);
+            let again = draw(&Dataset::open(source(resaved.clone()), Default::default()).unwrap(), false);
             assert_eq!(again.as_ref(), Some(&drawn), "the way of saving matters");
         }
         // A draw that stops at its count sees other rows when it is shuffled.
@@ -90,11 +90,12 @@ fn resaved(content: &[u8]) -> Option<Vec<u8>> {
 
 fn draw(dataset: &Dataset, shuffle: bool) -> Option<Vec<Conversation>> {
     let draw = Draw {
-        count: None,
+        count: Count::Default,
         seed: 0,
         shuffle,
         output_len: None,
         context: Some(CONTEXT),
+        max_input_len: None,
         overhead: OVERHEAD,
         tokenizer: &TOKENIZER,
         filler: &FILLER,

@@ -19,11 +19,13 @@ use std::sync::OnceLock;
 use anyhow::Result;
 
 pub use conversation::{Conversation, Message, Turn};
-pub use draw::{Draw, Drawn};
+pub use draw::{Count, Draw, Drawn};
+pub use files::DecimalMark;
 pub use filler::{Filler, SALT_TOKENS};
 pub use formats::Encoding;
 pub use outline::Outline;
 pub use sources::random::Random;
+pub use sources::timestamps::TimeUnit;
 pub use tokenizer::Tokenizer;
 
 use files::DataFile;
@@ -49,6 +51,17 @@ pub enum Source {
     Trace(PathBuf),
 }
 
+/// What the user has said about how a file is written. Each is needed only where the file cannot tell.
+#[derive(Clone, Copy, Default)]
+pub struct FileHints {
+    /// The encoding of a text file with no byte-order mark, if that is not UTF-8.
+    pub encoding: Option<Encoding>,
+    /// The decimal mark of token counts.
+    pub decimal_mark: Option<DecimalMark>,
+    /// The unit of a trace's timestamps.
+    pub time_unit: Option<TimeUnit>,
+}
+
 /// A source that has been checked.
 pub struct Dataset {
     opened: Opened,
@@ -59,15 +72,22 @@ enum Opened {
     Lengths,
     ShareGpt { file: DataFile, multi_turn: bool },
     Random(Random),
-    Custom { file: DataFile, needs_chat: bool },
+    Custom { file: DataFile, custom: custom::Custom },
     Trace { file: DataFile, trace: trace::Trace },
+}
+
+impl Source {
+    /// Whether the prompts are generated text, to which a model's own end of the reply means nothing.
+    pub fn is_generated(&self) -> bool {
+        matches!(self, Self::ShareGptLengths | Self::Random(_) | Self::Trace(_))
+    }
 }
 
 impl Dataset {
     /// Finds the source's file, downloading it if need be, and checks that it is of the right kind.
-    /// A text file with no byte-order mark is read in `encoding`, which is UTF-8 by default.
-    pub fn open(source: Source, encoding: Option<Encoding>) -> Result<Self> {
-        let file = |path| DataFile { path, encoding: encoding.unwrap_or_default() };
+    pub fn open(source: Source, hints: FileHints) -> Result<Self> {
+        let FileHints { encoding, decimal_mark, time_unit } = hints;
+        let file = |path| DataFile { path, encoding: encoding.unwrap_or_default(), decimal_mark };
         let opened = match source {
             Source::ShareGptLengths => Opened::Lengths,
             Source::ShareGpt { path, multi_turn } => {
@@ -78,11 +98,11 @@ impl Dataset {
             Source::Random(random) => Opened::Random(random),
             Source::Custom(path) => {
                 let file = file(path);
-                Opened::Custom { needs_chat: custom::needs_chat(&file)?, file }
+                Opened::Custom { custom: custom::Custom::survey(&file)?, file }
             }
             Source::Trace(path) => {
                 let file = file(path);
-                Opened::Trace { trace: trace::read(&file)?, file }
+                Opened::Trace { trace: trace::read(&file, time_unit)?, file }
             }
         };
         Ok(Self { opened, content_hash: OnceLock::new() })
@@ -129,10 +149,11 @@ impl Dataset {
 
     /// Whether the requests hold several messages, which only a chat endpoint takes.
     pub fn needs_chat(&self) -> bool {
-        matches!(
-            self.opened,
-            Opened::ShareGpt { multi_turn: true, .. } | Opened::Custom { needs_chat: true, .. }
-        )
+        match &self.opened {
+            Opened::ShareGpt { multi_turn, .. } => *multi_turn,
+            Opened::Custom { custom, .. } => custom.needs_chat,
+            _ => false,
+        }
     }
 
     /// Makes the conversations.
@@ -149,9 +170,9 @@ impl Dataset {
             Opened::Lengths => lengths::draw(&mut collector),
             Opened::ShareGpt { file, multi_turn } => sharegpt::draw(file, *multi_turn, &mut collector)?,
             Opened::Random(random) => random.draw(&mut collector),
-            Opened::Custom { file, .. } => custom::draw(file, &mut collector)?,
+            Opened::Custom { file, custom } => custom.draw(file, &mut collector)?,
             Opened::Trace { trace, .. } => trace.draw(&mut collector)?,
         }
-        collector.finish()
+        collector.finish(&self.name())
     }
 }

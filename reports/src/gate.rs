@@ -108,8 +108,10 @@ fn tails(latency: Latency, runs: &[&Run]) -> Vec<(Metric, bool)> {
         })
         .collect();
     // The margin lets 0.1% of 10,000 count as ten in floating point.
-    let furthest =
-        tails.iter().map(|tail| tail.1).rfind(|p| fewest * (100.0 - p) / 100.0 + 1e-6 >= MIN_BEYOND);
+    let has_enough = |percent: &f64| fewest * (100.0 - percent) / 100.0 + 1e-6 >= MIN_BEYOND;
+    // An imported figure that stands alone is all there is to gate on.
+    let stands_alone = measured.iter().all(|run| run.metrics.len() == 1);
+    let furthest = tails.iter().map(|tail| tail.1).rfind(|percent| stands_alone || has_enough(percent));
     let shown = tails.into_iter().filter(|&(_, percent)| Some(percent) == furthest || percent == USUAL_TAIL);
     shown.map(|(metric, percent)| (metric, Some(percent) <= furthest)).collect()
 }

@@ -1,6 +1,7 @@
 //! Reads a store's runs, with a warning on stderr for each one that is damaged.
 
 use anyhow::Result;
+use formats::tell;
 use runs::{Listing, Store, StoredRun};
 
 /// The runs of `store` that can be read, oldest first.
@@ -10,12 +11,24 @@ pub fn readable_runs(store: &Store) -> Result<Vec<StoredRun>> {
 
 /// Everything in `store`, for a command whose result depends on what is damaged.
 pub(crate) fn listing(store: &Store) -> Result<Listing> {
-    store.list().inspect(|listing| listing.skipped.iter().for_each(|problem| warn_of_skipped(problem)))
+    store.list().inspect(warn)
 }
 
 pub(crate) fn readable(listing: Listing) -> Vec<StoredRun> {
-    listing.skipped.iter().for_each(|problem| warn_of_skipped(problem));
+    warn(&listing);
     listing.runs
+}
+
+fn warn(listing: &Listing) {
+    listing.skipped.iter().for_each(|problem| warn_of_skipped(problem));
+    for folder in &listing.copies {
+        tell!("warning: {} is a copy of another run, which counts once; delete it", folder.display());
+    }
+}
+
+/// Warns if a run has lost records, and returns whether it is whole.
+pub(crate) fn check_records(stored: &StoredRun) -> bool {
+    stored.check_records().inspect_err(|error| tell!("warning: a run is damaged: {error:#}")).is_ok()
 }
 
 /// `runs`, with figures for those that were never finished.
@@ -25,5 +38,5 @@ pub(crate) fn recovered(mut runs: Vec<StoredRun>) -> Vec<StoredRun> {
 }
 
 pub(crate) fn warn_of_skipped(problem: &str) {
-    eprintln!("warning: skipped a run: {problem}");
+    tell!("warning: skipped a run: {problem}");
 }

@@ -1,6 +1,7 @@
 //! Numbers and tables as a terminal shows them.
 
 use comfy_table::{CellAlignment, Table, presets};
+pub use formats::printable;
 
 /// A figure with as many decimals as its size deserves. Counts, whose unit is empty, have none.
 pub fn number(value: f64, unit: &str) -> String {
@@ -8,7 +9,7 @@ pub fn number(value: f64, unit: &str) -> String {
         _ if unit.is_empty() && value.fract() == 0.0 => 0,
         size if size == 0.0 || size >= 1.0 => 2,
         size if size >= 0.1 => 3,
-        _ => 4,
+        size => (2.0 - size.log10().floor()).clamp(4.0, 12.0) as usize,
     };
     format!("{value:.decimals$}")
 }
@@ -25,11 +26,6 @@ pub fn span(ms: f64) -> String {
 /// "1 run" or "2 runs".
 pub fn count(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// Text that a server or a user chose, without the control characters that could drive a terminal.
-pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }
 
 /// `text` as a CSV cell that a spreadsheet will not run as a formula.
@@ -64,7 +60,7 @@ pub fn sparkline(values: &[f64]) -> String {
 /// "27.0 → 31.5 ms": two figures to three significant digits.
 pub(crate) fn from_to(from: f64, to: f64, unit: &str) -> String {
     let smallest = [from, to].into_iter().filter(|&value| value > 0.0).reduce(f64::min).unwrap_or(100.0);
-    let decimals = (2.0 - smallest.log10().floor()).clamp(0.0, 6.0) as usize;
+    let decimals = (2.0 - smallest.log10().floor()).clamp(0.0, 12.0) as usize;
     let space = if ["", "%"].contains(&unit) { "" } else { " " };
     format!("{from:.decimals$} → {to:.decimals$}{space}{unit}")
 }

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use clap::{Arg, Command, Parser, value_parser};
 use clap_complete::Shell;
+use formats::tell;
 
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("SERVEMARK_COMMIT"), ")");
 
@@ -20,7 +21,7 @@ pub fn main<Cli: Parser>(command: impl FnOnce(Cli) -> anyhow::Result<ExitCode>) 
         Ok(code) => code,
         Err(error) if reader_left(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            tell!("error: {error:#}");
             ExitCode::from(2)
         }
     }

@@ -108,7 +108,7 @@ fn one_seed_gives_one_plan_on_any_thread_count_and_any_machine() {
     let hash = |threads, seed| {
         let variables = format!("RAYON_NUM_THREADS={threads} TOKIO_WORKER_THREADS={threads}");
         folder.ok(&format!(
-            "{variables} {} --request-rate 500 --random-range-ratio 0.3 --seed {seed}",
+            "{variables} {} --request-rate 500 --random-range-ratio 0.3 --no-ignore-eos --seed {seed}",
             bench(&mock)
         ));
         folder.last_run().workload.plan_hash.unwrap()
@@ -119,13 +119,13 @@ fn one_seed_gives_one_plan_on_any_thread_count_and_any_machine() {
 }
 
 #[test]
-fn the_temperature_is_always_sent_and_stored() {
+fn the_temperature_is_always_sent_and_generated_text_ignores_the_end() {
     let (mock, folder) = (slow(0), Folder::new());
     folder.ok(&bench(&mock));
     assert!(
         mock.load()
             .iter()
-            .all(|request| request.body["temperature"] == 0.0 && request.body["ignore_eos"].is_null())
+            .all(|request| request.body["temperature"] == 0.0 && request.body["ignore_eos"] == true)
     );
     assert_eq!(folder.last_run().workload.parameters["temperature"], 0.0);
 }

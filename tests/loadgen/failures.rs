@@ -66,13 +66,13 @@ fn a_run_with_no_success_exits_2_with_null_latencies() {
 }
 
 #[test]
-fn a_server_that_dies_refuses_the_remaining_connections() {
+fn a_server_that_dies_ends_the_run() {
     let folder = Folder::new();
     folder.ok("engine serve --device sim --port 0 > ready & until [ -s ready ]; do sleep 0.05; done
-        loadgen serve-bench --base-url $(cut -d'\"' -f4 ready) --input-len 8 --output-len 1 --num-prompts 30 --request-rate 10 2>&1 |
+        loadgen serve-bench --base-url $(cut -d'\"' -f4 ready) --input-len 8 --output-len 1 --num-prompts 10000 --request-rate 10 2>&1 |
         { grep -m1 Sending; sleep 1; kill -9 $!; cat; }");
     let failures = folder.last_run().analysis.unwrap().failures;
-    assert!(failures[0].cause == Cause::Connect && failures[0].count > 5, "{failures:?}");
+    assert!(failures[0].cause == Cause::Connect && (5..100).contains(&failures[0].count), "{failures:?}");
 }
 
 #[test]

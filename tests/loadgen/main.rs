@@ -1,6 +1,7 @@
 //! `loadgen` as a user runs it: against a scripted server, and against the engine's `sim` device.
 
 mod ab;
+mod audit;
 mod bad_input;
 mod bisect;
 mod built_in;
@@ -13,6 +14,7 @@ mod hangs;
 mod mock;
 mod replies;
 mod resident;
+mod safety;
 mod servers;
 mod shards;
 #[path = "../support/mod.rs"]

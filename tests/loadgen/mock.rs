@@ -94,16 +94,27 @@ impl Mock {
 
     /// A healthy server behind TLS, and its certificate.
     pub fn secure() -> (Self, String) {
+        Self::self_signed(false)
+    }
+
+    /// `openssl req -x509` makes a certificate that says it `is_authority`.
+    pub fn self_signed(is_authority: bool) -> (Self, String) {
         hub::install_tls_provider();
         let provider = rustls::crypto::CryptoProvider::get_default().unwrap().clone();
-        let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
-        let key = made.signing_key.serialize_der().try_into().unwrap();
+        let (mut asked, key) = (
+            rcgen::CertificateParams::new(["127.0.0.1".into()]).unwrap(),
+            rcgen::KeyPair::generate().unwrap(),
+        );
+        if is_authority {
+            asked.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        }
+        let certificate = asked.self_signed(&key).unwrap();
         let config = rustls::ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .unwrap()
             .with_no_client_auth()
-            .with_single_cert(vec![made.cert.der().clone()], key);
-        (Self::listen(Arc::new(|_| None), Some(Arc::new(config.unwrap()))), made.cert.pem())
+            .with_single_cert(vec![certificate.der().clone()], key.serialize_der().try_into().unwrap());
+        (Self::listen(Arc::new(|_| None), Some(Arc::new(config.unwrap()))), certificate.pem())
     }
 
     /// The requests that were load, not probes, in order of arrival.

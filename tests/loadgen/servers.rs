@@ -12,7 +12,7 @@ fn https_works_with_a_trusted_certificate_only() {
     let ((mock, certificate), folder) = (Mock::secure(), Folder::new());
     folder.write("ca.pem", certificate);
     folder.write("other.pem", Mock::secure().1);
-    assert_says(&folder.run(&format!("SSL_CERT_FILE=other.pem {}", bench(&mock))).stderr, "SSL_CERT_FILE");
+    assert_says(&folder.run(&format!("SSL_CERT_FILE=other.pem {}", bench(&mock))).stderr, "--ca-cert");
     folder.ok(&format!(
         "SSL_CERT_FILE=ca.pem {} --backend openai-chat --random-input-len 131072",
         bench(&mock)

@@ -39,7 +39,7 @@ impl Project {
         let mut command = self
             .stand_in
             .aim(self.folder.command(concat!(env!("CARGO_MANIFEST_DIR"), "/ci/nightly.sh"), arguments));
-        command.env("SERVEMARK_COMMENT", "acme/server#7");
+        command.env("SERVEMARK_COMMENT", "acme/server#7").env("GITHUB_EVENT_NAME", "schedule");
         command
     }
 
@@ -58,8 +58,8 @@ fn twelve_nights_are_quiet_until_the_eighth_and_then_name_it_until_it_is_accepte
         let _ = fs::remove_dir_all(project.folder.path().join(".git/servemark"));
         Ran::of(project.script(&[])).exits(i32::from(night >= 8));
         let state = project.stand_in.state();
-        let [comment] = &state.comments[..] else { panic!("not one comment") };
-        let body = comment["body"].as_str().unwrap();
+        assert_eq!(state.comments.len(), if night < 8 { 1 } else { 2 }, "only a new alarm notifies");
+        let body = state.comments[0]["body"].as_str().unwrap();
         assert!(body.contains(&versions[night - 1]) && state.messages.len() == night);
         if night >= 8 {
             let blame = format!("{} was the first to be slower than {}", versions[7], versions[6]);
@@ -89,7 +89,7 @@ fn runs_outlive_a_failed_post_and_a_refused_push_but_those_not_to_be_pushed_are_
     project.folder.git("-C origin.git config receive.maxInputSize 1");
     Ran::of(project.script(&[])).exits(2).says("cannot push");
     let mut not_kept = project.script(&[]);
-    not_kept.env("SERVEMARK_PUSH", "false").env("SERVEMARK_AGAINST", "HEAD");
+    not_kept.env_remove("GITHUB_EVENT_NAME").env("SERVEMARK_AGAINST", "HEAD");
     Ran::of(not_kept).exits(0);
     project.folder.git("-C origin.git config --unset receive.maxInputSize");
     Ran::of(project.script(&[])).exits(0);
@@ -117,6 +117,18 @@ fn a_pull_request_is_blamed_for_its_own_loss_and_not_for_one_on_main_since_last_
     assert!(project.stand_in.state().comments[0]["body"].as_str().unwrap().contains("REGRESSION"));
     assert!(project.folder.read("servemark-site/index.html").contains("REGRESSION"));
     assert_eq!(project.runs_on_branch(), 1);
+}
+
+#[test]
+fn old_records_leave_the_branch_and_their_runs_stay() {
+    let project = Project::new("");
+    project.commit("0");
+    Ran::of(project.script(&[])).exits(0);
+    let mut pruning = project.script(&[]);
+    pruning.env("SERVEMARK_KEEP_RECORDS", "0");
+    Ran::of(pruning).exits(0);
+    let files = project.folder.git("-C origin.git ls-tree -r --name-only servemark-data");
+    assert_eq!((project.runs_on_branch(), files.contains("requests.jsonl")), (2, false));
 }
 
 #[test]

@@ -1,11 +1,14 @@
-//! Reads text, JSON, tables and numbers as other programs save them, for datasets and imported results alike.
+//! Reads text, JSON, tables and numbers as other programs save them, for datasets and imported results alike,
+//! and makes such text safe to print.
 
 pub mod json;
 pub mod numbers;
 pub mod table;
+mod terminal;
 mod text;
 
-pub use text::{Encoding, InvalidText};
+pub use terminal::printable;
+pub use text::{Encoding, InvalidText, read_at_most};
 
 /// A regular expression that is compiled once, on first use.
 #[macro_export]

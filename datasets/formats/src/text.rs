@@ -1,7 +1,9 @@
 //! Turns a file's bytes into text. The encoding comes from a byte-order mark or from the user, never from a guess.
 
 use std::fmt;
+use std::fs::File;
 use std::io::{self, BufRead, Read};
+use std::path::Path;
 use std::str::FromStr;
 
 use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
@@ -19,6 +21,15 @@ pub struct InvalidText {
     pub line: usize,
     /// The encoding that was tried.
     pub encoding: Encoding,
+}
+
+/// The bytes of a file, a pipe or a device, unless there are more than `limit`.
+pub fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let (file, mut bytes) = (File::open(path)?, Vec::new());
+    if file.metadata()?.len() > limit || file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+        return Err(io::Error::other(format!("it is over the limit of {} MiB", limit >> 20)));
+    }
+    Ok(bytes)
 }
 
 impl Encoding {

@@ -38,6 +38,13 @@ impl Cache {
         }
     }
 
+    /// The file in the cache's one snapshot. A download that was pinned to a commit leaves no `refs/main`.
+    pub fn in_only_snapshot(&self, file: &str) -> Option<PathBuf> {
+        let snapshots: Vec<_> = fs::read_dir(self.root.join("snapshots")).ok()?.flatten().collect();
+        let [only] = &snapshots[..] else { return None };
+        Some(only.path().join(file)).filter(|path| path.is_file())
+    }
+
     pub fn blob(&self, etag: &str) -> PathBuf {
         self.root.join("blobs").join(etag)
     }

@@ -6,20 +6,25 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use formats::tell;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use reqwest::StatusCode;
 use sha2::{Digest, Sha256};
 
 use crate::cache::{Cache, create_parent};
-use crate::remote::{FileInfo, Remote};
+use crate::remote::{Described, FileInfo, Remote};
 
 const MAX_ATTEMPTS_WITHOUT_PROGRESS: u32 = 3;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 pub fn fetch(remote: &Remote, cache: &Cache, file: &str) -> Result<Option<PathBuf>> {
-    let Some(info) = remote.describe(cache.commit().as_deref().unwrap_or("main"), file)? else {
-        cache.remember_missing(file);
-        return Ok(None);
+    let info = match remote.describe(cache.commit().as_deref().unwrap_or("main"), file)? {
+        Described::Found(info) => info,
+        Described::Missing => {
+            cache.remember_missing(file);
+            return Ok(None);
+        }
+        Described::NotFound => return Ok(None),
     };
     let blob = cache.blob(&info.etag);
     let unwritable = || format!("cannot write {}; free some space, or set HF_HOME", blob.display());
@@ -119,7 +124,7 @@ fn progress_bar(file: &str, size: Option<u64>) -> ProgressBar {
         .expect("the template is valid");
     let bar = ProgressBar::new(size.unwrap_or(0)).with_style(style).with_message(file.to_owned());
     if let Some(size) = size.filter(|&size| bar.is_hidden() && size > 1 << 20) {
-        eprintln!("Downloading {file} ({})", HumanBytes(size));
+        tell!("Downloading {file} ({})", HumanBytes(size));
     }
     bar
 }

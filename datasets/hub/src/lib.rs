@@ -30,20 +30,32 @@ pub struct Hub {
 }
 
 impl Hub {
-    /// Reads `HF_ENDPOINT`, `HF_TOKEN`, `HF_HOME`, `HF_HUB_CACHE` and `HF_HUB_OFFLINE`.
+    /// Reads the variables that Python's `huggingface_hub` does, under their old names too.
     pub fn from_env() -> Self {
-        let var = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let home = var("HF_HOME").map(PathBuf::from).unwrap_or_else(|| {
-            let caches = var("XDG_CACHE_HOME").map(PathBuf::from);
-            caches
-                .unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".cache"))
-                .join("huggingface")
-        });
-        let token = var("HF_TOKEN").or_else(|| std::fs::read_to_string(home.join("token")).ok());
+        Self::from_variables(|name| std::env::var(name).ok())
+    }
+
+    /// The same, with each variable's value from `lookup`.
+    pub fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Self {
+        let var = |name| lookup(name).filter(|value| !value.is_empty());
+        let user_home = var("HOME").map(PathBuf::from).or_else(std::env::home_dir).unwrap_or_default();
+        // A Dockerfile or a unit file leaves `~` as it is.
+        let path = |name| {
+            var(name).map(|value| {
+                Path::new(&value).strip_prefix("~").map_or((&value).into(), |rest| user_home.join(rest))
+            })
+        };
+        let caches = path("XDG_CACHE_HOME").unwrap_or_else(|| user_home.join(".cache"));
+        let home = path("HF_HOME").unwrap_or_else(|| caches.join("huggingface"));
+        let saved_token =
+            || std::fs::read_to_string(path("HF_TOKEN_PATH").unwrap_or_else(|| home.join("token"))).ok();
+        let token = var("HF_TOKEN").or_else(|| var("HUGGING_FACE_HUB_TOKEN")).or_else(saved_token);
         Self {
             endpoint: var("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into()),
             token: token.map(|token| token.trim().to_owned()),
-            cache: var("HF_HUB_CACHE").map_or_else(|| home.join("hub"), PathBuf::from),
+            cache: path("HF_HUB_CACHE")
+                .or_else(|| path("HUGGINGFACE_HUB_CACHE"))
+                .unwrap_or_else(|| home.join("hub")),
             offline: var("HF_HUB_OFFLINE")
                 .is_some_and(|value| matches!(value.to_lowercase().as_str(), "1" | "on" | "yes" | "true")),
         }
@@ -99,7 +111,7 @@ impl Repo {
             Place::Hub { remote: None, .. } => {
                 format!("{file} of {name} is not in the cache; unset HF_HUB_OFFLINE to download it, or name a local copy")
             }
-            Place::Hub { .. } => format!("the hub has no {file} in {name}; check the name"),
+            Place::Hub { .. } => format!("{name} is on the hub, but has no {file}; name a repository or a folder that has one"),
         })
     }
 
@@ -114,7 +126,8 @@ impl Repo {
         };
         match (cache.look_up(file), remote) {
             (Lookup::Found(path), _) => Ok(Some(path)),
-            (Lookup::KnownMissing, _) | (Lookup::Unknown, None) => Ok(None),
+            (Lookup::KnownMissing, _) => Ok(None),
+            (Lookup::Unknown, None) => Ok(cache.in_only_snapshot(file)),
             (Lookup::Unknown, Some(remote)) => download::fetch(remote, cache, file)
                 .with_context(|| format!("cannot download {file} of {}", self.name)),
         }

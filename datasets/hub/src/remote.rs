@@ -7,6 +7,8 @@ use reqwest::blocking::{Client, Response};
 use reqwest::{Method, StatusCode, Url, header, redirect};
 
 const MAX_REDIRECTS: usize = 10;
+const RATE_LIMIT_RETRIES: u32 = 4;
+const MAX_RATE_LIMIT_WAIT: Duration = Duration::from_secs(60);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Applies to each wait for the hub, not to a whole download.
 const STALL_TIMEOUT: Duration = Duration::from_secs(120);
@@ -23,6 +25,14 @@ pub struct Remote {
     token: Option<String>,
 }
 
+pub enum Described {
+    Found(FileInfo),
+    /// The hub says that the repository has no such file.
+    Missing,
+    /// A 404 with no reason, which may be a proxy's passing fault and so is not remembered.
+    NotFound,
+}
+
 pub struct FileInfo {
     pub url: Url,
     pub commit: String,
@@ -36,18 +46,30 @@ impl Remote {
         Self { repo_url, token }
     }
 
-    /// Describes `file` at `revision`, or returns `None` if there is no such file.
-    pub fn describe(&self, revision: &str, file: &str) -> Result<Option<FileInfo>> {
-        let url = Url::parse(&format!("{}/resolve/{revision}/{file}", self.repo_url))
+    /// Describes `file` at `revision`.
+    pub fn describe(&self, revision: &str, file: &str) -> Result<Described> {
+        let mut url = Url::parse(&format!("{}/resolve/{revision}/{file}", self.repo_url))
             .context("HF_ENDPOINT is not a URL; set it like https://huggingface.co")?;
-        // A redirect to another host leads to the storage, which no longer says what the file is.
-        let same_host = redirect::Policy::custom(|next| {
-            let stays = next.previous().iter().all(|earlier| earlier.origin() == next.url().origin());
-            if stays && next.previous().len() <= MAX_REDIRECTS { next.follow() } else { next.stop() }
-        });
-        let response = self.send(Method::HEAD, &url, same_host, 0)?;
+        let mut response = self.send(Method::HEAD, &url, redirect::Policy::none, 0)?;
+        // A mirror may hand the question on. The hub's own redirect leads to storage that no longer says what the file is.
+        for _ in 0..MAX_REDIRECTS {
+            let target = response
+                .headers()
+                .get(header::LOCATION)
+                .and_then(|target| url.join(target.to_str().ok()?).ok());
+            let says_what_it_is = response.headers().contains_key("x-linked-etag");
+            let Some(target) = target.filter(|_| response.status().is_redirection() && !says_what_it_is)
+            else {
+                break;
+            };
+            (response, url) = (self.send(Method::HEAD, &target, redirect::Policy::none, 0)?, target);
+        }
         if response.status() == StatusCode::NOT_FOUND {
-            return Ok(None);
+            return match response.headers().get("x-error-code").and_then(|code| code.to_str().ok()) {
+                Some("EntryNotFound") => Ok(Described::Missing),
+                Some(_) => bail!("the hub has no such repository or revision; check the name"),
+                None => Ok(Described::NotFound),
+            };
         }
         let response = check(response)?;
         let text = |name: &str| response.headers().get(name)?.to_str().ok();
@@ -57,7 +79,7 @@ impl Remote {
         };
         let own_length = text("content-length").filter(|_| response.status().is_success());
         let not_a_hub = || anyhow!("the answer is not a model hub's; check HF_ENDPOINT and any proxy");
-        Ok(Some(FileInfo {
+        Ok(Described::Found(FileInfo {
             commit: text("x-repo-commit").and_then(name).ok_or_else(not_a_hub)?,
             etag: text("x-linked-etag").or(text("etag")).and_then(name).ok_or_else(not_a_hub)?,
             size: text("x-linked-size").or(own_length).and_then(|size| size.parse().ok()),
@@ -67,10 +89,38 @@ impl Remote {
 
     /// The file's bytes from `offset` if the status is 206, else from its start.
     pub fn open(&self, file: &FileInfo, offset: u64) -> Result<Response> {
-        check(self.send(Method::GET, &file.url, redirect::Policy::limited(MAX_REDIRECTS), offset)?)
+        check(self.send(Method::GET, &file.url, || redirect::Policy::limited(MAX_REDIRECTS), offset)?)
     }
 
-    fn send(&self, method: Method, url: &Url, redirects: redirect::Policy, offset: u64) -> Result<Response> {
+    /// Sends a request, and waits out a rate limit a few times.
+    fn send(
+        &self,
+        method: Method,
+        url: &Url,
+        redirects: fn() -> redirect::Policy,
+        offset: u64,
+    ) -> Result<Response> {
+        for attempt in 0..RATE_LIMIT_RETRIES {
+            let response = self.send_once(method.clone(), url, redirects(), offset)?;
+            if response.status() != StatusCode::TOO_MANY_REQUESTS {
+                return Ok(response);
+            }
+            let asked = response
+                .headers()
+                .get(header::RETRY_AFTER)
+                .and_then(|value| value.to_str().ok()?.parse().ok());
+            std::thread::sleep(Duration::from_secs(asked.unwrap_or(1 << attempt)).min(MAX_RATE_LIMIT_WAIT));
+        }
+        self.send_once(method, url, redirects(), offset)
+    }
+
+    fn send_once(
+        &self,
+        method: Method,
+        url: &Url,
+        redirects: redirect::Policy,
+        offset: u64,
+    ) -> Result<Response> {
         install_tls_provider();
         let client = Client::builder()
             .user_agent(concat!("servemark/", env!("CARGO_PKG_VERSION")))
@@ -79,7 +129,8 @@ impl Remote {
             .timeout(STALL_TIMEOUT)
             .build()?;
         let mut request = client.request(method, url.clone());
-        if let Some(token) = &self.token {
+        let is_the_hub = Url::parse(&self.repo_url).is_ok_and(|hub| hub.origin() == url.origin());
+        if let Some(token) = self.token.as_ref().filter(|_| is_the_hub) {
             request = request.bearer_auth(token);
         }
         if offset > 0 {

@@ -17,6 +17,8 @@ struct Behaviour {
     ignores_ranges: bool,
     corrupts: bool,
     gated: bool,
+    /// The statuses and headers of the next answers, the last first.
+    faults: Vec<(&'static str, String)>,
     /// The offset of each GET.
     gets: Vec<usize>,
 }
@@ -40,7 +42,9 @@ fn answer(mut stream: TcpStream, behaviour: &mut Behaviour) {
     let lines = BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
     let request = lines.collect::<Vec<_>>().join("\n");
     let mut body = content();
-    let (status, headers, sent) = if behaviour.gated && !request.contains("Bearer letmein") {
+    let (status, headers, sent) = if let Some((status, headers)) = behaviour.faults.pop() {
+        (status, headers, 0..0)
+    } else if behaviour.gated && !request.contains("Bearer letmein") {
         ("401 Unauthorized", String::new(), 0..0)
     } else if !request.contains("/weights.bin") {
         ("404 Not Found", String::new(), 0..0)
@@ -128,4 +132,34 @@ fn what_is_absent_or_misnamed_says_so() {
         hub.model("./no/such/folder").err().unwrap().to_string().contains("neither a folder nor a hub name")
     );
     assert!(weights(&Hub { offline: true, ..hub }).unwrap_err().contains("HF_HUB_OFFLINE"));
+}
+
+#[test]
+fn a_passing_fault_a_rate_limit_and_a_mirrors_redirect_are_got_over() {
+    let (origin, _, _cache) = hub(Behaviour::default());
+    let moved = format!("location: {}/owner/model/resolve/main/weights.bin\r\n", origin.endpoint);
+    let faults = vec![("302 Found", moved), ("429 Slow Down", "retry-after: 0\r\n".into())];
+    let (mirror, behaviour, cache) = hub(Behaviour { faults, ..Behaviour::default() });
+    assert_eq!(weights(&mirror), Ok(content()));
+    assert!(behaviour.lock().unwrap().gets.is_empty());
+
+    let is_remembered = |file, headers: &str| {
+        behaviour.lock().unwrap().faults.push(("404 Not Found", headers.into()));
+        assert!(mirror.model("owner/model").unwrap().file(file).is_err());
+        cache.path().join("models--owner--model/.no_exist/c0ffee").join(file).exists()
+    };
+    assert_eq!(
+        [is_remembered("a", ""), is_remembered("b", "x-error-code: EntryNotFound\r\n")],
+        [false, true]
+    );
+
+    std::fs::remove_file(cache.path().join("models--owner--model/refs/main")).unwrap();
+    assert_eq!(weights(&Hub { offline: true, ..mirror }), Ok(content()), "a pinned snapshot is seen offline");
+}
+
+#[test]
+fn old_variables_and_a_tilde_are_understood() {
+    let variables = [("HOME", "/h"), ("HUGGINGFACE_HUB_CACHE", "~/models"), ("HUGGING_FACE_HUB_TOKEN", "t")];
+    let hub = Hub::from_variables(|name| variables.iter().find(|one| one.0 == name).map(|one| one.1.into()));
+    assert_eq!((hub.cache.to_str(), hub.token.as_deref()), (Some("/h/models"), Some("t")));
 }

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use anyhow::{Result, ensure};
 use csv::ByteRecord;
-use formats::{Encoding, table};
+use formats::{Encoding, numbers, pattern, table};
 use serde_json::{Map, Value};
 
 use super::row::{Content, Place, Row, same_name};
@@ -24,8 +24,8 @@ pub struct Header {
 }
 
 impl Header {
-    /// Finds the line that names a wanted column. Unless `is_table`, only a first line with several columns
-    /// counts, so that a plain text file whose first prompt is "question" is not taken for a table.
+    /// Finds the line that names a wanted column. Unless `is_table`, only a first line of several plain
+    /// names counts, so that a text file whose first prompt is "Question, please" is not taken for a table.
     pub fn find(head: &[u8], columns: &Columns, is_table: bool) -> Option<Self> {
         let (mut bytes, mut lines) = (0, 0);
         let mut lone = None;
@@ -38,8 +38,18 @@ impl Header {
             let to_header = |(delimiter, grid): (u8, table::Grid)| {
                 let names = grid.into_iter().next()?;
                 let is_wanted = |name: &String| columns.names.iter().any(|wanted| same_name(name, wanted));
+                let is_sentence = !is_table && pattern!(r"[,;] |[?!:]").is_match(&text);
+                // A number under no name is data, in a file that has no header.
+                let is_data =
+                    names.len() > 1 && names[1..].iter().all(|name| numbers::parse_alone(name).is_some());
                 let crlf = line.ends_with(b"\r");
-                names.iter().any(is_wanted).then_some(Self { delimiter, names, bytes, lines, crlf })
+                (names.iter().any(is_wanted) && !is_sentence && !is_data).then_some(Self {
+                    delimiter,
+                    names,
+                    bytes,
+                    lines,
+                    crlf,
+                })
             };
             // Of equally good delimiters, the last wins.
             match table::candidates(&text).filter_map(to_header).max_by_key(|header| header.names.len()) {

@@ -10,14 +10,19 @@ use anyhow::{Result, anyhow, bail, ensure};
 use formats::Encoding;
 use serde_json::Value;
 
-use super::row::{Content, Place, Row};
-use super::{TruncatedAt, Visit, check_size, check_text, check_values};
+use super::row::{Content, Place, Row, same_name};
+use super::{Columns, TruncatedAt, Visit, check_size, check_text, check_values};
 
 const MAX_DEPTH: usize = 64;
 /// A file may be one object that holds its rows in a list under one of these keys.
 const WRAPPERS: [&str; 5] = ["data", "rows", "records", "prompts", "requests"];
 
-pub fn read(mut content: impl BufRead, encoding: Encoding, visit: Visit) -> Result<TruncatedAt> {
+pub fn read(
+    mut content: impl BufRead,
+    encoding: Encoding,
+    columns: &Columns,
+    visit: Visit,
+) -> Result<TruncatedAt> {
     let mut splitter = Splitter { line: 1, ..Splitter::default() };
     loop {
         // The gzip decoder reports a truncated file even when the cut falls between two rows.
@@ -34,7 +39,7 @@ pub fn read(mut content: impl BufRead, encoding: Encoding, visit: Visit) -> Resu
         if let Some(row) = row {
             let (place, text) =
                 (Place::Line(splitter.row_line), check_text(row, encoding, splitter.row_line)?);
-            let rows = match splitter.may_be_wrapper().then(|| wrapped_rows(&text)).flatten() {
+            let rows = match splitter.may_be_wrapper().then(|| wrapped_rows(&text, columns)).flatten() {
                 Some(rows) => (1..)
                     .zip(rows)
                     .map(|(n, row)| Row { place: Place::Row(n), content: Content::Parsed(row) })
@@ -63,8 +68,16 @@ pub fn parse(text: &str) -> Result<Value> {
     })
 }
 
-fn wrapped_rows(text: &str) -> Option<Vec<Value>> {
+/// The rows in an object that only wraps them. An object with a prompt of its own is a row.
+fn wrapped_rows(text: &str, columns: &Columns) -> Option<Vec<Value>> {
     let Value::Object(fields) = parse(text).ok()? else { return None };
+    let is_prompt = |name: &String| {
+        !WRAPPERS.contains(&name.to_lowercase().as_str())
+            && columns.names.iter().any(|known| same_name(name, known))
+    };
+    if columns.plain_text && fields.keys().any(is_prompt) {
+        return None;
+    }
     fields.into_iter().find_map(|(name, value)| match value {
         Value::Array(rows) if WRAPPERS.contains(&name.to_lowercase().as_str()) => Some(rows),
         _ => None,
@@ -118,9 +131,12 @@ impl Splitter {
                 self.line += usize::from(byte == b'\n');
                 self.in_comment = false;
             }
+            b'{' if self.in_comment => {
+                bail!("line {}: text comes before a JSON object; remove the text, or the line", self.line)
+            }
             _ if self.in_comment => {}
-            // 0x1a is the end-of-file mark of old Windows tools.
-            b' ' | b'\t' | b',' | 0x1a => {}
+            // Old Windows tools end a file with 0x1a, and joined files keep each one's byte-order mark.
+            b' ' | b'\t' | b',' | 0x1a | 0xef | 0xbb | 0xbf => {}
             b'[' if !self.in_array => self.in_array = true,
             b']' if self.in_array => self.in_array = false,
             b'{' | b'[' | b'"' => {
@@ -128,7 +144,7 @@ impl Splitter {
                 return Ok(true);
             }
             // Any other text is a title only above the data; further down it would be a lost row.
-            _ if b"#/`\xef".contains(&byte) || (self.rows == 0 && !self.in_array) => self.in_comment = true,
+            _ if b"#/`".contains(&byte) || (self.rows == 0 && !self.in_array) => self.in_comment = true,
             _ => bail!("line {}: expected a JSON object; correct or remove this line", self.line),
         }
         Ok(false)

@@ -1,5 +1,6 @@
 //! Streams a dataset file of any supported format as rows of named fields.
 
+mod counts;
 mod delimited;
 mod hash;
 mod json;
@@ -15,7 +16,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use formats::Encoding;
 
-pub use row::{Fields, Row, whole_number};
+pub use counts::{CountColumn, DecimalMark, TokenCount, whole_number};
+pub use row::{Fields, Row, unpacked};
 
 /// The size limit of a row, which is about ten million tokens of text.
 const MAX_ROW_BYTES: usize = 64 << 20;
@@ -35,10 +37,11 @@ pub struct Columns {
     pub advice: &'static str,
 }
 
-/// A dataset file, and the encoding to read it in.
+/// A dataset file, and what the user has said about how it is written.
 pub struct DataFile {
     pub path: PathBuf,
     pub encoding: Encoding,
+    pub decimal_mark: Option<DecimalMark>,
 }
 
 /// The line on which a file ends in the middle of its content, if it does.
@@ -68,6 +71,10 @@ impl DataFile {
 
     fn open(&self) -> Result<BufReader<File>> {
         let path = self.path.display();
+        ensure!(
+            self.path.exists() || !path.to_string().contains("://"),
+            "{path} is a URL; download the file, and give --dataset-path its path"
+        );
         ensure!(!self.path.is_dir(), "{path} is a folder; give --dataset-path one file");
         let file =
             File::open(&self.path).with_context(|| format!("cannot open {path}; check --dataset-path"))?;
@@ -107,7 +114,7 @@ impl DataFile {
         let format = Format::detect(&head, extension, columns)?;
         let content = BufReader::with_capacity(1 << 16, Cursor::new(head).chain(decoded));
         match format {
-            Format::Json => json::read(content, self.encoding, visit),
+            Format::Json => json::read(content, self.encoding, columns, visit),
             Format::Delimited(header) => delimited::read(content, self.encoding, &header, visit),
             Format::Text => text::read(content, self.encoding, visit).map(|()| None),
         }

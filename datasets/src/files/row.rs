@@ -1,11 +1,12 @@
 //! One row of a file, and its fields by name.
 
+use std::cell::Cell;
 use std::fmt;
 
 use anyhow::{Context, Result};
-use formats::numbers;
 use serde_json::Value;
 
+use super::counts::TokenCount;
 use super::json;
 
 /// A row that may not have been parsed yet: most rows of a large file never are.
@@ -27,7 +28,13 @@ pub(super) enum Content {
 }
 
 /// A row's values. Names match whatever their case, spaces or punctuation.
-pub struct Fields(Vec<(String, Value)>);
+pub struct Fields(Vec<Field>);
+
+struct Field {
+    name: String,
+    value: Value,
+    was_read: Cell<bool>,
+}
 
 impl Row {
     pub fn fields(self) -> Result<Fields> {
@@ -68,18 +75,34 @@ impl fmt::Display for Place {
 /// A bare list is a list of messages, and any other bare value a prompt.
 impl From<Value> for Fields {
     fn from(value: Value) -> Self {
-        Self(match value {
+        let named = match value {
             Value::Object(fields) => fields.into_iter().collect(),
             Value::Array(_) => vec![("messages".into(), value)],
             _ => vec![("prompt".into(), value)],
-        })
+        };
+        Self(
+            named
+                .into_iter()
+                .map(|(name, value)| Field { name, value, was_read: Cell::new(false) })
+                .collect(),
+        )
     }
 }
 
 impl Fields {
+    /// The fields of an object, which a table may hold as JSON text.
+    pub fn from_cell(value: Value) -> Self {
+        unpacked(value).into()
+    }
+
+    /// `name` in the form that the other methods take: in lower case, with only its letters and digits.
+    pub fn plain_name(name: &str) -> String {
+        name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
+    }
+
     /// Whether the row has one of these fields, even a blank one.
     pub fn has(&self, names: &[&str]) -> bool {
-        self.0.iter().any(|(name, _)| names.iter().any(|wanted| same_name(name, wanted)))
+        self.0.iter().any(|field| names.iter().any(|wanted| same_name(&field.name, wanted)))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -88,17 +111,21 @@ impl Fields {
 
     /// The row's own names, for an error message.
     pub fn names(&self) -> String {
-        let names: Vec<_> = self.0.iter().take(12).map(|(name, _)| format!("{name:?}")).collect();
+        let names: Vec<_> = self.0.iter().take(12).map(|field| format!("{:?}", field.name)).collect();
         names.join(", ")
     }
 
-    /// The first of these fields that is not blank.
+    /// The first of these fields that is not blank. It then counts as read.
     pub fn get(&self, names: &[&str]) -> Option<&Value> {
-        let is_blank =
-            |value: &Value| value.is_null() || value.as_str().is_some_and(|text| text.trim().is_empty());
         let named =
-            |wanted: &&str| self.0.iter().find(|(name, value)| same_name(name, wanted) && !is_blank(value));
-        names.iter().find_map(named).map(|(_, value)| value)
+            |wanted: &&str| self.0.iter().find(|field| same_name(&field.name, wanted) && !field.is_blank());
+        names.iter().find_map(named).inspect(|field| field.was_read.set(true)).map(|field| &field.value)
+    }
+
+    /// The fields that hold something, and that nothing has asked for.
+    pub fn unread(&self) -> impl Iterator<Item = (&str, &Value)> {
+        let unread = self.0.iter().filter(|field| !field.was_read.get() && !field.is_blank());
+        unread.map(|field| (field.name.as_str(), &field.value))
     }
 
     pub fn text(&self, names: &[&str]) -> Option<String> {
@@ -109,37 +136,29 @@ impl Fields {
         }
     }
 
-    /// A list, which a cell of a table holds as JSON text. A prompt that merely looks like JSON is not one.
+    /// A list, which a cell of a table holds as JSON text. Only a cell under the first name is parsed, since a prompt
+    /// that merely looks like JSON is not one.
     pub fn list(&self, names: &[&str]) -> Option<Vec<Value>> {
-        match self.get(names)? {
-            Value::Array(items) => Some(items.clone()),
-            _ => {
-                let text = self.get(&names[..1])?.as_str()?;
-                let values = text.bytes().filter(|byte| b",[{".contains(byte)).count();
-                (values <= super::MAX_ROW_VALUES).then(|| serde_json::from_str(text).ok())?
-            }
-        }
+        let value = self.get(&names[..1]).cloned().map(unpacked);
+        if let Value::Array(items) = value.or_else(|| self.get(names).cloned())? { Some(items) } else { None }
     }
 
-    /// A number of tokens.
-    pub fn count(&self, names: &[&str]) -> Result<Option<u32>> {
-        let Some(value) = self.get(names) else { return Ok(None) };
-        let count = match value {
-            Value::String(text) if numbers::is_missing(text) => return Ok(None),
-            // A count has no fraction, so of the two readings of `1.000` the larger is meant.
-            Value::String(text) => {
-                [false, true].into_iter().filter_map(|comma| whole_number(numbers::parse(text, comma)?)).max()
-            }
-            _ => value.as_f64().and_then(whole_number),
-        };
-        count
-            .map(Some)
-            .with_context(|| format!("{value} is not a number of tokens; write a whole number, such as 1024"))
+    pub fn count(&self, names: &[&str]) -> Result<Option<TokenCount>> {
+        self.get(names).map_or(Ok(None), TokenCount::parse)
     }
 }
 
-pub fn whole_number(number: f64) -> Option<u32> {
-    (number.fract() == 0.0 && (0.0..=f64::from(u32::MAX)).contains(&number)).then_some(number as u32)
+impl Field {
+    fn is_blank(&self) -> bool {
+        self.value.is_null() || self.value.as_str().is_some_and(|text| text.trim().is_empty())
+    }
+}
+
+/// The value that a string holds as JSON, or else the value itself.
+pub fn unpacked(value: Value) -> Value {
+    let is_small =
+        |text: &&str| text.bytes().filter(|byte| b",[{".contains(byte)).count() <= super::MAX_ROW_VALUES;
+    value.as_str().filter(is_small).and_then(|text| serde_json::from_str(text).ok()).unwrap_or(value)
 }
 
 /// Whether `name` is `wanted`, once it is in lower case and has only its letters and digits.

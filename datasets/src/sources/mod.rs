@@ -1,9 +1,10 @@
 //! One module for each kind of dataset.
 
 pub mod custom;
+mod left_out;
 pub mod lengths;
 pub mod random;
 pub mod sharegpt;
 mod shuffle;
-mod timestamps;
+pub mod timestamps;
 pub mod trace;

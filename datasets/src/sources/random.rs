@@ -12,8 +12,8 @@ pub struct Random {
     pub input_len: u32,
     /// The mean length of a reply.
     pub output_len: u32,
-    /// Lengths are uniform within this share of their mean, from 0 to below 1.
-    pub range_ratio: f64,
+    /// The lengths of prompts, and then of replies, are uniform within this share of their mean, from 0 to below 1.
+    pub range_ratios: [f64; 2],
     /// The length of an opening that all prompts share.
     pub prefix_len: u32,
     /// Draw reply lengths from an exponential distribution instead, cut off at this length.
@@ -23,13 +23,13 @@ pub struct Random {
 impl Random {
     /// The shortest and longest prompt, prefix included.
     pub fn input_range(&self) -> (u32, u32) {
-        let (low, high) = self.around(self.input_len);
+        let (low, high) = around(self.input_len, self.range_ratios[0]);
         (low + self.prefix_len, high + self.prefix_len)
     }
 
     /// The shortest and longest reply.
     pub fn output_range(&self) -> (u32, u32) {
-        self.output_cap.map_or(self.around(self.output_len), |cap| (1, cap))
+        self.output_cap.map_or(around(self.output_len, self.range_ratios[1]), |cap| (1, cap))
     }
 
     pub(crate) fn draw(&self, collector: &mut Collector) {
@@ -50,10 +50,10 @@ impl Random {
             collector.offer_filler(&[(prefix_seed, prefix), (rng.random(), tokens - prefix)], output_len);
         }
     }
+}
 
-    fn around(&self, mean: u32) -> (u32, u32) {
-        // The tolerance keeps 100 × 0.1 from rounding up to 11.
-        let spread = (f64::from(mean) * self.range_ratio - 1e-9).ceil() as u32;
-        (mean.saturating_sub(spread).max(1), mean + spread)
-    }
+fn around(mean: u32, ratio: f64) -> (u32, u32) {
+    // The tolerance keeps 100 × 0.1 from rounding up to 11.
+    let spread = (f64::from(mean) * ratio - 1e-9).ceil() as u32;
+    (mean.saturating_sub(spread).max(1), mean + spread)
 }

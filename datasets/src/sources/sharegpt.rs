@@ -57,7 +57,7 @@ pub fn draw(file: &DataFile, multi_turn: bool, collector: &mut Collector) -> Res
             first.input_len += collector.draw.tokenizer.count(&system);
             first.messages.insert(0, Message::new("system", system));
         }
-        collector.offer(Conversation { turns, recorded_at: None, generated: false, lap: 0 });
+        collector.offer(Conversation::of(turns));
         Ok(())
     })?;
     // A sample of part of the file is still a sample of ShareGPT, so this is no reason to stop.
@@ -73,7 +73,7 @@ pub fn draw(file: &DataFile, multi_turn: bool, collector: &mut Collector) -> Res
 /// The system prompt, and each user's turn that the assistant answered, with its answer.
 fn pair_by_role(entries: Vec<Value>, collector: &mut Collector) -> (Option<String>, Vec<(String, String)>) {
     let (mut system, mut asked, mut pairs) = (None, None, Vec::new());
-    for entry in entries.into_iter().map(Fields::from) {
+    for entry in entries.into_iter().map(Fields::from_cell) {
         let Some(text) = entry.text(&["value", "content", "text"]) else { continue };
         match entry.text(&["from", "role"]).unwrap_or_default().trim().to_lowercase().as_str() {
             "human" | "user" => asked = Some(text),
@@ -96,5 +96,5 @@ fn turn(prompt: String, reply: &str, draw: &Draw) -> Option<Turn> {
     let output_len = draw.output_len.or_else(|| {
         count(reply).filter(|&tokens| tokens >= MIN_TOKENS && input_len + tokens <= MAX_TOTAL_TOKENS)
     })?;
-    Some(Turn { messages: vec![Message::new("user", prompt)], input_len, output_len })
+    Some(Turn { messages: vec![Message::new("user", prompt)], input_len, output_len, ..Turn::default() })
 }

@@ -18,23 +18,38 @@ pub struct Stamp {
     european: Option<SignedDuration>,
     /// Whether the text is a plain number, such as `1185.5`.
     is_plain: bool,
+    /// The stamp's value if it is a number. The readings then take it as milliseconds, whatever the column's unit.
+    pub number: Option<f64>,
+}
+
+/// The unit of timestamps that are numbers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum TimeUnit {
+    Seconds,
+    Milliseconds,
 }
 
 impl Stamp {
-    /// Reads a date and time, or a number of units that are `unit` seconds long.
-    pub fn parse(value: &Value, unit: f64) -> Result<Self> {
+    /// Reads a date and time, or a number.
+    pub fn parse(value: &Value) -> Result<Self> {
         let text = value.as_str().unwrap_or_default().trim();
         let since_epoch = |time: DateTime| Some(TimeZone::UTC.to_timestamp(time).ok()?.as_duration());
         let reading = |european| {
             let number = value.as_f64().or_else(|| numbers::parse(text, european));
             number
-                .and_then(|number| SignedDuration::try_from_secs_f64(number * unit).ok())
+                .and_then(|number| SignedDuration::try_from_secs_f64(number / 1e3).ok())
                 .filter(|time| Timestamp::from_duration(*time).is_ok())
                 .or_else(|| text.parse().ok().map(Timestamp::as_duration))
                 .or_else(|| since_epoch(text.parse().ok().or_else(|| local_format(text, european))?))
         };
-        let stamp =
-            Self { american: reading(false), european: reading(true), is_plain: text.parse::<f64>().is_ok() };
+        let number = value.as_f64().or_else(|| numbers::parse_alone(text));
+        let stamp = Self {
+            american: reading(false),
+            european: reading(true),
+            is_plain: text.parse::<f64>().is_ok(),
+            number,
+        };
         ensure!(
             stamp.american.or(stamp.european).is_some(),
             "cannot read the timestamp {value}; write a number, or 2024-01-31 18:15:46.680"
@@ -43,12 +58,18 @@ impl Stamp {
     }
 }
 
-/// Each stamp's time since the earliest.
-pub fn offsets(stamps: &[Stamp]) -> Result<Vec<Duration>> {
+/// Each stamp's time since the earliest. `unit` is asked for only if the stamps are numbers.
+pub fn offsets(stamps: &[Stamp], unit: impl FnOnce() -> Result<TimeUnit>) -> Result<Vec<Duration>> {
+    let numbers = stamps.iter().filter(|stamp| stamp.number.is_some()).count();
+    ensure!(
+        [0, stamps.len()].contains(&numbers),
+        "some timestamps are numbers and some are dates; write them all alike"
+    );
+    let factor = if numbers > 0 && unit()? == TimeUnit::Seconds { 1000 } else { 1 };
     let under = |reading: fn(&Stamp) -> Option<SignedDuration>| {
         let times: Vec<_> = stamps.iter().map(reading).collect::<Option<_>>()?;
         let earliest = times.iter().copied().min().unwrap_or_default();
-        Some(times.into_iter().map(|time| (time - earliest).unsigned_abs()).collect::<Vec<_>>())
+        Some(times.into_iter().map(|time| (time - earliest).unsigned_abs() * factor).collect::<Vec<_>>())
     };
     let chosen = match (under(|stamp| stamp.american), under(|stamp| stamp.european)) {
         (Some(american), Some(european)) if american != european => {

@@ -1,26 +1,37 @@
-//! Recorded arrivals from Azure, Mooncake or BurstGPT. They hold lengths and no text.
+//! Recorded arrivals from Azure, Mooncake, Qwen, BurstGPT or Vidur. They hold lengths and no text.
 
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rand::Rng;
 
-use super::timestamps::{self, Stamp};
-use crate::draw::Collector;
-use crate::files::{Columns, DataFile, Fields, whole_number};
+use super::left_out::LeftOut;
+use super::timestamps::{self, Stamp, TimeUnit};
+use crate::draw::{Collector, Count};
+use crate::files::{Columns, CountColumn, DataFile, Fields, TokenCount, whole_number};
 
-const TIME: &[&str] = &["timestamp"];
-const INPUT: &[&str] = &["contexttokens", "requesttokens", "inputlength"];
-const OUTPUT: &[&str] = &["generatedtokens", "responsetokens", "outputlength"];
+const TIME: &[&str] = &["timestamp", "arrivedat", "arrivaltime"];
+const INPUT: &[&str] =
+    &["contexttokens", "requesttokens", "inputlength", "numprefilltokens", "inputtokens", "prompttokens"];
+const OUTPUT: &[&str] = &[
+    "generatedtokens",
+    "responsetokens",
+    "outputlength",
+    "numdecodetokens",
+    "outputtokens",
+    "completiontokens",
+];
 const COLUMNS: Columns = Columns {
     names: TIME,
     plain_text: false,
     advice: "a trace has the columns TIMESTAMP, ContextTokens and GeneratedTokens (Azure); timestamp, \
              input_length and output_length (Mooncake); or Timestamp, Request tokens and Response tokens (BurstGPT)",
 };
-/// Mooncake gives one hash for each block of this many tokens.
-const BLOCK_TOKENS: u32 = 512;
+/// Mooncake gives one hash for each block of this many tokens. Other traces have smaller blocks.
+const MOONCAKE_BLOCK: u32 = 512;
+/// Times since 1970 are at least this in seconds, and a thousand times it in milliseconds.
+const EPOCH_SECONDS: f64 = 1e9;
 /// Far above any model's context.
 const MAX_TOKENS: u32 = 1 << 24;
 /// This is about 5 GB of text. Without a limit, a trace of a few kilobytes could exhaust memory.
@@ -28,47 +39,59 @@ const MAX_TOTAL_TOKENS: u64 = 1_000_000_000;
 
 pub struct Trace {
     /// In order of arrival.
-    requests: Vec<(Duration, Request)>,
+    requests: Vec<(Duration, Request<u32>)>,
+    block_tokens: u32,
     failed: usize,
+    left_out: LeftOut,
 }
 
-struct Request {
-    input_len: u32,
-    output_len: u32,
+struct Request<Length> {
+    input_len: Length,
+    output_len: Length,
     block_hashes: Vec<u64>,
 }
 
-pub fn read(file: &DataFile) -> Result<Trace> {
-    let path = &file.path;
-    let (mut stamps, mut requests) = (Vec::new(), Vec::new());
+/// `time_unit` is the user's word for timestamps that are numbers.
+pub fn read(file: &DataFile, time_unit: Option<TimeUnit>) -> Result<Trace> {
+    let (mut stamps, mut rows, mut left_out, mut has_mooncake_names) =
+        (Vec::new(), Vec::new(), LeftOut::default(), false);
     file.read_whole(&COLUMNS, &mut |row| {
-        let place = row.place;
-        let (stamp, request) = parse(&row.fields()?).with_context(|| place.to_string())?;
-        stamps.push(stamp);
-        requests.push(request);
+        let (place, fields) = (row.place, row.fields()?);
+        if !fields.text(TIME).is_some_and(|cell| left_out.is_total_row(&cell)) {
+            let (stamp, request) = parse(&fields).with_context(|| place.to_string())?;
+            has_mooncake_names |= fields.has(&["inputlength"]);
+            left_out.add_unread(&fields);
+            stamps.push(stamp);
+            rows.push(request);
+        }
         Ok(ControlFlow::Continue(()))
     })?;
-    let times = timestamps::offsets(&stamps).with_context(|| path.display().to_string())?;
+    let in_file = || file.path.display().to_string();
+    let requests = with_lengths(rows, file).with_context(in_file)?;
+    let block_tokens = block_tokens(&requests).with_context(in_file)?;
+    let unit = || time_unit.map_or_else(|| usual_unit(&stamps, has_mooncake_names, block_tokens), Ok);
+    let times = timestamps::offsets(&stamps, unit).with_context(in_file)?;
     // A row with no tokens records a request that failed.
     let mut requests: Vec<_> = times
         .into_iter()
         .zip(requests)
         .filter(|(_, request)| request.input_len > 0 && request.output_len > 0)
         .collect();
-    ensure!(!requests.is_empty(), "{} holds no request with both a prompt and a reply", path.display());
+    ensure!(!requests.is_empty(), "{} holds no request with both a prompt and a reply", in_file());
     requests.sort_by_key(|(time, _)| *time);
-    Ok(Trace { failed: stamps.len() - requests.len(), requests })
+    Ok(Trace { failed: stamps.len() - requests.len(), requests, block_tokens, left_out })
 }
 
-fn parse(fields: &Fields) -> Result<(Stamp, Request)> {
+fn parse(fields: &Fields) -> Result<(Stamp, Request<TokenCount>)> {
     let missing = |names, what| match fields.has(names) {
         true => format!("the {what} is blank; fill it in, or remove the row"),
         false => format!("no {what} among {}; {}", fields.names(), COLUMNS.advice),
     };
     let length = |names, what| {
-        let tokens = fields.count(names)?.with_context(|| missing(names, what))?;
+        let count = fields.count(names)?.with_context(|| missing(names, what))?;
+        let tokens = count.get(None);
         ensure!(tokens <= MAX_TOKENS, "the {what} is {tokens} tokens, and the limit is {MAX_TOKENS}");
-        Ok(tokens)
+        Ok(count)
     };
     let hash = |id: &serde_json::Value| {
         let written_otherwise = || {
@@ -89,13 +112,55 @@ fn parse(fields: &Fields) -> Result<(Stamp, Request)> {
             .map(hash)
             .collect::<Result<_>>()?,
     };
-    let is_mooncake = fields.has(&["inputlength"]);
-    let time = fields.get(TIME).with_context(|| missing(TIME, "timestamp"))?;
-    Ok((Stamp::parse(time, if is_mooncake { 1e-3 } else { 1.0 })?, request))
+    Ok((Stamp::parse(fields.get(TIME).with_context(|| missing(TIME, "timestamp"))?)?, request))
+}
+
+/// Reads each column of lengths in the one form that fits all its cells.
+fn with_lengths(rows: Vec<Request<TokenCount>>, file: &DataFile) -> Result<Vec<Request<u32>>> {
+    let (mut inputs, mut outputs) = (CountColumn::default(), CountColumn::default());
+    for row in &rows {
+        inputs.add(row.input_len);
+        outputs.add(row.output_len);
+    }
+    let input_mark = inputs.decimal_mark("input lengths", file.decimal_mark)?;
+    let output_mark = outputs.decimal_mark("output lengths", file.decimal_mark)?;
+    let request = |Request { input_len, output_len, block_hashes }: Request<TokenCount>| Request {
+        input_len: input_len.get(input_mark),
+        output_len: output_len.get(output_mark),
+        block_hashes,
+    };
+    Ok(rows.into_iter().map(request).collect())
+}
+
+/// The largest block, up to Mooncake's, for which no prompt has more hashes than blocks.
+fn block_tokens(requests: &[Request<u32>]) -> Result<u32> {
+    let fits = |&block: &u32| {
+        let mut prompts = requests.iter().filter(|request| request.input_len > 0);
+        prompts.all(|request| request.block_hashes.len() <= request.input_len.div_ceil(block) as usize)
+    };
+    let mut sizes = std::iter::successors(Some(MOONCAKE_BLOCK), |&block| (block > 1).then_some(block / 2));
+    sizes.find(fits).context("a row has more hash_ids than tokens; give one for each block of its prompt")
+}
+
+/// Mooncake counts whole milliseconds. Qwen has the same columns, but smaller blocks and fractions of seconds.
+fn usual_unit(stamps: &[Stamp], has_mooncake_names: bool, block_tokens: u32) -> Result<TimeUnit> {
+    let numbers = || stamps.iter().filter_map(|stamp| stamp.number);
+    let (earliest, has_fractions) =
+        (numbers().fold(f64::MAX, f64::min), numbers().any(|time| time.fract() != 0.0));
+    match (has_fractions, block_tokens == MOONCAKE_BLOCK) {
+        _ if earliest >= 1e3 * EPOCH_SECONDS => Ok(TimeUnit::Milliseconds),
+        _ if earliest >= EPOCH_SECONDS || !has_mooncake_names => Ok(TimeUnit::Seconds),
+        (false, true) => Ok(TimeUnit::Milliseconds),
+        (true, false) => Ok(TimeUnit::Seconds),
+        _ => bail!(
+            "cannot tell whether the timestamps are seconds or milliseconds; add --time-unit s or --time-unit ms"
+        ),
+    }
 }
 
 impl Trace {
     pub fn draw(&self, collector: &mut Collector) -> Result<()> {
+        self.left_out.report(collector);
         let mut rng = collector.rng();
         let hash_seed: u64 = rng.random();
         let count = collector.wanted().min(self.requests.len());
@@ -112,15 +177,19 @@ impl Trace {
             let mut left = collector.without_overhead(request.input_len);
             let mut parts = Vec::new();
             for hash in &request.block_hashes {
-                parts.push((hash_seed.wrapping_add(*hash), left.min(BLOCK_TOKENS)));
-                left = left.saturating_sub(BLOCK_TOKENS);
+                parts.push((hash_seed.wrapping_add(*hash), left.min(self.block_tokens)));
+                left = left.saturating_sub(self.block_tokens);
             }
             parts.push((rng.random(), left));
             if let Some(conversation) = collector.offer_filler(&parts, request.output_len) {
                 conversation.recorded_at = Some(*time - *start.get_or_insert(*time));
             }
         }
-        if collector.draw.count.map_or(count < self.requests.len(), |asked| asked > count) {
+        let differs = match collector.draw.count {
+            Count::Exactly(asked) => asked > count,
+            _ => count < self.requests.len(),
+        };
+        if differs {
             collector.note(format!("replayed {count} of the trace's {} requests.", self.requests.len()));
         }
         if self.failed > 0 {

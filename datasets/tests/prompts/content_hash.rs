@@ -5,7 +5,7 @@ use crate::as_saved;
 fn hash(name: &str, content: impl AsRef<[u8]>) -> String {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join(name), content).unwrap();
-    let dataset = Dataset::open(Source::Custom(folder.path().join(name)), None).unwrap();
+    let dataset = Dataset::open(Source::Custom(folder.path().join(name)), Default::default()).unwrap();
     let hash = dataset.content_hash().unwrap();
     drop(folder);
     assert_eq!(dataset.content_hash().unwrap(), hash, "the file is read only once");
@@ -21,5 +21,8 @@ fn the_hash_follows_the_contents_and_not_how_they_were_saved() {
         assert_eq!(hash(&format!("{number}.txt"), saved), expected);
     }
     assert_ne!(hash("0.txt", text + "Milk\n"), expected);
-    assert_eq!(Dataset::open(Source::ShareGptLengths, None).unwrap().content_hash().unwrap(), None);
+    assert_eq!(
+        Dataset::open(Source::ShareGptLengths, Default::default()).unwrap().content_hash().unwrap(),
+        None
+    );
 }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use parquet::data_type::{ByteArrayType, Int32Type};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
-use servemark_datasets::{Dataset, Source};
+use servemark_datasets::{Dataset, FileHints, Source};
 
 use crate::{as_saved, draw_file, draw_from, requests};
 
@@ -70,7 +70,10 @@ fn a_legacy_encoding_is_refused_until_it_is_named() {
         assert!(error.contains("--encoding windows-1252"), "{error}");
         let path = folder.path().join(name);
         std::fs::write(&path, content).unwrap();
-        let dataset = Dataset::open(Source::Custom(path), "windows-1252".parse().ok());
+        let dataset = Dataset::open(
+            Source::Custom(path),
+            FileHints { encoding: "windows-1252".parse().ok(), ..FileHints::default() },
+        );
         assert_eq!(requests(&draw_from(dataset, |_| {}).unwrap())[1].0, "Café");
     }
     assert!(read("p.txt", b"T\0e\0a\0").unwrap_err().contains("--encoding utf-16le"));

@@ -1,10 +1,10 @@
 use serde_json::{Map, Value, json};
-use servemark_datasets::{Conversation, Filler, Message, Random, Source, Tokenizer, Turn};
+use servemark_datasets::{Conversation, Count, Filler, Message, Random, Source, Tokenizer, Turn};
 
 use crate::{draw_with, prompt, requests};
 
 const RANDOM: Random =
-    Random { input_len: 100, output_len: 10, range_ratio: 0.0, prefix_len: 0, output_cap: None };
+    Random { input_len: 100, output_len: 10, range_ratios: [0.0; 2], prefix_len: 0, output_cap: None };
 
 /// A byte-level tokenizer like GPT-2's, in which two letters merge if `merges` says so.
 fn byte_level(merges: fn(char, char) -> bool) -> (Tokenizer, tokenizers::Tokenizer) {
@@ -48,7 +48,12 @@ fn generated_text_has_its_exact_length_when_tokenised_again_with_or_without_a_sa
 fn a_salt_goes_ahead_of_real_text_and_differs_on_each_lap() {
     let filler = Filler::new(&Tokenizer::estimating()).unwrap();
     let salted = |lap| {
-        let turn = Turn { messages: vec![Message::new("user", "Why?")], input_len: 2, output_len: 1 };
+        let turn = Turn {
+            messages: vec![Message::new("user", "Why?")],
+            input_len: 2,
+            output_len: 1,
+            ..Turn::default()
+        };
         let mut conversation = Conversation { lap, ..Conversation::single(turn) };
         filler.salt(&mut conversation, 7);
         (prompt(&conversation), conversation.turns[0].input_len)
@@ -60,7 +65,7 @@ fn a_salt_goes_ahead_of_real_text_and_differs_on_each_lap() {
 
 #[test]
 fn ranges_reach_both_ends_and_leave_room_for_the_servers_own_tokens() {
-    let random = Random { range_ratio: 0.1, prefix_len: 20, ..RANDOM };
+    let random = Random { range_ratios: [0.1; 2], prefix_len: 20, ..RANDOM };
     let requests = requests(&draw_with(Source::Random(random), |draw| draw.overhead = 1).unwrap());
     let ends = |lengths: Vec<u32>| (*lengths.iter().min().unwrap(), *lengths.iter().max().unwrap());
     assert_eq!(
@@ -83,7 +88,7 @@ fn skewed_lengths_follow_an_exponential_cut_off_at_the_cap() {
     for cap in [32, 128, 512, 1536] {
         let random = Random { input_len: 1, output_len: 128, output_cap: Some(cap), ..RANDOM };
         let lengths: Vec<_> =
-            requests(&draw_with(Source::Random(random), |draw| draw.count = Some(8000)).unwrap())
+            requests(&draw_with(Source::Random(random), |draw| draw.count = Count::Exactly(8000)).unwrap())
                 .iter()
                 .map(|r| r.1)
                 .collect();
@@ -96,7 +101,7 @@ fn skewed_lengths_follow_an_exponential_cut_off_at_the_cap() {
 
 #[test]
 fn the_built_in_table_has_sharegpts_shape() {
-    let drawn = draw_with(Source::ShareGptLengths, |draw| draw.count = Some(3000)).unwrap();
+    let drawn = draw_with(Source::ShareGptLengths, |draw| draw.count = Count::Exactly(3000)).unwrap();
     let turns: Vec<_> = drawn.conversations.iter().map(|conversation| &conversation.turns[0]).collect();
     assert!(
         turns

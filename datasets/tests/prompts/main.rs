@@ -3,27 +3,29 @@
 mod content_hash;
 mod custom;
 mod generated;
+mod peoples_files;
 mod sharegpt;
 mod traces;
 
 use std::path::PathBuf;
 
-use servemark_datasets::{Conversation, Dataset, Draw, Drawn, Filler, Source, Tokenizer};
+use servemark_datasets::{Conversation, Count, Dataset, Draw, Drawn, Filler, Source, Tokenizer};
 
 /// Draws with the estimating tokenizer, for which each short word is a token, in the file's order.
 fn draw_with(source: Source, change: impl FnOnce(&mut Draw)) -> Result<Drawn, String> {
-    draw_from(Dataset::open(source, None), change)
+    draw_from(Dataset::open(source, Default::default()), change)
 }
 
 fn draw_from(dataset: anyhow::Result<Dataset>, change: impl FnOnce(&mut Draw)) -> Result<Drawn, String> {
     let tokenizer = Tokenizer::estimating();
     let filler = Filler::new(&tokenizer).unwrap();
     let mut draw = Draw {
-        count: None,
+        count: Count::Default,
         seed: 0,
         shuffle: false,
         output_len: None,
         context: None,
+        max_input_len: None,
         overhead: 0,
         tokenizer: &tokenizer,
         filler: &filler,

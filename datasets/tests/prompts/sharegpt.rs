@@ -2,7 +2,7 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use servemark_datasets::Source;
+use servemark_datasets::{Count, Source};
 
 use crate::{as_saved, draw_file, requests};
 
@@ -59,7 +59,7 @@ fn the_length_filter_is_vllms() {
 fn prompts_past_the_context_are_dropped_counted_and_replaced() {
     // A prompt, a salt and a reply of up to 10 tokens fit: 7 of the 400, which takes several passes.
     let drawn = draw_file("s.json", numbered(400), first_turns, |draw| {
-        (draw.count, draw.context, draw.shuffle) = (Some(8), Some(18), true)
+        (draw.count, draw.context, draw.shuffle) = (Count::Exactly(8), Some(18), true)
     })
     .unwrap();
     let lengths: HashSet<_> = requests(&drawn).iter().map(|request| request.1).collect();
@@ -75,7 +75,7 @@ fn a_seed_fixes_the_sample_and_a_larger_sample_extends_it() {
     let sample = |seed, count| {
         requests(
             &draw_file("s.json", numbered(300), first_turns, |draw| {
-                (draw.seed, draw.count, draw.shuffle) = (seed, Some(count), true)
+                (draw.seed, draw.count, draw.shuffle) = (seed, Count::Exactly(count), true)
             })
             .unwrap(),
         )

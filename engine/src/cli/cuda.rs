@@ -1,6 +1,7 @@
 //! Puts a model on the GPU: checks the kernels, measures what a step needs, and gives the rest to the cache.
 
 use anyhow::{Context, Error, Result, ensure};
+use formats::tell;
 use gpu::{Gpu, Monitor, OutOfMemory};
 use serde_json::{Value, json};
 
@@ -36,7 +37,7 @@ pub fn load(flags: &Serve, gpu: &Gpu) -> Result<Loaded> {
     };
     let full_context = sizes_with(context)?;
     let weights = model.weights()?;
-    eprintln!("Loading {} on the {}: bf16 weights", model.name, device.name);
+    tell!("Loading {} on the {}: bf16 weights", model.name, device.name);
     let limits = Limits { num_blocks: 1, swap_blocks: 0, ..full_context.limits };
     let mut transformer = Transformer::load(Box::new(backend), &model.shape, weights.as_ref(), limits)
         .and_then(|mut transformer| warm_up(&mut transformer, full_context, false).map(|()| transformer))

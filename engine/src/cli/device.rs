@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use formats::tell;
 use rand::{Rng, SeedableRng};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -105,7 +106,7 @@ fn load_cpu(flags: &Serve) -> Result<Loaded> {
     let cache_tokens = CPU_CACHE_BYTES / bytes_per_token;
     let capacity = Capacity { context, batch_tokens: CPU_BATCH_TOKENS, cache_tokens, bytes_per_token };
     let (sizes, weights) = (flags.batching.sizes(flags.max_model_len, &capacity)?, model.weights()?);
-    eprintln!("Loading {name} on the CPU: {kernel} kernel, {threads} threads, bf16 weights");
+    tell!("Loading {name} on the CPU: {kernel} kernel, {threads} threads, bf16 weights");
     let executor = Box::new(Transformer::load(backend, &model.shape, weights.as_ref(), sizes.limits)?);
     let info = json!({"device": "cpu", "kernel": kernel.to_string(), "threads": threads});
     Ok(model.loaded(sizes, executor, info))
@@ -144,7 +145,7 @@ fn load_sim(flags: &Serve) -> Result<Loaded> {
         script,
         model_info.vocabulary.size,
     ));
-    eprintln!("Simulating {}: a step takes {step:?}, plus {token:?} a token", model_info.root);
+    tell!("Simulating {}: a step takes {step:?}, plus {token:?} a token", model_info.root);
     let info = [object(json!({"device": "sim"})), object(&flags.sim)].into_iter().flatten().collect();
     let request_delay = micros(sim_request_ms * 1e3);
     Ok(Loaded { model: model_info, sizes, executor, request_delay, output, info, monitor: None })

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::anyhow;
 use clap::builder::{PossibleValue, RangedU64ValueParser};
 use clap::{Args, ValueEnum};
+use formats::tell;
 use gpu::Gpu;
 use serde::Serialize;
 
@@ -101,7 +102,7 @@ impl Hardware {
     pub fn gpu(&self) -> anyhow::Result<Option<Gpu>> {
         match self.device {
             Device::Cuda => Gpu::open().map(Some).map_err(|error| anyhow!("{error:#}; or use --device cpu")),
-            Device::Auto => Ok(Gpu::open().inspect_err(|why| eprintln!("Using the CPU, since {why:#}")).ok()),
+            Device::Auto => Ok(Gpu::open().inspect_err(|why| tell!("Using the CPU, since {why:#}")).ok()),
             Device::Cpu | Device::Sim => Ok(None),
         }
     }

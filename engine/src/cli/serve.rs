@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use formats::tell;
 use serde_json::json;
 use tokio::sync::Semaphore;
 
@@ -45,7 +46,7 @@ pub fn start(flags: &Serve) -> Result<Started> {
     let listener = Listener::bind(&flags.host, flags.port)?;
     let Loaded { model, sizes, executor, request_delay, output, info, monitor } = device::load(flags)?;
     let Sizes { max_model_len, limits: limits @ Limits { num_blocks, block_size, swap_blocks, .. } } = sizes;
-    eprintln!(
+    tell!(
         "KV cache: {num_blocks} blocks of {block_size} tokens, and {swap_blocks} of swap space; longest \
          request: {max_model_len} tokens"
     );

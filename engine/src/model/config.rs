@@ -19,7 +19,12 @@ pub struct Vocabulary {
 
 impl Config {
     pub fn load(repo: &hub::Repo) -> Result<Self> {
-        json::read(&repo.file("config.json")?)
+        let Self(mut keys) = json::read(&repo.file("config.json")?)?;
+        // A model that also takes images keeps its decoder's sizes apart.
+        if let Some(Value::Object(decoder)) = keys.remove("text_config") {
+            decoder.into_iter().for_each(|(key, value)| _ = keys.entry(key).or_insert(value));
+        }
+        Ok(Self(keys))
     }
 
     /// A `null` counts as absent.

@@ -13,6 +13,7 @@ mod transformer;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use formats::tell;
 
 use crate::backend::Tensor;
 use crate::text::{ChatTemplate, Tokenizer, WORDS_VOCAB_SIZE};
@@ -61,7 +62,7 @@ impl ModelInfo {
                 bail!("{name} has no tokenizer.json, nor vocab.json and merges.txt; add one")
             }
             None => {
-                eprintln!("{name} has no tokenizer: each whitespace-separated word is one token");
+                tell!("{name} has no tokenizer: each whitespace-separated word is one token");
                 (Tokenizer::Words(vocabulary.size), ChatTemplate::plain())
             }
         };

@@ -205,7 +205,9 @@ fn messages(fields: &mut Fields) -> Result<Vec<Map<String, Value>>, ApiError> {
         if !message.get("role").is_some_and(Value::is_string) {
             return Err(invalid("each message needs a role"));
         }
-        let text = message.get("content").and_then(text_of);
+        // An assistant's message that only calls tools has no content.
+        let has_none = message["role"] == "assistant" && message.get("content").is_none_or(Value::is_null);
+        let text = if has_none { Some(String::new()) } else { message.get("content").and_then(text_of) };
         let text = text.ok_or_else(|| invalid("content must be a string, or a list of text parts"))?;
         message.insert("content".into(), text.into());
     }

@@ -1,7 +1,12 @@
 //! Renders messages into a prompt with the model's Jinja chat template.
 
+use std::io;
+
 use anyhow::{Context, Result, anyhow};
+use minijinja::value::Kwargs;
 use minijinja::{Environment, Error, ErrorKind};
+use serde::Serialize;
+use serde_json::ser::{Formatter, PrettyFormatter, Serializer};
 use serde_json::{Map, Value};
 
 use crate::json;
@@ -56,6 +61,7 @@ fn compile(source: &str, config: &Map<String, Value>) -> Result<Environment<'sta
     environment.set_trim_blocks(true);
     environment.set_lstrip_blocks(true);
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    environment.add_filter("tojson", python_json);
     environment.add_function("raise_exception", |message: String| {
         Err::<(), _>(Error::new(ErrorKind::InvalidOperation, message))
     });
@@ -66,6 +72,33 @@ fn compile(source: &str, config: &Map<String, Value>) -> Result<Environment<'sta
     }
     environment.add_template_owned("chat", source.to_owned())?;
     Ok(environment)
+}
+
+/// Transformers' `tojson` is Python's `json.dumps`, which puts spaces after its separators and escapes no HTML.
+fn python_json(value: minijinja::Value, options: Kwargs) -> Result<String, Error> {
+    struct Spaced;
+    impl Formatter for Spaced {
+        fn begin_array_value<W: ?Sized + io::Write>(&mut self, out: &mut W, first: bool) -> io::Result<()> {
+            out.write_all(if first { b"" } else { b", " })
+        }
+
+        fn begin_object_key<W: ?Sized + io::Write>(&mut self, out: &mut W, first: bool) -> io::Result<()> {
+            self.begin_array_value(out, first)
+        }
+
+        fn begin_object_value<W: ?Sized + io::Write>(&mut self, out: &mut W) -> io::Result<()> {
+            out.write_all(b": ")
+        }
+    }
+    let mut json = Vec::new();
+    let written = match options.get::<Option<u8>>("indent")?.map(|width| vec![b' '; width.into()]) {
+        Some(indent) => {
+            value.serialize(&mut Serializer::with_formatter(&mut json, PrettyFormatter::with_indent(&indent)))
+        }
+        None => value.serialize(&mut Serializer::with_formatter(&mut json, Spaced)),
+    };
+    written.map_err(|error| Error::new(ErrorKind::BadSerialization, error.to_string()))?;
+    Ok(String::from_utf8_lossy(&json).into())
 }
 
 #[cfg(test)]
@@ -87,6 +120,15 @@ mod tests {
         let named = json!([{"name": "tool_use", "template": ""}, {"name": "default", "template": template}]);
         let config = json!({"chat_template": named, "bos_token": "<s>", "eos_token": {"content": "</s>"}});
         assert_eq!(render(config).unwrap(), "<s><hi></s>\n>");
+    }
+
+    #[test]
+    fn tojson_writes_what_python_does() {
+        let json = |filter: &str| {
+            render(json!({"chat_template": format!("{{{{ messages | {filter} }}}}")})).unwrap()
+        };
+        assert_eq!(json("tojson"), r#"[{"role": "user", "content": " <hi> "}]"#);
+        assert_eq!(json("first | tojson(indent=1)"), "{\n \"role\": \"user\",\n \"content\": \" <hi> \"\n}");
     }
 
     #[test]

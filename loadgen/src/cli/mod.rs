@@ -24,7 +24,7 @@ use flags::Flags;
 
 /// Measures an LLM server: any OpenAI endpoint, or the built-in engine.
 #[derive(Parser)]
-#[command(name = "loadgen", version, args_override_self = true, after_help = examples::ALL)]
+#[command(name = "loadgen", version, args_override_self = true, infer_long_args = true, after_help = examples::ALL)]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,

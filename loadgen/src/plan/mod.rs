@@ -152,6 +152,10 @@ pub fn hash(
     for (conversation, due) in conversations.zip(arrivals) {
         let turns: Vec<_> = conversation.turns.iter().map(|turn| (&turn.messages, turn.output_len)).collect();
         serde_json::to_writer(&mut hasher, &(due.as_micros(), turns)).expect("hashing cannot fail");
+        for turn in conversation.turns.iter().filter(|turn| !turn.fields.is_empty() || !turn.delay.is_zero())
+        {
+            serde_json::to_writer(&mut hasher, &(&turn.fields, turn.delay)).expect("hashing cannot fail");
+        }
     }
     format!("{:.16x}", hasher.finalize())
 }

@@ -1,6 +1,7 @@
 //! Request bodies. All but a conversation's later turns are serialised ahead of their time.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use datasets::{Filler, Message, Outline, Turn};
@@ -38,6 +39,8 @@ pub struct Request {
     pub max_tokens: u32,
     /// How many replies it asks for.
     pub choices: u32,
+    /// How long to wait before it, if it is a later turn.
+    pub delay: Duration,
     /// The request's rough cost to a server, which the progress bar counts.
     pub work: u64,
 }
@@ -68,7 +71,7 @@ pub struct Answer {
 impl BodyTemplate {
     /// How many replies each request asks for, which `--extra-body` can raise with `n`.
     pub fn choices(&self) -> u32 {
-        self.fields.get("n").and_then(|n| n.as_u64()?.try_into().ok()).unwrap_or(1).max(1)
+        choices(&self.fields)
     }
 }
 
@@ -90,13 +93,15 @@ impl BodyBuilder {
     fn request(&self, messages: &[Message], turn: &Turn, history_len: u32) -> Request {
         let BodyTemplate { protocol, length_field, fields } = &self.template;
         let mut body = fields.clone();
+        body.extend(turn.fields.clone());
         body.insert((*length_field).into(), turn.output_len.into());
         body.extend((protocol.prompt_fields)(messages));
         Request {
             body: serde_json::to_vec(&body).expect("the fields are JSON").into_boxed_slice().into(),
             input_len: history_len.saturating_add(turn.input_len + self.overhead),
             max_tokens: turn.output_len,
-            choices: self.template.choices(),
+            choices: choices(&body),
+            delay: turn.delay,
             work: work(turn.input_len, turn.output_len),
         }
     }
@@ -128,6 +133,10 @@ impl Request {
     pub fn work_after(&self, chunks: usize) -> u64 {
         if chunks == 0 { 0 } else { self.work - u64::from(self.max_tokens).saturating_sub(chunks as u64) }
     }
+}
+
+fn choices(body: &Fields) -> u32 {
+    body.get("n").and_then(|n| n.as_u64()?.try_into().ok()).unwrap_or(1).max(1)
 }
 
 /// The rough cost to a server of a prompt and a reply of these lengths.

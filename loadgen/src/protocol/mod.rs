@@ -58,6 +58,8 @@ pub struct Delta<'a> {
     /// The names and arguments of the tool calls, joined.
     pub tool_calls: Option<String>,
     pub finish_reason: Option<String>,
+    /// Whether the chunk names the speaker, as one that only opens a reply does.
+    pub has_role: bool,
 }
 
 /// The server's token counts for a request so far.

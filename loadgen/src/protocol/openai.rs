@@ -56,6 +56,7 @@ struct Choice<'a> {
 
 #[derive(Default, Deserialize)]
 struct ChatDelta<'a> {
+    role: Option<IgnoredAny>,
     #[serde(borrow)]
     content: Option<Text<'a>>,
     #[serde(borrow)]
@@ -99,6 +100,7 @@ impl<'a> Choice<'a> {
             _ => {
                 let chat = self.delta.unwrap_or_default();
                 Ok(Delta {
+                    has_role: chat.role.is_some(),
                     choice: self.index.unwrap_or(0),
                     answer: longest([self.text, chat.content, chat.refusal]),
                     reasoning: longest([chat.reasoning_content, chat.reasoning]),

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use formats::tell;
 use jiff::Timestamp;
 use reports::text::count;
 use runs::{Cause, Cut, Journal, Record, Run, Shard, Store};
@@ -27,6 +28,7 @@ pub struct ActiveRun<'a> {
     observers: Vec<Box<dyn Observer + 'a>>,
     records: Vec<Record>,
     thread_load: ThreadLoad,
+    blank_turns: u64,
     began: Instant,
     deferred: Deferred,
 }
@@ -52,7 +54,17 @@ impl<'a> ActiveRun<'a> {
         setup.run.started_at = setup.run.started_at.max(Timestamp::now());
         let journal = store.begin(&setup.run)?;
         let (records, thread_load, began) = (Vec::new(), ThreadLoad::default(), Instant::now());
-        Ok(Self { setup, cut: None, journal, observers, records, thread_load, began, deferred })
+        Ok(Self {
+            setup,
+            cut: None,
+            journal,
+            observers,
+            records,
+            thread_load,
+            blank_turns: 0,
+            began,
+            deferred,
+        })
     }
 
     /// Begins a run, and sends its whole plan.
@@ -64,7 +76,7 @@ impl<'a> ActiveRun<'a> {
         let mut active = Self::begin(setup, store)?;
         let run = &mut active.setup.run;
         let share = run.shard.map_or(String::new(), |shard| format!(" as shard {shard}"));
-        eprintln!("Sending {}{share}: {}", count(plan.size.requests, "request"), run.scenario);
+        tell!("Sending {}{share}: {}", count(plan.size.requests, "request"), run.scenario);
         time_zero.inspect(|zero| std::thread::sleep(zero.saturating_duration_since(Instant::now())));
         run.started_at = agreed_start.unwrap_or_else(Timestamp::now);
         active.send(plan, time_zero, None)?;
@@ -89,9 +101,10 @@ impl<'a> ActiveRun<'a> {
         let (sent, records) = Session { sender, to_record, journal, time_zero, shows_progress }
             .send(plan, &mut self.observers)?;
         self.thread_load.add(sent.thread_load);
+        self.blank_turns += sent.blank_turns;
         self.cut = match sent.ending {
             Ending::Interrupted => Some(Cut::Interrupted),
-            Ending::ServerSilent => Some(Cut::ServerLost),
+            Ending::ServerLost => Some(Cut::ServerLost),
             Ending::Finished => self.lost_its_server(&records)?.then_some(Cut::ServerLost),
         };
         if self.records.is_empty() {
@@ -116,6 +129,13 @@ impl<'a> ActiveRun<'a> {
         let Self { setup: Setup { mut run, sender, .. }, mut records, journal, deferred, .. } = self;
         if run.workload.parameters.get("ignore_eos") == Some(&true.into()) {
             replies::mark_early_stops(&mut records);
+        }
+        if self.blank_turns > 0 {
+            run.workload.notes.push(format!(
+                "{} followed a reply that had no answer, such as one that was all reasoning, so their history is \
+                 shorter than a user's. Raise --output-len.",
+                count(self.blank_turns as usize, "turn")
+            ));
         }
         run.end(self.cut);
         run.sum_up(&records, percentiles);

@@ -17,6 +17,8 @@ use crate::send::Sender;
 
 /// One passage on each line. Generated filler would not do, since it has no right continuation.
 const PASSAGES: &str = include_str!("passages.txt");
+/// Healthy builds differ in the system prompt that they add where a request has none.
+const SYSTEM_PROMPT: &str = "Answer briefly.\n";
 const TASKS: [&str; 4] = [
     "Summarise this in one sentence.",
     "Explain this to a child.",
@@ -73,8 +75,9 @@ impl Reference {
 }
 
 fn probe(passage: &str, task: &str) -> Outline {
-    let messages = vec![Message::new("user", format!("{passage}\n\n{task}"))];
-    Conversation::single(Turn { messages, input_len: 0, output_len: REPLY_TOKENS }).into()
+    let messages =
+        vec![Message::new("system", SYSTEM_PROMPT), Message::new("user", format!("{passage}\n\n{task}"))];
+    Conversation::single(Turn { messages, output_len: REPLY_TOKENS, ..Turn::default() }).into()
 }
 
 /// The server's greedy reply to each probe, which is empty if the request failed.

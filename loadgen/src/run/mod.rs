@@ -21,6 +21,7 @@ use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 use datasets::Dataset;
+use formats::tell;
 use runs::{Cut, Record, Run};
 
 pub use active::ActiveRun;
@@ -88,7 +89,7 @@ impl Runner {
             check_engine_arguments(arguments).at_key("engine_args")?;
         }
         let mut prompts = Prompts::load(&spec.server, Vec::new(), None)?;
-        let drawn = prompts.draw(&dataset, spec, Limits { context_len: None, overhead: 0 })?;
+        let drawn = prompts.draw(&dataset, spec, Limits::default())?;
         Ok(arrivals::for_spec(spec, &drawn.outlines).map(drop)?)
     }
 
@@ -115,10 +116,8 @@ impl Runner {
 
 fn open_dataset(spec: &BenchSpec) -> Result<Dataset> {
     spec.check()?;
-    if spec.data.has_unused_lengths(spec.kind) {
-        eprintln!("warning: --input-len and the --random flags apply to --dataset-name random only");
-    }
-    let dataset = Dataset::open(spec.dataset()?, spec.data.encoding).at_key(spec.data.key())?;
+    spec.warning().inspect(|warning| tell!("warning: {warning}"));
+    let dataset = Dataset::open(spec.dataset()?, spec.data.hints()).at_key(spec.data.key())?;
     spec.protocol(&spec.server.nominal_address()?, dataset.needs_chat())?;
     Ok(dataset)
 }

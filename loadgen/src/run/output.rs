@@ -5,6 +5,7 @@ use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use formats::tell;
 use runs::{Journal, Record, Run, Store};
 
 use super::vllm_json;
@@ -41,19 +42,23 @@ impl Output {
             }
         });
         let written = if self.settings.wants_json() { self.write_json(run, records) } else { Ok(()) };
-        eprintln!("Stored in {}", stored?.display());
+        tell!("Stored in {}", stored?.display());
         written
     }
 
     fn write_json(&mut self, run: &Run, records: &[Record]) -> Result<()> {
         let (path, append) = (self.next_result_path(run), self.settings.append_result);
-        let mut line = serde_json::to_vec(&vllm_json::result(run, records, self.settings.save_detailed))?;
+        let result = vllm_json::result(run, records, self.settings.save_detailed);
+        for key in vllm_json::overwritten_keys(run, &result) {
+            tell!(
+                "warning: the result's own `{key}` takes the place of --metadata {key}, which only the store keeps"
+            );
+        }
+        let mut line = serde_json::to_vec(&result)?;
         line.push(b'\n');
-        // The line goes out in one write, so that clients that append to one file do not mix their lines.
-        create(&path, append)
-            .and_then(|mut file| file.write_all(&line))
+        (if append { append_whole(&path, &line) } else { replace(&path, &line) })
             .with_context(|| unwritable(&path))?;
-        eprintln!("Wrote {}", path.display());
+        tell!("Wrote {}", path.display());
         Ok(())
     }
 
@@ -73,13 +78,24 @@ impl Output {
     }
 }
 
-/// Opens a result file for writing, and makes its folder if need be.
-pub fn create(path: &Path, append: bool) -> std::io::Result<File> {
+/// Replaces a result file, and makes its folder if need be. A write that fails leaves the old contents.
+pub fn replace(path: &Path, content: &[u8]) -> std::io::Result<()> {
     fs::create_dir_all(path.parent().unwrap_or(path))?;
-    File::options().create(true).write(true).append(append).truncate(!append).open(path)
+    runs::replace_file(path, |file| file.write_all(content))
 }
 
-/// Checks that [`create`] would succeed, and leaves no trace.
+/// Adds a `line` to a file that other clients may add to as well. A write that fails is taken back, since half a
+/// line would spoil the whole file.
+fn append_whole(path: &Path, line: &[u8]) -> std::io::Result<()> {
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    let mut file = File::options().create(true).append(true).open(path)?;
+    // A file system with no locks still appends one write whole.
+    let _ = file.lock();
+    let before = file.metadata()?.len();
+    file.write_all(line).inspect_err(|_| _ = file.set_len(before))
+}
+
+/// Checks that a result could be written to `path`, and leaves no trace.
 pub fn check_writable(path: &Path) -> Result<()> {
     ensure!(!path.is_dir(), "{} is a folder; name a file", path.display());
     let opened = match File::options().append(true).open(path) {

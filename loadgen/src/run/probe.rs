@@ -2,6 +2,7 @@
 //!
 //! Old versions matter most, since they are the baseline, and they reject fields that they do not know.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -21,6 +22,8 @@ const LATER_TIMEOUT: Duration = Duration::from_secs(30);
 /// It takes prompts of two lengths to tell what the server adds to a prompt from how it counts our words.
 const PROMPT_LENS: [u32; 2] = [5, 12];
 const OUTPUT_LEN: u32 = 2;
+/// OpenAI's newer models, and gateways in front of them, refuse a smaller cap than this.
+const GATEWAY_MIN_OUTPUT_LEN: u32 = 16;
 
 /// What every request is to say, if the server accepts it.
 pub struct RequestOptions {
@@ -47,8 +50,25 @@ pub fn probe(
     options: &RequestOptions,
     filler: &Filler,
 ) -> Result<Probed> {
+    let output_len = Cell::new(OUTPUT_LEN);
     let attempt = |rejected: &[&str], prompt_len| {
-        send_tiny(sender, FIRST_TIMEOUT, filler, options.template(rejected), prompt_len)
+        let send = || {
+            send_tiny(
+                sender,
+                FIRST_TIMEOUT,
+                filler,
+                options.template(rejected),
+                [prompt_len, output_len.get()],
+            )
+        };
+        let ended = send()?;
+        let names_minimum =
+            body_error(&ended).is_some_and(|message| message.contains(&GATEWAY_MIN_OUTPUT_LEN.to_string()));
+        if names_minimum && output_len.replace(GATEWAY_MIN_OUTPUT_LEN) == OUTPUT_LEN {
+            send()
+        } else {
+            Ok(ended)
+        }
     };
     let first = attempt(&[], PROMPT_LENS[0])?;
     let (mut rejected, mut last) = (Vec::new(), first.clone());
@@ -81,7 +101,7 @@ pub fn probe(
 
 /// Whether a server that has let requests time out still answers a tiny one.
 pub fn still_answers(sender: &Sender, filler: &Filler, template: BodyTemplate) -> Result<bool> {
-    let request = send_tiny(sender, LATER_TIMEOUT, filler, template, PROMPT_LENS[0])?;
+    let request = send_tiny(sender, LATER_TIMEOUT, filler, template, [PROMPT_LENS[0], OUTPUT_LEN])?;
     Ok(!got_no_answer(&request))
 }
 
@@ -94,10 +114,10 @@ fn send_tiny(
     timeout: Duration,
     filler: &Filler,
     template: BodyTemplate,
-    prompt_len: u32,
+    [prompt_len, output_len]: [u32; 2],
 ) -> Result<EndedRequest> {
     let sender = Sender { timeouts: sender.timeouts.at_most(timeout), ..sender.clone() };
-    let outline = Outline::filler(&[(crate::machine::random_seed(), prompt_len)], OUTPUT_LEN);
+    let outline = Outline::filler(&[(crate::machine::random_seed(), prompt_len)], output_len);
     let plan = Plan::at_once(vec![outline], Concurrency::Unlimited, filler, template);
     Ok(sender.ask(plan)?.pop().unwrap_or_default())
 }
@@ -134,9 +154,14 @@ impl RequestOptions {
     }
 }
 
-/// The server's message, if it rejected the request's body.
+/// The server's message, if it rejected the request's body. TGI does that with an error event under HTTP 200.
 fn body_error(request: &EndedRequest) -> Option<&str> {
-    request.record.failure().filter(|_| matches!(request.status, Some(400 | 422))).map(|(_, message)| message)
+    let (cause, message) = request.record.failure()?;
+    (matches!(request.status, Some(400 | 422)) || is_refusal_in_stream(cause, message)).then_some(message)
+}
+
+fn is_refusal_in_stream(cause: Cause, message: &str) -> bool {
+    cause == Cause::StreamError && message.contains("validation error")
 }
 
 /// Fails if every request would fail for a reason that the user can put right. A busy or broken server is no
@@ -148,15 +173,21 @@ fn explain_refusal(request: &EndedRequest, server: &LiveServer, options: &Reques
             "{address} did not finish a test request in {waited}; see its log, or raise --timeout or --budget"
         );
     }
-    let Some((Cause::Rejected | Cause::Connect, message)) = request.record.failure() else { return Ok(()) };
+    let is_refusal = |&(cause, message): &(Cause, &str)| {
+        matches!(cause, Cause::Rejected | Cause::Connect) || is_refusal_in_stream(cause, message)
+    };
+    let Some((cause, message)) = request.record.failure().filter(is_refusal) else { return Ok(()) };
     let served: Vec<_> = server.models.iter().map(|model| model.id.as_str()).collect();
     let fix = match request.status {
-        None => "check --base-url".into(),
-        Some(401 | 403) => "set OPENAI_API_KEY to its key, or send one with --header".into(),
+        _ if cause == Cause::Connect => "check --base-url".into(),
+        Some(300..=399) => {
+            "a redirect would be timed too, so give --base-url the address that it leads to".into()
+        }
+        Some(401 | 403) => server.http.key_advice().into(),
         _ if !served.is_empty() && !served.contains(&options.model.as_str()) => {
             format!("give --model one that it serves: {}", served[..served.len().min(8)].join(", "))
         }
-        Some(300..=399 | 404 | 405) => {
+        Some(404 | 405) => {
             let others = protocol::ALL.iter().filter(|&&other| other != options.protocol);
             let names: Vec<_> = others.map(|other| other.name()).collect();
             format!("check --base-url and --endpoint, or try --backend {}", names.join(" or "))

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use formats::tell;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::observer::Sending;
@@ -43,7 +44,7 @@ pub fn show(Size { requests, work, last_arrival }: Size, counters: &Counters, se
             },
         );
         if bar.is_hidden() {
-            eprintln!("{:3}% {line}", 100 * done / work.max(1));
+            tell!("{:3}% {line}", 100 * done / work.max(1));
         }
         bar.set_position(done);
         bar.set_message(line);

@@ -29,9 +29,10 @@ pub struct Selection {
 }
 
 /// The properties of a server that change which prompts are drawn.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Limits {
     pub context_len: Option<u32>,
+    pub max_input_len: Option<u32>,
     /// The tokens that the server adds to a prompt.
     pub overhead: u32,
 }
@@ -74,12 +75,13 @@ impl Prompts {
         }
         let is_random = matches!(spec.dataset()?, Source::Random(_));
         let draw = Draw {
-            count: spec.num_prompts(),
+            count: spec.prompt_count(),
             seed: spec.load.seed,
             shuffle: !spec.data.disable_shuffle,
             // The random dataset has already taken --output-len as the mean of its lengths.
             output_len: spec.data.output_len.filter(|_| !is_random),
             context: limits.context_len,
+            max_input_len: limits.max_input_len,
             overhead: limits.overhead,
             tokenizer: &self.tokenizer,
             filler: &self.filler,

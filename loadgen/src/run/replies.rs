@@ -10,18 +10,31 @@ const MAX_LOOP_BYTES: usize = 24;
 const MIN_REPEATS: usize = 8;
 /// Two counts of one reply are at odds if one is over twice the other and this many tokens more.
 const COUNT_MARGIN: u32 = 8;
+/// A server's count of a prompt may differ from ours by this factor, or from our estimate by the second.
+const PROMPT_TOLERANCE: f64 = 1.1;
+const ESTIMATE_TOLERANCE: f64 = 2.0;
 /// Servers differ by a token or two in what they count towards the cap.
 const CAP_MARGIN: u32 = 2;
 
 /// Returns the request's record, with its fault if it has one, and with our own count of its output if the server
 /// gave none.
-pub fn inspect(EndedRequest { mut record, text, .. }: EndedRequest, tokenizer: &Tokenizer) -> Record {
+pub fn inspect(
+    EndedRequest { mut record, input_len, text, .. }: EndedRequest,
+    tokenizer: &Tokenizer,
+) -> Record {
     if record.tokens.estimated {
         let (tokens, chunks) = (tokenizer.count(&text), record.chunks.len() as u32);
         // With no tokenizer, one token a chunk is the better guess, unless the text is far too long for that.
         let is_better = tokenizer.name().is_some() || tokens > chunks + chunks / 2;
         record.tokens.output = if is_better { tokens } else { chunks };
     }
+    // A later turn's history is the server's own text, which we do not count.
+    let (counted, tolerance) =
+        (record.tokens.input, if tokenizer.name().is_some() { PROMPT_TOLERANCE } else { ESTIMATE_TOLERANCE });
+    let is_off = f64::from(counted.max(input_len))
+        > f64::from(counted.min(input_len)) * tolerance + f64::from(COUNT_MARGIN);
+    record.tokens.expected_input =
+        Some(input_len).filter(|_| is_off && record.turn == 0 && record.completed());
     record.reply_fault = record.completed().then(|| fault(&record, &text, tokenizer)).flatten();
     record
 }
@@ -39,7 +52,8 @@ pub fn mark_early_stops(records: &mut [Record]) {
 
 fn fault(record: &Record, text: &str, tokenizer: &Tokenizer) -> Option<ReplyFault> {
     if text.is_empty() {
-        Some(ReplyFault::Empty)
+        // A token or two may be special ones, or parts of a character.
+        (record.max_tokens > Some(CAP_MARGIN) || record.chunks.is_empty()).then_some(ReplyFault::Empty)
     } else if contradicts_usage(record, text, tokenizer) {
         Some(ReplyFault::UsageMismatch)
     } else if record.finish_reason() == Some("length") && is_short(record) {
@@ -91,7 +105,10 @@ mod tests {
             outcome: Outcome::Completed { finish_reason: finish_reason.into() },
             ..Record::default()
         };
-        inspect(EndedRequest { record, status: None, text: text.into() }, &Tokenizer::estimating())
+        inspect(
+            EndedRequest { record, text: text.into(), ..EndedRequest::default() },
+            &Tokenizer::estimating(),
+        )
     }
 
     #[test]

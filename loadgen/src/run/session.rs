@@ -5,6 +5,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use formats::tell;
 use runs::{Journal, Record};
 
 use super::observer::{Observer, Sending};
@@ -72,9 +73,7 @@ fn collect(
         let (written, batch) = (records.len(), ended.try_iter().collect::<Vec<_>>());
         records.extend(batch.into_iter().map(to_record));
         if let Some(Err(error)) = journal.as_mut().map(|journal| journal.append(&records[written..])) {
-            eprintln!(
-                "warning: cannot write to the store ({error}). The run goes on; make room before it ends."
-            );
+            tell!("warning: cannot write to the store ({error}). The run goes on; make room before it ends.");
         }
     }
     records.sort_unstable_by_key(Record::place);

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use datasets::{Filler, Outline, Tokenizer};
+use formats::tell;
 use jiff::Timestamp;
 use reports::text::count;
-use runs::{Run, SCHEMA, Shard, Tool, Workload, redact};
+use runs::{NO_TOKENIZER, Run, SCHEMA, Shard, Tool, Workload, redact};
 use sha2::{Digest, Sha256};
 
 use super::Runner;
@@ -42,8 +43,12 @@ impl Runner {
         let mut prompts = Prompts::load(&spec.server, server.tokenizer_names(model), earlier_prompts)?;
         let probed = probe(server, &sender, &options, &prompts.filler)?;
         let overhead = probed.overhead.unwrap_or_else(|| prompts.tokenizer.special_tokens());
-        let drawn =
-            prompts.draw(&self.dataset, spec, Limits { context_len: server.context_len(model), overhead })?;
+        let limits = Limits {
+            context_len: server.context_len(model),
+            max_input_len: server.max_input_len(),
+            overhead,
+        };
+        let drawn = prompts.draw(&self.dataset, spec, limits)?;
         let (outlines, filler, shard) =
             (&drawn.outlines, &prompts.filler, spec.load.shard.unwrap_or(Shard::WHOLE));
         let (count, shards) = (outlines.len(), shard.count());
@@ -81,7 +86,7 @@ impl Runner {
         };
         let metadata =
             spec.output.metadata.iter().map(|(key, value)| (key.clone(), redact::setting(key, value)));
-        let run = Run {
+        let mut run = Run {
             schema: SCHEMA,
             id: runs::random_id(),
             label: spec.output.label_for(server.info.version.as_deref()),
@@ -100,6 +105,7 @@ impl Runner {
             shard: spec.load.shard,
             ..Run::default()
         };
+        run.complete_scenario();
         self.warm_up(&sender, outlines, filler, template)?;
         // Probes and warm-ups are sent without ids, or they would share those of measured requests.
         sender.id_prefix = spec.server.request_id_prefix.clone();
@@ -156,7 +162,7 @@ impl Runner {
         if prompts.tokenizer.name().is_none() && !is_exact {
             let why = prompts.tokenizer_error.as_ref().map_or(String::new(), |error| format!(" ({error})"));
             notes.push(format!(
-                "no tokenizer was found{why}, so the lengths that were asked for are estimated. Name one with --tokenizer."
+                "{NO_TOKENIZER}{why}, so the lengths that were asked for are estimated. Name one with --tokenizer."
             ));
         }
         let (settings, models) = (&self.spec.server, server.models.len());
@@ -173,6 +179,12 @@ impl Runner {
         notes.extend(
             probed.left_out.iter().map(|field| format!("the server refuses `{field}`, so it was left out.")),
         );
+        if let addresses @ 2.. = server.http.remote_addresses() {
+            notes.push(format!(
+                "the server's name has {addresses} addresses, and only {} was loaded.",
+                server.socket.ip()
+            ));
+        }
         notes.extend(drawn.notes.iter().cloned());
         notes
     }
@@ -223,7 +235,7 @@ impl Runner {
     ) -> Result<()> {
         let shard = self.spec.load.shard.unwrap_or(Shard::WHOLE);
         let requests @ 1.. = shard.share(self.spec.num_warmups()) else { return Ok(()) };
-        eprintln!("Warming up with {}", count(requests, "request"));
+        tell!("Warming up with {}", count(requests, "request"));
         let outlines = measured.iter().cycle().take(requests).map(|outline| {
             let (input_len, output_len) = outline.lengths()[0];
             Outline::filler(&[(random_seed(), input_len.max(1))], output_len)
@@ -242,8 +254,8 @@ impl Runner {
         let (sent, _) =
             session.send(Plan::at_once(outlines.collect(), concurrency, filler, template), &mut [])?;
         ensure!(
-            sent.ending != Ending::ServerSilent,
-            "the server fell silent during the warm-up; see its log"
+            sent.ending != Ending::ServerLost,
+            "the server went down or fell silent during the warm-up; see its log"
         );
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use formats::tell;
 use jiff::Timestamp;
 use reports::text::span;
 
@@ -13,13 +14,13 @@ pub fn wait_until_near(start_at: Timestamp) -> Option<Instant> {
     let left = || Duration::try_from(start_at.duration_since(Timestamp::now())).ok();
     let Some(wait) = left() else {
         let late = Timestamp::now().duration_since(start_at).as_secs_f64();
-        eprintln!(
+        tell!(
             "warning: --start-at was {} ago, so this client starts late; leave more time.",
             span(late * 1e3)
         );
         return None;
     };
-    eprintln!("Waiting {} for {start_at}", span(wait.as_secs_f64() * 1e3));
+    tell!("Waiting {} for {start_at}", span(wait.as_secs_f64() * 1e3));
     std::thread::sleep(wait.saturating_sub(LEAD));
     // The wall clock may have been set meanwhile.
     Some(Instant::now() + left()?)

@@ -1,5 +1,6 @@
 //! A run in the JSON that vLLM's benchmarks write, for the scripts that read that.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use runs::{Amount, Kind, Record, Run, Status};
@@ -23,9 +24,18 @@ pub fn file_name(run: &Run) -> String {
     name.replace(|c: char| !c.is_ascii_alphanumeric() && !"-_.+".contains(c), "_")
 }
 
+/// The keys of `metadata` that the result has a value of its own for.
+pub fn overwritten_keys<'a>(
+    run: &'a Run,
+    result: &'a Map<String, Value>,
+) -> impl Iterator<Item = &'a String> {
+    run.metadata.iter().filter(|&(key, value)| result[key] != value.as_str()).map(|(key, _)| key)
+}
+
 pub fn result(run: &Run, records: &[Record], detailed: bool) -> Map<String, Value> {
     let about = json!({
         "date": date(run),
+        "endpoint_type": run.scenario.api,
         "backend": run.scenario.api,
         "label": run.label,
         "model_id": run.scenario.model,
@@ -52,7 +62,7 @@ pub fn result(run: &Run, records: &[Record], detailed: bool) -> Map<String, Valu
     let mut result: Map<_, _> =
         run.metadata.iter().map(|(key, value)| (key.clone(), value.as_str().into())).collect();
     result.extend(run.metrics.keys().map(|name| (name.clone(), figure(run, name))));
-    for part in [about, keys_for_kind(run), if detailed { details(records) } else { Value::Null }] {
+    for part in [about, keys_for_kind(run, records), if detailed { details(records) } else { Value::Null }] {
         if let Value::Object(fields) = part {
             result.extend(fields);
         }
@@ -67,13 +77,15 @@ fn date(run: &Run) -> String {
 /// A metric, with a count as a whole number.
 fn figure(run: &Run, name: &str) -> Value {
     let is_count = runs::metrics::Metric::named(name).is_some_and(|metric| metric.unit.is_empty());
-    run.metric(name).map_or(Value::Null, |value| if is_count { (value as u64).into() } else { value.into() })
+    let number =
+        |value: f64| if is_count && value.fract() == 0.0 { (value as u64).into() } else { value.into() };
+    run.metric(name).map_or(Value::Null, number)
 }
 
-/// The keys of `vllm bench latency` and `vllm bench throughput`.
-fn keys_for_kind(run: &Run) -> Value {
+/// The keys that only one of vLLM's three benchmarks has.
+fn keys_for_kind(run: &Run, records: &[Record]) -> Value {
     match run.scenario.kind {
-        Kind::Serving => Value::Null,
+        Kind::Serving => json!({"max_output_tokens_per_s": busiest_second(records)}),
         Kind::Latency => {
             let seconds = |name: &str| run.metric(format!("{name}_batch_ms")).map(|ms| ms / 1e3);
             json!({"percentiles": {"50": seconds("median"), "90": seconds("p90"), "99": seconds("p99")}})
@@ -88,6 +100,18 @@ fn keys_for_kind(run: &Run) -> Value {
     }
 }
 
+/// The most chunks that came in one second of the run, which is what vLLM counts.
+fn busiest_second(records: &[Record]) -> Option<f64> {
+    let mut seconds = BTreeMap::<u64, f64>::new();
+    for record in records.iter().filter(|record| record.completed()) {
+        record
+            .chunks
+            .iter()
+            .for_each(|time| *seconds.entry((record.sent + time).as_secs()).or_default() += 1.0);
+    }
+    seconds.into_values().reduce(f64::max)
+}
+
 fn details(records: &[Record]) -> Value {
     let each = |value: fn(&Record) -> Value| records.iter().map(value).collect::<Value>();
     json!({
@@ -95,6 +119,7 @@ fn details(records: &[Record]) -> Value {
         "output_lens": each(|record| record.completed().then_some(record.tokens.output).into()),
         "start_times": each(|record| record.sent.as_secs_f64().into()),
         "ttfts": each(|record| record.ttft().as_ref().map(Duration::as_secs_f64).into()),
+        "latencies": each(|record| record.e2el().as_ref().map(Duration::as_secs_f64).into()),
         "itls": each(|record| record.itls().map(|gap| gap.as_secs_f64()).collect()),
         "errors": each(|record| match record.failure() {
             Some((cause, message)) => format!("{cause}: {message}").into(),

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use http_body_util::{BodyExt, Limited};
 use hyper::Response;
 use hyper::body::Incoming;
-use hyper::header::HeaderValue;
+use hyper::header::{HeaderValue, LOCATION};
 use nix::libc::{EADDRNOTAVAIL, EMFILE, ENFILE};
 use reports::text::span;
 use runs::sample::ms;
@@ -72,6 +72,11 @@ impl<'a> Exchange<'a> {
         let shared = self.shared;
         let mut stall = pin!(sleep_until(self.deadline().into()));
         let (mut connection, response) = self.post(stall.as_mut()).await?;
+        if let Some(target) = response.headers().get(LOCATION).filter(|_| response.status().is_redirection())
+        {
+            let said = format!("redirect to {}", String::from_utf8_lossy(target.as_bytes()));
+            return Err(Failure::http(response.status().as_u16(), said.as_bytes()));
+        }
         // The headers are dropped now, or they would hold on to a whole read buffer.
         let (status, mut body) = (response.status(), response.into_body());
         if !status.is_success() {
@@ -136,6 +141,9 @@ impl<'a> Exchange<'a> {
         }
         self.sent = Instant::now();
         let opened = self.unless_stalled(stall, Connection::open(&self.shared.sender.route)).await?;
+        if opened.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
+            self.shared.stalls.borrow_mut().note_refusal();
+        }
         let connection = opened.map_err(|error| connect_failure(&error))?;
         self.record.connect = Some(whole_micros(self.sent.elapsed()));
         Ok(connection)
@@ -235,7 +243,12 @@ impl Drop for Exchange<'_> {
             ..std::mem::take(&mut self.record)
         };
         let text = std::mem::take(&mut timeline.other_output) + &timeline.answer;
-        self.shared.report(EndedRequest { record, status: self.status, text });
+        self.shared.report(EndedRequest {
+            record,
+            status: self.status,
+            input_len: self.request.input_len,
+            text,
+        });
     }
 }
 

@@ -64,6 +64,8 @@ pub struct Counters {
     pub sent: AtomicU64,
     pub ended: AtomicU64,
     pub failed: AtomicU64,
+    /// The later turns whose history holds a reply with no answer in it.
+    pub blank_turns: AtomicU64,
     /// The work that is done, in the units of the plan's size.
     pub work: AtomicU64,
 }
@@ -72,6 +74,8 @@ pub struct Counters {
 pub struct Sent {
     pub thread_load: ThreadLoad,
     pub ending: Ending,
+    /// The count of [`Counters::blank_turns`].
+    pub blank_turns: u64,
 }
 
 /// Why the sending ended.
@@ -80,8 +84,8 @@ pub enum Ending {
     /// Every conversation has ended.
     Finished,
     Interrupted,
-    /// The server had sent nothing for so long that the rest of the plan was given up.
-    ServerSilent,
+    /// The server went down or fell silent, so the rest of the plan was given up.
+    ServerLost,
 }
 
 #[derive(Clone, Default)]
@@ -89,6 +93,8 @@ pub struct EndedRequest {
     pub record: Record,
     /// The HTTP status, if that was not a success.
     pub status: Option<u16>,
+    /// The prompt's length as the server should count it.
+    pub input_len: u32,
     /// All that the reply said, with its reasoning and tool calls.
     pub text: String,
 }
@@ -153,7 +159,7 @@ impl Sender {
         })?;
         let thread_load = meter.stop();
         drop(tasks);
-        Ok(Sent { thread_load, ending })
+        Ok(Sent { thread_load, ending, blank_turns: shared.counters.blank_turns.load(Relaxed) })
     }
 
     /// Starts each conversation when the pacer says.
@@ -176,7 +182,7 @@ impl Sender {
                 let mut stalls = shared.stalls.borrow_mut();
                 stalls.note_awake(now, open > 0);
                 if stalls.is_server_lost() {
-                    return Ok(Ending::ServerSilent);
+                    return Ok(Ending::ServerLost);
                 }
             }
             let step = shared.pacer.borrow_mut().step(now - shared.start);
@@ -229,13 +235,19 @@ async fn run_conversation(shared: Rc<Shared>, conversation: PlannedConversation,
         shared.counters.sent.fetch_add(1, Relaxed);
         let record = Record { index, turn, intended, released, ..Record::default() };
         let answer = Exchange::new(&shared, &request, record).run().await;
-        intended = shared.since_start(Instant::now());
-        released = intended;
+        let (ended, is_blank) =
+            (Instant::now(), answer.as_ref().is_some_and(|answer| answer.text.trim().is_empty()));
         let Some(next) = follow_ups.as_mut().zip(answer).and_then(|(later, answer)| later.next(answer))
         else {
             break;
         };
         request = next;
+        shared.counters.blank_turns.fetch_add(is_blank.into(), Relaxed);
+        intended = shared.since_start(ended + request.delay);
+        released = intended;
+        if !request.delay.is_zero() {
+            tokio::time::sleep_until((ended + request.delay).into()).await;
+        }
     }
     shared.add_work(follow_ups.map_or(0, |unsent| unsent.work_left()));
     shared.pacer.borrow_mut().end(shared.since_start(Instant::now()));
@@ -264,7 +276,7 @@ impl Shared {
             .sender
             .secrets
             .iter()
-            .fold(failure.message, |message, secret| message.replace(secret, redact::REDACTED));
+            .fold(failure.message, |message, secret| redact::without(&message, secret));
         Outcome::Failed { cause: failure.cause, message }
     }
 }

@@ -8,6 +8,8 @@ const DEFAULT_REQUEST_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
 const DEFAULT_SERVER_TIMEOUT: Duration = Duration::from_secs(600);
 /// A server is lost when it stays silent for this many timeouts in a row.
 const STRIKES: u32 = 3;
+/// So is one that refuses this many connections, with no reply in between.
+const MAX_REFUSALS: u32 = 10;
 /// Once a command's `--budget` is spent, this much silence is enough.
 const SILENCE_PAST_BUDGET: Duration = Duration::from_secs(30);
 /// The loop wakes several times a second, so a longer gap means that the client itself was stopped.
@@ -30,6 +32,8 @@ pub struct StallWatch {
     last_progress: Instant,
     /// How long requests have been open since then.
     silent_for: Duration,
+    /// How many connections have been refused since then.
+    refusals: u32,
     last_awake: Instant,
     /// When the client last came back from a pause. The silence before that was not the server's.
     resumed: Instant,
@@ -53,7 +57,14 @@ impl Timeouts {
 
 impl StallWatch {
     pub fn new(timeouts: Timeouts, now: Instant) -> Self {
-        Self { timeouts, last_progress: now, silent_for: Duration::ZERO, last_awake: now, resumed: now }
+        Self {
+            timeouts,
+            last_progress: now,
+            silent_for: Duration::ZERO,
+            refusals: 0,
+            last_awake: now,
+            resumed: now,
+        }
     }
 
     /// Notes that the client is running, and whether it is waiting for any reply.
@@ -67,7 +78,12 @@ impl StallWatch {
     }
 
     pub fn note_progress(&mut self, at: Instant) {
-        (self.last_progress, self.silent_for) = (self.last_progress.max(at), Duration::ZERO);
+        (self.last_progress, self.silent_for, self.refusals) =
+            (self.last_progress.max(at), Duration::ZERO, 0);
+    }
+
+    pub fn note_refusal(&mut self) {
+        self.refusals += 1;
     }
 
     /// When a request that last got further at `own_progress` fails, unless something comes before then.
@@ -76,11 +92,13 @@ impl StallWatch {
         (own + self.timeouts.request).min(own.max(self.last_progress) + self.timeouts.server)
     }
 
-    /// Whether sending the rest of the plan would only be more waiting.
+    /// Whether sending the rest of the plan would tell nothing more.
     pub fn is_server_lost(&self) -> bool {
         let Timeouts { server, budget_ends, .. } = self.timeouts;
         let is_past_budget = budget_ends.is_some_and(|end| end < self.last_awake);
-        self.silent_for >= server * STRIKES || (is_past_budget && self.silent_for >= SILENCE_PAST_BUDGET)
+        self.refusals >= MAX_REFUSALS
+            || self.silent_for >= server * STRIKES
+            || (is_past_budget && self.silent_for >= SILENCE_PAST_BUDGET)
     }
 }
 

@@ -1,5 +1,8 @@
 //! Reads a server's Prometheus metrics, under the names that vLLM, SGLang, llama.cpp and TGI give them.
 
+use std::collections::BTreeMap;
+
+use formats::pattern;
 use runs::{Gauges, redact};
 
 const WAITING: &[&str] =
@@ -31,19 +34,35 @@ pub fn cache_settings(text: &str) -> Vec<(String, String)> {
 pub fn parse(text: &str) -> Gauges {
     // A server with several engines has a series for each.
     let combined = |names: &[&str], combine: fn(f64, f64) -> f64| {
-        let read = |name: &&str| series(text, name).map(|(_, value)| value).reduce(combine);
-        names.iter().find_map(read).filter(is_reading)
+        names.iter().find_map(|name| by_engine(text, name).into_values().reduce(combine)).filter(is_reading)
     };
     let total = |names| combined(names, |a, b| a + b);
+    // SGLang has no count of retractions until its first.
+    let none_yet = series(text, "sglang:num_running_reqs").next().map(|_| 0.0);
     Gauges {
         at_s: 0.0,
         waiting: total(WAITING),
         running: total(RUNNING),
         kv_usage: combined(KV_USAGE, f64::max),
-        preemptions: total(PREEMPTIONS),
+        preemptions: total(PREEMPTIONS).or(none_yet),
         gpu_utilization: combined(&["servemark_gpu_utilization_ratio"], f64::max),
         gpu_clock_mhz: combined(&["servemark_gpu_clock_hertz"], f64::min).map(|hertz| hertz / 1e6),
     }
+}
+
+/// One value for each engine. SGLang repeats an engine's value on each of its ranks, and breaks it down by priority.
+fn by_engine<'a>(text: &'a str, name: &'a str) -> BTreeMap<String, f64> {
+    let mut engines = BTreeMap::new();
+    for (labels, value) in
+        series(text, name).filter(|(labels, _)| !pattern!(r#"\bpriority="[^"]"#).is_match(labels))
+    {
+        let engine = pattern!(r#"\b(?:tp|pp|moe_ep)_rank="\d+""#).replace_all(labels, "");
+        engines
+            .entry(engine.into_owned())
+            .and_modify(|most: &mut f64| *most = most.max(value))
+            .or_insert(value);
+    }
+    engines
 }
 
 /// The labels and the value of each series of one metric.
@@ -92,9 +111,19 @@ vllm:cache_config_info{block_size="16",num_gpu_blocks="2048"} 1.0
 
     #[test]
     fn a_negative_reading_or_an_infinite_sum_is_absent() {
-        let text =
-            "tgi_queue_size 1e308\ntgi_queue_size 1e308\nsglang:token_usage -1\ntgi_batch_current_size 2";
+        let text = "tgi_queue_size{a=\"1\"} 1e308\ntgi_queue_size 1e308\nsglang:token_usage -1\ntgi_batch_current_size 2";
         assert_eq!(parse(text), Gauges { running: Some(2.0), ..Gauges::default() });
+    }
+
+    #[test]
+    fn sglangs_ranks_and_priorities_count_once_and_its_retractions_start_at_zero() {
+        let line = |(dp, tp, priority, value)| {
+            format!(
+                "sglang:num_running_reqs{{dp_rank=\"{dp}\",priority=\"{priority}\",tp_rank=\"{tp}\"}} {value}\n"
+            )
+        };
+        let text = [(0, 0, "", 5), (0, 0, "1", 5), (0, 1, "", 5), (1, 2, "", 3)].map(line).concat();
+        assert_eq!(parse(&text), Gauges { running: Some(8.0), preemptions: Some(0.0), ..Gauges::default() });
     }
 
     #[test]

@@ -2,19 +2,21 @@
 
 use std::io::Read;
 use std::net::{SocketAddr, TcpStream};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use formats::tell;
 use reqwest::blocking::Client;
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
+use reqwest::redirect::Policy;
 use reqwest::{Method, StatusCode, Url};
 use runs::redact;
 use rustls::pki_types::ServerName;
-use rustls_platform_verifier::ConfigVerifierExt;
 use serde_json::Value;
 
+use super::tls;
 use crate::send::Route;
 use crate::spec::{Address, ServerSettings};
 
@@ -22,10 +24,13 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_BODY_BYTES: u64 = 16 << 20;
 /// Replacing a shorter key would garble messages, and it is no secret anyway.
 const MIN_SECRET_LEN: usize = 6;
+const SEND_KEY_ANYWAY: &str =
+    r#"to send a key over plain HTTP, add --header "Authorization=Bearer $OPENAI_API_KEY""#;
 
 pub struct Http {
     pub address: Address,
     headers: HeaderMap,
+    tls: Option<Arc<rustls::ClientConfig>>,
     client: Client,
 }
 
@@ -33,13 +38,10 @@ impl Http {
     /// A client for the server at `url`, with the endpoint and headers of `settings` and the key in `OPENAI_API_KEY`.
     pub fn new(url: &str, settings: &ServerSettings) -> Result<Self> {
         let address = Address::parse(url, settings.endpoint.as_deref())?;
-        let api_key = std::env::var("OPENAI_API_KEY").ok();
         let basic = address.credentials().map(|pair| format!("Basic {}", BASE64_STANDARD.encode(pair)));
-        let bearer = api_key
-            .as_deref()
-            .map(str::trim)
-            .filter(|key| !key.is_empty())
-            .map(|key| format!("Bearer {key}"));
+        let is_named = basic.is_some()
+            || settings.header.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
+        let bearer = if is_named { None } else { key_from_environment(&address) };
         let agent = ("user-agent".to_owned(), concat!("servemark/", env!("CARGO_PKG_VERSION")).to_owned());
         let ours = [Some(agent), basic.or(bearer).map(|value| ("authorization".into(), value))];
         let mut headers = HeaderMap::new();
@@ -55,10 +57,29 @@ impl Http {
         // A proxy from the environment would be measured along with the server, so none is used.
         let client = Client::builder().no_proxy().default_headers(headers.clone()).timeout(TIMEOUT);
         // Reading the system's roots takes time, and fails on a machine that has none.
-        let client = if address.in_root("").scheme() == "https" { client } else { client.tls_certs_only([]) };
-        let client =
-            client.pool_idle_timeout(Duration::from_secs(2)).build().context("cannot set up HTTPS")?;
-        Ok(Self { address, headers, client })
+        let is_secure = address.in_root("").scheme() == "https";
+        let tls = is_secure.then(|| tls::config(settings.ca_cert.as_deref())).transpose()?;
+        let client = match &tls {
+            Some(config) => client.tls_backend_preconfigured(config.clone()),
+            None => client.tls_certs_only([]),
+        };
+        // A redirect could take the user's headers to another host.
+        let client = client.redirect(Policy::none()).pool_idle_timeout(Duration::from_secs(2));
+        Ok(Self {
+            address,
+            headers,
+            tls: tls.map(Arc::new),
+            client: client.build().context("cannot set up HTTPS")?,
+        })
+    }
+
+    /// How to give this server its key.
+    pub fn key_advice(&self) -> &'static str {
+        if self.address.is_private() {
+            "set OPENAI_API_KEY to its key, or send one with --header"
+        } else {
+            SEND_KEY_ANYWAY
+        }
     }
 
     pub fn call(&self, method: Method, url: Url) -> Result<(StatusCode, String)> {
@@ -72,6 +93,11 @@ impl Http {
 
     /// The status of `/health`, if the server answers at all.
     pub fn health(&self) -> Option<StatusCode> {
+        // LiteLLM's `/health` calls every model behind it, at a price, so its free route is asked first.
+        let (status, body) = self.call(Method::GET, self.address.in_root("/health/liveliness")).ok()?;
+        if status.is_success() && body.contains("alive") {
+            return Some(status);
+        }
         self.call(Method::GET, self.address.in_root("/health")).ok().map(|(status, _)| status)
     }
 
@@ -97,19 +123,25 @@ impl Http {
         result
     }
 
+    /// How many addresses of one family the host has beyond this machine. A run loads only one of them.
+    pub fn remote_addresses(&self) -> usize {
+        let addresses = self.address.in_root("").socket_addrs(|| None).unwrap_or_default();
+        let of_family =
+            |is_v4| addresses.iter().filter(|one| one.is_ipv4() == is_v4 && !one.ip().is_loopback()).count();
+        of_family(true).max(of_family(false))
+    }
+
     /// The route that timed requests take to the endpoint at `url`.
     pub fn route(&self, address: SocketAddr, url: Url) -> Result<Route> {
         let host = url.host_str().unwrap_or_default();
         let mut headers = self.headers.clone();
         headers.entry(header::HOST).or_insert(url.authority().try_into()?);
         headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
-        let tls = || {
-            let config = rustls::ClientConfig::with_platform_verifier().context("cannot set up HTTPS")?;
-            anyhow::Ok((Arc::new(config), ServerName::try_from(host.trim_matches(['[', ']']).to_owned())?))
-        };
+        let name = || ServerName::try_from(host.trim_matches(['[', ']']).to_owned());
+        let tls = self.tls.clone().map(|config| name().map(|name| (config, name))).transpose()?;
         let path = url.query().map_or(url.path().into(), |query| format!("{}?{query}", url.path()));
         let path = path.parse().context("the endpoint is not a valid path; write it like /v1/completions")?;
-        Ok(Route { address, tls: (url.scheme() == "https").then(tls).transpose()?, path, headers })
+        Ok(Route { address, tls, path, headers })
     }
 
     /// The keys that we send, to be kept out of anything that the server says back.
@@ -122,4 +154,23 @@ impl Http {
             url.query_pairs().filter(|(name, _)| redact::is_secret(name)).map(|(_, value)| value.into());
         headers.chain(query).filter(|secret| secret.len() >= MIN_SECRET_LEN).collect()
     }
+}
+
+/// The header's value for the key in `OPENAI_API_KEY`, if that can go to `address` unseen. A command says once for
+/// each host whether it does.
+fn key_from_environment(address: &Address) -> Option<String> {
+    static TOLD: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    let key = std::env::var("OPENAI_API_KEY").ok().filter(|key| !key.trim().is_empty())?;
+    let host = address.in_root("").host_str().unwrap_or_default().to_owned();
+    if let Ok(mut told) = TOLD.lock()
+        && !told.contains(&host)
+    {
+        if address.is_private() {
+            tell!("Sending the key in OPENAI_API_KEY to {host}");
+        } else {
+            tell!("warning: the key in OPENAI_API_KEY is not sent to {host}; {SEND_KEY_ANYWAY}");
+        }
+        told.push(host);
+    }
+    address.is_private().then(|| format!("Bearer {}", key.trim()))
 }

@@ -12,8 +12,6 @@ use super::http::Http;
 
 /// Longer values are templates and grammars, which nobody compares by eye.
 const MAX_SETTING_BYTES: usize = 400;
-/// Settings that are the server's state, or differ at every start.
-const VOLATILE: [&str; 5] = ["internal_states", "random_seed", "is_sleeping", "media_marker", "port"];
 
 /// An entry of `/v1/models`.
 #[derive(Clone, Debug)]
@@ -31,11 +29,16 @@ pub fn models(http: &Http) -> Result<Vec<Model>> {
     let (status, body) = http.call(Method::GET, http.address.in_api("/models")).map_err(|error| {
         anyhow!(
             "cannot talk to {server} ({error}); check the port and http or https, and for a private \
-             certificate set SSL_CERT_FILE"
+             certificate add --ca-cert"
         )
     })?;
     if status == StatusCode::UNAUTHORIZED {
-        bail!("{server} answered {status}; set OPENAI_API_KEY to its key, or send one with --header");
+        bail!("{server} answered {status}; {}", http.key_advice());
+    }
+    if status.is_redirection() {
+        bail!(
+            "{server} answered {status}; a redirect would be timed too, so give --base-url the address that it leads to"
+        );
     }
     let json: Value = serde_json::from_str(&body).unwrap_or_default();
     let model = |entry: &Value| {
@@ -86,7 +89,7 @@ pub fn context_len(server: &Server) -> Option<u32> {
 
 fn flatten(key: &str, value: &Value, settings: &mut BTreeMap<String, String>) {
     if let Value::Object(fields) = value {
-        for (name, value) in fields.iter().filter(|(name, _)| !VOLATILE.contains(&name.as_str())) {
+        for (name, value) in fields.iter().filter(|(name, _)| Server::is_setting(name)) {
             flatten(format!("{key}.{name}").trim_start_matches('.'), value, settings);
         }
     } else if !key.is_empty() {

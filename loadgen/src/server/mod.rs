@@ -7,7 +7,9 @@ mod http;
 mod identity;
 mod process;
 mod ready;
+mod scratch;
 mod start;
+mod tls;
 pub mod versions;
 
 use std::io;
@@ -43,6 +45,11 @@ impl LiveServer {
         self.listed(model).and_then(|model| model.context_len).or_else(|| identity::context_len(&self.info))
     }
 
+    /// The most tokens that the server takes in a prompt, if it has such a limit, as TGI does.
+    pub fn max_input_len(&self) -> Option<u32> {
+        self.info.settings.get("max_input_tokens")?.parse().ok()
+    }
+
     /// Names under which the tokenizer of `model` might be found, the likeliest first.
     pub fn tokenizer_names(&self, model: &str) -> Vec<String> {
         let settings = ["tokenizer_path", "model_id"].map(|key| self.info.settings.get(key).cloned());
@@ -57,7 +64,7 @@ impl LiveServer {
 
     /// Asks the server to empty its prefix cache, and returns whether it did.
     pub fn reset_prefix_cache(&self) -> bool {
-        ["/reset_prefix_cache", "/flush_cache"].iter().any(|path| {
+        ["/reset_prefix_cache?reset_external=true", "/flush_cache"].iter().any(|path| {
             let answer = self.http.call(Method::POST, self.http.address.in_root(path));
             answer.is_ok_and(|(status, body)| {
                 status.is_success() && !body.replace(' ', "").contains("\"success\":false")

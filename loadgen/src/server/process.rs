@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use anyhow::{Context, Result};
-use reports::text::printable;
+use formats::tell;
 use runs::redact;
 use tempfile::NamedTempFile;
 
@@ -93,7 +93,7 @@ impl Process {
         let output = String::from_utf8_lossy(self.output());
         let lines: Vec<_> = output.lines().filter(|line| !line.trim().is_empty()).collect();
         for line in &lines[lines.len().saturating_sub(LAST_LINES)..] {
-            eprintln!("  | {:.300}", printable(&redact::text(line)));
+            tell!("  | {:.300}", redact::text(line));
         }
     }
 }

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use formats::tell;
 use reqwest::StatusCode;
 use serde_json::Value;
 
@@ -53,7 +54,7 @@ impl Starting<'_> {
             }
             self.check_time(&state, start.elapsed())?;
             if matches!(state, State::Loading) && !std::mem::replace(&mut has_told, true) {
-                eprintln!("Waiting for {}, whose /health says 503", self.url());
+                tell!("Waiting for {}, whose /health says 503", self.url());
             }
             std::thread::sleep((start.elapsed() / 20).clamp(PAUSES.0, PAUSES.1));
         }

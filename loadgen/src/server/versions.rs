@@ -3,16 +3,17 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
-use reports::text::printable;
-use tempfile::TempDir;
+use anyhow::{Result, bail, ensure};
+use formats::tell;
 
 use super::process::Process;
+use super::scratch::Scratch;
 use super::{DidNotStart, Repository};
 use crate::spec::{ServerCommand, ServerSource};
 
 pub const VERSION_PLACEHOLDER: &str = "{version}";
 const FOLDER_PLACEHOLDER: &str = "{dir}";
+const PLAIN: &str = "letters, digits and . _ + - / : @";
 
 /// Builds versions on demand. It knows each by its index in `versions`.
 pub struct VersionBuilder {
@@ -21,7 +22,7 @@ pub struct VersionBuilder {
     pub repository: Option<Repository>,
     server_command: ServerCommand,
     build_command: Option<String>,
-    scratch: TempDir,
+    scratch: Scratch,
     /// The versions whose builds can still be used.
     built: BTreeSet<usize>,
 }
@@ -31,15 +32,40 @@ pub fn depends_on_version(command: &str) -> bool {
     command.contains(VERSION_PLACEHOLDER) || command.contains(FOLDER_PLACEHOLDER)
 }
 
+fn is_plain(text: &str) -> bool {
+    !text.starts_with('-')
+        && !text.contains("..")
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "._+-/:@".contains(c))
+}
+
 impl VersionBuilder {
-    /// Both commands may hold placeholders. Each version gets a folder in `scratch`.
+    /// Both commands may hold placeholders. No quoting is safe wherever a command may put one, and a version's name can
+    /// come from anyone's branch, so what fills them must be plain.
     pub fn new(
         versions: Vec<String>,
         server_command: ServerCommand,
         build_command: Option<String>,
-        scratch: TempDir,
-    ) -> Self {
-        Self { versions, repository: None, server_command, build_command, scratch, built: BTreeSet::new() }
+    ) -> Result<Self> {
+        let scratch = Scratch::new()?;
+        let uses = |placeholder| {
+            build_command.iter().chain([&server_command.line]).any(|line| line.contains(placeholder))
+        };
+        if let Some(odd) = versions.iter().find(|version| uses(VERSION_PLACEHOLDER) && !is_plain(version)) {
+            bail!("the version {odd:?} is not safe in a shell command; use {PLAIN}");
+        }
+        ensure!(
+            !uses(FOLDER_PLACEHOLDER) || is_plain(&scratch.path().to_string_lossy()),
+            "the folder {:?} is not safe in a shell command; set TMPDIR to a path of {PLAIN}",
+            scratch.path()
+        );
+        Ok(Self {
+            versions,
+            repository: None,
+            server_command,
+            build_command,
+            scratch,
+            built: BTreeSet::new(),
+        })
     }
 
     /// Whether each build replaces the one before it, as `pip install` does. Then only one version can run at a time.
@@ -65,7 +91,7 @@ impl VersionBuilder {
             if self.replaces_builds() {
                 self.built.clear();
             }
-            eprintln!("Building {}", printable(version));
+            tell!("Building {}", version);
             let mut build = Process::shell(&fill(command), checkout.as_deref())?;
             let status = build.wait()?;
             if !status.success() {

@@ -32,7 +32,9 @@ impl Address {
         let above_endpoint = Protocol::for_path(path).and_then(|protocol| path.strip_suffix(protocol.path));
         let base_path = above_endpoint.unwrap_or(path);
         let root = base_path.strip_suffix("/v1").unwrap_or(base_path);
-        let is_api = above_endpoint.is_some() || base_path.contains("/v1");
+        let is_api = above_endpoint.is_some()
+            || base_path.contains("/v1")
+            || base_path.contains("/openai/deployments/");
         let endpoint =
             endpoint.map(|endpoint| format!("/{}", endpoint.trim_start_matches('/'))).map(|endpoint| {
                 format!("{}{endpoint}", if endpoint.starts_with("/v1/") { root } else { base_path })
@@ -68,6 +70,13 @@ impl Address {
         (pair != ":").then(|| percent_encoding::percent_decode_str(&pair).decode_utf8_lossy().into())
     }
 
+    /// Whether requests stay on this machine, or are encrypted on their way.
+    pub fn is_private(&self) -> bool {
+        let host = self.url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let is_local = |address: std::net::IpAddr| address.is_loopback() || address.is_unspecified();
+        self.url.scheme() == "https" || host == "localhost" || host.parse().is_ok_and(is_local)
+    }
+
     /// The base URL without its credentials and query, which could hold secrets.
     pub fn public(&self) -> String {
         format!("{}{}", self.url.origin().ascii_serialization(), self.root)
@@ -99,6 +108,11 @@ mod tests {
             ("http://h/v1", Some("chat/completions"), "http://h/v1/chat/completions"),
             ("http://h/proxy/v1/chat/completions", None, "http://h/proxy/v1/chat/completions"),
             ("http://h/v1beta/openai", None, "http://h/v1beta/openai/completions"),
+            (
+                "https://h/openai/deployments/d?api-version=1",
+                None,
+                "https://h/openai/deployments/d/completions?api-version=1",
+            ),
             ("http://u:p@h/gpt/completions?api-version=1", None, "http://h/gpt/completions?api-version=1"),
         ];
         for (base, endpoint, expected) in cases {
@@ -107,6 +121,19 @@ mod tests {
                 expected
             );
         }
+    }
+
+    #[test]
+    fn plain_http_is_private_only_on_loopback() {
+        let is_private = |url| Address::parse(url, None).unwrap().is_private();
+        assert!(
+            ["localhost:1", "127.0.0.2:1", "[::1]:1", "0.0.0.0:1", "https://h"].into_iter().all(is_private)
+        );
+        assert!(
+            !["h:8000", "10.0.0.7", "localhost.example.com", "http://localhost@h"]
+                .into_iter()
+                .any(is_private)
+        );
     }
 
     #[test]

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
-use datasets::{Encoding, Random, Source};
+use datasets::{DecimalMark, Encoding, FileHints, Random, Source, TimeUnit};
 use runs::Kind;
 
-use super::parse::{self, Parsed};
+use super::parse::{self, FlagValue, Parsed};
 use super::refusal::{AtKey, Refusal, require};
 use super::setting::{choice, settings, switch, value};
 
@@ -19,12 +19,16 @@ settings! {
         dataset_path: Option<PathBuf> = value("FILE", parse::path).aliases(&["dataset"]),
         /// The encoding of the dataset's file, such as windows-1252 [default: UTF-8, or what a byte-order mark says]
         encoding: Option<Encoding> = value("NAME", parse::any),
+        /// The decimal mark of the file's lengths, where they could be read either way
+        decimal_mark: Option<DecimalMark> = choice(&[("point", DecimalMark::Point), ("comma", DecimalMark::Comma)], &[]),
+        /// The unit of a trace's timestamps, if they are numbers [default: what the trace's columns and values show]
+        time_unit: Option<TimeUnit> = choice(&[("s", TimeUnit::Seconds), ("ms", TimeUnit::Milliseconds)], &[]),
         /// The prompts' length, for random [default: 1024]
         random_input_len: Option<u32> = value("TOKENS", parse::tokens).aliases(&["input_len"]),
         /// The replies' length, for random [default: 128]
         random_output_len: Option<u32> = value("TOKENS", parse::tokens),
-        /// Vary both lengths by up to this share either way
-        random_range_ratio: Option<f64> = value("RATIO", range_ratio),
+        /// Vary both lengths by up to this share either way, or each by its own: {"input": 0.3, "output": 0}
+        random_range_ratio: Option<RangeRatios> = value("RATIO", range_ratios),
         /// Add a prefix of this length that all prompts share
         random_prefix_len: Option<u32> = value("TOKENS", parse::tokens_or_zero),
         /// Skew the replies' lengths: exponential with the mean --random-output-len, cut off here
@@ -38,6 +42,10 @@ settings! {
         disable_shuffle: bool = switch(),
     }
 }
+
+/// How far the lengths of prompts vary, and those of replies.
+#[derive(Clone, Copy, Default)]
+pub struct RangeRatios([f64; 2]);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum DatasetName {
@@ -96,9 +104,23 @@ impl DataSettings {
         }
     }
 
-    /// Whether lengths were given for `random` though another dataset is used.
-    pub fn has_unused_lengths(&self, kind: Kind) -> bool {
-        self.has_random_settings() && self.name(kind) != Some(DatasetName::Random)
+    pub fn hints(&self) -> FileHints {
+        FileHints { encoding: self.encoding, decimal_mark: self.decimal_mark, time_unit: self.time_unit }
+    }
+
+    /// Says where these settings may not do what was meant.
+    pub(super) fn warning(&self, kind: Kind) -> Option<String> {
+        if self.has_random_settings() && self.name(kind) != Some(DatasetName::Random) {
+            return Some("--input-len and the --random flags apply to --dataset-name random only".into());
+        }
+        let percent =
+            100.0 * self.random_range_ratio.map(|ratios| ratios.0[0]).filter(|&ratio| ratio > 0.5)?;
+        Some(format!(
+            "--random-range-ratio gives {:.0}% to {:.0}% of each length, as in vLLM today; in SGLang and older vLLM \
+             it gives {percent:.0}% to 100%",
+            100.0 - percent,
+            100.0 + percent
+        ))
     }
 
     /// The setting to blame if the dataset cannot be read.
@@ -127,14 +149,30 @@ impl DataSettings {
         Random {
             input_len: self.random_input_len.unwrap_or(input_len),
             output_len: self.output_len.or(self.random_output_len).unwrap_or(output_len),
-            range_ratio: self.random_range_ratio.unwrap_or(0.0),
+            range_ratios: self.random_range_ratio.unwrap_or_default().0,
             prefix_len: self.random_prefix_len.unwrap_or(0),
             output_cap: self.random_output_cap,
         }
     }
 }
 
-fn range_ratio(text: &str) -> Parsed<f64> {
+fn range_ratios(text: &str) -> Parsed<RangeRatios> {
     let advice = "give a number from 0 to below 1; 0 makes all lengths equal, as 1 did in old vLLM";
-    parse::number(text, |number| (0.0..1.0).contains(&number), advice)
+    let both: serde_json::Value = serde_json::from_str(text).unwrap_or_default();
+    let ratio = |key: &str| {
+        let own = both.is_object().then(|| both[key].to_string());
+        parse::number(own.as_deref().unwrap_or(text), |number| (0.0..1.0).contains(&number), advice)
+    };
+    Ok(RangeRatios([ratio("input")?, ratio("output")?]))
+}
+
+impl FlagValue for RangeRatios {
+    fn to_text(&self) -> String {
+        let [input, output] = self.0;
+        if input == output {
+            input.to_string()
+        } else {
+            format!(r#"{{"input": {input}, "output": {output}}}"#)
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! How many requests to send, and when.
 
+use datasets::Count;
 use jiff::Timestamp;
 use runs::{Amount, Kind, Shard, Slos};
 
@@ -13,10 +14,10 @@ const DEFAULT_WARMUP_BATCHES: usize = 30;
 
 settings! {
     pub struct LoadSettings under "Load" {
-        /// How many prompts to send [default: 1000, or all of a shorter file]
-        num_prompts: Option<usize> = value("N", parse::count),
+        /// How many prompts to send; -1 is all of a file [default: 1000, or all of a shorter file]
+        num_prompts: Option<usize> = value("N", num_prompts),
         /// Requests a second [default: inf, which is all at once; a trace's own]
-        request_rate: Option<Amount> = value("N|inf", parse::any),
+        request_rate: Option<Amount> = value("N|inf", parse::rate),
         /// The shape of the gaps between arrivals: 1 is Poisson, less is burstier, inf is even
         burstiness: Amount = value("N|inf", parse::any).or(Amount(1.0)),
         /// Keep at most this many requests open. For latency, this is the batch size
@@ -74,9 +75,17 @@ impl BenchSpec {
         self.load.max_concurrency.or(self.batches(1))
     }
 
-    /// `None` leaves the number to the dataset.
+    /// `None` leaves the number to the dataset, and 0 is all of its file.
     pub fn num_prompts(&self) -> Option<usize> {
         self.load.num_prompts.or(self.batches(DEFAULT_BATCHES))
+    }
+
+    pub fn prompt_count(&self) -> Count {
+        match self.num_prompts() {
+            None => Count::Default,
+            Some(0) => Count::All,
+            Some(count) => Count::Exactly(count),
+        }
     }
 
     pub fn num_warmups(&self) -> usize {
@@ -120,6 +129,11 @@ impl BatchSettings {
         require(total <= parse::MAX_REQUESTS as usize, "num_iters", advice)?;
         Ok(spec)
     }
+}
+
+/// vLLM takes both 0 and -1 to mean all of a file.
+fn num_prompts(text: &str) -> Parsed<usize> {
+    if ["0", "-1"].contains(&text.trim()) { Ok(0) } else { parse::count(text) }
 }
 
 /// Reads `ttft:200`, or `ttft=200` and `ttft_ms=200` as a suite's table gives them.

@@ -58,6 +58,11 @@ impl BenchSpec {
         server.check()?;
         self.protocol(&server.nominal_address()?, data.multi_turn)?;
         let is_trace = matches!(self.dataset()?, Source::Trace(_));
+        require(
+            load.num_prompts != Some(0) || is_trace || !self.dataset()?.is_generated(),
+            "num_prompts",
+            "generated prompts have no end; give --num-prompts 1 or more",
+        )?;
         exclusive(("time_scale", load.time_scale.is_some()), ("request_rate", load.request_rate.is_some()))?;
         require(
             load.time_scale.is_none() || is_trace,
@@ -129,7 +134,13 @@ impl BenchSpec {
 
     /// The sampling fields of every request, without those of `--extra-body`.
     pub fn sampling_fields(&self, is_built_in: bool) -> Fields {
-        self.sampling.fields(is_built_in || self.kind != Kind::Serving)
+        let is_generated = self.dataset().is_ok_and(|source| source.is_generated());
+        self.sampling.fields(is_built_in || is_generated || self.kind != Kind::Serving)
+    }
+
+    /// Says where the settings may not do what was meant.
+    pub fn warning(&self) -> Option<String> {
+        self.data.warning(self.kind)
     }
 
     /// Turns `--ignore-eos` on unless it was turned off, so that versions which are compared do equal work.

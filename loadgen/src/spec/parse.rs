@@ -17,6 +17,8 @@ pub type Parsed<T> = Result<T, String>;
 /// This is far above any model's context length.
 const MAX_TOKENS: u32 = 1 << 24;
 pub const MAX_REQUESTS: u32 = 100_000_000;
+/// Arrivals are planned in whole microseconds.
+const MAX_RATE: f64 = 1e6;
 
 /// A value that can be written as text that its parser reads back.
 pub trait FlagValue: 'static {
@@ -91,6 +93,13 @@ pub fn count(text: &str) -> Parsed<usize> {
 
 pub fn count_or_zero(text: &str) -> Parsed<usize> {
     whole(text, 0..=MAX_REQUESTS as usize)
+}
+
+/// Reads a number of requests a second, or `inf`.
+pub fn rate(text: &str) -> Parsed<Amount> {
+    let rate: Amount = any(text)?;
+    let advice = || format!("give at most {MAX_RATE} requests a second, or inf for all at once");
+    rate.finite().is_none_or(|rate| rate <= MAX_RATE).then_some(rate).ok_or_else(advice)
 }
 
 pub fn finite(text: &str) -> Parsed<f64> {

@@ -8,8 +8,8 @@ use crate::protocol::Fields;
 
 settings! {
     pub struct SamplingSettings under "Sampling" {
-        /// Make every reply as long as was asked [default: on for the built-in engine, latency, throughput, ab,
-        /// bisect and suites]
+        /// Make every reply as long as was asked [default: on for generated text, the built-in engine, latency,
+        /// throughput, ab, bisect and suites]
         ignore_eos: Option<bool> = toggle(),
         /// The sampling temperature, which is always sent
         temperature: f64 = value("T", parse::not_negative).or(0.0),

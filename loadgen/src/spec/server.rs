@@ -41,8 +41,10 @@ settings! {
         tokenizer: Option<String> = value("NAME|PATH", parse::any),
         /// Load no tokenizer, and estimate prompt lengths
         skip_tokenizer_init: bool = switch(),
-        /// Headers for every request. A key in OPENAI_API_KEY is sent without this
+        /// Headers for every request. A key in OPENAI_API_KEY is sent without this, over HTTPS or loopback
         header: Vec<(String, String)> = repeated("K=V", header),
+        /// Trust the certificates in this PEM file too, be they an authority's or the server's own
+        ca_cert: Option<PathBuf> = value("FILE", parse::path),
         /// Send each measured request an X-Request-Id: this and its index, then .1, .2 and so on for later turns
         request_id_prefix: Option<String> = value("PREFIX", id_prefix),
         /// Fail a request when its reply gets no further for this many seconds [default: 6 hours, or 10 minutes

@@ -21,8 +21,10 @@ fn from_environment(variable: impl Fn(&str) -> Option<String>) -> Result<Shard, 
         let missing = || format!("set {KUBERNETES_COUNT} to the Job's `completions` in its manifest");
         return Shard::new(index, number(KUBERNETES_COUNT)?.ok_or_else(missing)?);
     }
-    let task = number("SLURM_PROCID")?.zip(number("SLURM_STEP_NUM_TASKS")?.or(number("SLURM_NTASKS")?));
     let element = number("SLURM_ARRAY_TASK_ID")?.zip(number("SLURM_ARRAY_TASK_COUNT")?);
+    // An array's batch script is one process, however many tasks its job has asked for.
+    let tasks_of_job = number("SLURM_NTASKS")?.filter(|_| element.is_none());
+    let task = number("SLURM_PROCID")?.zip(number("SLURM_STEP_NUM_TASKS")?.or(tasks_of_job));
     match (task, element) {
         // An `srun` of several tasks inside a job array divides the work among those tasks.
         (Some((index, count @ 2..)), _) | (Some((index, count)), None) => Shard::new(index, count),
@@ -58,8 +60,8 @@ mod tests {
             "SLURM_ARRAY_TASK_ID=2 SLURM_ARRAY_TASK_COUNT=4 SLURM_ARRAY_TASK_MIN=1 SLURM_ARRAY_TASK_MAX=4";
         assert_eq!(under("SLURM_PROCID=1 SLURM_NTASKS=8 SLURM_STEP_NUM_TASKS=2"), "1/2");
         assert_eq!(under("SLURM_PROCID=0 SLURM_NTASKS=1"), "0/1");
-        assert_eq!(under(&format!("SLURM_PROCID=0 SLURM_NTASKS=1 {ARRAY}")), "1/4");
-        assert_eq!(under(&format!("SLURM_PROCID=2 SLURM_NTASKS=3 {ARRAY}")), "2/3");
+        assert_eq!(under(&format!("SLURM_PROCID=0 SLURM_NTASKS=8 {ARRAY}")), "1/4");
+        assert_eq!(under(&format!("SLURM_PROCID=2 SLURM_STEP_NUM_TASKS=3 {ARRAY}")), "2/3");
         assert_eq!(under("JOB_COMPLETION_INDEX=3 SERVEMARK_SHARDS=4"), "3/4");
     }
 

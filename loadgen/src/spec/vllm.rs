@@ -21,7 +21,8 @@ settings! {
         use_beam_search: () = refused(r#"write --extra-body '{"use_beam_search": true, "n": 4}' instead"#),
         lora_modules: () = refused("measure one adapter at a time, named with --served-model-name"),
         no_oversample: () = refused("leave out --num-prompts instead, and a file is gone through once"),
-        insecure: () = refused("certificates are always checked; set SSL_CERT_FILE to the server's"),
+        insecure: () = refused("certificates are always checked; give the server's with --ca-cert"),
+        use_chat_template: () = refused("write --backend openai-chat instead, and the server applies its template").aliases(&["apply_chat_template"]),
     }
 }
 

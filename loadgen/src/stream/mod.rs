@@ -75,6 +75,7 @@ impl StreamReader {
             Err(failure) if failure.cause != Cause::Malformed => return Err(failure),
             _ => {}
         }
+        self.timeline.settle_leading_blanks();
         let finish_reason = self.timeline.finish_reason.clone();
         finish_reason.ok_or_else(|| interruption.unwrap_or_else(|| self.why_unfinished()))
     }

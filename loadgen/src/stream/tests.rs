@@ -203,6 +203,22 @@ fn an_empty_text_is_output_once_output_has_begun() {
 }
 
 #[test]
+fn a_first_token_with_no_text_is_output_if_the_usage_counts_it() {
+    assert_same_figures(&[String::new(), text(""), text("b"), text("c"), finish("length") + &usage(3)]);
+    let only = event(json!({"choices": [{"text": "", "finish_reason": "length"}]}));
+    assert_eq!(read(&[only + &usage(1)]).ttft(), ms(10));
+}
+
+#[test]
+fn tokens_that_a_parser_holds_back_are_timed_by_the_running_count() {
+    let piece =
+        |delta, tokens| event(json!({"choices": [{"delta": delta}], "usage": {"completion_tokens": tokens}}));
+    let pieces =
+        [piece(json!({}), 1), piece(json!({}), 2), piece(json!({"content": "x"}), 3), finish("stop")];
+    assert_eq!(read(&pieces).tpot(), ms(10));
+}
+
+#[test]
 fn usage_on_every_chunk_may_run_or_stay_at_zero() {
     let piece = |prompt, tokens| {
         event(

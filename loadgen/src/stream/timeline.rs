@@ -7,6 +7,8 @@ use runs::Tokens;
 
 use crate::protocol::{Delta, Event, Usage};
 
+const MAX_LEADING_BLANKS: usize = 4096;
+
 /// What a reply's events have said so far. Times count from when the request was sent.
 #[derive(Default)]
 pub struct Timeline {
@@ -29,6 +31,8 @@ pub struct Timeline {
     pub other_output: String,
     /// The server's count of output tokens at each chunk, where it gives one.
     running_counts: Vec<u32>,
+    /// When each empty chunk came before the first output. Only the final usage tells whether they were tokens.
+    leading_blanks: Vec<Duration>,
     usage: Usage,
     has_reasoning: bool,
     in_think_tags: bool,
@@ -52,17 +56,34 @@ impl Timeline {
             self.done = true;
             return;
         };
-        let mut is_output = false;
+        // Some servers send all zeros until the last chunk.
+        let usage = usage.filter(|usage| usage.input.max(usage.output) > Some(0));
+        let could_be_token = |delta: &Delta| delta.answer.is_some() && !delta.has_role;
+        let is_blank = self.chunks.is_empty() && deltas.iter().any(could_be_token);
+        // A parser may hold a reply's first tokens back, while the running count shows that they were made.
+        let mut is_output = deltas.iter().any(|delta| delta.finish_reason.is_none())
+            && usage.and_then(|usage| usage.output).unwrap_or(0) > self.usage.output.unwrap_or(0);
         for delta in deltas {
             is_output |= self.add_delta(delta, at);
         }
-        // Some servers send all zeros until the last chunk.
-        let usage = usage.filter(|usage| usage.input.max(usage.output) > Some(0));
+        if is_blank && !is_output && self.leading_blanks.len() < MAX_LEADING_BLANKS {
+            self.leading_blanks.push(at);
+        }
         if is_output {
             self.chunks.push(at);
             self.running_counts.extend(usage.and_then(|usage| usage.output).filter(|&count| count > 0));
         }
         self.usage = usage.unwrap_or(self.usage);
+    }
+
+    /// Counts the empty chunks before the first text as output, if the server counted exactly that many more tokens.
+    /// vLLM sends such a chunk for a special token or a part of a character, and other servers merely to open a reply.
+    pub(super) fn settle_leading_blanks(&mut self) {
+        let end_token = usize::from(self.finish_reason.as_deref() == Some("stop"));
+        if self.usage.output == u32::try_from(self.leading_blanks.len() + self.chunks.len() + end_token).ok()
+        {
+            self.chunks.splice(0..0, self.leading_blanks.drain(..));
+        }
     }
 
     /// The server's token counts. If it gave none, they are `input_len` and the number of chunks, marked
@@ -75,6 +96,7 @@ impl Timeline {
             cached: self.usage.cached,
             hidden: self.usage.reasoning.filter(|&tokens| tokens > 0 && !self.has_reasoning),
             estimated: output.is_none(),
+            expected_input: None,
         }
     }
 
@@ -88,7 +110,7 @@ impl Timeline {
 
     /// Keeps the delta's text, and returns whether the delta is output.
     fn add_delta(&mut self, delta: Delta, at: Duration) -> bool {
-        let Delta { choice, answer, reasoning, tool_calls, finish_reason } = delta;
+        let Delta { choice, answer, reasoning, tool_calls, finish_reason, .. } = delta;
         // Some servers number the chunks of a single choice.
         let choice = if self.choices > 1 { choice } else { 0 };
         if finish_reason.is_some() {

@@ -66,3 +66,8 @@ pub fn replace_file<E: From<io::Error>>(
 pub(crate) fn is_unfinished(folder: &Path) -> bool {
     folder.extension().is_some_and(|extension| extension == UNFINISHED)
 }
+
+/// Waits for other writers of `folder`, and keeps them out while the result lives. Some file systems have no locks.
+pub(crate) fn lock(folder: &Path) -> Option<File> {
+    File::open(folder).ok().filter(|folder| folder.lock().is_ok())
+}

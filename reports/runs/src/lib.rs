@@ -27,9 +27,9 @@ pub use histograms::Histograms;
 pub use ids::{legacy_hash, random_id, short_hash};
 pub use journal::Journal;
 pub use notes::{Finding, Notes};
-pub use record::{Cause, Outcome, Record, ReplyFault, Slos, Tokens};
+pub use record::{Cause, Outcome, Record, ReplyCheck, ReplyFault, Slos, Tokens};
 pub use run::{
-    Client, Cut, Gauges, HostLoad, Machine, Pair, ReplyCheck, Run, RunData, SCHEMA, Server, Status,
+    Client, Cut, Gauges, HostLoad, Machine, NO_TOKENIZER, Pair, Run, RunData, SCHEMA, Server, Status,
     SuitePlace, Tool, Workload,
 };
 pub use scenario::{Amount, Kind, Length, Mismatch, Scenario, ScenarioGroup, with_testbed};

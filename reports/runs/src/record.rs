@@ -83,6 +83,8 @@ pub struct Tokens {
     pub hidden: Option<u32>,
     /// The server sent no usage, so the counts are ours.
     pub estimated: bool,
+    /// The prompt's length by our own count, where that is far from the server's.
+    pub expected_input: Option<u32>,
 }
 
 /// How a request ended.
@@ -118,6 +120,21 @@ pub enum ReplyFault {
     Looping,
     /// The server's usage counts do not fit what it streamed.
     UsageMismatch,
+}
+
+/// How often a server's next greedy word was the one in the reference text, which the base's first start wrote.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ReplyCheck {
+    /// The number of words that were compared. A reply counts only up to its first difference.
+    pub positions: u32,
+    /// The number of those that agreed.
+    pub agreed: u32,
+}
+
+impl ReplyCheck {
+    pub(crate) fn agreement(self) -> Option<f64> {
+        (self.positions > 0).then(|| f64::from(self.agreed) / f64::from(self.positions))
+    }
 }
 
 /// Why a request failed.
@@ -207,9 +224,18 @@ impl Record {
         self.completed().then_some(&self.chunks)
     }
 
-    /// The same, if the chunks all belong to one reply, so that the gaps between them mean something.
+    /// The same, if the chunks belong to one reply and came as they were made, so that the gaps between them mean something.
     fn one_stream(&self) -> Option<&Chunks> {
-        self.output().filter(|_| self.choices.is_none())
+        self.output().filter(|_| self.choices.is_none() && !self.was_buffered())
+    }
+
+    /// Whether the reply came in one burst, faster than any model writes, as it does through a proxy that buffers.
+    pub fn was_buffered(&self) -> bool {
+        const MIN_CHUNKS: u32 = 4;
+        const MAX_GAP: Duration = Duration::from_micros(200);
+        let (Some(first), Some(last)) = (self.ttft(), self.e2el()) else { return false };
+        let (gaps, span) = (self.chunks.len() as u32 - 1, last.saturating_sub(first));
+        gaps + 1 >= MIN_CHUNKS && span < MAX_GAP * gaps && span * 10 < first
     }
 
     /// Time to first token.
@@ -222,9 +248,12 @@ impl Record {
         self.output()?.last()
     }
 
-    /// Time per streamed output token after the first. A reply of one token or one chunk has none.
+    /// Time per streamed output token after the first. A reply of one token or one chunk has none, and nor
+    /// does one whose count is false.
     pub fn tpot(&self) -> Option<Duration> {
-        let chunks = self.one_stream().filter(|chunks| chunks.len() > 1)?;
+        let chunks = self
+            .one_stream()
+            .filter(|chunks| chunks.len() > 1 && self.reply_fault != Some(ReplyFault::UsageMismatch))?;
         let streamed = self.tokens.output.saturating_sub(self.tokens.hidden.unwrap_or(0));
         chunks.last()?.saturating_sub(chunks.first()?).checked_div(streamed.checked_sub(1)?)
     }

@@ -4,6 +4,8 @@ use serde_json::Value;
 
 /// What stands in place of a secret.
 pub const REDACTED: &str = "<redacted>";
+/// vLLM takes every word up to the next flag as a key.
+const KEY_LIST_FLAGS: [&str; 2] = ["--api-key", "--api_key"];
 
 /// Whether a setting, flag, header or variable of this name holds a secret.
 pub fn is_secret(name: &str) -> bool {
@@ -23,7 +25,7 @@ pub fn is_secret(name: &str) -> bool {
 /// and words that begin as API keys do.
 pub fn text(text: &str) -> String {
     let is_separator = |c: char| c.is_whitespace() || ",&?;'\"[](){}".contains(c);
-    let mut secret_follows = false;
+    let (mut secret_follows, mut in_key_list) = (false, false);
     let redact_piece = |piece: &str| {
         let word = piece.trim_end_matches(is_separator);
         let separator = &piece[word.len()..];
@@ -31,7 +33,10 @@ pub fn text(text: &str) -> String {
             return piece.to_owned();
         }
         let is_scheme = ["bearer", "basic"].contains(&word.to_lowercase().as_str());
-        let is_value = secret_follows && !is_scheme && !word.starts_with("--");
+        in_key_list &= !word.starts_with(['-', '<', '>', '|']);
+        let is_value = (secret_follows || in_key_list) && !is_scheme && !word.starts_with("--");
+        in_key_list = (in_key_list || KEY_LIST_FLAGS.contains(&word))
+            && !separator.contains([';', '&', ')', ']', '\n']);
         let announces = (word.starts_with('-') && !word.contains('=')) || word.ends_with([':', '=']);
         secret_follows = word.eq_ignore_ascii_case("bearer")
             || (secret_follows && is_scheme)
@@ -40,6 +45,14 @@ pub fn text(text: &str) -> String {
         kept + separator
     };
     text.split_inclusive(is_separator).map(redact_piece).collect()
+}
+
+/// `text` without a `secret` that is known, also where the text was cut off in the middle of it.
+pub fn without(text: &str, secret: &str) -> String {
+    const MIN_PART: usize = 4;
+    let text = text.replace(secret, REDACTED);
+    let before_part = (MIN_PART..secret.len()).rev().find_map(|end| text.strip_suffix(secret.get(..end)?));
+    before_part.map_or_else(|| text.clone(), |kept| format!("{kept}{REDACTED}"))
 }
 
 fn one_word(word: &str) -> String {
@@ -65,7 +78,7 @@ pub fn setting(name: &str, value: &str) -> String {
 }
 
 /// The JSON value of the setting `name`, fit to be stored.
-pub fn json(name: &str, value: &Value) -> Value {
+pub fn json<'a>(name: &str, value: &'a Value) -> Value {
     match value {
         Value::Null | Value::Bool(_) => value.clone(),
         Value::String(string) => setting(name, string).into(),
@@ -75,12 +88,39 @@ pub fn json(name: &str, value: &Value) -> Value {
         }
         Value::Array(items) => {
             // In a list of arguments, an item's name is the flag before it.
-            let flags = items
-                .iter()
-                .map(|item| item.as_str().filter(|flag| flag.starts_with('-') && !flag.contains('=')));
-            let names = std::iter::once(None).chain(flags);
-            items.iter().zip(names).map(|(item, flag)| json(flag.unwrap_or(""), item)).collect()
+            let mut name = "";
+            let redact_item = |item: &'a Value| {
+                let flag = item.as_str().filter(|flag| flag.starts_with('-'));
+                let redacted =
+                    json(if flag.is_some_and(|flag| flag.starts_with("--")) { "" } else { name }, item);
+                let goes_on = flag.is_none() && KEY_LIST_FLAGS.contains(&name);
+                name = if goes_on { name } else { flag.filter(|flag| !flag.contains('=')).unwrap_or("") };
+                redacted
+            };
+            items.iter().map(redact_item).collect()
         }
         Value::Number(_) => value.clone(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn every_key_of_a_list_is_redacted_and_nothing_after_it() {
+        let redacted = super::text("serve m --api-key one two --port 1; echo done");
+        assert_eq!(redacted, "serve m --api-key <redacted> <redacted> --port 1; echo done");
+        assert_eq!(super::text("serve --api-key one; echo done"), "serve --api-key <redacted>; echo done");
+        let words = super::json("argv", &json!(["--api-key", "one", "two", "--port", "1"]));
+        assert_eq!(words, json!(["--api-key", "<redacted>", "<redacted>", "--port", "1"]));
+    }
+
+    #[test]
+    fn the_start_of_a_key_at_the_end_of_a_cut_message_is_redacted() {
+        assert_eq!(
+            super::without("no key swordfish or sword", "swordfish"),
+            "no key <redacted> or <redacted>"
+        );
     }
 }

@@ -8,10 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::analysis::{Analysis, Load};
 use crate::metrics::{self, Measured, Values};
-use crate::{Histograms, Record, Scenario, Shard, Slos};
+use crate::{Histograms, Length, Record, ReplyCheck, Scenario, Shard, Slos};
 
 /// The version of the stored format. Adding a field with a default does not change it.
 pub const SCHEMA: u32 = 1;
+
+/// How the note begins which says that a run's lengths are estimates.
+pub const NO_TOKENIZER: &str = "no tokenizer was found";
 
 /// The content of `run.json`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -102,10 +105,18 @@ impl Run {
         self.records = Some(records.len());
     }
 
-    /// Fills in the scenario's details from the workload, for a run that was stored before scenarios had them.
+    /// Fills in the scenario's details from the workload, which a run of any release has.
     pub fn complete_scenario(&mut self) {
         let Self { scenario, workload, .. } = self;
         scenario.num_prompts = scenario.num_prompts.or(workload.num_prompts);
+        // Estimated lengths are other work than counted ones, except where the file gives the text and the lengths.
+        if workload.notes.iter().any(|note| note.starts_with(NO_TOKENIZER))
+            && !scenario.dataset.as_ref().is_some_and(|name| name.starts_with("custom"))
+        {
+            const MARK: &str = " (estimated)";
+            let mark = |length: &Length| format!("{}{MARK}", length.to_string().trim_end_matches(MARK));
+            scenario.input_len = scenario.input_len.as_ref().map(mark).map(Length::Varied);
+        }
         if let Some(endpoint) = workload.endpoint.as_ref().filter(|_| scenario.api.is_none()) {
             let apis = [("/chat/completions", "openai-chat"), ("/completions", "openai")];
             scenario.api =
@@ -193,21 +204,6 @@ pub struct Pair {
     pub looks: usize,
 }
 
-/// How often a server's next greedy word was the one in the reference text, which the base's first start wrote.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct ReplyCheck {
-    /// The number of words that were compared. A reply counts only up to its first difference.
-    pub positions: u32,
-    /// The number of those that agreed.
-    pub agreed: u32,
-}
-
-impl ReplyCheck {
-    pub(crate) fn agreement(self) -> Option<f64> {
-        (self.positions > 0).then(|| f64::from(self.agreed) / f64::from(self.positions))
-    }
-}
-
 /// Where a run stands in one pass of `loadgen suite`, and how the suite wants it judged.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -292,6 +288,20 @@ pub struct Server {
 }
 
 impl Server {
+    /// Whether a value of this name that a server gives is a setting. The others are its state, or differ at every start.
+    pub fn is_setting(name: &str) -> bool {
+        const OTHERS: [&str; 7] = [
+            "internal_states",
+            "random_seed",
+            "is_sleeping",
+            "media_marker",
+            "port",
+            "startup_time",
+            "launch_command",
+        ];
+        !OTHERS.contains(&name.split('.').next().unwrap_or(name))
+    }
+
     /// Whether its timings come from our engine's `sim` device, not from a model.
     pub fn is_simulated(&self) -> bool {
         self.settings.get("device").is_some_and(|device| device == "sim")

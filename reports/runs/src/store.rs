@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 
-use crate::files::{PRUNED_FILE, RECORDS_FILE, RUN_FILE, UNFINISHED, folder_name, is_unfinished};
+use crate::files::{PRUNED_FILE, RECORDS_FILE, RUN_FILE, UNFINISHED, folder_name, is_unfinished, lock};
 use crate::{Journal, Record, Run, StoredRun};
 
 const TIME_IN_NAME: &str = "%Y%m%dT%H%M%SZ";
@@ -31,6 +31,8 @@ pub struct Listing {
     pub skipped: Vec<String>,
     /// The folder of each of those, in the same order.
     damaged_folders: Vec<PathBuf>,
+    /// The folders that hold a copy of another's run, which counts only once.
+    pub copies: Vec<PathBuf>,
 }
 
 impl Store {
@@ -49,6 +51,11 @@ impl Store {
         folder_name(label)?;
         let probe = fs::create_dir_all(&self.root).and_then(|()| tempfile::tempfile_in(&self.root));
         probe.map(drop).with_context(|| self.unwritable())
+    }
+
+    /// Keeps out other commands that ask for this lock, while the result lives.
+    pub fn lock(&self) -> Option<fs::File> {
+        lock(&self.root)
     }
 
     /// Begins to store a run that has no records or figures yet.
@@ -151,9 +158,17 @@ impl Listing {
                 Err(error) => skipped.push((format!("{error:#}"), folder)),
             }
         }
-        runs.sort_by(|a, b| (a.run.started_at, &a.run.id).cmp(&(b.run.started_at, &b.run.id)));
+        runs.sort_by(|a, b| {
+            (a.run.started_at, &a.run.id, &a.folder).cmp(&(b.run.started_at, &b.run.id, &b.folder))
+        });
+        let mut copies = Vec::new();
+        runs.dedup_by(|copy, first| {
+            let is_copy = copy.run.id == first.run.id && copy.run == first.run;
+            copies.extend(is_copy.then(|| copy.folder.clone()));
+            is_copy
+        });
         let (skipped, damaged_folders) = skipped.into_iter().unzip();
-        Self { runs, skipped, damaged_folders }
+        Self { runs, skipped, damaged_folders, copies }
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
-use crate::files::{PRUNED_FILE, RECORDS_FILE, RUN_FILE, folder_name, is_unfinished};
+use crate::files::{PRUNED_FILE, RECORDS_FILE, RUN_FILE, folder_name, is_unfinished, lock};
 use crate::{Cut, Notes, Record, Run, SCHEMA, Status};
 
 /// A run and the folder that it is in.
@@ -71,8 +71,12 @@ impl StoredRun {
         flaws.into_iter().find_map(|(applies, flaw)| applies.then_some(flaw))
     }
 
-    /// Replaces its notes. The run's own files stay as they are.
-    pub fn annotate(&self, notes: &Notes) -> Result<()> {
+    /// Changes its notes as they are now, which another command may have changed since they were read. The run's own
+    /// files stay as they are.
+    pub fn annotate(&self, change: impl FnOnce(&mut Notes)) -> Result<()> {
+        let _lock = lock(&self.folder);
+        let mut notes = Notes::read(&self.folder)?;
+        change(&mut notes);
         notes.label.as_deref().map(folder_name).transpose()?;
         notes.write(&self.folder)
     }
@@ -98,6 +102,11 @@ impl StoredRun {
     /// Reads its records, in the plan's order. A run that was pruned, or imported from a summary, has none.
     pub fn records(&self) -> Result<Vec<Record>> {
         self.records_where(|_| true)
+    }
+
+    /// Fails if it has lost records. It counts them, and parses none.
+    pub fn check_records(&self) -> Result<()> {
+        self.records_where(|_| false).map(drop)
     }
 
     /// Reads the records of the conversations whose index is `wanted`. The rest are not even parsed.

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use formats::pattern;
 use jiff::{SignedDuration, Timestamp};
-use runs::{Finding, Listing, Notes, Store, StoredRun};
+use runs::{Finding, Listing, Store, StoredRun};
 
 pub use suite_pass::SuitePass;
 pub use suspect::{Standing, Suspect};
@@ -262,7 +262,7 @@ impl Check {
                     .filter(|was| matches!(was, Finding::Cleared { .. }))
                     .unwrap_or(Finding::Good),
             };
-            stored.annotate(&Notes { finding: Some(finding), ..stored.notes.clone() })?;
+            stored.annotate(|notes| notes.finding = Some(finding))?;
         }
         Ok(())
     }

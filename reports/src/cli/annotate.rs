@@ -4,10 +4,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use runs::{Notes, Store, StoredRun};
+use formats::tell;
+use runs::{Store, StoredRun};
 
 use super::{readable_runs, sides};
-use crate::text::{count, printable};
+use crate::text::count;
 
 #[derive(Args)]
 pub struct Relabel {
@@ -43,15 +44,15 @@ pub struct Accept {
 
 pub fn relabel(store: &Store, flags: Relabel) -> Result<ExitCode> {
     let stored = find(store, &flags.run)?;
-    stored.annotate(&Notes { label: Some(flags.label.clone()), ..stored.notes.clone() })?;
-    eprintln!("{}", printable(&format!("Moved {} from {} to {}.", flags.run, stored.run.label, flags.label)));
+    stored.annotate(|notes| notes.label = Some(flags.label.clone()))?;
+    tell!("Moved {} from {} to {}.", flags.run, stored.run.label, flags.label);
     Ok(ExitCode::SUCCESS)
 }
 
 pub fn exclude(store: &Store, flags: Exclude) -> Result<ExitCode> {
     let stored = find(store, &flags.run)?;
-    stored.annotate(&Notes { excluded: (!flags.undo).then_some(flags.reason), ..stored.notes.clone() })?;
-    eprintln!("Comparisons now {} {}.", if flags.undo { "use" } else { "leave out" }, flags.run);
+    stored.annotate(|notes| notes.excluded = (!flags.undo).then_some(flags.reason))?;
+    tell!("Comparisons now {} {}.", if flags.undo { "use" } else { "leave out" }, flags.run);
     Ok(ExitCode::SUCCESS)
 }
 
@@ -64,10 +65,10 @@ pub fn accept(store: &Store, Accept { label, reason, undo }: Accept) -> Result<E
         store.root().display()
     );
     for stored in &runs {
-        stored.annotate(&Notes { accepted: (!undo).then(|| reason.clone()), ..stored.notes.clone() })?;
+        stored.annotate(|notes| notes.accepted = (!undo).then(|| reason.clone()))?;
     }
     let state = if undo { "no longer accepted" } else { "accepted, and later nights are held to its speed" };
-    eprintln!("{} ({}) is {state}.", printable(&label), count(runs.len(), "run"));
+    tell!("{} ({}) is {state}.", label, count(runs.len(), "run"));
     Ok(ExitCode::SUCCESS)
 }
 

@@ -5,11 +5,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Args;
+use formats::tell;
 use runs::metrics::{COMPLETED, Metric, OUTPUT_THROUGHPUT, TPOT, TTFT};
-use runs::{Run, Store, StoredRun, with_testbed};
+use runs::{Listing, Run, Store, StoredRun, with_testbed};
 
 use super::merge::is_merged;
-use crate::store::{readable_runs, recovered};
+use crate::store::{check_records, readable, readable_runs, recovered};
 use crate::summary::{Summary, marks};
 use crate::text;
 
@@ -22,7 +23,7 @@ pub struct List {
 
 #[derive(Args)]
 pub struct Show {
-    /// A run's id, or a label for its newest run
+    /// A run's id, its folder, or a label for its newest run
     run: String,
     /// Print the stored JSON instead
     #[arg(long)]
@@ -31,14 +32,16 @@ pub struct Show {
 
 pub fn list(store: &Store, flags: &List) -> Result<ExitCode> {
     let stored = recovered(readable_runs(store)?);
+    let are_whole: Vec<_> = stored.iter().map(check_records).collect();
     if flags.json {
         for one in &stored {
             writeln!(stdout(), "{}", serde_json::to_string(&one.run)?)?;
         }
         return Ok(ExitCode::SUCCESS);
     }
-    let row = |(StoredRun { run, notes, .. }, title): (&StoredRun, String)| {
+    let row = |((StoredRun { run, notes, .. }, title), is_whole): ((&StoredRun, String), bool)| {
         let marks = [
+            (!is_whole).then(|| "damaged".into()),
             notes.excluded.as_ref().map(|_| "excluded".into()),
             notes.accepted.as_ref().map(|_| "accepted".into()),
             Some(marks(run)),
@@ -57,13 +60,14 @@ pub fn list(store: &Store, flags: &List) -> Result<ExitCode> {
             marks.into_iter().flatten().filter(|mark| !mark.is_empty()).collect::<Vec<_>>().join(", "),
         ]
     };
-    let rows: Vec<_> =
-        stored.iter().zip(Run::scenario_titles(stored.iter().map(|one| &one.run))).map(row).collect();
+    let rows: Vec<_> = stored
+        .iter()
+        .zip(Run::scenario_titles(stored.iter().map(|one| &one.run)))
+        .zip(are_whole)
+        .map(row)
+        .collect();
     if rows.is_empty() {
-        eprintln!(
-            "No runs in {}. Make one with `loadgen serve-bench`, or use --store.",
-            store.root().display()
-        );
+        tell!("No runs in {}. Make one with `loadgen serve-bench`, or use --store.", store.root().display());
     } else {
         let header = [
             "Run",
@@ -85,13 +89,15 @@ pub fn show(store: &Store, flags: &Show) -> Result<ExitCode> {
     let runs = readable_runs(store)?;
     let named = runs.iter().filter(|stored| stored.run.id == flags.run || stored.run.label == flags.run);
     let newest = named.max_by_key(|stored| (stored.notes.excluded.is_none(), !is_merged(stored, &runs)));
-    let mut stored = newest.cloned().with_context(|| {
+    let in_folder = || readable(Listing::at(flags.run.as_ref())).pop();
+    let mut stored = newest.cloned().or_else(in_folder).with_context(|| {
         format!("no run or label {:?} in {}; `report list` shows them", flags.run, store.root().display())
     })?;
     stored.recover()?;
+    check_records(&stored);
     let StoredRun { run, notes, .. } = &stored;
     if let Some(reason) = &notes.excluded {
-        eprintln!("warning: this run is excluded from comparisons: {}", text::printable(reason));
+        tell!("warning: this run is excluded from comparisons: {}", reason);
     }
     if flags.json {
         writeln!(stdout(), "{}", serde_json::to_string_pretty(run)?)?;

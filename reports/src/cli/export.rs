@@ -6,11 +6,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
+use formats::tell;
 use runs::Store;
 
 use super::sides;
 use crate::export::{self, Format};
-use crate::store::{readable_runs, recovered};
+use crate::store::{check_records, readable_runs, recovered};
 use crate::text::count;
 
 #[derive(Args)]
@@ -45,9 +46,15 @@ pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
     let runs: Vec<_> = wanted.iter().collect();
     ensure!(!runs.is_empty(), "no runs in {root}; make one with `loadgen serve-bench`, or use --store");
     ensure!(!flags.requests || format != Format::Hlog, "a histogram log has no rows; leave out --requests");
+    let whole = runs
+        .iter()
+        .filter(|one| if flags.requests { one.check_records().is_ok() } else { check_records(one) });
+    if whole.count() == 0 && flags.requests {
+        runs[0].check_records()?;
+    }
     let pruned = runs.iter().filter(|one| flags.requests && one.is_pruned()).count();
     if pruned > 0 {
-        eprintln!("warning: `report prune` has deleted the requests of {}", count(pruned, "run"));
+        tell!("warning: `report prune` has deleted the requests of {}", count(pruned, "run"));
     }
     let Some(path) = &flags.out else {
         ensure!(
@@ -59,6 +66,6 @@ pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
     };
     runs::replace_file(path, |file| export::write(format, &runs, flags.requests, file))
         .with_context(|| format!("cannot write {}; choose another --out", path.display()))?;
-    eprintln!("Wrote {} to {}", count(runs.len(), "run"), path.display());
+    tell!("Wrote {} to {}", count(runs.len(), "run"), path.display());
     Ok(ExitCode::SUCCESS)
 }

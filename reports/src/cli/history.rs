@@ -7,6 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use formats::tell;
 use runs::{Store, StoredRun};
 
 use super::check::ReleaseFlag;
@@ -18,7 +19,7 @@ use crate::history::{History, Order};
 use crate::import;
 use crate::render::{self, Format};
 use crate::store::listing;
-use crate::text::{count, printable};
+use crate::text::count;
 
 #[derive(Args)]
 pub struct Flags {
@@ -84,7 +85,7 @@ pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
 
 fn unstored(files: &[PathBuf]) -> Result<Vec<StoredRun>> {
     let imported = import::read(files)?;
-    imported.warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
+    imported.warnings.iter().for_each(|warning| tell!("warning: {}", warning));
     let runs = imported.runs.into_iter().map(|data| StoredRun {
         run: data.run,
         notes: Default::default(),

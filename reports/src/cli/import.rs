@@ -4,19 +4,21 @@ use std::io::{Write, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use formats::Encoding;
+use formats::tell;
 use jiff::Timestamp;
-use runs::{Run, RunData, Store, with_testbed};
+use runs::{Listing, Run, RunData, Store, StoredRun, with_testbed};
 
 use super::readable_runs;
 use crate::import;
-use crate::text::{self, printable};
+use crate::store::readable;
+use crate::text;
 
 #[derive(Args)]
 pub struct Flags {
-    /// Result files of one version, or folders of them. Add the server's log or the output of
+    /// Result files of one version, or folders of them, or a run's folder from another store. Add the server's log or the output of
     /// collect_env to record what it ran with
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -32,8 +34,21 @@ pub struct Flags {
 }
 
 pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
+    let (stored, others): (Vec<_>, Vec<_>) = flags
+        .files
+        .iter()
+        .map(|path| (path, readable(Listing::at(path))))
+        .partition(|(_, runs)| !runs.is_empty());
+    if !stored.is_empty() {
+        ensure!(
+            others.is_empty(),
+            "{} holds stored runs; import it apart from result files",
+            stored[0].0.display()
+        );
+        return copy_runs(store, stored.into_iter().flat_map(|(_, runs)| runs), flags);
+    }
     let mut imported = import::read_encoded(&flags.files, flags.encoding)?;
-    imported.warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
+    imported.warnings.iter().for_each(|warning| tell!("warning: {}", warning));
     let [dated, plain] =
         [false, true].map(|wanted| imported.runs.iter().any(|data| data.run.label.is_empty() == wanted));
     let label = if plain {
@@ -43,8 +58,10 @@ pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
     };
     store.check_writable(if plain { label } else { &imported.runs[0].run.label })?;
     if dated && !plain && (flags.label.is_some() || flags.date.is_some()) {
-        eprintln!("warning: a history has its own versions and dates, so --label and --date are not used");
+        tell!("warning: a history has its own versions and dates, so --label and --date are not used");
     }
+    // Two commands that import one file at once must not both find it new.
+    let _lock = store.lock();
     let known_as = imported.save(store, &readable_runs(store)?, label, flags.date)?;
     let titles = Run::scenario_titles(imported.runs.iter().map(|data| &data.run));
     let mut rows = Vec::new();
@@ -54,6 +71,32 @@ pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
         rows.push(vec![run.id, state, run.tool.name, records.len().to_string(), scenario]);
     }
     write!(stdout(), "{}", text::table(&["Run", "State", "Tool", "Records", "Scenario"], &rows))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Copies runs from another store, whole and under their own ids.
+fn copy_runs(store: &Store, runs: impl Iterator<Item = StoredRun>, flags: &Flags) -> Result<ExitCode> {
+    ensure!(flags.date.is_none(), "a stored run has its own date; leave out --date");
+    store.check_writable(flags.label.as_deref().unwrap_or("imported"))?;
+    let _lock = store.lock();
+    let (mut known, mut rows) = (readable_runs(store)?, Vec::new());
+    for mut one in runs {
+        one.recover()?;
+        let state = match known.iter().find(|other| other.run.id == one.run.id) {
+            Some(other) => format!("already in {}", other.run.label),
+            None => {
+                one.run.label = flags.label.clone().unwrap_or(one.run.label);
+                let records = one.records()?;
+                one.run.records = Some(records.len());
+                let copy = StoredRun::open(store.save(&one.run, &records)?)?;
+                copy.annotate(|notes| notes.excluded = one.notes.excluded.take())?;
+                known.push(copy);
+                "imported".into()
+            }
+        };
+        rows.push(vec![one.run.id, state, one.run.scenario.to_string()]);
+    }
+    write!(stdout(), "{}", text::table(&["Run", "State", "Scenario"], &rows))?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use formats::tell;
 use jiff::Timestamp;
 use runs::{Cut, Listing, RunData, Store, StoredRun};
 
@@ -60,7 +61,7 @@ pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
     run.id = known.map_or(run.id, |one| one.run.id.clone());
     let folder = known.map_or_else(|| store.save(&run, &records), |one| Ok(one.folder.clone()))?;
     let done = if known.is_some() { "Already merged" } else { "Merged" };
-    eprintln!("{done} {} into {}", count(named.len(), "shard"), folder.display());
+    tell!("{done} {} into {}", count(named.len(), "shard"), folder.display());
     print(&Summary { run: &run, percentiles: &[99.0] }.to_string())?;
     ensure!(
         faults.is_empty(),
@@ -103,7 +104,7 @@ fn find(
     let forgotten = older.into_iter().filter(is_new).count();
     if forgotten > 0 {
         let (shards, name) = (count(forgotten, "older shard"), printable(name));
-        eprintln!("warning: left out {shards} of {name} with another --start-at");
+        tell!("warning: left out {shards} of {name} with another --start-at");
     }
     // With no time, only an earlier merge tells one run's shards from the next one's.
     if newest.is_none() && found.iter().any(is_new) {

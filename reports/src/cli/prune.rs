@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
+use formats::tell;
 use jiff::tz::Offset;
 use jiff::{Span, Timestamp};
 use runs::{Cut, Store, StoredRun};
@@ -30,7 +31,7 @@ pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
         stored.iter().filter(|one| one.run.started_at < flags.keep_records).partition(needs_records);
     let freed: Vec<_> = old.into_iter().filter_map(|one| one.prune().transpose()).collect::<Result<_>>()?;
     if !kept.is_empty() {
-        eprintln!(
+        tell!(
             "warning: kept the records of {} that did not finish or were not merged",
             count(kept.len(), "old run")
         );

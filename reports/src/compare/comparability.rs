@@ -97,9 +97,12 @@ fn bad_on_both_sides(sides: &Sides) -> Option<Caution> {
     let mostly = |runs: Option<[Vec<Share>; 2]>| {
         runs.is_some_and(|both| both.iter().all(|side| Share::pooled(side).percent() > 50.0))
     };
-    let looping =
-        mostly(counts::shares(sides, &[LOOPING_REPLIES], &[COMPLETED])).then_some(Caution::MostlyLooping);
-    mostly(counts::broken_replies(sides)).then_some(Caution::MostlyBroken).or(looping)
+    // The reply check has real text, so it shows replies to be sound even where those of the load loop.
+    let was_checked = sides[Candidate].iter().any(|data| data.run.reply_check.is_some());
+    let looping = !was_checked && mostly(counts::shares(sides, &[LOOPING_REPLIES], &[COMPLETED]));
+    mostly(counts::broken_replies(sides))
+        .then_some(Caution::MostlyBroken)
+        .or(looping.then_some(Caution::MostlyLooping))
 }
 
 fn of_both_sides(sides: &Sides, names: &[String; 2]) -> impl Iterator<Item = Caution> {

@@ -124,8 +124,8 @@ impl Counts {
         let both = [base.filter(|_| pairs::are_paired(sides))?, candidate?];
         let values = both.map(|(pooled, _)| pooled.percent() / 100.0);
         let [base, candidate] = both.map(|(pooled, runs)| pooled.per_run(runs));
-        let is_worse = base.minus(candidate).p_above(AGREEMENT_POINTS / 100.0) <= SINGLE_RUN_LEVEL;
         let loss = 100.0 * (values[Base] - values[Candidate]);
+        let is_worse = loss > AGREEMENT_POINTS && base.p_above(candidate) <= SINGLE_RUN_LEVEL;
         Some(Self { values, loss, pooled: None, alarm: is_worse.then_some(Verdict::Regression) })
     }
 }

@@ -1,5 +1,7 @@
 //! Which of the base's runs answer the same question as which of the candidate's.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, bail};
 use runs::{Amount, Mismatch, RunData, Scenario, with_testbed};
 
@@ -26,9 +28,11 @@ pub fn by_scenario<'a>(
     let by_testbed = sides.iter().any(several);
     let [mut bases, mut candidates] = sides.map(|side| groups(side, by_testbed));
     let (mut matches, mut unknown) = (Vec::new(), Vec::new());
+    let mut matched = take_twins(&mut bases, &mut candidates);
     while let Some((base, candidate)) = next_match(&bases, &candidates, force) {
-        let (((scenario, testbed), base), ((other, _), candidate)) =
-            (bases.remove(base), candidates.remove(candidate));
+        matched.push((bases.remove(base), candidates.remove(candidate)));
+    }
+    for (((scenario, testbed), base), ((other, _), candidate)) in matched {
         let gap = mismatch(scenario, other);
         cautions.extend(near_rates(scenario, other).map(|rates| Caution::NearRates { rates }));
         cautions.extend((!gap.conflicts.is_empty()).then_some(Caution::Forced { conflicts: gap.conflicts }));
@@ -87,6 +91,26 @@ fn mismatch(one: &Scenario, other: &Scenario) -> Mismatch {
         Some(_) => one.mismatch(&Scenario { request_rate: one.request_rate, ..other.clone() }),
         None => one.mismatch(other),
     }
+}
+
+/// Takes out the groups that have an equal one on the other side. That is nearly all of them, which spares the slower
+/// search for the nearest.
+fn take_twins<'a>(
+    bases: &mut Vec<Group<'a>>,
+    candidates: &mut Vec<Group<'a>>,
+) -> Vec<(Group<'a>, Group<'a>)> {
+    let key = |group: &Group| format!("{:?}", group.0);
+    let mut by_key: BTreeMap<_, _> =
+        candidates.drain(..).enumerate().map(|placed| (key(&placed.1), placed)).collect();
+    let mut twins = Vec::new();
+    for base in std::mem::take(bases) {
+        match by_key.remove(&key(&base)) {
+            Some((_, candidate)) => twins.push((base, candidate)),
+            None => bases.push(base),
+        }
+    }
+    candidates.extend(by_key.into_values().collect::<BTreeMap<_, _>>().into_values());
+    twins
 }
 
 /// Two groups that are each other's one nearest. A tie matches nothing, since any choice would be a guess.

@@ -17,11 +17,14 @@ pub fn how(run: &Run) -> String {
         Kind::Throughput => ("throughput", "", "max-concurrency"),
     };
     let serving = |flag: Option<String>| flag.filter(|_| scenario.kind == Kind::Serving);
-    let is_sharegpt = dataset.is_some_and(|(name, _)| name.starts_with("sharegpt"));
-    let output_len = if is_sharegpt { "sharegpt-output-len".into() } else { format!("{lengths}output-len") };
+    let is_random = dataset.is_none_or(|(name, _)| name == "random");
+    let output_len = if is_random { format!("{lengths}output-len") } else { "output-len".into() };
+    // The built-in table of lengths is the default, and has no name.
+    let named = dataset.map(|(name, _)| name).filter(|&name| name != "sharegpt-lengths");
+    let named = named.filter(|_| !is_random || scenario.kind == Kind::Serving);
     let flags = [
         flag("model", scenario.model.clone()),
-        serving(flag("dataset-name", dataset.map(|(name, _)| name.trim_end_matches("-lengths").into()))),
+        flag("dataset-name", named.map(|name| name.replace("-multi-turn", " --multi-turn"))),
         flag("dataset-path", dataset.map(|(_, file)| file.to_owned()).filter(|file| !file.is_empty())),
         flag(&format!("{lengths}input-len"), fixed(&scenario.input_len)),
         flag(&output_len, fixed(&scenario.output_len)),

@@ -103,11 +103,12 @@ impl Figure {
         // Neural Magic's vLLM benchmarks, and those that copied them, pack an object into the name.
         let packed: Value = serde_json::from_str(name).unwrap_or_default();
         let name = packed["name"].as_str().unwrap_or(name);
-        let (metric, rest) = named_metric(name, unit).or_else(|| Some((by_unit(unit)?, name.into())))?;
+        let (metric, rest) = named_metric(name, unit)
+            .or_else(|| Some((percentile(name, unit).or_else(|| by_unit(unit))?, name.into())))?;
         let factor = match metric.unit {
             "ms" => milliseconds(unit).or(unit.is_empty().then_some(1.0))?,
             "s" => milliseconds(unit).map_or(1.0, |ms| ms / 1e3),
-            _ => 1.0,
+            _ => per_second(unit).unwrap_or(1.0),
         };
         // The action's own names for a suite say nothing of where it ran.
         let is_generic = pattern!(r"(?i)^benchmark$|is_?better$").is_match(suite);
@@ -140,9 +141,21 @@ fn named_metric(name: &str, unit: &str) -> Option<(Metric, String)> {
     Some((Metric::named(&key).filter(|_| unit != "%")?, mention.replace(name, "").into()))
 }
 
+/// A time whose name holds a percentile is that percentile of an end-to-end latency.
+fn percentile(name: &str, unit: &str) -> Option<Metric> {
+    let found = pattern!(r"(?i)(?:^|[^a-z0-9])p(\d\d(?:\.\d+)?)(?:$|[^a-z0-9])").captures(name)?;
+    milliseconds(unit).and_then(|_| Metric::named(&format!("p{}_e2el_ms", &found[1])))
+}
+
+/// What turns a rate such as `ops/ms` into one for a second.
+fn per_second(unit: &str) -> Option<f64> {
+    let (_, time) = unit.rsplit_once('/').or(unit.rsplit_once("per "))?;
+    milliseconds(time).map(|ms| 1e3 / ms)
+}
+
 /// Any other time is a latency, and any other rate a throughput.
 fn by_unit(unit: &str) -> Option<Metric> {
-    let is_rate = pattern!(r"(?i)(?:/|per )s(?:ec|econd)?$|^(?:ops|qps|rps|tps)$").is_match(unit.trim());
+    let is_rate = per_second(unit).is_some() || pattern!(r"(?i)^(?:ops|qps|rps|tps)$").is_match(unit.trim());
     let rate = if unit.to_lowercase().starts_with('t') { OUTPUT_THROUGHPUT } else { REQUEST_THROUGHPUT };
     milliseconds(unit).map(|_| AVG_LATENCY).or(is_rate.then_some(rate)).map(Total::metric)
 }

@@ -64,6 +64,13 @@ pub fn apply(arguments: &Arguments, run: &mut Run) {
         _ => (whole(&["input_len"]).map(Length::Fixed), whole(&["output_len"]).map(Length::Fixed)),
     };
     scenario.request_rate = amount("request_rate");
+    // A ramp has no one rate, and vLLM saves its default of infinity for it.
+    if let Some(shape) = given(&["ramp_up_strategy"]) {
+        let [from, to] = ["ramp_up_start_rps", "ramp_up_end_rps"].map(|name| given(&[name]).unwrap_or("?"));
+        let dataset = scenario.dataset.take().map_or(String::new(), |name| name + ", ");
+        (scenario.dataset, scenario.request_rate) =
+            (Some(format!("{dataset}{shape} ramp from {from} to {to} req/s")), None);
+    }
     scenario.burstiness = amount("burstiness");
     scenario.max_concurrency = match scenario.kind {
         Kind::Latency => amount("batch_size"),

@@ -19,6 +19,8 @@ pub struct Draft {
     pub file_date: Option<Timestamp>,
     /// The names of figures in its file that no metric fits.
     pub unread: Vec<String>,
+    /// What the user should know about how its file was read.
+    pub warnings: Vec<String>,
 }
 
 impl Draft {

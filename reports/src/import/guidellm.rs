@@ -109,13 +109,14 @@ fn describe(benchmark: &Value, run: &mut Run) {
     let strategy = first(benchmark, &["/config/strategy", "/args/strategy"]);
     let amount = |key: &str| number(&strategy[key]).filter(|&amount| amount > 0.0).map(Amount);
     let unlimited = Some(Amount::INFINITE);
+    let cap = amount("max_concurrency").or(unlimited);
     (scenario.request_rate, scenario.burstiness, scenario.max_concurrency) = match strategy["type_"].as_str()
     {
         Some("synchronous") => (unlimited, None, Some(Amount(1.0))),
         Some("concurrent") => (unlimited, None, amount("streams")),
-        Some("throughput") => (unlimited, None, amount("max_concurrency").or(unlimited)),
-        Some("poisson") => (amount("rate"), Some(Amount(1.0)), unlimited),
-        Some("constant") => (amount("rate"), unlimited, unlimited),
+        Some("throughput") => (unlimited, None, cap),
+        Some("poisson") => (amount("rate"), Some(Amount(1.0)), cap),
+        Some("constant") => (amount("rate"), unlimited, cap),
         _ => (None, None, None),
     };
 }
@@ -124,7 +125,7 @@ fn describe(benchmark: &Value, run: &mut Run) {
 fn lengths(data: &Value) -> Option<[Option<Length>; 2]> {
     let data = (!data.is_null()).then(|| data.to_string())?;
     let setting = |name: &str| {
-        let mut settings = pattern!(r#"(\w+)\\?"?\s*[=:]\s*"?(\d+)"#).captures_iter(&data);
+        let mut settings = pattern!(r#"(\w+)\\?["']?\s*[=:]\s*["']?(\d+)"#).captures_iter(&data);
         settings.find(|found| &found[1] == name).and_then(|found| found[2].parse::<u32>().ok())
     };
     Some(["prompt_tokens", "output_tokens"].map(|name| {

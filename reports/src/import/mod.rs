@@ -39,6 +39,8 @@ const FORMATS: &str = "give the output of vLLM, SGLang, GuideLLM (benchmarks.jso
 /// Commands that read result files without storing them have no `--encoding`, so this names the one that has.
 const ENCODING_ADVICE: &str = "save it as UTF-8, or name its encoding with `report import --encoding`, such as \
      windows-1252 or utf-16le";
+/// A result file is held in memory several times over while it is read.
+const MAX_FILE_BYTES: u64 = 512 << 20;
 /// Deep enough for the folders that sweeps and AIPerf make, and no deeper.
 const MAX_DEPTH: usize = 3;
 /// The limit on a name that is given once and copied many times, such as a suite's into each of its runs.
@@ -103,6 +105,7 @@ pub fn read_encoded(paths: &[PathBuf], encoding: Encoding) -> Result<Imported> {
             .warnings
             .push(format!("Skipped what is neither a time nor a rate: {}.", some_of(&unread, 3)));
     }
+    imported.warnings.extend(drafts.iter_mut().flat_map(|draft| std::mem::take(&mut draft.warnings)));
     let server = server_log::merged(&servers);
     Copies::default().count(&server, drafts.len())?;
     drafts.into_iter().for_each(|draft| imported.add(draft.date, draft.finish(&server)));
@@ -115,7 +118,12 @@ pub fn describe_from_log(server: &mut Server, log: &[u8]) {
     for line in plain::clean(&String::from_utf8_lossy(log)).lines() {
         read.read(line);
     }
-    read.server.settings.iter_mut().for_each(|(name, value)| *value = runs::redact::setting(name, value));
+    for (name, value) in
+        std::mem::take(&mut read.server.settings).into_iter().filter(|(name, _)| Server::is_setting(name))
+    {
+        let value = runs::redact::setting(&name, &value);
+        server.settings.entry(name).or_insert(value);
+    }
     server_log::fill(server, &Server { environment: Default::default(), ..read.server });
 }
 
@@ -198,12 +206,25 @@ fn within(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
             files.extend(within(&path, depth - 1)?);
         }
     }
+    remove_repeats(folder, &mut files);
     Ok(files)
+}
+
+/// Takes out the `files` of `folder` that only repeat, or break down, the results of others in it.
+fn remove_repeats(folder: &Path, files: &mut Vec<PathBuf>) {
+    // AIPerf exports each phase again, the warm-up too.
+    if files.iter().any(|file| file.parent() == Some(folder) && file_name(file).ends_with("_aiperf.json")) {
+        files.retain(|file| !file.starts_with(folder.join("phases")));
+    }
+    // `vllm bench sweep` sums its runs up beside them, and again above them.
+    if files.iter().any(|file| file_name(file).starts_with("run=")) {
+        files.retain(|file| file.with_extension("") != folder.join("summary"));
+    }
 }
 
 /// A file's results, and what it says of the server.
 fn read_file(path: &Path, encoding: Encoding) -> Result<(Vec<Draft>, Server)> {
-    let text = plain::text(&fs::read(path)?, encoding)?;
+    let text = plain::text(&formats::read_at_most(path, MAX_FILE_BYTES)?, encoding)?;
     let (mut drafts, server) = parse(&text)?;
     // UTF-16 with no byte-order mark is valid UTF-8 full of NULs. A rotated log can have NULs too, and still parses.
     if let Some(nul) = text.find('\0').filter(|_| drafts.is_empty() && server == Server::default()) {
@@ -216,7 +237,8 @@ fn read_file(path: &Path, encoding: Encoding) -> Result<(Vec<Draft>, Server)> {
     }
     if let [draft] = &mut drafts[..]
         && draft.run.tool.name == aiperf::TOOL
-        && let Some(lines) = aiperf::requests_file(path).and_then(|path| fs::read(path).ok())
+        && let Some(lines) =
+            aiperf::requests_file(path).and_then(|path| formats::read_at_most(&path, MAX_FILE_BYTES).ok())
     {
         aiperf::add_requests(draft, &json::values(&plain::text(&lines, encoding)?).unwrap_or_default());
     }

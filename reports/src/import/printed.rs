@@ -75,8 +75,11 @@ impl Reader {
     }
 
     fn client_arguments(&mut self, line: &str) -> bool {
-        let Some((_, listed)) = line.split_once("Namespace(") else { return false };
+        let Some((_, listed)) = line.split_once("Namespace(").or(line.split_once("TrafficArgs(")) else {
+            return false;
+        };
         self.arguments = python_repr::settings(listed);
+        self.arguments.extend(line.contains("TrafficArgs(").then(|| ("tool".into(), "sglang".into())));
         self.place = Place::Outside;
         true
     }

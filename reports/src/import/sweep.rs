@@ -8,9 +8,16 @@ use runs::{Amount, Kind, Length};
 
 use super::titles::Column;
 use super::{Draft, plain};
+use crate::text::{distinct, some_of};
 
 /// Turning a table fills out its short rows, so a small file can make very many cells.
 const MAX_TURNED_CELLS: usize = 1_000_000;
+
+struct Heading<'a> {
+    heading: &'a str,
+    holds: Option<Holds>,
+    decimal_comma: bool,
+}
 
 /// What the cells under a heading hold.
 enum Holds {
@@ -26,25 +33,71 @@ pub fn table(text: &str) -> Result<Option<Vec<Draft>>> {
     }
     let aligned = pattern!(" {2,}").replace_all(text, "\t");
     let mut grids = candidates(text).chain(candidates(&aligned).take(1));
-    let Some(rows) = grids.find_map(|(_, grid)| by_run(without_markdown(grid))) else {
+    let Some((delimiter, rows)) =
+        grids.find_map(|(delimiter, grid)| Some((delimiter, by_run(without_markdown(grid))?)))
+    else {
         return Ok(None);
     };
-    let rows = rows?;
-    let headings: Vec<_> = rows[0].iter().map(|heading| (heading.as_str(), holds(heading))).collect();
-    let decimal_comma = rows.iter().flatten().any(|cell| numbers::has_decimal_comma(cell));
-    let sums_up = pattern!(r"(?i)^(?:(?:sub|grand )?total|sum|average|mean)\b");
-    // Rules and repeated headings have no number in them.
-    let is_run = |row: &&Vec<String>| {
-        row.iter().any(|cell| cell.starts_with(|letter: char| letter.is_ascii_digit()))
-            && row.iter().filter(|cell| !cell.is_empty()).count() > 1
-            && !row.iter().any(|cell| sums_up.is_match(cell))
-    };
-    rows[1..]
+    let mut rows = rows?;
+    let headings = rows.remove(0);
+    let mut columns: Vec<_> = headings
         .iter()
-        .filter(is_run)
-        .map(|row| run(&headings, row, decimal_comma))
-        .collect::<Result<_>>()
-        .map(Some)
+        .map(|heading| Heading { heading, holds: holds(heading), decimal_comma: false })
+        .collect();
+    rows.retain(|row| is_run(row, &columns));
+    choose_decimal_marks(&mut columns, &rows, delimiter);
+    let mut drafts = rows.iter().map(|row| run(&columns, row)).collect::<Result<Vec<_>>>()?;
+    let varies = |&(place, column): &(usize, &Heading)| {
+        column.holds.is_none() && !column.heading.is_empty() && distinct(cells(&rows, place)).len() > 1
+    };
+    let unread: Vec<_> = columns
+        .iter()
+        .enumerate()
+        .filter(varies)
+        .map(|(_, column)| format!("{:?}", column.heading))
+        .collect();
+    if let Some(first) = drafts.first_mut().filter(|_| !unread.is_empty()) {
+        first.warnings.push(format!(
+            "The table's runs also differ in {}, which was not read. Runs at one rate count as repeats, so give each \
+             version a file of its own.",
+            some_of(&unread, 3)
+        ));
+    }
+    Ok(Some(drafts))
+}
+
+fn cells(rows: &[Vec<String>], place: usize) -> impl Iterator<Item = &String> {
+    rows.iter().filter_map(move |row| row.get(place))
+}
+
+/// Rules and repeated headings have no number in them, and a row of totals says so before its figures.
+fn is_run(row: &[String], columns: &[Heading]) -> bool {
+    let is_figure = |place: usize| columns.get(place).is_some_and(|column| column.holds.is_some());
+    let has_number = |cell: &String| cell.starts_with(|letter: char| letter.is_ascii_digit());
+    let mut labels =
+        row.iter().enumerate().take_while(|&(place, cell)| !(is_figure(place) && has_number(cell)));
+    row.iter().any(has_number)
+        && row.iter().filter(|cell| !cell.is_empty()).count() > 1
+        && !labels
+            .any(|(_, cell)| pattern!(r"(?i)^(?:(?:sub|grand )?total|sum|average|mean)\b").is_match(cell))
+}
+
+/// A column's own cells decide how to read `27,125`, or else the other columns of figures do. Failing that, semicolons
+/// between the cells show that the comma is the decimal mark.
+fn choose_decimal_marks(columns: &mut [Heading], rows: &[Vec<String>], delimiter: u8) {
+    let shown_by = |cell: &String| match [false, true].map(|comma| numbers::parse(cell, comma).is_some()) {
+        [point, comma] if point != comma => Some(comma),
+        _ => None,
+    };
+    let own = |(place, column): (usize, &Heading)| {
+        column.holds.as_ref().and_then(|_| cells(rows, place).find_map(shown_by))
+    };
+    let own: Vec<_> = columns.iter().enumerate().map(own).collect();
+    let has_commas = |place| cells(rows, place).any(|cell| cell.contains(','));
+    for (place, column) in columns.iter_mut().enumerate() {
+        let of_table = own.iter().flatten().next().copied();
+        column.decimal_comma = own[place].or(of_table).unwrap_or(delimiter == b';' && has_commas(place));
+    }
 }
 
 fn without_markdown(mut grid: Grid) -> Grid {
@@ -86,10 +139,11 @@ fn by_run(grid: Grid) -> Option<Result<Grid>> {
     })
 }
 
-fn run(headings: &[(&str, Option<Holds>)], row: &[String], decimal_comma: bool) -> Result<Draft> {
+fn run(columns: &[Heading], row: &[String]) -> Result<Draft> {
     let mut draft = Draft::new("vllm", Kind::Serving);
-    let number = |cell: &str| numbers::parse(cell, decimal_comma).or_else(|| numbers::parse(cell, false));
-    for ((heading, holds), cell) in headings.iter().zip(row).filter(|(_, cell)| !numbers::is_missing(cell)) {
+    let filled = columns.iter().zip(row).filter(|(_, cell)| !numbers::is_missing(cell));
+    for (Heading { heading, holds, decimal_comma }, cell) in filled {
+        let number = |cell: &str| numbers::parse(cell, *decimal_comma);
         let unreadable =
             || format!("{cell:?} under {heading:?} is not a number; correct it or leave the cell empty");
         if let Some(Holds::Figure(Column { metric, factor })) = holds {

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use formats::pattern;
 use runs::metrics::*;
-use runs::{Kind, Run, Status, Tool};
+use runs::{Kind, Run, Server, Status, Tool};
 use serde_json::Value;
 
 use super::json::{items, number, scalar, scalars};
@@ -96,8 +96,7 @@ fn serving(result: &Value) -> Result<Draft> {
     let server = &mut draft.run.server;
     server.settings = scalars(&result["server_info"]);
     server.version = server.settings.remove("version");
-    // SGLang draws a new one at each start.
-    server.settings.remove("random_seed");
+    server.settings.retain(|name, _| Server::is_setting(name));
     requests::keep(&mut draft, requests(result));
     let completed = draft.records.iter().filter(|record| record.completed()).count() as f64;
     if !draft.records.is_empty() && draft.run.metric(COMPLETED).is_some_and(|count| count != completed) {

@@ -54,7 +54,7 @@ impl Thread {
         let Self { repository, number } = self;
         // Each attempt looks first: one whose answer was lost may have made the comment.
         http::with_retries(|| {
-            if let Some(id) = self.find(&api, &marker)? {
+            if let Some((id, before)) = self.find(&api, &marker)? {
                 let answer = api.call(
                     Method::PATCH,
                     api.url(&format!("repos/{repository}/issues/comments/{id}")),
@@ -62,9 +62,14 @@ impl Thread {
                 )?;
                 // Someone may have deleted it just now.
                 if answer.status != StatusCode::NOT_FOUND {
-                    return self
-                        .accepted(&answer)
-                        .map(|_| format!("Updated the comment on {repository}#{number}."));
+                    self.accepted(&answer)?;
+                    // An edit notifies nobody, so a new alarm gets a short comment of its own.
+                    if let Some(line) = alarm_in(markdown).filter(|_| alarm_in(&before).is_none()) {
+                        let notice =
+                            json!({"body": format!("{line}\n\nThe earlier comment has the figures.")});
+                        self.accepted(&api.call(Method::POST, self.comments(&api), Some(&notice))?)?;
+                    }
+                    return Ok(format!("Updated the comment on {repository}#{number}."));
                 }
             }
             let made = self.accepted(&api.call(Method::POST, self.comments(&api), Some(&body))?)?;
@@ -78,8 +83,8 @@ impl Thread {
         api.url(&format!("repos/{}/issues/{}/comments", self.repository, self.number))
     }
 
-    /// The id of the first comment that opens with `marker` and is ours. Anyone can type the marker.
-    fn find(&self, api: &Api, marker: &str) -> Result<Option<u64>> {
+    /// The id and the text of the first comment that opens with `marker` and is ours. Anyone can type the marker.
+    fn find(&self, api: &Api, marker: &str) -> Result<Option<(u64, String)>> {
         let mut url = self.comments(api);
         url.set_query(Some("per_page=100"));
         for _ in 0..MAX_PAGES {
@@ -91,7 +96,7 @@ impl Thread {
                 let is_marked =
                     comment["body"].as_str().is_some_and(|body| body.starts_with(marker.trim_end()));
                 if is_marked && api.wrote(comment)? {
-                    return Ok(comment["id"].as_u64());
+                    return Ok(comment["id"].as_u64().zip(comment["body"].as_str().map(String::from)));
                 }
             }
             let link = answer
@@ -122,6 +127,12 @@ impl Thread {
         let said = without_secrets(json["message"].as_str().unwrap_or("no reason given"));
         bail!("{}#{} answered {} ({said:.200}); {fix}", self.repository, self.number, answer.status)
     }
+}
+
+/// The answer that opens a comment, if it is an alarm.
+fn alarm_in(markdown: &str) -> Option<&str> {
+    let answer = markdown.lines().find(|line| line.starts_with("**"))?;
+    ["**REGRESSION", "**SUSPECTED"].iter().any(|word| answer.starts_with(word)).then_some(answer)
 }
 
 impl Api {

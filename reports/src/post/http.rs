@@ -5,6 +5,7 @@ use std::io::Read;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use formats::tell;
 use reqwest::blocking::{Client, RequestBuilder};
 use reqwest::header::HeaderMap;
 use reqwest::{StatusCode, Url};
@@ -78,7 +79,7 @@ pub fn with_retries<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
         if made == ATTEMPTS {
             bail!("{transient}, in {ATTEMPTS} attempts; post again later");
         }
-        eprintln!("warning: {}; trying again in {wait} s", super::without_secrets(&transient.to_string()));
+        tell!("warning: {}; trying again in {wait} s", super::without_secrets(&transient.to_string()));
         std::thread::sleep(Duration::from_secs(wait));
     }
 }

@@ -10,6 +10,7 @@ use std::fs::File;
 use std::io::Write;
 
 use anyhow::{Context, Result, bail};
+use formats::tell;
 use runs::redact::REDACTED;
 
 use crate::render::{self, Block};
@@ -44,7 +45,7 @@ impl Destinations<'_> {
         let mut failures = Vec::new();
         for (place, outcome) in outcomes {
             match outcome {
-                Some(Ok(done)) => eprintln!("{}", without_secrets(&done)),
+                Some(Ok(done)) => tell!("{}", without_secrets(&done)),
                 Some(Err(error)) => failures.push(format!("cannot post to {place}: {error:#}")),
                 None => {}
             }

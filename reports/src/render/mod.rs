@@ -12,6 +12,7 @@ mod site;
 use std::io::{ErrorKind, Write, stdout};
 
 use anyhow::{Result, bail};
+use formats::tell;
 
 pub(crate) use document::Block;
 pub(crate) use markup::{markdown, terminal};
@@ -20,7 +21,7 @@ pub(crate) use site::pages as site;
 use crate::check::Check;
 use crate::compare::Diff;
 use crate::history::History;
-use crate::text::{distinct, printable};
+use crate::text::distinct;
 use document::Detail;
 
 /// How to print a comparison.
@@ -38,7 +39,7 @@ pub enum Format {
 pub fn print_diff(diff: &Diff, format: Format) -> Result<()> {
     if format == Format::Csv {
         for warning in distinct(diff.comparisons.iter().flat_map(|one| &one.warnings)) {
-            eprintln!("warning: {}", printable(warning));
+            tell!("warning: {}", warning);
         }
     }
     print(&format.render(diff)?)

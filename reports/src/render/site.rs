@@ -1,6 +1,7 @@
 //! A store as a few linked pages: the verdict and every scenario, each one's history, and the last night.
 
 use anyhow::Result;
+use formats::tell;
 use runs::Finding;
 
 use super::document::{Block, Detail};
@@ -75,7 +76,7 @@ fn latest(check: &Check) -> Vec<Block> {
 /// A night that has nothing to be compared with.
 fn alone(check: &Check) -> Vec<Block> {
     let Side { runs: data, warnings, unreadable, .. } = Side::read(check.label.clone(), &check.runs);
-    warnings.iter().chain(&unreadable).for_each(|warning| eprintln!("warning: {warning}"));
+    warnings.iter().chain(&unreadable).for_each(|warning| tell!("warning: {warning}"));
     let (mut profiles, mut blocks) = (Vec::new(), Vec::new());
     for track in &check.history.tracks {
         let runs: Vec<_> = data.iter().filter(|data| track.contains(&data.run)).collect();

@@ -89,21 +89,6 @@ impl Share {
         Self { events: part(self.events), trials: part(self.trials) }
     }
 
-    /// Agresti and Caffo's estimate of how much larger this share is than `other`, from 0 to 1.
-    pub fn minus(self, other: Self) -> Estimate {
-        let [(ours, our_variance), (theirs, their_variance)] = [self, other].map(|one| {
-            let (share, trials) =
-                ((one.events + 1) as f64 / (one.trials + 2) as f64, (one.trials + 2) as f64);
-            (share, share * (1.0 - share) / trials)
-        });
-        let degrees_of_freedom = (self.trials + other.trials + 2) as f64;
-        Estimate {
-            value: ours - theirs,
-            standard_error: (our_variance + their_variance).sqrt(),
-            degrees_of_freedom,
-        }
-    }
-
     /// Fisher's exact test: the one-sided p-value for "events are likelier here than in `other`".
     pub fn p_above(self, other: Self) -> f64 {
         let events = self.events + other.events;

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use runs::analysis::{Failures, Load, Sign};
-use runs::metrics::{CACHED_TOKENS, COMPLETED, FAILED, INPUT_TOKENS};
+use runs::analysis::{Failures, Load, MiscountedPrompts, Sign};
+use runs::metrics::{CACHED_TOKENS, COMPLETED, FAILED, INPUT_TOKENS, LOOPING_REPLIES, USAGE_MISMATCHES};
 use runs::{Cut, HostLoad, Run, Shard, Status};
 
 use crate::text::{count, number, span};
@@ -22,7 +22,12 @@ enum Notice<'a> {
     Resent(u64),
     Dropped(usize),
     EstimatedCounts(usize),
-    ShortReplies(usize),
+    ShortReplies { requests: usize, ignores_eos: bool },
+    LongReplies(usize),
+    Buffered(usize),
+    Looping(usize),
+    FalseCounts(usize),
+    MiscountedPrompts(MiscountedPrompts),
     Cached { percent: f64 },
     Stored(&'a str),
 }
@@ -76,6 +81,9 @@ fn grave(run: &Run) -> impl Iterator<Item = Notice<'_>> {
 fn lesser(run: &Run) -> impl Iterator<Item = Notice<'_>> {
     let (estimated, short, held_by_cap) =
         run.analysis.as_ref().map_or((0, 0, 0), |a| (a.estimated_counts, a.short_replies, a.held_by_cap));
+    let (long, buffered) =
+        run.analysis.as_ref().map_or((0, 0), |found| (found.long_replies, found.buffered_replies));
+    let ignores_eos = run.workload.parameters.get("ignore_eos") == Some(&true.into());
     let cached =
         run.metric(CACHED_TOKENS).zip(run.metric(INPUT_TOKENS)).map(|(cached, input)| 100.0 * cached / input);
     let ended = run.metric(COMPLETED).zip(run.metric(FAILED)).map(|(completed, failed)| completed + failed);
@@ -86,7 +94,14 @@ fn lesser(run: &Run) -> impl Iterator<Item = Notice<'_>> {
         run.client.as_ref().filter(|client| client.resent > 0).map(|client| Notice::Resent(client.resent)),
         (run.workload.dropped > 0).then_some(Notice::Dropped(run.workload.dropped)),
         (estimated > 0).then_some(Notice::EstimatedCounts(estimated)),
-        (short > 0).then_some(Notice::ShortReplies(short)),
+        (short > 0).then_some(Notice::ShortReplies { requests: short, ignores_eos }),
+        run.metric(LOOPING_REPLIES).filter(|&count| count > 0.0).map(|count| Notice::Looping(count as usize)),
+        (long > 0).then_some(Notice::LongReplies(long)),
+        (buffered > 0).then_some(Notice::Buffered(buffered)),
+        run.metric(USAGE_MISMATCHES)
+            .filter(|&count| count > 0.0)
+            .map(|count| Notice::FalseCounts(count as usize)),
+        run.analysis.as_ref().and_then(|found| found.miscounted_prompts).map(Notice::MiscountedPrompts),
         cached.filter(|&percent| percent > 10.0).map(|percent| Notice::Cached { percent }),
     ];
     found.into_iter().flatten().chain(run.workload.notes.iter().map(|note| Notice::Stored(note)))
@@ -135,7 +150,37 @@ impl fmt::Display for Notice<'_> {
                  throughput, are estimated.",
                 count(requests, "request")
             ),
-            Self::ShortReplies(requests) => format!(
+            Self::ShortReplies { requests, ignores_eos: true } => format!(
+                "{} stopped short of the length asked for, though `ignore_eos` was sent, so two runs may do unequal work.",
+                count(requests, "request")
+            ),
+            Self::LongReplies(requests) => {
+                format!("the server counted more output tokens than were asked for in {}.", count(requests, "request"))
+            }
+            Self::Looping(requests) => format!(
+                "the reply loops in {}. A healthy small model does that on generated text, so comparisons judge only a rise.",
+                count(requests, "request")
+            ),
+            Self::Buffered(requests) => format!(
+                "the chunks of {} came all at once, as through a proxy that buffers the stream. They have no TPOT or \
+                 ITL, and their TTFT is the time of the whole reply.",
+                count(requests, "request")
+            ),
+            Self::FalseCounts(requests) => format!(
+                "the server's count of output tokens contradicts what it streamed in {}. They have no TPOT, and a run \
+                 in which a tenth are like that has no token throughput.",
+                count(requests, "request")
+            ),
+            Self::MiscountedPrompts(MiscountedPrompts { requests, expected_tokens, counted_tokens }) => format!(
+                "the server counted {counted_tokens} tokens in {} that we sent with {expected_tokens}. {}",
+                count(requests, "prompt"),
+                if counted_tokens < expected_tokens {
+                    "It may have cut them to fit its context, or left cached tokens out of its count."
+                } else {
+                    "It may add tools, images or a system prompt, or have another tokenizer."
+                }
+            ),
+            Self::ShortReplies { requests, .. } => format!(
                 "{} stopped short of the length asked for. Use --ignore-eos, where the server has it, \
                  so that runs do equal work.",
                 count(requests, "request")

@@ -5,6 +5,7 @@ mod pair;
 mod runner;
 
 use anyhow::{Result, bail, ensure};
+use formats::tell;
 use reports::compare::{Diff, Options};
 use reports::text::printable;
 
@@ -53,9 +54,9 @@ pub fn run(settings: &AbSettings, pairs: &PairSettings, spec: &BenchSpec, option
     let result = AbRunner::new(spec.clone(), pairs)?
         .compare(&[base, candidate], options, |side| Ok(sources[side].clone()));
     match &result {
-        Ok(_) => eprintln!("To see this again: {again}"),
+        Ok(_) => tell!("To see this again: {again}"),
         Err(error) if error.is::<Interrupted>() => {
-            eprintln!("Interrupted. To judge the pairs that had ended: {again}")
+            tell!("Interrupted. To judge the pairs that had ended: {again}")
         }
         Err(_) => {}
     }

@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use reports::text::{count, printable};
+use formats::tell;
+use reports::text::count;
 use runs::{Cut, Pair, Run, RunData};
 
 use super::idle::IdleWatch;
@@ -50,7 +51,7 @@ impl PairMaker<'_> {
     pub fn in_turn(&mut self, pair: &Pair, order: [usize; 2]) -> Result<[RunData; 2]> {
         let mut runs = <[RunData; 2]>::default();
         for side in order {
-            eprintln!("Starting {}", printable(&self.sides[side].name));
+            tell!("Starting {}", self.sides[side].name);
             let source = (self.source)(side).context(self.on(side))?;
             let began = Instant::now();
             let server = self.start(side, &source)?;
@@ -74,7 +75,7 @@ impl PairMaker<'_> {
             setups[0].planner.arrivals == setups[1].planner.arrivals,
             "different prompts fit the two servers' contexts, so they cannot share slices; give both one context length"
         );
-        eprintln!("Sending {} to each side: {}", count(slices.len(), "slice"), setups[0].run.scenario);
+        tell!("Sending {} to each side: {}", count(slices.len(), "slice"), setups[0].run.scenario);
         let [base, candidate] =
             setups.map(|setup| ActiveRun::begin(setup, &self.runner.spec().output.store()));
         let (mut active, mut idle) = ([base?, candidate?], servers.each_ref().map(IdleWatch::new));
@@ -119,7 +120,7 @@ impl PairMaker<'_> {
         took: Duration,
     ) -> Result<Measurement> {
         if self.checks_replies && pair.number == 0 && active.cut.is_none() {
-            eprintln!("Checking the replies of {}", printable(&self.sides[side].name));
+            tell!("Checking the replies of {}", self.sides[side].name);
             if side == 0 {
                 self.reference = Some(Reference::write(&active.setup, took.mul_f64(REPLY_CHECK_SHARE))?);
             }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use formats::tell;
 use reports::compare::{Diff, Options, Schedule, Side};
 use reports::text::count;
 use runs::{Pair, Run};
@@ -116,7 +117,7 @@ impl AbRunner {
             idle_cores: [None; 2],
         };
         for number in 0.. {
-            eprintln!("Pair {} of at most {max_pairs}", number + 1);
+            tell!("Pair {} of at most {max_pairs}", number + 1);
             let (pair, start) =
                 (Pair { series: series.clone(), number, looks: schedule.looks() }, Instant::now());
             let order = schedule.order(number);

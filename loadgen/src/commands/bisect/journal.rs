@@ -10,8 +10,6 @@ use serde::{Deserialize, Serialize};
 
 use super::search::Finding;
 
-const SCRATCH_PREFIX: &str = "servemark-bisect-";
-
 /// What the search learned about one version.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Step {
@@ -29,8 +27,6 @@ pub struct Journal {
     pub steps: Vec<Step>,
     /// The metric that is searched on, and by how many percent it is worse at the end of the range.
     pub loss: Option<(String, f64)>,
-    /// The folder of checkouts and builds, which a process that is killed leaves for the next to remove.
-    scratch: Option<PathBuf>,
 }
 
 impl Journal {
@@ -40,27 +36,9 @@ impl Journal {
         let earlier = match fs::read(&path) {
             Ok(bytes) if !restart => serde_json::from_slice(&bytes)
                 .with_context(|| format!("{} is damaged; add --restart", path.display()))?,
-            Ok(bytes) => Self {
-                scratch: serde_json::from_slice::<Self>(&bytes).unwrap_or_default().scratch,
-                ..Self::default()
-            },
-            Err(_) => Self::default(),
+            _ => Self::default(),
         };
         Ok(Self { path, ..earlier })
-    }
-
-    /// Makes a new folder for checkouts and builds, in place of any that an earlier attempt left.
-    pub fn scratch(&mut self) -> Result<tempfile::TempDir> {
-        // A store can come from anywhere, so the path in it is followed only to a folder like ours.
-        let name = self.scratch.as_ref().and_then(|path| path.file_name()?.to_str());
-        if let Some(name) = name.filter(|name| name.starts_with(SCRATCH_PREFIX)) {
-            let _ = fs::remove_dir_all(std::env::temp_dir().join(name));
-        }
-        let folder = tempfile::TempDir::with_prefix(SCRATCH_PREFIX)
-            .context("cannot make a temporary folder; check TMPDIR")?;
-        self.scratch = Some(folder.path().into());
-        self.save()?;
-        Ok(folder)
     }
 
     pub fn add(&mut self, step: Step) -> Result<()> {
@@ -80,7 +58,7 @@ impl Journal {
         fs::remove_file(&self.path).with_context(|| format!("cannot remove {}", self.path.display()))
     }
 
-    fn save(&self) -> Result<()> {
+    pub fn save(&self) -> Result<()> {
         runs::replace_json(&self.path, self)
             .with_context(|| format!("cannot write {}; choose another --store", self.path.display()))
     }

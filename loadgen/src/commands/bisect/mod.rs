@@ -10,9 +10,10 @@ use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
+use formats::tell;
 use reports::compare::{Diff, Exit, Options, Verdict};
 use reports::render::{Format, print};
-use reports::text::{count, printable};
+use reports::text::count;
 use serde_json::json;
 
 use super::ab::{AbResult, AbRunner, AbSide, OnSide, PairSettings};
@@ -88,17 +89,12 @@ impl Bisection {
         // The budget and the other limits may change between attempts at one search, but none of these may.
         let gate = (options.threshold_percent, &options.gate_on, options.force, options.no_reply_check);
         let search = json!([versions, server_cmd, build_cmd, spec.fingerprint(), spec.output.label, gate]);
-        let mut journal =
-            Journal::open(&spec.output.store(), &runs::short_hash(search.to_string()), *restart)?;
+        let journal = Journal::open(&spec.output.store(), &runs::short_hash(search.to_string()), *restart)?;
         if !journal.steps.is_empty() {
-            eprintln!("Resuming after {}; --restart begins anew", count(journal.steps.len(), "step"));
+            tell!("Resuming after {}; --restart begins anew", count(journal.steps.len(), "step"));
         }
-        let mut builder = VersionBuilder::new(
-            versions,
-            pairs.server_command(server_cmd),
-            build_cmd.clone(),
-            journal.scratch()?,
-        );
+        let mut builder = VersionBuilder::new(versions, pairs.server_command(server_cmd), build_cmd.clone())?;
+        journal.save()?;
         builder.repository = repository;
         let label_prefix = spec.output.label.as_ref().map_or(String::new(), |label| format!("{label}-"));
         Ok(Self { options, label_prefix, runner, builder, journal })
@@ -198,7 +194,7 @@ impl Bisection {
         headline: String,
     ) -> Result<()> {
         let version = self.builder.versions[index].clone();
-        eprintln!("{}", printable(&format!("{finding:?}: {version}: {headline}")));
+        tell!("{finding:?}: {version}: {headline}");
         self.journal.add(Step { version, finding, verdict, headline })
     }
 }

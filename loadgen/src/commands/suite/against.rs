@@ -3,6 +3,7 @@
 //! Its runs are pairs, and no pair enters the history.
 
 use anyhow::{Result, bail, ensure};
+use formats::tell;
 use reports::compare::{Diff, Options, Side};
 use reports::text::printable;
 
@@ -18,7 +19,7 @@ pub fn run(jobs: &[Job], reference: &str, label: Option<&str>, options: &Options
     let repository = Repository::current()?;
     let commits = repository.merge_base_and_head(reference)?;
     if repository.has_uncommitted_changes() {
-        eprintln!("warning: --against measures commits, so the changes that are not committed are left out");
+        tell!("warning: --against measures commits, so the changes that are not committed are left out");
     }
     let label = label.map_or_else(|| format!("against-{}", runs::random_id()), String::from);
     let named = [
@@ -33,7 +34,7 @@ pub fn run(jobs: &[Job], reference: &str, label: Option<&str>, options: &Options
         for (job, point) in
             jobs.iter().flat_map(|job| job.points().into_iter().map(move |point| (job, point)))
         {
-            eprintln!("\nScenario {}", job.title());
+            tell!("Scenario {}", job.title());
             let measured = compare(job, point, &named, options, &mut builder).map_err(|error| {
                 if error.is::<Interrupted>() { error } else { job.locate(error).context(job.title()) }
             })?;
@@ -48,10 +49,7 @@ pub fn run(jobs: &[Job], reference: &str, label: Option<&str>, options: &Options
             }
         }
     }
-    eprintln!(
-        "To see this again: {}",
-        printable(&format!("report diff {} {}", named[0].label, named[1].label))
-    );
+    tell!("To see this again: {}", printable(&format!("report diff {} {}", named[0].label, named[1].label)));
     Diff::of(&sides[0], &sides[1..], options)
 }
 

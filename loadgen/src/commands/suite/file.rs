@@ -12,13 +12,15 @@ use crate::server::versions::depends_on_version;
 use crate::spec::BatchSettings;
 use crate::spec::setting::{Setting, Settings};
 
+const MAX_BYTES: u64 = 1 << 20;
 const KINDS: [&str; 4] = ["serving", "latency", "throughput", "sweep"];
 /// These flags are no keys: the command line or a server's table decides them, or they name a file that the
 /// runs would overwrite.
 const NOT_KEYS: [&str; 6] = ["label", "store", "base_url", "engine_args", "result_filename", "csv"];
 
 pub fn read(path: &Path) -> Result<Vec<Job>> {
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read the suite {}", path.display()))?;
+    let bytes = formats::read_at_most(path, MAX_BYTES)
+        .with_context(|| format!("cannot read the suite {}", path.display()))?;
     let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
     let text =
         text.with_context(|| format!("{} is not UTF-8, as TOML must be; save it as that", path.display()))?;

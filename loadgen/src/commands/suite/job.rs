@@ -1,6 +1,6 @@
 //! One scenario of a suite on one of its servers.
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use reports::text::printable;
 use runs::{SuitePlace, redact};
 use serde_json::json;
@@ -9,7 +9,7 @@ use super::entries::Entry;
 use crate::commands::ab::PairSettings;
 use crate::commands::sweep::{Point, SweepSettings};
 use crate::run::Runner;
-use crate::server::versions::{VERSION_PLACEHOLDER, VersionBuilder};
+use crate::server::versions::VersionBuilder;
 use crate::spec::setting::{Settings, list, settings, value};
 use crate::spec::{BenchSpec, Refusal, ServerSource, exclusive, parse};
 
@@ -156,21 +156,7 @@ impl Job {
 
     /// A builder of these `versions`, which `command` starts.
     pub fn builder(&self, command: &str, versions: Vec<String>) -> Result<VersionBuilder> {
-        // No quoting is safe wherever a command may put a label, and a label can come from anyone's branch.
-        let is_plain = |version: &&String| {
-            !version.starts_with('-')
-                && !version.contains("..")
-                && version.chars().all(|c| c.is_ascii_alphanumeric() || "._+-/:@".contains(c))
-        };
-        let build = self.server.build.clone();
-        let is_filled_in =
-            build.as_deref().into_iter().chain([command]).any(|line| line.contains(VERSION_PLACEHOLDER));
-        if let Some(odd) = versions.iter().find(|version| is_filled_in && !is_plain(version)) {
-            bail!("the label {odd:?} is not safe in a shell command; use letters, digits and . _ + - / : @");
-        }
-        let scratch = tempfile::TempDir::with_prefix("servemark-suite-");
-        let scratch = scratch.context("cannot make a temporary folder; check TMPDIR")?;
-        Ok(VersionBuilder::new(versions, self.pairs.server_command(command), build, scratch))
+        VersionBuilder::new(versions, self.pairs.server_command(command), self.server.build.clone())
     }
 
     /// Points a [`Refusal`] to the key and the line at fault, and spells its flags as keys.

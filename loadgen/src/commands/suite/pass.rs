@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use formats::tell;
 use jiff::{SignedDuration, Timestamp};
 use reports::check::SuitePass;
 use reports::compare::Exit;
@@ -42,19 +43,19 @@ pub fn run(jobs: &[Job], store: &Store, mut pass: Pass) -> Result<Exit> {
     pass.state.save(store)?;
     let mut rows = Vec::new();
     for (number, job) in (1..).zip(jobs) {
-        eprintln!("\nScenario {number} of {}: {}", jobs.len(), job.title());
+        tell!("Scenario {number} of {}: {}", jobs.len(), job.title());
         let mut runs = Vec::new();
         let outcome = pass.run_job(job, &mut runs);
         rows.push(row(job, &runs, outcome.is_ok()));
         match outcome {
             Err(error) if error.is::<Interrupted>() => {
-                eprintln!("Interrupted. The same command goes on from here.");
+                tell!("Interrupted. The same command goes on from here.");
                 return Err(error);
             }
             Err(error) => {
                 let failure =
                     printable(&redact::text(&format!("{} failed: {:#}", job.title(), job.locate(error))));
-                eprintln!("error: {failure}");
+                tell!("error: {failure}");
                 pass.state.failures.push(failure);
             }
             Ok(()) => {}
@@ -103,7 +104,7 @@ pub fn open(path: &Path, label: &str, store: &Store, settings: &SuiteSettings) -
             whole.map(|stored| stored.run).filter(|run| is_ours(run) && run.metric("completed") > Some(0.0)),
         );
         let anew = if settings.shard.is_some() { "another --night" } else { "--restart" };
-        eprintln!("Going on after {}; {anew} begins anew.", count(earlier.len(), "run"));
+        tell!("Going on after {}; {anew} begins anew.", count(earlier.len(), "run"));
     }
     // A resumed pass forgets its failures, since every scenario that failed is tried again.
     let (label, shard) = (label.into(), settings.shard);
@@ -119,7 +120,7 @@ impl Pass {
                 let mut measure = |point, runs: &mut Vec<Run>| self.run_step(job, Some(point), runs);
                 if let Some(conclusion) = sweep::explore(settings, &job.spec, runs, &mut measure)? {
                     ensure!(!conclusion.failed, "{}", conclusion.text);
-                    eprintln!("{}", conclusion.text);
+                    tell!("{}", conclusion.text);
                 }
             }
         }

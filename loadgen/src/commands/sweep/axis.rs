@@ -22,7 +22,7 @@ const IDLE_REQUESTS: usize = 3;
 settings! {
     pub struct SweepSettings under "Sweep" {
         /// The rates to try
-        request_rates: Vec<Amount> = list("N,N", parse::any),
+        request_rates: Vec<Amount> = list("N,N", parse::rate),
         /// The concurrency caps to try
         concurrencies: Vec<usize> = list("N,N", parse::count).aliases(&["max_concurrencies"]),
         /// The reply lengths to try

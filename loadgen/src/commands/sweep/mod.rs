@@ -5,6 +5,7 @@ mod capacity;
 mod table;
 
 use anyhow::{Context, Result, ensure};
+use formats::tell;
 use reports::compare::Exit;
 use reports::render::print;
 use runs::metrics::{INTENDED_SLO_ATTAINMENT, REQUEST_THROUGHPUT, SLO_ATTAINMENT};
@@ -56,7 +57,7 @@ pub fn run(settings: &SweepSettings, spec: &BenchSpec) -> Result<Exit> {
     // What was measured is reported however the sweep ended.
     if !runs.is_empty() {
         table::write_csv(&runs, &csv).with_context(|| output::unwritable(&csv))?;
-        eprintln!("Wrote {}", csv.display());
+        tell!("Wrote {}", csv.display());
         print(&table::text(&runs))?;
     }
     let Some(Conclusion { text, failed }) = conclusion? else { return Ok(Exit::Pass) };

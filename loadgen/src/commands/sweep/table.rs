@@ -51,7 +51,7 @@ pub fn text(runs: &[Run]) -> String {
 /// Writes one row for each run, with every metric.
 pub fn write_csv(runs: &[Run], path: &Path) -> Result<()> {
     let metrics = metrics::in_order(runs.iter().flat_map(|run| run.metrics.keys()).map(String::as_str));
-    let mut csv = csv::Writer::from_writer(crate::run::output::create(path, false)?);
+    let mut csv = csv::Writer::from_writer(Vec::new());
     let names = metrics.iter().map(|metric| metric.name.as_str());
     csv.write_record(
         ["request_rate", "max_concurrency", "output_len", "run_id", "marks"].into_iter().chain(names),
@@ -62,5 +62,5 @@ pub fn write_csv(runs: &[Run], path: &Path) -> Result<()> {
             .map(|metric| run.metric(&metric.name).map_or(String::new(), |value| value.to_string()));
         csv.write_record(axes(run).into_iter().chain([run.id.clone(), marks(run)]).chain(figures))?;
     }
-    Ok(csv.flush()?)
+    Ok(crate::run::output::replace(path, &csv.into_inner()?)?)
 }

@@ -12,7 +12,7 @@ pub use backlog::Backlog;
 pub use overload::{Load, Sign};
 
 use crate::sample::{Sample, ms};
-use crate::{Cause, Record};
+use crate::{Cause, Record, ReplyFault};
 
 /// The findings that are stored with a run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -29,8 +29,28 @@ pub struct Analysis {
     pub estimated_counts: usize,
     /// Completed requests that stopped short of the output length that was asked for.
     pub short_replies: usize,
+    /// Completed requests that were longer than was asked for.
+    #[serde(default)]
+    pub long_replies: usize,
+    /// Completed requests whose chunks all came at once.
+    #[serde(default)]
+    pub buffered_replies: usize,
+    /// The prompts that the server counted far otherwise than we did, if there were any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub miscounted_prompts: Option<MiscountedPrompts>,
     /// Requests that waited for a concurrency cap.
     pub held_by_cap: usize,
+}
+
+/// Prompts that a server cut, padded or counted otherwise.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct MiscountedPrompts {
+    /// How many there were.
+    pub requests: usize,
+    /// Their tokens in all, by our count.
+    pub expected_tokens: u64,
+    /// Their tokens in all, by the server's.
+    pub counted_tokens: u64,
 }
 
 /// The TTFT of prompts within a range of lengths.
@@ -63,6 +83,12 @@ impl Analysis {
     /// Analyses a run's records.
     pub fn of(records: &[Record]) -> Self {
         let completed = || records.iter().filter(|record| record.completed());
+        let counted = || {
+            completed().filter(|record| {
+                !record.tokens.estimated && record.reply_fault != Some(ReplyFault::UsageMismatch)
+            })
+        };
+        let cap = |record: &Record| Some(record.max_tokens?.saturating_mul(record.choices.unwrap_or(1)));
         let load = Load::of(records);
         Self {
             backlog: Backlog::of(records, &load),
@@ -70,12 +96,26 @@ impl Analysis {
             ttft_by_prompt_length: length_bands(records),
             failures: failures(records),
             estimated_counts: completed().filter(|record| record.tokens.estimated).count(),
-            short_replies: completed()
-                .filter(|record| !record.tokens.estimated && Some(record.tokens.output) < record.max_tokens)
+            short_replies: counted().filter(|record| Some(record.tokens.output) < cap(record)).count(),
+            // Some servers count an end token beyond the cap.
+            long_replies: counted()
+                .filter(|record| cap(record).is_some_and(|cap| record.tokens.output.saturating_sub(1) > cap))
                 .count(),
+            buffered_replies: completed().filter(|record| record.was_buffered()).count(),
+            miscounted_prompts: miscounted_prompts(records),
             held_by_cap: records.iter().filter(|record| record.released > record.intended).count(),
         }
     }
+}
+
+fn miscounted_prompts(records: &[Record]) -> Option<MiscountedPrompts> {
+    let counts =
+        || records.iter().filter_map(|record| Some((record.tokens.expected_input?, record.tokens.input)));
+    counts().next().map(|_| MiscountedPrompts {
+        requests: counts().count(),
+        expected_tokens: counts().map(|(expected, _)| u64::from(expected)).sum(),
+        counted_tokens: counts().map(|(_, counted)| u64::from(counted)).sum(),
+    })
 }
 
 /// Bands end at 64, 256, 1024 and so on, the same in every run.

@@ -69,6 +69,12 @@ impl<'a> Measured<'a> {
         self.completed().map(|record| u64::from(record.tokens.output)).sum::<u64>() as f64
     }
 
+    /// The output tokens, unless so many counts are false that a throughput would mean nothing.
+    pub(super) fn trusted_output_tokens(&self) -> Option<f64> {
+        let false_counts = self.replies_with(ReplyFault::UsageMismatch)?;
+        (10.0 * false_counts <= self.count(Record::completed)).then(|| self.output_tokens())
+    }
+
     /// From the start of the run to the end of its last request, so it includes the drain. A run in slices
     /// counts only the time within them, since the other side ran in between.
     pub(super) fn duration(&self) -> Option<f64> {

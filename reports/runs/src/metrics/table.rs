@@ -151,7 +151,7 @@ pub const OUTPUT_THROUGHPUT: Total = Total {
     role: Gated,
     compared_if: |runs| runs.kind != Kind::Latency,
     ..total("output_throughput", "Output token throughput", "tok/s", Some(Higher), |run| {
-        run.per_second(run.output_tokens())
+        run.per_second(run.trusted_output_tokens()?)
     })
 };
 pub const TOTAL_THROUGHPUT: Total = Total {
@@ -160,7 +160,7 @@ pub const TOTAL_THROUGHPUT: Total = Total {
         runs.kind == Kind::Throughput || (runs.kind == Kind::Serving && !(runs.all_have)(OUTPUT_THROUGHPUT))
     },
     ..total("total_token_throughput", "Total token throughput", "tok/s", Some(Higher), |run| {
-        run.per_second(run.input_tokens() + run.output_tokens())
+        run.per_second(run.input_tokens() + run.trusted_output_tokens()?)
     })
 };
 pub const PEAK_CONCURRENCY: Total =

@@ -1,0 +1,145 @@
+//! The user's own prompts, OpenAI messages or sessions, with or without reply lengths.
+
+mod request;
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::ControlFlow;
+
+use anyhow::{Context, Result, ensure};
+use rand::seq::SliceRandom;
+
+use super::left_out::LeftOut;
+use super::shuffle::visit_rows;
+use crate::draw::Collector;
+use crate::files::{CountColumn, DataFile, DecimalMark};
+use crate::{Conversation, Tokenizer, Turn};
+use request::{COLUMNS, Request};
+
+/// The same default as vLLM's.
+const DEFAULT_OUTPUT_LEN: u32 = 256;
+
+/// What one pass over all of a file's rows has found.
+pub struct Custom {
+    pub needs_chat: bool,
+    /// The decimal mark of the output lengths.
+    decimal_mark: Option<DecimalMark>,
+    /// If any rows share a session: all the sessions, in the order of their first rows.
+    sessions: Option<Vec<Session>>,
+    left_out: LeftOut,
+}
+
+/// A row with no session's id is a session of its own, known by its place among the requests.
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+enum Session {
+    Named(String),
+    Lone(usize),
+}
+
+impl Custom {
+    /// Checks every row.
+    pub fn survey(file: &DataFile) -> Result<Self> {
+        let (mut left_out, mut lengths) = (LeftOut::default(), CountColumn::default());
+        let (mut requests, mut with_length, mut needs_chat) = (0, 0, false);
+        let (mut names, mut shares_sessions) = (HashSet::new(), false);
+        for_each_request(file, &mut left_out, |request, _| {
+            requests += 1;
+            with_length += usize::from(request.output_len.is_some() || request.reference_answer.is_some());
+            request.output_len.inspect(|&count| lengths.add(count));
+            needs_chat |= request.needs_chat;
+            shares_sessions |= request.session.is_some_and(|name| !names.insert(name));
+        })?;
+        let path = file.path.display();
+        ensure!(requests > 0, "{path} holds no prompts; {}", COLUMNS.advice);
+        if (1..requests).contains(&with_length) {
+            left_out.add_note("some rows have no output length, and asked for the default of 256 tokens.");
+        }
+        let decimal_mark =
+            lengths.decimal_mark("output lengths", file.decimal_mark).context(path.to_string())?;
+        let sessions = shares_sessions.then(|| sessions(file)).transpose()?;
+        Ok(Self { needs_chat: needs_chat || shares_sessions, decimal_mark, sessions, left_out })
+    }
+
+    pub fn draw(&self, file: &DataFile, collector: &mut Collector) -> Result<()> {
+        self.left_out.report(collector);
+        if let Some(sessions) = &self.sessions {
+            return self.draw_sessions(file, sessions.clone(), collector);
+        }
+        let visited = visit_rows(file, &COLUMNS, collector, |row, collector| {
+            if let Some(request) = Request::read(row, &mut LeftOut::default())? {
+                collector.offer(Conversation::of(self.turns(request, collector.draw.tokenizer)));
+            }
+            Ok(())
+        });
+        visited.map(drop)
+    }
+
+    /// Each pass over the file keeps only the rows of the next few sessions.
+    fn draw_sessions(
+        &self,
+        file: &DataFile,
+        mut sessions: Vec<Session>,
+        collector: &mut Collector,
+    ) -> Result<()> {
+        if collector.draw.shuffle {
+            sessions.shuffle(&mut collector.rng());
+        }
+        let (mut rest, mut batch_len) = (&sessions[..], collector.wanted());
+        while collector.wanted() > 0 && !rest.is_empty() {
+            let batch;
+            (batch, rest) = rest.split_at(batch_len.min(rest.len()));
+            batch_len = batch_len.saturating_mul(2);
+            let mut turns: BTreeMap<_, _> =
+                batch.iter().map(|session| (session.clone(), Vec::new())).collect();
+            for_each_request(file, &mut LeftOut::default(), |request, session| {
+                if let Some(turns) = turns.get_mut(&session) {
+                    turns.extend(self.turns(request, collector.draw.tokenizer));
+                }
+            })?;
+            for turns in batch.iter().filter_map(|session| turns.remove(session)) {
+                if collector.wanted() > 0 {
+                    collector.offer(Conversation::of(turns));
+                }
+            }
+        }
+        collector.repeat_to_count();
+        Ok(())
+    }
+
+    fn turns(&self, request: Request, tokenizer: &Tokenizer) -> Vec<Turn> {
+        let Request { turns, output_len, reference_answer, fields, delay, .. } = request;
+        let as_answered = reference_answer.map(|text| tokenizer.count(&text)).filter(|&tokens| tokens > 0);
+        let output_len = output_len.map(|count| count.get(self.decimal_mark)).or(as_answered);
+        let turn = |messages: Vec<crate::Message>| Turn {
+            input_len: messages.iter().map(|message| tokenizer.count(&message.text())).sum(),
+            messages,
+            output_len: output_len.unwrap_or(DEFAULT_OUTPUT_LEN),
+            fields: fields.clone(),
+            delay,
+        };
+        turns.into_iter().map(turn).collect()
+    }
+}
+
+fn sessions(file: &DataFile) -> Result<Vec<Session>> {
+    let (mut sessions, mut seen) = (Vec::new(), HashSet::new());
+    for_each_request(file, &mut LeftOut::default(), |_, session| {
+        sessions.extend(seen.insert(session.clone()).then_some(session));
+    })?;
+    Ok(sessions)
+}
+
+fn for_each_request(
+    file: &DataFile,
+    left_out: &mut LeftOut,
+    mut visit: impl FnMut(Request, Session),
+) -> Result<()> {
+    let mut place = 0;
+    file.read_whole(&COLUMNS, &mut |row| {
+        if let Some(request) = Request::read(row, left_out)? {
+            let session = request.session.clone().map_or(Session::Lone(place), Session::Named);
+            visit(request, session);
+            place += 1;
+        }
+        Ok(ControlFlow::Continue(()))
+    })
+}

@@ -1,0 +1,39 @@
+//! A temporary folder for checkouts and builds, which is removed however we end.
+
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+
+/// The janitor waits for its stdin to close. A build that is being stopped may still write, so it tries for a while.
+const JANITOR: &str =
+    r#"trap '' INT TERM HUP; read -r _; for _ in 1 2 3 4 5; do rm -rf "$1"; sleep 3; done; rm -rf "$1""#;
+
+pub struct Scratch {
+    folder: TempDir,
+    janitor: Child,
+}
+
+impl Scratch {
+    pub fn new() -> Result<Self> {
+        let folder = TempDir::with_prefix("servemark-suite-")
+            .context("cannot make a temporary folder; check TMPDIR")?;
+        let mut sh = Command::new("/bin/sh");
+        sh.args(["-c", JANITOR, "janitor"]).arg(folder.path()).process_group(0);
+        let janitor = sh.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        Ok(Self { folder, janitor: janitor.context("cannot start /bin/sh")? })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+}
+
+impl Drop for Scratch {
+    /// The folder removes itself when we end in good order, so the janitor is not needed.
+    fn drop(&mut self) {
+        let _ = self.janitor.kill().and_then(|()| self.janitor.wait());
+    }
+}
