@@ -6,7 +6,7 @@
     gate_trials.py slower --model MODEL_FOLDER --llama-server PATH --ab-flags='--resident --threshold 2'
     gate_trials.py replies --model MODEL_FOLDER --llama-server PATH --other-llama-server PATH
 
-`equal` compares one server with itself. `slower` gives the candidate a 31st layer that changes no reply, which is
+`equal` compares one server with itself. `slower` gives the candidate layers that change no reply, each of which is
 about 3% more work. `replies` shows what the reply check makes of healthy and of broken servers.
 Exit 1: a goal was missed. Exit 2: a command failed.
 """
@@ -30,7 +30,7 @@ import servers
 import to_gguf
 
 ALARMS = ("regression", "suspected")
-LOAD = "--input-len 32 --output-len 8 --num-prompts 12 --max-concurrency 1"
+LOAD = "--input-len 8 --output-len 4 --num-prompts 12 --max-concurrency 1"
 SPEEDS = ("median_ttft_ms", "median_tpot_ms", "output_throughput")
 
 Weights = dict[str, Any]
@@ -43,18 +43,21 @@ def silence(weights: Weights, layer: int) -> None:
         weights[name] = np.zeros_like(weights[name])
 
 
-def add_silent_layer(weights: Weights) -> None:
+def add_silent_layers(weights: Weights, added: int) -> None:
     first, count = "model.layers.0.", layer_count(weights)
-    for name in [name for name in weights if name.startswith(first)]:
-        weights[name.replace(first, f"model.layers.{count}.")] = weights[name].copy()
-    silence(weights, count)
+    for layer in range(count, count + added):
+        for name in [name for name in weights if name.startswith(first)]:
+            weights[name.replace(first, f"model.layers.{layer}.")] = weights[name].copy()
+        silence(weights, layer)
 
 
 def layer_count(weights: Weights) -> int:
     return sum(name.endswith("mlp.down_proj.weight") for name in weights)
 
 
-def write_gguf(args: argparse.Namespace, name: str, kind: str, change: Callable[[Weights], None] | None = None) -> Path:
+def write_gguf(
+    args: argparse.Namespace, name: str, kind: str, change: Callable[[Weights], None] | None = None
+) -> Path:
     """Writes the model in llama.cpp's format `kind`, after `change` has altered its weights."""
     folder: Path = shutil.copytree(args.model, args.scratch / name)
     if change:
@@ -107,7 +110,8 @@ def equal(args: argparse.Namespace) -> bool:
 
 
 def slower(args: argparse.Namespace) -> bool:
-    verdicts = repeat(args, write_gguf(args, "sound", "Q8_0"), write_gguf(args, "deeper", "Q8_0", add_silent_layer))
+    deeper = write_gguf(args, "deeper", "Q8_0", lambda weights: add_silent_layers(weights, args.layers))
+    verdicts = repeat(args, write_gguf(args, "sound", "Q8_0"), deeper)
     return bool(sum(verdicts[alarm] for alarm in ALARMS) >= 0.8 * args.tries)
 
 
@@ -120,7 +124,9 @@ def replies(args: argparse.Namespace) -> bool:
     ours += " --port {port}"
 
     def zeroed(layer: int) -> str:
-        return llama(args, write_gguf(args, f"zeroed-{layer}", "F32", lambda weights: silence(weights, layer)))
+        return llama(
+            args, write_gguf(args, f"zeroed-{layer}", "F32", lambda weights: silence(weights, layer))
+        )
 
     # Each case has its name, its two servers, and whether it must raise an alarm, if that is settled.
     cases: list[tuple[str, str, str, bool | None]] = [
@@ -155,7 +161,8 @@ if __name__ == "__main__":
     parser.add_argument("--model", type=Path, required=True, help="the folder of SmolLM2-135M-Instruct")
     parser.add_argument("--llama-server", type=Path, required=True, help="with llama-quantize beside it")
     parser.add_argument("--other-llama-server", type=Path, help="for replies: another build")
-    parser.add_argument("--threads", type=int, default=1, help="for llama-server")
+    parser.add_argument("--threads", type=int, default=2, help="for llama-server")
+    parser.add_argument("--layers", type=int, default=1, help="for slower: how many layers to add")
     parser.add_argument("--tries", type=int, default=10)
     parser.add_argument("--ab-flags", type=shlex.split, default=[], help="more flags for loadgen ab")
     with tempfile.TemporaryDirectory() as scratch:

@@ -41,7 +41,8 @@ fn each_mistake_names_its_fix() {
         ("--dataset-name sonnet", "--dataset-name custom"),
         ("--request-id-prefix 'a b'", "no spaces"),
         ("--request-rate 0", "give a number above 0, or inf"),
-        ("--num-prompts -1", "give a whole number from 1"),
+        ("--num-prompts -2", "give a whole number from 1"),
+        ("--num-prompts -1", "generated prompts have no end"),
         ("--goodput itl:5", "write ttft:MS"),
         ("--random-range-ratio 1", "0 makes all lengths equal"),
     ] {

@@ -11,8 +11,8 @@ use page::{Page, root};
 use servemark::cli::{check, interface};
 use support::{Folder, Ran};
 
-/// Shrinks every load. Every comparison in the manual is of a slower candidate, so it must exit with 1, and every
-/// other command with 0.
+/// Shrinks every load. Every comparison in the manual is of a slower candidate, so it must exit with 1. So must the
+/// search for a capacity, which gets an SLO that nothing meets. Every other command must exit with 0.
 const PRELUDE: &str = r#"set -eo pipefail
 finds_loss() { command "$@" && exit 100 || test $? = 1; }
 sweep() {

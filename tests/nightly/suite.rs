@@ -145,7 +145,7 @@ fn a_mistake_in_the_file_gets_its_line_and_a_fix_before_anything_runs() {
         ("[scenario.a]", "line 1: `scenario` is not a key of a suite; did you mean `scenarios`?"),
         ("[[scenarios]]", "line 1: `scenarios`: give each one a table with its name"),
         ("[scenarios.a]\nkind = 'latncy'", "line 2: `kind`: did you mean `latency`?"),
-        ("[scenarios.a]\nnum_prompts = 0", "line 2: `num_prompts`: give a whole number from 1"),
+        ("[scenarios.a]\nnum_prompts = 0", "line 2: `num_prompts`: generated prompts have no end"),
         ("[scenarios.a]\nnum_prompts = [1, 2]", "line 2: `num_prompts`: give one value, not a list"),
         ("[scenarios.a]\nthreshold = 'low'", "line 2: `threshold`: give a percentage"),
         ("[scenarios.a]\nslo = { tttf = 5 }", "line 2: `slo`: write ttft:MS"),

@@ -12,9 +12,10 @@ use crate::stats::Share;
 
 /// The smallest rise in failures or broken replies that matters, in points, less a margin for floating point.
 pub const MIN_RISE_POINTS: f64 = 1.0 - 1e-9;
-/// The smallest rise in looping replies that matters, and the smallest fall in agreement.
+/// The smallest rise in looping replies that matters.
 const LOOPING_POINTS: f64 = 5.0;
-const AGREEMENT_POINTS: f64 = 5.0;
+/// The smallest fall in agreement that matters. On SmolLM2, rounding to 8 bits costs 7 points, and a fault 19 or more.
+const AGREEMENT_POINTS: f64 = 10.0;
 /// The level of those two tests. Repeats add nothing to them, so looking again does not raise their error.
 const SINGLE_RUN_LEVEL: f64 = 0.02;
 /// A p-value this small needs no correction for other metrics or for looking after every pair.
