@@ -60,7 +60,8 @@ fn one_empty_reply_in_twenty_five_is_an_alarm() {
         let is_empty = request.path == "/v1/completions" && count.fetch_add(1, SeqCst) % 25 == 7;
         request.stream_of(50, |place| if is_empty { String::new() } else { prose(place) })
     });
-    assert_eq!(alarms(&ab(&candidate, "").exits(1).json()), ["bad_reply_rate"]);
+    // These servers leave no gap between tokens, so their TPOT is noise that could end the comparison early.
+    assert_eq!(alarms(&ab(&candidate, "--gate-on median_ttft_ms").exits(1).json()), ["bad_reply_rate"]);
 }
 
 #[test]
