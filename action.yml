@@ -21,7 +21,18 @@ inputs:
   against:
     description: The branch to find that merge base with. The default is the pull request's target, or else the default branch.
   accept:
-    description: A version whose loss is meant. It is accepted, and nothing is measured.
+    description: An alert or a version whose loss is meant. It is accepted, and nothing is measured.
+  acknowledge:
+    description: An alert that somebody now owns. It stops failing the job, and nothing is measured.
+  reason:
+    description: Why it is accepted or acknowledged.
+  pages:
+    description: "Whether to publish the site with GitHub Pages, in place of whatever is there. The job needs `pages: write` and `id-token: write`."
+    default: "false"
+  site-url:
+    description: Where the site is published, if a later step does that, so that notices link to it.
+  webhook:
+    description: A URL that gets the JSON of each change of state. Pass a secret.
   slack-webhook:
     description: The URL of a Slack incoming webhook. Pass a secret.
   token:
@@ -60,6 +71,10 @@ runs:
         path: ${{ runner.temp }}/servemark
         key: ${{ steps.source.outputs.key }}
 
+    - id: pages
+      if: inputs.pages == 'true' && inputs.push == 'true'
+      uses: actions/configure-pages@v5
+
     - name: Measure, judge and post
       shell: bash
       env:
@@ -73,11 +88,15 @@ runs:
         SERVEMARK_COMMENT: ${{ inputs.comment && github.actor != 'dependabot[bot]' && (!github.event.pull_request || github.event.pull_request.head.repo.full_name == github.repository) && format('{0}#{1}', github.repository, inputs.comment) || '' }}
         SLACK_WEBHOOK_URL: ${{ inputs.slack-webhook }}
         GITHUB_TOKEN: ${{ inputs.token }}
-        ACCEPT: ${{ inputs.accept }}
+        SERVEMARK_WEBHOOK_URL: ${{ inputs.webhook }}
+        SERVEMARK_SITE_URL: ${{ inputs.site-url || steps.pages.outputs.base_url }}
+        ANSWER: ${{ inputs.accept && 'accept' || 'acknowledge' }}
+        ALERT: ${{ inputs.accept || inputs.acknowledge }}
+        REASON: ${{ inputs.reason }}
       run: |
         export PATH="$RUNNER_TEMP/servemark/bin:$PATH"
-        if [[ -n $ACCEPT ]]; then
-          SERVEMARK_PUSH=true exec "$GITHUB_ACTION_PATH/ci/nightly.sh" accept "$ACCEPT" "accepted by $GITHUB_ACTOR"
+        if [[ -n $ALERT ]]; then
+          SERVEMARK_PUSH=true exec "$GITHUB_ACTION_PATH/ci/nightly.sh" "$ANSWER" "$ALERT" "$REASON"
         fi
         exec "$GITHUB_ACTION_PATH/ci/nightly.sh"
 
@@ -91,3 +110,13 @@ runs:
           servemark-site-runs
         if-no-files-found: ignore
         overwrite: true
+
+    # A night that finds a loss fails, and its pages matter most.
+    - id: site
+      if: ${{ !cancelled() && steps.pages.outcome == 'success' && hashFiles('servemark-site/index.html') != '' }}
+      uses: actions/upload-pages-artifact@v4
+      with:
+        path: servemark-site
+
+    - if: ${{ !cancelled() && steps.site.outcome == 'success' }}
+      uses: actions/deploy-pages@v4

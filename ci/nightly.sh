@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # The nightly job, for any CI. Run it in a checkout, with loadgen and report on the PATH.
 #
-#   SERVEMARK_PUSH=true nightly.sh      measure, judge, post, keep the runs and build the site
-#   nightly.sh                          measure a branch against its merge base, and post; keep nothing
-#   nightly.sh accept LABEL [REASON]    stop a known loss from failing the job
-#   nightly.sh report ARGUMENT…         run any `report` command on the kept runs, and keep what it changes
+#   SERVEMARK_PUSH=true nightly.sh            measure, judge, bisect, post, keep the runs and build the site
+#   nightly.sh                                measure a branch against its merge base, and post; keep nothing
+#   nightly.sh acknowledge ALERT [REASON]     own a loss, so that it no longer fails the job
+#   nightly.sh accept ALERT|LABEL [REASON]    make a loss the new standard
+#   nightly.sh report ARGUMENT…               run any `report` command on the kept runs, and keep what it changes
 #
 # docs/nightly.md lists the variables. Exit 1: a loss, or a scenario that failed. Exit 2: an error.
 set -euo pipefail
@@ -118,7 +119,7 @@ stop() {
 # Servers and builds have no use for the tokens.
 measure() {
   local child status=0
-  env -u GITHUB_TOKEN -u GH_TOKEN -u SLACK_WEBHOOK_URL loadgen suite "$suite" "$@" &
+  env -u GITHUB_TOKEN -u GH_TOKEN -u SLACK_WEBHOOK_URL -u SERVEMARK_WEBHOOK_URL loadgen suite "$suite" "$@" &
   child=$!
   trap 'stop "$child"' INT TERM
   wait "$child" || status=$?
@@ -132,16 +133,32 @@ posts=()
 [[ -z ${SERVEMARK_COMMENT:-} ]] || posts+=("--github=$SERVEMARK_COMMENT" "--comment-key=$branch")
 [[ -z ${SLACK_WEBHOOK_URL:-} ]] || posts+=(--slack)
 
+# GitHub and GitLab each say where the repository and the job are.
+on_github=${GITHUB_REPOSITORY:+${GITHUB_SERVER_URL:-https://github.com}/$GITHUB_REPOSITORY}
+export SERVEMARK_REPO_URL=${SERVEMARK_REPO_URL:-${on_github:-${CI_PROJECT_URL:-}}}
+on_github=${on_github:+${GITHUB_RUN_ID:+$on_github/actions/runs/$GITHUB_RUN_ID}}
+export SERVEMARK_JOB_URL=${SERVEMARK_JOB_URL:-${on_github:-${CI_JOB_URL:-}}}
+
+release=${SERVEMARK_RELEASE:-$(git describe --tags --abbrev=0 HEAD^ 2>/dev/null || true)}
+
 night() {
-  local version release status=0
+  local version status=0
   version=${SERVEMARK_VERSION:-$(git describe --tags --always)}
-  release=${SERVEMARK_RELEASE:-$(git describe --tags --abbrev=0 HEAD^ 2>/dev/null || true)}
   message="Add the runs of $version"
 
   measure "--label=$version" "--metadata=commit=$(git rev-parse HEAD)"
   measure --confirm "--release=$release"
+  measure --bisect "--release=$release"
   report check "--release=$release" ${posts[@]+"${posts[@]}"} || status=$?
   report prune "--keep-records=${SERVEMARK_KEEP_RECORDS:-90d}" >&2 || status=2
+  report html "--release=$release" "--out=$site" || status=2
+  return "$status"
+}
+
+# Accepts or acknowledges, sends the news, and brings the site up to date.
+answer() {
+  local status=0
+  report "$1" "--reason=${3:-no reason given}" ${posts[@]+"${posts[@]}"} -- "$2" || status=$?
   report html "--release=$release" "--out=$site" || status=2
   return "$status"
 }
@@ -168,12 +185,12 @@ pull_request() {
 
 case ${1:-} in
   "") if [[ $pushes == true ]]; then command=(night); else command=(pull_request); fi ;;
-  accept)
-    [[ -n ${2:-} ]] || fail "name the version: nightly.sh accept LABEL [REASON]"
-    command=(report accept "--reason=${3:-no reason given}" -- "$2")
+  accept | acknowledge)
+    [[ -n ${2:-} ]] || fail "name the alert: nightly.sh $1 A-7 [REASON]"
+    command=(answer "$@")
     ;;
   report) command=("$@") ;;
-  *) fail "there is no command $1; give accept, report or none" ;;
+  *) fail "there is no command $1; give accept, acknowledge, report or none" ;;
 esac
 message=${*:1:2}
 restore

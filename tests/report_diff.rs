@@ -29,7 +29,7 @@ fn the_first_line_answers_and_a_gain_does_not_cancel_a_loss() {
 fn json_has_the_documented_keys() {
     let diff = folder().report(&["diff", "old.txt", "new.txt", "--format", "json"]).json();
     let ttft = json!({"name": "median_ttft_ms", "base": 40.0, "candidate": 50.0, "change_percent": 25.0,
-        "interval_percent": null, "p_value": null, "gated": true, "verdict": "suspected"});
+        "interval_percent": null, "p_value": null, "gated": true, "threshold_percent": 5.0, "verdict": "suspected"});
     assert_eq!((&diff["verdict"], &diff["metrics"][0]), (&json!("suspected"), &ttft));
     let differences = json!([{"key": "server_version", "base": "1.0", "candidate": "1.1"},
         {"key": "fast_path", "base": null, "candidate": "True"}]);

@@ -86,7 +86,8 @@ fn an_old_run_compares_with_a_new_one_and_its_history_and_page_continue() {
     assert_eq!(histories(&folder), [(title.into(), vec!["v1".into(), "v2".into()])]);
     assert!(folder.report(&["check", "--format", "json"]).json()["last_good"].is_object());
 
-    folder.report(&["html", "--out", "site"]).exits(0).says("7 pages");
+    folder.report(&["html", "--out", "site"]).exits(0);
+    assert_eq!(folder.ok("ls site/scenario-*").stdout.lines().count(), 5);
     for id in ["1a9170e1", "5404c916", "7cd5e5cc", "89a1f39e", "b19f060c"] {
         assert!(
             folder.path().join(format!("site/scenario-{id}.html")).exists(),
@@ -110,8 +111,8 @@ fn runs_that_differ_only_in_api_count_or_a_request_field_are_two_scenarios() {
         };
         assert!(first != second && first.contains(&format!("concurrency 1, {difference} ")), "{first}");
         folder.report(&["list"]).says(first).says(second);
-        folder.report(&["html", "--out", "site"]).exits(0).says("8 pages");
-        assert_eq!(std::fs::read_dir(folder.path().join("site")).unwrap().count(), 8);
+        folder.report(&["html", "--out", "site"]).exits(0);
+        assert_eq!(folder.ok("ls site/scenario-*").stdout.lines().count(), 6);
     }
 }
 

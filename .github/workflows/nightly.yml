@@ -7,7 +7,11 @@ on:
   workflow_dispatch:
     inputs:
       accept:
-        description: A version whose loss is meant. Leave it empty to measure.
+        description: An alert whose loss is meant, such as A-7. Leave both empty to measure.
+      acknowledge:
+        description: An alert that you now own.
+      reason:
+        description: Why.
 
 permissions:
   contents: write
@@ -27,5 +31,7 @@ jobs:
       - uses: ./
         with:
           accept: ${{ inputs.accept }}
+          acknowledge: ${{ inputs.acknowledge }}
+          reason: ${{ inputs.reason }}
           comment: ${{ vars.NIGHTLY_ISSUE }}
           slack-webhook: ${{ secrets.SLACK_WEBHOOK_URL }}

@@ -4,8 +4,9 @@ use runs::metrics::{
     self, COMPLETED, ComparedRuns, FAILURE_RATE, LATENCIES, Latency, Metric, OUTPUT_TOKENS, Role, Source,
     Statistic, TOTALS, Total,
 };
-use runs::{Amount, Run};
+use runs::{Amount, Kind, Run};
 
+use crate::budget::{Thresholds, Tolerance};
 use crate::text::distinct_by;
 
 /// The smallest loss that matters, in percent, unless a flag or a suite says otherwise.
@@ -15,24 +16,36 @@ const MIN_BEYOND: f64 = 10.0;
 /// The tail that people ask about, shown even where it cannot be gated.
 const USUAL_TAIL: f64 = 99.0;
 
-/// What `--threshold`, `--gate-on` and `--no-reply-check` say. They overrule what a suite stored with its runs.
+/// What the flags say about which losses matter. They overrule what a suite stored with its runs.
 #[derive(Clone, Copy)]
 pub struct Gate<'a> {
-    pub threshold_percent: Option<f64>,
+    pub thresholds: &'a Thresholds,
+    pub min_change_ms: Option<f64>,
     pub gate_on: &'a [String],
     pub no_reply_check: bool,
 }
 
 impl<'a> Gate<'a> {
-    /// The threshold for the scenario of `run`.
-    pub fn threshold_for(self, run: &Run) -> f64 {
-        let of_suite = run.suite.as_ref().and_then(|suite| suite.threshold_percent);
-        self.threshold_percent.or(of_suite).unwrap_or(DEFAULT_THRESHOLD)
+    /// The thresholds for the scenario of `run`.
+    pub fn tolerance(self, run: &Run) -> Tolerance {
+        let suite = run.suite.clone().unwrap_or_default();
+        let mut by_metric =
+            if self.thresholds.default.is_some() { Default::default() } else { suite.thresholds };
+        by_metric.extend(self.thresholds.by_metric.clone());
+        Tolerance {
+            percent: self.thresholds.default.or(suite.threshold_percent).unwrap_or(DEFAULT_THRESHOLD),
+            by_metric,
+            min_change_ms: self.min_change_ms.or(suite.min_change_ms).unwrap_or(0.0),
+        }
     }
 
-    /// The metrics that `--gate-on` names, or else the suite of `newest`.
+    /// The metrics that `--gate-on` names, or else the suite of `newest`. A capacity has only itself to gate on.
     pub fn named(self, newest: &'a Run) -> &'a [String] {
-        newest.suite.as_ref().filter(|_| self.gate_on.is_empty()).map_or(self.gate_on, |suite| &suite.gate_on)
+        match &newest.suite {
+            _ if newest.scenario.kind == Kind::Capacity => &[],
+            Some(suite) if self.gate_on.is_empty() => &suite.gate_on,
+            _ => self.gate_on,
+        }
     }
 
     /// The metrics to show for `runs`, in order, each with whether it is gated. Naming some metrics does not
@@ -51,13 +64,6 @@ impl<'a> Gate<'a> {
         }
         distinct_by(listed, |(metric, _)| metric.name.clone())
     }
-}
-
-/// Reads a threshold in percent. The error says what to write instead.
-pub fn parse_threshold(text: &str) -> Result<f64, &'static str> {
-    let number =
-        text.trim_end_matches('%').parse().ok().filter(|&number: &f64| number.is_finite() && number >= 0.0);
-    number.ok_or("give a percentage of 0 or more, such as 5")
 }
 
 /// Reads the name of a metric that can be gated. The error says what to write instead.

@@ -2,6 +2,10 @@
 //! the verdict that [`compare`] reaches on two sets of runs, their [`history`], the [`check`] of a
 //! night, and the `report` command, which prints, draws, exports and posts them.
 
+pub mod alerts;
+mod annotations;
+pub mod budget;
+mod bundle;
 mod charts;
 pub mod check;
 pub mod cli;
@@ -16,7 +20,9 @@ mod merge;
 mod post;
 mod python_repr;
 pub mod render;
+mod select;
 mod server_config;
+mod side_by_side;
 mod stats;
 pub mod store;
 pub mod summary;

@@ -10,20 +10,31 @@ use crate::python_repr;
 /// Settings that change from one start or repeat to the next, and explain nothing.
 const INCIDENTAL: [&str; 6] = ["port", "pid", "instance_id", "run_number", "start_time", "uptime"];
 
-/// The settings that one stored entry holds. A live vLLM gives all of them as one string.
+/// The settings that one stored entry holds, with `{dir}` for our own temporary folder. A live vLLM gives all of them
+/// as one string.
 pub fn unpack(key: &str, value: String) -> Vec<(String, String)> {
     let mut settings = match key {
         "vllm_config" => python_repr::settings(&value).into_iter().collect(),
-        _ => vec![(key.to_owned(), value)],
+        _ => vec![(
+            key.to_owned(),
+            pattern!(r"(?:/[\w.+@-]+)*/servemark-(?:suite|bisect)-\w+(?:/\d+)?")
+                .replace_all(&value, "{dir}")
+                .into(),
+        )],
     };
     settings.retain(|(key, _)| !key.rsplit('.').next().is_some_and(|last| INCIDENTAL.contains(&last)));
     settings
 }
 
+/// A server's settings, each by itself.
+pub fn settings(server: &Server) -> BTreeMap<String, String> {
+    server.settings.iter().flat_map(|(key, value)| unpack(key, value.clone())).collect()
+}
+
 /// A hash that is equal for two starts with the same command and settings.
 pub fn fingerprint(server: &Server) -> String {
     let entries = server.settings.iter().chain(server.environment.get_key_value("command"));
-    let varying = pattern!(r"servemark-(?:suite|bisect)-\w+|--port[ =]\d+");
+    let varying = pattern!(r"--port[ =]\d+");
     let settings: BTreeMap<_, _> = entries
         .flat_map(|(key, value)| unpack(key, varying.replace_all(value, "").into_owned()))
         .filter(|(key, _)| !key.ends_with("_port"))

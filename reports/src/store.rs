@@ -10,7 +10,7 @@ pub fn readable_runs(store: &Store) -> Result<Vec<StoredRun>> {
 }
 
 /// Everything in `store`, for a command whose result depends on what is damaged.
-pub(crate) fn listing(store: &Store) -> Result<Listing> {
+pub fn listing(store: &Store) -> Result<Listing> {
     store.list().inspect(warn)
 }
 

@@ -83,3 +83,17 @@ pub(crate) fn some_of(items: &[String], most: usize) -> String {
         _ => items.join(", "),
     }
 }
+
+/// Without its capital, unless that belongs to a name such as P99.
+pub(crate) fn in_mid_sentence(text: &str) -> String {
+    match text.split_at_checked(1) {
+        Some((first, rest)) if rest.starts_with(char::is_lowercase) => first.to_lowercase() + rest,
+        _ => text.into(),
+    }
+}
+
+/// At most so many characters of `text`, of which the last is an ellipsis if it was cut.
+pub(crate) fn shortened(text: &str, most: usize) -> String {
+    let is_long = text.chars().count() > most;
+    text.chars().take(most - usize::from(is_long)).chain(is_long.then_some('…')).collect()
+}

@@ -380,7 +380,7 @@ fn neighbouring_slices_cancel_a_drift_and_a_burst_of_noise() {
             stream(record, 50.0, 10.0 * slowness, 30);
         })
     };
-    let options = Options { threshold_percent: Some(2.0), ..Options::default() };
+    let options = Options::default().with_threshold(2.0);
     let found = diff_with(&sliced(1.0, 3.0), &sliced(1.03, 1.0), &options);
     assert!(
         (metric(&found, "median_tpot_ms")["change_percent"].as_f64().unwrap() - 3.0).abs() < 0.01,

@@ -10,6 +10,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rand_distr::{StandardNormal, StudentT};
 use runs::RunData;
+use servemark_reports::budget::Thresholds;
 use servemark_reports::compare::{Diff, Options, Schedule, Side, Verdict};
 
 use Counted::{Alarm, AlarmWithinThreePairs, Regression, SettledAsAdvised, Unchanged};
@@ -162,7 +163,10 @@ impl Machine<'_> {
 
     fn trial(&mut self, max_pairs: usize) -> (Diff, [Side; 2]) {
         let options = Options {
-            threshold_percent: (self.case.design == Resident).then_some(2.0),
+            thresholds: Thresholds {
+                default: (self.case.design == Resident).then_some(2.0),
+                ..Default::default()
+            },
             ..Options::default()
         };
         let judge = |sides: &[Side; 2]| Diff::of(&sides[0], &sides[1..], &options).unwrap();

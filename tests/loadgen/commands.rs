@@ -109,7 +109,26 @@ fn the_capacity_found_is_the_servers_though_a_cap_hides_its_queue() {
     let capacity: f64 =
         ran.stdout.split("Capacity: ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
     assert!((3.0..=5.0).contains(&capacity), "{}", ran.stdout);
-    assert_eq!(folder.last_run().workload.num_prompts, Some(50));
+    let mut runs = folder.runs();
+    assert_eq!(runs.pop().unwrap().run.metric("capacity"), Some(capacity));
+    assert!(runs.iter().all(|one| one.run.capacity_trial));
+    assert_eq!(runs.pop().unwrap().run.workload.num_prompts, Some(50));
+}
+
+#[test]
+fn a_sweep_finds_the_most_users_within_the_slo_prints_each_format_and_keeps_a_budget() {
+    let folder = Folder::new();
+    // Three users are served at once, and a fourth waits two steps for a place.
+    let sweep = "loadgen sweep --engine-args '--device sim --sim-step-ms 200 --sim-token-us 0 --max-num-seqs 3' \
+        --input-len 8 --output-len 4 --num-prompts 5 --goodput ttft:700";
+    let found = folder.ok(&format!("{sweep} --find-concurrency --max-concurrency 2 --format json")).json();
+    assert_eq!(found["capacity"]["concurrency_capacity"], 3.0, "{found:#}");
+    folder.ok(&format!("{sweep} --concurrencies 3,5 --format html")).says("SLO 700 ms").says("<svg");
+    let cut = folder.ok(&format!("{sweep} --concurrencies 5,6,7 --budget 0.001 --format json")).json();
+    assert_eq!(
+        (cut["points"].as_array().unwrap().len(), &cut["conclusion"]),
+        (1, &"The budget ended before the sweep did.".into())
+    );
 }
 
 #[test]

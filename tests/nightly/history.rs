@@ -104,7 +104,7 @@ fn nights_on_which_the_client_fell_behind_are_neither_noise_nor_the_base() {
         store(&folder, made);
         folder.report(&["check", "--threshold", "500"]).exits(0);
     }
-    folder.report(&["check"]).exits(1).says("REGRESSION: v9 was the first to be slower than v7");
+    folder.report(&["check"]).exits(1).says("REGRESSION: A-1").says("after v7 and by v9");
 }
 
 #[test]

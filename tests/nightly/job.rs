@@ -1,11 +1,14 @@
 //! `ci/nightly.sh` against a bare repository and the stand-in.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
 use crate::stand_in::StandIn;
 use crate::suite::{PROBE, SMALL};
-use crate::support::{Folder, Ran, sim};
+use crate::support::{Folder, Ran, assert_says, sim};
+
+const SITE: &str = "https://example.com/perf";
 
 struct Project {
     folder: Folder,
@@ -29,9 +32,13 @@ impl Project {
 
     /// Makes a commit, and returns its label.
     fn commit(&self, delay: &str) -> String {
+        self.commit_as("Test", "work", delay)
+    }
+
+    fn commit_as(&self, author: &str, subject: &str, delay: &str) -> String {
         self.folder.write("delay", delay);
         self.folder.git("add delay ci");
-        self.folder.git("commit --quiet --allow-empty -m work");
+        self.folder.git(&format!("commit --quiet --allow-empty --author '{author} <>' -m '{subject}'"));
         self.folder.git("describe --tags --always")
     }
 
@@ -39,7 +46,10 @@ impl Project {
         let mut command = self
             .stand_in
             .aim(self.folder.command(concat!(env!("CARGO_MANIFEST_DIR"), "/ci/nightly.sh"), arguments));
-        command.env("SERVEMARK_COMMENT", "acme/server#7").env("GITHUB_EVENT_NAME", "schedule");
+        command
+            .env("SERVEMARK_COMMENT", "acme/server#7")
+            .env("GITHUB_EVENT_NAME", "schedule")
+            .env("SERVEMARK_SITE_URL", SITE);
         command
     }
 
@@ -48,34 +58,120 @@ impl Project {
     }
 }
 
+/// A suite in which a run takes under a second, and whose planted losses are far past its threshold.
+fn quick_suite(more: &str) -> String {
+    let server = "engine serve --device sim --port {port} --sim-step-ms 60 --sim-request-ms $(git show {version}:delay)";
+    format!(
+        "input_len = 16\noutput_len = 1\nthreshold = 40\ngate_on = ['median_ttft_ms']\n{more}\n\
+         [servers.sim]\ncommand = '{server}'\n[scenarios.chat]\nnum_prompts = 3\nmax_concurrency = 1\n"
+    )
+}
+
 #[test]
-fn twelve_nights_are_quiet_until_the_eighth_and_then_name_it_until_it_is_accepted() {
+fn twenty_nights_give_one_alert_for_each_loss_with_its_commit_and_one_notice_for_each_change() {
     let project = Project::new("");
-    let mut versions = Vec::new();
-    for night in 1..=12 {
-        versions.push(project.commit(if night >= 8 { "150" } else { "0" }));
+    project.folder.write("ci/nightly.toml", quick_suite(""));
+    // The night, the place among its three commits, the author, the subject, and the delay that it leaves.
+    let planted = [
+        (4, 1, "Ada", "Copy the prompt twice", "100"),
+        (7, 0, "Ben", "Check every token", "300"),
+        (12, 2, "Ada", "Revert the second copy", "200"),
+        (16, 2, "Cy", "Check every token again", "500"),
+    ];
+    let (mut delay, mut notices) = ("0", 0);
+    for night in 1..=20 {
+        for place in 0..3 {
+            let own = planted.iter().find(|commit| (commit.0, commit.1) == (night, place));
+            delay = own.map_or(delay, |commit| commit.4);
+            project.commit_as(
+                own.map_or("Dee", |commit| commit.2),
+                own.map_or("Tidy up", |commit| commit.3),
+                delay,
+            );
+        }
         // As on a new machine: all that a night knows comes from the branch.
         let _ = fs::remove_dir_all(project.folder.path().join(".git/servemark"));
-        Ran::of(project.script(&[])).exits(i32::from(night >= 8));
-        let state = project.stand_in.state();
-        assert_eq!(state.comments.len(), if night < 8 { 1 } else { 2 }, "only a new alarm notifies");
-        let body = state.comments[0]["body"].as_str().unwrap();
-        assert!(body.contains(&versions[night - 1]) && state.messages.len() == night);
-        if night >= 8 {
-            let blame = format!("{} was the first to be slower than {}", versions[7], versions[6]);
-            assert!(body.contains(&blame) && body.contains("interleaved pairs"), "{body}");
+        Ran::of(project.script(&[])).exits(i32::from((4..=10).contains(&night) || night >= 16));
+        let answer: &[&str] = match night {
+            9 => &["accept", "A-2", "a safer sampler"],
+            10 => &["acknowledge", "A-1", "a fix is in review"],
+            _ => &[],
+        };
+        if !answer.is_empty() {
+            Ran::of(project.script(answer)).exits(0).says(answer[2]);
         }
+        notices += usize::from([4, 7, 9, 10, 12, 16].contains(&night));
+        let state = project.stand_in.state();
+        assert_eq!(
+            [state.comments.len() - 1, state.messages.len(), state.calls.len()],
+            [notices; 3],
+            "night {night}"
+        );
+        assert!(night < 2 || state.comments[0]["body"].as_str().unwrap().contains("| Median TTFT (ms) |"));
     }
-    Ran::of(project.script(&["accept", &versions[7], "a safer sampler"])).exits(0);
-    project.commit("150");
-    Ran::of(project.script(&[])).exits(0);
-    assert_eq!(project.folder.git("-C origin.git rev-list --count servemark-data"), "14");
-    assert!(
-        fs::read_to_string(project.folder.path().join("servemark-site/index.html"))
-            .unwrap()
-            .contains("; accepted.")
+    let state = project.stand_in.state();
+    let told: Vec<_> = state
+        .calls
+        .iter()
+        .map(|call| format!("{} {}", call["alert"]["id"], call["state"]).replace('"', ""))
+        .collect();
+    assert_eq!(
+        told,
+        ["A-1 open", "A-2 open", "A-2 accepted", "A-1 acknowledged", "A-1 recovered", "A-3 open"]
     );
+    for (call, (.., author, subject, _)) in [0, 1, 5].into_iter().zip([0, 1, 3].map(|place| planted[place])) {
+        let (alert, commit) = (
+            &state.calls[call]["alert"],
+            project.folder.git(&format!("log --format=%H --grep='^{subject}$'")),
+        );
+        assert_eq!((&alert["commit"], &alert["proof"]), (&commit.into(), &"confirmed".into()));
+        assert_says(&state.messages[call].to_string(), &format!("\\\"{subject}\\\" by {author}"));
+    }
+    for (message, call) in state.messages.iter().map(ToString::to_string).zip(&state.calls) {
+        let page = format!("alert-{}.html", call["alert"]["id"].as_str().unwrap());
+        assert!(
+            message.contains(&format!("<{SITE}/{page}|page>"))
+                && !message.contains(['…'])
+                && !message.contains("Cut short")
+        );
+        assert_says(&project.folder.read(&format!("servemark-site/{page}")), "<svg");
+    }
+    let files = project.folder.git("-C origin.git ls-tree -r --name-only servemark-data");
+    let trials: BTreeSet<_> = files
+        .lines()
+        .filter_map(|file| file.split('/').nth(1))
+        .filter(|label| label.ends_with("-base"))
+        .collect();
+    assert_eq!(trials.len(), 3, "each loss is confirmed once");
     assert_eq!(project.folder.git("status --porcelain --untracked-files=no"), "");
+}
+
+#[test]
+fn a_search_that_outlasts_its_budget_lists_the_commits_and_goes_on_the_next_night() {
+    let project = Project::new("");
+    project.folder.write("ci/nightly.toml", quick_suite("bisect_budget = 0.001"));
+    let first = project.commit("0");
+    Ran::of(project.script(&[])).exits(0);
+    for (subject, delay) in [("Log more", "200"), ("Rename", "200"), ("Reword", "200"), ("Reflow", "200")] {
+        project.commit_as("Ada", subject, delay);
+    }
+    let table = || project.stand_in.state().comments[0]["body"].as_str().unwrap().to_owned();
+    Ran::of(project.script(&[])).exits(1);
+    assert_says(&table(), "One of 2 commits (the search goes on the next night)");
+    assert!(table().contains("Rename") && !table().contains("Reword"));
+    Ran::of(project.script(&[])).exits(1);
+    assert!(table().contains("\"Log more\" by Ada") && !table().contains("Rename"), "{}", table());
+
+    let found = project
+        .folder
+        .ok(&format!("loadgen bisect --suite ci/nightly.toml --only chat --git {first}..HEAD --format json"))
+        .json();
+    assert_eq!(found["first_bad"], project.folder.git("rev-parse HEAD~3"));
+    project
+        .folder
+        .run("loadgen bisect --suite ci/nightly.toml --only rag --git HEAD~1..HEAD")
+        .exits(2)
+        .says("the suite has chat:sim");
 }
 
 #[test]

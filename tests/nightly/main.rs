@@ -1,7 +1,10 @@
 //! Suites, histories, pages, exports and posts as a nightly job uses them.
 
 mod against;
+mod alerts;
+mod budgets;
 mod check;
+mod chores;
 mod history;
 mod incomplete;
 mod job;

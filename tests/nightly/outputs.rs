@@ -4,9 +4,9 @@ use std::fs::{self, File};
 
 use hdrhistogram::serialization::interval_log::{IntervalLogIterator, LogEntry};
 use parquet::file::reader::{FileReader, SerializedFileReader};
-use runs::Amount;
+use runs::{Amount, Slos, SuitePlace};
 
-use crate::support::Folder;
+use crate::support::{Folder, assert_says};
 use crate::{nights, run, stepped, store};
 
 pub const HOSTILE: &str = "=cmd()|<script>alert(1)</script>@team/../../x";
@@ -45,15 +45,65 @@ fn a_comparison_is_one_file_with_the_verdict_first_and_every_chart() {
 #[test]
 fn the_site_shows_the_change_point_and_every_link_leads_to_a_page() {
     let folder = nights(20, stepped);
-    folder.report(&["html", "--out", "site"]).exits(0).says("3 pages");
-    let read = |name: &str| fs::read_to_string(folder.path().join("site").join(name)).unwrap();
-    let index = read("index.html");
-    assert!(index.contains("v12 was the first to be slower than v11") && index.contains("% in v12</li>"));
-    let links: Vec<_> =
-        index.split("<a href=\"").skip(1).map(|rest| rest.split('"').next().unwrap()).collect();
-    assert_eq!(links.len(), 2);
-    assert!(links.into_iter().all(|link| read(link).contains("<svg")));
+    folder.report(&["annotate", "v5", "driver 550 → 560"]).exits(0);
+    folder.report(&["html", "--out", "site"]).exits(0).says("25 pages");
+    let index = folder.read("site/index.html");
+    for words in [
+        "1 open alert on 2025-01-20 (v20)",
+        "It came after v11 and by v12.",
+        "driver 550 → 560",
+        "noise",
+        "days old",
+    ] {
+        assert_says(&index, words);
+    }
+    for entry in fs::read_dir(folder.file("site")).unwrap() {
+        let page = fs::read_to_string(entry.unwrap().path()).unwrap();
+        let mut links =
+            page.split("<a href=\"").skip(1).map(|rest| rest.split('"').next().unwrap()).peekable();
+        assert!(
+            links.peek().is_some() && links.all(|link| folder.file("site").join(link).is_file()),
+            "{page}"
+        );
+    }
     Folder::new().report(&["html", "--out", "site"]).exits(2).says("no runs in");
+}
+
+#[test]
+fn a_scenario_has_its_name_its_slo_and_points_that_lead_to_their_commits() {
+    let folder = Folder::new();
+    for day in 1..=3 {
+        let mut made = run(&format!("v{day}"), day, 30.0);
+        made.0.suite = Some(SuitePlace {
+            night: day.to_string(),
+            scenario: "chat".into(),
+            require: vec!["p99_ttft_ms<45".into()],
+            ..Default::default()
+        });
+        made.0.metadata.insert("commit".into(), format!("c0ffee{day}"));
+        (made.0.scenario.request_rate, made.0.workload.slos) =
+            (Some(Amount(4.0)), Some(Slos { ttft_ms: Some(50.0), ..Slos::default() }));
+        store(&folder, made);
+    }
+    folder.report(&["html", "--out", "site", "--repo-url", "https://example.com/acme/server"]).exits(0);
+    let index = folder.read("site/index.html");
+    assert!(index.contains(">chat: Median TTFT (ms)<") && index.contains("SLO 50 ms"), "{index}");
+    assert_says(&index, r#"<a href="https://example.com/acme/server/commit/c0ffee2"><circle"#);
+    let page = folder.read(&format!(
+        "site/scenario-{}",
+        index.split("href=\"scenario-").nth(1).unwrap().split('"').next().unwrap()
+    ));
+    let charts: Vec<_> =
+        page.split("<figcaption>").skip(1).map(|rest| rest.split(" (").next().unwrap()).collect();
+    assert!(
+        charts.contains(&"P99 TTFT") && charts.contains(&"Failure rate") && page.contains("limit 45"),
+        "{charts:?}"
+    );
+    assert!(!charts.iter().any(|title| title.contains("throughput")), "at a fixed rate they only echo it");
+    folder
+        .report(&["html", "--out", "site", "--repo-url", "javascript:alert(1)"])
+        .exits(2)
+        .says("starts with https://");
 }
 
 #[test]
@@ -72,7 +122,7 @@ fn hostile_names_stay_text_in_pages_tables_and_paths() {
         );
         pages.push(fs::read_to_string(entry.path()).unwrap());
     }
-    assert_eq!(pages.len(), 6);
+    assert_eq!(pages.len(), 10);
     assert!(pages.iter().all(|page| page.contains("&lt;script&gt;") && !page.contains("<sc")));
     assert!(pages[0].contains("=cmd()|&lt;sc…"), "a tick of a chart holds the label");
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2, "only the store and the site were written");

@@ -1,4 +1,4 @@
-//! GitHub's comments and a Slack webhook, on loopback, with their limits and with faults to order.
+//! GitHub's comments, a Slack webhook and a plain one, on loopback, with their limits and with faults to order.
 
 use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -18,6 +18,8 @@ type Reply = (u16, String, String);
 pub struct State {
     pub comments: Vec<Value>,
     pub messages: Vec<Value>,
+    /// What the plain webhook got.
+    pub calls: Vec<Value>,
     /// Sent in place of the next answers.
     pub faults: VecDeque<Reply>,
     /// Whether the next new comment is made, and then answered with a 502.
@@ -52,7 +54,8 @@ impl StandIn {
             .env("GITHUB_API_URL", format!("{}/api/v3", self.url))
             .env("GITHUB_TOKEN", TOKEN)
             .env("GITHUB_STEP_SUMMARY", "summary.md")
-            .env("SLACK_WEBHOOK_URL", format!("{}/services/{HOOK}", self.url));
+            .env("SLACK_WEBHOOK_URL", format!("{}/services/{HOOK}", self.url))
+            .env("SERVEMARK_WEBHOOK_URL", format!("{}/plain/{HOOK}", self.url));
         command
     }
 }
@@ -72,6 +75,10 @@ fn serve(mut stream: TcpStream, url: &str, state: &Mutex<State>) {
     let sent = serde_json::from_slice(&body).unwrap_or_default();
     let (status, headers, body) =
         state.faults.pop_front().unwrap_or_else(|| match path.strip_prefix("/api/v3") {
+            None if path.starts_with("/plain") => {
+                state.calls.push(sent);
+                (200, String::new(), String::new())
+            }
             None => state.slack(sent),
             Some(_) if !is_known => (401, String::new(), json!({"message": "Bad credentials"}).to_string()),
             Some(path) => state.github(method, path, &sent, url),

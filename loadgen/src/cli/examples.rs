@@ -14,7 +14,7 @@ Examples:
   loadgen serve-bench --port 8000 --dataset-name random --random-input-len 1000 --max-concurrency 32
   loadgen serve-bench --port 8000 --request-rate 2000 --shard 0/4 --start-at 2026-03-01T12:00:00Z
 
-Exit 2: bad input, a server that is down, or no success. Exit 130: interrupted.";
+Exit 1: a limit of --require was missed. Exit 2: bad input, a server that is down, or no success. Exit 130: interrupted.";
 
 pub const LATENCY: &str = "\
 Examples:
@@ -37,7 +37,8 @@ Examples:
 
 pub const BISECT: &str = "\
 Examples:
-  loadgen bisect --versions v1,v2,v3 --server-cmd '{version}/serve --port {port}' --request-rate 4";
+  loadgen bisect --versions v1,v2,v3 --server-cmd '{version}/serve --port {port}' --request-rate 4
+  loadgen bisect --suite ci/nightly.toml --only ttft --git v1.0..HEAD";
 
 pub const SUITE: &str = "\
 Examples:

@@ -7,18 +7,21 @@ mod tests;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Arg, Args, Parser, Subcommand, ValueEnum};
 use reports::cli::{ExitFlag, ReleaseFlag, VerdictFlags};
+use reports::render::Format;
 use runs::Kind;
 
 use crate::commands::ab::{self, AbSettings, PairSettings};
 use crate::commands::bisect::{self, BisectSettings};
+use crate::commands::limits::LimitSettings;
 use crate::commands::serve_bench;
 use crate::commands::suite::{self, SuiteSettings};
 use crate::commands::sweep::{self, SweepSettings};
-use crate::spec::{BatchSettings, BenchSpec};
+use crate::spec::{BatchSettings, BenchSpec, parse};
 use crate::{interrupt, machine};
 use flags::Flags;
 
@@ -34,23 +37,29 @@ pub struct Cli {
 enum Command {
     /// Send requests at a rate, and measure TTFT, TPOT and ITL
     #[command(after_help = examples::SERVE_BENCH)]
-    ServeBench(Flags<BenchSpec>),
+    ServeBench(BenchFlags),
     /// Time one fixed batch after another (512 tokens in and 1 out by default)
     #[command(after_help = examples::LATENCY)]
     Latency {
         #[command(flatten)]
         batches: Flags<BatchSettings>,
         #[command(flatten)]
-        spec: Flags<BenchSpec>,
+        bench: BenchFlags,
     },
     /// Send everything at once, and measure tokens a second (1000 in and 100 out by default)
     #[command(after_help = examples::THROUGHPUT)]
-    Throughput(Flags<BenchSpec>),
+    Throughput(BenchFlags),
     /// Run serve-bench at several rates, concurrencies or output lengths, or find the highest rate
     #[command(after_help = examples::SWEEP)]
     Sweep {
         #[command(flatten)]
         axis: Flags<SweepSettings>,
+        /// Begin no point after this long, such as 90s, 20m or 1h30m
+        #[arg(long, value_name = "DURATION", value_parser = parse::duration, help_heading = "Sweep")]
+        budget: Option<Duration>,
+        /// How to print the result
+        #[arg(long, value_enum, default_value = "table", help_heading = "Sweep")]
+        format: Format,
         #[command(flatten)]
         spec: Flags<BenchSpec>,
     },
@@ -88,6 +97,15 @@ enum Command {
     },
 }
 
+// The flags of a single benchmark.
+#[derive(Args)]
+struct BenchFlags {
+    #[command(flatten)]
+    spec: Flags<BenchSpec>,
+    #[command(flatten)]
+    limits: Flags<LimitSettings>,
+}
+
 // The flags that `ab` and `bisect` share.
 #[derive(Args)]
 struct ComparisonFlags {
@@ -120,29 +138,44 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
 }
 
 fn dispatch(command: Command) -> Result<ExitCode> {
-    match command {
-        Command::ServeBench(spec) => serve_bench::run(&spec.0)?,
-        Command::Latency { batches, spec } => serve_bench::run(&batches.0.apply_to(spec.0)?)?,
-        Command::Throughput(spec) => serve_bench::run(&spec.0.with_kind(Kind::Throughput))?,
-        Command::Sweep { axis, spec } => return Ok(sweep::run(&axis.0, &spec.0)?.into()),
+    let exit = match command {
+        Command::ServeBench(BenchFlags { spec, limits }) => serve_bench::run(spec.0, &limits.0)?,
+        Command::Latency { batches, bench } => {
+            serve_bench::run(batches.0.apply_to(bench.spec.0)?, &bench.limits.0)?
+        }
+        Command::Throughput(BenchFlags { spec, limits }) => {
+            serve_bench::run(spec.0.with_kind(Kind::Throughput), &limits.0)?
+        }
+        Command::Sweep { axis, budget, format, spec } => sweep::run(&axis.0, &spec.0, budget, format)?,
         Command::Ab { sides, comparison, exit } => {
             let ComparisonFlags { pairs, verdict, .. } = &comparison;
             let diff = ab::run(&sides.0, &pairs.0, &comparison.spec(), &verdict.options())?;
             return verdict.conclude(&diff, &exit);
         }
-        Command::Bisect { versions, comparison } => {
-            let ComparisonFlags { pairs, verdict, .. } = &comparison;
-            return bisect::run(&versions.0, &pairs.0, &comparison.spec(), verdict.options(), verdict.format);
+        Command::Bisect { versions: Flags(settings), comparison } => {
+            let (ComparisonFlags { pairs, verdict, .. }, spec) = (&comparison, comparison.spec());
+            match &settings.suite {
+                Some(file) => suite::bisect::of_scenario(
+                    file,
+                    &settings,
+                    &pairs.0,
+                    &spec,
+                    verdict.options(),
+                    verdict.format,
+                )?,
+                None => bisect::run(&settings, &pairs.0, &spec, verdict.options(), verdict.format)?,
+            }
         }
-        Command::Suite { file, settings: Flags(settings), release, verdict, exit } => {
-            let Some(reference) = &settings.against else {
-                return Ok(suite::run(&file, &settings, release.label())?.into());
-            };
-            return verdict
-                .conclude(&suite::run_against(&file, &settings, reference, &verdict.options())?, &exit);
-        }
-    }
-    Ok(ExitCode::SUCCESS)
+        Command::Suite { file, settings: Flags(settings), release, verdict, exit } => match &settings.against
+        {
+            Some(reference) => {
+                return verdict
+                    .conclude(&suite::run_against(&file, &settings, reference, &verdict.options())?, &exit);
+            }
+            None => suite::run(&file, &settings, release.label())?,
+        },
+    };
+    Ok(exit.into())
 }
 
 /// A suite gives a verdict only with `--against`. At night, `report check` does.

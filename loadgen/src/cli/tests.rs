@@ -6,8 +6,8 @@ use crate::spec::setting::Settings;
 
 fn spec(line: &str) -> BenchSpec {
     match Cli::try_parse_from(shlex::split(line).unwrap()).unwrap().command {
-        Command::ServeBench(spec) => spec.0,
-        Command::Latency { batches, spec } => batches.0.apply_to(spec.0).unwrap(),
+        Command::ServeBench(bench) => bench.spec.0,
+        Command::Latency { batches, bench } => batches.0.apply_to(bench.spec.0).unwrap(),
         _ => panic!("{line} makes no single spec"),
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod ab;
 pub mod bisect;
+pub mod limits;
 pub mod serve_bench;
 pub mod suite;
 pub mod sweep;

@@ -85,7 +85,7 @@ fn figure(run: &Run, name: &str) -> Value {
 /// The keys that only one of vLLM's three benchmarks has.
 fn keys_for_kind(run: &Run, records: &[Record]) -> Value {
     match run.scenario.kind {
-        Kind::Serving => json!({"max_output_tokens_per_s": busiest_second(records)}),
+        Kind::Serving | Kind::Capacity => json!({"max_output_tokens_per_s": busiest_second(records)}),
         Kind::Latency => {
             let seconds = |name: &str| run.metric(format!("{name}_batch_ms")).map(|ms| ms / 1e3);
             json!({"percentiles": {"50": seconds("median"), "90": seconds("p90"), "99": seconds("p99")}})

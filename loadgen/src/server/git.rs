@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use reports::alerts::Commit;
 
 pub struct Repository {
     git_folder: PathBuf,
@@ -32,6 +33,23 @@ impl Repository {
             git(["rev-list", "--first-parent", "--ancestry-path", "--reverse", &format!("{first}..{last}")])?;
         let between = after.lines().filter(|commit| *commit != last).map(String::from);
         Ok([first].into_iter().chain(between).chain([last.clone()]).collect())
+    }
+
+    /// The subject and the author of each of `commits`.
+    pub fn describe(&self, commits: &[String]) -> Result<Vec<Commit>> {
+        let log = git(["log", "--no-walk=unsorted", "--no-show-signature", "--format=%H%x00%aN%x00%s"]
+            .into_iter()
+            .chain(commits.iter().map(String::as_str))
+            .chain(["--"]))?;
+        let commit = |line: &str| {
+            let mut parts = line.splitn(3, '\0').map(String::from);
+            Some(Commit {
+                id: parts.next()?,
+                author: parts.next()?,
+                subject: parts.next().unwrap_or_default(),
+            })
+        };
+        Ok(log.lines().filter_map(commit).collect())
     }
 
     /// The commit at which `HEAD` left `reference`, and `HEAD`'s own.

@@ -68,6 +68,11 @@ impl VersionBuilder {
         })
     }
 
+    /// The commands that serve and build a version.
+    pub fn commands(&self) -> (&str, Option<&str>) {
+        (&self.server_command.line, self.build_command.as_deref())
+    }
+
     /// Whether each build replaces the one before it, as `pip install` does. Then only one version can run at a time.
     pub fn replaces_builds(&self) -> bool {
         self.build_command.is_some() && !depends_on_version(&self.server_command.line)

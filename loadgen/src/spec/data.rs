@@ -142,7 +142,7 @@ impl DataSettings {
 
     fn random(&self, kind: Kind) -> Random {
         let (input_len, output_len) = match kind {
-            Kind::Serving => (1024, 128),
+            Kind::Serving | Kind::Capacity => (1024, 128),
             Kind::Latency => (512, 1),
             Kind::Throughput => (1000, 100),
         };

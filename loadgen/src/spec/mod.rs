@@ -151,7 +151,7 @@ impl BenchSpec {
     /// The `loadgen` command that runs this kind of benchmark.
     pub fn command_name(&self) -> &'static str {
         match self.kind {
-            Kind::Serving => "serve-bench",
+            Kind::Serving | Kind::Capacity => "serve-bench",
             Kind::Latency => "latency",
             Kind::Throughput => "throughput",
         }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use datasets::Encoding;
 use jiff::{SignedDuration, Timestamp};
+use reports::budget::{Limit, Thresholds};
 use runs::{Amount, Shard};
 
 use crate::protocol::Fields;
@@ -34,7 +35,9 @@ macro_rules! written_as_displayed {
         }
     )*};
 }
-written_as_displayed!(bool, u16, u32, u64, usize, i64, f64, String, Amount, Shard, Timestamp, Encoding);
+written_as_displayed!(
+    bool, u16, u32, u64, usize, i64, f64, String, Amount, Shard, Timestamp, Encoding, Limit, Thresholds
+);
 
 impl FlagValue for PathBuf {
     fn to_text(&self) -> String {

@@ -38,6 +38,7 @@ impl BenchSpec {
             request_rate: self.load.request_rate.or(mean_rate(arrivals)).or(Some(Amount::INFINITE)),
             burstiness: Some(self.load.burstiness),
             max_concurrency: Some(self.max_concurrency().map_or(Amount::INFINITE, |cap| Amount(cap as f64))),
+            slo: None,
         })
     }
 

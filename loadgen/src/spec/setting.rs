@@ -41,6 +41,15 @@ pub trait Settings: Clone + Default {
     fn to_flags(&self) -> Vec<String> {
         self.clone().settings().iter().flat_map(Setting::to_flags).collect()
     }
+
+    /// Takes over each setting of `other` that is not at its default.
+    fn overrule_with(&mut self, other: &Self) {
+        for (mut own, given) in self.settings().into_iter().zip(other.clone().settings()) {
+            if given.current != given.default {
+                own.set(&given.current).expect("a setting reads what it writes");
+            }
+        }
+    }
 }
 
 /// One setting, bound to the field that holds it.

@@ -32,7 +32,7 @@ pub struct Notes {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Finding {
-    /// No alarm.
+    /// No new alarm. An earlier alert may still be open.
     Good,
     /// No alarm, but a loss that is neither shown nor ruled out.
     Doubtful,
@@ -43,7 +43,9 @@ pub enum Finding {
         /// The metrics in which it was no slower.
         metrics: Vec<String>,
     },
-    /// An alarm that was not cleared.
+    /// An alarm that opened an alert. Later nights are judged against this one, so that a second loss shows.
+    Alerted,
+    /// An alarm that no alert records, as in a store of the first release.
     Alarm,
     /// The run could not be compared, so it is never a base for later nights.
     NotCompared,

@@ -299,6 +299,12 @@ pub struct Slos {
 }
 
 impl Slos {
+    /// Each limit that is set, in milliseconds, with the key of its latency.
+    pub fn limits(self) -> impl Iterator<Item = (&'static str, f64)> {
+        let all = [("ttft", self.ttft_ms), ("tpot", self.tpot_ms), ("e2el", self.e2el_ms)];
+        all.into_iter().filter_map(|(key, limit)| Some((key, limit?)))
+    }
+
     /// Whether `record` completed within every limit. A reply with no output serves nobody, and a
     /// reply of one token cannot miss a limit on TPOT.
     pub fn met_by(&self, record: &Record) -> bool {

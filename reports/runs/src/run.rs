@@ -68,6 +68,9 @@ pub struct Run {
     /// Its place in a suite.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suite: Option<SuitePlace>,
+    /// Whether it was one trial in a search for the capacity. The search stores its answer as a run of its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub capacity_trial: bool,
     /// How its server answered the probes of `loadgen ab`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reply_check: Option<ReplyCheck>,
@@ -216,6 +219,15 @@ pub struct SuitePlace {
     pub step: String,
     /// The smallest loss that matters, if the suite says.
     pub threshold_percent: Option<f64>,
+    /// The same for single metrics, or for all those of one latency, such as `ttft`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub thresholds: BTreeMap<String, f64>,
+    /// A latency that changes by less than this is no loss.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_change_ms: Option<f64>,
+    /// Fixed limits, such as `p99_ttft_ms<500`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub require: Vec<String>,
     /// If not empty, the only metrics to gate on.
     pub gate_on: Vec<String>,
 }

@@ -81,6 +81,14 @@ impl StoredRun {
         notes.write(&self.folder)
     }
 
+    /// Deletes its folder, and its label's if that is then empty.
+    pub fn delete(&self) -> Result<()> {
+        fs::remove_dir_all(&self.folder)
+            .with_context(|| format!("cannot delete {}; make the folder writable", self.folder.display()))?;
+        self.folder.parent().inspect(|label| _ = fs::remove_dir(label));
+        Ok(())
+    }
+
     /// Whether its records were deleted on purpose.
     pub fn is_pruned(&self) -> bool {
         self.folder.join(PRUNED_FILE).exists()

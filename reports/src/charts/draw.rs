@@ -1,11 +1,12 @@
 //! A chart as SVG. plotters escapes the text in it, and the page's style sheet gives it dark colours.
 
 use anyhow::Result;
+use maud::html;
 use plotters::coord::cartesian::Cartesian2d;
 use plotters::element::DashedPathElement;
 use plotters::prelude::*;
 
-use super::{Axis, Chart, Ink, Mark, Shape};
+use super::{Axis, Chart, Ink, Mark, Shape, Spot};
 use crate::text::printable;
 
 /// About a phone's width, so that text is never scaled far down.
@@ -22,7 +23,7 @@ type Area<'a> = DrawingArea<SVGBackend<'a>, Cartesian2d<Axis, Axis>>;
 impl Chart {
     pub fn svg(&self) -> Result<String> {
         let mut svg = String::new();
-        {
+        let spots: String = {
             let root = SVGBackend::with_string(&mut svg, SIZE).into_drawing_area();
             let room_for = |axis: &Axis| if axis.title.is_empty() { 0 } else { LINE_HEIGHT };
             let longest = self.y.ticks.iter().map(|tick| tick.1.chars().count()).max().unwrap_or(0) as u32;
@@ -43,8 +44,9 @@ impl Chart {
                 .draw()?;
             self.marks.iter().try_for_each(|mark| mark.draw(chart.plotting_area()))?;
             root.present()?;
-        }
-        Ok(svg)
+            self.spots.iter().map(|spot| spot.svg(chart.backend_coord(&spot.at))).collect()
+        };
+        Ok(svg.replace("</svg>", &(spots + "</svg>")))
     }
 
     /// Each name, with a sample of its mark as SVG.
@@ -64,10 +66,23 @@ fn label(axis: &Axis, at: f64) -> String {
     printable(&plotters::coord::ranged1d::ValueFormatter::format_ext(axis, &at))
 }
 
+impl Spot {
+    /// plotters has no titles or links, so they lie on top of its drawing.
+    fn svg(&self, (x, y): (i32, i32)) -> String {
+        let circle =
+            html! { circle cx=(x) cy=(y) r="7" fill="transparent" { title { (printable(&self.text)) } } };
+        html! { @if let Some(link) = &self.link { a href=(link) { (circle) } } @else { (circle) } }
+            .into_string()
+    }
+}
+
 impl Mark {
     fn swatch(&self) -> Result<String> {
-        let is_line = matches!(self.shape, Shape::Line | Shape::Hairline | Shape::Dashes);
-        let points = if is_line { vec![(0.0, 0.5), (1.0, 0.5)] } else { vec![(0.5, 0.5)] };
+        let points = match self.shape {
+            Shape::Line | Shape::Hairline | Shape::Dashes => vec![(0.0, 0.5), (1.0, 0.5)],
+            Shape::Band => vec![(0.0, 0.2), (1.0, 0.2), (1.0, 0.8), (0.0, 0.8)],
+            _ => vec![(0.5, 0.5)],
+        };
         let (mut svg, axis) = (String::new(), Axis::with_ticks("", 0.0..1.0, Vec::new()));
         {
             let root = SVGBackend::with_string(&mut svg, SWATCH).into_drawing_area();
@@ -93,6 +108,7 @@ impl Mark {
             Shape::Dots => {
                 points.try_for_each(|at| area.draw(&Circle::new(at, 3, colour.mix(0.75).filled())))
             }
+            Shape::Band => area.draw(&Polygon::new(self.points.clone(), colour.mix(0.15))),
             Shape::Crosses => points.try_for_each(|at| area.draw(&Cross::new(at, 3, pen))),
             Shape::Rings => points.try_for_each(|at| area.draw(&Circle::new(at, 6, pen))),
         }?)

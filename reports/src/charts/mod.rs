@@ -4,10 +4,12 @@
 
 mod axis;
 mod draw;
+mod load;
 mod scenario;
 mod sweep;
 mod timeline;
 
+pub use load::against_load;
 pub use scenario::{changes, of_scenario};
 pub use sweep::sweeps;
 pub use timeline::history;
@@ -26,6 +28,14 @@ pub struct Chart {
     pub y: Axis,
     /// Later ones are drawn on top.
     pub marks: Vec<Mark>,
+    pub spots: Vec<Spot>,
+}
+
+/// A point that shows a text when the pointer rests on it, and may lead somewhere.
+pub struct Spot {
+    at: (f64, f64),
+    text: String,
+    link: Option<String>,
 }
 
 pub struct Mark {
@@ -52,12 +62,14 @@ enum Shape {
     Dots,
     Crosses,
     Rings,
+    /// A pale area within its points.
+    Band,
 }
 
 impl Chart {
     fn new(title: String, x: Axis, y: Axis, mut marks: Vec<Mark>) -> Self {
         marks.retain(|mark| !mark.points.is_empty());
-        Self { title, link: None, x, y, marks }
+        Self { title, link: None, x, y, marks, spots: Vec::new() }
     }
 }
 

@@ -88,9 +88,13 @@ pub fn changes(section: &Section) -> Option<Chart> {
     let (bottom, top) = (-0.6, rows.last()?.1 + 0.6);
     let upright = |at: f64| [(at, bottom), (at, top)];
     let threshold = section.threshold_percent;
+    let steps =
+        rows.iter().flat_map(|&(change, row)| [(change.threshold, row - 0.5), (change.threshold, row + 0.5)]);
+    let is_uniform = rows.iter().all(|(change, _)| change.threshold == threshold);
+    let name = if is_uniform { format!("{threshold}% threshold") } else { "threshold".into() };
     let mut marks = vec![
         Mark::new(Ink::Faint, Shape::Hairline, upright(0.0)),
-        Mark::new(Ink::Faint, Shape::Dashes, upright(threshold)).named(&format!("{threshold}% threshold")),
+        Mark::new(Ink::Faint, Shape::Dashes, steps).named(&name),
     ];
     for &(change, row) in &rows {
         let (ink, dot, name) = if change.verdict.is_alarm() {
@@ -106,7 +110,7 @@ pub fn changes(section: &Section) -> Option<Chart> {
     }
     let has_intervals = rows.iter().any(|(change, _)| change.interval_percent.is_some());
     let title = if has_intervals {
-        format!("Changes, with {}% intervals", section.evidence.confidence_percent())
+        format!("Changes, with {}s", section.evidence.interval_title())
     } else {
         "Changes".into()
     };

@@ -1,26 +1,56 @@
-//! One metric over the nights, with its level and its change points.
+//! One metric over the nights, with its level, its noise, its limits and its change points.
 
-use super::{Axis, Chart, Ink, Mark, Shape, ys};
-use crate::history::{Cause, Order, Point, Series, Track};
+use formats::pattern;
+
+use super::{Axis, Chart, Ink, Mark, Shape, Spot, ys};
+use crate::annotations::Annotation;
+use crate::history::{Cause, Night, Order, Point, Series, Track};
+use crate::text::{number, shortened};
 
 /// More nights than this are a line, since their dots would run together.
 const MAX_DOTS: usize = 150;
 const TICKS: usize = 4;
 const MAX_TICK_CHARS: usize = 11;
+const MAX_NOTE_CHARS: usize = 40;
 /// The least that the vertical axis spans either way, as a share, so that noise looks like noise.
 const MIN_REACH: f64 = 0.1;
+/// A limit further than this factor from the figures would flatten them, so it is drawn at the chart's edge.
+const MAX_LIMIT_FACTOR: f64 = 4.0;
 
-pub fn history(track: &Track, series: &Series) -> Chart {
+/// `link` gives the address that a night's point leads to.
+pub fn history(
+    track: &Track,
+    series: &Series,
+    notes: &[Annotation],
+    link: &dyn Fn(&Night) -> Option<String>,
+) -> Chart {
     let along =
         |value: fn(&Point) -> f64| series.points.iter().map(move |point| (point.night as f64, value(point)));
     let shape = if series.points.len() > MAX_DOTS { Shape::Hairline } else { Shape::Dots };
-    let mut marks = vec![
+    let has_level = series.points.len() > 1 && track.series.iter().any(|gated| gated.metric == series.metric);
+    let mut marks = Vec::from_iter(noise_band(track, series));
+    marks.extend([
         Mark::new(Ink::Blue, shape, along(|point| point.value)).named("night"),
-        Mark::new(Ink::Strong, Shape::Line, along(|point| point.level).filter(|_| series.points.len() > 1))
-            .named("level"),
-    ];
-    let level = series.points[0].level;
-    let y = Axis::linear("", ys(&marks).chain([1.0 - MIN_REACH, 1.0 + MIN_REACH].map(|share| share * level)));
+        Mark::new(Ink::Strong, Shape::Line, along(|point| point.level).filter(|_| has_level)).named("level"),
+    ]);
+    let (level, limits, x) = (series.points[0].level, limits(track, series), nights(track));
+    let is_near = |&limit: &f64| {
+        ys(&marks).any(|value| limit <= value * MAX_LIMIT_FACTOR && value <= limit * MAX_LIMIT_FACTOR)
+    };
+    let reach = [1.0 - MIN_REACH, 1.0 + MIN_REACH].map(|share| share * level);
+    let y =
+        Axis::linear("", ys(&marks).chain(reach).chain(limits.iter().map(|limit| limit.0).filter(is_near)));
+    for (limit, name) in limits {
+        let name = if y.span.contains(&limit) { name } else { format!("{name}, off the chart") };
+        marks.push(
+            Mark::new(Ink::Faint, Shape::Dashes, [(x.span.start, limit), (x.span.end, limit)]).named(&name),
+        );
+    }
+    for (note, place) in notes.iter().filter_map(|note| Some((note, track.place_at(note.date)?))) {
+        let (at, name) = (place as f64 - 0.4, shortened(&note.text, MAX_NOTE_CHARS));
+        marks
+            .push(Mark::new(Ink::Blue, Shape::Hairline, [(at, y.span.start), (at, y.span.end)]).named(&name));
+    }
     for (age, change) in series.changes.iter().rev().enumerate() {
         let at = (change.previous + change.night) as f64 / 2.0;
         let (ink, shape) = if change.cause == Cause::Version {
@@ -30,6 +60,7 @@ pub fn history(track: &Track, series: &Series) -> Chart {
         };
         let night = &track.nights[change.night];
         let what = match change.cause {
+            _ if change.alert.is_some() => format!("A-{}", change.alert.unwrap_or_default()),
             Cause::Environment => format!("on {}: the environment", night.date.strftime("%F")),
             Cause::Version if change.is_creep() => format!("of creep from {}", night.label),
             Cause::Version => format!("in {}", night.label),
@@ -40,7 +71,36 @@ pub fn history(track: &Track, series: &Series) -> Chart {
         // The page lists them all; a legend has room for the last few.
         marks.push(if age < 3 { mark.named(&format!("{size} {what}")) } else { mark });
     }
-    Chart::new(format!("{} ({})", series.metric.title, series.metric.unit), nights(track), y, marks)
+    let spot = |point: &Point| {
+        let (night, unit) = (&track.nights[point.night], series.metric.unit);
+        let text =
+            format!("{} {unit} on {}, {}", number(point.value, unit), night.date.strftime("%F"), night.label);
+        Spot { at: (point.night as f64, point.value), text, link: link(night) }
+    };
+    let spots = series.points.iter().rev().take(MAX_DOTS).map(spot).collect();
+    Chart { spots, ..Chart::new(format!("{} ({})", series.metric.title, series.metric.unit), x, y, marks) }
+}
+
+/// Two standard deviations either side of the level, once the noise is known.
+fn noise_band(track: &Track, series: &Series) -> Option<Mark> {
+    let factor = (2.0 * track.noise_without(&[]).get(&series.metric.name)?.spread).exp();
+    let edge =
+        |factor: f64| series.points.iter().map(move |point| (point.night as f64, point.level * factor));
+    Some(Mark::new(Ink::Faint, Shape::Band, edge(factor).chain(edge(1.0 / factor).rev())).named("noise"))
+}
+
+/// The SLO on the series' latency and the fixed limits on its metric, each with its name.
+fn limits(track: &Track, series: &Series) -> Vec<(f64, String)> {
+    let is_own =
+        |(key, _): &(&str, f64)| series.metric.of_latency.is_some_and(|(latency, _)| latency.key == *key);
+    let slos = track
+        .slos
+        .into_iter()
+        .flat_map(runs::Slos::limits)
+        .filter(is_own)
+        .map(|(_, ms)| (ms, format!("SLO {ms} ms")));
+    let fixed = track.limits.iter().filter(|limit| limit.metric == series.metric);
+    slos.chain(fixed.map(|limit| (limit.value, format!("limit {}", limit.value)))).collect()
 }
 
 fn nights(track: &Track) -> Axis {
@@ -49,11 +109,8 @@ fn nights(track: &Track) -> Axis {
     let text = |place: usize| match track.order {
         Order::Date if hours > 24 * 300 => all[place].date.strftime("%b %Y").to_string(),
         Order::Date if hours > 24 * 2 => all[place].date.strftime("%b %-d").to_string(),
-        _ => {
-            let letters: Vec<_> = all[place].label.chars().collect();
-            let cut = letters.len() > MAX_TICK_CHARS;
-            letters.into_iter().take(MAX_TICK_CHARS - usize::from(cut)).chain(cut.then_some('…')).collect()
-        }
+        // Of a name from `git describe`, the count of commits says more than the start of a hash.
+        _ => shortened(&pattern!(r"-g[0-9a-f]{7,}$").replace(&all[place].label, ""), MAX_TICK_CHARS),
     };
     let stride = all.len().div_ceil(TICKS);
     let ticks = (stride / 2..all.len()).step_by(stride).map(|place| (place as f64, text(place)));

@@ -10,9 +10,10 @@ use crate::history::{NightRuns, Track, is_older};
 /// A night on which this share of the requests failed or came back broken is no base unless it is accepted.
 const UNSOUND_SHARE: f64 = 0.1;
 
-/// The newest good night that has `track`, or else the newest that was never checked. A night that was
+/// The newest night with `track` whose losses, if any, are all in alerts; or else the newest that was never checked.
+/// A night that was
 /// doubtful, or on which the client fell behind, is used only if there is no better one.
-pub fn last_good<'a>(
+pub fn newest_usable<'a>(
     track: &Track,
     tonight: &str,
     earlier: &'a [NightRuns<'a>],
@@ -114,7 +115,7 @@ fn can_be_base(night: &NightRuns, options: &Options) -> bool {
     night.runs.iter().any(|one| !one.run.all_failed()) && (night.is_accepted() || is_trusted)
 }
 
-fn is_sound(night: &NightRuns, options: &Options) -> bool {
+pub fn is_sound(night: &NightRuns, options: &Options) -> bool {
     let sum = |totals: &[Total]| -> f64 {
         night.runs.iter().flat_map(|one| totals.iter().filter_map(|total| one.run.metric(total))).sum()
     };

@@ -10,10 +10,24 @@ use crate::history::NightRuns;
 #[derive(PartialEq)]
 pub enum Gap {
     Unreadable(String),
-    Partial { id: String, label: String },
-    LostBase { scenario: String, base: String, differences: Vec<String> },
-    Unsound { scenario: String },
-    NotCompared { base: String, reason: String },
+    Partial {
+        id: String,
+        label: String,
+    },
+    LostBase {
+        scenario: String,
+        base: String,
+        differences: Vec<String>,
+    },
+    Unsound {
+        scenario: String,
+    },
+    NotCompared {
+        base: String,
+        reason: String,
+    },
+    /// A limit whose metric no scenario has.
+    Unmeasured(String),
 }
 
 impl Gap {
@@ -42,7 +56,7 @@ impl Gap {
     /// Whether it leaves tonight's runs of the scenario with this title unjudged.
     pub(super) fn affects(&self, title: &str) -> bool {
         match self {
-            Self::Partial { .. } => false,
+            Self::Partial { .. } | Self::Unmeasured(_) => false,
             Self::LostBase { scenario, .. } | Self::Unsound { scenario } => scenario == title,
             Self::Unreadable(_) | Self::NotCompared { .. } => true,
         }
@@ -50,7 +64,7 @@ impl Gap {
 
     /// Whether `report accept` answers it, by making the night a new start.
     pub(crate) fn can_be_accepted(&self) -> bool {
-        !matches!(self, Self::Unreadable(_) | Self::Partial { .. })
+        !matches!(self, Self::Unreadable(_) | Self::Partial { .. } | Self::Unmeasured(_))
     }
 }
 
@@ -70,6 +84,9 @@ impl fmt::Display for Gap {
                 f,
                 "[{scenario}] has no base, and a tenth or more of its requests failed or came back broken"
             ),
+            Self::Unmeasured(limit) => {
+                write!(f, "no scenario measured the metric of {limit}; remove that limit")
+            }
             Self::NotCompared { base, reason } => write!(f, "against {base}: {reason}"),
         }
     }

@@ -1,13 +1,14 @@
 //! What one pass of a suite says of itself, apart from its runs: whether it ended, and what failed.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use runs::{Shard, Store, replace_json};
+use runs::{Shard, Store};
 use serde::{Deserialize, Serialize};
 
+use crate::alerts::{read_json, write_json};
 use crate::text::distinct_by;
 
 /// The store takes no hidden folder for a label's.
@@ -36,12 +37,12 @@ pub struct SuitePass {
 impl SuitePass {
     /// That of the pass that began last. The passes of a pass in shards are joined into one.
     pub fn newest(store: &Store) -> Result<Option<Self>> {
-        newest_first(store).first().map(|path| Ok(read(path)?.joined(store))).transpose()
+        newest_first(store).first().map(|path| Ok(read_json::<Self>(path)?.joined(store))).transpose()
     }
 
     /// The newest pass of each suite but that of `self`.
     pub(super) fn of_other_suites(&self, store: &Store) -> Vec<Self> {
-        let passes = newest_first(store).into_iter().filter_map(|path| read(&path).ok());
+        let passes = newest_first(store).into_iter().filter_map(|path| read_json::<Self>(&path).ok());
         let newest = distinct_by(passes.filter(|pass| pass.suite != self.suite), |pass| pass.suite.clone());
         newest.into_iter().map(|pass| pass.joined(store)).collect()
     }
@@ -71,7 +72,7 @@ impl SuitePass {
     fn of_night(store: &Store, night: &str) -> impl Iterator<Item = Self> {
         newest_first(store)
             .into_iter()
-            .filter_map(|path| read(&path).ok())
+            .filter_map(|path| read_json::<Self>(&path).ok())
             .filter(move |pass| pass.night == night)
     }
 
@@ -80,9 +81,17 @@ impl SuitePass {
         let shard = self.shard.map_or(String::new(), |shard| format!("-{}", shard.index()));
         let path =
             folder(store).join(format!("{}{shard}.json", self.started_at.strftime("%Y%m%dT%H%M%S%6fZ")));
-        fs::create_dir_all(folder(store))
-            .and_then(|()| replace_json(&path, self))
-            .with_context(|| format!("cannot write {}; choose another --store", path.display()))
+        write_json(&path, self)
+    }
+
+    /// Deletes the passes of a night whose runs are deleted.
+    pub(crate) fn delete(store: &Store, night: &str) -> Result<()> {
+        let mut own = newest_first(store)
+            .into_iter()
+            .filter(|path| read_json::<Self>(path).is_ok_and(|pass| pass.night == night));
+        own.try_for_each(|path| {
+            fs::remove_file(&path).with_context(|| format!("cannot delete {}", path.display()))
+        })
     }
 
     pub(super) fn problems(mut self) -> Vec<String> {
@@ -102,9 +111,4 @@ fn newest_first(store: &Store) -> Vec<PathBuf> {
         entries.filter(|path| path.extension().is_some_and(|end| end == "json")).collect();
     paths.sort_by(|a, b| b.cmp(a));
     paths
-}
-
-fn read(path: &Path) -> Result<SuitePass> {
-    let damaged = || format!("{} is damaged; delete it", path.display());
-    serde_json::from_slice(&fs::read(path).with_context(damaged)?).with_context(damaged)
 }

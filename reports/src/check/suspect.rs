@@ -2,24 +2,26 @@
 
 use std::sync::Arc;
 
-use runs::sample::median;
+use runs::metrics::{CAPACITY, CONCURRENCY_CAPACITY, GOODPUT};
 use runs::{Cut, Run, StoredRun, legacy_hash, short_hash};
 use serde::Serialize;
 
+use crate::alerts::{Alert, Effect, NightRef, Proof};
+use crate::budget::Thresholds;
 use crate::compare::{Change, Diff, Options, Side, SideId, Verdict};
-use crate::history::{History, NightRuns, Track, version_of};
-use crate::text::distinct;
+use crate::history::{ChangePoint, History, NightRuns, Series, Track, version_of};
+use crate::text::distinct_by;
 
 /// A loss in one scenario.
 pub struct Suspect {
-    /// The label of a version that did not have it.
-    pub base: String,
-    /// The label of the first version that was seen to have it.
-    pub first_bad: String,
+    /// A night that did not have it.
+    pub base: NightRef,
+    /// The first night that was seen to have it.
+    pub first_bad: NightRef,
     /// One of tonight's runs of the scenario.
     pub run: Run,
-    /// The metrics that show it.
-    pub metrics: Vec<String>,
+    /// The metrics that show it. The first speaks for the rest.
+    pub effects: Vec<Effect>,
     /// How the case stands.
     pub standing: Standing,
     /// The loss in words.
@@ -76,8 +78,7 @@ impl Suspect {
             let track = history.track_of(run)?;
             let base = base_of(track)?;
             let is_slow = |night: &NightRuns| {
-                let figure =
-                    median(night.only(track).runs.iter().filter_map(|one| one.run.metric(&worst.metric)));
+                let figure = night.only(track).figure(&worst.metric);
                 figure.is_some_and(|figure| (figure - worst.candidate).abs() < (figure - worst.base).abs())
             };
             let since =
@@ -88,9 +89,8 @@ impl Suspect {
                 && base.only(track).runs.iter().any(|one| version_of(&one.run) == version_of(run));
             let alarms = || section.worries().into_iter();
             // A false alarm against a lucky first night would stand for good, since no night after it passes.
-            let is_small = |change: &Change| {
-                !change.metric.is_counted() && change.loss() <= 2.0 * section.threshold_percent
-            };
+            let is_small =
+                |change: &Change| !change.metric.is_counted() && change.loss() <= 2.0 * change.threshold;
             let standing = match () {
                 () if same_version && !worst.verdict.is_alarm() => return None,
                 () if !worst.verdict.is_alarm() => Standing::Doubtful,
@@ -98,11 +98,20 @@ impl Suspect {
                 () if section.evidence.noise.is_empty() && alarms().all(is_small) => Standing::Doubtful,
                 () => Standing::Untested,
             };
+            let effect = |change: &Change| Effect {
+                metric: change.metric.name.clone(),
+                before: change.base,
+                after: change.candidate,
+                threshold_percent: if change.metric.is_counted() { 1.0 } else { change.threshold },
+                ..effect_on(track, run)
+            };
             Some(Self {
-                base: base.label.clone(),
-                first_bad: first_bad.map_or(&run.label, |night| &night.label).clone(),
+                base: base.reference(),
+                first_bad: first_bad.unwrap_or(tonight).reference(),
                 run: run.clone(),
-                metrics: alarms().map(|change| change.metric.name.clone()).collect(),
+                effects: distinct_by([worst].into_iter().chain(alarms()).map(effect), |effect| {
+                    effect.metric.clone()
+                }),
                 standing,
                 track: track.clone(),
                 verdict: worst.verdict,
@@ -114,41 +123,79 @@ impl Suspect {
     }
 
     /// One for each of tonight's scenarios with a change that still alerts: creep, or a step that was
-    /// too small for one night to show.
-    pub(super) fn in_history(history: &History, tonight: &NightRuns) -> Vec<Self> {
+    /// too small for one night to show. A change that is part of one of the `known` alerts is left out.
+    pub(super) fn in_history(history: &History, tonight: &NightRuns, known: &[u32]) -> Vec<Self> {
         let suspect = |track: &Arc<Track>| {
             let run = &tonight.only(track).runs.into_iter().next()?.run;
-            let open = || track.changes().filter(|(_, change)| change.alerts());
-            let (series, change) =
+            let is_new = |change: &ChangePoint| {
+                change.alerts() && change.alert.is_none_or(|number| !known.contains(&number))
+            };
+            let open = || track.changes().filter(|(_, change)| is_new(change));
+            let worst @ (series, change) =
                 open().max_by(|a, b| a.1.percent().abs().total_cmp(&b.1.percent().abs()))?;
-            let same_base = open().filter(|(_, other)| other.settled > change.previous);
+            let overlapping = open()
+                .filter(|(_, other)| other.settled >= change.previous && other.previous <= change.settled);
+            let effect = |(series, change): (&Series, &ChangePoint)| Effect {
+                metric: series.metric.name.clone(),
+                before: change.before,
+                after: change.after,
+                threshold_percent: track.tolerance.of(&series.metric, change.before),
+                is_creep: change.is_creep(),
+                ..effect_on(track, run)
+            };
             Some(Self {
-                base: track.nights[change.previous].label.clone(),
-                first_bad: track.nights[change.night].label.clone(),
+                base: track.nights[change.previous].reference(),
+                first_bad: track.nights[change.night].reference(),
                 run: run.clone(),
-                metrics: distinct(same_base.map(|(series, _)| series.metric.name.clone())),
+                effects: distinct_by([worst].into_iter().chain(overlapping).map(effect), |effect| {
+                    effect.metric.clone()
+                }),
                 standing: Standing::Untested,
                 track: track.clone(),
                 verdict: Verdict::Suspected,
-                loss: format!("{} in [{}]", change.in_words(series), track.title),
+                loss: format!("{} in [{}]", change.in_words(series), track.name),
                 trial: None,
             })
         };
         history.tracks.iter().filter_map(suspect).collect()
     }
 
+    pub(crate) fn metrics(&self) -> Vec<String> {
+        self.effects.iter().map(|effect| effect.metric.clone()).collect()
+    }
+
+    /// Whether `alert` records this loss. That is so where the alert's night could not become the base, as when many
+    /// of its requests failed.
+    pub(super) fn is_known_from(&self, alert: &Alert) -> bool {
+        let own = &self.effects[0];
+        let covers = |effect: &Effect| {
+            effect.track == own.track && effect.metric == own.metric && !effect.is_exceeded_by(own.after)
+        };
+        alert.stands() && alert.first_bad.date > self.base.date && alert.effects.iter().any(covers)
+    }
+
+    pub(super) fn proof(&self) -> Proof {
+        match (self.standing, self.verdict) {
+            (Standing::Confirmed, _) => Proof::Confirmed,
+            (Standing::Unsettled, _) => Proof::Unsettled,
+            (_, Verdict::Regression) => Proof::BeyondNoise,
+            _ => Proof::Suspected,
+        }
+    }
+
     /// The labels of the interleaved runs of the base and of tonight's version. They do not depend on the gate,
     /// so that a check with other flags finds the runs too.
     pub fn trial_labels(&self) -> [String; 2] {
-        labels(&short_hash(serde_json::json!([self.run.id, self.base]).to_string()))
+        labels(&short_hash(serde_json::json!([self.run.id, self.base.label]).to_string()))
     }
 
     /// How to judge those runs. Only the metrics under suspicion are gated, which keeps the trial short.
     pub fn trial_options(&self, options: &Options) -> Options {
-        let threshold_percent = Some(options.gate().threshold_for(&self.run));
+        let own = self.effects.iter().filter(|effect| !effect.metric().is_counted());
+        let by_metric = own.map(|effect| (trial_metric(effect), effect.threshold_percent)).collect();
         Options {
-            threshold_percent,
-            gate_on: self.metrics.clone(),
+            thresholds: Thresholds { default: Some(self.track.tolerance.percent), by_metric },
+            gate_on: self.effects.iter().map(trial_metric).collect(),
             force: options.force,
             no_reply_check: options.no_reply_check,
             ..Options::default()
@@ -162,9 +209,18 @@ impl Suspect {
             one.flaw().is_none()
                 || (one.run.cut_short == Some(Cut::ServerLost) && one.notes.excluded.is_none())
         };
-        // The first release named its trials after their metrics too.
-        let legacy = labels(&legacy_hash(&format!("{:?}", (&self.run.id, &self.base, &self.metrics))));
-        let (labels, names) = (self.trial_labels(), [&self.base, &self.run.label]);
+        // The first release named its trials after their metrics too, in the order of a comparison's table.
+        let in_table = self
+            .track
+            .series
+            .iter()
+            .map(|series| &series.metric.name)
+            .filter(|name| self.metrics().contains(name));
+        let legacy = labels(&legacy_hash(&format!(
+            "{:?}",
+            (&self.run.id, &self.base.label, in_table.collect::<Vec<_>>())
+        )));
+        let (labels, names) = (self.trial_labels(), [&self.base.label, &self.run.label]);
         let [base, candidate] = SideId::BOTH.map(|side| {
             let is_its =
                 |one: &&StoredRun| [&labels[side], &legacy[side]].contains(&&one.run.label) && counts(one);
@@ -180,6 +236,25 @@ impl Suspect {
         };
         self.verdict = trial.verdict().max(Verdict::Suspected);
         self.trial = Some(trial);
+    }
+}
+
+/// The metric by which interleaved runs test an effect. A search for the capacity is too long to interleave, so its
+/// trial offers the load that the base could take, and counts the requests that still meet the SLOs.
+pub fn trial_metric(effect: &Effect) -> String {
+    let is_capacity =
+        [CAPACITY, CONCURRENCY_CAPACITY].iter().any(|total| total.metric().name == effect.metric);
+    if is_capacity { GOODPUT.metric().name } else { effect.metric.clone() }
+}
+
+/// An effect on `track` that has no metric or figures yet.
+fn effect_on(track: &Track, run: &Run) -> Effect {
+    Effect {
+        track: track.id.clone(),
+        scenario: track.name.clone(),
+        run: run.id.clone(),
+        simulated: track.key.simulated,
+        ..Effect::default()
     }
 }
 

@@ -6,20 +6,24 @@ use anyhow::Result;
 use clap::Args;
 use runs::Store;
 
-use super::diff::{PostFlags, VerdictFlags};
+use super::diff::VerdictFlags;
+use super::posting::NoticeFlags;
 use super::print;
+use crate::budget::Limit;
 use crate::check::Check;
-use crate::render;
 use crate::store::listing;
 
 #[derive(Args)]
 pub struct Flags {
     #[command(flatten)]
     release: ReleaseFlag,
+    /// Exit with 1 unless these hold in each scenario that has their metric, such as 'p99_ttft_ms<500'
+    #[arg(long, value_name = "LIMIT", num_args = 1.., value_delimiter = ',')]
+    require: Vec<Limit>,
     #[command(flatten)]
     verdict: VerdictFlags,
     #[command(flatten)]
-    posting: PostFlags,
+    notices: NoticeFlags,
 }
 
 /// The `--release` flag of the commands that judge a night.
@@ -38,10 +42,14 @@ impl ReleaseFlag {
 }
 
 pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
-    let check = Check::of_listing(store, &listing(store)?, flags.release.label(), &flags.verdict.options())?;
-    print(&flags.verdict.format.check(&check)?)?;
+    let (lock, links) = (store.lock(), flags.notices.links.links());
+    let mut check = Check::of(store, &listing(store)?, flags.release.label(), &flags.verdict.options())?;
+    check.require(&flags.require);
+    let text = flags.verdict.format.check(&check, &links)?;
     // A store that cannot be written is no reason to keep the verdict from those who wait for it.
-    let remembered = check.remember();
-    flags.posting.destinations().post(&render::check_blocks(&check)).and(remembered)?;
+    let saved = check.save_alerts(store).and_then(|()| check.save_findings());
+    drop(lock);
+    print(&text)?;
+    flags.notices.destinations().post_night(store, &check, &links).and(saved)?;
     Ok(check.exit().into())
 }

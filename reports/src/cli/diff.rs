@@ -1,4 +1,4 @@
-//! `report diff` and `report post`, and the flags that it shares with every command that ends in a verdict.
+//! `report diff`, `report post` and `report compare`, and the flags that they share with every command that ends in a verdict.
 
 use std::process::ExitCode;
 
@@ -6,19 +6,27 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use runs::Store;
 
+use super::posting::PostFlags;
 use super::sides::{self, Role};
-use crate::compare::{Diff, ExitPolicy, Options, Verdict, parse_gated_metric, parse_threshold};
+use crate::budget::Thresholds;
+use crate::compare::{Diff, ExitPolicy, Options, Verdict, parse_gated_metric};
 use crate::history::{History, Order};
-use crate::post::{Destinations, Thread};
-use crate::render::{self, Format};
+use crate::render::{self, Format, print};
+use crate::side_by_side::SideBySide;
 
 #[derive(Args)]
 pub struct Flags {
-    /// A label, a run's id, a result file, or a folder of result files
+    /// A label, a run's id, a commit, a date, latest, a result file, or a folder of result files
     base: String,
     /// The same. Each of several is judged against the base
     #[arg(required = true, value_name = "CANDIDATE")]
     candidates: Vec<String>,
+    /// Judge each candidate against the version before it, not against the base
+    #[arg(long)]
+    consecutive: bool,
+    /// Only the scenario with this name in its suite, or those whose titles hold this text
+    #[arg(long, value_name = "NAME")]
+    scenario: Option<String>,
     /// Judge by the sides alone, not by the noise of the store's other nights
     #[arg(long)]
     no_history: bool,
@@ -29,35 +37,24 @@ pub struct Flags {
 }
 
 #[derive(Args)]
+pub struct Compare {
+    /// Each as a side of diff. One that has several servers or models gets a column for each
+    #[arg(required = true, value_name = "SIDE")]
+    sides: Vec<String>,
+    /// Only the scenario with this name in its suite, or those whose titles hold this text
+    #[arg(long, value_name = "NAME")]
+    scenario: Option<String>,
+    /// How to print the result
+    #[arg(long, value_enum, default_value = "table")]
+    format: Format,
+}
+
+#[derive(Args)]
 pub struct Post {
     #[command(flatten)]
     diff: Flags,
     #[command(flatten)]
     posting: PostFlags,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Posting")]
-pub struct PostFlags {
-    /// Add the result to the job's summary, the file that GITHUB_STEP_SUMMARY names
-    #[arg(long)]
-    summary: bool,
-    /// Create or update one comment on this pull request or issue, with GITHUB_TOKEN
-    #[arg(long, value_name = "OWNER/REPO#N")]
-    github: Option<Thread>,
-    /// Tells this comment from those of other jobs on the same pull request
-    #[arg(long, value_name = "NAME", default_value = "servemark")]
-    comment_key: String,
-    /// Send the result to the incoming webhook that SLACK_WEBHOOK_URL names
-    #[arg(long)]
-    slack: bool,
-}
-
-impl PostFlags {
-    pub fn destinations(&self) -> Destinations<'_> {
-        let github = self.github.as_ref().map(|thread| (thread, self.comment_key.as_str()));
-        Destinations { summary: self.summary, github, slack: self.slack }
-    }
 }
 
 /// How to judge a comparison and print it.
@@ -78,9 +75,12 @@ pub struct VerdictFlags {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Verdict")]
 pub struct GateFlags {
-    /// The smallest loss that matters [default: the suite's, else 5]
-    #[arg(long, value_name = "PERCENT", value_parser = parse_threshold)]
-    threshold: Option<f64>,
+    /// The smallest loss that matters, for all metrics or for some: 5,median_ttft_ms=10 [default: the suite's, else 5]
+    #[arg(long, value_name = "PERCENT")]
+    threshold: Option<Thresholds>,
+    /// A latency that changes by less than this is no loss [default: the suite's, else 0]
+    #[arg(long, value_name = "MS", value_parser = milliseconds)]
+    min_change_ms: Option<f64>,
     /// Gate on these speeds only, such as median_ttft_ms,output_throughput. Failures and bad replies still count
     #[arg(long, value_name = "METRICS", value_delimiter = ',', value_parser = parse_gated_metric)]
     gate_on: Vec<String>,
@@ -121,7 +121,8 @@ impl GateFlags {
     /// How the flags say to judge.
     pub fn options(&self) -> Options {
         Options {
-            threshold_percent: self.threshold,
+            thresholds: self.threshold.clone().unwrap_or_default(),
+            min_change_ms: self.min_change_ms,
             gate_on: self.gate_on.clone(),
             no_reply_check: self.no_reply_check,
             ..Options::default()
@@ -158,11 +159,29 @@ pub fn post(store: &Store, Post { diff: flags, posting }: &Post) -> Result<ExitC
 
 fn compare(store: &Store, flags: &Flags) -> Result<Diff> {
     let (stored, mut options) = (crate::store::listing(store)?, flags.verdict.options());
-    let base = sides::side(&flags.base, Role::Base, store, &stored)?;
-    let candidate = |name: &String| sides::side(name, Role::Candidate, store, &stored);
-    let candidates = flags.candidates.iter().map(candidate).collect::<Result<Vec<_>>>()?;
+    let named = [(&flags.base, Role::Base)]
+        .into_iter()
+        .chain(flags.candidates.iter().map(|name| (name, Role::Candidate)));
+    let sides = sides::all(named, flags.scenario.as_deref(), store, &stored)?;
     if !flags.no_history {
-        options.history = History::from_runs(&stored.runs, Order::Date, options.gate())?;
+        options.history = History::from_runs(&stored.runs, Order::Date, options.gate(), &[])?;
     }
-    Diff::of(&base, &candidates, &options)
+    if flags.consecutive {
+        Diff::consecutive(&sides, &options)
+    } else {
+        Diff::of(&sides[0], &sides[1..], &options)
+    }
+}
+
+pub fn side_by_side(store: &Store, flags: &Compare) -> Result<ExitCode> {
+    let named = flags.sides.iter().map(|name| (name, Role::Base));
+    let sides = sides::all(named, flags.scenario.as_deref(), store, &crate::store::listing(store)?)?;
+    print(&flags.format.side_by_side(&SideBySide::of(&sides))?).map(|()| ExitCode::SUCCESS)
+}
+
+fn milliseconds(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|ms: &f64| ms.is_finite() && *ms >= 0.0)
+        .ok_or("give a number of milliseconds, 0 or more")
 }

@@ -9,14 +9,14 @@ use clap::{Args, ValueEnum};
 use formats::tell;
 use runs::Store;
 
-use super::sides;
 use crate::export::{self, Format};
+use crate::select;
 use crate::store::{check_records, readable_runs, recovered};
 use crate::text::count;
 
 #[derive(Args)]
 pub struct Flags {
-    /// Labels or ids of runs [default: every run]
+    /// Labels, ids of runs, commits, dates or latest [default: every run]
     #[arg(value_name = "RUN")]
     names: Vec<String>,
     /// The kind of file [default: by the extension of --out, else csv]
@@ -32,20 +32,18 @@ pub struct Flags {
 
 pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
     let (stored, root) = (readable_runs(store)?, store.root().display());
-    for name in &flags.names {
-        ensure!(
-            stored.iter().any(|one| sides::names(name, one)),
-            "no run or label {name:?} in {root}; `report list` shows them"
-        );
-    }
     let by_name = || Format::from_str(flags.out.as_ref()?.extension()?.to_str()?, true).ok();
     let format = flags.format.or_else(by_name).unwrap_or(Format::Csv);
-    let is_wanted =
-        |one: &&_| flags.names.is_empty() || flags.names.iter().any(|name| sides::names(name, one));
-    let wanted = recovered(stored.iter().filter(is_wanted).cloned().collect());
+    let wanted = match flags.names.is_empty() {
+        true => recovered(stored),
+        false => recovered(select::all_named(&flags.names, &stored, store)?.into_iter().cloned().collect()),
+    };
     let runs: Vec<_> = wanted.iter().collect();
     ensure!(!runs.is_empty(), "no runs in {root}; make one with `loadgen serve-bench`, or use --store");
-    ensure!(!flags.requests || format != Format::Hlog, "a histogram log has no rows; leave out --requests");
+    ensure!(
+        !flags.requests || !matches!(format, Format::Hlog | Format::OpenMetrics),
+        "only CSV and Parquet have a row for each request; leave out --requests"
+    );
     let whole = runs
         .iter()
         .filter(|one| if flags.requests { one.check_records().is_ok() } else { check_records(one) });

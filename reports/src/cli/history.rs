@@ -12,14 +12,15 @@ use runs::{Store, StoredRun};
 
 use super::check::ReleaseFlag;
 use super::diff::GateFlags;
+use super::posting::LinkFlags;
 use super::print;
 use crate::check::Check;
 use crate::compare::Exit;
 use crate::history::{History, Order};
-use crate::import;
 use crate::render::{self, Format};
 use crate::store::listing;
 use crate::text::count;
+use crate::{alerts, annotations, import};
 
 #[derive(Args)]
 pub struct Flags {
@@ -32,7 +33,7 @@ pub struct Flags {
     /// Only the scenarios whose names hold this text
     #[arg(long, value_name = "TEXT")]
     scenario: Option<String>,
-    /// Exit with 1 while a version's loss is neither accepted nor recovered
+    /// Exit with 1 while a version's loss is open, and nobody has acknowledged it
     #[arg(long)]
     fail_on_loss: bool,
     /// How to print the result
@@ -54,14 +55,20 @@ pub struct Site {
     release: ReleaseFlag,
     #[command(flatten)]
     gate: GateFlags,
+    #[command(flatten)]
+    links: LinkFlags,
 }
 
 pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
-    let (has_damage, stored) = match flags.files.is_empty() {
-        true => listing(store).map(|found| (!found.skipped.is_empty(), found.runs))?,
-        false => (false, unstored(&flags.files)?),
+    let options = flags.gate.options();
+    let (has_damage, mut history) = if flags.files.is_empty() {
+        let stored = listing(store)?;
+        let history =
+            History::from_runs(&stored.runs, flags.order, options.gate(), &alerts::read_all(store)?)?;
+        (!stored.skipped.is_empty(), History { annotations: annotations::read_all(store)?, ..history })
+    } else {
+        (false, History::from_runs(&unstored(&flags.files)?, flags.order, options.gate(), &[])?)
     };
-    let mut history = History::from_runs(&stored, flags.order, flags.gate.options().gate())?;
     ensure!(
         history.warnings.is_empty() || !history.tracks.is_empty(),
         "no label has a version number; use --order date"
@@ -72,7 +79,7 @@ pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
         store.root().display()
     );
     if let Some(wanted) = &flags.scenario {
-        history.tracks.retain(|track| track.title.to_lowercase().contains(&wanted.to_lowercase()));
+        history.tracks.retain(|track| track.heading().to_lowercase().contains(&wanted.to_lowercase()));
         ensure!(
             !history.tracks.is_empty(),
             "no scenario's name holds {wanted:?}; leave out --scenario to see them"
@@ -102,24 +109,34 @@ fn unstored(files: &[PathBuf]) -> Result<Vec<StoredRun>> {
 
 pub fn site(store: &Store, flags: &Site) -> Result<ExitCode> {
     let (stored, options) = (listing(store)?, flags.gate.options());
-    let check = Check::of_listing(store, &stored, flags.release.label(), &options)?;
+    let check = Check::of(store, &stored, flags.release.label(), &options)?;
     let history = match flags.order {
         Order::Date => check.history.clone(),
-        Order::Version => History::from_runs(&stored.runs, flags.order, options.gate())?,
+        Order::Version => History {
+            annotations: check.history.annotations.clone(),
+            ..History::from_runs(&stored.runs, flags.order, options.gate(), &check.alerts)?
+        },
     };
-    let pages = render::site(&check, &history)?;
-    let write = || {
-        fs::create_dir_all(&flags.out)?;
-        pages.iter().try_for_each(|(name, page)| {
-            runs::replace_file(&flags.out.join(name), |file| file.write_all(page.as_bytes()))
-        })
+    let site = render::Site {
+        check: &check,
+        history: &history,
+        stored: &stored.runs,
+        links: flags.links.links().within_site(),
     };
-    write().with_context(|| format!("cannot write to {}; choose another --out", flags.out.display()))?;
-    writeln!(
-        stdout(),
-        "Wrote {}; open {}",
-        count(pages.len(), "page"),
-        flags.out.join(&pages[0].0).display()
-    )?;
+    let mut pages = 0;
+    site.write(|name, page| {
+        pages += 1;
+        let path = flags.out.join(name);
+        // Most nights' pages stay as they were, and replacing a file waits for the disk.
+        if fs::read(&path).is_ok_and(|old| old == page.as_bytes()) {
+            return Ok(());
+        }
+        let written = fs::create_dir_all(&flags.out).and_then(|()| match path.exists() {
+            true => runs::replace_file(&path, |file| file.write_all(page.as_bytes())),
+            false => fs::write(&path, page),
+        });
+        written.with_context(|| format!("cannot write to {}; choose another --out", flags.out.display()))
+    })?;
+    writeln!(stdout(), "Wrote {}; open {}", count(pages, "page"), flags.out.join("index.html").display())?;
     Ok(ExitCode::SUCCESS)
 }

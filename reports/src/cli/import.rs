@@ -1,24 +1,22 @@
 //! `report import`.
 
 use std::io::{Write, stdout};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use formats::Encoding;
-use formats::tell;
+use formats::{Encoding, pattern, tell};
 use jiff::Timestamp;
-use runs::{Listing, Run, RunData, Store, StoredRun, with_testbed};
+use runs::{Listing, Notes, Run, RunData, Store, StoredRun, with_testbed};
 
 use super::readable_runs;
-use crate::import;
 use crate::store::readable;
-use crate::text;
+use crate::{bundle, import, text};
 
 #[derive(Args)]
 pub struct Flags {
-    /// Result files of one version, or folders of them, or a run's folder from another store. Add the server's log or the output of
+    /// Result files of one version, or folders of them, or runs from another store: a folder or an export. Add the server's log or the output of
     /// collect_env to record what it ran with
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -34,18 +32,14 @@ pub struct Flags {
 }
 
 pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
-    let (stored, others): (Vec<_>, Vec<_>) = flags
-        .files
-        .iter()
-        .map(|path| (path, readable(Listing::at(path))))
-        .partition(|(_, runs)| !runs.is_empty());
-    if !stored.is_empty() {
+    let ours = flags.files.iter().map(|path| our_runs(path)).collect::<Result<Vec<_>>>()?;
+    if let Some(place) = ours.iter().position(|runs| !runs.is_empty()) {
+        let path = flags.files[place].display();
         ensure!(
-            others.is_empty(),
-            "{} holds stored runs; import it apart from result files",
-            stored[0].0.display()
+            ours.iter().all(|runs| !runs.is_empty()),
+            "{path} holds stored runs; import it apart from result files"
         );
-        return copy_runs(store, stored.into_iter().flat_map(|(_, runs)| runs), flags);
+        return copy_runs(store, ours.into_iter().flatten(), flags);
     }
     let mut imported = import::read_encoded(&flags.files, flags.encoding)?;
     imported.warnings.iter().for_each(|warning| tell!("warning: {}", warning));
@@ -74,32 +68,56 @@ pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// Reads a run when it is its turn, so that a whole store is never in memory. It gives the run's notes too.
+type ReadRun = Box<dyn FnOnce() -> Result<(RunData, Notes)>>;
+
+/// The runs in `path`, if it is a run's folder, a label's, or an export.
+fn our_runs(path: &Path) -> Result<Vec<ReadRun>> {
+    let in_folder = |mut one: StoredRun| -> ReadRun {
+        Box::new(move || {
+            one.recover()?;
+            Ok((RunData { records: one.records()?, run: one.run }, one.notes))
+        })
+    };
+    let stored: Vec<_> = readable(Listing::at(path)).into_iter().map(in_folder).collect();
+    let in_file = |data| -> ReadRun { Box::new(|| Ok((data, Notes::default()))) };
+    Ok(if stored.is_empty() {
+        bundle::read(path)?.into_iter().flatten().map(in_file).collect()
+    } else {
+        stored
+    })
+}
+
 /// Copies runs from another store, whole and under their own ids.
-fn copy_runs(store: &Store, runs: impl Iterator<Item = StoredRun>, flags: &Flags) -> Result<ExitCode> {
+fn copy_runs(store: &Store, runs: impl Iterator<Item = ReadRun>, flags: &Flags) -> Result<ExitCode> {
     ensure!(flags.date.is_none(), "a stored run has its own date; leave out --date");
     store.check_writable(flags.label.as_deref().unwrap_or("imported"))?;
     let _lock = store.lock();
     let (mut known, mut rows) = (readable_runs(store)?, Vec::new());
-    for mut one in runs {
-        one.recover()?;
-        let state = match known.iter().find(|other| other.run.id == one.run.id) {
+    for read in runs {
+        let (RunData { mut run, records }, notes) = read()?;
+        // The id becomes part of a folder's name.
+        ensure!(
+            pattern!(r"^[0-9a-f]{8,16}$").is_match(&run.id),
+            "{:?} is not a run's id, so its file is damaged; get it again",
+            run.id
+        );
+        let state = match known.iter().find(|other| other.run.id == run.id) {
             Some(other) => format!("already in {}", other.run.label),
             None => {
-                one.run.label = flags.label.clone().unwrap_or(one.run.label);
-                let records = one.records()?;
-                one.run.records = Some(records.len());
-                let copy = StoredRun::open(store.save(&one.run, &records)?)?;
-                copy.annotate(|notes| notes.excluded = one.notes.excluded.take())?;
+                (run.label, run.records) = (flags.label.clone().unwrap_or(run.label), Some(records.len()));
+                let copy = StoredRun::open(store.save(&run, &records)?)?;
+                copy.annotate(|own| own.excluded = notes.excluded)?;
                 known.push(copy);
                 "imported".into()
             }
         };
-        rows.push(vec![one.run.id, state, one.run.scenario.to_string()]);
+        rows.push(vec![run.id, state, run.scenario.to_string()]);
     }
     write!(stdout(), "{}", text::table(&["Run", "State", "Scenario"], &rows))?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn date(text: &str) -> Result<Timestamp, &'static str> {
+pub fn date(text: &str) -> Result<Timestamp, &'static str> {
     import::date(text).ok_or("give a date such as 2024-09-25 or 2024-09-25T14:30")
 }

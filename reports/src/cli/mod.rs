@@ -1,13 +1,15 @@
 //! The `report` command: parses flags, calls the library and prints.
 
-mod annotate;
+mod alerts;
 mod browse;
 mod check;
 mod diff;
+mod edit;
 mod export;
 mod history;
 mod import;
 mod merge;
+mod posting;
 mod prune;
 mod sides;
 mod values;
@@ -67,25 +69,35 @@ enum Command {
     Diff(diff::Flags),
     /// Compare as diff does, and post the result to GitHub or Slack
     Post(diff::Post),
+    /// Put hardware, models or settings side by side, with no verdict
+    Compare(diff::Compare),
     /// Show each scenario over time, and where it changed
     History(history::Flags),
-    /// Judge the newest night against the last good one, the last release and the history
+    /// Judge the newest night, open and close alerts, and send their news
     Check(check::Flags),
-    /// Take a version's speed as the new normal, so that it stops alerting
-    Accept(annotate::Accept),
-    /// Write the verdict, the histories and the newest night as a static site
+    /// List the alerts that are open or acknowledged
+    Alerts(alerts::List),
+    /// Own an alert, so that it no longer fails the job
+    Acknowledge(alerts::Acknowledge),
+    /// Take an alert's loss, or a version's speed, as the new standard
+    Accept(alerts::Accept),
+    /// Put a note on the history, such as a new driver
+    Annotate(edit::Annotate),
+    /// Write the alerts, the histories and the nights as a static site
     Html(history::Site),
-    /// Write runs as CSV, Parquet or an HdrHistogram log
+    /// Write runs as CSV, Parquet, OpenMetrics, an HdrHistogram log, or one file to send
     Export(export::Flags),
     /// Store results of vLLM, SGLang, GuideLLM, AIPerf or github-action-benchmark as runs
     Import(import::Flags),
     /// Join the shards of a run into one
     #[command(after_help = MERGE_EXAMPLES)]
     Merge(merge::Flags),
-    /// Give a stored run another label
-    Relabel(annotate::Relabel),
-    /// Leave a stored run out of comparisons
-    Exclude(annotate::Exclude),
+    /// Give stored runs another label
+    Relabel(edit::Relabel),
+    /// Leave stored runs out of comparisons
+    Exclude(edit::Exclude),
+    /// Delete stored runs for good
+    Delete(edit::Delete),
     /// Delete the per-request records of old runs, and keep their figures
     Prune(prune::Flags),
     /// Print the JSON Schema of a stored run's files
@@ -130,13 +142,18 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
         Command::Post(flags) => diff::post(&store, &flags),
         Command::History(flags) => history::run(&store, &flags),
         Command::Check(flags) => check::run(&store, &flags),
-        Command::Accept(flags) => annotate::accept(&store, flags),
+        Command::Compare(flags) => diff::side_by_side(&store, &flags),
+        Command::Alerts(flags) => alerts::list(&store, &flags),
+        Command::Acknowledge(flags) => alerts::acknowledge(&store, &flags),
+        Command::Accept(flags) => alerts::accept(&store, &flags),
+        Command::Annotate(flags) => edit::annotate(&store, flags),
+        Command::Delete(flags) => edit::delete(&store, flags),
         Command::Html(flags) => history::site(&store, &flags),
         Command::Export(flags) => export::run(&store, &flags),
         Command::Import(flags) => import::run(&store, &flags),
         Command::Merge(flags) => merge::run(&store, &flags),
-        Command::Relabel(flags) => annotate::relabel(&store, flags),
-        Command::Exclude(flags) => annotate::exclude(&store, flags),
+        Command::Relabel(flags) => edit::relabel(&store, flags),
+        Command::Exclude(flags) => edit::exclude(&store, flags),
         Command::Prune(flags) => prune::run(&store, &flags),
         Command::Schema { file } => schema(file),
     }

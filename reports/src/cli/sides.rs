@@ -7,17 +7,8 @@ use runs::{Cut, Listing, Status, Store, StoredRun};
 
 use super::merge::is_merged;
 use crate::compare::Side;
-use crate::import;
 use crate::text::{count, distinct, some_of};
-
-/// Whether `name` is the run's label, its id, its suite's night, or `LABEL:SERVER`.
-pub fn names(name: &str, StoredRun { run, .. }: &StoredRun) -> bool {
-    let on_testbed = name.strip_prefix(&run.label).and_then(|rest| rest.strip_prefix(':'));
-    run.label == name
-        || run.id == name
-        || run.suite.as_ref().is_some_and(|suite| suite.night == name)
-        || (on_testbed.is_some() && on_testbed == run.server.testbed.as_deref())
-}
+use crate::{bundle, import, select};
 
 /// Which side of a comparison a name stands for.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,12 +17,33 @@ pub enum Role {
     Candidate,
 }
 
-pub fn side(name: &str, role: Role, store: &Store, listing: &Listing) -> Result<Side> {
+/// The side that each name stands for, with only the runs of `scenario` if that is given.
+pub fn all<'a>(
+    named: impl Iterator<Item = (&'a String, Role)>,
+    scenario: Option<&str>,
+    store: &Store,
+    listing: &Listing,
+) -> Result<Vec<Side>> {
+    let mut sides = named.map(|(name, role)| side(name, role, store, listing)).collect::<Result<Vec<_>>>()?;
+    if let Some(wanted) = scenario {
+        let is_wanted =
+            select::scenario_filter(wanted, sides.iter().flat_map(|side| &side.runs).map(|data| &data.run));
+        for side in &mut sides {
+            side.runs.retain(|data| is_wanted(&data.run));
+            ensure!(
+                !side.runs.is_empty(),
+                "{} has no scenario {wanted:?}; `report list` shows them",
+                side.name
+            );
+        }
+    }
+    Ok(sides)
+}
+
+fn side(name: &str, role: Role, store: &Store, listing: &Listing) -> Result<Side> {
     let (path, stored, damaged) = (Path::new(name), &listing.runs, listing.damaged_of(name));
-    let named: Vec<_> = stored
-        .iter()
-        .filter(|one| names(name, one) && (one.run.id == name || !is_merged(one, stored)))
-        .collect();
+    let mut named = select::named(name, stored);
+    named.retain(|one| one.run.id == name || !is_merged(one, stored));
     if !named.is_empty() {
         let mut side = usable(name, role, &named)?;
         side.unreadable.extend(damaged);
@@ -49,7 +61,7 @@ pub fn side(name: &str, role: Role, store: &Store, listing: &Listing) -> Result<
     bail!("{name:?} is not a label, a run's id or a file; the store {} {known}", store.root().display())
 }
 
-/// A stored run's folder, a label's folder from any store, or other tools' results.
+/// A stored run's folder, a label's folder from any store, an export, or other tools' results.
 fn from_files(name: &str, role: Role, path: &Path) -> Result<Side> {
     let listing = Listing::at(path);
     if let ([], [problem, ..]) = (&listing.runs[..], &listing.skipped[..]) {
@@ -62,7 +74,11 @@ fn from_files(name: &str, role: Role, path: &Path) -> Result<Side> {
         side.unreadable.extend(listing.skipped);
         return Ok(side);
     }
-    let imported = import::read(&[path.into()])?.without_partial();
+    let imported = match bundle::read(path)? {
+        Some(runs) => runs.into(),
+        None => import::read(&[path.into()])?,
+    };
+    let imported = imported.without_partial();
     ensure!(!imported.runs.is_empty(), "{name} holds only partial runs; measure it again");
     Ok(Side { name: name.into(), runs: imported.runs, warnings: imported.warnings, unreadable: Vec::new() })
 }

@@ -34,6 +34,8 @@ flag_values!(export::Format {
     Csv: "csv" => "For spreadsheets",
     Parquet: "parquet" => "For data frames",
     Hlog: "hlog" => "An HdrHistogram interval log: one histogram for each run and latency",
+    OpenMetrics: "openmetrics" | "om" => "The history with its times, for Prometheus and Grafana",
+    Json: "json" | "jsonl" => "Whole runs in one file, which `report diff` and `report import` read",
 });
 
 flag_values!(Order {

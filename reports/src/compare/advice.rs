@@ -3,12 +3,11 @@
 use super::SideId::{Base, Candidate};
 use super::change::Test;
 use super::evidence::{MIN_RUNS, Method, Trust};
-use super::headline::in_mid_sentence;
 use super::judge::TESTS_SHARE;
 use super::sequential::last_level;
 use super::{Change, Comparison, Schedule, Section, Verdict};
 use crate::stats::Share;
-use crate::text::{count, span};
+use crate::text::{count, in_mid_sentence, span};
 
 /// Past this many runs a side, more runs are not the answer.
 const MOST_RUNS: usize = 200;
@@ -79,9 +78,8 @@ impl Comparison {
             return None;
         }
         let tests = self.gated().filter(|(_, change)| change.p_value().is_some()).count();
-        let plans = open
-            .iter()
-            .map(|&(section, change)| (is_likely_loss(section, change), plan(section, change, tests)));
+        let plans =
+            open.iter().map(|&(section, change)| (is_likely_loss(change), plan(section, change, tests)));
         let (to_show, to_clear): (Vec<_>, Vec<_>) = plans.partition(|(is_loss, _)| *is_loss);
         if !to_show.is_empty() {
             return to_show.into_iter().filter_map(|(_, plan)| plan).min_by_key(|plan| plan.runs);
@@ -145,9 +143,9 @@ fn fewest_runs(section: &Section) -> usize {
     section.evidence.runs[Base].min(section.evidence.runs[Candidate])
 }
 
-fn is_likely_loss(section: &Section, change: &Change) -> bool {
+fn is_likely_loss(change: &Change) -> bool {
     change.metric.is_counted()
-        || (change.loss() > section.threshold_percent && change.p_value().is_some_and(|p| p <= LIKELY_REAL))
+        || (change.loss() > change.threshold && change.p_value().is_some_and(|p| p <= LIKELY_REAL))
 }
 
 /// `tests` is the number of tests that share the chance of a false alarm.
@@ -165,8 +163,8 @@ fn plan(section: &Section, change: &Change, tests: usize) -> Option<Plan> {
             Test::BetweenRuns { loss, scale, runs } => {
                 let later = loss.with_more(total as f64 / runs as f64);
                 let (truth, room) = (if if_equal { 0.0 } else { loss.value }, ROOM * later.standard_error);
-                let limit = change.worse_sign()
-                    * scale.of(1.0 + change.worse_sign() * section.threshold_percent / 100.0);
+                let limit =
+                    change.worse_sign() * scale.of(1.0 + change.worse_sign() * change.threshold / 100.0);
                 truth + room + later.reach(level) < limit || truth - room > limit.max(later.reach(strictest))
             }
             // Half of the events that are expected must be enough.

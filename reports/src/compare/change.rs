@@ -6,7 +6,7 @@ use runs::metrics::{Better, Metric, Statistic};
 use super::SideId::{Base, Candidate};
 use super::counts::{Counts, Stalls};
 use super::evidence::{Evidence, MIN_RUNS, Method};
-use super::{Sides, Verdict, pairs, within_run};
+use super::{DEFAULT_THRESHOLD, Sides, Verdict, capacity, pairs, within_run};
 use crate::history::Noise;
 use crate::stats::{Estimate, mean, trimmed_mean};
 
@@ -18,6 +18,8 @@ pub struct Change {
     pub gated: bool,
     /// Whether a loss in it must be ruled out before the comparison is `unchanged`.
     pub decides: bool,
+    /// The smallest loss in it that matters, in percent.
+    pub threshold: f64,
     pub base: f64,
     pub candidate: f64,
     pub interval_percent: Option<[f64; 2]>,
@@ -98,7 +100,8 @@ impl Change {
         };
         let in_pairs = values[Base].iter().zip(&values[Candidate]).filter(|_| paired);
         let slowdowns = in_pairs.map(|(a, b)| if falls { a / b } else { b / a }).collect();
-        Some(Self { slowdowns, ..Self::unjudged(metric, gated, centres, test) })
+        let interval_percent = capacity::change_range(sides);
+        Some(Self { slowdowns, interval_percent, ..Self::unjudged(metric, gated, centres, test) })
     }
 
     fn unjudged(metric: Metric, gated: bool, [base, candidate]: [f64; 2], test: Test) -> Self {
@@ -106,6 +109,7 @@ impl Change {
             metric,
             gated,
             decides: false,
+            threshold: DEFAULT_THRESHOLD,
             base,
             candidate,
             interval_percent: None,
@@ -137,10 +141,10 @@ impl Change {
 
     /// Whether a deciding metric is twice as slow in each of two pairs, or half again as slow in each of more.
     /// That needs no estimate of the noise.
-    pub(super) fn is_huge(&self, threshold: f64) -> bool {
+    pub(super) fn is_huge(&self) -> bool {
         let least = if self.slowdowns.len() == 2 { 2.0 } else { 1.5 };
         let in_each = self.slowdowns.len() >= 2 && self.slowdowns.iter().all(|&slowdown| slowdown >= least);
-        self.decides && in_each && self.loss() > 2.0 * threshold
+        self.decides && in_each && self.loss() > 2.0 * self.threshold
     }
 
     /// `None` from a base of zero.

@@ -165,6 +165,14 @@ impl Evidence {
         (1e3 * (1.0 - self.level - self.alarm_level)).round() / 10.0
     }
 
+    /// The heading above its intervals. With no measure of noise, only a search's bracket gives one.
+    pub fn interval_title(&self) -> String {
+        match self.method {
+            Method::Summaries => "range".into(),
+            _ => format!("{}% interval", self.confidence_percent()),
+        }
+    }
+
     pub fn sees_noise_between_runs(&self) -> bool {
         matches!(self.method, Method::Pairs { .. } | Method::History { .. } | Method::Repeats)
     }

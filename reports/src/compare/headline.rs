@@ -7,7 +7,7 @@ use super::change::Test;
 use super::counts::MIN_RISE_POINTS;
 use super::evidence::Trust;
 use super::{Change, Comparison, Section, Verdict};
-use crate::text::{distinct, from_to};
+use crate::text::{distinct, from_to, in_mid_sentence};
 
 type Found<'a> = (&'a Section, &'a Change);
 
@@ -86,7 +86,7 @@ impl Comparison {
         let gain = self.gated().find(|(_, change)| change.effect == Verdict::Improved);
         let gain = gain.map_or(String::new(), |gain| format!(". {}", self.moved(gain, "is")));
         if matches!(change.test, Test::BetweenRuns { .. }) {
-            let (title, threshold) = (in_mid_sentence(&change.metric.title), section.threshold_percent);
+            let (title, threshold) = (in_mid_sentence(&change.metric.title), change.threshold);
             return format!("{size} cannot rule out a loss of {threshold}% in {title}{gain}");
         }
         if self.cautions.contains(&Caution::NoTtft) {
@@ -97,9 +97,14 @@ impl Comparison {
 
     /// What was ruled out: the threshold in the deciding metrics, and perhaps only a larger loss in the rest.
     fn cleared(&self) -> String {
-        let threshold = self.threshold_percent;
+        let speeds = || self.gated().filter(|(_, change)| !change.metric.is_counted());
+        let threshold = speeds().next().map_or(self.threshold_percent, |(_, change)| change.threshold);
+        let (worse, loss) = match speeds().all(|(_, change)| change.threshold == threshold) {
+            true => (format!("{threshold}% worse"), format!("of {threshold}%")),
+            false => ("worse by its threshold".into(), "as large as its threshold".into()),
+        };
         if self.gated().all(|(_, change)| change.verdict < Verdict::Inconclusive) {
-            return format!("no gated metric is {threshold}% worse");
+            return format!("no gated metric is {worse}");
         }
         let deciding = self.gated().filter(|(_, change)| change.decides && !change.metric.is_counted());
         let mut titles = distinct(deciding.map(|(_, change)| in_mid_sentence(&change.metric.title)));
@@ -113,14 +118,15 @@ impl Comparison {
                 in_mid_sentence(&change.metric.title)
             )
         });
-        format!("no loss of {threshold}% in {titles}{rest}")
+        format!("no loss {loss} in {titles}{rest}")
     }
 
     fn moved(&self, (section, change): Found, verb: &str) -> String {
         let way = if change.loss() > 0.0 { "worse" } else { "better" };
         let unit = if change.metric.is_counted() { " points" } else { "%" };
         let figures = from_to(change.base, change.candidate, change.metric.unit);
-        let place = if self.sections.len() > 1 { format!(" in [{}]", section.title) } else { String::new() };
+        let place =
+            if self.sections.len() > 1 { format!(" in [{}]", section.heading()) } else { String::new() };
         format!("{} {verb} {:.1}{unit} {way} ({figures}){place}", change.metric.title, change.loss().abs())
     }
 }
@@ -137,21 +143,13 @@ fn speaker<'a>(changes: impl Iterator<Item = Found<'a>>) -> Option<Found<'a>> {
     changes.reduce(|most, next| if weight(next) > weight(most) { next } else { most })
 }
 
-fn is_large((section, change): Found) -> bool {
+fn is_large((_, change): Found) -> bool {
     match change.test {
         Test::Counts(counts) => counts.is_in_doubt() || counts.rise() <= -MIN_RISE_POINTS,
-        _ => change.loss().abs() > section.threshold_percent,
+        _ => change.loss().abs() > change.threshold,
     }
 }
 
 fn is_tail(change: &Change) -> bool {
     matches!(change.metric.of_latency, Some((_, Statistic::Percentile(_))))
-}
-
-/// Without its capital, unless that belongs to a name such as P99.
-pub(super) fn in_mid_sentence(text: &str) -> String {
-    match text.split_at_checked(1) {
-        Some((first, rest)) if rest.starts_with(char::is_lowercase) => first.to_lowercase() + rest,
-        _ => text.into(),
-    }
 }

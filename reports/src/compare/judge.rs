@@ -23,7 +23,7 @@ pub fn all(sections: &mut [Section], candidates: usize, spent: f64) {
     let passes =
         |corrected: f64, evidence: &Evidence| corrected <= TESTS_SHARE * evidence.level / candidates as f64;
     let mut tests = worse.into_iter().zip(better);
-    for Section { changes, evidence, threshold_percent, .. } in sections {
+    for Section { changes, evidence, .. } in sections {
         // Requests that fail are often the slow ones, and a broken reply is often a quick one.
         let replies_worsened = changes.iter().any(|change| match change.test {
             Test::Counts(counts) => change.gated && (counts.alarm.is_some() || counts.is_in_doubt()),
@@ -37,17 +37,17 @@ pub fn all(sections: &mut [Section], candidates: usize, spent: f64) {
             let tested = change.p_values().and_then(|_| tests.next());
             let [worse, better] =
                 tested.map_or([true; 2], |(worse, better)| [worse, better].map(|p| passes(p, evidence)));
-            change.verdict = match verdict(change, [worse, better], evidence, *threshold_percent) {
+            change.verdict = match verdict(change, [worse, better], evidence) {
                 Verdict::Improved if replies_worsened => Verdict::Inconclusive,
                 // Neither the noise between runs nor a slow client explains failures or bad replies.
                 alarm if alarm.is_alarm() && change.metric.is_counted() && evidence.trust < Trust::None => {
                     alarm
                 }
                 // Two pairs show no noise, but a huge loss needs no estimate of it.
-                alarm if change.is_huge(*threshold_percent) && evidence.trust == Trust::Partial => alarm,
+                alarm if change.is_huge() && evidence.trust == Trust::Partial => alarm,
                 verdict => evidence.trust.allows(verdict),
             };
-            change.effect = effect(change, better, *threshold_percent);
+            change.effect = effect(change, better);
         }
     }
 }
@@ -59,8 +59,8 @@ fn corrected(sections: &[Section], pick: fn([f64; 2]) -> f64) -> Vec<f64> {
 }
 
 /// `worse` and `better` say whether the corrected tests passed. They are true if there were none.
-fn verdict(change: &Change, [worse, better]: [bool; 2], evidence: &Evidence, threshold: f64) -> Verdict {
-    let loss = change.loss();
+fn verdict(change: &Change, [worse, better]: [bool; 2], evidence: &Evidence) -> Verdict {
+    let (loss, threshold) = (change.loss(), change.threshold);
     let [least, most] = change.loss_interval().unwrap_or([f64::NEG_INFINITY, f64::INFINITY]);
     let no_alarm = |is_clear: bool| {
         if is_clear && evidence.sees_noise_between_runs() {
@@ -70,7 +70,7 @@ fn verdict(change: &Change, [worse, better]: [bool; 2], evidence: &Evidence, thr
         }
     };
     match change.test {
-        _ if change.is_huge(threshold) => Verdict::Regression,
+        _ if change.is_huge() => Verdict::Regression,
         Test::BetweenRuns { .. } if least > threshold || (worse && loss > threshold) => Verdict::Regression,
         Test::BetweenRuns { .. } if most < 0.0 && loss < -threshold => Verdict::Improved,
         Test::BetweenRuns { .. } => no_alarm(most < threshold),
@@ -93,10 +93,10 @@ fn verdict(change: &Change, [worse, better]: [bool; 2], evidence: &Evidence, thr
 }
 
 /// What a change's verdict means for the whole comparison.
-fn effect(change: &Change, gain_is_sure: bool, threshold: f64) -> Verdict {
+fn effect(change: &Change, gain_is_sure: bool) -> Verdict {
     let shows_a_loss = match change.test {
         Test::Stalls(stalls) => stalls.stalled_runs > 1,
-        _ => change.loss() > threshold && change.loss_interval().is_some_and(|[least, _]| least > 0.0),
+        _ => change.loss() > change.threshold && change.loss_interval().is_some_and(|[least, _]| least > 0.0),
     };
     match change.verdict {
         // Among a dozen metrics, one interval often lies below zero by chance.

@@ -4,12 +4,12 @@ use runs::analysis::Load;
 use runs::metrics::REQUEST_THROUGHPUT;
 use runs::{Amount, Kind, Run, RunData, Scenario};
 
-use super::Sides;
+use super::{Sides, capacity};
 
 /// One sentence for the reader. A latency run needs none.
 pub fn meaning(scenario: &Scenario, sides: &Sides) -> Option<String> {
-    if scenario.kind == Kind::Latency {
-        return None;
+    if matches!(scenario.kind, Kind::Latency | Kind::Capacity) {
+        return capacity::in_words(sides);
     }
     let mostly = |side: &Vec<&RunData>, state| {
         2 * side.iter().filter(|data| overloaded(&data.run) == Some(state)).count() > side.len()

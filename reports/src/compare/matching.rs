@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
-use runs::{Amount, Mismatch, RunData, Scenario, with_testbed};
+use runs::{Amount, Kind, Mismatch, RunData, Scenario, with_testbed};
 
 use super::SideId::{Base, Candidate};
 use super::cautions::Caution;
@@ -26,7 +26,12 @@ pub fn by_scenario<'a>(
     // Sides of one server each may well be two servers, and comparing them is the point.
     let several = |side: &&Side| distinct(side.runs.iter().map(|data| &data.run.server.testbed)).len() > 1;
     let by_testbed = sides.iter().any(several);
-    let [mut bases, mut candidates] = sides.map(|side| groups(side, by_testbed));
+    // Two searches try other rates, so only their answers compare.
+    let has_capacity = |side: &&Side| side.runs.iter().any(|data| data.run.scenario.kind == Kind::Capacity);
+    let skips_trials = sides.iter().all(has_capacity);
+    let runs =
+        |side: &'a Side| side.runs.iter().filter(|data| !(skips_trials && data.run.capacity_trial)).collect();
+    let [mut bases, mut candidates] = sides.map(|side| groups(runs(side), by_testbed));
     let (mut matches, mut unknown) = (Vec::new(), Vec::new());
     let mut matched = take_twins(&mut bases, &mut candidates);
     while let Some((base, candidate)) = next_match(&bases, &candidates, force) {
@@ -66,14 +71,13 @@ pub fn by_scenario<'a>(
     Ok(matches)
 }
 
-fn groups(side: &Side, by_testbed: bool) -> Vec<Group<'_>> {
-    let questions: Vec<_> = side
-        .runs
+fn groups(runs: Vec<&RunData>, by_testbed: bool) -> Vec<Group<'_>> {
+    let questions: Vec<_> = runs
         .iter()
         .map(|data| (&data.run.scenario, data.run.server.testbed.as_deref().filter(|_| by_testbed)))
         .collect();
     let groups = Scenario::group(&questions).into_iter().map(|group| {
-        let runs = group.members.iter().map(|&index| &side.runs[index]).collect();
+        let runs = group.members.iter().map(|&index| runs[index]).collect();
         ((group.scenario, questions[group.members[0]].1), runs)
     });
     groups.collect()

@@ -6,6 +6,7 @@
 //! `docs/verdicts.md` explains the method.
 
 mod advice;
+mod capacity;
 mod cautions;
 mod change;
 mod comparability;
@@ -42,8 +43,9 @@ pub(crate) use profile::Profile;
 pub use sequential::Schedule;
 pub(crate) use why::Difference;
 
+use crate::budget::Thresholds;
 use crate::gate::Gate;
-pub use crate::gate::{DEFAULT_THRESHOLD, parse_gated_metric, parse_threshold};
+pub use crate::gate::{DEFAULT_THRESHOLD, parse_gated_metric};
 use crate::history::{History, Track};
 use crate::text::distinct;
 
@@ -89,7 +91,9 @@ impl<T> Index<SideId> for [T; 2] {
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     /// The smallest loss that matters. With none, it is the suite's, or else [`DEFAULT_THRESHOLD`].
-    pub threshold_percent: Option<f64>,
+    pub thresholds: Thresholds,
+    /// A latency that changes by less than this is no loss.
+    pub min_change_ms: Option<f64>,
     /// Whether to judge sides that differ in scenario, tool or workload as if they did not.
     pub force: bool,
     /// If not empty, the only speeds to gate on. They take the place of the suite's.
@@ -101,9 +105,15 @@ pub struct Options {
 }
 
 impl Options {
+    /// The same, with one threshold for every metric.
+    pub fn with_threshold(self, percent: f64) -> Self {
+        Self { thresholds: Thresholds { default: Some(percent), ..Thresholds::default() }, ..self }
+    }
+
     pub(crate) fn gate(&self) -> Gate<'_> {
         Gate {
-            threshold_percent: self.threshold_percent,
+            thresholds: &self.thresholds,
+            min_change_ms: self.min_change_ms,
             gate_on: &self.gate_on,
             no_reply_check: self.no_reply_check,
         }
@@ -163,6 +173,9 @@ pub(crate) struct Comparison {
 pub(crate) struct Section {
     /// The scenario in words, with its server if the sides have several.
     pub title: String,
+    /// The name that a suite gave it.
+    pub name: Option<String>,
+    /// The threshold of the metrics that have none of their own.
     pub threshold_percent: f64,
     /// The ids of the base's runs, then of the candidate's.
     pub runs: [Vec<String>; 2],
@@ -192,6 +205,12 @@ impl Diff {
     pub fn of(base: &Side, candidates: &[Side], options: &Options) -> Result<Self> {
         let compare = |candidate| Comparison::of([base, candidate], options, candidates.len());
         Ok(Self { comparisons: candidates.iter().map(compare).collect::<Result<_>>()? })
+    }
+
+    /// Compares each of `sides` with the one before it.
+    pub(crate) fn consecutive(sides: &[Side], options: &Options) -> Result<Self> {
+        let compare = |pair: &[Side]| Comparison::of([&pair[0], &pair[1]], options, sides.len() - 1);
+        Ok(Self { comparisons: sides.windows(2).map(compare).collect::<Result<_>>()? })
     }
 
     /// The worst verdict on any gated metric.
@@ -228,17 +247,17 @@ impl Diff {
 
     /// Whether it has a regression that more pairs could not undo.
     fn is_decisive(&self) -> bool {
-        self.gated().any(|(section, change)| {
+        self.gated().any(|(_, change)| {
             let by_counts =
                 matches!(change.test, Test::Counts(counts) if counts.alarm == Some(Verdict::Regression));
-            change.verdict.is_alarm() && (by_counts || change.is_huge(section.threshold_percent))
+            change.verdict.is_alarm() && (by_counts || change.is_huge())
         })
     }
 
     /// Whether a gated metric is past the threshold, and more pairs may well show that to be real.
     fn has_open_loss(&self) -> bool {
-        self.gated().any(|(section, change)| {
-            change.loss() > section.threshold_percent && change.p_value().is_some_and(|p| p <= NEAR_ALARM)
+        self.gated().any(|(_, change)| {
+            change.loss() > change.threshold && change.p_value().is_some_and(|p| p <= NEAR_ALARM)
         })
     }
 
@@ -337,12 +356,17 @@ impl Comparison {
 }
 
 impl Section {
+    /// Its title, after its name if it has one.
+    pub fn heading(&self) -> String {
+        self.name.as_ref().map_or_else(|| self.title.clone(), |name| format!("{name}: {}", self.title))
+    }
+
     /// Its alarms or, if it has none, the losses that came near to being one.
     pub fn worries(&self) -> Vec<&Change> {
         let gated = || self.changes.iter().filter(|change| change.gated);
         let is_near = |change: &&Change| {
             let thresholds = if change.p_value().is_some_and(|p| p <= NEAR_ALARM) { 1.0 } else { 2.0 };
-            !change.metric.is_counted() && change.loss() > thresholds * self.threshold_percent
+            !change.metric.is_counted() && change.loss() > thresholds * change.threshold
         };
         let alarms: Vec<_> = gated().filter(|change| change.verdict.is_alarm()).collect();
         if alarms.is_empty() { gated().filter(is_near).collect() } else { alarms }
@@ -352,13 +376,16 @@ impl Section {
         let [base, candidate] = runs.each_ref().map(|side| newest(side));
         let track = options.history.track_of(base).or_else(|| options.history.track_of(candidate));
         let (gate, evidence) = (options.gate(), Evidence::new(runs, track.map(Arc::as_ref)));
-        let (named, threshold_percent) = (gate.named(candidate), gate.threshold_for(candidate));
-        let measure = |(metric, gated)| Change::measure(metric, gated, runs, &evidence);
+        let (named, tolerance) = (gate.named(candidate), gate.tolerance(candidate));
+        let measure = |(metric, gated)| {
+            let change = Change::measure(metric, gated, runs, &evidence)?;
+            Some(Change { threshold: tolerance.of(&change.metric, change.base), ..change })
+        };
         let listed = gate.metrics(&all_runs(runs).collect::<Vec<_>>(), candidate);
         let mut changes: Vec<_> = listed.into_iter().filter_map(measure).collect();
         let mut cautions = Vec::new();
         if named.is_empty() {
-            cautions.extend(comparability::chunk_sizes(runs, threshold_percent));
+            cautions.extend(comparability::chunk_sizes(runs, tolerance.percent));
             let is_itl =
                 |change: &Change| change.metric.of_latency.is_some_and(|(latency, _)| latency == ITL);
             changes.iter_mut().for_each(|change| change.gated &= cautions.is_empty() || !is_itl(change));
@@ -370,7 +397,8 @@ impl Section {
         cautions.extend(comparability::cautions(runs, names, &changes, named));
         let section = Self {
             title: title.into(),
-            threshold_percent,
+            name: candidate.suite.as_ref().map(|suite| suite.scenario.clone()),
+            threshold_percent: tolerance.percent,
             runs: runs.each_ref().map(|side| side.iter().map(|data| data.run.id.clone()).collect()),
             simulated: all_runs(runs).any(|run| run.server.is_simulated()),
             changes,

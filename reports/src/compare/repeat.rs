@@ -14,6 +14,7 @@ pub fn how(run: &Run) -> String {
     let (command, lengths, cap) = match scenario.kind {
         Kind::Serving => ("serve-bench", "random-", "max-concurrency"),
         Kind::Latency => ("latency", "", "batch-size"),
+        Kind::Capacity => ("sweep --find-capacity", "random-", "max-concurrency"),
         Kind::Throughput => ("throughput", "", "max-concurrency"),
     };
     let serving = |flag: Option<String>| flag.filter(|_| scenario.kind == Kind::Serving);

@@ -1,6 +1,7 @@
-//! Stored runs go in, and files for other tools come out: CSV, Parquet and HdrHistogram logs.
+//! Stored runs go in, and files for other tools come out: CSV, Parquet, OpenMetrics and HdrHistogram logs.
 
 mod hlog;
+mod openmetrics;
 mod parquet;
 mod table;
 
@@ -18,6 +19,8 @@ pub enum Format {
     Csv,
     Parquet,
     Hlog,
+    OpenMetrics,
+    Json,
 }
 
 /// Writes a row for each run or, with `requests`, for each request. `runs` is not empty.
@@ -37,6 +40,8 @@ pub fn write(format: Format, runs: &[&StoredRun], requests: bool, out: impl Writ
         Format::Csv => csv(tables, out),
         Format::Parquet => parquet::write(tables, out),
         Format::Hlog => hlog::write(runs, &titles, out),
+        Format::OpenMetrics => openmetrics::write(runs, &titles, out),
+        Format::Json => crate::bundle::write(runs, out),
     }
 }
 

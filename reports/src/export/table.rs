@@ -8,6 +8,8 @@ use runs::metrics::{LATENCIES, Role, Source};
 use runs::sample::ms;
 use runs::{Amount, Outcome, Record, Run, Scenario, StoredRun, metrics, with_testbed};
 
+use crate::server_config;
+
 /// Named columns of one length.
 pub type Table = Vec<(String, Cells)>;
 
@@ -34,6 +36,7 @@ impl Cells {
 pub fn of_runs(stored: &[&StoredRun], titles: &[String]) -> Table {
     let runs = || stored.iter().map(|one| &one.run);
     let text = |field: &dyn Fn(&Run) -> Option<String>| Cells::Text(runs().map(field).collect());
+    let typed = |field: &dyn Fn(&Run) -> Option<String>| numbers_or_text(runs().map(field).collect());
     let amount = |field: fn(&Scenario) -> Option<Amount>| {
         Cells::Number(runs().map(|run| Some(field(&run.scenario)?.0)).collect())
     };
@@ -46,8 +49,8 @@ pub fn of_runs(stored: &[&StoredRun], titles: &[String]) -> Table {
         ("kind", text(&|run| Some(run.scenario.kind.to_string()))),
         ("model", text(&|run| run.scenario.model.clone())),
         ("dataset", text(&|run| run.scenario.dataset.clone())),
-        ("input_len", text(&|run| Some(run.scenario.input_len.as_ref()?.to_string()))),
-        ("output_len", text(&|run| Some(run.scenario.output_len.as_ref()?.to_string()))),
+        ("input_len", typed(&|run| Some(run.scenario.input_len.as_ref()?.to_string()))),
+        ("output_len", typed(&|run| Some(run.scenario.output_len.as_ref()?.to_string()))),
         ("request_rate", amount(|scenario| scenario.request_rate)),
         ("max_concurrency", amount(|scenario| scenario.max_concurrency)),
         ("api", text(&|run| run.scenario.api.clone())),
@@ -65,8 +68,39 @@ pub fn of_runs(stored: &[&StoredRun], titles: &[String]) -> Table {
     });
     let keys: BTreeSet<_> = runs().flat_map(|run| run.metadata.keys()).collect();
     let metadata =
-        keys.into_iter().map(|key| (format!("metadata_{key}"), text(&|run| run.metadata.get(key).cloned())));
-    fixed.into_iter().map(|(name, cells)| (name.into(), cells)).chain(figures).chain(metadata).collect()
+        keys.into_iter().map(|key| (format!("metadata_{key}"), typed(&|run| run.metadata.get(key).cloned())));
+    let origin = [
+        ("scenario_name", text(&|run| Some(run.suite.as_ref()?.scenario.clone()))),
+        ("night", text(&|run| Some(run.suite.as_ref()?.night.clone()))),
+        ("host", text(&|run| run.machine.hostname.clone())),
+    ];
+    let settings: Vec<_> = runs().map(|run| server_config::settings(&run.server)).collect();
+    let keys: BTreeSet<_> = settings.iter().flat_map(|own| own.keys()).collect();
+    let settings = keys.into_iter().map(|key| {
+        (
+            format!("setting_{key}"),
+            numbers_or_text(settings.iter().map(|own| own.get(key).cloned()).collect()),
+        )
+    });
+    let named = |(name, cells): (&str, Cells)| (name.into(), cells);
+    fixed
+        .into_iter()
+        .map(named)
+        .chain(figures)
+        .chain(metadata)
+        .chain(origin.map(named))
+        .chain(settings)
+        .collect()
+}
+
+/// Numbers, if every cell is one and would read back as it is written. So `0123456` and `1.10` stay text.
+fn numbers_or_text(cells: Vec<Option<String>>) -> Cells {
+    let number = |text: &String| {
+        text.parse().ok().filter(|number: &f64| number.is_finite() && number.to_string() == *text)
+    };
+    let numbers: Option<Vec<_>> =
+        cells.iter().map(|cell| cell.as_ref().map_or(Some(None), |text| number(text).map(Some))).collect();
+    numbers.filter(|numbers| numbers.iter().any(Option::is_some)).map_or(Cells::Text(cells), Cells::Number)
 }
 
 pub fn of_requests(run: &Run, title: &str, records: &[Record]) -> Table {

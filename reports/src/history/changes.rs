@@ -5,6 +5,7 @@ use runs::metrics::{Better, Metric};
 use serde::Serialize;
 
 use super::{Night, Point, Series, Track, from_log, to_log};
+use crate::alerts::{self, Alert};
 use crate::stats::shifts::Shift;
 use crate::text::from_to;
 
@@ -23,6 +24,9 @@ pub struct ChangePoint {
     pub state: State,
     /// What changed with it and could explain it, other than the version.
     pub remark: Option<&'static str>,
+    /// The number of the alert that this loss is part of.
+    pub alert: Option<u32>,
+    is_acknowledged: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -54,7 +58,7 @@ impl ChangePoint {
 
     /// Whether it should fail a job.
     pub fn alerts(&self) -> bool {
-        self.state == State::Open && self.cause == Cause::Version
+        self.state == State::Open && self.cause == Cause::Version && !self.is_acknowledged
     }
 
     /// Such as "Median TTFT stepped 16.5% worse (27.0 → 31.5 ms)".
@@ -73,10 +77,17 @@ impl ChangePoint {
 }
 
 /// The change points among the shifts of a series.
-pub fn read(shifts: &[Shift], points: &[Point], metric: &Metric, track: &Track) -> Vec<ChangePoint> {
-    let threshold = track.threshold_percent;
+pub fn read(
+    shifts: &[Shift],
+    points: &[Point],
+    metric: &Metric,
+    track: &Track,
+    alerts: &[Alert],
+) -> Vec<ChangePoint> {
+    let threshold_of = |shift: &Shift| track.tolerance.of(metric, from_log(shift.before));
     let worse = if metric.better == Some(Better::Higher) { -1.0 } else { 1.0 };
     let change = |shift: Shift| {
+        let threshold = threshold_of(&shift);
         let loss_at = |log: f64| worse * 100.0 * (log - shift.before).exp_m1();
         let [previous, night, settled] =
             [shift.first - 1, shift.first, shift.settled].map(|at| points[at].night);
@@ -86,11 +97,18 @@ pub fn read(shifts: &[Shift], points: &[Point], metric: &Metric, track: &Track) 
         let was_back = points[shift.settled..]
             .iter()
             .any(|point| loss_at(to_log(point.level)) < threshold.min(loss_at(shift.after) / 2.0));
-        let state = match () {
-            () if loss_at(shift.after) < 0.0 => State::Gain,
-            () if is_accepted(&track.nights, previous, settled, night) => State::Accepted,
-            () if is_back || was_back => State::Recovered,
-            () => State::Open,
+        // A step may be placed a night late. Creep counts as known only once most of it has happened, so that it
+        // alerts again if it goes on.
+        let known_from = if settled > night { (previous + settled).div_ceil(2) } else { previous };
+        let alert = alert_of(track, known_from, settled, alerts).filter(|_| loss_at(shift.after) > 0.0);
+        let state = match alert.map(Alert::state) {
+            _ if loss_at(shift.after) < 0.0 => State::Gain,
+            Some(alerts::State::Accepted) => State::Accepted,
+            Some(alerts::State::Recovered) => State::Recovered,
+            Some(_) => State::Open,
+            None if is_accepted(&track.nights, known_from, previous) => State::Accepted,
+            None if is_back || was_back => State::Recovered,
+            None => State::Open,
         };
         let span = &track.nights[previous..=settled];
         let (first, last) = (&span[0], &span[span.len() - 1]);
@@ -110,9 +128,12 @@ pub fn read(shifts: &[Shift], points: &[Point], metric: &Metric, track: &Track) 
             cause: if same_version || cleared { Cause::Environment } else { Cause::Version },
             state,
             remark: remarks.into_iter().find_map(|(applies, remark)| applies.then_some(remark)),
+            alert: alert.map(|alert| alert.number),
+            is_acknowledged: alert.is_some_and(|alert| alert.state() == alerts::State::Acknowledged),
         }
     };
-    let is_large = |shift: &Shift| (100.0 * (shift.after - shift.before).exp_m1()).abs() > threshold;
+    let is_large =
+        |shift: &Shift| (100.0 * (shift.after - shift.before).exp_m1()).abs() > threshold_of(shift);
     joined(shifts, is_large).into_iter().filter(is_large).map(change).collect()
 }
 
@@ -125,12 +146,23 @@ fn joined(shifts: &[Shift], is_large: impl Fn(&Shift) -> bool) -> Vec<Shift> {
     stairs.map(whole).collect()
 }
 
-/// Accepting a version accepts all that came before it. A step may be placed a night late, and creep
-/// is accepted only once most of it has happened, so that it alerts again if it goes on.
-fn is_accepted(nights: &[Night], previous: usize, settled: usize, night: usize) -> bool {
-    let from = if settled > night { (previous + settled).div_ceil(2) } else { previous };
-    let first_bad = |place: usize| place > previous || nights[place].finding == Some(Finding::Alarm);
-    (from..nights.len()).any(|place| nights[place].accepted && first_bad(place))
+/// The alert on `track` that was seen on the night at `known_from` or later, and began no more than a night after
+/// the change `settled`. Of several, it is the one that began nearest to `settled`.
+fn alert_of<'a>(track: &Track, known_from: usize, settled: usize, alerts: &'a [Alert]) -> Option<&'a Alert> {
+    let placed = alerts
+        .iter()
+        .filter(|alert| alert.touches(&track.id) && alert.state() != alerts::State::Cleared)
+        .filter_map(|alert| {
+            let (began, seen) = track.place_of(&alert.first_bad).zip(track.place_of(&alert.seen))?;
+            (seen >= known_from && began <= settled + 1).then_some((began.abs_diff(settled), alert))
+        });
+    placed.min_by_key(|(distance, _)| *distance).map(|(_, alert)| alert)
+}
+
+/// Accepting a version accepts all that came before it.
+fn is_accepted(nights: &[Night], known_from: usize, previous: usize) -> bool {
+    let is_bad = |place: usize| place > previous || nights[place].had_alarm();
+    (known_from..nights.len()).any(|place| nights[place].accepted && is_bad(place))
 }
 
 /// Whether a version from before the change and one from after it were alike when run side by side.

@@ -4,33 +4,26 @@
 mod changes;
 mod nights;
 mod table;
+mod track;
 mod versions;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use jiff::Timestamp;
-use jiff::civil::Date;
-use jiff::tz::Offset;
 use runs::metrics::Metric;
-use runs::{Finding, Run, Scenario, ScenarioGroup, StoredRun, legacy_hash, with_testbed};
+use runs::{Amount, Run, Scenario, ScenarioGroup, StoredRun, legacy_hash, with_testbed};
 
 pub(crate) use changes::{Cause, ChangePoint, State};
 pub(crate) use nights::{NightRuns, version_of};
 pub(crate) use table::RunTable;
+pub(crate) use track::{Night, Noise, Point, Series, Track, TrackKey};
 pub(crate) use versions::{Order, is_older};
 
+use crate::alerts::Alert;
+use crate::annotations::Annotation;
 use crate::gate::Gate;
-use crate::stats::shifts;
 use crate::text::distinct_by;
-use table::NightMeans;
-
-/// The chance that a scenario in which nothing changed shows a shift in any of its metrics.
-const ERROR_RATE: f64 = 0.02;
-/// The fewest nights whose scatter is taken for the noise, and the most: noise changes too.
-const MIN_NIGHTS: usize = 5;
-const RECENT_NIGHTS: usize = 30;
 
 /// Zero has no logarithm, and a throughput of zero must not be dropped, so it is fitted as this.
 const NEAR_ZERO: f64 = 1e-9;
@@ -47,117 +40,65 @@ fn from_log(log: f64) -> f64 {
 #[derive(Clone, Debug, Default)]
 pub struct History {
     pub(crate) tracks: Vec<Arc<Track>>,
+    pub(crate) annotations: Vec<Annotation>,
     pub(crate) warnings: Vec<String>,
 }
 
-/// What runs must share, beside their scenario, to be points of one series.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct TrackKey {
-    testbed: Option<String>,
-    tool: String,
-    pub simulated: bool,
-}
-
-/// One scenario on one server.
-#[derive(Debug)]
-pub(crate) struct Track {
-    pub key: TrackKey,
-    /// The scenario as its best-described run has it.
-    scenario: Scenario,
-    /// Every form in which its runs store the scenario, such as with and without a dataset hash.
-    variants: Vec<Scenario>,
-    /// A name that is safe in a path, and that stays the same as runs are added.
-    pub id: String,
-    pub title: String,
-    pub order: Order,
-    pub threshold_percent: f64,
-    pub nights: Vec<Night>,
-    pub series: Vec<Series>,
-}
-
-/// What a track keeps of one night.
-#[derive(Clone, Debug)]
-pub(crate) struct Night {
-    pub label: String,
-    pub date: Timestamp,
-    pub runs: Vec<String>,
-    pub accepted: bool,
-    pub finding: Option<Finding>,
-    client_kept_up: bool,
-    version: Option<String>,
-    /// The day, unless a suite or a commit shows that the night was part of a routine.
-    loose_day: Option<Date>,
-    cpu: Option<String>,
-    plan_hash: Option<String>,
-}
-
-/// One metric of a track.
-#[derive(Debug)]
-pub(crate) struct Series {
-    pub metric: Metric,
-    pub points: Vec<Point>,
-    pub changes: Vec<ChangePoint>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Point {
-    /// Its place among the track's nights.
-    pub night: usize,
-    /// The geometric mean of the night's runs.
-    pub value: f64,
-    /// The value without its noise.
-    pub level: f64,
-}
-
-/// How much a metric varies from night to night when nothing changes.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Noise {
-    /// The standard deviation of its logarithm.
-    pub spread: f64,
-    pub degrees_of_freedom: f64,
-    pub nights: usize,
-    pub runs_a_night: f64,
-}
-
 impl History {
-    /// The history of a store's runs.
-    pub(crate) fn from_runs(stored: &[StoredRun], order: Order, gate: Gate) -> Result<Self> {
-        Self::from_table(&RunTable::new(stored, order)?, gate)
+    /// The history of a store's runs. A loss that is part of one of `alerts` has that alert's state.
+    pub(crate) fn from_runs(
+        stored: &[StoredRun],
+        order: Order,
+        gate: Gate,
+        alerts: &[Alert],
+    ) -> Result<Self> {
+        Self::from_table(&RunTable::new(stored, order)?, gate, alerts)
     }
 
-    pub(crate) fn from_table(table: &RunTable, gate: Gate) -> Result<Self> {
+    pub(crate) fn from_table(table: &RunTable, gate: Gate, alerts: &[Alert]) -> Result<Self> {
         let runs_of = |group: &ScenarioGroup| group.members.iter().map(|&row| &table.runs[row].run).collect();
         let runs: Vec<Vec<_>> = table.tracks.iter().map(runs_of).collect();
         let gated: Vec<_> = runs.iter().map(|runs| followed_metrics(runs, gate)).collect();
         let metrics = distinct_by(gated.concat(), |metric| metric.name.clone());
         let (mut tracks, mut id_counts) = (Vec::new(), BTreeMap::new());
-        for (index, (title, nights)) in
-            titles(table).into_iter().zip(table.nights_by_track(&metrics)?).enumerate()
-        {
+        let titles = titles(table);
+        let named = names(&runs, &titles).into_iter().zip(titles);
+        for (index, ((name, title), nights)) in named.zip(table.nights_by_track(&metrics)?).enumerate() {
+            let newest = runs[index][runs[index].len() - 1];
             let (runs, key) = (&runs[index], TrackKey::new(runs[index][0]));
             // Published pages are named by this hash, so a later track that shares it gets a number.
-            let name = format!(
+            let described = format!(
                 "{}, by {}",
                 with_testbed(&runs[0].scenario.to_string(), key.testbed.as_deref()),
                 key.tool
             );
-            let hash = legacy_hash(&format!("{:?}", (name, key.simulated)));
+            let hash = legacy_hash(&format!("{:?}", (described, key.simulated)));
             let number = *id_counts.entry(hash.clone()).and_modify(|count| *count += 1).or_insert(1);
             let mut track = Track {
                 key,
                 scenario: table.tracks[index].scenario.clone(),
                 variants: distinct_by(runs.iter().map(|run| run.scenario.clone()), |one| format!("{one:?}")),
                 id: if number == 1 { hash } else { format!("{hash}-{number}") },
+                name,
                 title,
                 order: table.order,
-                threshold_percent: gate.threshold_for(runs[runs.len() - 1]),
+                tolerance: gate.tolerance(newest),
+                slos: newest.workload.slos,
+                limits: newest
+                    .suite
+                    .iter()
+                    .flat_map(|suite| &suite.require)
+                    .filter_map(|limit| limit.parse().ok())
+                    .collect(),
                 nights: nights.iter().map(|(night, _)| Night::new(night)).collect(),
                 series: Vec::new(),
+                ungated: Vec::new(),
             };
-            track.fit_series(&gated[index], &metrics, &nights);
+            track.fit_series(&gated[index], &metrics, &nights, alerts);
+            track.add_ungated_series(&nights);
             tracks.push(Arc::new(track));
         }
-        Ok(Self { tracks, warnings: table.warnings.clone() })
+        Ok(Self { tracks, annotations: Vec::new(), warnings: table.warnings.clone() })
     }
 
     /// The track that `run` is part of, or else the first that it could continue.
@@ -166,6 +107,18 @@ impl History {
             track.key == TrackKey::new(run) && track.scenario.is_same_work(&run.scenario)
         };
         self.tracks.iter().find(|track| track.contains(run)).or_else(|| self.tracks.iter().find(continues))
+    }
+
+    /// The track with this id.
+    pub(crate) fn track(&self, id: &str) -> Option<&Track> {
+        self.tracks.iter().find(|track| track.id == id).map(Arc::as_ref)
+    }
+
+    /// The nights of all tracks, each once, oldest first.
+    pub(crate) fn nights(&self) -> Vec<&Night> {
+        let mut all: Vec<_> = self.tracks.iter().flat_map(|track| &track.nights).collect();
+        all.sort_by_key(|night| night.date);
+        distinct_by(all, |night| night.key.clone())
     }
 
     /// Every change, the oldest first.
@@ -206,109 +159,35 @@ fn titles(table: &RunTable) -> Vec<String> {
     titles.iter().zip(&items).map(with_tool).collect()
 }
 
-impl TrackKey {
-    fn new(run: &Run) -> Self {
-        Self {
-            testbed: run.server.testbed.clone(),
-            tool: run.tool.name.clone(),
-            simulated: run.server.is_simulated(),
+/// Each track's name in its suite, with its server and its load where others share the name. Without one, or if that
+/// does not tell it apart, its title serves.
+fn names(runs: &[Vec<&Run>], titles: &[String]) -> Vec<String> {
+    let newest: Vec<_> = runs.iter().map(|runs| runs[runs.len() - 1]).collect();
+    let name_of = |run: &Run| Some(run.suite.as_ref()?.scenario.clone()).filter(|name| !name.is_empty());
+    let load = |run: &Run| {
+        let rate = run.scenario.request_rate.and_then(Amount::finite).map(|rate| format!("{rate} req/s"));
+        rate.or(run.scenario.max_concurrency.and_then(Amount::finite).map(|cap| format!("concurrency {cap}")))
+    };
+    let in_suite = |run: &&Run| {
+        let mut name = name_of(run)?;
+        let namesakes = || newest.iter().filter(|other| name_of(other) == name_of(run));
+        if namesakes().any(|other| other.server.testbed != run.server.testbed) {
+            name += &format!(" on {}", run.server.testbed.as_deref()?);
         }
-    }
-}
-
-impl Night {
-    fn new(night: &NightRuns) -> Self {
-        let StoredRun { run, notes, .. } = night.runs[0];
-        Self {
-            label: night.label.clone(),
-            date: night.date,
-            runs: night.runs.iter().map(|stored| stored.run.id.clone()).collect(),
-            accepted: night.is_accepted(),
-            finding: notes.finding.clone(),
-            client_kept_up: night.client_kept_up(),
-            version: version_of(run),
-            loose_day: (run.suite.is_none() && !run.metadata.contains_key("commit"))
-                .then(|| Offset::UTC.to_datetime(night.date).date()),
-            cpu: run.machine.cpu.clone(),
-            plan_hash: run.workload.plan_hash.clone(),
+        if let Some(own) = load(run).filter(|_| namesakes().any(|other| load(other) != load(run))) {
+            name += &format!(" at {own}");
         }
-    }
-}
-
-impl Track {
-    /// Adds a series for each of `followed` that has values. `columns` names the means that `nights` hold.
-    fn fit_series(&mut self, followed: &[Metric], columns: &[Metric], nights: &[NightMeans]) {
-        let logs = |metric| {
-            let column = columns.iter().position(|other| other == metric)?;
-            let measured =
-                nights.iter().enumerate().filter_map(|(night, (_, logs))| Some((night, logs[column]?)));
-            let (nights, logs): (Vec<_>, Vec<_>) = measured.unzip();
-            (!logs.is_empty()).then_some((metric, nights, logs))
-        };
-        let measured: Vec<_> = followed.iter().filter_map(logs).collect();
-        for &(metric, ref nights, ref logs) in &measured {
-            let fit = shifts::fit(logs, ERROR_RATE / measured.len() as f64);
-            let point = |index: usize| Point {
-                night: nights[index],
-                value: from_log(logs[index]),
-                level: from_log(fit.levels[index]),
-            };
-            let points: Vec<_> = (0..logs.len()).map(point).collect();
-            let changes = changes::read(&fit.shifts, &points, metric, self);
-            self.series.push(Series { metric: metric.clone(), points, changes });
-        }
-    }
-
-    /// Whether `run` has the scenario, server and tool of this track's runs.
-    pub fn contains(&self, run: &Run) -> bool {
-        self.variants.contains(&run.scenario) && self.key == TrackKey::new(run)
-    }
-
-    /// Its title, which says so if its figures are simulated.
-    pub fn heading(&self) -> String {
-        if self.key.simulated { format!("{} [simulated]", self.title) } else { self.title.clone() }
-    }
-
-    pub fn changes(&self) -> impl Iterator<Item = (&Series, &ChangePoint)> {
-        self.series.iter().flat_map(|series| series.changes.iter().map(move |change| (series, change)))
-    }
-
-    /// The noise of each metric with enough recent nights, apart from those that hold one of these runs.
-    pub fn noise_without(&self, runs: &[&str]) -> BTreeMap<String, Noise> {
-        // A night under an alarm is thought to be on another level, of which it may be the only one yet.
-        let counts = |night: &Night| {
-            night.client_kept_up
-                && (night.accepted || night.finding != Some(Finding::Alarm))
-                && !night.runs.iter().any(|id| runs.contains(&id.as_str()))
-        };
-        let noise = |series: &Series| {
-            let usable = series.points.iter().rev().filter(|point| counts(&self.nights[point.night]));
-            // Several labels within a day are more likely configurations that somebody tried than noise.
-            let mut days = BTreeSet::new();
-            let usable =
-                usable.filter(|point| self.nights[point.night].loose_day.is_none_or(|day| days.insert(day)));
-            let recent: Vec<_> = usable.take(RECENT_NIGHTS).collect();
-            (recent.len() >= MIN_NIGHTS).then(|| (series.metric.name.clone(), self.noise(&recent)))
-        };
-        self.series.iter().filter_map(noise).collect()
-    }
-
-    fn noise(&self, points: &[&Point]) -> Noise {
-        let logs: Vec<_> = points.iter().map(|point| to_log(point.value)).collect();
-        let fit = shifts::fit(&logs, ERROR_RATE);
-        let degrees_of_freedom = fit.residuals.len().saturating_sub(1 + fit.shifts.len()).max(1) as f64;
-        let squares: f64 = fit.residuals.iter().map(|residual| residual * residual).sum();
-        let runs: usize = points.iter().map(|point| self.nights[point.night].runs.len()).sum();
-        Noise {
-            spread: (squares / degrees_of_freedom).sqrt().max(shifts::MIN_SPREAD),
-            degrees_of_freedom,
-            nights: points.len(),
-            runs_a_night: runs as f64 / points.len() as f64,
-        }
-    }
-
-    /// How many versions its nights have.
-    pub fn versions(&self) -> usize {
-        self.nights.iter().map(|night| &night.label).collect::<BTreeSet<_>>().len()
-    }
+        Some(name)
+    };
+    let short: Vec<_> = newest.iter().map(in_suite).collect();
+    // A scenario that was edited keeps its name, and the history from before the edit gives it up.
+    let is_newest = |place: usize| {
+        (0..short.len())
+            .all(|other| short[other] != short[place] || newest[other].started_at <= newest[place].started_at)
+    };
+    (0..short.len())
+        .map(|place| {
+            short[place].clone().filter(|_| is_newest(place)).unwrap_or_else(|| titles[place].clone())
+        })
+        .collect()
 }

@@ -2,9 +2,12 @@
 
 use formats::pattern;
 use jiff::Timestamp;
+use runs::metrics::{Metric, Statistic};
+use runs::sample::median;
 use runs::{Finding, Run, StoredRun};
 
 use super::Track;
+use crate::alerts::NightRef;
 use crate::server_config;
 
 #[derive(Clone)]
@@ -23,10 +26,36 @@ impl<'a> NightRuns<'a> {
         Self { label: first.label.clone(), id: Self::id_of(first), date: first.started_at, runs }
     }
 
+    /// The night of `run`, with only that run.
+    pub fn of_run(run: &'a StoredRun) -> Self {
+        Self::new(vec![run])
+    }
+
     pub fn id_of(run: &Run) -> String {
         let settings = || server_config::of_unlabelled(run).unwrap_or_default();
         let day = || format!("{}{}", run.started_at.strftime("%F"), settings());
         run.suite.as_ref().map_or_else(day, |suite| suite.night.clone())
+    }
+
+    /// What alerts and pages know it by. A suite's night keeps its key under a new label.
+    pub fn reference(&self) -> NightRef {
+        let run = self.runs.first().map(|one| &one.run);
+        let label = if run.is_some_and(|run| run.suite.is_none()) { &self.label } else { "" };
+        NightRef {
+            key: runs::short_hash(format!("{} {label}", self.id))[..12].into(),
+            label: self.label.clone(),
+            date: self.date,
+            commit: run.and_then(|run| run.metadata.get("commit").cloned()),
+        }
+    }
+
+    /// The median of a metric over its runs.
+    pub fn figure(&self, metric: &Metric) -> Option<f64> {
+        let longest = |run: &Run| {
+            let (latency, _) = metric.of_latency.filter(|of| of.1 == Statistic::MAX)?;
+            Some(run.histograms.get(latency.key)?.max() as f64 / 1e3)
+        };
+        median(self.runs.iter().filter_map(|one| one.run.metric(metric).or_else(|| longest(&one.run))))
     }
 
     /// The same night, with only the runs of `track`.

@@ -127,6 +127,12 @@ pub fn describe_from_log(server: &mut Server, log: &[u8]) {
     server_log::fill(server, &Server { environment: Default::default(), ..read.server });
 }
 
+impl From<Vec<RunData>> for Imported {
+    fn from(runs: Vec<RunData>) -> Self {
+        Self { runs, ..Self::default() }
+    }
+}
+
 impl Imported {
     /// A copy is left out, because it would pass for a repeat with no noise.
     fn add(&mut self, date: Option<Timestamp>, mut data: RunData) {
@@ -174,8 +180,10 @@ impl Imported {
     /// Drops the runs that were interrupted, and says so.
     pub fn without_partial(mut self) -> Self {
         for data in self.runs.extract_if(.., |data| data.run.status == Status::Partial) {
-            self.warnings
-                .push(format!("Left out a partial run in {}.", data.run.imported_from.unwrap_or_default()));
+            self.warnings.push(format!(
+                "Left out a partial run in {}.",
+                data.run.imported_from.unwrap_or(data.run.id)
+            ));
         }
         self
     }

@@ -48,6 +48,15 @@ impl FromStr for Thread {
 impl Thread {
     /// Updates our comment with this key, or makes it.
     pub fn comment(&self, key: &str, markdown: &str) -> Result<String> {
+        self.write(key, markdown, None)
+    }
+
+    /// The same for a comparison. An edit notifies nobody, so a new alarm gets a short comment of its own too.
+    pub fn comment_and_flag_alarm(&self, key: &str, markdown: &str) -> Result<String> {
+        self.write(key, markdown, alarm_in(markdown))
+    }
+
+    fn write(&self, key: &str, markdown: &str, alarm: Option<&str>) -> Result<String> {
         let api = Api::from_environment()?;
         let marker = format!("<!-- servemark {} -->\n", runs::legacy_hash(key));
         let body = json!({"body": marker.clone() + &within(markdown, MAX_COMMENT_BYTES - marker.len())});
@@ -63,8 +72,7 @@ impl Thread {
                 // Someone may have deleted it just now.
                 if answer.status != StatusCode::NOT_FOUND {
                     self.accepted(&answer)?;
-                    // An edit notifies nobody, so a new alarm gets a short comment of its own.
-                    if let Some(line) = alarm_in(markdown).filter(|_| alarm_in(&before).is_none()) {
+                    if let Some(line) = alarm.filter(|_| alarm_in(&before).is_none()) {
                         let notice =
                             json!({"body": format!("{line}\n\nThe earlier comment has the figures.")});
                         self.accepted(&api.call(Method::POST, self.comments(&api), Some(&notice))?)?;

@@ -1,9 +1,11 @@
-//! A document goes in, and is posted: to a job's summary, as one comment on GitHub, and to Slack.
+//! A document goes in, and is posted: to a job's summary, as one comment on GitHub, and to Slack. A change of an
+//! alert's state goes out as a notice.
 //!
 //! Tokens and a webhook's address come from the environment, and no message repeats them.
 
 mod github;
 mod http;
+mod notices;
 mod slack;
 
 use std::fs::File;
@@ -14,7 +16,7 @@ use formats::tell;
 use runs::redact::REDACTED;
 
 use crate::render::{self, Block};
-use crate::text::printable;
+use crate::text::{distinct, printable};
 pub use github::Thread;
 
 /// GitHub drops a step's summary that is larger.
@@ -27,34 +29,48 @@ pub struct Destinations<'a> {
     /// The pull request or issue, and the key of our comment on it.
     pub github: Option<(&'a Thread, &'a str)>,
     pub slack: bool,
+    /// The URL that gets the JSON of each notice.
+    pub webhook: Option<&'a str>,
 }
+
+/// What became of the attempt to post to each place that was asked for.
+type Outcomes = Vec<(&'static str, Result<String>)>;
 
 impl Destinations<'_> {
     pub fn is_empty(&self) -> bool {
         !self.summary && self.github.is_none() && !self.slack
     }
 
-    /// Tries every destination, whatever became of the others.
+    /// Posts a comparison. It tries every destination, whatever became of the others.
     pub fn post(&self, blocks: &[Block]) -> Result<()> {
-        let markdown = render::markdown(blocks);
-        let outcomes = [
-            ("the job's summary", self.summary.then(|| summary(&markdown))),
-            ("GitHub", self.github.map(|(thread, key)| thread.comment(key, &markdown))),
-            ("Slack", self.slack.then(|| slack::post(blocks))),
-        ];
-        let mut failures = Vec::new();
-        for (place, outcome) in outcomes {
-            match outcome {
-                Some(Ok(done)) => tell!("{}", without_secrets(&done)),
-                Some(Err(error)) => failures.push(format!("cannot post to {place}: {error:#}")),
-                None => {}
-            }
-        }
-        if !failures.is_empty() {
-            bail!("{}", without_secrets(&failures.join(". Also, ")));
-        }
-        Ok(())
+        let mut outcomes = self.post_table(blocks, Thread::comment_and_flag_alarm);
+        outcomes.extend(self.slack.then(|| ("Slack", slack::post(blocks))));
+        conclude(outcomes)
     }
+
+    /// Posts to the places where a report can stand every night without notifying anyone.
+    fn post_table(&self, blocks: &[Block], comment: fn(&Thread, &str, &str) -> Result<String>) -> Outcomes {
+        let markdown = render::markdown(blocks);
+        let summary = self.summary.then(|| ("the job's summary", summary(&markdown)));
+        summary
+            .into_iter()
+            .chain(self.github.map(|(thread, key)| ("GitHub", comment(thread, key, &markdown))))
+            .collect()
+    }
+}
+
+fn conclude(outcomes: Outcomes) -> Result<()> {
+    let mut failures = Vec::new();
+    for (place, outcome) in outcomes {
+        match outcome {
+            Ok(done) => tell!("{}", without_secrets(&done)),
+            Err(error) => failures.push(format!("cannot post to {place}: {error:#}")),
+        }
+    }
+    if !failures.is_empty() {
+        bail!("{}", without_secrets(&distinct(failures).join(". Also, ")));
+    }
+    Ok(())
 }
 
 fn summary(markdown: &str) -> Result<String> {

@@ -5,7 +5,7 @@ use reqwest::Url;
 use serde_json::{Value, json};
 
 use super::{http, variable, without_secrets};
-use crate::render::{self, Block};
+use crate::render::{self, Block, Card};
 use crate::text::printable;
 
 /// Slack refuses a section of over 3,000 characters. This leaves room for a fence.
@@ -55,7 +55,23 @@ fn sections(block: &Block) -> Vec<String> {
             packed(table.lines().map(escaped)).into_iter().map(|part| format!("```\n{part}```")).collect()
         }
         Block::Paragraph(text) => vec![text.clone()],
-        Block::Link { .. } | Block::Charts(_) => Vec::new(),
+        Block::Card(Card { word, title, lines, links }) => {
+            let links = links.iter().map(|link| {
+                format!(
+                    "<{}|{}>",
+                    link.address.replace('|', "%7C").replace('&', "&amp;"),
+                    escaped(&link.text)
+                )
+            });
+            let links = Some(links.collect::<Vec<_>>().join(" · ")).filter(|links| !links.is_empty());
+            packed(
+                [format!("*{word}* {}", escaped(title))]
+                    .into_iter()
+                    .chain(lines.iter().map(|line| escaped(line)))
+                    .chain(links),
+            )
+        }
+        Block::Link(_) | Block::LinkedTable(..) | Block::Charts(_) => Vec::new(),
     }
 }
 

@@ -2,43 +2,58 @@
 
 use serde_json::{Value, json};
 
-use super::data;
 use super::document::{self, Block, Detail};
+use super::links::Links;
+use super::{alerts, data};
+use crate::alerts::{Alert, Proof, State};
 use crate::check::{Check, Standing, Suspect};
+use crate::compare::Diff;
 use crate::compare::SideId::Base;
-use crate::text::count;
+use crate::text::{count, distinct_by};
 
 /// The verdict in one word, and the answer in a sentence.
 pub fn answer(check: &Check) -> (String, String) {
-    let label = &check.label;
-    let (word, sentence) = match (check.culprit(), check.suspects.first(), &check.last_good) {
-        (Some(culprit), ..) => (culprit.verdict.to_string(), blame(culprit, label)),
+    let label = &check.night.label;
+    let doubt = check.suspects.iter().find(|suspect| !suspect.standing.is_alarm());
+    let acknowledged: Vec<_> =
+        check.alerts.iter().filter(|alert| alert.state() == State::Acknowledged).map(Alert::id).collect();
+    let (word, sentence) = match (check.open_alert(), doubt, &check.against_base) {
+        (Some(alert), ..) => (verdict(check).into(), blame(check, alert)),
         _ if !check.failures.is_empty() => {
-            ("failed".into(), format!("the suite on {label} had {}", count(check.failures.len(), "failure")))
+            ("failed".into(), format!("{label} had {}", count(check.failures.len(), "failure")))
         }
         _ if !check.gaps.is_empty() => {
             ("incomplete".into(), format!("{label} was not fully judged: {}", check.gaps[0]))
         }
         (_, Some(Suspect { standing: Standing::Doubtful, base, loss, .. }), _) => (
             "inconclusive".into(),
-            format!("{label} may be slower than {base}, but it could be noise. {loss}"),
+            format!("{label} may be slower than {}, but it could be noise. {loss}", base.label),
         ),
         (_, Some(Suspect { standing: Standing::Environment, loss, .. }), _) => {
             ("environment".into(), format!("the version is still {label}, so something else changed. {loss}"))
         }
-        (_, Some(Suspect { base, .. }), _) => {
-            ("cleared".into(), format!("{label} looked slower than {base}, but run side by side it is not"))
-        }
-        _ if check.runs.iter().any(|one| one.notes.accepted.is_some()) => {
+        (_, Some(Suspect { base, .. }), _) => (
+            "cleared".into(),
+            format!("{label} looked slower than {}, but run side by side it is not", base.label),
+        ),
+        _ if !acknowledged.is_empty() => (
+            "acknowledged".into(),
+            format!("{label} has no new loss; not mended yet: {}", acknowledged.join(", ")),
+        ),
+        _ if check.is_accepted()
+            || check
+                .alerts
+                .iter()
+                .any(|alert| alert.seen == check.night && alert.state() == State::Accepted) =>
+        {
             ("accepted".into(), format!("later nights are held to the speed of {label}"))
         }
         (_, _, Some(diff)) => {
-            let base = &diff.comparisons[0].names[Base];
-            (diff.verdict().to_string(), format!("{label} against {base}: {}", diff.headline()))
+            (diff.verdict().to_string(), format!("{label} against {}: {}", base_of(diff), diff.headline()))
         }
         _ => ("baseline".into(), format!("{label} has no earlier night to be compared with")),
     };
-    let unmarked = is_simulated(check) && !sentence.ends_with("[simulated]");
+    let unmarked = is_simulated(check) && !sentence.contains("[simulated]");
     (word.to_uppercase(), if unmarked { sentence + " [simulated]" } else { sentence })
 }
 
@@ -46,14 +61,62 @@ fn is_simulated(check: &Check) -> bool {
     check.runs.iter().any(|one| one.run.server.is_simulated())
 }
 
-fn blame(Suspect { base, first_bad, loss, .. }: &Suspect, tonight: &str) -> String {
-    let lasts = if first_bad == tonight { String::new() } else { format!(", and {tonight} still is") };
-    format!("{first_bad} was the first to be slower than {base}{lasts}. {loss}")
+fn base_of(diff: &Diff) -> &str {
+    &diff.comparisons[0].names[Base]
 }
 
-/// The answer, and what lies behind it in a few lines.
-pub fn summary(check: &Check) -> Vec<Block> {
-    let (word, sentence) = answer(check);
+fn open(check: &Check) -> impl Iterator<Item = &Alert> {
+    check.alerts.iter().filter(|alert| alert.state() == State::Open)
+}
+
+fn verdict(check: &Check) -> &'static str {
+    let is_shown = open(check).any(|alert| matches!(alert.proof, Proof::Confirmed | Proof::BeyondNoise));
+    if is_shown { "regression" } else { "suspected" }
+}
+
+/// A night holds many commits, so only a search can name one.
+fn blame(check: &Check, alert: &Alert) -> String {
+    let range = || format!("after {} and by {}", alert.last_good.label, alert.first_bad.label);
+    let place = alert.commit().map_or_else(range, |commit| format!("from {commit}"));
+    let others = open(check)
+        .count()
+        .checked_sub(2)
+        .map_or(String::new(), |more| format!("; and {}", count(more + 1, "older alert")));
+    format!("{} {}, {place}{others}", alert.id(), alert.headline())
+}
+
+/// The alerts that are unresolved or that tonight changed, with the newest of the open ones first.
+fn news(check: &Check) -> Vec<&Alert> {
+    let was_tonight =
+        |alert: &Alert| alert.last_event().night.as_ref().is_some_and(|night| night.key == check.night.key);
+    let mut shown: Vec<_> =
+        check.alerts.iter().rev().filter(|alert| alert.is_unresolved() || was_tonight(alert)).collect();
+    shown.sort_by_key(|alert| (alert.state() != State::Open, !alert.is_unresolved()));
+    shown
+}
+
+/// What is new, what is still open and what has recovered.
+pub fn cards(check: &Check, links: &Links) -> Vec<Block> {
+    let nights = check.history.nights();
+    let card = |alert: &Alert| {
+        let is_new = alert.seen.key == check.night.key && alert.state() == State::Open;
+        let mut card = alerts::card(
+            alert,
+            &if is_new { "new".into() } else { alert.state().to_string() },
+            alert.last_event(),
+            links,
+        );
+        let lasted = nights.iter().filter(|night| night.date >= alert.first_bad.date).count();
+        if alert.is_unresolved() && lasted > 1 {
+            card.title += &format!(", for {}", count(lasted, "night"));
+        }
+        Block::Card(card)
+    };
+    news(check).into_iter().map(card).collect()
+}
+
+/// What else a reader must know, in a few lines.
+pub fn remarks(check: &Check) -> Option<Block> {
     let case = |suspect: &Suspect| {
         let trial = suspect
             .trial
@@ -66,63 +129,99 @@ pub fn summary(check: &Check) -> Vec<Block> {
             (Standing::Environment, _) => "The version and its settings are the same on both sides".into(),
             _ => "Not tested side by side".into(),
         };
-        format!("Against {}: {}. {outcome}.", suspect.base, suspect.loss)
+        format!("Against {}: {}. {outcome}.", suspect.base.label, suspect.loss)
     };
-    let advice = check.culprit().map(|_| {
-        format!("If the loss is meant, accept {} with report accept or nightly.sh accept.", check.label)
+    let advice = check.open_alert().map(|alert| {
+        let id = alert.id();
+        format!("To own the loss, run report acknowledge {id} --reason TEXT. If it is meant, run report accept {id} --reason TEXT.")
     });
     let new_start = check.gaps.iter().any(|gap| gap.can_be_accepted()).then(|| {
-        format!("If the change is meant, accept {} with report accept or nightly.sh accept, and later nights start from it.", check.label)
+        format!(
+            "If the change is meant, run report accept {}, and later nights start from it.",
+            check.night.label
+        )
     });
-    let advice = advice.or(new_start);
     let gaps = check.gaps.iter().map(|gap| format!("Not judged: {gap}."));
     let lines = check.failures.iter().cloned().chain(gaps).chain(check.suspects.iter().map(case));
-    let lines: Vec<_> = lines.chain(check.remarks.clone()).chain(advice).collect();
-    [Block::Answer(word, sentence)]
-        .into_iter()
-        .chain((!lines.is_empty()).then_some(Block::List(lines)))
-        .collect()
+    let lines: Vec<_> = lines.chain(check.remarks.clone()).chain(advice).chain(new_start).collect();
+    (!lines.is_empty()).then_some(Block::List(lines))
 }
 
-pub fn of(check: &Check, detail: Detail) -> Vec<Block> {
-    let mut blocks = summary(check);
-    if let Some(diff) = &check.last_good {
-        let title = format!("Against the last good night, {}", diff.comparisons[0].names[Base]);
-        blocks.push(Block::Title(title));
+pub fn of(check: &Check, detail: Detail, links: &Links) -> Vec<Block> {
+    let (word, sentence) = answer(check);
+    let mut blocks = vec![Block::Answer(word, sentence)];
+    blocks.extend(cards(check, links).into_iter().chain(remarks(check)));
+    if let Some(diff) = check.last_good() {
+        blocks.push(Block::Title(format!("Against the last good night, {}", base_of(diff))));
         blocks.extend(document::of(diff, detail));
     }
-    if let Some(diff) = &check.release {
-        let title =
-            format!("Against the last release, {}: {}", diff.comparisons[0].names[Base], diff.verdict());
-        blocks.push(Block::Folded(title, document::of(diff, detail)));
+    let since_alerts = check.against_base.as_ref().filter(|_| check.before_alerts.is_some());
+    for (what, diff) in
+        [("the level that the alerts left", since_alerts), ("the last release", check.release.as_ref())]
+    {
+        let fold = |diff| {
+            Block::Folded(
+                format!("Against {what}, {}: {}", base_of(diff), diff.verdict()),
+                document::of(diff, detail),
+            )
+        };
+        blocks.extend(diff.map(fold));
     }
     blocks
 }
 
 pub fn json(check: &Check) -> Value {
-    let suspect = |suspect: &Suspect| {
+    let new = check.suspects.iter().map(|suspect| {
         json!({
             "scenario": suspect.track.title,
-            "base": suspect.base,
-            "first_bad": suspect.first_bad,
-            "metrics": suspect.metrics,
+            "base": suspect.base.label,
+            "first_bad": suspect.first_bad.label,
+            "metrics": suspect.metrics(),
             "standing": suspect.standing,
             "trial": suspect.trial.as_ref().map(data::json),
         })
-    };
+    });
+    let known = open(check)
+        .filter(|alert| alert.seen.key != check.night.key)
+        .flat_map(|alert| known_suspects(check, alert));
     let (word, headline) = answer(check);
     json!({
         "outcome": word.to_lowercase(),
         "headline": headline,
-        "label": check.label,
-        "date": check.date,
-        "first_bad": check.culprit().map(|culprit| &culprit.first_bad),
+        "label": check.night.label,
+        "date": check.night.date,
+        "first_bad": check.open_alert().map(|alert| &alert.first_bad.label),
         "simulated": is_simulated(check),
+        "alerts": news(check).into_iter().map(alerts::json).collect::<Vec<_>>(),
         "failures": check.failures,
         "not_compared": check.gaps.iter().map(ToString::to_string).collect::<Vec<_>>(),
-        "suspects": check.suspects.iter().map(suspect).collect::<Vec<_>>(),
-        "last_good": check.last_good.as_ref().map(data::json),
+        "suspects": new.chain(known).collect::<Vec<_>>(),
+        "last_good": check.last_good().map(data::json),
         "release": check.release.as_ref().map(data::json),
         "warnings": check.remarks,
     })
+}
+
+/// An entry of `suspects` for each scenario of an alert from an earlier night.
+fn known_suspects(check: &Check, alert: &Alert) -> Vec<Value> {
+    let entry = |track: &String| {
+        let metrics =
+            alert.effects.iter().filter(|effect| effect.track == *track).map(|effect| &effect.metric);
+        json!({
+            "scenario": check.history.track(track).map(|track| &track.title),
+            "base": alert.last_good.label,
+            "first_bad": alert.first_bad.label,
+            "metrics": metrics.collect::<Vec<_>>(),
+            "standing": match alert.proof {
+                Proof::Confirmed => Standing::Confirmed,
+                Proof::Unsettled => Standing::Unsettled,
+                Proof::Suspected | Proof::BeyondNoise => Standing::Untested,
+            },
+            "trial": null,
+        })
+    };
+    distinct_by(alert.effects.iter().map(|effect| &effect.track), |&track| track)
+        .into_iter()
+        .map(entry)
+        .collect()
 }

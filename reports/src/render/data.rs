@@ -43,6 +43,7 @@ fn metrics(one: &Comparison) -> Vec<Value> {
             "interval_percent": change.interval_percent,
             "p_value": change.p_value(),
             "gated": change.gated,
+            "threshold_percent": (!change.metric.is_counted()).then_some(change.threshold),
             "verdict": change.verdict,
         });
         if one.sections.len() > 1 {
@@ -56,6 +57,7 @@ fn metrics(one: &Comparison) -> Vec<Value> {
 fn scenario(section: &Section) -> Value {
     json!({
         "scenario": section.title,
+        "name": section.name,
         "threshold_percent": section.threshold_percent,
         "method": section.evidence.method.key(),
         "confidence_percent": section.evidence.confidence_percent(),

@@ -22,12 +22,35 @@ pub enum Block {
     List(Vec<String>),
     /// What few will read, under a title.
     Folded(String, Vec<Block>),
-    /// Only pages have these two.
-    Link {
-        text: String,
-        file: String,
-    },
+    Card(Card),
+    /// Only pages have these three.
+    Link(Link),
+    /// A table in which each row's first cell leads to a file.
+    LinkedTable(Vec<String>, Vec<(String, Vec<String>)>),
     Charts(Vec<Chart>),
+}
+
+/// One alert, or one piece of news.
+#[derive(Clone)]
+pub struct Card {
+    /// Its state in one word.
+    pub word: String,
+    pub title: String,
+    pub lines: Vec<String>,
+    pub links: Vec<Link>,
+}
+
+/// The text may be anyone's, but the address is one that we made.
+#[derive(Clone)]
+pub struct Link {
+    pub text: String,
+    pub address: String,
+}
+
+impl Link {
+    pub fn new(text: &str, address: impl Into<String>) -> Self {
+        Self { text: text.into(), address: address.into() }
+    }
 }
 
 /// Whether a document is for a page, or will be shown as text.
@@ -76,14 +99,15 @@ fn scenarios(all: &[Comparison], detail: Detail) -> Vec<Block> {
         let simulated =
             if columns.iter().any(|(_, section)| section.simulated) { " [simulated]" } else { "" };
         let own = columns.iter().flat_map(|(one, section)| notes(one, section, all));
-        blocks.push(Block::Heading(format!("Scenario: {scenario}{simulated}")));
+        blocks.push(Block::Heading(format!("Scenario: {}{simulated}", columns[0].1.heading())));
         blocks.extend(
             columns.iter().filter_map(|(one, section)| detail.charts(|| illustrations(one, section))),
         );
-        blocks.extend([
-            metrics(&columns, all.len()),
-            Block::List(distinct(own.filter(|note| !shared.contains(note)))),
-        ]);
+        // More candidates than two would not fit a screen, and a table has one base.
+        let has_one_base = columns.iter().all(|(one, _)| one.names[Base] == columns[0].0.names[Base]);
+        let side_by_side = if has_one_base && columns.len() <= 2 { 2 } else { 1 };
+        blocks.extend(columns.chunks(side_by_side).map(|columns| metrics(columns, all.len())));
+        blocks.push(Block::List(distinct(own.filter(|note| !shared.contains(note)))));
     }
     if !shared.is_empty() {
         blocks.extend([Block::Heading("In every scenario".into()), Block::List(shared)]);
@@ -107,7 +131,7 @@ fn illustrations(one: &Comparison, section: &Section) -> Vec<Chart> {
         .max_by(|a, b| (a.verdict.is_alarm().cmp(&b.verdict.is_alarm())).then(a.loss().total_cmp(&b.loss())));
     if let Some((track, worst)) = section.track.as_ref().filter(|track| track.nights.len() > 2).zip(worst) {
         let series = track.series.iter().find(|series| series.metric == worst.metric);
-        let chart = series.map(|series| charts::history(track, series));
+        let chart = series.map(|series| charts::history(track, series, &[], &|_| None));
         all.extend(chart.map(|chart| Chart { title: format!("History: {}", chart.title), ..chart }));
     }
     all
@@ -130,8 +154,7 @@ fn metrics(columns: &[(&Comparison, &Section)], candidates: usize) -> Block {
         |section: &Section| section.changes.iter().any(|change| change.interval_percent.is_some());
     let mut header = vec!["Metric".into(), column_names(columns[0].0, candidates)[Base].clone()];
     for (one, section) in columns {
-        let interval =
-            has_intervals(section).then(|| format!("{}% interval", section.evidence.confidence_percent()));
+        let interval = has_intervals(section).then(|| section.evidence.interval_title());
         header.extend(
             [column_names(one, candidates)[Candidate].clone(), "Change".into()]
                 .into_iter()
@@ -147,8 +170,7 @@ fn metrics(columns: &[(&Comparison, &Section)], candidates: usize) -> Block {
         let mut row = vec![metric.title.clone() + &unit, base.unwrap_or_default()];
         for (_, section) in columns {
             let change = section.changes.iter().find(|change| change.metric == *metric);
-            let [value, percent, interval, verdict] =
-                change.map(|change| cells(change, section)).unwrap_or_default();
+            let [value, percent, interval, verdict] = change.map(cells).unwrap_or_default();
             row.extend(
                 [value, percent]
                     .into_iter()
@@ -162,7 +184,7 @@ fn metrics(columns: &[(&Comparison, &Section)], candidates: usize) -> Block {
     Block::Table(header, metrics.into_iter().map(row).collect())
 }
 
-fn cells(change: &Change, section: &Section) -> [String; 4] {
+fn cells(change: &Change) -> [String; 4] {
     [
         number(change.candidate, change.metric.unit),
         change.percent().map_or("-".into(), |percent| format!("{percent:+.1}%")),
@@ -170,7 +192,7 @@ fn cells(change: &Change, section: &Section) -> [String; 4] {
         match change.verdict {
             _ if !change.gated => "not gated".into(),
             // A large gain that could be noise is not well described as no change.
-            Verdict::Unchanged if change.loss() < -section.threshold_percent => "no worse".into(),
+            Verdict::Unchanged if change.loss() < -change.threshold => "no worse".into(),
             verdict => verdict.to_string(),
         },
     ]

@@ -4,7 +4,8 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::document::{Block, Detail};
-use crate::charts;
+use super::links::{Links, night_file};
+use crate::charts::{self, Chart};
 use crate::history::{Cause, ChangePoint, History, Night, Series, State, Track};
 use crate::text::{count, escape_csv_formula, number, sparkline};
 
@@ -17,7 +18,7 @@ pub fn of(history: &History, detail: Detail) -> Vec<Block> {
     let mut blocks = vec![answer(&history.changes())];
     for track in &history.tracks {
         blocks.push(Block::Heading(format!("Scenario: {}", track.heading())));
-        blocks.extend(of_track(track, detail));
+        blocks.extend(of_track(history, track, detail, &Links::default()));
     }
     if !history.warnings.is_empty() {
         blocks.extend([Block::Heading("Warnings".into()), Block::List(history.warnings.clone())]);
@@ -35,7 +36,7 @@ pub fn answer(changes: &[Found]) -> Block {
         Some(&found @ (track, _, change)) => {
             let word = if change.alerts() { "SLOWER" } else { "ENVIRONMENT" };
             let simulated = if track.key.simulated { " [simulated]" } else { "" };
-            (word, format!("{} In [{}]{simulated}", sentence(found), track.title))
+            (word, format!("{} In [{}]{simulated}", sentence(found), track.name))
         }
         None if changes.is_empty() => {
             ("NO CHANGE SEEN", "a new level shows only with two nights or more on each side of it".into())
@@ -59,8 +60,12 @@ pub fn sentence((track, series, change): Found) -> String {
         State::Recovered => Some("since recovered"),
         State::Open | State::Gain => None,
     };
-    let remarks: String =
-        [cause, change.remark, state].into_iter().flatten().map(|text| format!("; {text}")).collect();
+    let alert = change.alert.map(|number| format!("A-{number}"));
+    let remarks: String = [cause, change.remark, alert.as_deref(), state]
+        .into_iter()
+        .flatten()
+        .map(|text| format!("; {text}"))
+        .collect();
     format!("{} {place}{remarks}.", change.in_words(series))
 }
 
@@ -79,7 +84,16 @@ pub fn extent(track: &Track) -> String {
     format!("{nights} of {versions}, from {} to {}.", dated(first), dated(last))
 }
 
-pub fn of_track(track: &Track, detail: Detail) -> Vec<Block> {
+/// A metric's chart, in which each night leads to its commit, or else to its page.
+pub fn chart(history: &History, track: &Track, series: &Series, links: &Links) -> Chart {
+    let link = |night: &Night| {
+        let commit = night.commit.as_ref().and_then(|id| links.commit(id));
+        Some(commit.or_else(|| links.page(&night_file(&night.reference())))?.address)
+    };
+    charts::history(track, series, &history.annotations, &link)
+}
+
+pub fn of_track(history: &History, track: &Track, detail: Detail, links: &Links) -> Vec<Block> {
     let noise = track.noise_without(&[]);
     let row = |series: &Series| {
         let (metric, points) = (&series.metric, &series.points);
@@ -97,10 +111,13 @@ pub fn of_track(track: &Track, detail: Detail) -> Vec<Block> {
     let mut changes: Vec<_> = track.changes().collect();
     changes.sort_by_key(|(_, change)| change.night);
     let lines = changes.into_iter().map(|(series, change)| sentence((track, series, change)));
+    let notes =
+        history.annotations.iter().map(|note| format!("Note of {}: {}", note.date.strftime("%F"), note.text));
     let header = ["Metric", "First", "Latest", "Noise", "Last nights"].map(String::from).into();
-    let mut blocks = vec![Block::List([extent(track)].into_iter().chain(lines).collect())];
-    blocks
-        .extend(detail.charts(|| track.series.iter().map(|series| charts::history(track, series)).collect()));
+    let mut blocks = vec![Block::List([extent(track)].into_iter().chain(lines).chain(notes).collect())];
+    blocks.extend(
+        detail.charts(|| track.charted().map(|series| chart(history, track, series, links)).collect()),
+    );
     // On a page, the charts take the place of the bars.
     let cut = |mut cells: Vec<String>| {
         cells.truncate(cells.len() - usize::from(detail == Detail::Charts));
@@ -126,12 +143,14 @@ pub fn json(history: &History) -> Value {
             "previous_label": track.nights[change.previous].label,
             "settled_label": track.nights[change.settled].label,
             "remark": change.remark,
+            "alert": change.alert.map(|number| format!("A-{number}")),
             "simulated": track.key.simulated,
         })
     };
     json!({
         "change_points": history.changes().into_iter().map(change_point).collect::<Vec<_>>(),
         "scenarios": history.tracks.iter().map(|track| scenario(track)).collect::<Vec<_>>(),
+        "annotations": history.annotations,
         "warnings": history.warnings,
     })
 }
@@ -148,7 +167,8 @@ fn scenario(track: &Track) -> Value {
     json!({
         "scenario": track.title,
         "simulated": track.key.simulated,
-        "threshold_percent": track.threshold_percent,
+        "name": track.name,
+        "threshold_percent": track.tolerance.percent,
         "nights": track.nights.iter().map(night).collect::<Vec<_>>(),
         "metrics": track.series.iter().map(metric).collect::<Vec<_>>(),
     })

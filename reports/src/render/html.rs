@@ -3,7 +3,7 @@
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::document::Block;
+use super::document::{Block, Card, Link};
 use crate::charts::Chart;
 use crate::text::printable;
 
@@ -44,25 +44,47 @@ fn one(block: &Block) -> Result<Markup> {
                     @if place % 2 == 1 { code { (part) } } @else { (part) }
                 }
             },
-            Block::Table(header, rows) => (table(header, rows)),
+            Block::Table(header, rows) => (table(header, rows.iter().map(|row| (None, row)))),
+            Block::LinkedTable(header, rows) => (table(header, rows.iter().map(|(file, row)| (Some(file), row)))),
+            Block::Card(one) => (card(one)),
             Block::List(items) => ul { @for item in items { li { (printable(item)) } } },
             Block::Folded(title, inner) => details { summary { (printable(title)) } (all(inner)?) },
-            Block::Link { text, file } => p { a href=(file) { (printable(text)) } },
+            Block::Link(one) => p { (link(one)) },
             Block::Charts(charts) => div.charts { @for chart in charts { (figure(chart)?) } },
         }
     })
 }
 
-fn table(header: &[String], rows: &[Vec<String>]) -> Markup {
+fn link(Link { text, address }: &Link) -> Markup {
+    html! { a href=(address) { (printable(text)) } }
+}
+
+fn card(Card { word, title, lines, links }: &Card) -> Markup {
+    html! {
+        section.card.(tone(word)) {
+            h4 { strong { (word) } " " (printable(title)) }
+            @for line in lines { p { (printable(line)) } }
+            @if !links.is_empty() { p.links { @for one in links { (link(one)) } } }
+        }
+    }
+}
+
+/// Each row comes with the file that its first cell leads to, if any.
+fn table<'a>(header: &[String], rows: impl Iterator<Item = (Option<&'a String>, &'a Vec<String>)>) -> Markup {
     html! {
         div.scrolls tabindex="0" {
             table {
                 thead { tr { @for title in header { th scope="col" { (printable(title)) } } } }
                 tbody {
-                    @for row in rows {
+                    @for (file, row) in rows {
                         tr {
-                            @for (cell, title) in row.iter().zip(header) {
-                                td class=[(title == "Verdict").then(|| tone(cell))] { (printable(cell)) }
+                            @for (place, (cell, title)) in row.iter().zip(header).enumerate() {
+                                td class=[(title == "Verdict").then(|| tone(cell))] {
+                                    @match file.filter(|_| place == 0) {
+                                        Some(file) => (link(&Link::new(cell, file))),
+                                        None => (printable(cell)),
+                                    }
+                                }
                             }
                         }
                     }
@@ -81,7 +103,7 @@ fn figure(chart: &Chart) -> Result<Markup> {
                     None => (printable(&chart.title)),
                 }
             }
-            div role="img" aria-label=(printable(&chart.title)) { (PreEscaped(chart.svg()?)) }
+            div role=(if chart.spots.is_empty() { "img" } else { "group" }) aria-label=(printable(&chart.title)) { (PreEscaped(chart.svg()?)) }
             ul.legend {
                 @for (name, swatch) in chart.legend()? { li { (PreEscaped(swatch)) (printable(name)) } }
             }
@@ -92,8 +114,10 @@ fn figure(chart: &Chart) -> Result<Markup> {
 /// Colour only repeats the word, so nothing is lost without it.
 fn tone(word: &str) -> &'static str {
     match word.to_lowercase().as_str() {
-        "regression" | "suspected" | "slower" | "failed" | "incomplete" => "bad",
-        "improved" | "unchanged" | "no worse" | "steady" | "cleared" | "accepted" => "good",
+        "regression" | "suspected" | "slower" | "failed" | "incomplete" | "new" | "open" => "bad",
+        "improved" | "unchanged" | "no worse" | "steady" | "cleared" | "accepted" | "recovered" | "ok" => {
+            "good"
+        }
         _ => "plain",
     }
 }

@@ -1,6 +1,6 @@
 //! A document's blocks as terminal text or Markdown. Whatever a user or a server named stays text.
 
-use super::document::Block;
+use super::document::{Block, Card};
 use crate::text::{self, printable};
 
 pub fn terminal(blocks: &[Block]) -> String {
@@ -9,7 +9,17 @@ pub fn terminal(blocks: &[Block]) -> String {
         Block::Title(title) => format!("\n== {}\n", printable(title)),
         Block::Heading(heading) => format!("\n{}\n", printable(heading)),
         Block::Folded(title, inner) => format!("\n== {}\n{}", printable(title), terminal(inner)),
-        Block::Link { .. } | Block::Charts(_) => String::new(),
+        Block::Card(Card { word, title, lines, links }) => {
+            let links = links.iter().map(|link| format!("{}: {}", link.text, link.address));
+            let lines: String = lines
+                .iter()
+                .cloned()
+                .chain(links)
+                .map(|line| format!("    {}\n", printable(&line)))
+                .collect();
+            format!("\n{word} {}\n{lines}", printable(title))
+        }
+        Block::Link(_) | Block::LinkedTable(..) | Block::Charts(_) => String::new(),
         Block::Paragraph(paragraph) => format!("{}\n", printable(paragraph)),
         Block::Table(header, rows) => {
             let header: Vec<_> = header.iter().map(|cell| printable(cell)).collect();
@@ -36,7 +46,18 @@ pub fn markdown(blocks: &[Block]) -> String {
                 markdown(inner)
             )
         }
-        Block::Link { .. } | Block::Charts(_) => String::new(),
+        Block::Card(Card { word, title, lines, links }) => {
+            let links: Vec<_> =
+                links.iter().map(|link| format!("[{}](<{}>)", escaped(&link.text), link.address)).collect();
+            let lines =
+                lines.iter().map(|line| escaped(line)).chain((!links.is_empty()).then(|| links.join(" · ")));
+            format!(
+                "**{word}** {}\n{}",
+                escaped(title),
+                lines.map(|line| format!("- {line}\n")).collect::<String>()
+            )
+        }
+        Block::Link(_) | Block::LinkedTable(..) | Block::Charts(_) => String::new(),
         // Paragraphs hold only our own words, code spans included.
         Block::Paragraph(paragraph) => format!("{paragraph}\n"),
         Block::Table(header, rows) => {

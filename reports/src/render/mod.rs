@@ -1,26 +1,37 @@
 //! A [`Diff`], a history or a night's check as text or as pages. Each format only renders the value;
 //! none decides anything.
 
+mod alerts;
 mod check;
 mod data;
 mod document;
 mod history;
 mod html;
+mod links;
 mod markup;
+mod notice;
+mod side_by_side;
 mod site;
 
 use std::io::{ErrorKind, Write, stdout};
 
 use anyhow::{Result, bail};
 use formats::tell;
+use runs::Run;
+use serde_json::json;
 
-pub(crate) use document::Block;
+pub(crate) use document::{Block, Card};
+pub(crate) use links::Links;
 pub(crate) use markup::{markdown, terminal};
-pub(crate) use site::pages as site;
+pub(crate) use notice::Notice;
+pub(crate) use site::Site;
 
+use crate::alerts::Alert;
+use crate::charts;
 use crate::check::Check;
 use crate::compare::Diff;
 use crate::history::History;
+use crate::side_by_side::SideBySide;
 use crate::text::distinct;
 use document::Detail;
 
@@ -57,8 +68,8 @@ pub(crate) fn diff_blocks(diff: &Diff) -> Vec<Block> {
     document::of(diff, Detail::Text)
 }
 
-pub(crate) fn check_blocks(night: &Check) -> Vec<Block> {
-    check::of(night, Detail::Text)
+pub(crate) fn check_blocks(night: &Check, links: &Links) -> Vec<Block> {
+    check::of(night, Detail::Text, links)
 }
 
 impl Format {
@@ -79,12 +90,45 @@ impl Format {
         }
     }
 
-    pub(crate) fn check(self, night: &Check) -> Result<String> {
+    pub(crate) fn check(self, night: &Check, links: &Links) -> Result<String> {
         match self {
             Self::Json => Ok(format!("{:#}\n", check::json(night))),
             Self::Csv => bail!("a check is more than one table; use --format json, or `report diff`"),
-            _ => self.for_people(&night.label, &check::of(night, self.detail())),
+            _ => self.for_people(&night.night.label, &check::of(night, self.detail(), links)),
         }
+    }
+
+    pub(crate) fn alerts(self, all: &[Alert], links: &Links) -> Result<String> {
+        match self {
+            Self::Json => {
+                Ok(format!("{:#}\n", json!({"alerts": all.iter().map(alerts::json).collect::<Vec<_>>()})))
+            }
+            Self::Csv => bail!("an alert is more than one row; use --format json"),
+            _ => {
+                let cards: Vec<_> = all.iter().rev().map(|alert| alerts::current(alert, links)).collect();
+                self.for_people("Alerts", &cards).map(|text| text.trim_start().into())
+            }
+        }
+    }
+
+    pub(crate) fn side_by_side(self, all: &SideBySide) -> Result<String> {
+        match self {
+            Self::Json => Ok(format!("{:#}\n", json!(all))),
+            Self::Csv => data::plain_csv(side_by_side::rows(all)),
+            _ => self.for_people("Side by side", &side_by_side::of(all)).map(|text| text.trim_start().into()),
+        }
+    }
+
+    /// A sweep's table above its `notes`. A page also has its charts.
+    pub fn sweep(
+        self,
+        runs: &[Run],
+        (header, rows): (Vec<String>, Vec<Vec<String>>),
+        notes: Vec<String>,
+    ) -> Result<String> {
+        let mut blocks = vec![Block::Table(header, rows), Block::List(notes)];
+        blocks.extend(self.detail().charts(|| charts::against_load(runs)));
+        self.for_people("Sweep", &blocks)
     }
 
     fn detail(self) -> Detail {

@@ -29,6 +29,7 @@ impl Display for Summary<'_> {
             Kind::Serving => "Serving",
             Kind::Latency => "Latency",
             Kind::Throughput => "Throughput",
+            Kind::Capacity => "Capacity",
         };
         context(run, f)?;
         writeln!(f, "{:=^WIDTH$}", format!(" {kind} Benchmark Result "))?;

@@ -5,9 +5,10 @@
 mod answer;
 mod journal;
 mod search;
+mod stepwise;
 
 use std::collections::BTreeSet;
-use std::process::ExitCode;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use formats::tell;
@@ -35,16 +36,20 @@ settings! {
         server_cmd: Option<String> = value("COMMAND", parse::any),
         /// Builds a version: once if --server-cmd has {version} or {dir}, else at each change of version
         build_cmd: Option<String> = value("COMMAND", parse::any),
+        /// Take the server's commands, the load and the gate from this suite. Other flags overrule it
+        suite: Option<PathBuf> = value("FILE", parse::path),
+        /// The suite's scenario, as NAME or NAME:SERVER
+        only: Option<String> = value("NAME", parse::any),
         /// Forget the steps of an interrupted search
         restart: bool = switch(),
     }
 }
 
-struct Bisection {
+pub struct Bisection {
     options: Options,
     /// What the label of each version's runs begins with.
     label_prefix: String,
-    runner: AbRunner,
+    pub runner: AbRunner,
     builder: VersionBuilder,
     journal: Journal,
 }
@@ -55,49 +60,48 @@ pub fn run(
     spec: &BenchSpec,
     options: Options,
     format: Format,
-) -> Result<ExitCode> {
-    let mut bisection = Bisection::new(settings, pairs, spec, options)?;
-    let (diff, out_of_time) = bisection.search()?;
-    if !out_of_time {
-        bisection.journal.remove()?;
-    }
-    let answer =
-        Answer { versions: &bisection.builder.versions, journal: &bisection.journal, diff, out_of_time };
-    print(&answer.render(format)?)?;
-    Ok(Exit::new(answer.first_bad().is_none(), false).into())
+) -> Result<Exit> {
+    Bisection::new(settings.builder(pairs, spec)?, pairs, spec, options, settings.restart)?.run(format)
 }
 
 impl Bisection {
-    fn new(
-        settings: &BisectSettings,
+    /// Opens the search among the versions of `builder`, where an earlier attempt left it unless `restart` is set.
+    pub fn new(
+        builder: VersionBuilder,
         pairs: &PairSettings,
         spec: &BenchSpec,
         options: Options,
+        restart: bool,
     ) -> Result<Self> {
-        let BisectSettings { git, server_cmd, build_cmd, restart, .. } = settings;
-        let server_cmd =
-            server_cmd.as_ref().context("give the command that serves a version, with --server-cmd")?;
-        exclusive(("versions", !settings.versions.is_empty()), ("git", git.is_some()))?;
-        exclusive(("base_url", spec.server.base_url.is_some()), ("server_cmd", true))?;
-        spec.server.check_command(server_cmd)?;
-        let repository = git.as_ref().map(|_| Repository::current()).transpose()?;
-        let versions = match repository.as_ref().zip(git.as_ref()) {
-            Some((repository, range)) => repository.commits(range)?,
-            None => settings.listed_versions()?,
-        };
         let runner = AbRunner::new(spec.clone(), pairs)?;
         // The budget and the other limits may change between attempts at one search, but none of these may.
-        let gate = (options.threshold_percent, &options.gate_on, options.force, options.no_reply_check);
-        let search = json!([versions, server_cmd, build_cmd, spec.fingerprint(), spec.output.label, gate]);
-        let journal = Journal::open(&spec.output.store(), &runs::short_hash(search.to_string()), *restart)?;
+        let gate = (
+            options.thresholds.to_string(),
+            options.min_change_ms,
+            &options.gate_on,
+            options.force,
+            options.no_reply_check,
+        );
+        let search =
+            json!([builder.versions, builder.commands(), spec.fingerprint(), spec.output.label, gate]);
+        let journal = Journal::open(&spec.output.store(), &runs::short_hash(search.to_string()), restart)?;
         if !journal.steps.is_empty() {
             tell!("Resuming after {}; --restart begins anew", count(journal.steps.len(), "step"));
         }
-        let mut builder = VersionBuilder::new(versions, pairs.server_command(server_cmd), build_cmd.clone())?;
         journal.save()?;
-        builder.repository = repository;
         let label_prefix = spec.output.label.as_ref().map_or(String::new(), |label| format!("{label}-"));
         Ok(Self { options, label_prefix, runner, builder, journal })
+    }
+
+    /// Searches, and prints the answer.
+    pub fn run(mut self, format: Format) -> Result<Exit> {
+        let (diff, out_of_time) = self.search()?;
+        if !out_of_time {
+            self.journal.remove()?;
+        }
+        let answer = Answer { versions: &self.builder.versions, journal: &self.journal, diff, out_of_time };
+        print(&answer.render(format)?)?;
+        Ok(Exit::new(answer.first_bad().is_none(), false))
     }
 
     /// Returns the comparison to show, and whether the budget ended the search.
@@ -160,7 +164,7 @@ impl Bisection {
             (Verdict::Unchanged | Verdict::Improved, _) => Finding::Good,
             // A version may be too near the threshold to clear it, and still plainly lack the loss that we seek.
             (Verdict::Inconclusive, Some((_, loss))) => {
-                let half = Options { threshold_percent: Some(loss / 2.0), ..self.step_options() };
+                let half = self.step_options().with_threshold(loss / 2.0);
                 if Diff::of(&sides[0], &sides[1..], &half)?.verdict() < Verdict::Inconclusive {
                     headline += &format!("; they do rule out {:.1}%, half the loss sought", loss / 2.0);
                     Finding::Good
@@ -200,7 +204,32 @@ impl Bisection {
 }
 
 impl BisectSettings {
-    fn listed_versions(&self) -> Result<Vec<String>> {
+    fn builder(&self, pairs: &PairSettings, spec: &BenchSpec) -> Result<VersionBuilder> {
+        let command = self
+            .server_cmd
+            .as_ref()
+            .context("give the command that serves a version, with --server-cmd or --suite")?;
+        ensure!(self.only.is_none(), "--only names a scenario of a suite; add --suite");
+        exclusive(("base_url", spec.server.base_url.is_some()), ("server_cmd", true))?;
+        spec.server.check_command(command)?;
+        let versions = self.versions()?;
+        ensure!(
+            self.git.is_some()
+                || self.build_cmd.iter().chain([command]).any(|line| line.contains(VERSION_PLACEHOLDER)),
+            "every version would be the same server; put {VERSION_PLACEHOLDER} in --server-cmd or --build-cmd"
+        );
+        let mut builder =
+            VersionBuilder::new(versions, pairs.server_command(command), self.build_cmd.clone())?;
+        builder.repository = self.git.as_ref().map(|_| Repository::current()).transpose()?;
+        Ok(builder)
+    }
+
+    /// The commits of `--git`, or the names of `--versions`.
+    pub fn versions(&self) -> Result<Vec<String>> {
+        exclusive(("versions", !self.versions.is_empty()), ("git", self.git.is_some()))?;
+        if let Some(range) = &self.git {
+            return Repository::current()?.commits(range);
+        }
         let versions: Vec<_> = self.versions.iter().filter(|version| !version.is_empty()).cloned().collect();
         ensure!(
             versions.len() >= 2,
@@ -209,13 +238,6 @@ impl BisectSettings {
         ensure!(
             BTreeSet::from_iter(&versions).len() == versions.len(),
             "--versions names one twice; remove the second"
-        );
-        ensure!(
-            self.server_cmd
-                .iter()
-                .chain(&self.build_cmd)
-                .any(|command| command.contains(VERSION_PLACEHOLDER)),
-            "every version would be the same server; put {VERSION_PLACEHOLDER} in --server-cmd or --build-cmd"
         );
         Ok(versions)
     }

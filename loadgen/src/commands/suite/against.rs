@@ -2,7 +2,7 @@
 //!
 //! Its runs are pairs, and no pair enters the history.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::Result;
 use formats::tell;
 use reports::compare::{Diff, Options, Side};
 use reports::text::printable;
@@ -12,7 +12,7 @@ use crate::commands::ab::{AbRunner, AbSide};
 use crate::commands::sweep::Point;
 use crate::interrupt::Interrupted;
 use crate::server::Repository;
-use crate::server::versions::{VERSION_PLACEHOLDER, VersionBuilder};
+use crate::server::versions::VersionBuilder;
 
 /// `label` is that of `HEAD`'s runs. The merge base's get `-base` after it.
 pub fn run(jobs: &[Job], reference: &str, label: Option<&str>, options: &Options) -> Result<Diff> {
@@ -28,7 +28,10 @@ pub fn run(jobs: &[Job], reference: &str, label: Option<&str>, options: &Options
     ];
     let servers = jobs.chunk_by(|a, b| a.server_name == b.server_name);
     // Every server is checked before the first is built.
-    let builders = servers.clone().map(|jobs| builder(&jobs[0], &commits)).collect::<Result<Vec<_>>>()?;
+    let builders = servers
+        .clone()
+        .map(|jobs| jobs[0].builder_of_commits(commits.to_vec()))
+        .collect::<Result<Vec<_>>>()?;
     let mut sides = named.each_ref().map(|side| Side { name: side.name.clone(), ..Side::default() });
     for (jobs, mut builder) in servers.zip(builders) {
         for (job, point) in
@@ -38,14 +41,18 @@ pub fn run(jobs: &[Job], reference: &str, label: Option<&str>, options: &Options
             let measured = compare(job, point, &named, options, &mut builder).map_err(|error| {
                 if error.is::<Interrupted>() { error } else { job.locate(error).context(job.title()) }
             })?;
+            // The merge base may miss a limit too, so a miss is not the branch's loss.
+            let head: Vec<_> = measured[1].runs.iter().map(|data| data.run.clone()).collect();
+            let missed = job.limits.missed_by(&head).unwrap_or_else(|error| vec![error.to_string()]);
+            sides[1].warnings.extend(missed.iter().map(|miss| format!("{}: {miss}.", job.title())));
             for (side, Side { runs, warnings, .. }) in sides.iter_mut().zip(measured) {
                 side.runs.extend(runs);
                 side.warnings.extend(warnings.iter().map(|warning| format!("{}: {warning}", job.title())));
             }
-            if job.sweep.as_ref().is_some_and(|sweep| sweep.find_capacity) {
+            if job.sweep.as_ref().is_some_and(|sweep| sweep.searches()) {
                 sides[0]
                     .warnings
-                    .push(format!("{}: only the first rate was compared, not the capacity.", job.title()));
+                    .push(format!("{}: only the first load was compared, not the capacity.", job.title()));
             }
         }
     }
@@ -61,35 +68,6 @@ fn compare(
     builder: &mut VersionBuilder,
 ) -> Result<[Side; 2]> {
     let mut runner = AbRunner::new(job.spec_for_pairs(point), &job.pairs)?;
-    let (place, testbed) = (job.place(&named[1].label, point), job.server_name.clone());
-    runner.amend =
-        Box::new(move |run| (run.suite, run.server.testbed) = (Some(place.clone()), Some(testbed.clone())));
+    runner.amend = job.marker(&named[1].label, point);
     Ok(runner.compare_versions(named, options, builder, [0, 1])?.sides)
-}
-
-/// A builder of both `commits` for the job's server. Commands that name the version run in the working directory,
-/// as they do at night, and any others in a checkout of each commit.
-fn builder(job: &Job, commits: &[String; 2]) -> Result<VersionBuilder> {
-    let (server, name) = (&job.server, &job.server_name);
-    let Some(command) = server.confirm_command.as_ref().or(server.command.as_ref()) else {
-        bail!("the server `{name}` cannot start two commits; give it a `build` and a `confirm_command`");
-    };
-    let mut builder = job.builder(command, commits.into())?;
-    if !server.build.iter().chain([command]).any(|line| line.contains(VERSION_PLACEHOLDER)) {
-        let repository = Repository::current()?;
-        ensure!(
-            server.build.is_some() || paths_in(command).any(|path| repository.has_path(path)),
-            "the `command` of the server `{name}` names no file of this repository, so both commits would be one \
-             server; give it a `build`, or put {VERSION_PLACEHOLDER} in it"
-        );
-        builder.repository = Some(repository);
-    }
-    Ok(builder)
-}
-
-/// The words of a shell command that could be relative paths. `python -m` names a folder before its first dot.
-fn paths_in(command: &str) -> impl Iterator<Item = &str> {
-    let words = command.split(|c: char| !c.is_alphanumeric() && !"._-/".contains(c));
-    let paths = words.flat_map(|word| word.split('.').take(1).chain([word]));
-    paths.filter(|path| path.contains(char::is_alphanumeric) && !path.starts_with(['/', '-']))
 }

@@ -158,7 +158,9 @@ impl Job {
         other_keys: &[&'static str],
     ) -> Result<()> {
         let shared =
-            [self.spec.settings(), self.pairs.settings(), self.gate.settings()].into_iter().flatten();
+            [self.spec.settings(), self.pairs.settings(), self.gate.settings(), self.limits.settings()]
+                .into_iter()
+                .flatten();
         let mut settings: Vec<_> =
             shared.chain(own).filter(|setting| !NOT_KEYS.contains(&setting.key)).collect();
         for entry in entries {

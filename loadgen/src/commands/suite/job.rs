@@ -1,16 +1,21 @@
 //! One scenario of a suite on one of its servers.
 
-use anyhow::{Result, anyhow};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use reports::alerts::Effect;
+use reports::budget::Thresholds;
 use reports::text::printable;
-use runs::{SuitePlace, redact};
+use runs::{Kind, Run, SuitePlace, redact};
 use serde_json::json;
 
 use super::entries::Entry;
 use crate::commands::ab::PairSettings;
+use crate::commands::limits::LimitSettings;
 use crate::commands::sweep::{Point, SweepSettings};
 use crate::run::Runner;
 use crate::server::versions::VersionBuilder;
-use crate::spec::setting::{Settings, list, settings, value};
+use crate::spec::setting::{Settings, list, repeated, settings, value};
 use crate::spec::{BenchSpec, Refusal, ServerSource, exclusive, parse};
 
 /// The flags that a server's table has other keys for.
@@ -35,8 +40,12 @@ settings! {
 settings! {
     /// How a scenario is judged.
     pub struct SuiteGate under "" {
-        /// The smallest loss that matters
-        threshold: Option<f64> = value("", |text| Ok(reports::compare::parse_threshold(text)?)),
+        /// The smallest loss that matters: a number, or a table by metric with a `default`
+        threshold: Vec<Thresholds> = repeated("", parse::any),
+        /// A latency that changes by less than this is no loss
+        min_change_ms: Option<f64> = value("", parse::not_negative),
+        /// How long one night may spend on the search for an alert's commit
+        bisect_budget: Duration = value("", parse::duration).or(Duration::from_secs(3600)),
         /// The only metrics to gate on
         gate_on: Vec<String> = list("", |text| Ok(reports::compare::parse_gated_metric(text)?)),
         /// The percentage of the requests that must meet the SLOs
@@ -53,6 +62,7 @@ pub struct Job {
     pub spec: BenchSpec,
     pub sweep: Option<SweepSettings>,
     pub gate: SuiteGate,
+    pub limits: LimitSettings,
     /// The limits of an interleaved comparison.
     pub pairs: PairSettings,
     /// Each setting that the file gave, with the entry that gave it. A later one overrules an earlier one.
@@ -114,8 +124,32 @@ impl Job {
     /// The same for interleaved pairs, which take the place of the repeats and start their servers by command.
     pub fn spec_for_pairs(&self, point: Option<Point>) -> BenchSpec {
         let mut spec = self.spec_at(point);
-        (spec.output.repeats, spec.server.engine_args) = (1, None);
+        (spec.output.repeats, spec.server.engine_args, spec.server.base_url) = (1, None, None);
         spec
+    }
+
+    /// Whether `run` is one of this scenario on this server.
+    pub fn made(&self, run: &Run) -> bool {
+        run.suite.as_ref().is_some_and(|place| place.scenario == self.name())
+            && run.server.testbed.as_ref() == Some(&self.server_name)
+    }
+
+    /// The point at which interleaved runs test an `effect` that `run` showed.
+    pub fn point_to_test(&self, run: &Run, effect: &Effect) -> Result<Option<Point>> {
+        let point = match &self.sweep {
+            Some(sweep) if run.scenario.kind == Kind::Capacity => Some(sweep.at_capacity(effect.before)),
+            _ => {
+                run.suite.as_ref().and_then(|place| serde_json::from_str(place.step.split_once(' ')?.1).ok())
+            }
+        };
+        ensure!(point.is_some() == self.sweep.is_some(), "the scenario was of another kind that night");
+        Ok(point)
+    }
+
+    /// A function that marks a run as one step of the pass that is called `night`.
+    pub fn marker(&self, night: &str, point: Option<Point>) -> Box<dyn Fn(&mut Run)> {
+        let (place, testbed) = (self.place(night, point), self.server_name.clone());
+        Box::new(move |run| (run.suite, run.server.testbed) = (Some(place.clone()), Some(testbed.clone())))
     }
 
     /// What is stored with the runs of one step of the pass that is called `night`.
@@ -124,7 +158,10 @@ impl Job {
             night: night.into(),
             scenario: self.name().into(),
             step: self.step_name(point),
-            threshold_percent: self.gate.threshold,
+            threshold_percent: self.gate.threshold.iter().rev().find_map(|given| given.default),
+            thresholds: self.gate.threshold.iter().flat_map(|given| given.by_metric.clone()).collect(),
+            min_change_ms: self.gate.min_change_ms,
+            require: self.limits.require.iter().map(ToString::to_string).collect(),
             gate_on: self.gate.gate_on.clone(),
         }
     }
@@ -138,7 +175,7 @@ impl Job {
     }
 
     /// Names the runs that are repeats of each other. The name changes if the scenario or its server is edited,
-    /// so that an interrupted pass then measures it again.
+    /// so that an interrupted pass then measures it again. A sweep's point follows it, after a space.
     fn step_name(&self, point: Option<Point>) -> String {
         // The hash is stored, so no key may go into it.
         let commands =
@@ -147,11 +184,6 @@ impl Job {
             json!([self.name(), self.server_name, commands, self.spec.fingerprint()]).to_string(),
         );
         point.map_or_else(|| hash.clone(), |point| format!("{hash} {}", json!(point)))
-    }
-
-    /// The point of a sweep that [`Self::step_name`] put in a name.
-    pub fn point_in(step_name: &str) -> Option<Point> {
-        serde_json::from_str(step_name.split_once(' ')?.1).ok()
     }
 
     /// A builder of these `versions`, which `command` starts.

@@ -1,6 +1,8 @@
 //! `loadgen suite`: runs a file of servers and scenarios, and stores the runs as one night.
 
 mod against;
+pub mod bisect;
+mod commits;
 mod confirm;
 mod entries;
 mod file;
@@ -10,6 +12,7 @@ mod pass;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use reports::budget::Limit;
 use reports::compare::{Diff, Exit, Options};
 use reports::render::print;
 use reports::text;
@@ -35,8 +38,12 @@ settings! {
         dry_run: bool = switch(),
         /// Instead, test the newest night's alarms by running both versions interleaved, as ab does
         confirm: bool = switch(),
+        /// Instead, search for the commit of each open alert, for as long as the suite's bisect_budget allows
+        bisect: bool = switch(),
         /// Instead, measure HEAD against its merge base with this branch or commit, interleaved, as ab does
         against: Option<String> = value("REF", parse::any),
+        /// Fail each scenario in which these do not hold, such as 'p99_ttft_ms<500'
+        require: Vec<Limit> = list("LIMIT", parse::any),
         /// Keys and values to store with every run
         metadata: Vec<(String, String)> = repeated("K=V", parse::pair),
         /// The folder that holds the runs
@@ -44,7 +51,7 @@ settings! {
     }
 }
 
-/// `release` is the label of the last release, which `--confirm` also looks for alarms against.
+/// `release` is the label of the last release, which `--confirm` and `--bisect` also look for alarms against.
 pub fn run(path: &Path, settings: &SuiteSettings, release: Option<&str>) -> Result<Exit> {
     let jobs = chosen_jobs(path, settings)?;
     let (store, label) = (Store::new(&settings.store), settings.label.as_deref());
@@ -52,6 +59,8 @@ pub fn run(path: &Path, settings: &SuiteSettings, release: Option<&str>) -> Resu
         dry_run(path, &jobs, label).map(|()| Exit::Pass)
     } else if settings.confirm {
         confirm::run(&jobs, &store, release).map(|()| Exit::Pass)
+    } else if settings.bisect {
+        bisect::of_alerts(&jobs, &store, release).map(|()| Exit::Pass)
     } else {
         let label = label.context("name the version under test, such as --label v1.2.0")?;
         pass::run(&jobs, &store, pass::open(path, label, &store, settings)?)
@@ -80,7 +89,9 @@ fn chosen_jobs(path: &Path, settings: &SuiteSettings) -> Result<Vec<Job>> {
     }
     jobs.retain(|job| settings.only.is_empty() || settings.only.iter().any(|name| name == job.name()));
     let mut jobs: Vec<_> = settings.shard.unwrap_or(Shard::WHOLE).pick(jobs).collect();
-    for Job { spec, .. } in &mut jobs {
+    for Job { spec, limits, .. } in &mut jobs {
+        limits.require.extend(settings.require.iter().cloned());
+        limits.add_percentiles(spec);
         (spec.output.label, spec.output.store) = (settings.label.clone(), settings.store.clone());
         spec.output.metadata.extend(settings.metadata.iter().cloned());
     }
@@ -91,11 +102,14 @@ fn chosen_jobs(path: &Path, settings: &SuiteSettings) -> Result<Vec<Job>> {
 impl SuiteSettings {
     fn check(&self) -> Result<()> {
         let (shard, restart) = (("shard", self.shard.is_some()), ("restart", self.restart));
+        let (confirm, bisect) = (("confirm", self.confirm), ("bisect", self.bisect));
         exclusive(shard, restart)?;
         for other in [shard, restart, ("label", self.label.is_some()), ("dry_run", self.dry_run)] {
-            exclusive(("confirm", self.confirm), other)?;
+            exclusive(confirm, other)?;
+            exclusive(bisect, other)?;
         }
-        for other in [shard, restart, ("confirm", self.confirm), ("dry_run", self.dry_run)] {
+        exclusive(confirm, bisect)?;
+        for other in [shard, restart, confirm, bisect, ("dry_run", self.dry_run)] {
             exclusive(("against", self.against.is_some()), other)?;
         }
         ensure!(self.night.is_none() || self.shard.is_some(), "--night names a pass in shards; add --shard");

@@ -10,8 +10,9 @@ use reports::compare::Exit;
 use reports::render::print;
 use reports::summary::marks;
 use reports::text::{self, count, printable};
+use runs::metrics::{CAPACITY, CONCURRENCY_CAPACITY};
 use runs::sample::median;
-use runs::{Run, Store, redact};
+use runs::{Kind, Run, Store, redact};
 
 use super::SuiteSettings;
 use super::job::Job;
@@ -45,7 +46,7 @@ pub fn run(jobs: &[Job], store: &Store, mut pass: Pass) -> Result<Exit> {
     for (number, job) in (1..).zip(jobs) {
         tell!("Scenario {number} of {}: {}", jobs.len(), job.title());
         let mut runs = Vec::new();
-        let outcome = pass.run_job(job, &mut runs);
+        let outcome = pass.run_job(job, store, &mut runs);
         rows.push(row(job, &runs, outcome.is_ok()));
         match outcome {
             Err(error) if error.is::<Interrupted>() => {
@@ -100,9 +101,7 @@ pub fn open(path: &Path, label: &str, store: &Store, settings: &SuiteSettings) -
         let whole =
             reports::store::readable_runs(store)?.into_iter().filter(|stored| stored.flaw().is_none());
         let is_ours = |run: &Run| run.suite.as_ref().is_some_and(|place| place.night == night);
-        earlier.extend(
-            whole.map(|stored| stored.run).filter(|run| is_ours(run) && run.metric("completed") > Some(0.0)),
-        );
+        earlier.extend(whole.map(|stored| stored.run).filter(|run| is_ours(run) && !run.all_failed()));
         let anew = if settings.shard.is_some() { "another --night" } else { "--restart" };
         tell!("Going on after {}; {anew} begins anew.", count(earlier.len(), "run"));
     }
@@ -113,7 +112,8 @@ pub fn open(path: &Path, label: &str, store: &Store, settings: &SuiteSettings) -
 }
 
 impl Pass {
-    fn run_job(&mut self, job: &Job, runs: &mut Vec<Run>) -> Result<()> {
+    fn run_job(&mut self, job: &Job, store: &Store, runs: &mut Vec<Run>) -> Result<()> {
+        let mut capacity = None;
         match &job.sweep {
             None => self.run_step(job, None, runs)?,
             Some(settings) => {
@@ -121,9 +121,20 @@ impl Pass {
                 if let Some(conclusion) = sweep::explore(settings, &job.spec, runs, &mut measure)? {
                     ensure!(!conclusion.failed, "{}", conclusion.text);
                     tell!("{}", conclusion.text);
+                    capacity = conclusion.capacity;
                 }
             }
         }
+        if let Some(answer) = capacity {
+            if !self.earlier.iter().any(|run| run.scenario.kind == Kind::Capacity && job.made(run)) {
+                store.save(&answer, &[])?;
+            }
+            *runs = vec![answer];
+        }
+        // Each point of a sweep must meet the limits.
+        let missed = runs.chunk_by(|a, b| a.suite == b.suite).map(|repeats| job.limits.missed_by(repeats));
+        let missed = missed.collect::<Result<Vec<_>>>()?.concat();
+        ensure!(missed.is_empty(), "{}", missed.join("; "));
         let attained = median(runs.iter().filter_map(|run| run.metric("slo_attainment")));
         if let Some((attained, needed)) = attained.zip(job.gate.slo_attainment) {
             ensure!(attained >= needed, "{attained:.1}% of the requests met the SLOs, and {needed}% must");
@@ -135,12 +146,16 @@ impl Pass {
     fn run_step(&mut self, job: &Job, point: Option<Point>, runs: &mut Vec<Run>) -> Result<()> {
         let place = job.place(&self.state.night, point);
         let (need, wanted) = (sweep::need_after(runs), runs.len() + job.spec.output.repeats);
-        let is_of_step = |run: &&Run| run.suite.as_ref().is_some_and(|own| own.step == place.step);
+        let is_of_step = |run: &&Run| {
+            run.scenario.kind != Kind::Capacity
+                && run.suite.as_ref().is_some_and(|own| own.step == place.step)
+        };
         runs.extend(self.earlier.iter().filter(is_of_step).cloned());
         let mut runner = Runner::new(job.spec_at(point))?;
         while runs.len() < wanted {
             let measurement = runner.measure(&self.source(job)?, |run| {
-                (run.suite, run.server.testbed) = (Some(place.clone()), Some(job.server_name.clone()))
+                job.marker(&place.night, point)(run);
+                run.capacity_trial = job.sweep.as_ref().is_some_and(|sweep| sweep.searches());
             })?;
             runs.push(measurement.run.clone());
             measurement.check(need)?;
@@ -172,5 +187,10 @@ fn row(job: &Job, runs: &[Run], succeeded: bool) -> Vec<String> {
     });
     let result = if succeeded { "ok" } else { "FAILED" };
     let named = [job.name().into(), job.server_name.clone(), result.into(), runs.len().to_string()];
-    named.into_iter().chain(figures).chain([runs.last().map(marks).unwrap_or_default()]).collect()
+    let capacity = [CAPACITY, CONCURRENCY_CAPACITY]
+        .into_iter()
+        .find_map(|total| Some(format!("capacity {} {}", runs.last()?.metric(total)?, total.metric().unit)));
+    let marks: Vec<_> =
+        capacity.into_iter().chain(runs.last().map(marks)).filter(|mark| !mark.is_empty()).collect();
+    named.into_iter().chain(figures).chain([marks.join(", ")]).collect()
 }

@@ -31,7 +31,9 @@ settings! {
         output_caps: Vec<u32> = list("N,N", parse::tokens),
         /// Search for the highest rate that meets --goodput, starting from --request-rate
         find_capacity: bool = switch(),
-        /// The share of requests that must meet the SLOs for a rate to pass
+        /// Search for the most users at once that meet --goodput, starting from --max-concurrency
+        find_concurrency: bool = switch(),
+        /// The share of requests that must meet the SLOs for a load to pass
         slo_attainment: f64 = value("PERCENT", parse::percent).or(95.0),
         /// Go on past saturation
         keep_going: bool = switch(),
@@ -63,10 +65,10 @@ impl SweepSettings {
         let lens = ("output_lens", !self.output_lens.is_empty());
         let caps = ("output_caps", !self.output_caps.is_empty());
         let capacity = ("find_capacity", self.find_capacity);
+        let users = ("find_concurrency", self.find_concurrency);
         let given: Vec<_> =
-            [rates, concurrencies, lens, caps, capacity].into_iter().filter(|axis| axis.1).collect();
-        let advice =
-            "a sweep needs --request-rates, --concurrencies, --output-lens, --output-caps or --find-capacity";
+            [rates, concurrencies, lens, caps, capacity, users].into_iter().filter(|axis| axis.1).collect();
+        let advice = "a sweep needs --request-rates, --concurrencies, --output-lens, --output-caps, --find-capacity or --find-concurrency";
         require(!given.is_empty(), "kind", advice)?;
         given[1..].iter().try_for_each(|&other| exclusive(other, given[0]))?;
         exclusive(rates, ("request_rate", load.request_rate.is_some()))?;
@@ -76,13 +78,28 @@ impl SweepSettings {
         for axis in [rates, capacity] {
             exclusive(axis, ("time_scale", load.time_scale.is_some()))?;
         }
+        exclusive(users, ("request_rate", load.request_rate.is_some()))?;
+        let advice = "a search needs SLOs to meet; give them with --goodput";
+        require(!self.searches() || spec.slos().is_some(), given[0].0, advice)?;
         if self.find_capacity {
-            let advice = "--find-capacity needs SLOs to meet; give them with --goodput";
-            require(spec.slos().is_some(), "find_capacity", advice)?;
             let advice = "--find-capacity starts from --request-rate, which cannot be inf";
             require(first_rate(spec).is_finite(), "request_rate", advice)?;
         }
         spec.check_unsharded("a sweep")
+    }
+
+    /// Whether it searches for a capacity, in requests a second or in users.
+    pub fn searches(&self) -> bool {
+        self.find_capacity || self.find_concurrency
+    }
+
+    /// The load that fills a server of this `capacity`.
+    pub fn at_capacity(&self, capacity: f64) -> Point {
+        if self.find_concurrency {
+            Point::Concurrency((capacity as usize).max(1))
+        } else {
+            self.long_run(capacity)
+        }
     }
 
     /// The long run at `rate`. It has enough requests to show the share that must meet the SLOs.
@@ -98,6 +115,7 @@ impl SweepSettings {
             .chain(self.output_lens.iter().copied().map(Point::OutputLen))
             .chain(self.output_caps.iter().copied().map(Point::OutputCap))
             .chain(self.find_capacity.then(|| Point::Rate(Amount(first_rate(spec)))))
+            .chain(self.find_concurrency.then(|| Point::Concurrency(spec.load.max_concurrency.unwrap_or(1))))
             .collect();
         points.sort_by(|a, b| a.partial_cmp(b).expect("amounts are numbers"));
         points.dedup();

@@ -7,7 +7,8 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 /// The short runs end when the bracket's ends are this close. It is also the first step down from a long run that fails.
 const RESOLUTION: f64 = 1.05;
-const LONG_RESOLUTION: f64 = 1.12;
+/// The long runs narrow it further, so that a change in the capacity can be sized to a few points.
+const LONG_RESOLUTION: f64 = 1.03;
 /// The search looks for a bracket between these multiples of its first rate. Low rates take long to measure, so
 /// it gives up sooner there.
 const LOWEST: f64 = 1.0 / 16.0;
@@ -90,8 +91,7 @@ impl<E, M: FnMut(Trial) -> Result<TrialResult, E>> Search<M> {
         }
     }
 
-    /// Steps down from `rate` until a long run passes. Long runs are costly, so each step is twice the one before,
-    /// and the bracket that they leave is narrowed less far.
+    /// Steps down from `rate` until a long run passes. Long runs are costly, so each step is twice the one before.
     fn confirm(&mut self, mut rate: f64, mut lowest_fail: f64) -> Result<Capacity, E> {
         let (floor, mut step, mut highest_pass) = (rate * LOWEST, RESOLUTION, None);
         while rate >= floor {
@@ -180,14 +180,14 @@ mod tests {
         {
             let (found, trials) = on_server(start, most, flattery, true);
             let Capacity::Found { rate, .. } = found else { panic!("{found:?}") };
-            assert!((0.8 * most..=0.9 * most).contains(&rate) && trials <= 16, "{rate} in {trials} trials");
+            assert!((0.87 * most..=0.9 * most).contains(&rate) && trials <= 20, "{rate} in {trials} trials");
         }
     }
 
     #[test]
     fn the_answer_is_never_above_the_throughput_seen() {
         let found = search(1.0, |trial| {
-            let passed = !matches!(trial, Trial::Short(rate) if rate > 8.0);
+            let passed = !matches!(trial, Trial::Short(rate) | Trial::Long(rate) if rate > 8.0);
             Ok::<_, ()>(TrialResult { passed, throughput: 7.777, doubt: None })
         });
         assert!(matches!(found, Ok(Capacity::Found { rate: 7.77, confirmed: 8.0, .. })), "{found:?}");

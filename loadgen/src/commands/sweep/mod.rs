@@ -2,21 +2,23 @@
 
 mod axis;
 mod capacity;
+mod search;
 mod table;
+mod users;
 
-use anyhow::{Context, Result, ensure};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
 use formats::tell;
 use reports::compare::Exit;
-use reports::render::print;
-use runs::metrics::{INTENDED_SLO_ATTAINMENT, REQUEST_THROUGHPUT, SLO_ATTAINMENT};
+use reports::render::{Format, print};
+use runs::Run;
 use runs::sample::median;
-use runs::{Amount, Run};
 
 pub use axis::{Point, SweepSettings};
 
 use crate::run::{Need, Runner, output};
 use crate::spec::BenchSpec;
-use capacity::{Capacity, Trial, TrialResult};
 
 /// More concurrency has stopped paying when throughput gains less than this share of the concurrency's rise.
 const MIN_RETURN: f64 = 0.05;
@@ -29,40 +31,66 @@ pub struct Conclusion {
     pub text: String,
     /// Whether it searched for a capacity and found none.
     pub failed: bool,
+    /// The capacity that it found, as a run that is yet to be stored.
+    pub capacity: Option<Run>,
 }
+
+/// The error that ends a sweep whose `--budget` is spent.
+#[derive(Debug)]
+struct OutOfTime;
 
 struct Sweep<'a> {
     measure: &'a mut MeasurePoint<'a>,
     runs: &'a mut Vec<Run>,
 }
 
-pub fn run(settings: &SweepSettings, spec: &BenchSpec) -> Result<Exit> {
+/// No point is begun once `budget` is spent.
+pub fn run(
+    settings: &SweepSettings,
+    spec: &BenchSpec,
+    budget: Option<Duration>,
+    format: Format,
+) -> Result<Exit> {
     settings.check(spec)?;
     let dated = || jiff::Timestamp::now().strftime("sweep-%Y%m%d-%H%M%S.csv").to_string().into();
     let csv = spec.output.in_result_dir(settings.csv.clone().unwrap_or_else(dated));
     output::check_writable(&csv)?;
-    let (source, mut runner, mut runs) = (spec.server.source()?, None::<Runner>, Vec::new());
+    let (source, mut runner, mut runs, began) =
+        (spec.server.source()?, None::<Runner>, Vec::new(), Instant::now());
     let conclusion = explore(settings, spec, &mut runs, &mut |point, runs| {
+        if !runs.is_empty() && budget.is_some_and(|budget| began.elapsed() >= budget) {
+            bail!(OutOfTime);
+        }
         let runner = match &mut runner {
             Some(runner) => runner.set_spec(point.apply_to(spec)).map(|()| runner)?,
             None => runner.insert(Runner::new(point.apply_to(spec))?),
         };
         let need = need_after(runs);
         (0..spec.output.repeats).try_for_each(|_| {
-            let measurement = runner.measure(&source, |_| {})?;
+            let measurement = runner.measure(&source, |run| run.capacity_trial = settings.searches())?;
             runs.push(measurement.run.clone());
             measurement.check(need).map(drop)
         })
     });
+    let conclusion = conclusion.or_else(|error| {
+        let text = error.downcast::<OutOfTime>()?.to_string();
+        anyhow::Ok(Some(Conclusion { text, failed: settings.searches(), capacity: None }))
+    });
     // What was measured is reported however the sweep ended.
     if !runs.is_empty() {
-        table::write_csv(&runs, &csv).with_context(|| output::unwritable(&csv))?;
+        output::replace(&csv, &table::csv(&runs)?).with_context(|| output::unwritable(&csv))?;
         tell!("Wrote {}", csv.display());
-        print(&table::text(&runs))?;
+        print(&table::render(&runs, conclusion.as_ref().ok().and_then(Option::as_ref), format)?)?;
     }
-    let Some(Conclusion { text, failed }) = conclusion? else { return Ok(Exit::Pass) };
-    print(&format!("{text}\n"))?;
+    let Some(Conclusion { failed, capacity, .. }) = conclusion? else { return Ok(Exit::Pass) };
+    capacity.map(|run| spec.output.store().save(&run, &[])).transpose()?;
     Ok(Exit::new(failed, false))
+}
+
+impl std::fmt::Display for OutOfTime {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("The budget ended before the sweep did.")
+    }
 }
 
 /// Once the server has answered at an `earlier` point, a run in which every request fails is a finding.
@@ -80,10 +108,14 @@ pub fn explore<'a>(
     let mut sweep = Sweep { measure, runs };
     if settings.find_capacity {
         sweep.find_capacity(axis::first_rate(spec), settings).map(Some)
+    } else if settings.find_concurrency {
+        sweep.find_concurrency(spec.load.max_concurrency.unwrap_or(1), settings).map(Some)
     } else {
-        Ok(sweep
-            .walk(&settings.points(spec), settings.keep_going)?
-            .map(|text| Conclusion { text, failed: false }))
+        Ok(sweep.walk(&settings.points(spec), settings.keep_going)?.map(|text| Conclusion {
+            text,
+            failed: false,
+            capacity: None,
+        }))
     }
 }
 
@@ -118,37 +150,6 @@ impl Sweep<'_> {
             }
         }
         Ok(None)
-    }
-
-    fn find_capacity(&mut self, first_rate: f64, settings: &SweepSettings) -> Result<Conclusion> {
-        let found = capacity::search(first_rate, |trial| self.try_out(trial, settings))?;
-        let simulated = self.runs.iter().any(|run| run.server.is_simulated());
-        let text = found.describe(settings.slo_attainment, simulated);
-        ensure!(!matches!(found, Capacity::Unknown { .. }), text);
-        Ok(Conclusion { text, failed: !matches!(found, Capacity::Found { .. }) })
-    }
-
-    fn try_out(&mut self, trial: Trial, settings: &SweepSettings) -> Result<TrialResult> {
-        let (point, attainment) = match trial {
-            Trial::Short(rate) => (Point::Rate(Amount(rate)), settings.slo_attainment),
-            Trial::Long(rate) => (settings.long_run(rate), settings.slo_attainment),
-            // So few requests settle it only if none of them meets the SLOs.
-            Trial::Idle => (Point::Idle, f64::MIN_POSITIVE),
-        };
-        let runs = self.measure(point)?;
-        let passed = most(runs, |run| {
-            run.metric(INTENDED_SLO_ATTAINMENT).or(run.metric(SLO_ATTAINMENT)) >= Some(attainment)
-                && !run.is_overloaded()
-        });
-        let doubt = if passed {
-            most(runs, |run| run.analysis.as_ref().is_some_and(|found| found.backlog.is_burst()))
-                .then_some("the requests were one short burst; raise --num-prompts")
-        } else {
-            most(runs, |run| run.client_bottleneck().is_some())
-                .then_some("the client was the bottleneck; give it a core of its own")
-        };
-        let throughput = median(runs.iter().filter_map(|run| run.metric(REQUEST_THROUGHPUT))).unwrap_or(0.0);
-        Ok(TrialResult { passed, throughput, doubt })
     }
 
     fn measure(&mut self, point: Point) -> Result<&[Run]> {

@@ -1,13 +1,16 @@
-//! A sweep's runs as a table for the terminal, and as CSV.
+//! A sweep's runs in each format.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use anyhow::Result;
+use reports::render::Format;
 use reports::summary::marks;
 use reports::text;
 use runs::metrics::{self, Metric};
 use runs::{Length, Run};
+use serde_json::json;
+
+use super::Conclusion;
 
 const SHOWN: [(&str, &str); 9] = [
     ("completed", "Done"),
@@ -30,7 +33,32 @@ fn axes(run: &Run) -> [String; 3] {
     [rate, cap, scenario.output_len.as_ref().map(Length::to_string).unwrap_or_default()]
 }
 
-pub fn text(runs: &[Run]) -> String {
+pub fn render(runs: &[Run], conclusion: Option<&Conclusion>, format: Format) -> Result<String> {
+    let notes: BTreeSet<_> = runs.iter().flat_map(reports::summary::notes).collect();
+    let text = conclusion.map(|conclusion| conclusion.text.clone());
+    match format {
+        Format::Csv => Ok(String::from_utf8(csv(runs)?)?),
+        Format::Json => {
+            let point = |run: &Run| json!({"run_id": run.id, "scenario": run.scenario, "marks": marks(run), "metrics": run.metrics});
+            let answer = json!({
+                "points": runs.iter().map(point).collect::<Vec<_>>(),
+                "conclusion": text,
+                "capacity": conclusion.and_then(|conclusion| Some(&conclusion.capacity.as_ref()?.metrics)),
+                "simulated": runs.iter().any(|run| run.server.is_simulated()),
+                "warnings": notes,
+            });
+            Ok(format!("{answer:#}\n"))
+        }
+        _ => format.sweep(
+            runs,
+            table(runs),
+            notes.iter().map(|note| format!("Note: {note}")).chain(text).collect(),
+        ),
+    }
+}
+
+/// The header and the rows that people read.
+fn table(runs: &[Run]) -> (Vec<String>, Vec<Vec<String>>) {
     let shown: Vec<_> =
         SHOWN.iter().filter(|(name, _)| runs.iter().any(|run| run.metric(name).is_some())).collect();
     let row = |run: &Run| {
@@ -41,15 +69,12 @@ pub fn text(runs: &[Run]) -> String {
         axes(run).into_iter().chain(shown.iter().map(figure)).chain([marks(run)]).collect()
     };
     let titles = shown.iter().map(|(_, title)| *title);
-    let header: Vec<_> =
-        ["Rate", "Concurrency", "Output"].into_iter().chain(titles).chain(["Marks"]).collect();
-    let notes: BTreeSet<_> = runs.iter().flat_map(reports::summary::notes).collect();
-    let notes: String = notes.iter().map(|note| format!("Note: {}\n", text::printable(note))).collect();
-    text::table(&header, &runs.iter().map(row).collect::<Vec<_>>()) + &notes
+    let header = ["Rate", "Concurrency", "Output"].into_iter().chain(titles).chain(["Marks"]);
+    (header.map(String::from).collect(), runs.iter().map(row).collect())
 }
 
-/// Writes one row for each run, with every metric.
-pub fn write_csv(runs: &[Run], path: &Path) -> Result<()> {
+/// One row for each run, with every metric.
+pub fn csv(runs: &[Run]) -> Result<Vec<u8>> {
     let metrics = metrics::in_order(runs.iter().flat_map(|run| run.metrics.keys()).map(String::as_str));
     let mut csv = csv::Writer::from_writer(Vec::new());
     let names = metrics.iter().map(|metric| metric.name.as_str());
@@ -62,5 +87,5 @@ pub fn write_csv(runs: &[Run], path: &Path) -> Result<()> {
             .map(|metric| run.metric(&metric.name).map_or(String::new(), |value| value.to_string()));
         csv.write_record(axes(run).into_iter().chain([run.id.clone(), marks(run)]).chain(figures))?;
     }
-    Ok(crate::run::output::replace(path, &csv.into_inner()?)?)
+    Ok(csv.into_inner()?)
 }

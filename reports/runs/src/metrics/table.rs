@@ -36,6 +36,9 @@ pub const TOTALS: &[Total] = &[
     TOTAL_THROUGHPUT,
     PEAK_CONCURRENCY,
     AVG_LATENCY,
+    CAPACITY,
+    CAPACITY_UPPER_BOUND,
+    CONCURRENCY_CAPACITY,
 ];
 
 /// The latencies, in the order that a summary prints them.
@@ -172,6 +175,21 @@ pub const AVG_LATENCY: Total = Total {
     ..total("avg_latency", "Avg latency", "s", Some(Lower), |run| {
         Sample::new(run.batch_latencies().iter().map(Duration::as_secs_f64)).map(|batches| batches.mean())
     })
+};
+// A search gives these three, so no formula does.
+pub const CAPACITY: Total = Total {
+    role: Gated,
+    only: Some(Kind::Capacity),
+    ..total("capacity", "Capacity", "req/s", Some(Higher), |_| None)
+};
+pub const CAPACITY_UPPER_BOUND: Total = Total {
+    only: Some(Kind::Capacity),
+    ..total("capacity_upper_bound", "Lowest rate that missed the SLOs", "req/s", None, |_| None)
+};
+pub const CONCURRENCY_CAPACITY: Total = Total {
+    role: Gated,
+    only: Some(Kind::Capacity),
+    ..total("concurrency_capacity", "Concurrency within SLOs", "users", Some(Higher), |_| None)
 };
 
 pub const BATCH: Latency = Latency {

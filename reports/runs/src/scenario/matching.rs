@@ -144,6 +144,7 @@ impl Scenario {
             ("input length", text(&self.input_len)),
             ("output length", text(&self.output_len)),
             ("concurrency", text(&self.max_concurrency)),
+            ("SLO", Some(self.slo.clone().unwrap_or_default())),
         ];
         let is_serving = self.kind == Kind::Serving;
         fields.extend(
@@ -158,7 +159,7 @@ impl Scenario {
         [
             ("API", text(&self.api)),
             ("streaming", self.streaming.map(|streams| if streams { "on" } else { "off" }.into())),
-            ("prompts", text(&self.num_prompts)),
+            ("prompts", text(&self.num_prompts).or((self.kind == Kind::Capacity).then(String::new))),
             (
                 "request fields",
                 self.request_fields.as_ref().map(|fields| serde_json::json!(fields).to_string()),

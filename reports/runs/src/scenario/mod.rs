@@ -48,6 +48,9 @@ pub struct Scenario {
     /// A hash of the dataset file's contents, which identifies it in place of its name. Generated data has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dataset_hash: Option<String>,
+    /// For a capacity, what had to hold, such as `95% within ttft:200`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slo: Option<String>,
 }
 
 impl Scenario {
@@ -85,7 +88,7 @@ pub fn with_testbed(title: &str, testbed: Option<&str>) -> String {
     testbed.map_or_else(|| title.into(), |testbed| format!("{title}, on {testbed}"))
 }
 
-/// The three benchmarks of a release check.
+/// The benchmarks of a release check.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
@@ -96,6 +99,8 @@ pub enum Kind {
     Latency,
     /// Everything at once.
     Throughput,
+    /// The answer of a search for the highest load within the SLOs. It has no records of its own.
+    Capacity,
 }
 
 /// A length in tokens, or how lengths were chosen.
@@ -175,6 +180,7 @@ impl fmt::Display for Kind {
             Self::Serving => "serving",
             Self::Latency => "latency",
             Self::Throughput => "throughput",
+            Self::Capacity => "capacity",
         })
     }
 }
@@ -205,6 +211,7 @@ impl fmt::Display for Scenario {
             self.request_rate.filter(|_| self.kind == Kind::Serving).map(|rate| format!("{rate} req/s")),
             self.burstiness.filter(|shape| shape.0 != 1.0).map(|shape| format!("burstiness {shape}")),
             self.max_concurrency.and_then(Amount::finite).map(|count| format!("{cap} {count}")),
+            self.slo.clone(),
         ];
         f.pad(&parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
     }

@@ -1,0 +1,43 @@
+//! `--require`: fixed limits that a benchmark's figures must meet.
+
+use anyhow::{Context, Result};
+use reports::budget::Limit;
+use runs::Run;
+use runs::metrics::Statistic;
+
+use crate::spec::setting::{list, settings};
+use crate::spec::{BenchSpec, parse};
+
+settings! {
+    pub struct LimitSettings under "Limits" {
+        /// Exit with 1 unless these hold, such as 'p99_ttft_ms<500' 'output_throughput>900'
+        require: Vec<Limit> = list("LIMIT", parse::any),
+    }
+}
+
+impl LimitSettings {
+    /// Has `spec` work out every percentile that a limit names.
+    pub fn add_percentiles(&self, spec: &mut BenchSpec) {
+        for limit in &self.require {
+            if let Some((_, Statistic::Percentile(percent))) = limit.metric.of_latency
+                && !spec.output.metric_percentiles.contains(&percent)
+            {
+                spec.output.metric_percentiles.push(percent);
+            }
+        }
+    }
+
+    /// A sentence for each limit that the median of `repeats` misses. A limit that cannot be checked is an error.
+    pub fn missed_by(&self, repeats: &[Run]) -> Result<Vec<String>> {
+        let check = |limit: &Limit| {
+            let unmeasured = || {
+                format!(
+                    "{} was not measured, so {limit} cannot be checked; remove that limit",
+                    limit.metric.name
+                )
+            };
+            limit.measured_in(repeats).with_context(unmeasured).map(|value| limit.missed_by(value))
+        };
+        self.require.iter().map(check).filter_map(Result::transpose).collect()
+    }
+}

@@ -1,0 +1,166 @@
+//! `report alerts`, `report acknowledge` and `report accept`.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use formats::tell;
+use jiff::Timestamp;
+use runs::{Finding, Listing, Store, StoredRun};
+
+use super::posting::{LinkFlags, NoticeFlags};
+use super::print;
+use crate::alerts::{self, Alert, Event, NightRef, State};
+use crate::check::Check;
+use crate::compare::Options;
+use crate::history::NightRuns;
+use crate::render::Format;
+use crate::select;
+use crate::store::listing;
+use crate::text::count;
+
+#[derive(Args)]
+pub struct List {
+    /// Also those that were accepted, recovered or cleared
+    #[arg(long)]
+    all: bool,
+    /// How to print the result
+    #[arg(long, value_enum, default_value = "table")]
+    format: Format,
+    #[command(flatten)]
+    links: LinkFlags,
+}
+
+#[derive(Args)]
+pub struct Acknowledge {
+    /// An alert, such as A-7
+    alert: String,
+    #[command(flatten)]
+    answer: AnswerFlags,
+}
+
+#[derive(Args)]
+pub struct Accept {
+    /// An alert, such as A-7; or a version, for all the losses that it has
+    #[arg(value_name = "ALERT|LABEL")]
+    name: String,
+    #[command(flatten)]
+    answer: AnswerFlags,
+}
+
+#[derive(Args)]
+struct AnswerFlags {
+    /// Why, for whoever finds it later
+    #[arg(long, default_value = "no reason given", hide_default_value = true)]
+    reason: String,
+    /// Who says so [default: GITHUB_ACTOR, GITLAB_USER_LOGIN or USER]
+    #[arg(long, value_name = "NAME")]
+    by: Option<String>,
+    /// Open it again
+    #[arg(long, conflicts_with = "reason")]
+    undo: bool,
+    #[command(flatten)]
+    notices: NoticeFlags,
+}
+
+pub fn list(store: &Store, flags: &List) -> Result<ExitCode> {
+    let mut shown = read(store, &listing(store)?)?;
+    shown.retain(|alert| flags.all || alert.is_unresolved());
+    if shown.is_empty() {
+        tell!("No alert {} {}.", if flags.all { "is in" } else { "is open in" }, store.root().display());
+    }
+    print(&flags.format.alerts(&shown, &flags.links.links())?).map(|()| ExitCode::SUCCESS)
+}
+
+pub fn acknowledge(store: &Store, Acknowledge { alert, answer }: &Acknowledge) -> Result<ExitCode> {
+    let all = read(store, &listing(store)?)?;
+    let alert = find(&all, alert)
+        .with_context(|| format!("there is no alert {alert:?}; `report alerts` lists them"))?;
+    answer.give_to_one(store, alert, State::Acknowledged)
+}
+
+pub fn accept(store: &Store, Accept { name, answer }: &Accept) -> Result<ExitCode> {
+    let stored = listing(store)?;
+    let all = read(store, &stored)?;
+    if let Some(alert) = find(&all, name) {
+        return answer.give_to_one(store, alert, State::Accepted);
+    }
+    let runs = select::named(name, &stored.runs);
+    let newest = runs.iter().rfind(|one| one.run.pair.is_none()).or(runs.last()).with_context(|| {
+        format!("there is no alert {name:?}, and no run has the label in {}; `report alerts` and `report list` show them", store.root().display())
+    })?;
+    let night = NightRuns::of_run(newest).reference();
+    runs.iter().try_for_each(|one| {
+        one.annotate(|notes| notes.accepted = (!answer.undo).then(|| answer.reason.clone()))
+    })?;
+    let state =
+        if answer.undo { "no longer accepted" } else { "accepted, and later nights are held to its speed" };
+    tell!("{name} ({}) is {state}.", count(runs.len(), "run"));
+    let is_affected = |alert: &&Alert| match answer.undo {
+        true => {
+            alert.state() == State::Accepted
+                && alert.last_event().night.as_ref().is_some_and(|own| own.label == night.label)
+        }
+        false => alert.is_unresolved() && alert.first_bad.date <= night.date,
+    };
+    answer.give(
+        store,
+        &all.iter().filter(is_affected).collect::<Vec<_>>(),
+        State::Accepted,
+        Some(night.clone()),
+    )
+}
+
+impl AnswerFlags {
+    fn give_to_one(&self, store: &Store, alert: &Alert, state: State) -> Result<ExitCode> {
+        let (id, now) = (alert.id(), alert.state());
+        ensure!(!self.undo || now == state, "{id} is {now} and not {state}, so there is nothing to undo");
+        ensure!(
+            self.undo || alert.is_unresolved(),
+            "{id} is already {now}; `report alerts` lists the open ones"
+        );
+        self.give(store, &[alert], state, None)
+    }
+
+    /// Puts the alerts in `state`, prints them, and sends the news. `night` is the one whose label was accepted.
+    fn give(
+        &self,
+        store: &Store,
+        chosen: &[&Alert],
+        state: State,
+        night: Option<NightRef>,
+    ) -> Result<ExitCode> {
+        let user = || {
+            ["GITHUB_ACTOR", "GITLAB_USER_LOGIN", "USER"]
+                .into_iter()
+                .find_map(|name| std::env::var(name).ok().filter(|user| !user.is_empty()))
+        };
+        let event = Event {
+            state: if self.undo { State::Open } else { state },
+            at: Timestamp::now(),
+            night,
+            by: Some(self.by.clone().or_else(user).unwrap_or("an unnamed user".into())),
+            reason: (!self.undo).then(|| self.reason.clone()),
+            sent_to: Vec::new(),
+        };
+        let answer =
+            |alert: &&Alert| alerts::update(store, alert.number, |alert| alert.events.push(event.clone()));
+        let links = self.notices.links.links();
+        print(&Format::Table.alerts(&chosen.iter().map(answer).collect::<Result<Vec<_>>>()?, &links)?)?;
+        self.notices.destinations().notify(store, &links).map(|()| ExitCode::SUCCESS)
+    }
+}
+
+fn find<'a>(all: &'a [Alert], id: &str) -> Option<&'a Alert> {
+    all.iter().find(|alert| alert.id().eq_ignore_ascii_case(id.trim()))
+}
+
+/// The store's alerts. An alarm that the first release left on the newest night becomes one here.
+fn read(store: &Store, stored: &Listing) -> Result<Vec<Alert>> {
+    let newest: Vec<&StoredRun> = select::named("latest", &stored.runs);
+    if newest.iter().any(|one| one.notes.finding == Some(Finding::Alarm) && one.notes.accepted.is_none()) {
+        let _lock = store.lock();
+        Check::of(store, stored, None, &Options::default())?.save_alerts(store)?;
+    }
+    alerts::read_all(store)
+}

@@ -1,0 +1,52 @@
+//! Sides beside each other with no verdict, for people and for spreadsheets.
+
+use super::document::Block;
+use crate::side_by_side::{Row, SideBySide};
+use crate::text::number;
+
+pub fn of(all: &SideBySide) -> Vec<Block> {
+    let mut blocks = Vec::new();
+    for table in &all.scenarios {
+        let header = ["Metric".into()].into_iter().chain(table.columns.clone()).collect();
+        let runs = ["Runs".into()].into_iter().chain(table.runs.iter().map(usize::to_string)).collect();
+        let simulated = if table.simulated { " [simulated]" } else { "" };
+        blocks.push(Block::Heading(format!("Scenario: {}{simulated}", table.scenario)));
+        blocks.push(Block::Table(header, table.metrics.iter().map(cells).chain([runs]).collect()));
+    }
+    let note = "Each figure is a median over runs, with its ratio to the first column's. No difference was tested for noise.";
+    blocks.push(Block::List([note.into()].into_iter().chain(all.warnings.clone()).collect()));
+    blocks
+}
+
+fn cells(Row { title, unit, values, .. }: &Row) -> Vec<String> {
+    let cell = |(place, value): (usize, &Option<f64>)| match (
+        value,
+        values[0].filter(|&first| place > 0 && first > 0.0),
+    ) {
+        (Some(value), Some(first)) => format!("{} ({:.2}×)", number(*value, unit), value / first),
+        (Some(value), None) => number(*value, unit),
+        (None, _) => "-".into(),
+    };
+    [format!("{title} ({unit})")].into_iter().chain(values.iter().enumerate().map(cell)).collect()
+}
+
+/// A header, and a row for each figure.
+pub fn rows(all: &SideBySide) -> impl Iterator<Item = Vec<String>> {
+    let mut rows = vec![["scenario", "side", "metric", "value", "simulated"].map(String::from).into()];
+    for table in &all.scenarios {
+        for row in &table.metrics {
+            let measured =
+                table.columns.iter().zip(&row.values).filter_map(|(column, value)| Some((column, (*value)?)));
+            rows.extend(measured.map(|(column, value)| {
+                vec![
+                    table.scenario.clone(),
+                    column.clone(),
+                    row.name.clone(),
+                    value.to_string(),
+                    table.simulated.to_string(),
+                ]
+            }));
+        }
+    }
+    rows.into_iter()
+}

@@ -1,0 +1,86 @@
+//! A store as linked pages: what is broken now, and a lasting page for each scenario, night and alert.
+
+mod alert;
+mod index;
+mod night;
+mod scenario;
+
+use anyhow::Result;
+use runs::{Finding, StoredRun};
+
+use super::document::{Block, Link};
+use super::html;
+use super::links::{INDEX, Links, alert_file, night_file};
+use crate::alerts::{Alert, State};
+use crate::check::Check;
+use crate::history::{History, Night, Track};
+
+const LATEST: &str = "latest.html";
+const NIGHTS: &str = "nights.html";
+
+/// What the pages are made from.
+pub struct Site<'a> {
+    pub check: &'a Check,
+    pub history: &'a History,
+    pub stored: &'a [StoredRun],
+    pub links: Links,
+}
+
+impl Site<'_> {
+    /// Hands each page's name and content to `write`, the index first. No name holds anything that a user chose.
+    pub fn write(&self, mut write: impl FnMut(&str, String) -> Result<()>) -> Result<()> {
+        let mut page = |file: &str, title: &str, blocks: Vec<Block>| write(file, html::page(title, &blocks)?);
+        let nights = self.history.nights();
+        page(INDEX, "Performance", self.index(&nights))?;
+        page(LATEST, &self.check.night.label, self.latest())?;
+        page(
+            NIGHTS,
+            "All nights",
+            vec![home(), Block::Title("All nights".into()), self.list_of_nights(&nights)],
+        )?;
+        for track in &self.history.tracks {
+            page(&file_of(track), &track.name, self.scenario(track))?;
+        }
+        for (place, night) in nights.iter().enumerate() {
+            page(&night_file(&night.reference()), &night.label, self.night(&nights, place))?;
+        }
+        self.check
+            .alerts
+            .iter()
+            .try_for_each(|alert| page(&alert_file(alert), &alert.id(), self.alert(alert)))
+    }
+
+    /// What became of one scenario's `night`, in a word or two.
+    fn outcome(&self, track: &Track, night: &Night) -> &'static str {
+        let has_loss = |alert: &&Alert| {
+            let mut own = alert.effects.iter().filter(|effect| effect.track == track.id);
+            let lasted =
+                own.next().is_some_and(|effect| effect.recovered_at.is_none_or(|date| night.date < date));
+            lasted && night.date >= alert.first_bad.date && alert.state() != State::Cleared
+        };
+        let mut losses = self.check.alerts.iter().filter(has_loss).peekable();
+        let is_slower = losses.peek().is_some();
+        match night.finding {
+            _ if losses.any(|alert| alert.state() != State::Accepted) => "slower",
+            _ if night.accepted || (is_slower && night.had_alarm()) => "accepted",
+            Some(Finding::Alarm | Finding::Alerted) => "slower",
+            Some(Finding::Cleared { .. }) => "cleared",
+            Some(Finding::Doubtful) => "doubtful",
+            Some(Finding::NotCompared) => "not compared",
+            Some(Finding::Good) => "good",
+            None => "-",
+        }
+    }
+}
+
+fn file_of(track: &Track) -> String {
+    format!("scenario-{}.html", track.id)
+}
+
+fn home() -> Block {
+    Block::Link(Link::new("← All scenarios", INDEX))
+}
+
+fn header<const N: usize>(titles: [&str; N]) -> Vec<String> {
+    titles.map(String::from).into()
+}
