@@ -388,3 +388,13 @@ fn a_historys_small_times_other_rates_and_percentiles_keep_their_meaning() {
     folder.write("data.js", json!({"entries": {"Benchmark": [entry]}}).to_string());
     folder.report(&["history", "data.js"]).exits(0).says("0.000000296").says("5000.00").says("P99 E2EL");
 }
+
+#[test]
+fn a_sweep_tables_cells_may_repeat_their_unit_and_no_other() {
+    let folder = Folder::new();
+    folder.write("same.csv", "request_rate,Median TTFT（ms）\n1,27.5 ms\n");
+    folder.ok("report import same.csv --label v1");
+    assert_eq!(folder.last_run().metric("median_ttft_ms"), Some(27.5));
+    folder.write("other.csv", "request_rate,Median TTFT (s)\n1,27.5 ms\n");
+    folder.run("report import other.csv --label v1").exits(2).says("is not a number");
+}

@@ -127,6 +127,15 @@ fn an_old_release_that_is_measured_late_mends_nothing_and_an_excluded_night_clea
 }
 
 #[test]
+fn the_step_of_an_open_alert_is_not_taken_for_noise() {
+    let folder = Folder::new();
+    (1..=6).for_each(|day| drop(check(&folder, day, [if day < 4 { 100.0 } else { 125.0 }, 10.0])));
+    let history = folder.report(&["history", "--format", "json"]).json();
+    let noise = history["scenarios"][0]["metrics"][0]["noise_percent"].as_f64().unwrap();
+    assert!(noise < 4.0, "{noise}");
+}
+
+#[test]
 fn a_damaged_alert_never_passes() {
     let folder = after_quiet_nights();
     folder.write("runs/.alerts/A-1.json", "{");

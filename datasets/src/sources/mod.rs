@@ -3,6 +3,7 @@
 pub mod custom;
 mod left_out;
 pub mod lengths;
+mod numpy;
 pub mod random;
 pub mod sharegpt;
 mod shuffle;

@@ -3,6 +3,7 @@
 use rand::Rng;
 use rand_distr::{Distribution, Exp1};
 
+use super::numpy::Generator;
 use crate::draw::Collector;
 
 /// The lengths of a `random` dataset. A prompt's length is the one that the server counts.
@@ -36,8 +37,9 @@ impl Random {
         let mut rng = collector.rng();
         let prefix_seed = rng.random();
         let ((min_input, max_input), (min_output, max_output)) = (self.input_range(), self.output_range());
+        let mut as_in_vllm = self.vllm_lengths(collector);
         while collector.wanted() > 0 && !collector.drops_nearly_all() {
-            let tokens = collector.without_overhead(rng.random_range(min_input..=max_input));
+            let input_len = rng.random_range(min_input..=max_input);
             let output_len = match self.output_cap {
                 // An exponential modulo the cap has the same distribution as one truncated at the cap.
                 Some(cap) => {
@@ -46,9 +48,30 @@ impl Random {
                 }
                 None => rng.random_range(min_output..=max_output),
             };
+            // Our own draws stand in for the prompts that take the place of dropped ones.
+            let (input_len, output_len) = as_in_vllm.next().unwrap_or((input_len, output_len));
+            let tokens = collector.without_overhead(input_len);
             let prefix = self.prefix_len.min(tokens);
             collector.offer_filler(&[(prefix_seed, prefix), (rng.random(), tokens - prefix)], output_len);
         }
+    }
+
+    /// The lengths that `vllm bench serve` draws with the same seed and count: all the prompts', then all the replies'.
+    fn vllm_lengths(&self, collector: &Collector) -> impl Iterator<Item = (u32, u32)> + use<> {
+        let count =
+            if self.output_cap.is_none() && self.range_ratios != [0.0; 2] { collector.wanted() } else { 0 };
+        let range = |mean: u32, ratio: f64| {
+            (f64::from(mean) * (1.0 - ratio)).floor() as u32..=(f64::from(mean) * (1.0 + ratio)).ceil() as u32
+        };
+        let special = collector.draw.tokenizer.special_tokens();
+        let (inputs, added) =
+            (range(self.input_len.saturating_sub(special), self.range_ratios[0]), special + self.prefix_len);
+        let outputs = range(self.output_len, self.range_ratios[1]);
+        let outputs = (*outputs.start()).max(1)..=*outputs.end();
+        let mut of_inputs = Generator::new(collector.draw.seed);
+        let mut of_outputs = of_inputs.clone();
+        (0..count).for_each(|_| _ = of_outputs.integer(&inputs));
+        (0..count).map(move |_| ((of_inputs.integer(&inputs) + added).max(1), of_outputs.integer(&outputs)))
     }
 }
 

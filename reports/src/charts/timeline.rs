@@ -37,7 +37,8 @@ pub fn history(
     let is_near = |&limit: &f64| {
         ys(&marks).any(|value| limit <= value * MAX_LIMIT_FACTOR && value <= limit * MAX_LIMIT_FACTOR)
     };
-    let reach = [1.0 - MIN_REACH, 1.0 + MIN_REACH].map(|share| share * level);
+    let reach =
+        if level > 0.0 { [1.0 - MIN_REACH, 1.0 + MIN_REACH].map(|share| share * level) } else { [0.0, 1.0] };
     let y =
         Axis::linear("", ys(&marks).chain(reach).chain(limits.iter().map(|limit| limit.0).filter(is_near)));
     for (limit, name) in limits {
@@ -70,6 +71,17 @@ pub fn history(
             if change.before > 0.0 { format!("{:+.1}%", change.percent()) } else { "up from 0".into() };
         // The page lists them all; a legend has room for the last few.
         marks.push(if age < 3 { mark.named(&format!("{size} {what}")) } else { mark });
+    }
+    for &(place, number) in track
+        .alerts
+        .iter()
+        .filter(|(_, number)| series.changes.iter().all(|change| change.alert != Some(*number)))
+    {
+        let at = place as f64 - 0.5;
+        marks.push(
+            Mark::new(Ink::Red, Shape::Dashes, [(at, y.span.start), (at, y.span.end)])
+                .named(&format!("A-{number}")),
+        );
     }
     let spot = |point: &Point| {
         let (night, unit) = (&track.nights[point.night], series.metric.unit);

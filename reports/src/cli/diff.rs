@@ -164,7 +164,8 @@ fn compare(store: &Store, flags: &Flags) -> Result<Diff> {
         .chain(flags.candidates.iter().map(|name| (name, Role::Candidate)));
     let sides = sides::all(named, flags.scenario.as_deref(), store, &stored)?;
     if !flags.no_history {
-        options.history = History::from_runs(&stored.runs, Order::Date, options.gate(), &[])?;
+        options.history =
+            History::from_runs(&stored.runs, Order::Date, options.gate(), &crate::alerts::read_all(store)?)?;
     }
     if flags.consecutive {
         Diff::consecutive(&sides, &options)

@@ -91,8 +91,11 @@ impl History {
                     .filter_map(|limit| limit.parse().ok())
                     .collect(),
                 nights: nights.iter().map(|(night, _)| Night::new(night)).collect(),
+                places: BTreeMap::new(),
                 series: Vec::new(),
                 ungated: Vec::new(),
+                alerts: Vec::new(),
+                breaks: Vec::new(),
             };
             track.fit_series(&gated[index], &metrics, &nights, alerts);
             track.add_ungated_series(&nights);

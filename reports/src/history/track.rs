@@ -10,7 +10,7 @@ use runs::{Amount, Finding, Run, Scenario, Slos, StoredRun};
 
 use super::table::NightMeans;
 use super::{ChangePoint, NightRuns, Order, changes, from_log, to_log, version_of};
-use crate::alerts::{Alert, NightRef};
+use crate::alerts::{Alert, NightRef, State};
 use crate::budget::{Limit, Tolerance};
 use crate::stats::shifts;
 use crate::text::distinct_by;
@@ -48,9 +48,15 @@ pub(crate) struct Track {
     pub slos: Option<Slos>,
     pub limits: Vec<Limit>,
     pub nights: Vec<Night>,
+    /// The place of each of its nights, by the night's key.
+    pub places: BTreeMap<String, usize>,
     pub series: Vec<Series>,
     /// The tails and rates that people look for, though no change point is sought in them.
     pub ungated: Vec<Series>,
+    /// The place of the first bad night of each of its alerts, and the alert's number.
+    pub alerts: Vec<(usize, u32)>,
+    /// The places of the nights on which an alert began or ended. They start a new level, however few nights show it.
+    pub(super) breaks: Vec<usize>,
 }
 
 /// What a track keeps of one night.
@@ -160,6 +166,8 @@ impl Track {
             let (nights, logs): (Vec<_>, Vec<_>) = measured.unzip();
             (!logs.is_empty()).then_some((metric, nights, logs))
         };
+        self.places = self.nights.iter().map(|night| night.key.clone()).zip(0..).collect();
+        self.place_alerts(alerts);
         let measured: Vec<_> = followed.iter().filter_map(logs).collect();
         for &(metric, ref nights, ref logs) in &measured {
             let fit = shifts::fit(logs, ERROR_RATE / measured.len() as f64);
@@ -168,10 +176,40 @@ impl Track {
                 value: from_log(logs[index]),
                 level: from_log(fit.levels[index]),
             };
-            let points: Vec<_> = (0..logs.len()).map(point).collect();
+            let mut points: Vec<_> = (0..logs.len()).map(point).collect();
             let changes = changes::read(&fit.shifts, &points, metric, self, alerts);
+            for stretch in points
+                .chunk_by_mut(|a, b| self.has_one_level(a, b))
+                .filter(|stretch| stretch.len() < logs.len())
+            {
+                let logs: Vec<_> = stretch.iter().map(|point| to_log(point.value)).collect();
+                stretch
+                    .iter_mut()
+                    .zip(shifts::fit(&logs, ERROR_RATE).levels)
+                    .for_each(|(point, level)| point.level = from_log(level));
+            }
             self.series.push(Series { metric: metric.clone(), points, changes });
         }
+    }
+
+    fn place_alerts(&mut self, alerts: &[Alert]) {
+        for alert in alerts.iter().filter(|alert| alert.state() != State::Cleared) {
+            let lead =
+                alert.effects.iter().find(|effect| effect.track == self.id).filter(|effect| !effect.is_creep);
+            if let Some((lead, began)) = lead.and_then(|lead| Some((lead, self.place_of(&alert.first_bad)?)))
+            {
+                self.alerts.push((began, alert.number));
+                self.breaks.extend(
+                    [Some(began), lead.recovered_at.and_then(|date| self.place_at(date))]
+                        .into_iter()
+                        .flatten(),
+                );
+            }
+        }
+    }
+
+    fn has_one_level(&self, a: &Point, b: &Point) -> bool {
+        self.breaks.iter().all(|&place| (a.night < place) == (b.night < place))
     }
 
     pub(super) fn add_ungated_series(&mut self, nights: &[NightMeans]) {
@@ -203,8 +241,7 @@ impl Track {
 
     /// The place of `night` among its own or, if it did not run then, of the next on which it did.
     pub fn place_of(&self, night: &NightRef) -> Option<usize> {
-        let same = self.nights.iter().position(|own| own.key == night.key);
-        same.or_else(|| self.place_at(night.date))
+        self.places.get(&night.key).copied().or_else(|| self.place_at(night.date))
     }
 
     /// The place of its first night at or after `date`.
@@ -257,10 +294,15 @@ impl Track {
     }
 
     fn noise(&self, points: &[&Point]) -> Noise {
-        let logs: Vec<_> = points.iter().map(|point| to_log(point.value)).collect();
-        let fit = shifts::fit(&logs, ERROR_RATE);
-        let degrees_of_freedom = fit.residuals.len().saturating_sub(1 + fit.shifts.len()).max(1) as f64;
-        let squares: f64 = fit.residuals.iter().map(|residual| residual * residual).sum();
+        let fit = |stretch: &[&Point]| {
+            shifts::fit(&stretch.iter().map(|point| to_log(point.value)).collect::<Vec<_>>(), ERROR_RATE)
+        };
+        let fits: Vec<_> = points.chunk_by(|a, b| self.has_one_level(a, b)).map(fit).collect();
+        let free: usize =
+            fits.iter().map(|fit| fit.residuals.len().saturating_sub(1 + fit.shifts.len())).sum();
+        let degrees_of_freedom = free.max(1) as f64;
+        let squares: f64 =
+            fits.iter().flat_map(|fit| &fit.residuals).map(|residual| residual * residual).sum();
         let runs: usize = points.iter().map(|point| self.nights[point.night].runs.len()).sum();
         Noise {
             spread: (squares / degrees_of_freedom).sqrt().max(shifts::MIN_SPREAD),

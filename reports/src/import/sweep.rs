@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use formats::table::{Grid, candidates};
 use formats::{numbers, pattern};
+use runs::metrics::Metric;
 use runs::metrics::*;
 use runs::{Amount, Kind, Length};
 
@@ -147,7 +148,10 @@ fn run(columns: &[Heading], row: &[String]) -> Result<Draft> {
         let unreadable =
             || format!("{cell:?} under {heading:?} is not a number; correct it or leave the cell empty");
         if let Some(Holds::Figure(Column { metric, factor })) = holds {
-            draft.set(metric, Some(number(cell).with_context(unreadable)? * factor));
+            // A cell may repeat its column's unit.
+            let unit = Metric::named(metric).filter(|_| *factor == 1.0).map_or("", |metric| metric.unit);
+            let figure = number(cell.strip_suffix(unit).unwrap_or(cell).trim_end());
+            draft.set(metric, Some(figure.with_context(unreadable)? * factor));
         } else if let Some(axis) = holds {
             let (amount, remark) = cell.split_once('(').unwrap_or((cell, ""));
             let amount = number(amount).filter(|&amount| amount > 0.0).with_context(unreadable)?;

@@ -11,7 +11,7 @@ macro_rules! title {
             r"(?i)\b(?P<title>(?:successful|failed) requests|benchmark duration|total (?:input|generated) tokens",
             r"|request (?:throughput|goodput)|(?:peak output|output|total) token throughput|peak concurrent requests",
             r"|avg latency|(?:mean|median|std|p[\d.]+) (?:ttft|tpot|itl|e2el|e2e latency|batch latency))",
-            r"\s*(?:\((?P<unit>[^()]*)\))?"
+            r"\s*(?:[(（](?P<unit>[^()（）]*)[)）])?"
         )
     };
 }

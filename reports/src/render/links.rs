@@ -34,8 +34,14 @@ impl Links {
         Self { site: Some(String::new()), job: None, ..self.clone() }
     }
 
+    /// The links of a page that need not lead to itself.
+    pub fn without_site(&self) -> Self {
+        Self { site: None, ..self.clone() }
+    }
+
     pub fn page(&self, file: &str) -> Option<Link> {
-        Some(Link::new("page", format!("{}{file}", self.site.as_ref()?)))
+        let site = self.site.as_ref()?;
+        Some(Link::new(if site.is_empty() { "details" } else { "page" }, format!("{site}{file}")))
     }
 
     pub fn job(&self) -> Option<Link> {

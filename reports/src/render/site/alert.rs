@@ -1,12 +1,14 @@
 //! One alert's page: its effects, its commits, what has been said of it, and the two nights compared.
 
+use runs::metrics::Metric;
+
 use super::{Site, file_of, header, home};
 use crate::alerts::{Alert, Effect, NightRef};
 use crate::charts::Chart;
 use crate::compare::{Diff, Options, Side};
 use crate::render::document::{self, Block, Detail};
 use crate::render::{alerts, history};
-use crate::text::{distinct, distinct_by};
+use crate::text::{distinct, distinct_by, number};
 
 impl Site<'_> {
     pub(super) fn alert(&self, alert: &Alert) -> Vec<Block> {
@@ -27,15 +29,23 @@ impl Site<'_> {
         let leads = distinct_by(&alert.effects, |&effect| &effect.track);
         let row = |effect: &Effect| {
             let gone = effect.recovered_at.map_or("-".into(), |date| date.strftime("%F").to_string());
-            vec![effect.scenario.clone(), effect.to_string(), gone]
+            let Metric { title, unit, .. } = effect.metric();
+            let change = effect.change_percent().map_or("-".into(), |percent| format!("{percent:+.1}%"));
+            vec![
+                format!("{}: {title} ({unit})", effect.scenario),
+                change,
+                number(effect.before, unit),
+                number(effect.after, unit),
+                gone,
+            ]
         };
         let opening = format!("Opened on {}.", alerts::dated(&alert.seen));
         let mut blocks = vec![
-            alerts::current(alert, &self.links),
+            alerts::current(alert, &self.links.without_site()),
             home(),
             Block::Charts(leads.into_iter().filter_map(chart).collect()),
             Block::Table(
-                header(["Scenario", "Effect", "Gone since"]),
+                header(["Effect", "Change", "Before", "After", "Gone since"]),
                 alert.effects.iter().map(row).collect(),
             ),
             Block::Heading("The commit".into()),

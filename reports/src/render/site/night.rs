@@ -69,7 +69,7 @@ impl Site<'_> {
                 .collect(),
         ));
         for track in &self.history.tracks {
-            if let Some(own) = track.nights.iter().position(|own| own.key == night.key) {
+            if let Some(&own) = track.places.get(&night.key) {
                 let heading = format!("{}: {}", track.marked_name(), self.outcome(track, &track.nights[own]));
                 blocks.extend([Block::Heading(heading), beside_the_night_before(track, own)]);
             }
@@ -124,7 +124,7 @@ fn beside_the_night_before(track: &Track, place: usize) -> Block {
         ))
     };
     Block::LinkedTable(
-        header(["Metric", "The night before", "This night", "Change"]),
+        header(["Metric", "Previous", "Value", "Change"]),
         track.charted().filter_map(row).collect(),
     )
 }
