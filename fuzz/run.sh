@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 
 seconds=${1:?usage: fuzz/run.sh SECONDS [TARGET...]}
 shift
-[[ $# -gt 0 ]] || set -- streams datasets traces importers requests
+[[ $# -gt 0 ]] || set -- streams datasets traces importers profiles requests
 for target; do
   mkdir -p "fuzz/corpus/$target"
   cargo +nightly fuzz run --release --sanitizer none --codegen-units 16 "$target" \

@@ -37,12 +37,9 @@ class Ended:
 
 
 def run(command: Command) -> Ended:
-    def cap() -> None:
-        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
-
     with tempfile.TemporaryFile("w+") as log:
         start = time.perf_counter()
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=log, preexec_fn=cap)
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=log)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
         log.seek(0)
@@ -125,10 +122,10 @@ def scale(args: argparse.Namespace) -> bool:
 
     def results(times: int) -> Command:
         with open("results.jsonl", "w") as file:
-            for rate in range(1, 300 * times + 1):
-                file.write(
-                    json.dumps({"request_rate": rate, "completed": 200, "median_ttft_ms": 20 + rate}) + "\n"
-                )
+            file.writelines(
+                json.dumps({"request_rate": rate, "completed": 200, "median_ttft_ms": 20 + rate}) + "\n"
+                for rate in range(1, 300 * times + 1)
+            )
         return [report, "import", "results.jsonl", "--label", "v1", "--store", f"imported-{times}"]
 
     def on_store(*words: str) -> Callable[[int], Command]:
@@ -161,6 +158,8 @@ def scale(args: argparse.Namespace) -> bool:
 
 def both(args: argparse.Namespace) -> bool:
     args.bin = args.bin.resolve()
+    # The commands inherit the cap.
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         return all([limits(args), scale(args)])

@@ -129,7 +129,7 @@ def capacity(args: argparse.Namespace) -> bool:
     suite = suite_of("engine serve --device sim --sim-step-ms 20 --sim-token-us 0", "", CAPACITY_SCENARIO)
     subject = "Lower the batch size"
     alerts = run_nights(args, suite, ("--max-num-seqs 16", "--max-num-seqs 12"), subject, nights=3)
-    effect = alerts[0]["effects"][0] if alerts else {"metric": None, "change_percent": 0}
+    effect: Any = alerts[0]["effects"][0] if alerts else {"metric": None, "change_percent": 0}
     return servers.print_checks(
         {
             "one alert names the harmful commit": names_commit(alerts, subject),

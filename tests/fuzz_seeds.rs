@@ -38,6 +38,11 @@ fn importers() {
 }
 
 #[test]
+fn profiles() {
+    replay("profiles", |input, _| reports::fuzz::profiles(input));
+}
+
+#[test]
 fn requests() {
     replay("requests", |input, _| engine::fuzz::requests(input));
 }

@@ -7,10 +7,12 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use tokio::sync::oneshot;
 
 use crate::executor::{Batch, Executor};
 use crate::metrics::Metrics;
 use crate::output::{Client, OutputSink, Responder, Timing};
+use crate::profiler::{self, Trace, span};
 use crate::scheduler::{Request, Scheduler};
 
 enum Command {
@@ -18,6 +20,8 @@ enum Command {
     /// Aborts a request, or only its sequence of that index.
     Cancel(u64, Option<usize>),
     ResetPrefixCache,
+    StartProfile,
+    StopProfile(oneshot::Sender<Option<Trace>>),
     Exit,
 }
 
@@ -43,6 +47,17 @@ impl Handle {
 
     pub fn reset_prefix_cache(&self) {
         let _ = self.commands.send(Command::ResetPrefixCache);
+    }
+
+    pub fn start_profile(&self) {
+        let _ = self.commands.send(Command::StartProfile);
+    }
+
+    /// Returns what was recorded, if the profiler was running.
+    pub async fn stop_profile(&self) -> Option<Trace> {
+        let (sender, trace) = oneshot::channel();
+        self.commands.send(Command::StopProfile(sender)).ok()?;
+        trace.await.ok()?
     }
 
     /// Ends the loop without waiting for unfinished requests.
@@ -89,17 +104,19 @@ impl Driver {
     pub fn run(mut self, executor: &mut dyn Executor) -> Result<()> {
         let (mut batch, mut sampled) = (Batch::default(), Vec::new());
         while self.wait_for_work() {
-            self.scheduler.schedule(Instant::now(), &mut batch);
+            span("schedule", || self.scheduler.schedule(Instant::now(), &mut batch));
             self.metrics.observe(self.scheduler.stats());
             sampled.clear();
-            executor.execute(&batch, &mut sampled)?;
+            span("execute", || executor.execute(&batch, &mut sampled))?;
             let mut step = Vec::with_capacity(sampled.len());
-            self.scheduler.commit(Instant::now(), &batch, &sampled, |client, output| {
-                step.push((client.clone(), output))
+            span("commit", || {
+                self.scheduler.commit(Instant::now(), &batch, &sampled, |client, output| {
+                    step.push((client.clone(), output))
+                })
             });
             // Update the gauges first, so that a client that has its reply never sees its request as running.
             self.metrics.observe(self.scheduler.stats());
-            self.sink.send(step)?;
+            span("output", || self.sink.send(step))?;
         }
         Ok(())
     }
@@ -132,6 +149,8 @@ impl Driver {
                 self.scheduler.cancel(|client| client.id == id, index);
             }
             Command::ResetPrefixCache => self.scheduler.reset_prefix_cache(),
+            Command::StartProfile => profiler::start(),
+            Command::StopProfile(reply) => _ = reply.send(profiler::stop()),
             Command::Exit => self.exiting = true,
         }
     }

@@ -16,6 +16,7 @@ mod json;
 mod metrics;
 mod model;
 mod output;
+mod profiler;
 mod sampling;
 mod scheduler;
 mod server;

@@ -5,8 +5,9 @@
 //! | Module | Job |
 //! |---|---|
 //! | `cli` | turns flags into a spec, and calls a command |
-//! | `commands` | `serve-bench`, `sweep`, `ab`, `bisect` and `suite` |
+//! | `commands` | `serve-bench`, `sweep`, `ab`, `explain`, `bisect` and `suite` |
 //! | `run` | takes one run from probing the server to storing the result |
+//! | `profiler` | records where a server's time goes |
 //! | `server` | starts, waits for, describes and stops the server under test |
 //! | `send` | sends a plan on time, and makes a record of each request |
 //! | `stream` | times the chunks of a streamed reply |
@@ -24,6 +25,7 @@ pub mod fuzz;
 mod interrupt;
 mod machine;
 mod plan;
+mod profiler;
 mod protocol;
 mod run;
 mod send;

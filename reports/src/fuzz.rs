@@ -1,4 +1,4 @@
-//! The harness for `fuzz/`: any bytes go in as result files, and a broken promise is a panic.
+//! The harnesses for `fuzz/`: any bytes go in as result files or as a profile, and a broken promise is a panic.
 
 use std::path::Path;
 
@@ -6,6 +6,7 @@ use runs::metrics::Metric;
 use runs::{Record, Run, RunData};
 
 use crate::import;
+use crate::profiles::{self, ProfileDiff, Unit};
 use crate::summary::Summary;
 
 /// AIPerf's requests are found by the name of its export.
@@ -27,6 +28,23 @@ pub fn importers(input: &[u8], folder: &Path) -> bool {
         records.iter().for_each(check_record);
     }
     true
+}
+
+/// Reads `input` as a trace or as folded stacks, compares it with its double, and tells whether it holds any time.
+pub fn profiles(input: &[u8]) -> bool {
+    let Ok(read) = profiles::read(std::io::BufReader::new(input)) else { return false };
+    assert!(read.iter().flat_map(|one| one.stacks.values()).all(|time| time.is_finite() && *time > 0.0));
+    let doubled = profiles::summed(read.clone(), 2.0);
+    let diffs = ProfileDiff::all(
+        &[[read.clone(), read].concat(), [doubled.clone(), doubled].concat()],
+        Unit::Ms,
+        false,
+    );
+    for diff in diffs.iter().filter(|diff| diff.has_flame_graph()) {
+        assert!(diff.functions.iter().all(|one| one.change >= 0.0));
+        assert!(!diff.still_flame_graph().unwrap().contains("<script"));
+    }
+    diffs.iter().any(ProfileDiff::has_flame_graph)
 }
 
 fn check_run(run: &Run) {

@@ -1,11 +1,12 @@
 //! Stored runs and other tools' result files go in; what people read comes out: a run's [`summary`],
-//! the verdict that [`compare`] reaches on two sets of runs, their [`history`], the [`check`] of a
+//! the verdict that [`compare`] reaches on two sets of runs, the [`causes`] of a loss, their [`history`], the [`check`] of a
 //! night, and the `report` command, which prints, draws, exports and posts them.
 
 pub mod alerts;
 mod annotations;
 pub mod budget;
 mod bundle;
+pub mod causes;
 mod charts;
 pub mod check;
 pub mod cli;
@@ -18,8 +19,10 @@ pub mod history;
 mod import;
 mod merge;
 mod post;
+pub mod profiles;
 mod python_repr;
 pub mod render;
+mod runs_file;
 mod select;
 mod server_config;
 mod side_by_side;

@@ -77,7 +77,7 @@ pub(crate) fn distinct_by<T, K: Ord>(items: impl IntoIterator<Item = T>, key: im
 }
 
 /// "a, b, c and 4 more".
-pub(crate) fn some_of(items: &[String], most: usize) -> String {
+pub fn some_of(items: &[String], most: usize) -> String {
     match items.len().checked_sub(most) {
         Some(more @ 2..) => format!("{} and {more} more", items[..most].join(", ")),
         _ => items.join(", "),

@@ -8,6 +8,7 @@ mod built_in;
 mod client_faults;
 mod commands;
 mod durability;
+mod explain;
 mod failures;
 mod formats;
 mod hangs;

@@ -175,6 +175,44 @@ fn a_search_that_outlasts_its_budget_lists_the_commits_and_goes_on_the_next_nigh
 }
 
 #[test]
+fn a_suite_that_asks_for_it_gives_a_new_alert_its_cause_once() {
+    let project = Project::new("");
+    project.folder.write("ci/nightly.toml", quick_suite("explain = true"));
+    project.commit("0");
+    Ran::of(project.script(&[])).exits(0);
+    project.commit("300");
+    Ran::of(project.script(&[])).exits(1).says("Seeking the cause");
+    assert_says(
+        &project.stand_in.state().messages[0].to_string(),
+        "Cause: the flag --sim-request-ms (0 → 300) explains",
+    );
+    assert_eq!(project.stand_in.state().calls[0]["alert"]["causes"][0]["proven"], true);
+    assert_says(&project.folder.read("servemark-site/alert-A-1.html"), "flag --sim-request-ms");
+    Ran::of(project.script(&[])).exits(1).says("No alert needs a cause");
+}
+
+#[test]
+fn a_night_that_only_looked_slow_does_not_get_its_commit_blamed() {
+    let project = Project::new("");
+    let folder = &project.folder;
+    folder.write(
+        "ci/nightly.toml",
+        quick_suite("").replace("{version}:delay)", "{version}:delay)$SLOW_MACHINE"),
+    );
+    let night = |label: String, machine: &str| {
+        folder.ok(&format!("SLOW_MACHINE={machine} loadgen suite ci/nightly.toml --label {label}"));
+    };
+    night(project.commit("50"), "");
+    folder.ok("report check");
+    // One more digit makes the delay ten times as long.
+    night(project.commit_as("Ada", "Tidy up", "50"), "0");
+    night(project.commit_as("Ben", "Check every token", "500"), "");
+    folder.ok("loadgen suite ci/nightly.toml --confirm && loadgen suite ci/nightly.toml --bisect");
+    let alert = folder.ok("report alerts --format json").json()["alerts"][0].take();
+    assert_eq!(alert["commit"], folder.git("rev-parse HEAD"), "{alert:#}");
+}
+
+#[test]
 fn runs_outlive_a_failed_post_and_a_refused_push_but_those_not_to_be_pushed_are_not_kept() {
     let project = Project::new("");
     project.commit("0");

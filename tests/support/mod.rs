@@ -113,6 +113,12 @@ impl Folder {
     }
 }
 
+impl Engine {
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+}
+
 impl Drop for Engine {
     fn drop(&mut self) {
         self.process.kill().and_then(|()| self.process.wait()).unwrap();

@@ -51,12 +51,23 @@ pub struct Serve {
     /// After SIGTERM, how long requests in flight get to finish
     #[arg(long, value_name = "S", default_value_t = 300.0, value_parser = number_up_to(1e6))]
     pub shutdown_timeout: f64,
+    /// Serve /start_profile and /stop_profile: {"profiler": "torch", "torch_profiler_dir": "DIR"}. Or set VLLM_TORCH_PROFILER_DIR
+    #[arg(long, value_name = "JSON", value_parser = trace_folder)]
+    profiler_config: Option<PathBuf>,
     #[command(flatten, next_help_heading = "Batching")]
     pub batching: Batching,
     #[command(flatten, next_help_heading = "GPU")]
     pub gpu: GpuUse,
     #[command(flatten, next_help_heading = "Simulation (--device sim)")]
     pub sim: SimCosts,
+}
+
+impl Serve {
+    /// Where the profiler writes its traces, if it is on.
+    pub fn trace_folder(&self) -> Option<PathBuf> {
+        let variable = std::env::var_os("VLLM_TORCH_PROFILER_DIR").filter(|folder| !folder.is_empty());
+        self.profiler_config.clone().or(variable.map(PathBuf::from))
+    }
 }
 
 #[derive(Args)]
@@ -176,6 +187,15 @@ pub fn number_up_to(most: f64) -> impl Fn(&str) -> Result<f64, String> + Clone {
         let number = text.parse().ok().filter(|number| (0.0..=most).contains(number));
         number.ok_or_else(|| format!("expected a number from 0 to {most}"))
     }
+}
+
+/// The other keys of vLLM's profiler choose what PyTorch records, which changes no reply.
+fn trace_folder(text: &str) -> Result<PathBuf, &'static str> {
+    let config: serde_json::Value = serde_json::from_str(text).unwrap_or_default();
+    let folder = config["torch_profiler_dir"]
+        .as_str()
+        .filter(|folder| !folder.is_empty() && config["profiler"] == "torch");
+    folder.map(PathBuf::from).ok_or(r#"write it as {"profiler": "torch", "torch_profiler_dir": "DIR"}"#)
 }
 
 fn one_device(text: &str) -> Result<usize, &'static str> {

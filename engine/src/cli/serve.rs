@@ -54,7 +54,17 @@ pub fn start(flags: &Serve) -> Result<Started> {
     let name = flags.served_model_name.as_ref().or(flags.model.as_ref()).unwrap_or(&model.root).clone();
     let identity = json!({"server": "servemark", "version": env!("CARGO_PKG_VERSION"), "model": model.root});
     let output_mode = json!({"async_output_proc": matches!(output, Timing::DuringNextStep { .. })});
-    let info = [object(identity), info, object(sizes), object(flags.batching.info()), object(output_mode)];
+    let trace_folder = flags.trace_folder().map(std::path::absolute).transpose()?;
+    let profiler =
+        trace_folder.as_ref().map(|folder| object(json!({"torch_profiler_dir": folder.to_string_lossy()})));
+    let info = [
+        object(identity),
+        info,
+        object(sizes),
+        object(flags.batching.info()),
+        object(output_mode),
+        profiler.unwrap_or_default(),
+    ];
     let (info, policy) = (info.into_iter().flatten().collect(), flags.batching.policy());
     let served = Served {
         name: name.clone(),
@@ -68,6 +78,13 @@ pub fn start(flags: &Serve) -> Result<Started> {
     let (driver, engine) =
         Driver::new(Scheduler::new(limits, policy), request_delay, output, metrics.clone())?;
     let permits = Arc::new(Semaphore::new(flags.batching.max_num_queued_reqs));
-    let http = listener.serve(App { served, engine, metrics, api_key: flags.api_key.clone(), permits })?;
+    let http = listener.serve(App {
+        served,
+        engine,
+        metrics,
+        api_key: flags.api_key.clone(),
+        trace_folder,
+        permits,
+    })?;
     Ok(Started { url: format!("http://{}", http.address), name, driver, executor, http })
 }

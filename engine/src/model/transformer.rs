@@ -9,6 +9,7 @@ use super::parameters::{Loader, Parameters};
 use super::shape::Shape;
 use crate::backend::{Attention, Backend, Blocks, Norm, Write};
 use crate::executor::{Batch, Executor};
+use crate::profiler::span;
 use crate::sampling::{Draw, Sample};
 use crate::scheduler::Limits;
 
@@ -84,11 +85,11 @@ impl<B: Backend + ?Sized> Transformer<B> {
     pub fn forward(&mut self, batch: &Batch) {
         self.sampling_rows.clear();
         self.sampling_rows.extend(batch.sampling().map(|chunk| chunk.rows.end - 1));
-        self.backend.copy_blocks(&mut self.cache, &batch.copies);
-        self.backend.plan(batch, &mut self.cache);
-        self.embed(batch);
+        span("copy_blocks", || self.backend.copy_blocks(&mut self.cache, &batch.copies));
+        span("plan", || self.backend.plan(batch, &mut self.cache));
+        span("embed", || self.embed(batch));
         (0..self.parameters.layers.len()).for_each(|index| self.layer(index));
-        self.head();
+        span("lm_head", || self.head());
     }
 
     fn embed(&mut self, batch: &Batch) {
@@ -126,16 +127,18 @@ impl<B: Backend + ?Sized> Transformer<B> {
                 swap(residual, normed);
             }
         };
-        enter(backend, residual, normed, &layer.attention_norm, &layer.qkv, qkv);
-        backend.attend(qkv, &mut self.cache, index, attended);
+        span("qkv_proj", || enter(backend, residual, normed, &layer.attention_norm, &layer.qkv, qkv));
+        span("attention", || backend.attend(qkv, &mut self.cache, index, attended));
         if index + 1 == self.parameters.layers.len() {
             // The other rows were needed only for their keys and values.
             backend.retain(residual, &self.sampling_rows);
             backend.retain(attended, &self.sampling_rows);
         }
-        leave(backend, residual, normed, &layer.attention_norm, &layer.attention_out, attended);
-        enter(backend, residual, normed, &layer.mlp_norm, &layer.up, inner);
-        leave(backend, residual, normed, &layer.mlp_norm, &layer.down, inner);
+        span("o_proj", || {
+            leave(backend, residual, normed, &layer.attention_norm, &layer.attention_out, attended)
+        });
+        span("gate_up_proj", || enter(backend, residual, normed, &layer.mlp_norm, &layer.up, inner));
+        span("down_proj", || leave(backend, residual, normed, &layer.mlp_norm, &layer.down, inner));
     }
 
     fn head(&mut self) {
@@ -162,7 +165,7 @@ impl<B: Backend + ?Sized> Transformer<B> {
     pub fn sample(&mut self, batch: &Batch, sampled: &mut Vec<Sample>) -> Result<()> {
         self.draws.clear();
         self.draws.extend(batch.chunks.iter().filter_map(|chunk| chunk.draw));
-        self.backend.sample(&mut self.activations.logits, &self.draws, sampled)
+        span("sample", || self.backend.sample(&mut self.activations.logits, &self.draws, sampled))
     }
 }
 

@@ -7,9 +7,11 @@ pub mod fuzz;
 mod generation;
 mod listener;
 mod logprobs;
+mod profile;
 mod reply;
 mod request;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -54,6 +56,8 @@ pub struct App {
     pub engine: Handle,
     pub metrics: Metrics,
     pub api_key: Option<String>,
+    /// Where the profiler writes its traces, if it is on.
+    pub trace_folder: Option<PathBuf>,
     /// A permit for each request that may be in flight.
     pub permits: Arc<Semaphore>,
 }
@@ -74,6 +78,8 @@ fn router(app: Arc<App>) -> Router {
         .route("/v1/chat/completions", post(|app, body| generate(Api::Chat, app, body)))
         .route("/v1/models", constant(json!({"object": "list", "data": [model]})))
         .route("/reset_prefix_cache", post(reset_prefix_cache))
+        .route("/start_profile", post(profile::start))
+        .route("/stop_profile", post(profile::stop))
         .route_layer(middleware::from_fn_with_state(app.clone(), authorize))
         .route("/health", get(()))
         .route("/version", constant(json!({"version": env!("CARGO_PKG_VERSION")})))

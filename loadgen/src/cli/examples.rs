@@ -35,6 +35,12 @@ Examples:
   loadgen ab --base-url http://127.0.0.1:8000 --candidate-url http://127.0.0.1:8001 --budget 20m
   loadgen ab --base-cmd 'old/serve --port {port}' --candidate-cmd 'new/serve --port {port}' --resident --threshold 2";
 
+pub const EXPLAIN: &str = "\
+Examples:
+  loadgen explain --base-cmd 'old/serve --port {port}' --candidate-cmd 'new/serve --port {port}' --max-concurrency 2
+
+It exits as ab does. After an interruption, or the end of --budget (an hour by default), the same command goes on.";
+
 pub const BISECT: &str = "\
 Examples:
   loadgen bisect --versions v1,v2,v3 --server-cmd '{version}/serve --port {port}' --request-rate 4

@@ -17,6 +17,7 @@ use runs::Kind;
 
 use crate::commands::ab::{self, AbSettings, PairSettings};
 use crate::commands::bisect::{self, BisectSettings};
+use crate::commands::explain;
 use crate::commands::limits::LimitSettings;
 use crate::commands::serve_bench;
 use crate::commands::suite::{self, SuiteSettings};
@@ -67,12 +68,14 @@ enum Command {
     #[command(after_help = examples::AB)]
     Ab {
         #[command(flatten)]
-        sides: Flags<AbSettings>,
-        #[command(flatten)]
-        comparison: ComparisonFlags,
-        #[command(flatten)]
-        exit: ExitFlag,
+        flags: AbFlags,
+        /// Go on to the cause of a loss, as explain does
+        #[arg(long, help_heading = "Pairs")]
+        explain: bool,
     },
+    /// Confirm a loss as ab does, and name its cause: a flag, a variable, a package, a function or a kernel
+    #[command(after_help = examples::EXPLAIN)]
+    Explain(AbFlags),
     /// Find the first version that is slower, in a list or a range of commits
     #[command(after_help = examples::BISECT)]
     Bisect {
@@ -104,6 +107,23 @@ struct BenchFlags {
     spec: Flags<BenchSpec>,
     #[command(flatten)]
     limits: Flags<LimitSettings>,
+    /// After the timed run, send its first requests again under perf or py-spy, and the server's own profiler
+    #[arg(long, help_heading = "Output")]
+    profile: bool,
+}
+
+// The flags that `ab` and `explain` share.
+#[derive(Args)]
+struct AbFlags {
+    #[command(flatten)]
+    sides: Flags<AbSettings>,
+    #[command(flatten)]
+    comparison: ComparisonFlags,
+    #[command(flatten)]
+    exit: ExitFlag,
+    /// Forget the runs of an explanation that was interrupted
+    #[arg(long, help_heading = "Pairs")]
+    restart: bool,
 }
 
 // The flags that `ab` and `bisect` share.
@@ -139,19 +159,18 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
 
 fn dispatch(command: Command) -> Result<ExitCode> {
     let exit = match command {
-        Command::ServeBench(BenchFlags { spec, limits }) => serve_bench::run(spec.0, &limits.0)?,
-        Command::Latency { batches, bench } => {
-            serve_bench::run(batches.0.apply_to(bench.spec.0)?, &bench.limits.0)?
+        Command::ServeBench(BenchFlags { spec, limits, profile }) => {
+            serve_bench::run(spec.0, &limits.0, profile)?
         }
-        Command::Throughput(BenchFlags { spec, limits }) => {
-            serve_bench::run(spec.0.with_kind(Kind::Throughput), &limits.0)?
+        Command::Latency { batches, bench } => {
+            serve_bench::run(batches.0.apply_to(bench.spec.0)?, &bench.limits.0, bench.profile)?
+        }
+        Command::Throughput(BenchFlags { spec, limits, profile }) => {
+            serve_bench::run(spec.0.with_kind(Kind::Throughput), &limits.0, profile)?
         }
         Command::Sweep { axis, budget, format, spec } => sweep::run(&axis.0, &spec.0, budget, format)?,
-        Command::Ab { sides, comparison, exit } => {
-            let ComparisonFlags { pairs, verdict, .. } = &comparison;
-            let diff = ab::run(&sides.0, &pairs.0, &comparison.spec(), &verdict.options())?;
-            return verdict.conclude(&diff, &exit);
-        }
+        Command::Ab { flags, explain } => return flags.run(explain),
+        Command::Explain(flags) => return flags.run(true),
         Command::Bisect { versions: Flags(settings), comparison } => {
             let (ComparisonFlags { pairs, verdict, .. }, spec) = (&comparison, comparison.spec());
             match &settings.suite {
@@ -181,6 +200,18 @@ fn dispatch(command: Command) -> Result<ExitCode> {
 /// A suite gives a verdict only with `--against`. At night, `report check` does.
 fn needs_against(flag: Arg) -> Arg {
     if flag.get_help_heading() == Some("Verdict") { flag.requires("against") } else { flag }
+}
+
+impl AbFlags {
+    fn run(&self, explains: bool) -> Result<ExitCode> {
+        let Self { sides: Flags(sides), comparison, exit, restart } = self;
+        let (pairs, spec, options) = (&comparison.pairs.0, comparison.spec(), comparison.verdict.options());
+        let diff = match explains {
+            true => explain::run(sides, pairs, &spec, &options, *restart)?,
+            false => ab::run(sides, pairs, &spec, &options)?,
+        };
+        comparison.verdict.conclude(&diff, exit)
+    }
 }
 
 impl ComparisonFlags {

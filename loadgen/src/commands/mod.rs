@@ -2,6 +2,7 @@
 
 pub mod ab;
 pub mod bisect;
+pub mod explain;
 pub mod limits;
 pub mod serve_bench;
 pub mod suite;

@@ -5,31 +5,58 @@ use formats::tell;
 use reports::compare::Exit;
 use reports::render::print;
 use reports::summary::Summary;
+use runs::{Attachment, Run};
 
 use super::limits::LimitSettings;
-use crate::run::{Need, Runner};
-use crate::spec::BenchSpec;
+use crate::profiler::tracing_flag;
+use crate::run::{Need, Profiled, Runner};
+use crate::server::{LiveServer, Scratch};
+use crate::spec::{BenchSpec, ServerSource};
 
-pub fn run(mut spec: BenchSpec, limits: &LimitSettings) -> Result<Exit> {
+/// With `profiles`, each run is followed by passes under the profilers.
+pub fn run(mut spec: BenchSpec, limits: &LimitSettings, profiles: bool) -> Result<Exit> {
     limits.add_percentiles(&mut spec);
-    let (mut runner, source, repeats) =
+    let (mut runner, mut source, repeats) =
         (Runner::new(spec.clone())?, spec.server.source()?, spec.output.repeats);
     if spec.output.result_dir.is_some() && !spec.output.wants_json() {
         tell!("warning: nothing is written to --result-dir without --save-result");
+    }
+    let traces = profiles.then(Scratch::new).transpose()?;
+    if let (ServerSource::BuiltIn(arguments), Some(folder)) = (&mut source, &traces)
+        && !arguments.iter().any(|word| word.starts_with("--profiler-config"))
+    {
+        arguments.extend(tracing_flag(folder.path()).0);
     }
     let mut runs = Vec::new();
     for repeat in 1..=repeats {
         if repeats > 1 {
             tell!("Run {repeat} of {repeats}");
         }
-        let measurement = runner.measure(&source, |_| {})?;
+        let server = LiveServer::start(&source, &spec.server)?;
+        let measurement = runner.measure_on(&server, |_| {})?;
         // The summary is shown even if the run could not be stored.
         let summary = Summary { run: &measurement.run, percentiles: &spec.output.metric_percentiles };
         let shown = print(&summary.to_string());
-        runs.push(measurement.check(Need::Success)?.0);
+        let (run, _) = measurement.check(Need::Success)?;
         shown?;
+        if profiles {
+            profile(&mut runner, &server, &run)?;
+        }
+        runs.push(run);
     }
     let missed = limits.missed_by(&runs)?;
     print(&missed.iter().map(|miss| format!("LIMIT MISSED: {miss}\n")).collect::<String>())?;
     Ok(Exit::new(!missed.is_empty(), false))
+}
+
+/// Profiles the `server` of a stored `run`, and keeps the profiles with it.
+fn profile(runner: &mut Runner, server: &LiveServer, run: &Run) -> Result<()> {
+    let Profiled { profiles, failures } = runner.profile(server)?;
+    failures.iter().for_each(|failure| tell!("warning: {failure}"));
+    if !profiles.is_empty() {
+        profiles.write(&runner.spec().output.store().open(run)?.folder)?;
+        let sources: Vec<_> = profiles.iter().map(|profile| profile.source.as_str()).collect();
+        tell!("Stored the profiles for `report profile-diff`: {}", sources.join(", "));
+    }
+    Ok(())
 }

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use reports::text::count;
 use runs::{Cause, Cut, Journal, Record, Run, Shard, Store};
 
+use super::counters::CounterWatch;
 use super::host::HostSampler;
 use super::observer::Observer;
 use super::sampler::GaugeSampler;
@@ -48,8 +49,10 @@ impl<'a> ActiveRun<'a> {
         let watches_server = setup.run.shard.is_none_or(|shard| shard.index() == 0);
         let gauges = watches_server.then(|| GaugeSampler::new(&setup.server.http)).flatten();
         let gauges = gauges.map(|sampler| Box::new(sampler) as Box<dyn Observer>);
-        let observers =
-            gauges.into_iter().chain(HostSampler::new().map(|host| Box::new(host) as _)).collect();
+        let counters = watches_server.then(|| CounterWatch::new(&setup.server.http)).flatten();
+        let others =
+            [counters.map(|own| Box::new(own) as _), HostSampler::new().map(|host| Box::new(host) as _)];
+        let observers = gauges.into_iter().chain(others.into_iter().flatten()).collect();
         let deferred = Deferred::begin();
         setup.run.started_at = setup.run.started_at.max(Timestamp::now());
         let journal = store.begin(&setup.run)?;

@@ -4,10 +4,12 @@
 mod active;
 mod agreement;
 mod audit;
+mod counters;
 mod host;
 mod observer;
 pub mod output;
 mod probe;
+mod profile;
 mod progress;
 mod prompts;
 mod replies;
@@ -22,10 +24,11 @@ use std::time::Instant;
 use anyhow::{Result, bail, ensure};
 use datasets::Dataset;
 use formats::tell;
-use runs::{Cut, Record, Run};
+use runs::{Cut, Record, Run, Store};
 
 pub use active::ActiveRun;
 pub use agreement::Reference;
+pub use profile::Profiled;
 pub use setup::Setup;
 
 use crate::interrupt::{self, Interrupted};
@@ -95,10 +98,21 @@ impl Runner {
 
     /// Makes one run on a server from `source`, and stores it. `amend` may say what the run is part of.
     pub fn measure(&mut self, source: &ServerSource, amend: impl FnOnce(&mut Run)) -> Result<Measurement> {
-        let server = LiveServer::start(source, &self.spec.server)?;
-        let mut setup = self.set_up(&server)?;
+        self.measure_on(&LiveServer::start(source, &self.spec.server)?, amend)
+    }
+
+    /// The same on a server that has started.
+    pub fn measure_on(&mut self, server: &LiveServer, amend: impl FnOnce(&mut Run)) -> Result<Measurement> {
+        let mut setup = self.set_up(server)?;
         amend(&mut setup.run);
         Ok(self.finish(ActiveRun::send_whole(setup, &self.spec.output.store())?))
+    }
+
+    /// Makes one run that only its caller will see. Its records pass through the temporary store `scratch`.
+    pub fn trial(&mut self, server: &LiveServer, scratch: &Store) -> Result<Run> {
+        let active = ActiveRun::send_whole(self.set_up(server)?, scratch)?;
+        let EndedRun { run, records, deferred, .. } = active.sum_up(&self.spec.output.metric_percentiles);
+        Ok(Measurement { run, records, saved: Ok(()), _deferred: deferred }.check(Need::Stored)?.0)
     }
 
     /// Sums up a run whose sending is over, and stores it.

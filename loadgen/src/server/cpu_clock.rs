@@ -4,26 +4,19 @@ use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
 
+use super::procfs::Pid;
+
 pub struct CpuClock(Vec<ClockId>);
 
 impl CpuClock {
-    /// The clock of the processes that are in `group` now, or that have left it but have `mark` in their environment.
     #[cfg(target_os = "linux")]
-    pub(super) fn of(group: u32, mark: &str) -> Option<Self> {
-        use nix::unistd::{Pid, getpgid};
-
-        let has_mark = |pid: Pid| {
-            std::fs::read(format!("/proc/{pid}/environ"))
-                .is_ok_and(|environment| memchr::memmem::find(&environment, mark.as_bytes()).is_some())
-        };
-        let folders = std::fs::read_dir("/proc").ok()?.flatten();
-        let pids = folders.filter_map(|folder| folder.file_name().to_str()?.parse().ok()).map(Pid::from_raw);
-        let ours = pids.filter(|&pid| getpgid(Some(pid)) == Ok(Pid::from_raw(group as i32)) || has_mark(pid));
-        Some(Self(ours.filter_map(|pid| ClockId::pid_cpu_clock_id(pid).ok()).collect()))
+    pub(super) fn of(pids: &[Pid]) -> Option<Self> {
+        let clock = |pid: &Pid| ClockId::pid_cpu_clock_id(nix::unistd::Pid::from_raw(pid.0 as i32)).ok();
+        Some(Self(pids.iter().filter_map(clock).collect()))
     }
 
     #[cfg(not(target_os = "linux"))]
-    pub(super) fn of(_group: u32, _mark: &str) -> Option<Self> {
+    pub(super) fn of(_pids: &[Pid]) -> Option<Self> {
         None
     }
 

@@ -21,6 +21,8 @@ const KV_USAGE: &[&str] = &[
 ];
 const PREEMPTIONS: &[&str] = &["vllm:num_preemptions_total", "sglang:num_retracted_requests_total"];
 
+const MAX_COUNTERS: usize = 1000;
+
 /// vLLM's cache settings, which it gives as the labels of one metric.
 pub fn cache_settings(text: &str) -> Vec<(String, String)> {
     let labels = series(text, "vllm:cache_config_info").next().map_or("", |(labels, _)| labels);
@@ -48,6 +50,20 @@ pub fn parse(text: &str) -> Gauges {
         gpu_utilization: combined(&["servemark_gpu_utilization_ratio"], f64::max),
         gpu_clock_mhz: combined(&["servemark_gpu_clock_hertz"], f64::min).map(|hertz| hertz / 1e6),
     }
+}
+
+/// Each counter, summed over its labels. Those that count time only repeat what a run measures, so they are left out.
+pub fn counters(text: &str) -> BTreeMap<String, f64> {
+    let mut counters = BTreeMap::new();
+    for found in pattern!(r"(?m)^([A-Za-z_:][\w:]{0,200}_total)(?:\{.*\})? (\S+)").captures_iter(text) {
+        if let Some(value) = found[2].parse().ok().filter(|value| (0.0..1e30).contains(value))
+            && !pattern!("seconds|_time|_ms_|^python_gc_").is_match(&found[1])
+            && counters.len() < MAX_COUNTERS
+        {
+            *counters.entry(found[1].to_owned()).or_default() += value;
+        }
+    }
+    counters
 }
 
 /// One value for each engine. SGLang repeats an engine's value on each of its ranks, and breaks it down by priority.

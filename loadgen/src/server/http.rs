@@ -91,6 +91,13 @@ impl Http {
         Ok((status, String::from_utf8_lossy(&body).into()))
     }
 
+    /// Posts to a route that may take until `timeout` to answer.
+    pub fn post(&self, path: &str, body: Option<&Value>, timeout: Duration) -> Result<StatusCode> {
+        let request = self.client.post(self.address.in_root(path)).timeout(timeout);
+        let response = body.into_iter().fold(request, |request, body| request.json(body)).send();
+        Ok(response.map_err(|error| anyhow!("{path} did not answer: {}", error.without_url()))?.status())
+    }
+
     /// The status of `/health`, if the server answers at all.
     pub fn health(&self) -> Option<StatusCode> {
         // LiteLLM's `/health` calls every model behind it, at a price, so its free route is asked first.

@@ -3,12 +3,18 @@
 mod cpu_clock;
 pub mod gauges;
 mod git;
+mod help;
 mod http;
 mod identity;
+mod launch;
+mod packages;
 mod process;
+mod procfs;
 mod ready;
 mod scratch;
+mod snapshot;
 mod start;
+mod startup_log;
 mod tls;
 pub mod versions;
 
@@ -21,10 +27,14 @@ use runs::{Cause, Record};
 
 pub use cpu_clock::CpuClock;
 pub use git::Repository;
+pub use help::Help;
 pub use http::Http;
 use identity::Model;
-use process::Process;
+pub use launch::{Flag, Launch};
+pub use process::Process;
 pub use ready::DidNotStart;
+pub use scratch::Scratch;
+pub use snapshot::{Processes, is_of_shell};
 pub use start::check_engine_arguments;
 
 /// A server that answers. If we started it, dropping this stops it.
@@ -36,6 +46,9 @@ pub struct LiveServer {
     /// is taken to be empty.
     pub info: runs::Server,
     pub is_built_in: bool,
+    /// How its process was started, where that can be read.
+    pub launch: Option<Launch>,
+    pub processes: Option<Processes>,
     process: Option<Process>,
 }
 
@@ -59,7 +72,7 @@ impl LiveServer {
 
     /// The clock of the server's CPU time, if we started it.
     pub fn cpu_clock(&self) -> Option<CpuClock> {
-        self.process.as_ref()?.cpu_clock()
+        CpuClock::of(&self.process.as_ref()?.family())
     }
 
     /// Asks the server to empty its prefix cache, and returns whether it did.

@@ -6,14 +6,19 @@ use std::io::{Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use formats::tell;
+use nix::sys::signal::{Signal, kill};
 use runs::redact;
 use tempfile::NamedTempFile;
 
-use super::cpu_clock::CpuClock;
+use super::procfs::{self, Pid};
+use crate::spec::{PORT_PLACEHOLDER, ServerCommand};
 
+/// How the name of the variable begins that marks a command's processes.
+pub const MARK_PREFIX: &str = "SERVEMARK_PROCESS_";
 const WATCHDOG: &str = include_str!("watchdog.sh");
 /// The launcher waits for a line on stdin, so that the command never runs before its watchdog knows of it.
 const LAUNCHER: &str = r#"read -r _ && exec "$@""#;
@@ -39,6 +44,17 @@ impl Process {
         })
     }
 
+    /// Starts a server's command, with `port` for its placeholder.
+    pub fn server(ServerCommand { line, folder, variables, .. }: &ServerCommand, port: u16) -> Result<Self> {
+        let fill = |text: &str| text.replace(PORT_PLACEHOLDER, &port.to_string());
+        Self::start(&["/bin/sh", "-c", &fill(line)], |command, log| {
+            command.current_dir(folder.as_deref().unwrap_or(Path::new("."))).stderr(log);
+            if let Some(variables) = variables {
+                command.env_clear().envs(variables.iter().map(|(name, value)| (name, fill(value))));
+            }
+        })
+    }
+
     /// Starts a program with its arguments. Its stdout goes to the log, and its stderr is ours.
     pub fn program(words: &[impl AsRef<OsStr>]) -> Result<Self> {
         Self::start(words, |_, _| {})
@@ -47,7 +63,7 @@ impl Process {
     fn start(words: &[impl AsRef<OsStr>], configure: impl FnOnce(&mut Command, File)) -> Result<Self> {
         let unnamed = NamedTempFile::new().context("cannot make a temporary file; check TMPDIR")?;
         let (log, written) = (unnamed.reopen()?, unnamed.into_file());
-        let mark = format!("SERVEMARK_PROCESS_{}", runs::random_id());
+        let mark = format!("{MARK_PREFIX}{}", runs::random_id());
         let sh = |arguments: &[&str]| {
             let mut sh = Command::new("/bin/sh");
             // Ctrl-C must not reach the server before the run has stopped, or open requests would fail.
@@ -58,17 +74,35 @@ impl Process {
             sh(&[WATCHDOG, "watchdog", &mark, &GRACE_SECONDS.to_string()]).stdout(Stdio::null()).spawn();
         let watchdog = watchdog.context("cannot start /bin/sh")?;
         let mut command = sh(&[LAUNCHER, "sh"]);
-        command.args(words).env(&mark, "1").stdout(written.try_clone()?);
+        command.args(words).stdout(written.try_clone()?);
         configure(&mut command, written);
-        let child = command.spawn().context("cannot start /bin/sh")?;
+        let child = command.env(&mark, "1").spawn().context("cannot start /bin/sh")?;
         let mut process = Self { child, watchdog, mark, log, output: Vec::new() };
         writeln!(process.watchdog.stdin.as_mut().expect("stdin is piped"), "{}", process.child.id())?;
         writeln!(process.child.stdin.as_mut().expect("stdin is piped"))?;
         Ok(process)
     }
 
-    pub fn cpu_clock(&self) -> Option<CpuClock> {
-        CpuClock::of(self.child.id(), &self.mark)
+    /// The command's processes as they are now, the oldest first.
+    pub fn family(&self) -> Vec<Pid> {
+        procfs::family(self.child.id(), &self.mark)
+    }
+
+    /// Sends SIGINT to the command, unless it has ended.
+    pub fn interrupt(&mut self) -> Result<()> {
+        if self.exit_status()?.is_none() {
+            kill(nix::unistd::Pid::from_raw(self.child.id() as i32), Signal::SIGINT)?;
+        }
+        Ok(())
+    }
+
+    /// Waits for the command to end by itself, and returns `None` if it has not after `timeout`.
+    pub fn wait_at_most(&mut self, timeout: Duration) -> Result<Option<ExitStatus>> {
+        let began = Instant::now();
+        while self.exit_status()?.is_none() && began.elapsed() < timeout {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        self.exit_status()
     }
 
     /// How the command ended, if it has.

@@ -12,7 +12,7 @@ use super::http::Http;
 use super::process::Process;
 use super::ready::{DidNotStart, Starting};
 use super::{LiveServer, identity};
-use crate::spec::{PORT_PLACEHOLDER, ServerCommand, ServerSettings, ServerSource};
+use crate::spec::{ServerCommand, ServerSettings, ServerSource};
 
 /// Another process can take a free port before a slow server binds it, so a start is tried this often.
 const ATTEMPTS: usize = 3;
@@ -32,7 +32,9 @@ impl LiveServer {
     }
 
     fn reach(url: &str, settings: &ServerSettings) -> Result<Self> {
-        Self::when_ready(Starting { http: Some(Http::new(url, settings)?), process: None, settings })
+        let mut server =
+            Self::when_ready(Starting { http: Some(Http::new(url, settings)?), process: None, settings })?;
+        server.inspect_running(settings).map(|()| server)
     }
 
     fn start_engine(arguments: &[String], settings: &ServerSettings) -> Result<Self> {
@@ -43,7 +45,10 @@ impl LiveServer {
             process: Some((&mut process, Duration::MAX)),
             settings,
         }) {
-            Ok(server) => Ok(Self { is_built_in: true, ..server.owning(process) }),
+            Ok(mut server) => {
+                server.inspect_started(process.family(), "", &[]);
+                Ok(Self { is_built_in: true, ..server.owning(process) })
+            }
             Err(error) if error.is::<DidNotStart>() => {
                 bail!("the built-in engine did not start; see its message above, and --engine-args")
             }
@@ -60,8 +65,7 @@ impl LiveServer {
                 TcpStream::connect(&url).is_err(),
                 "something already listens at {url}; stop it, or leave out --port"
             );
-            let line = command.line.replace(PORT_PLACEHOLDER, &port.to_string());
-            let mut process = Process::shell(&line, command.folder.as_deref())?;
+            let mut process = Process::server(command, port)?;
             let http = Some(Http::new(&url, settings)?);
             match Self::when_ready(Starting {
                 http,
@@ -69,7 +73,7 @@ impl LiveServer {
                 settings,
             }) {
                 Ok(mut server) => {
-                    reports::describe_from_log(&mut server.info, process.output());
+                    server.inspect_started(process.family(), &command.line, process.output());
                     server.info.environment.insert("command".into(), redact::text(&command.line));
                     return Ok(server.owning(process));
                 }
@@ -88,7 +92,16 @@ impl LiveServer {
         let (http, socket) = starting.wait()?;
         let models = identity::models(&http)?;
         let info = identity::describe(&http, &models);
-        Ok(Self { http, socket, models, info, is_built_in: false, process: None })
+        Ok(Self {
+            http,
+            socket,
+            models,
+            info,
+            is_built_in: false,
+            launch: None,
+            processes: None,
+            process: None,
+        })
     }
 
     fn owning(mut self, process: Process) -> Self {
@@ -120,7 +133,7 @@ fn engine_command(arguments: &[String]) -> Result<Vec<OsString>> {
     Ok([program.into()].into_iter().chain(ours).chain(arguments.iter().map(OsString::from)).collect())
 }
 
-fn free_port() -> Result<u16> {
+pub(super) fn free_port() -> Result<u16> {
     let listener =
         TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("cannot find a free port; give --port")?;
     Ok(listener.local_addr()?.port())

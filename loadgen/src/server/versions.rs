@@ -106,6 +106,6 @@ impl VersionBuilder {
             self.built.insert(index);
         }
         let line = fill(&self.server_command.line);
-        Ok(ServerSource::Command(ServerCommand { line, folder: checkout, ..self.server_command }))
+        Ok(ServerSource::Command(ServerCommand { line, folder: checkout, ..self.server_command.clone() }))
     }
 }

@@ -1,5 +1,6 @@
 //! Which server to measure, and how to talk to it.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -52,6 +53,10 @@ settings! {
         timeout: Option<Duration> = value("S", parse::duration),
         /// Wait this many seconds for the server to come up
         ready_check_timeout_sec: Option<Duration> = value("S", parse::seconds),
+        /// The process of a running server on this machine, to record its flags, variables and packages, and to profile it
+        server_pid: Option<u32> = value("PID", |text| parse::whole(text, 1..=i32::MAX as u32)),
+        /// The log of a running server, to record how it started
+        server_log: Option<PathBuf> = value("FILE", parse::path),
         /// Empty the server's prefix cache before each run, instead of salting the prompts
         reset_prefix_cache: bool = switch(),
         /// Send the prompts unchanged, though a prefix cache may have seen them
@@ -77,6 +82,8 @@ pub struct ServerCommand {
     pub line: String,
     /// The working directory, if it is not ours.
     pub folder: Option<PathBuf>,
+    /// Its whole environment, if that is not ours.
+    pub variables: Option<BTreeMap<String, String>>,
     pub startup_timeout: Duration,
 }
 
@@ -89,6 +96,15 @@ impl ServerSettings {
         ];
         for address in addresses {
             exclusive(address, ("engine_args", self.engine_args.is_some()))?;
+        }
+        for key in [("server_pid", self.server_pid.is_some()), ("server_log", self.server_log.is_some())] {
+            let is_ours = matches!(self.source()?, ServerSource::BuiltIn(_));
+            let flag = key.0.replace('_', "-");
+            require(
+                !key.1 || !is_ours,
+                key.0,
+                format!("--{flag} describes a running server; give its --base-url"),
+            )?;
         }
         exclusive(
             ("skip_tokenizer_init", self.skip_tokenizer_init),

@@ -16,7 +16,6 @@ settings! {
         ramp_up_strategy: () = refused(SWEEP),
         ramp_up_start_rps: () = refused(SWEEP),
         ramp_up_end_rps: () = refused(SWEEP),
-        profile: () = refused("post to the server's /start_profile before the run, and to /stop_profile after it"),
         logprobs: () = refused(r#"write --extra-body '{"logprobs": 5}' instead"#),
         use_beam_search: () = refused(r#"write --extra-body '{"use_beam_search": true, "n": 4}' instead"#),
         lora_modules: () = refused("measure one adapter at a time, named with --served-model-name"),

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use crate::files::{RECORDS_FILE, RUN_FILE, replace_file, replace_json};
-use crate::{Cut, Record, Run};
+use crate::{Attachment, Cut, Record, Run, Snapshot};
 
 /// A killed process loses nothing that it has appended, and a machine that fails loses this much.
 const SYNC_PERIOD: Duration = Duration::from_secs(5);
@@ -67,6 +67,9 @@ impl Journal {
             // With no room for a copy in the plan's order, the order in which they ended will do.
             Some(file) if rewritten.is_err() && self.appended == records.len() => file.sync_all()?,
             _ => rewritten?,
+        }
+        if let Some(snapshot) = &run.server.snapshot {
+            replace_json(&self.folder.join(Snapshot::FILE), snapshot)?;
         }
         replace_json(&self.folder.join(RUN_FILE), run)?;
         self.lock.sync_all()?;

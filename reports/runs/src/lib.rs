@@ -4,6 +4,7 @@
 //! [`analysis`] of queueing. Only the store does I/O.
 
 pub mod analysis;
+mod attachment;
 mod chunks;
 mod files;
 mod histograms;
@@ -11,6 +12,7 @@ mod ids;
 mod journal;
 pub mod metrics;
 mod notes;
+mod profile;
 mod record;
 pub mod redact;
 mod run;
@@ -18,15 +20,18 @@ pub mod sample;
 mod scenario;
 pub mod schema;
 mod shard;
+mod snapshot;
 mod store;
 mod stored;
 
+pub use attachment::Attachment;
 pub use chunks::Chunks;
 pub use files::{replace_file, replace_json};
 pub use histograms::Histograms;
 pub use ids::{legacy_hash, random_id, short_hash};
 pub use journal::Journal;
 pub use notes::{Finding, Notes};
+pub use profile::Profile;
 pub use record::{Cause, Outcome, Record, ReplyCheck, ReplyFault, Slos, Tokens};
 pub use run::{
     Client, Cut, Gauges, HostLoad, Machine, NO_TOKENIZER, Pair, Run, RunData, SCHEMA, Server, Status,
@@ -34,5 +39,6 @@ pub use run::{
 };
 pub use scenario::{Amount, Kind, Length, Mismatch, Scenario, ScenarioGroup, with_testbed};
 pub use shard::{Shard, parse_start_time};
+pub use snapshot::Snapshot;
 pub use store::{Listing, Store};
 pub use stored::StoredRun;

@@ -1,16 +1,9 @@
 //! What is said about a run after it was stored. It is kept in a file beside the run's own.
 
-use std::fs;
-use std::io::ErrorKind;
-use std::path::Path;
-
-use anyhow::{Context, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::replace_json;
-
-const NOTES_FILE: &str = "notes.json";
+use crate::Attachment;
 
 /// The content of `notes.json`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -51,20 +44,6 @@ pub enum Finding {
     NotCompared,
 }
 
-impl Notes {
-    pub(crate) fn read(folder: &Path) -> Result<Self> {
-        let path = folder.join(NOTES_FILE);
-        let damaged = || format!("{} is damaged; restore it, or delete it", path.display());
-        match fs::read_to_string(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
-            text => serde_json::from_str(text.with_context(damaged)?.trim_start_matches('\u{feff}'))
-                .with_context(damaged),
-        }
-    }
-
-    pub(crate) fn write(&self, folder: &Path) -> Result<()> {
-        let path = folder.join(NOTES_FILE);
-        replace_json(&path, self)
-            .with_context(|| format!("cannot write {}; make its folder writable", path.display()))
-    }
+impl Attachment for Notes {
+    const FILE: &str = "notes.json";
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::analysis::{Analysis, Load};
 use crate::metrics::{self, Measured, Values};
-use crate::{Histograms, Length, Record, ReplyCheck, Scenario, Shard, Slos};
+use crate::{Histograms, Length, Record, ReplyCheck, Scenario, Shard, Slos, Snapshot};
 
 /// The version of the stored format. Adding a field with a default does not change it.
 pub const SCHEMA: u32 = 1;
@@ -297,12 +297,15 @@ pub struct Server {
     pub start_id: Option<String>,
     /// Its own metrics, sampled during the run.
     pub samples: Vec<Gauges>,
+    /// This is stored in a file of its own, and read only on request.
+    #[serde(skip)]
+    pub snapshot: Option<Box<Snapshot>>,
 }
 
 impl Server {
     /// Whether a value of this name that a server gives is a setting. The others are its state, or differ at every start.
     pub fn is_setting(name: &str) -> bool {
-        const OTHERS: [&str; 7] = [
+        const OTHERS: [&str; 8] = [
             "internal_states",
             "random_seed",
             "is_sleeping",
@@ -310,6 +313,7 @@ impl Server {
             "port",
             "startup_time",
             "launch_command",
+            "torch_profiler_dir",
         ];
         !OTHERS.contains(&name.split('.').next().unwrap_or(name))
     }

@@ -3,7 +3,7 @@
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::Value;
 
-use crate::{Notes, Record, Run};
+use crate::{Notes, Profile, Record, Run, Snapshot};
 
 /// The schema of `run.json`.
 pub fn run() -> Value {
@@ -18,6 +18,16 @@ pub fn request() -> Value {
 /// The schema of `notes.json`.
 pub fn notes() -> Value {
     of::<Notes>()
+}
+
+/// The schema of `server.json`.
+pub fn server() -> Value {
+    of::<Snapshot>()
+}
+
+/// The schema of `profiles.json`.
+pub fn profiles() -> Value {
+    of::<Vec<Profile>>()
 }
 
 fn of<T: JsonSchema>() -> Value {

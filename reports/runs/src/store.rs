@@ -70,6 +70,15 @@ impl Store {
         self.journal(run)?.finish(run, records).with_context(|| self.unwritable())
     }
 
+    /// Opens the folder in which `run` was stored.
+    pub fn open(&self, run: &Run) -> Result<StoredRun> {
+        let folders = subfolders(&self.root.join(folder_name(&run.label)?)).unwrap_or_default();
+        let folder = folders.into_iter().find(|folder| folder.to_string_lossy().ends_with(&run.id));
+        StoredRun::open(
+            folder.with_context(|| format!("the run {} is gone from {}", run.id, self.root.display()))?,
+        )
+    }
+
     /// Reads every run. A store that does not exist is empty.
     pub fn list(&self) -> Result<Listing> {
         if !self.root.exists() {

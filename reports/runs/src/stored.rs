@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
 use crate::files::{PRUNED_FILE, RECORDS_FILE, RUN_FILE, folder_name, is_unfinished, lock};
-use crate::{Cut, Notes, Record, Run, SCHEMA, Status};
+use crate::{Attachment, Cut, Notes, Profile, Record, Run, SCHEMA, Snapshot, Status};
 
 /// A run and the folder that it is in.
 #[derive(Clone, Debug)]
@@ -48,7 +48,7 @@ impl StoredRun {
         if is_unfinished(&folder) {
             run.end(Some(Cut::Unfinished));
         }
-        let notes = Notes::read(&folder)?;
+        let notes = Notes::read(&folder)?.unwrap_or_default();
         run.label = notes.label.clone().unwrap_or(run.label);
         Ok(Self { run, notes, folder })
     }
@@ -59,6 +59,13 @@ impl StoredRun {
             self.run.sum_up(&self.records()?, &[]);
         }
         Ok(())
+    }
+
+    /// The run, with its server's snapshot if it has one.
+    pub fn run_with_snapshot(&self) -> Result<Run> {
+        let mut run = self.run.clone();
+        run.server.snapshot = Snapshot::read(&self.folder)?.map(Box::new);
+        Ok(run)
     }
 
     /// Why comparisons and histories leave it out, if they do.
@@ -75,7 +82,7 @@ impl StoredRun {
     /// files stay as they are.
     pub fn annotate(&self, change: impl FnOnce(&mut Notes)) -> Result<()> {
         let _lock = lock(&self.folder);
-        let mut notes = Notes::read(&self.folder)?;
+        let mut notes = Notes::read(&self.folder)?.unwrap_or_default();
         change(&mut notes);
         notes.label.as_deref().map(folder_name).transpose()?;
         notes.write(&self.folder)
@@ -94,16 +101,24 @@ impl StoredRun {
         self.folder.join(PRUNED_FILE).exists()
     }
 
-    /// Deletes its records and keeps its figures. Returns the bytes that were freed, if it had any records.
+    /// Deletes its records, its snapshot and its profiles, and keeps its figures. Returns the bytes that were freed,
+    /// if it had any records.
     pub fn prune(&self) -> Result<Option<u64>> {
         let path = self.folder.join(RECORDS_FILE);
-        let Some(bytes) = fs::metadata(&path).ok().map(|file| file.len()).filter(|&bytes| bytes > 0) else {
+        let Some(mut bytes) = fs::metadata(&path).ok().map(|file| file.len()).filter(|&bytes| bytes > 0)
+        else {
             return Ok(None);
         };
         // The mark comes first, so that the run never looks damaged.
         let mark = File::create(self.folder.join(PRUNED_FILE)).and_then(|mark| mark.sync_all());
-        mark.and_then(|()| fs::remove_file(&path))
-            .with_context(|| format!("cannot prune {}; make the folder writable", self.folder.display()))?;
+        let unwritable = || format!("cannot prune {}; make the folder writable", self.folder.display());
+        mark.and_then(|()| fs::remove_file(&path)).with_context(unwritable)?;
+        for path in [Snapshot::FILE, <Vec<Profile>>::FILE].map(|name| self.folder.join(name)) {
+            if let Ok(file) = fs::metadata(&path) {
+                fs::remove_file(&path).with_context(unwritable)?;
+                bytes += file.len();
+            }
+        }
         Ok(Some(bytes))
     }
 

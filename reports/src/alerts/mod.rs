@@ -12,6 +12,7 @@ mod words;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::causes::Explanation;
 pub(crate) use file::{FOLDER, read_json, write_json};
 pub use file::{read_all, update};
 pub(crate) use recovery::recovered_effects;
@@ -33,6 +34,9 @@ pub struct Alert {
     pub proof: Proof,
     /// The search for its commit.
     pub search: Search,
+    /// What `loadgen explain` found, if the suite asked for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub explanation: Option<Explanation>,
     /// Each change of its state, from its opening on.
     pub events: Vec<Event>,
 }

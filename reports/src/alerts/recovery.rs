@@ -3,7 +3,7 @@
 //! Losses lie on top of each other, and any of them may be reverted first. Some add a fixed time and some a share, so
 //! each set of losses is tried both ways, and the set that best explains the value wins.
 
-use runs::metrics::{Better, Metric};
+use runs::metrics::Metric;
 
 use super::{Alert, Effect};
 
@@ -33,29 +33,18 @@ pub fn recovered_effects(alerts: &[Alert], track: &str, metric: &Metric, value: 
             first = earlier;
         }
     }
-    let (floor, threshold) = (cost(metric, all[first].1.before), all[first].1.threshold_percent);
+    let (floor, threshold) = (metric.cost(all[first].1.before), all[first].1.threshold_percent);
     let present: Vec<_> =
         all[first..].iter().filter(|(_, effect)| effect.recovered_at.is_none()).take(MAX_LOSSES).collect();
-    let steps: Vec<_> = present
-        .iter()
-        .map(|(_, effect)| [effect.before, effect.after].map(|end| cost(metric, end)))
-        .collect();
-    let gone = best_to_remove(floor, &steps, cost(metric, value), threshold / 100.0);
+    let steps: Vec<_> =
+        present.iter().map(|(_, effect)| [effect.before, effect.after].map(|end| metric.cost(end))).collect();
+    let gone = best_to_remove(floor, &steps, metric.cost(value), threshold / 100.0);
     present
         .iter()
         .enumerate()
         .filter(|(place, _)| gone >> place & 1 == 1)
         .map(|(_, (alert, _))| alert.number)
         .collect()
-}
-
-/// A value on a scale that is positive and grows as things get worse. A point of a counted metric is about a percent.
-pub(super) fn cost(metric: &Metric, value: f64) -> f64 {
-    match metric.better {
-        _ if metric.is_counted() => 100.0 + value,
-        Some(Better::Higher) => 1.0 / value.max(1e-9),
-        _ => value.max(1e-9),
-    }
 }
 
 /// The set of `steps`, as bits, without which the cost would be nearest to `now`. A set counts only if `now` is no more

@@ -4,7 +4,6 @@ use std::fmt;
 
 use runs::metrics::Metric;
 
-use super::recovery::cost;
 use super::{Alert, Commit, Effect, Proof, State};
 use crate::text::{distinct, from_to, in_mid_sentence, shortened, some_of};
 
@@ -46,7 +45,7 @@ impl Effect {
     pub(crate) fn is_exceeded_by(&self, value: f64) -> bool {
         let metric = self.metric();
         let margin = if metric.is_counted() { 5.0 } else { 2.0 * self.threshold_percent };
-        cost(&metric, value) > cost(&metric, self.after) * (1.0 + margin / 100.0)
+        metric.cost(value) > metric.cost(self.after) * (1.0 + margin / 100.0)
     }
 }
 

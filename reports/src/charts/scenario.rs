@@ -3,7 +3,7 @@
 use hdrhistogram::Histogram;
 
 use super::{Axis, Chart, Ink, Mark, SIDES, Shape, xs, ys};
-use crate::compare::{Change, Profile, Section};
+use crate::compare::{Change, Curves, Section};
 use runs::metrics::LATENCIES;
 
 /// A percentile's place is its number of nines, which gives the tail the room.
@@ -12,7 +12,7 @@ const PERCENTILES: [(f64, &str); 6] =
 const CURVE_POINTS: u32 = 60;
 
 /// One side or two, each with its name.
-type Sides<'a> = [(&'a String, &'a Profile)];
+type Sides<'a> = [(&'a String, &'a Curves)];
 
 /// Those charts for which the runs have data.
 pub fn of_scenario(sides: &Sides) -> Vec<Chart> {
@@ -21,8 +21,8 @@ pub fn of_scenario(sides: &Sides) -> Vec<Chart> {
 }
 
 fn percentiles(key: &str, title: &str, sides: &Sides) -> Option<Chart> {
-    let curve = |((name, profile), (ink, line, _)): (&(&String, &Profile), _)| {
-        let all = merged(profile, key).filter(|all| all.len() > 1)?;
+    let curve = |((name, curves), (ink, line, _)): (&(&String, &Curves), _)| {
+        let all = merged(curves, key).filter(|all| all.len() > 1)?;
         // Past one in all the samples, a curve would only repeat the slowest.
         let reach = (all.len() as f64).log10().min(4.0);
         let at = |nines: f64| (nines, all.value_at_quantile(1.0 - 10f64.powf(-nines)) as f64 / 1e3);
@@ -40,8 +40,8 @@ fn percentiles(key: &str, title: &str, sides: &Sides) -> Option<Chart> {
     Some(Chart::new(format!("{title} by percentile"), x, y, marks))
 }
 
-fn merged(profile: &Profile, key: &str) -> Option<Histogram<u64>> {
-    let mut each = profile.histograms.iter().filter_map(|histograms| histograms.get(key));
+fn merged(curves: &Curves, key: &str) -> Option<Histogram<u64>> {
+    let mut each = curves.histograms.iter().filter_map(|histograms| histograms.get(key));
     let mut all = each.next()?;
     all.auto(true);
     each.try_for_each(|one| all.add(one)).ok()?;
@@ -49,8 +49,8 @@ fn merged(profile: &Profile, key: &str) -> Option<Histogram<u64>> {
 }
 
 fn prompt_lengths(sides: &Sides) -> Option<Chart> {
-    let dots = |((name, profile), (ink, _, dots)): (&(&String, &Profile), _)| {
-        Mark::new(ink, dots, profile.prompts.iter().copied()).named(name)
+    let dots = |((name, curves), (ink, _, dots)): (&(&String, &Curves), _)| {
+        Mark::new(ink, dots, curves.prompts.iter().copied()).named(name)
     };
     let marks: Vec<_> = sides.iter().zip(SIDES).map(dots).collect();
     // Prompts of about one length say nothing of length.
@@ -60,8 +60,8 @@ fn prompt_lengths(sides: &Sides) -> Option<Chart> {
 }
 
 fn backlog(sides: &Sides) -> Option<Chart> {
-    let line = |((name, profile), (ink, line, _)): (&(&String, &Profile), _)| {
-        let backlog = profile.backlog.as_ref()?;
+    let line = |((name, curves), (ink, line, _)): (&(&String, &Curves), _)| {
+        let backlog = curves.backlog.as_ref()?;
         let points = backlog
             .open
             .iter()

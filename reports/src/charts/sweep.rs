@@ -3,24 +3,24 @@
 use runs::{Amount, Kind, Scenario, with_testbed};
 
 use super::{Axis, Chart, Ink, Mark, SIDES, Shape, xs, ys};
-use crate::compare::Profile;
+use crate::compare::Curves;
 
 /// Two points have no bend.
 const MIN_POINTS: usize = 3;
 
 /// A chart for each sweep among the scenarios of one side or two.
-pub fn sweeps(sides: &[(&String, Vec<&Profile>)]) -> Vec<Chart> {
+pub fn sweeps(sides: &[(&String, Vec<&Curves>)]) -> Vec<Chart> {
     // A sweep scales its number of prompts with the load, so the count is not shared either.
-    let shared = |profile: &&Profile| Scenario {
+    let shared = |curves: &&Curves| Scenario {
         request_rate: None,
         max_concurrency: None,
         num_prompts: None,
-        ..profile.scenario.clone()
+        ..curves.scenario.clone()
     };
-    let profiles = &sides[0].1;
-    let scenarios: Vec<_> = profiles.iter().map(shared).collect();
+    let all_curves = &sides[0].1;
+    let scenarios: Vec<_> = all_curves.iter().map(shared).collect();
     let items: Vec<_> =
-        scenarios.iter().zip(profiles.iter().map(|profile| (&profile.testbed, profile.simulated))).collect();
+        scenarios.iter().zip(all_curves.iter().map(|curves| (&curves.testbed, curves.simulated))).collect();
     let titles = Scenario::titles(&items);
     let chart = |group: runs::ScenarioGroup| {
         let (first, (testbed, simulated)) = (group.members[0], items[group.members[0]].1);
@@ -35,20 +35,19 @@ pub fn sweeps(sides: &[(&String, Vec<&Profile>)]) -> Vec<Chart> {
         .collect()
 }
 
-/// `places` are the indices of the sweep's scenarios among each side's profiles.
-fn sweep(shared: &str, places: &[usize], sides: &[(&String, Vec<&Profile>)]) -> Option<Chart> {
+/// `places` are the indices of the sweep's scenarios among each side's curves.
+fn sweep(shared: &str, places: &[usize], sides: &[(&String, Vec<&Curves>)]) -> Option<Chart> {
     let whole = sides.iter().all(|(_, all)| places.iter().all(|&place| all[place].latency_ms.is_some()));
     let mut marks = Vec::new();
-    for ((name, profiles), (ink, line, dots)) in sides.iter().zip(SIDES) {
-        let mut members: Vec<_> = places.iter().map(|&place| profiles[place]).collect();
-        let push = |profile: &Profile| {
-            [profile.scenario.request_rate, profile.scenario.max_concurrency]
+    for ((name, all_curves), (ink, line, dots)) in sides.iter().zip(SIDES) {
+        let mut members: Vec<_> = places.iter().map(|&place| all_curves[place]).collect();
+        let push = |curves: &Curves| {
+            [curves.scenario.request_rate, curves.scenario.max_concurrency]
                 .map(|amount| amount.unwrap_or(Amount::INFINITE))
         };
         members.sort_by(|a, b| push(a).partial_cmp(&push(b)).expect("amounts are numbers"));
-        let point = |profile: &Profile| {
-            profile.throughput.zip(if whole { profile.latency_ms } else { profile.ttft_ms })
-        };
+        let point =
+            |curves: &Curves| curves.throughput.zip(if whole { curves.latency_ms } else { curves.ttft_ms });
         let points: Vec<_> = members.into_iter().filter_map(point).collect();
         if points.len() < MIN_POINTS {
             return None;

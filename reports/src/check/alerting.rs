@@ -147,6 +147,7 @@ fn record(alerts: &mut Vec<Alert>, mut group: Vec<&Suspect>, tonight: &NightRef)
     let number = alerts.last().map_or(1, |alert| alert.number + 1);
     let (seen, events) = (tonight.clone(), vec![Event::on(tonight, State::Open, None)]);
     alerts.push(Alert {
+        explanation: None,
         number,
         first_bad,
         last_good,

@@ -12,6 +12,9 @@ use crate::compare::{Change, Diff, Options, Side, SideId, Verdict};
 use crate::history::{ChangePoint, History, NightRuns, Series, Track, version_of};
 use crate::text::distinct_by;
 
+/// A night that raised no alarm is taken to have had a later night's loss if it shows this share of it.
+const MOST_OF_A_LOSS: f64 = 0.75;
+
 /// A loss in one scenario.
 pub struct Suspect {
     /// A night that did not have it.
@@ -79,7 +82,9 @@ impl Suspect {
             let base = base_of(track)?;
             let is_slow = |night: &NightRuns| {
                 let figure = night.only(track).figure(&worst.metric);
-                figure.is_some_and(|figure| (figure - worst.candidate).abs() < (figure - worst.base).abs())
+                figure.is_some_and(|figure| {
+                    (figure - worst.base) / (worst.candidate - worst.base) >= MOST_OF_A_LOSS
+                })
             };
             let since =
                 earlier.iter().rev().take_while(|night| night.date > base.date && night.label != base.label);

@@ -167,11 +167,12 @@ fn compare(store: &Store, flags: &Flags) -> Result<Diff> {
         options.history =
             History::from_runs(&stored.runs, Order::Date, options.gate(), &crate::alerts::read_all(store)?)?;
     }
-    if flags.consecutive {
+    let diff = if flags.consecutive {
         Diff::consecutive(&sides, &options)
     } else {
         Diff::of(&sides[0], &sides[1..], &options)
-    }
+    };
+    diff?.with_explanations(&stored.runs)
 }
 
 pub fn side_by_side(store: &Store, flags: &Compare) -> Result<ExitCode> {

@@ -12,7 +12,7 @@ use runs::{Listing, Notes, Run, RunData, Store, StoredRun, with_testbed};
 
 use super::readable_runs;
 use crate::store::readable;
-use crate::{bundle, import, text};
+use crate::{import, runs_file, text};
 
 #[derive(Args)]
 pub struct Flags {
@@ -76,13 +76,13 @@ fn our_runs(path: &Path) -> Result<Vec<ReadRun>> {
     let in_folder = |mut one: StoredRun| -> ReadRun {
         Box::new(move || {
             one.recover()?;
-            Ok((RunData { records: one.records()?, run: one.run }, one.notes))
+            Ok((RunData { records: one.records()?, run: one.run_with_snapshot()? }, one.notes))
         })
     };
     let stored: Vec<_> = readable(Listing::at(path)).into_iter().map(in_folder).collect();
     let in_file = |data| -> ReadRun { Box::new(|| Ok((data, Notes::default()))) };
     Ok(if stored.is_empty() {
-        bundle::read(path)?.into_iter().flatten().map(in_file).collect()
+        runs_file::read(path)?.into_iter().flatten().map(in_file).collect()
     } else {
         stored
     })

@@ -2,6 +2,7 @@
 
 mod alerts;
 mod browse;
+mod causes;
 mod check;
 mod diff;
 mod edit;
@@ -41,6 +42,11 @@ Examples:
 
 Exit 1: a regression, or a suspected one. Exit 2: an error, or something that could not be read or compared.";
 
+const PROFILE_DIFF_EXAMPLES: &str = "\
+Examples:
+  report profile-diff v0.4.1 v0.4.2 --flame-graph flame.svg
+  report profile-diff old.pt.trace.json.gz new.pt.trace.json.gz --requests 4";
+
 const MERGE_EXAMPLES: &str = "\
 Examples:
   report merge v0.4.2
@@ -71,6 +77,11 @@ enum Command {
     Post(diff::Post),
     /// Put hardware, models or settings side by side, with no verdict
     Compare(diff::Compare),
+    /// Say which functions or kernels take more time in a candidate than in a base
+    #[command(after_help = PROFILE_DIFF_EXAMPLES)]
+    ProfileDiff(causes::ProfileDiffFlags),
+    /// Write a folder for an upstream report: the verdict, its causes, both environments and a command
+    Bundle(causes::BundleFlags),
     /// Show each scenario over time, and where it changed
     History(history::Flags),
     /// Judge the newest night, open and close alerts, and send their news
@@ -115,6 +126,10 @@ enum File {
     Request,
     /// notes.json
     Notes,
+    /// server.json
+    Server,
+    /// profiles.json
+    Profiles,
 }
 
 /// The `--store` flag, which every command has.
@@ -140,6 +155,8 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
         Command::Show(flags) => browse::show(&store, &flags),
         Command::Diff(flags) => diff::run(&store, &flags),
         Command::Post(flags) => diff::post(&store, &flags),
+        Command::ProfileDiff(flags) => causes::profile_diff(&store, &flags),
+        Command::Bundle(flags) => causes::bundle(&store, &flags),
         Command::History(flags) => history::run(&store, &flags),
         Command::Check(flags) => check::run(&store, &flags),
         Command::Compare(flags) => diff::side_by_side(&store, &flags),
@@ -164,6 +181,8 @@ fn schema(file: File) -> Result<ExitCode> {
         File::Run => runs::schema::run(),
         File::Request => runs::schema::request(),
         File::Notes => runs::schema::notes(),
+        File::Server => runs::schema::server(),
+        File::Profiles => runs::schema::profiles(),
     };
     print(&format!("{schema:#}\n")).map(|()| ExitCode::SUCCESS)
 }

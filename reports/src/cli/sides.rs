@@ -8,7 +8,7 @@ use runs::{Cut, Listing, Status, Store, StoredRun};
 use super::merge::is_merged;
 use crate::compare::Side;
 use crate::text::{count, distinct, some_of};
-use crate::{bundle, import, select};
+use crate::{import, runs_file, select};
 
 /// Which side of a comparison a name stands for.
 #[derive(Clone, Copy, PartialEq)]
@@ -74,7 +74,7 @@ fn from_files(name: &str, role: Role, path: &Path) -> Result<Side> {
         side.unreadable.extend(listing.skipped);
         return Ok(side);
     }
-    let imported = match bundle::read(path)? {
+    let imported = match runs_file::read(path)? {
         Some(runs) => runs.into(),
         None => import::read(&[path.into()])?,
     };

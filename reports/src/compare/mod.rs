@@ -1,4 +1,4 @@
-//! Two or more [`Side`]s go in, and a [`Diff`] comes out. Only `read`, which makes a side, does I/O.
+//! Two or more [`Side`]s go in, and a [`Diff`] comes out. Only `read` and `explained` do I/O.
 //!
 //! Runs are matched by scenario (`matching`, `pairs`), and the way they were made decides what they can
 //! prove (`evidence`). Each metric is measured (`change`, `counts`), `comparability` finds what is not like
@@ -11,14 +11,15 @@ mod cautions;
 mod change;
 mod comparability;
 mod counts;
+mod curves;
 mod evidence;
 mod exit;
+mod explained;
 mod headline;
 mod judge;
 mod load;
 mod matching;
 mod pairs;
-mod profile;
 mod read;
 mod repeat;
 mod sequential;
@@ -37,16 +38,18 @@ use serde::{Deserialize, Serialize};
 use cautions::Caution;
 pub(crate) use change::Change;
 use change::Test;
+pub(crate) use curves::Curves;
 use evidence::{Evidence, Trust};
 pub use exit::{Exit, ExitPolicy};
-pub(crate) use profile::Profile;
 pub use sequential::Schedule;
-pub(crate) use why::Difference;
+pub use why::Difference;
 
 use crate::budget::Thresholds;
+use crate::causes::Explanation;
 use crate::gate::Gate;
 pub use crate::gate::{DEFAULT_THRESHOLD, parse_gated_metric};
 use crate::history::{History, Track};
+use crate::profiles::ProfileDiff;
 use crate::text::distinct;
 
 /// A loss with a p-value up to this is near to being an alarm.
@@ -108,6 +111,12 @@ impl Options {
     /// The same, with one threshold for every metric.
     pub fn with_threshold(self, percent: f64) -> Self {
         Self { thresholds: Thresholds { default: Some(percent), ..Thresholds::default() }, ..self }
+    }
+
+    /// A value that changes with anything that could change a verdict, apart from the history.
+    pub fn fingerprint(&self) -> serde_json::Value {
+        let Self { thresholds, min_change_ms, gate_on, force, no_reply_check, .. } = self;
+        serde_json::json!([thresholds.to_string(), min_change_ms, gate_on, force, no_reply_check])
     }
 
     pub(crate) fn gate(&self) -> Gate<'_> {
@@ -186,8 +195,12 @@ pub(crate) struct Section {
     pub load: Option<String>,
     /// The shape of the loss, and what the server's own metrics add.
     pub why: Vec<String>,
+    /// What `loadgen explain` found, if it has explained these runs.
+    pub explanation: Option<Explanation>,
+    /// How the profiles of these runs differ.
+    pub profiles: Vec<ProfileDiff>,
     /// What charts show of the base, then of the candidate.
-    pub profiles: [Profile; 2],
+    pub curves: [Curves; 2],
     /// The scenario's history, if it has one.
     pub track: Option<Arc<Track>>,
 }
@@ -227,6 +240,11 @@ impl Diff {
     pub fn loss(&self) -> Option<(String, f64)> {
         let (_, change) = self.worst()?.culprit().filter(|(_, change)| change.verdict.is_alarm())?;
         Some((change.metric.name.clone(), change.loss()))
+    }
+
+    /// What differs between the base and the candidate that fared worst, the most suspicious first.
+    pub fn differences(&self) -> &[Difference] {
+        self.worst().map_or(&[], |one| &one.differences)
     }
 
     /// Whether everything that was asked for could be read and compared. If not, the comparison never passes.
@@ -403,9 +421,11 @@ impl Section {
             simulated: all_runs(runs).any(|run| run.server.is_simulated()),
             changes,
             load: load::meaning(&base.scenario, runs),
-            profiles: runs.each_ref().map(|side| Profile::of(side)),
+            curves: runs.each_ref().map(|side| Curves::of(side)),
             track: track.cloned(),
             why: Vec::new(),
+            explanation: None,
+            profiles: Vec::new(),
             evidence,
         };
         (section, cautions)

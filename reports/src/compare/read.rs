@@ -13,7 +13,7 @@ const STRETCH: usize = 500;
 
 impl Side {
     /// A run whose records are damaged is left out, and keeps a comparison from passing.
-    pub(crate) fn read<'a>(name: String, stored: impl IntoIterator<Item = &'a StoredRun>) -> Self {
+    pub fn read<'a>(name: String, stored: impl IntoIterator<Item = &'a StoredRun>) -> Self {
         let mut side = Self { name, ..Self::default() };
         stored.into_iter().for_each(|one| side.add(one));
         side
@@ -35,7 +35,7 @@ impl Side {
 
 fn read(stored: &StoredRun, step: usize) -> Result<RunData> {
     let records = stored.records_where(|index| (index / STRETCH).is_multiple_of(step))?;
-    Ok(RunData { run: stored.run.clone(), records })
+    Ok(RunData { run: stored.run_with_snapshot()?, records })
 }
 
 fn step(StoredRun { run, .. }: &StoredRun) -> usize {

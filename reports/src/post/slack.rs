@@ -71,7 +71,7 @@ fn sections(block: &Block) -> Vec<String> {
                     .chain(links),
             )
         }
-        Block::Link(_) | Block::LinkedTable(..) | Block::Charts(_) => Vec::new(),
+        Block::Link(_) | Block::LinkedTable(..) | Block::Charts(_) | Block::FlameGraph(_) => Vec::new(),
     }
 }
 

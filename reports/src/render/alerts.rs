@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::document::{Block, Card};
+use super::blocks::{Block, Card};
 use super::links::{Links, alert_file};
 use crate::alerts::{Alert, Commit, Effect, Event, NightRef, State};
 use crate::text::{count, shortened};
@@ -13,7 +13,10 @@ const MAX_REASON_CHARS: usize = 500;
 
 /// What is broken, by which commit, since when, and who has it. `word` is its state, or `NEW`.
 pub fn card(alert: &Alert, word: &str, event: &Event, links: &Links) -> Card {
-    let lines = commits(alert, LISTED_COMMITS).into_iter().chain([since(alert)]).chain(answer(event));
+    let cause = alert.explanation.as_ref().and_then(|found| found.causes.first());
+    let cause = cause.map(|cause| format!("{}: {cause}.", if cause.proven { "Cause" } else { "Suspect" }));
+    let lines =
+        commits(alert, LISTED_COMMITS).into_iter().chain(cause).chain([since(alert)]).chain(answer(event));
     let commit = alert.commit().and_then(|commit| links.commit(&commit.id));
     Card {
         word: word.to_uppercase(),
@@ -102,6 +105,7 @@ pub fn json(alert: &Alert) -> Value {
         "proof": alert.proof,
         "commit": alert.commit().map(|commit| &commit.id),
         "commits": alert.search.suspects,
+        "causes": alert.explanation.as_ref().map_or(&[][..], |found| &found.causes),
         "effects": alert.effects.iter().map(effect).collect::<Vec<_>>(),
         "events": alert.events.iter().map(event_json).collect::<Vec<_>>(),
     })

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::document::{self, Block, Detail};
+use super::blocks::{Block, Detail};
+use super::document;
 use super::links::Links;
 use super::{alerts, data};
 use crate::alerts::{Alert, Proof, State};

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::causes;
 use crate::compare::SideId::{Base, Candidate};
 use crate::compare::{Change, Comparison, Diff, Section};
 use crate::text::{distinct, escape_csv_formula, printable};
@@ -26,6 +27,7 @@ pub fn json(diff: &Diff) -> Value {
         "comparable": diff.is_comparable(),
         "simulated": all.iter().any(Comparison::is_simulated),
         "metrics": list(metrics),
+        "causes": list(causes::json),
         "differences": list(|one| one.differences.iter().map(|found| json!(found)).collect()),
         "warnings": distinct(all.iter().flat_map(|one| &one.warnings)),
         "scenarios": list(|one| one.sections.iter().map(scenario).collect()),
@@ -64,6 +66,9 @@ fn scenario(section: &Section) -> Value {
         "evidence": section.evidence.to_string(),
         "load": section.load,
         "why": section.why,
+        "explanation": section.explanation.as_ref().map(|found| {
+            json!({"metric": found.metric, "finished": found.finished, "notes": found.notes})
+        }),
         "deciding": section.changes.iter().filter(|one| one.decides).map(|one| &one.metric.name).collect::<Vec<_>>(),
         "not_ruled_out": section.not_ruled_out(),
         "base_runs": section.runs[Base],

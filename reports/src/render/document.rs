@@ -1,70 +1,16 @@
-//! What people read, in order, before it is given a markup.
+//! A comparison as people read it.
 
+use super::blocks::{Block, Detail};
+use super::{causes, profiles};
 use crate::charts::{self, Chart};
 use crate::compare::SideId::{self, Base, Candidate};
 use crate::compare::{Change, Comparison, Diff, Difference, Section, Verdict};
-use crate::text::{distinct, distinct_by, number, some_of};
+use crate::text::{distinct, distinct_by, number, shortened, some_of};
 
 /// More differences than this are cut short; JSON has them all.
-const MAX_DIFFERENCES: usize = 40;
+const MAX_DIFFERENCES: usize = 20;
 const MAX_NAME_CHARS: usize = 24;
 const MAX_VALUE_CHARS: usize = 60;
-
-pub enum Block {
-    /// The verdict, and the answer in words.
-    Answer(String, String),
-    /// Above headings.
-    Title(String),
-    Heading(String),
-    /// Only our own words.
-    Paragraph(String),
-    Table(Vec<String>, Vec<Vec<String>>),
-    List(Vec<String>),
-    /// What few will read, under a title.
-    Folded(String, Vec<Block>),
-    Card(Card),
-    /// Only pages have these three.
-    Link(Link),
-    /// A table in which each row's first cell leads to a file.
-    LinkedTable(Vec<String>, Vec<(String, Vec<String>)>),
-    Charts(Vec<Chart>),
-}
-
-/// One alert, or one piece of news.
-#[derive(Clone)]
-pub struct Card {
-    /// Its state in one word.
-    pub word: String,
-    pub title: String,
-    pub lines: Vec<String>,
-    pub links: Vec<Link>,
-}
-
-/// The text may be anyone's, but the address is one that we made.
-#[derive(Clone)]
-pub struct Link {
-    pub text: String,
-    pub address: String,
-}
-
-impl Link {
-    pub fn new(text: &str, address: impl Into<String>) -> Self {
-        Self { text: text.into(), address: address.into() }
-    }
-}
-
-/// Whether a document is for a page, or will be shown as text.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Detail {
-    Text,
-    Charts,
-}
-
-impl Detail {
-    pub fn charts(self, make: impl FnOnce() -> Vec<Chart>) -> Option<Block> {
-        (self == Self::Charts).then(make).filter(|charts| !charts.is_empty()).map(Block::Charts)
-    }
-}
 
 pub fn of(diff: &Diff, detail: Detail) -> Vec<Block> {
     let all = &diff.comparisons;
@@ -75,9 +21,12 @@ pub fn of(diff: &Diff, detail: Detail) -> Vec<Block> {
         blocks
             .push(Block::Answer(one.verdict().to_string().to_uppercase(), about(one, all, &one.headline())));
         blocks.extend(one.advice().map(Block::Paragraph));
+        blocks.extend(causes::of(one));
     }
     blocks.extend(detail.charts(|| all.iter().flat_map(sweeps).collect()));
     blocks.extend(scenarios(all, detail));
+    let profiled = all.iter().flat_map(|one| &one.sections).flat_map(|section| &section.profiles);
+    blocks.extend(profiled.flat_map(|diff| profiles::section(diff, detail)));
     blocks.extend(all.iter().flat_map(|one| differences(one, all.len())));
     let warnings = distinct(all.iter().flat_map(|one| one.warnings.clone()));
     if !warnings.is_empty() {
@@ -116,15 +65,14 @@ fn scenarios(all: &[Comparison], detail: Detail) -> Vec<Block> {
 }
 
 fn sweeps(one: &Comparison) -> Vec<Chart> {
-    let side = |side: SideId| {
-        (&one.names[side], one.sections.iter().map(|section| &section.profiles[side]).collect())
-    };
+    let side =
+        |side: SideId| (&one.names[side], one.sections.iter().map(|section| &section.curves[side]).collect());
     charts::sweeps(&SideId::BOTH.map(side))
 }
 
 /// Both sides' curves, the changes, and the history of the metric that moved most.
 fn illustrations(one: &Comparison, section: &Section) -> Vec<Chart> {
-    let mut all = charts::of_scenario(&SideId::BOTH.map(|side| (&one.names[side], &section.profiles[side])));
+    let mut all = charts::of_scenario(&SideId::BOTH.map(|side| (&one.names[side], &section.curves[side])));
     all.splice(0..0, charts::changes(section));
     let worst = section.changes.iter().filter(|change| change.gated && !change.metric.is_counted());
     let worst = worst
@@ -236,5 +184,5 @@ fn difference(found: &Difference) -> Vec<String> {
         let dots = |cut: bool| cut.then_some(&'…');
         dots(start > 0).into_iter().chain(&value[start..end]).chain(dots(end < value.len())).collect()
     };
-    [found.key.clone()].into_iter().chain(values.map(cell)).collect()
+    [shortened(&found.key, MAX_VALUE_CHARS)].into_iter().chain(values.map(cell)).collect()
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::document::{Block, Detail};
+use super::blocks::{Block, Detail};
 use super::links::{Links, night_file};
 use crate::charts::{self, Chart};
 use crate::history::{Cause, ChangePoint, History, Night, Series, State, Track};

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::document::{Block, Card, Link};
+use super::blocks::{Block, Card, Link};
 use crate::charts::Chart;
 use crate::text::printable;
 
@@ -51,6 +51,7 @@ fn one(block: &Block) -> Result<Markup> {
             Block::Folded(title, inner) => details { summary { (printable(title)) } (all(inner)?) },
             Block::Link(one) => p { (link(one)) },
             Block::Charts(charts) => div.charts { @for chart in charts { (figure(chart)?) } },
+            Block::FlameGraph(diff) => div.scrolls.flames tabindex="0" { (PreEscaped(diff.still_flame_graph()?)) },
         }
     })
 }
@@ -114,10 +115,9 @@ fn figure(chart: &Chart) -> Result<Markup> {
 /// Colour only repeats the word, so nothing is lost without it.
 fn tone(word: &str) -> &'static str {
     match word.to_lowercase().as_str() {
-        "regression" | "suspected" | "slower" | "failed" | "incomplete" | "new" | "open" => "bad",
-        "improved" | "unchanged" | "no worse" | "steady" | "cleared" | "accepted" | "recovered" | "ok" => {
-            "good"
-        }
+        "regression" | "suspected" | "slower" | "failed" | "incomplete" | "new" | "open" | "cause" => "bad",
+        "improved" | "faster" | "unchanged" | "no worse" | "steady" | "cleared" | "accepted"
+        | "recovered" | "ok" => "good",
         _ => "plain",
     }
 }

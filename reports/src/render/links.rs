@@ -2,7 +2,7 @@
 
 use reqwest::Url;
 
-use super::document::Link;
+use super::blocks::Link;
 use crate::alerts::{Alert, NightRef};
 
 pub const INDEX: &str = "index.html";

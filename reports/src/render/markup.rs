@@ -1,6 +1,6 @@
 //! A document's blocks as terminal text or Markdown. Whatever a user or a server named stays text.
 
-use super::document::{Block, Card};
+use super::blocks::{Block, Card};
 use crate::text::{self, printable};
 
 pub fn terminal(blocks: &[Block]) -> String {
@@ -19,7 +19,7 @@ pub fn terminal(blocks: &[Block]) -> String {
                 .collect();
             format!("\n{word} {}\n{lines}", printable(title))
         }
-        Block::Link(_) | Block::LinkedTable(..) | Block::Charts(_) => String::new(),
+        Block::Link(_) | Block::LinkedTable(..) | Block::Charts(_) | Block::FlameGraph(_) => String::new(),
         Block::Paragraph(paragraph) => format!("{}\n", printable(paragraph)),
         Block::Table(header, rows) => {
             let header: Vec<_> = header.iter().map(|cell| printable(cell)).collect();
@@ -57,7 +57,7 @@ pub fn markdown(blocks: &[Block]) -> String {
                 lines.map(|line| format!("- {line}\n")).collect::<String>()
             )
         }
-        Block::Link(_) | Block::LinkedTable(..) | Block::Charts(_) => String::new(),
+        Block::Link(_) | Block::LinkedTable(..) | Block::Charts(_) | Block::FlameGraph(_) => String::new(),
         // Paragraphs hold only our own words, code spans included.
         Block::Paragraph(paragraph) => format!("{paragraph}\n"),
         Block::Table(header, rows) => {

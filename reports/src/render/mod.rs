@@ -2,6 +2,8 @@
 //! none decides anything.
 
 mod alerts;
+mod blocks;
+mod causes;
 mod check;
 mod data;
 mod document;
@@ -10,6 +12,7 @@ mod html;
 mod links;
 mod markup;
 mod notice;
+mod profiles;
 mod side_by_side;
 mod site;
 
@@ -20,7 +23,7 @@ use formats::tell;
 use runs::Run;
 use serde_json::json;
 
-pub(crate) use document::{Block, Card};
+pub(crate) use blocks::{Block, Card};
 pub(crate) use links::Links;
 pub(crate) use markup::{markdown, terminal};
 pub(crate) use notice::Notice;
@@ -31,9 +34,10 @@ use crate::charts;
 use crate::check::Check;
 use crate::compare::Diff;
 use crate::history::History;
+use crate::profiles::ProfileDiff;
 use crate::side_by_side::SideBySide;
 use crate::text::distinct;
-use document::Detail;
+use blocks::Detail;
 
 /// How to print a comparison.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,6 +120,14 @@ impl Format {
             Self::Json => Ok(format!("{:#}\n", json!(all))),
             Self::Csv => data::plain_csv(side_by_side::rows(all)),
             _ => self.for_people("Side by side", &side_by_side::of(all)).map(|text| text.trim_start().into()),
+        }
+    }
+
+    pub(crate) fn profile_diffs(self, all: &[ProfileDiff]) -> Result<String> {
+        match self {
+            Self::Json => Ok(format!("{:#}\n", profiles::json(all))),
+            Self::Csv => data::plain_csv(profiles::csv_rows(all)),
+            _ => self.for_people("Profiles", &profiles::of(all, self.detail())),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::document::Card;
+use super::blocks::Card;
 use super::links::{INDEX, Links, alert_file};
 use super::{alerts, check};
 use crate::alerts::Alert;

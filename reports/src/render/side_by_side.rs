@@ -1,6 +1,6 @@
 //! Sides beside each other with no verdict, for people and for spreadsheets.
 
-use super::document::Block;
+use super::blocks::Block;
 use crate::side_by_side::{Row, SideBySide};
 use crate::text::number;
 

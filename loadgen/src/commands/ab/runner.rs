@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use formats::tell;
 use reports::compare::{Diff, Options, Schedule, Side};
-use reports::text::count;
+use reports::text::{count, printable};
 use runs::{Pair, Run};
 
 use super::pair::{AbSide, PairMaker};
@@ -32,7 +32,7 @@ settings! {
 /// Makes comparisons with one spec and within one budget.
 pub struct AbRunner {
     settings: PairSettings,
-    runner: Runner,
+    pub runner: Runner,
     last_pair_took: Option<Duration>,
     /// Says what else each run is part of.
     pub amend: Box<dyn Fn(&mut Run)>,
@@ -46,9 +46,22 @@ pub struct AbResult {
     pub out_of_time: bool,
 }
 
+impl AbResult {
+    pub fn tell_how_to_see_again(&self) {
+        let [base, candidate] =
+            self.sides.each_ref().map(|side| side.runs.first().map_or("", |data| &data.run.label));
+        tell!("To see this again: {}", printable(&format!("report diff {base} {candidate}")));
+    }
+}
+
 impl PairSettings {
     pub fn server_command(&self, line: &str) -> ServerCommand {
-        ServerCommand { line: line.into(), folder: None, startup_timeout: self.startup_timeout }
+        ServerCommand {
+            line: line.into(),
+            folder: None,
+            variables: None,
+            startup_timeout: self.startup_timeout,
+        }
     }
 }
 
@@ -74,6 +87,14 @@ impl AbRunner {
         Ok(Self { settings: settings.clone(), runner, last_pair_took: None, amend: Box::new(|_| {}) })
     }
 
+    pub fn spec(&self) -> &BenchSpec {
+        self.runner.spec()
+    }
+
+    pub fn max_pairs(&self) -> usize {
+        self.settings.max_pairs
+    }
+
     /// Whether the budget has room for another pair. It always has room for the first.
     pub fn has_time(&self) -> bool {
         self.runner
@@ -90,11 +111,17 @@ impl AbRunner {
         builder: &mut VersionBuilder,
         versions: [usize; 2],
     ) -> Result<AbResult> {
+        self.check_builder(builder)?;
+        self.compare(named, options, |side| builder.build(versions[side]))
+    }
+
+    /// Fails if the versions of `builder` cannot be compared in the way that was asked.
+    pub fn check_builder(&self, builder: &VersionBuilder) -> Result<()> {
         ensure!(
             !self.settings.resident || !builder.replaces_builds(),
             "--resident runs two versions at once; build each in {{dir}}, and start it from there"
         );
-        self.compare(named, options, |side| builder.build(versions[side]))
+        Ok(())
     }
 
     /// Compares the second of `named` with the first. `source` is asked for a side's server before each start.

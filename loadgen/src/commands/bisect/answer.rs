@@ -81,6 +81,7 @@ impl Answer<'_> {
         let (word, sentence) = self.sentence();
         if format == Format::Json {
             let diff = self.diff.as_ref().map(|diff| format.render(diff)).transpose()?;
+            let diff = diff.map(|diff| serde_json::from_str::<Value>(&diff)).transpose()?;
             let answer = json!({
                 "first_bad": self.first_bad(),
                 "last_good": self.suspects().map(|(good, _)| good),
@@ -90,7 +91,8 @@ impl Answer<'_> {
                 "metric": self.journal.loss.as_ref().map(|(metric, _)| metric),
                 "headline": format!("{word}: {sentence}"),
                 "steps": self.journal.steps,
-                "diff": diff.map(|diff| serde_json::from_str::<Value>(&diff)).transpose()?,
+                "causes": diff.as_ref().map_or(&json!([]), |diff| &diff["causes"]),
+                "diff": diff,
             });
             return Ok(format!("{answer:#}\n"));
         }

@@ -18,6 +18,7 @@ use reports::text::count;
 use serde_json::json;
 
 use super::ab::{AbResult, AbRunner, AbSide, OnSide, PairSettings};
+use super::explain::Explainer;
 use crate::server::versions::{VERSION_PLACEHOLDER, VersionBuilder};
 use crate::server::{DidNotStart, Repository};
 use crate::spec::setting::{list, settings, switch, value};
@@ -42,6 +43,8 @@ settings! {
         only: Option<String> = value("NAME", parse::any),
         /// Forget the steps of an interrupted search
         restart: bool = switch(),
+        /// Go on to the cause of the loss between the last good version and the first bad one
+        explain: bool = switch(),
     }
 }
 
@@ -50,6 +53,9 @@ pub struct Bisection {
     /// What the label of each version's runs begins with.
     label_prefix: String,
     pub runner: AbRunner,
+    /// Whether to seek the cause of the loss, once its version is found.
+    pub explains: bool,
+    restarts: bool,
     builder: VersionBuilder,
     journal: Journal,
 }
@@ -61,7 +67,8 @@ pub fn run(
     options: Options,
     format: Format,
 ) -> Result<Exit> {
-    Bisection::new(settings.builder(pairs, spec)?, pairs, spec, options, settings.restart)?.run(format)
+    let bisection = Bisection::new(settings.builder(pairs, spec)?, pairs, spec, options, settings.restart)?;
+    Bisection { explains: settings.explain, ..bisection }.run(format)
 }
 
 impl Bisection {
@@ -75,22 +82,20 @@ impl Bisection {
     ) -> Result<Self> {
         let runner = AbRunner::new(spec.clone(), pairs)?;
         // The budget and the other limits may change between attempts at one search, but none of these may.
-        let gate = (
-            options.thresholds.to_string(),
-            options.min_change_ms,
-            &options.gate_on,
-            options.force,
-            options.no_reply_check,
-        );
-        let search =
-            json!([builder.versions, builder.commands(), spec.fingerprint(), spec.output.label, gate]);
+        let search = json!([
+            builder.versions,
+            builder.commands(),
+            spec.fingerprint(),
+            spec.output.label,
+            options.fingerprint()
+        ]);
         let journal = Journal::open(&spec.output.store(), &runs::short_hash(search.to_string()), restart)?;
         if !journal.steps.is_empty() {
             tell!("Resuming after {}; --restart begins anew", count(journal.steps.len(), "step"));
         }
         journal.save()?;
         let label_prefix = spec.output.label.as_ref().map_or(String::new(), |label| format!("{label}-"));
-        Ok(Self { options, label_prefix, runner, builder, journal })
+        Ok(Self { options, label_prefix, runner, explains: false, restarts: restart, builder, journal })
     }
 
     /// Searches, and prints the answer.
@@ -137,8 +142,16 @@ impl Bisection {
         if !self.runner.has_time() {
             return Ok((None, true));
         }
-        let result = self.compare(pair, &self.options.clone())?;
-        Ok((Some(result.diff), result.out_of_time))
+        let mut result = self.compare(pair, &self.options.clone())?;
+        if self.explains {
+            let (serve, build) = self.builder.commands();
+            let commands = [Some(serve), build].map(|line| line.map(runs::redact::text));
+            let subject = json!([commands, pair.map(|index| &self.builder.versions[index])]);
+            let mut explainer = Explainer::new(&mut self.runner, &subject, &self.options, self.restarts)?;
+            result = explainer.explain(result, |side| self.builder.build(pair[side]))?;
+        }
+        let is_cut_short = result.diff.explanation().is_some_and(|found| !found.finished);
+        Ok((Some(result.diff), result.out_of_time || is_cut_short))
     }
 
     /// Once a loss is known, a step gates on its metric alone, so that noise in the others cannot mislead it.

@@ -9,6 +9,7 @@ use reports::text::printable;
 
 use super::job::Job;
 use crate::commands::ab::{AbRunner, AbSide};
+use crate::commands::explain::Explainer;
 use crate::commands::sweep::Point;
 use crate::interrupt::Interrupted;
 use crate::server::Repository;
@@ -57,7 +58,8 @@ pub fn run(jobs: &[Job], reference: &str, label: Option<&str>, options: &Options
         }
     }
     tell!("To see this again: {}", printable(&format!("report diff {} {}", named[0].label, named[1].label)));
-    Diff::of(&sides[0], &sides[1..], options)
+    let stored = jobs.first().map(|job| job.spec.output.store().list()).transpose()?.unwrap_or_default();
+    Diff::of(&sides[0], &sides[1..], options)?.with_explanations(&stored.runs)
 }
 
 fn compare(
@@ -69,5 +71,12 @@ fn compare(
 ) -> Result<[Side; 2]> {
     let mut runner = AbRunner::new(job.spec_for_pairs(point), &job.pairs)?;
     runner.amend = job.marker(&named[1].label, point);
-    Ok(runner.compare_versions(named, options, builder, [0, 1])?.sides)
+    let result = runner.compare_versions(named, options, builder, [0, 1])?;
+    if !job.gate.explain {
+        return Ok(result.sides);
+    }
+    let subject = serde_json::json!([job.title(), builder.versions]);
+    Ok(Explainer::new(&mut runner, &subject, options, false)?
+        .explain(result, |side| builder.build(side))?
+        .sides)
 }

@@ -64,7 +64,10 @@ fn in_words(alert: &Alert) -> String {
 
 /// Narrows the alert's suspects as far as tonight's budget allows. An error leaves the search to be tried again.
 fn narrow(alert: &mut Alert, jobs: &[Job], stored: &[StoredRun], began: Instant) -> Result<()> {
-    let (good, bad) = (alert.last_good.revision(), alert.first_bad.revision());
+    let is_searched = alert.proof != Proof::Unsettled && !alert.effects[0].is_creep;
+    // The first bad night may only have looked slow. It is the night that raised the alarm that was confirmed.
+    let (good, bad) =
+        (alert.last_good.revision(), if is_searched { &alert.seen } else { &alert.first_bad }.revision());
     let repository = Repository::current()?;
     let versions = repository.commits(&format!("{good}..{bad}")).ok();
     let versions = versions
@@ -72,7 +75,7 @@ fn narrow(alert: &mut Alert, jobs: &[Job], stored: &[StoredRun], began: Instant)
     let commits = repository.describe(&versions)?;
     alert.search = Search { suspects: commits[1..].to_vec(), ..Search::default() };
     let is_confirmed = alert.proof == Proof::Confirmed;
-    if alert.proof == Proof::Unsettled || alert.effects[0].is_creep || (is_confirmed && commits.len() == 2) {
+    if !is_searched || (is_confirmed && commits.len() == 2) {
         let why = if alert.effects[0].is_creep {
             "creep has no one commit"
         } else {
@@ -146,6 +149,7 @@ pub fn of_scenario(
     };
     let mut bisection =
         Bisection::new(builder, &job.pairs, &job.spec_for_pairs(None), options, settings.restart)?;
+    bisection.explains = settings.explain || job.gate.explain;
     bisection.runner.amend = job.marker("bisect", None);
     bisection.run(format)
 }

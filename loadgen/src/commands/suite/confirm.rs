@@ -1,6 +1,6 @@
 //! Tests the newest night's alarms as `loadgen ab` would. `report check` then reads the runs that this stores.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use reports::alerts::{Alert, Proof};
 use reports::check::{Check, Suspect};
 use reports::compare::{Diff, Options, Verdict};
@@ -52,9 +52,7 @@ pub fn run(jobs: &[Job], store: &Store, release: Option<&str>) -> Result<()> {
 
 /// `builds` holds the name of the last comparison's server and its builds, which the next can often reuse.
 fn compare(job: &Job, suspect: &Suspect, builds: &mut Option<(String, VersionBuilder)>) -> Result<Diff> {
-    let command = job.server.confirm_command.as_ref().context(
-        "its server cannot start another version; put {version} in its `command`, or give it a `confirm_command`",
-    )?;
+    let command = job.command_of_any_version()?;
     let versions = vec![suspect.base.label.clone(), suspect.run.label.clone()];
     let reusable =
         builds.take().filter(|(name, builder)| *name == job.server_name && builder.versions == versions);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use reports::alerts::Effect;
 use reports::budget::Thresholds;
 use reports::text::printable;
@@ -15,7 +15,7 @@ use crate::commands::limits::LimitSettings;
 use crate::commands::sweep::{Point, SweepSettings};
 use crate::run::Runner;
 use crate::server::versions::VersionBuilder;
-use crate::spec::setting::{Settings, list, repeated, settings, value};
+use crate::spec::setting::{Settings, list, repeated, settings, switch, value};
 use crate::spec::{BenchSpec, Refusal, ServerSource, exclusive, parse};
 
 /// The flags that a server's table has other keys for.
@@ -46,6 +46,8 @@ settings! {
         min_change_ms: Option<f64> = value("", parse::not_negative),
         /// How long one night may spend on the search for an alert's commit
         bisect_budget: Duration = value("", parse::duration).or(Duration::from_secs(3600)),
+        /// Name the cause of each confirmed loss
+        explain: bool = switch(),
         /// The only metrics to gate on
         gate_on: Vec<String> = list("", |text| Ok(reports::compare::parse_gated_metric(text)?)),
         /// The percentage of the requests that must meet the SLOs
@@ -184,6 +186,13 @@ impl Job {
             json!([self.name(), self.server_name, commands, self.spec.fingerprint()]).to_string(),
         );
         point.map_or_else(|| hash.clone(), |point| format!("{hash} {}", json!(point)))
+    }
+
+    /// The command that starts any version of the server by its label.
+    pub fn command_of_any_version(&self) -> Result<&str> {
+        self.server.confirm_command.as_deref().context(
+            "its server cannot start another version; put {version} in its `command`, or give it a `confirm_command`",
+        )
     }
 
     /// A builder of these `versions`, which `command` starts.

@@ -5,6 +5,7 @@ pub mod bisect;
 mod commits;
 mod confirm;
 mod entries;
+mod explain;
 mod file;
 mod job;
 mod pass;
@@ -42,6 +43,8 @@ settings! {
         bisect: bool = switch(),
         /// Instead, measure HEAD against its merge base with this branch or commit, interleaved, as ab does
         against: Option<String> = value("REF", parse::any),
+        /// Name the cause of each confirmed alert or, with --against, of each loss. It follows any other step
+        explain: bool = switch(),
         /// Fail each scenario in which these do not hold, such as 'p99_ttft_ms<500'
         require: Vec<Limit> = list("LIMIT", parse::any),
         /// Keys and values to store with every run
@@ -55,16 +58,24 @@ settings! {
 pub fn run(path: &Path, settings: &SuiteSettings, release: Option<&str>) -> Result<Exit> {
     let jobs = chosen_jobs(path, settings)?;
     let (store, label) = (Store::new(&settings.store), settings.label.as_deref());
+    let mut exit = Exit::Pass;
     if settings.dry_run {
-        dry_run(path, &jobs, label).map(|()| Exit::Pass)
-    } else if settings.confirm {
-        confirm::run(&jobs, &store, release).map(|()| Exit::Pass)
+        return dry_run(path, &jobs, label).map(|()| exit);
     } else if settings.bisect {
-        bisect::of_alerts(&jobs, &store, release).map(|()| Exit::Pass)
-    } else {
+        bisect::of_alerts(&jobs, &store, release)?;
+    } else if label.is_some() || !(settings.confirm || settings.explain) {
         let label = label.context("name the version under test, such as --label v1.2.0")?;
-        pass::run(&jobs, &store, pass::open(path, label, &store, settings)?)
+        exit = pass::run(&jobs, &store, pass::open(path, label, &store, settings)?)?;
     }
+    // Only a confirmed loss is explained.
+    if settings.confirm || (settings.explain && !settings.bisect) {
+        confirm::run(&jobs, &store, release)?;
+    }
+    // The key `explain` takes effect in the nightly job's last step, when an alert's commit is known.
+    if settings.explain || (settings.bisect && jobs.iter().any(|job| job.gate.explain)) {
+        explain::of_alerts(&jobs, &store, release)?;
+    }
+    Ok(exit)
 }
 
 /// Compares `HEAD` with its merge base with `reference`, in every scenario.
@@ -89,7 +100,8 @@ fn chosen_jobs(path: &Path, settings: &SuiteSettings) -> Result<Vec<Job>> {
     }
     jobs.retain(|job| settings.only.is_empty() || settings.only.iter().any(|name| name == job.name()));
     let mut jobs: Vec<_> = settings.shard.unwrap_or(Shard::WHOLE).pick(jobs).collect();
-    for Job { spec, limits, .. } in &mut jobs {
+    for Job { spec, limits, gate, .. } in &mut jobs {
+        gate.explain |= settings.explain;
         limits.require.extend(settings.require.iter().cloned());
         limits.add_percentiles(spec);
         (spec.output.label, spec.output.store) = (settings.label.clone(), settings.store.clone());
@@ -104,6 +116,7 @@ impl SuiteSettings {
         let (shard, restart) = (("shard", self.shard.is_some()), ("restart", self.restart));
         let (confirm, bisect) = (("confirm", self.confirm), ("bisect", self.bisect));
         exclusive(shard, restart)?;
+        exclusive(shard, ("explain", self.explain))?;
         for other in [shard, restart, ("label", self.label.is_some()), ("dry_run", self.dry_run)] {
             exclusive(confirm, other)?;
             exclusive(bisect, other)?;

@@ -106,6 +106,15 @@ pub fn in_order<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<Metric> {
 }
 
 impl Metric {
+    /// A value on a scale that is positive and grows as things get worse. A point of a counted metric is about a percent.
+    pub fn cost(&self, value: f64) -> f64 {
+        match self.better {
+            _ if self.is_counted() => 100.0 + value,
+            Some(Better::Higher) => 1.0 / value.max(1e-9),
+            _ => value.max(1e-9),
+        }
+    }
+
     /// Looks `name` up in the table.
     pub fn named(name: &str) -> Option<Self> {
         find(name).map(|(_, metric)| metric)

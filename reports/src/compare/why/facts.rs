@@ -2,68 +2,122 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use formats::pattern;
 use runs::metrics::{INPUT_TOKENS, OUTPUT_TOKENS, Total};
 use runs::sample::median;
-use runs::{Run, RunData};
+use runs::{Run, RunData, Snapshot};
 use serde::Serialize;
 
+use super::counters;
+use crate::causes::{CauseKind, Suspicion, suspicion};
 use crate::compare::{SideId, Sides};
 use crate::server_config;
 use crate::text::{distinct, some_of};
 
-/// One thing that is not the same on both sides. `None` is a side that does not have it.
+/// One thing that is not the same on both sides.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Difference {
+    /// Its name, which is `log` for a line of the log.
     pub key: String,
+    /// Its value in the base, if the base has it.
     pub base: Option<String>,
+    /// Its value in the candidate, if the candidate has it.
     pub candidate: Option<String>,
+    /// The sort of cause that it would be, if it is a difference between the servers.
+    #[serde(skip)]
+    pub kind: Option<CauseKind>,
+    /// How likely it is to change the speed.
+    #[serde(skip)]
+    pub suspicion: Suspicion,
 }
 
-/// The groups of facts, in the order of how likely they are to explain a change.
+/// The groups of facts. Among equally suspicious ones, an earlier group comes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Topic {
     Version,
+    Flags,
+    Variables,
     Settings,
+    Cpus,
+    Packages,
+    Libraries,
     Environment,
+    Log,
     Metadata,
     Client,
     Requests,
 }
 
-/// The values that a side's runs have for each fact.
+/// For each fact, the value that each run of a side has, if it has one.
 type Facts = BTreeMap<(Topic, String), Vec<String>>;
 
-/// What differs between the sides, over all scenarios.
+/// What differs between the sides in any scenario, the most suspicious first.
 pub fn differences(matches: &[(String, Sides)]) -> Vec<Difference> {
-    let [base, candidate] =
-        SideId::BOTH.map(|side| facts(matches.iter().flat_map(|(_, sides)| &sides[side])));
-    // A side that reports no settings at all does not differ in each of them.
-    let told = |facts: &Facts, topic| topic == Topic::Metadata || facts.keys().any(|key| key.0 == topic);
-    let mut keys: BTreeSet<_> = base.keys().chain(candidate.keys()).collect();
-    // An imported file holds other facts than a stored run, so what only one of them has is just unknown.
-    let is_imported = |side: SideId| {
-        matches.iter().flat_map(|(_, sides)| &sides[side]).any(|data| data.run.imported_from.is_some())
-    };
-    if is_imported(SideId::Base) != is_imported(SideId::Candidate) {
-        keys.retain(|key| base.contains_key(key) && candidate.contains_key(key));
-    }
-    let circumstances =
-        keys.into_iter().filter(|key| told(&base, key.0) && told(&candidate, key.0)).map(|key| {
-            let [base, candidate] =
-                [&base, &candidate].map(|facts| facts.get(key).map(|values| some_of(values, 3)));
-            Difference { key: key.1.clone(), base, candidate }
-        });
+    let of_scenarios =
+        matches.iter().flat_map(|(_, sides)| of_scenario(sides).chain(counters::differences(sides)));
     let totals = [INPUT_TOKENS, OUTPUT_TOKENS].map(|name| total(name, matches));
-    distinct(circumstances.chain(totals).filter(|difference| difference.base != difference.candidate))
+    let mut all = distinct(of_scenarios.chain(totals).filter(|found| found.base != found.candidate));
+    // A value that changed tells more than a setting that only one version has.
+    all.sort_by_key(|found| (found.suspicion, found.base.is_none() || found.candidate.is_none()));
+    all
+}
+
+fn of_scenario(sides: &Sides) -> impl Iterator<Item = Difference> + use<> {
+    let facts = sides.each_ref().map(|side| facts(side));
+    let is_imported = sides.each_ref().map(|side| side.iter().any(|data| data.run.imported_from.is_some()));
+    // A side that reports no settings at all does not differ in each of them.
+    let unknown = |topic: Topic| match topic {
+        Topic::Metadata => false,
+        // A process may well have no flags or variables, but it always has CPUs.
+        Topic::Flags | Topic::Variables => {
+            facts.iter().any(|side| side.keys().all(|key| key.0 != Topic::Cpus))
+        }
+        _ => facts.iter().any(|side| side.keys().all(|key| key.0 != topic)),
+    };
+    let unknown: Vec<_> = distinct(facts.iter().flatten().map(|(key, _)| key.0))
+        .into_iter()
+        .filter(|&topic| unknown(topic))
+        .collect();
+    let difference = |key @ (topic, name): &(Topic, String)| {
+        let values = facts.each_ref().map(|side| side.get(key));
+        // An imported file holds other facts than a stored run, so what only one of them has is just unknown.
+        let is_unknown =
+            unknown.contains(topic) || (is_imported[0] != is_imported[1] && values.contains(&None));
+        let varies = |side: SideId| {
+            values[side].is_some_and(|own| {
+                let is_whole = *topic != Topic::Log || own.len() == sides[side].len();
+                !is_whole || own.iter().any(|value| *value != own[0])
+            })
+        };
+        let is_noise = topic.kind().is_some() && SideId::BOTH.into_iter().any(varies);
+        let [base, candidate] = values.map(|own| own.map(|own| some_of(&distinct(own.iter().cloned()), 3)));
+        let (key, kind) = (if *topic == Topic::Log { "log".into() } else { name.clone() }, topic.kind());
+        let suspicion = match (kind, name.as_str()) {
+            (Some(kind), _) => suspicion(kind, name),
+            // The flags and variables in a command are listed one by one.
+            (None, "command") if !unknown.contains(&Topic::Flags) => Suspicion::Low,
+            (None, "gpu" | "cpu" | "driver" | "cuda" | "client_cpu" | "client_cores") => Suspicion::High,
+            (None, _) if matches!(topic, Topic::Version | Topic::Environment | Topic::Requests) => {
+                Suspicion::Raised
+            }
+            (None, _) => Suspicion::Plain,
+        };
+        (!is_unknown && !is_noise).then_some(Difference { key, base, candidate, kind, suspicion })
+    };
+    let keys: BTreeSet<_> = facts.iter().flat_map(Facts::keys).collect();
+    keys.into_iter().filter_map(difference).collect::<Vec<_>>().into_iter()
 }
 
 /// What differs among runs that should be repeats, as "key (a, b)".
 pub fn mixed(side: &[&RunData]) -> Vec<String> {
     let varying = facts(side).into_iter().filter_map(|((topic, key), mut values)| {
-        if topic == Topic::Metadata && side.iter().any(|data| !data.run.metadata.contains_key(&key)) {
+        if topic == Topic::Metadata && values.len() < side.len() {
             values.push("unset".into());
         }
-        (values.len() > 1).then(|| format!("{key} ({})", some_of(&values, 2)))
+        values.sort();
+        values.dedup();
+        let may_vary = matches!(topic, Topic::Flags | Topic::Variables | Topic::Cpus | Topic::Log);
+        (values.len() > 1 && !may_vary).then(|| format!("{key} ({})", some_of(&values, 2)))
     });
     varying.collect()
 }
@@ -74,25 +128,24 @@ fn total(name: Total, matches: &[(String, Sides)]) -> Difference {
     let both = matches.iter().filter_map(|(_, [base, candidate])| typical(base).zip(typical(candidate)));
     let sums = both.fold([0.0, 0.0], |sums, (base, candidate)| [sums[0] + base, sums[1] + candidate]);
     let [base, candidate] = sums.map(|sum| Some(format!("{sum:.0}")));
-    Difference { key: name.metric().name, base, candidate }
+    Difference { key: name.metric().name, base, candidate, kind: None, suspicion: Suspicion::Raised }
 }
 
-fn facts<'a, 'b: 'a>(runs: impl IntoIterator<Item = &'a &'b RunData>) -> Facts {
+fn facts(side: &[&RunData]) -> Facts {
     let mut facts = Facts::new();
-    for (topic, key, value) in runs.into_iter().flat_map(|data| of_run(&data.run)).flat_map(unpacked) {
-        let values = facts.entry((topic, key)).or_default();
-        if let Err(place) = values.binary_search(&value) {
-            values.insert(place, value);
+    for RunData { run, .. } in side {
+        let all = of_run(run).chain(run.server.snapshot.iter().flat_map(|snapshot| of_snapshot(snapshot)));
+        let unpacked = all.flat_map(|(topic, key, value)| {
+            server_config::unpack(&key, value).into_iter().map(move |(key, value)| ((topic, key), value))
+        });
+        for (key, value) in unpacked.collect::<BTreeMap<_, _>>() {
+            facts.entry(key).or_default().push(value);
         }
     }
     facts
 }
 
-fn unpacked((topic, key, value): (Topic, &str, String)) -> impl Iterator<Item = (Topic, String, String)> {
-    server_config::unpack(key, value).into_iter().map(move |(key, value)| (topic, key, value))
-}
-
-fn of_run(run: &Run) -> impl Iterator<Item = (Topic, &str, String)> {
+fn of_run(run: &Run) -> impl Iterator<Item = (Topic, String, String)> {
     let (server, machine, workload) = (&run.server, &run.machine, &run.workload);
     let named = [
         (Topic::Version, "server", server.name.clone()),
@@ -107,18 +160,46 @@ fn of_run(run: &Run) -> impl Iterator<Item = (Topic, &str, String)> {
         (Topic::Requests, "num_prompts", workload.num_prompts.map(|count| count.to_string())),
         (Topic::Requests, "num_warmups", workload.num_warmups.map(|count| count.to_string())),
     ];
+    let named = named.into_iter().filter_map(|(topic, key, value)| Some((topic, key.into(), value?)));
+    let parameters = workload.parameters.iter().map(|(k, v)| (Topic::Requests, k.clone(), v.to_string()));
     let maps = [
         (Topic::Settings, &server.settings),
         (Topic::Environment, &server.environment),
         (Topic::Metadata, &run.metadata),
     ];
-    let listed = maps
-        .into_iter()
-        .flat_map(|(topic, map)| map.iter().map(move |(k, v)| (topic, k.as_str(), v.clone())));
-    let parameters = workload.parameters.iter().map(|(k, v)| (Topic::Requests, k.as_str(), v.to_string()));
-    named
-        .into_iter()
-        .filter_map(|(topic, key, value)| Some((topic, key, value?)))
-        .chain(listed)
-        .chain(parameters)
+    named.chain(entries(maps)).chain(parameters)
+}
+
+fn of_snapshot(snapshot: &Snapshot) -> impl Iterator<Item = (Topic, String, String)> {
+    let Snapshot { flags, variables, cpus, packages, libraries, log, .. } = snapshot;
+    let maps = [
+        (Topic::Flags, flags),
+        (Topic::Variables, variables),
+        (Topic::Packages, packages),
+        (Topic::Libraries, libraries),
+    ];
+    // Two lines that differ only in their numbers are one fact with two values.
+    let line =
+        |line: &String| (Topic::Log, pattern!(r"\d[\d.,]*").replace_all(line, "0").into(), line.clone());
+    let cpus = cpus.iter().map(|cpus| (Topic::Cpus, "cpus".into(), cpus.clone()));
+    entries(maps).chain(cpus).chain(log.iter().map(line))
+}
+
+fn entries<const N: usize>(
+    maps: [(Topic, &BTreeMap<String, String>); N],
+) -> impl Iterator<Item = (Topic, String, String)> {
+    maps.into_iter().flat_map(|(topic, map)| map.iter().map(move |(k, v)| (topic, k.clone(), v.clone())))
+}
+
+impl Topic {
+    fn kind(self) -> Option<CauseKind> {
+        match self {
+            Self::Flags => Some(CauseKind::Flag),
+            Self::Variables => Some(CauseKind::Variable),
+            Self::Settings | Self::Cpus => Some(CauseKind::Setting),
+            Self::Packages | Self::Libraries => Some(CauseKind::Package),
+            Self::Log => Some(CauseKind::Log),
+            _ => None,
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! Why a side is slower: what else differs, what shape the loss has, and what the server saw.
 
+mod counters;
 mod facts;
 mod shape;
 

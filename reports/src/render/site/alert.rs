@@ -6,8 +6,9 @@ use super::{Site, file_of, header, home};
 use crate::alerts::{Alert, Effect, NightRef};
 use crate::charts::Chart;
 use crate::compare::{Diff, Options, Side};
-use crate::render::document::{self, Block, Detail};
-use crate::render::{alerts, history};
+use crate::render::blocks::{Block, Detail};
+use crate::render::document;
+use crate::render::{alerts, causes, history};
 use crate::text::{distinct, distinct_by, number};
 
 impl Site<'_> {
@@ -55,6 +56,7 @@ impl Site<'_> {
                 [opening].into_iter().chain(alert.events.iter().filter_map(alerts::answer)).collect(),
             ),
         ];
+        blocks.extend(alert.explanation.iter().flat_map(|found| causes::details(found, "Causes".into())));
         if let Some(diff) = self.comparison(alert) {
             let title = format!("{} against {}", alert.seen.label, alert.last_good.label);
             blocks.push(Block::Folded(title, document::of(&diff, Detail::Charts)));

@@ -4,7 +4,7 @@ use super::{LATEST, NIGHTS, Site, file_of, header};
 use crate::alerts::{Alert, State};
 use crate::charts::Chart;
 use crate::history::{Night, Track};
-use crate::render::document::{Block, Link};
+use crate::render::blocks::{Block, Link};
 use crate::render::links::alert_file;
 use crate::render::{alerts, check, history};
 use crate::text::count;

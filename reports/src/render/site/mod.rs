@@ -8,7 +8,7 @@ mod scenario;
 use anyhow::Result;
 use runs::{Finding, StoredRun};
 
-use super::document::{Block, Link};
+use super::blocks::{Block, Link};
 use super::html;
 use super::links::{INDEX, Links, alert_file, night_file};
 use crate::alerts::{Alert, State};

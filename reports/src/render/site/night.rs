@@ -4,9 +4,9 @@ use formats::tell;
 
 use super::{Site, file_of, header, home};
 use crate::charts;
-use crate::compare::{Profile, Side};
+use crate::compare::{Curves, Side};
 use crate::history::{Night, Series, Track};
-use crate::render::document::{Block, Detail, Link};
+use crate::render::blocks::{Block, Detail, Link};
 use crate::render::links::night_file;
 use crate::render::{alerts, check};
 use crate::text::number;
@@ -92,19 +92,19 @@ impl Site<'_> {
         let Side { runs: data, warnings, unreadable, .. } =
             Side::read(check.night.label.clone(), &check.runs);
         warnings.iter().chain(&unreadable).for_each(|warning| tell!("warning: {warning}"));
-        let (mut profiles, mut blocks) = (Vec::new(), Vec::new());
+        let (mut all_curves, mut blocks) = (Vec::new(), Vec::new());
         for track in &check.history.tracks {
             let runs: Vec<_> = data.iter().filter(|data| track.contains(&data.run)).collect();
             if runs.is_empty() {
                 continue;
             }
-            let profile = Profile::of(&runs);
+            let curves = Curves::of(&runs);
             blocks.push(Block::Heading(format!("Scenario: {}", track.heading())));
-            blocks.push(Block::Charts(charts::of_scenario(&[(&check.night.label, &profile)])));
+            blocks.push(Block::Charts(charts::of_scenario(&[(&check.night.label, &curves)])));
             blocks.push(self.figures_by_night(track, 1));
-            profiles.push(profile);
+            all_curves.push(curves);
         }
-        let sweeps = Block::Charts(charts::sweeps(&[(&check.night.label, profiles.iter().collect())]));
+        let sweeps = Block::Charts(charts::sweeps(&[(&check.night.label, all_curves.iter().collect())]));
         [sweeps].into_iter().chain(blocks).collect()
     }
 }

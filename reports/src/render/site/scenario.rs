@@ -2,7 +2,7 @@
 
 use super::{Site, header, home};
 use crate::history::{Night, Track};
-use crate::render::document::{Block, Detail};
+use crate::render::blocks::{Block, Detail};
 use crate::render::links::night_file;
 use crate::render::{alerts, history};
 use crate::text::{count, number};

@@ -9,7 +9,7 @@ use runs::{Histograms, RunData, Scenario};
 const MAX_PROMPTS: usize = 200;
 
 #[derive(Clone, Debug)]
-pub struct Profile {
+pub struct Curves {
     pub scenario: Scenario,
     pub testbed: Option<String>,
     pub simulated: bool,
@@ -26,7 +26,7 @@ pub struct Profile {
     pub ttft_ms: Option<f64>,
 }
 
-impl Profile {
+impl Curves {
     /// `side` is not empty.
     pub fn of(side: &[&RunData]) -> Self {
         let last = &side[side.len() - 1].run;

@@ -1,0 +1,113 @@
+//! Profiles both sides, and names the functions and kernels that hold the part of a loss which no experiment explained.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use formats::tell;
+use reports::causes::{Cause, Explanation};
+use reports::compare::Side;
+use reports::profiles::{self, FunctionChange, HOST_TRACE, ProfileDiff, Trend, Unit};
+use reports::text::number;
+use runs::sample::{median, ms};
+use runs::{Attachment, Profile, Record, RunData, StoredRun};
+
+use super::sides::{OutOfTime, ROLES, Sides};
+use crate::interrupt::Interrupted;
+use crate::profiler::enable_tracing;
+use crate::server::Launch;
+
+/// The order of the starts, in which a steady drift falls on both sides alike.
+const ORDER: [usize; 8] = [0, 1, 1, 0, 1, 0, 0, 1];
+/// A function is named only if it may hold this much of the loss.
+const MIN_PERCENT: f64 = 15.0;
+const MAX_FUNCTIONS: usize = 3;
+
+/// Profiles the `launches`, or else the sides as the user wrote them. The profiles are kept with the `stored` runs.
+pub fn run(
+    sides: &mut Sides,
+    mut launches: Option<[Launch; 2]>,
+    confirmed: &[Side; 2],
+    stored: &[Vec<StoredRun>; 2],
+    found: &mut Explanation,
+) -> Result<()> {
+    let folder = sides.scratch().join("traces");
+    std::fs::create_dir_all(&folder)?;
+    for (launch, side) in launches.iter_mut().flatten().zip(confirmed) {
+        enable_tracing(launch, &side.runs[0].run.server, &folder);
+    }
+    // An earlier attempt may have made some of the starts.
+    let mut profiles = [0, 1].map(|side| profiles::of_runs(&[&stored[side][0]]).unwrap_or_default());
+    let done = profiles.each_ref().map(|all| all.iter().filter(|one| one.source == all[0].source).count());
+    for (place, side) in ORDER.into_iter().enumerate().skip(done[0] + done[1]) {
+        tell!("Profile {} of {}: the {}", place + 1, ORDER.len(), ROLES[side]);
+        let profiled = match sides.profile(side, launches.as_ref().map(|both| &both[side])) {
+            Err(error) if !error.is::<Interrupted>() && !error.is::<OutOfTime>() => {
+                found.notes.push(format!("The {} could not be profiled: {error:#}.", ROLES[side]));
+                return Ok(());
+            }
+            profiled => profiled?,
+        };
+        for note in profiled.failures.iter().map(|failure| format!("A profile is missing: {failure}.")) {
+            found.notes.extend((!found.notes.contains(&note)).then_some(note));
+        }
+        if profiled.profiles.is_empty() {
+            return Ok(());
+        }
+        profiles[side].extend(profiled.profiles);
+        <Vec<Profile>>::write(&profiles[side], &stored[side][0].folder)?;
+    }
+    if found.causes.iter().any(|cause| cause.proven) {
+        found.notes.push("The candidate was profiled with the proven causes put back.".into());
+    }
+    let causes = causes(&ProfileDiff::all(&profiles, Unit::MsPerRequest, false), confirmed);
+    if causes.is_empty() {
+        found.notes.push("The profiles show no function or kernel that holds much of the loss.".into());
+    }
+    let proven = found.causes.iter().filter(|cause| cause.proven).count();
+    found.causes.splice(proven..proven, causes);
+    Ok(())
+}
+
+fn causes(diffs: &[ProfileDiff], confirmed: &[Side; 2]) -> Vec<Cause> {
+    let [base, candidate] =
+        confirmed.each_ref().map(|side| median(side.runs.iter().filter_map(busy_ms_per_request)));
+    let loss = base.zip(candidate).map(|(base, candidate)| candidate - base).filter(|&loss| loss > 0.0);
+    // Threads that run side by side can spend more time than a request loses.
+    let percent = |ms: f64| loss.map(|loss| (100.0 * ms / loss).clamp(0.0, 100.0));
+    let holds_much = |one: &&FunctionChange| {
+        one.verdict == Trend::Slower && percent(one.change).is_none_or(|own| own >= MIN_PERCENT)
+    };
+    let mut slower: Vec<_> = diffs
+        .iter()
+        .flat_map(|diff| diff.functions.iter().filter(holds_much).map(move |one| (diff, one)))
+        .collect();
+    // Several sources see one loss. A sampler names it more finely than a span of the host's trace does, and of
+    // py-spy's two passes the first leaves out the threads that only wait for the culprit.
+    let is_minor = |one: &FunctionChange| percent(one.change).is_some_and(|own| own < 50.0);
+    slower.sort_by_key(|(diff, one)| (is_minor(one), diff.source == HOST_TRACE));
+    let mut causes: Vec<Cause> = Vec::new();
+    for (_, one) in slower {
+        if causes.len() < MAX_FUNCTIONS && causes.iter().all(|cause| cause.name != one.name) {
+            causes.push(Cause {
+                explains_percent: percent(one.change),
+                interval_percent: one.interval.and_then(|[low, high]| Some([percent(low)?, percent(high)?])),
+                ..Cause::suspected(
+                    one.kind,
+                    &one.name,
+                    [one.base, one.candidate].map(|ms| Some(number(ms, "ms"))),
+                )
+            });
+        }
+    }
+    causes
+}
+
+/// The time in which the server had any request open, for each request. At a concurrency of 1 that is the latency.
+fn busy_ms_per_request(RunData { records, .. }: &RunData) -> Option<f64> {
+    let mut spans: Vec<_> = records.iter().map(|record| (record.sent, Record::ended(record))).collect();
+    spans.sort_unstable();
+    let (busy, _) = spans.iter().fold((Duration::ZERO, Duration::ZERO), |(busy, until), &(sent, ended)| {
+        (busy + ended.saturating_sub(sent.max(until)), until.max(ended))
+    });
+    (!records.is_empty()).then(|| ms(busy) / records.len() as f64)
+}

@@ -1,0 +1,57 @@
+//! Records where a server's time goes while a load is sent: with `perf`, with `py-spy`, or by the server's own routes.
+
+mod routes;
+mod sampler;
+
+use anyhow::Result;
+use runs::Profile;
+
+pub use routes::{enable_tracing, tracing_flag};
+
+use crate::server::LiveServer;
+
+/// A sampler's pass has at most this many conversations.
+const SAMPLED_CONVERSATIONS: usize = 64;
+/// A trace grows by tens of megabytes with each request.
+const TRACED_CONVERSATIONS: usize = 4;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Profiler {
+    Perf,
+    PySpy,
+    /// py-spy with its `--idle`, which also sees a thread that sleeps or waits.
+    PySpyIdle,
+    /// `/start_profile` and `/stop_profile`.
+    Routes,
+}
+
+/// A profiler that has started.
+pub trait Recording {
+    /// Stops, and returns the milliseconds in all. Each part of a server may give profiles of its own.
+    fn stop(self: Box<Self>) -> Result<Vec<Profile>>;
+}
+
+impl Profiler {
+    /// Those that may work on `server`, the most telling first.
+    pub fn all_for(server: &LiveServer) -> Vec<Self> {
+        match &server.processes {
+            Some(processes) if processes.main.is_python() => vec![Self::PySpy, Self::PySpyIdle, Self::Routes],
+            Some(_) => vec![Self::Perf, Self::Routes],
+            None => vec![Self::Routes],
+        }
+    }
+
+    /// How many conversations its pass has at most.
+    pub fn conversations(self) -> usize {
+        if self == Self::Routes { TRACED_CONVERSATIONS } else { SAMPLED_CONVERSATIONS }
+    }
+
+    /// Returns `None` if the server has no such profiler. An error says how to get or allow it.
+    pub fn start(self, server: &LiveServer) -> Result<Option<Box<dyn Recording + '_>>> {
+        Ok(match (self, &server.processes) {
+            (Self::Routes, _) => routes::start(server)?.map(|tracing| Box::new(tracing) as _),
+            (_, Some(processes)) => Some(Box::new(sampler::start(self, processes)?)),
+            (_, None) => None,
+        })
+    }
+}

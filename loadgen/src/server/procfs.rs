@@ -1,0 +1,120 @@
+//! A server's processes, as Linux's `/proc` shows them. On another system there are none.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::PathBuf;
+
+/// The state of a listening socket in `/proc/net/tcp`.
+const LISTENING: &str = "0A";
+
+/// A process's id.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pid(pub u32);
+
+/// The processes that are in `group`, or that have left it but have `mark` in their environment. The oldest is first.
+pub fn family(group: u32, mark: &str) -> Vec<Pid> {
+    let has_mark = |pid: &Pid| pid.strings("environ").iter().any(|variable| variable.starts_with(mark));
+    all().into_iter().filter(|pid| pid.stat(5) == Some(group.into()) || has_mark(pid)).collect()
+}
+
+/// `root` and all its descendants, if it exists.
+pub fn descendants(root: Pid) -> Vec<Pid> {
+    let mut found: Vec<Pid> = Vec::new();
+    for pid in all() {
+        if pid == root || found.iter().any(|parent| pid.stat(4) == Some(parent.0.into())) {
+            found.push(pid);
+        }
+    }
+    found
+}
+
+fn all() -> Vec<Pid> {
+    let folders = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let mut pids: Vec<_> =
+        folders.filter_map(|folder| folder.file_name().to_str()?.parse().ok()).map(Pid).collect();
+    pids.sort_by_cached_key(|pid| (pid.stat(22), pid.0));
+    pids
+}
+
+impl Pid {
+    pub fn own() -> Self {
+        Self(std::process::id())
+    }
+
+    /// The program and its arguments.
+    pub fn words(self) -> Vec<String> {
+        self.strings("cmdline")
+    }
+
+    pub fn variables(self) -> BTreeMap<String, String> {
+        let split = |entry: &String| entry.split_once('=').map(|(name, value)| (name.into(), value.into()));
+        self.strings("environ").iter().filter_map(split).collect()
+    }
+
+    pub fn folder(self) -> Option<PathBuf> {
+        fs::read_link(self.path("cwd")).ok()
+    }
+
+    pub fn is_python(self) -> bool {
+        let program = fs::read_link(self.path("exe")).unwrap_or_default();
+        program.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"python"))
+    }
+
+    pub fn is_of_our_user(self) -> bool {
+        use std::os::unix::fs::MetadataExt;
+        let [owner, user] =
+            [self, Self::own()].map(|pid| fs::metadata(pid.path("")).map(|own| own.uid()).ok());
+        owner == user
+    }
+
+    pub fn listens_on(self, port: u16) -> bool {
+        let tables = ["net/tcp", "net/tcp6"].map(|name| self.text(name)).concat();
+        let socket = |line: &str| {
+            let fields: Vec<_> = line.split_whitespace().collect();
+            let is_wanted = fields.get(1)?.ends_with(&format!(":{port:04X}")) && *fields.get(3)? == LISTENING;
+            Some(PathBuf::from(format!("socket:[{}]", fields.get(9)?))).filter(|_| is_wanted)
+        };
+        let sockets: Vec<_> = tables.lines().filter_map(socket).collect();
+        self.entries("fd").any(|file| fs::read_link(file).is_ok_and(|target| sockets.contains(&target)))
+    }
+
+    /// The CPUs that any of its threads may run on. A server may pin each of its threads to one of them.
+    pub fn cpus(self) -> BTreeSet<u32> {
+        let of_thread = |thread: PathBuf| {
+            let status = fs::read_to_string(thread.join("status")).unwrap_or_default();
+            let list = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap_or("");
+            let range = |text: &str| {
+                let (first, last) = text.split_once('-').unwrap_or((text, text));
+                Some(first.parse().ok()?..=last.parse().ok()?)
+            };
+            list.trim().split(',').filter_map(range).flatten().collect::<Vec<u32>>()
+        };
+        self.entries("task").flat_map(of_thread).collect()
+    }
+
+    /// The files that it has mapped into memory.
+    pub fn mapped_files(self) -> BTreeSet<PathBuf> {
+        self.text("maps").lines().filter_map(|line| Some(line[line.find('/')?..].into())).collect()
+    }
+
+    /// A field of `/proc/PID/stat`, by its number in proc(5). The second field is a name, which may hold anything.
+    fn stat(self, field: usize) -> Option<u64> {
+        self.text("stat").rsplit_once(") ")?.1.split(' ').nth(field - 3)?.parse().ok()
+    }
+
+    fn strings(self, file: &str) -> Vec<String> {
+        self.text(file).split_terminator('\0').map(String::from).collect()
+    }
+
+    fn text(self, file: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(file)).unwrap_or_default()).into()
+    }
+
+    fn entries(self, folder: &str) -> impl Iterator<Item = PathBuf> {
+        fs::read_dir(self.path(folder)).into_iter().flatten().flatten().map(|entry| entry.path())
+    }
+
+    fn path(self, name: &str) -> PathBuf {
+        format!("/proc/{}/{name}", self.0).into()
+    }
+}

@@ -1,0 +1,221 @@
+//! Chrome's trace format, which PyTorch's profiler and our engine write.
+//!
+//! The file is streamed, and each event is kept as sixteen bytes until its thread can be sorted into stacks.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::io::{self, BufReader, Read};
+
+use anyhow::{Result, anyhow, ensure};
+use formats::pattern;
+use runs::Profile;
+use serde::Deserialize;
+use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
+
+use super::tree::{CallTree, Name, Node};
+use super::{GPU_TRACE, HOST_TRACE};
+
+const MAX_EVENTS: usize = 1 << 24;
+const MAX_THREADS: usize = 100_000;
+/// No event is this long, and a longer string would have to be held whole.
+const MAX_EVENT_BYTES: u64 = 64 << 20;
+/// The names that are remembered as they were written, so that most events need no cleaning.
+const MAX_RAW_NAMES: usize = 50_000;
+const MAX_RAW_NAME_BYTES: usize = 1000;
+const GPU_CATEGORIES: [&str; 3] = ["kernel", "gpu_memcpy", "gpu_memset"];
+/// These lie over other events, and hold no time of their own.
+const SKIPPED_CATEGORIES: [&str; 3] = ["trace", "gpu_user_annotation", "overhead"];
+
+#[derive(Deserialize)]
+struct Event {
+    #[serde(default)]
+    ph: String,
+    #[serde(default)]
+    cat: String,
+    #[serde(default)]
+    name: String,
+    ts: Option<f64>,
+    dur: Option<f64>,
+    pid: Option<Id>,
+    tid: Option<Id>,
+}
+
+/// A process or a thread, which a trace names by a number or a string.
+#[derive(PartialEq, Eq, Hash)]
+struct Id(u64);
+
+struct Span {
+    start_us: f64,
+    length_us: f32,
+    name: Name,
+}
+
+#[derive(Default)]
+struct Thread {
+    spans: Vec<Span>,
+    /// The places of the spans that have begun and not yet ended.
+    open: Vec<usize>,
+}
+
+/// The events of either the host or the GPU.
+#[derive(Default)]
+struct Device {
+    tree: CallTree,
+    raw_names: HashMap<String, Name>,
+    threads: HashMap<(Option<Id>, Option<Id>), Thread>,
+}
+
+struct Trace<'a> {
+    host: Device,
+    gpu: Device,
+    events: usize,
+    /// How many more bytes may be read before the next event must have ended.
+    allowance: &'a std::cell::Cell<u64>,
+}
+
+/// Reads no more than its allowance.
+struct Rationed<'a, R>(R, &'a std::cell::Cell<u64>);
+
+/// A profile of the GPU and one of the host, where the trace has such events. Their times are in milliseconds.
+pub fn read(text: impl Read) -> Result<Vec<Profile>> {
+    let allowance = MAX_EVENT_BYTES.into();
+    let mut trace =
+        Trace { host: Device::default(), gpu: Device::default(), events: 0, allowance: &allowance };
+    let mut json = serde_json::Deserializer::from_reader(BufReader::new(Rationed(text, &allowance)));
+    (&mut trace).deserialize(&mut json).and_then(|()| json.end()).map_err(|error| match error.is_eof() {
+        true => anyhow!("the trace is cut short; wait for the profiler to finish writing it"),
+        false => anyhow!("{error}"),
+    })?;
+    ensure!(
+        trace.events > 0,
+        "it has no timed events; give a Chrome trace, such as vLLM's *.pt.trace.json.gz"
+    );
+    let devices = [(GPU_TRACE, trace.gpu), (HOST_TRACE, trace.host)];
+    let recorded = devices.into_iter().filter(|(_, device)| !device.threads.is_empty());
+    recorded
+        .map(|(source, device)| Ok(Profile { source: source.into(), stacks: device.fold()?.stacks() }))
+        .collect()
+}
+
+impl Trace<'_> {
+    fn add(&mut self, Event { ph, cat, name, ts, dur, pid, tid }: Event) -> Result<()> {
+        self.allowance.set(MAX_EVENT_BYTES);
+        let is_in = |list: &[&str]| list.iter().any(|category| cat.eq_ignore_ascii_case(category));
+        let Some(start_us) = ts.filter(|_| matches!(&*ph, "X" | "B" | "E") && !is_in(&SKIPPED_CATEGORIES))
+        else {
+            return Ok(());
+        };
+        let device = if is_in(&GPU_CATEGORIES) { &mut self.gpu } else { &mut self.host };
+        ensure!(device.threads.len() < MAX_THREADS, "it has over {MAX_THREADS} threads");
+        let name = device.name(name, cat == "user_annotation")?;
+        let thread = device.threads.entry((pid, tid)).or_default();
+        if ph == "E" {
+            if let Some(span) = thread.open.pop().map(|place| &mut thread.spans[place]) {
+                span.length_us = length(start_us - span.start_us);
+            }
+            return Ok(());
+        }
+        self.events += 1;
+        ensure!(self.events <= MAX_EVENTS, "it has over {MAX_EVENTS} events; record fewer requests");
+        thread.open.extend((ph == "B").then_some(thread.spans.len()));
+        thread.spans.push(Span { start_us, length_us: length(dur.unwrap_or(0.0)), name });
+        Ok(())
+    }
+}
+
+fn length(microseconds: f64) -> f32 {
+    microseconds.clamp(0.0, 1e15) as f32
+}
+
+impl Device {
+    /// Leaves out of a name what differs between versions and starts: addresses, line numbers, and the batch's
+    /// sizes in an annotation.
+    fn name(&mut self, raw: String, is_annotation: bool) -> Result<Name> {
+        if let Some(&name) = self.raw_names.get(&raw) {
+            return Ok(name);
+        }
+        let text = pattern!(r" at 0x[0-9a-f]+").replace_all(&raw, "");
+        let text = pattern!(r"^(?:.*/(?:site-packages|dist-packages|python3\.\d+)/)?(.*)\(\d+\): (.*)$")
+            .replace(&text, "$2 ($1)");
+        let text =
+            if is_annotation { pattern!(r"\d+").replace_all(&text, "N") } else { text.as_ref().into() };
+        let name = self.tree.name(if text.trim().is_empty() { "(unnamed)" } else { text.trim() })?;
+        if self.raw_names.len() < MAX_RAW_NAMES && raw.len() <= MAX_RAW_NAME_BYTES {
+            self.raw_names.insert(raw, name);
+        }
+        Ok(name)
+    }
+
+    /// Nests each thread's spans by their times, and gives each stack the time that its children leave.
+    fn fold(mut self) -> Result<CallTree> {
+        for Thread { mut spans, .. } in self.threads.into_values() {
+            spans.sort_unstable_by(|a, b| {
+                a.start_us.total_cmp(&b.start_us).then(b.length_us.total_cmp(&a.length_us))
+            });
+            let mut open: Vec<(f64, Node)> = Vec::new();
+            for Span { start_us, length_us, name } in spans {
+                let end = start_us + f64::from(length_us);
+                // Times are rounded, so a span belongs to the one that holds its middle.
+                while open.pop_if(|(parent_end, _)| *parent_end <= start_us.midpoint(end)).is_some() {}
+                let (parent, ms) = (open.last().and_then(|(_, node)| *node), f64::from(length_us) / 1e3);
+                let node = self.tree.child(parent, name)?;
+                self.tree.add(node, ms);
+                self.tree.add(parent, -ms);
+                open.push((end, node));
+            }
+        }
+        Ok(self.tree)
+    }
+}
+
+impl<R: Read> Read for Rationed<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.read(buffer)?;
+        let left = self.1.get().checked_sub(count as u64);
+        self.1.set(left.ok_or_else(|| io::Error::other("it has 64 MiB with no event; give a Chrome trace"))?);
+        Ok(count)
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for &mut Trace<'_> {
+    type Value = ();
+
+    fn deserialize<D: de::Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
+        json.deserialize_any(self)
+    }
+}
+
+/// A trace is a list of events, or an object that has them under `traceEvents`.
+impl<'de> Visitor<'de> for &mut Trace<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of trace events")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut events: A) -> Result<(), A::Error> {
+        while let Some(event) = events.next_element()? {
+            self.add(event).map_err(de::Error::custom)?;
+        }
+        Ok(())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
+        while let Some(key) = fields.next_key::<String>()? {
+            if key == "traceEvents" {
+                fields.next_value_seed(&mut *self)?;
+            } else {
+                fields.next_value::<IgnoredAny>()?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<'de> Deserialize<'de> for Id {
+    fn deserialize<D: de::Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
+        use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+        let value = serde_json::Value::deserialize(json)?;
+        Ok(Self(BuildHasherDefault::<DefaultHasher>::default().hash_one(value)))
+    }
+}

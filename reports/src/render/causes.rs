@@ -1,0 +1,66 @@
+//! The causes of a loss, for people and for programs.
+
+use serde_json::{Value, json};
+
+use super::blocks::Block;
+use crate::causes::{Cause, Explanation};
+use crate::compare::{Comparison, Section};
+use crate::text::shortened;
+
+const MAX_NAME_CHARS: usize = 70;
+
+/// For each scenario that was explained, its first cause as an answer, and then all of them.
+pub fn of(one: &Comparison) -> Vec<Block> {
+    let explained = |section: &Section, found: &Explanation| {
+        let place =
+            if one.sections.len() > 1 { format!(" in [{}]", section.heading()) } else { String::new() };
+        let simulated = if section.simulated { " [simulated]" } else { "" };
+        let (word, answer) = match found.causes.first() {
+            Some(cause) if cause.proven => ("CAUSE", cause.to_string()),
+            Some(cause) => ("SUSPECT", format!("{cause}; no experiment has shown it")),
+            None => ("NO CAUSE", "nothing that was tried explains the loss".into()),
+        };
+        let answer = Block::Answer(word.into(), format!("{answer}{place}{simulated}"));
+        [answer]
+            .into_iter()
+            .chain(details(found, format!("Causes of the loss in {}{place}{simulated}", found.metric)))
+    };
+    one.sections
+        .iter()
+        .filter_map(|section| Some(explained(section, section.explanation.as_ref()?)))
+        .flatten()
+        .collect()
+}
+
+/// A table of the causes under `heading`, and the notes on how they were sought.
+pub fn details(found: &Explanation, heading: String) -> Vec<Block> {
+    let row = |cause: &Cause| {
+        let [base, candidate] = cause.values();
+        vec![
+            format!("{} {}", cause.kind, shortened(&cause.name, MAX_NAME_CHARS)),
+            base,
+            candidate,
+            cause.explains_percent.map_or("-".into(), |percent| format!("{percent:.0}%")),
+            cause.interval_percent.map_or("-".into(), |[low, high]| format!("{low:.0}% to {high:.0}%")),
+            if cause.proven { "yes" } else { "no" }.into(),
+        ]
+    };
+    let header = ["Cause", "Base", "Candidate", "Explains", "90% interval", "Proven"].map(String::from);
+    let table = (!found.causes.is_empty())
+        .then(|| Block::Table(header.into(), found.causes.iter().map(row).collect()));
+    [Block::Heading(heading)].into_iter().chain(table).chain([Block::List(found.notes.clone())]).collect()
+}
+
+pub fn json(one: &Comparison) -> Vec<Value> {
+    let mut entries = Vec::new();
+    for section in &one.sections {
+        for cause in section.explanation.iter().flat_map(|found| &found.causes) {
+            let mut entry = json!(cause);
+            if one.sections.len() > 1 {
+                entry["scenario"] = section.title.as_str().into();
+            }
+            entries.push(entry);
+        }
+    }
+    entries
+}
