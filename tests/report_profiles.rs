@@ -41,6 +41,16 @@ fn a_new_function_is_named_in_place_of_what_it_calls_and_a_renamed_one_is_not() 
 }
 
 #[test]
+fn in_a_server_that_was_idle_the_new_function_is_named_and_not_its_callers() {
+    let folder = Folder::new();
+    let callers = "<module> (app.py);run (asyncio/events.py);handle (app.py)";
+    repeats(&folder, "old", &[("<module> (app.py);accept (app.py)", 1)]);
+    let busy = format!("{callers};check (app.py);dumps (json/__init__.py)");
+    repeats(&folder, "new", &[(callers, 2), (&busy, 300)]);
+    assert_eq!(functions(&folder, "old new")[0]["name"], "check (app.py)");
+}
+
+#[test]
 fn a_trace_gives_each_kernel_and_each_host_function_its_own_time() {
     let trace = |gemm_us: u32, line: u32| {
         let event = |cat: &str, name: &str, tid: u32, ts: u32, dur: u32| json!({"ph": "X", "cat": cat, "name": name, "pid": 1, "tid": tid, "ts": ts, "dur": dur, "args": {"a": [1]}});

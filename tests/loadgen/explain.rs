@@ -37,8 +37,7 @@ fn python_server(folder: &Folder, version: &str, package_delay_ms: u32) -> Strin
 #[test]
 fn a_flag_in_a_script_is_proven_among_harmless_ones_and_handed_over_with_nothing_private() {
     let folder = Folder::new();
-    let script =
-        "export DB_LOGIN=swordfish HF_TOKEN=hunter22 OMP_NUM_THREADS=3\nexec \"$@\" --sim-request-ms 600";
+    let script = "export DB_LOGIN=swordfish HF_TOKEN=hunter22 OMP_NUM_THREADS=3\necho login $DB_LOGIN\nexec \"$@\" --sim-request-ms 600";
     folder.write("serve.sh", script);
     folder.write("diary.jsonl", "{\"prompt\": \"dear diary\"}\n".repeat(3));
     let candidate = format!(
@@ -82,6 +81,15 @@ fn a_python_package_is_put_back_in_an_overlay_that_leaves_both_environments_alon
     assert_eq!(files(), before);
     let keys: Vec<_> = result["differences"].as_array().unwrap().iter().map(|found| &found["key"]).collect();
     assert!(keys.contains(&&json!("fastjson")) && !keys.contains(&&json!("session_token_count")), "{keys:?}");
+}
+
+#[test]
+fn a_key_that_the_shell_puts_into_a_flag_is_not_stored() {
+    let folder = Folder::new();
+    let command = server("0 --sim-jitter $LOGIN");
+    folder.run(&format!("LOGIN=0.00123456789 loadgen ab --base-cmd '{command}' --candidate-cmd '{command}' {LOAD} --max-pairs 1"));
+    let snapshot = folder.runs()[0].run_with_snapshot().unwrap().server.snapshot.unwrap();
+    assert_eq!((&*snapshot.flags["--sim-jitter"], snapshot.variables.get("LOGIN")), ("<redacted>", None));
 }
 
 #[test]

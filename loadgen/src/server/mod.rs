@@ -12,6 +12,7 @@ mod process;
 mod procfs;
 mod ready;
 mod scratch;
+mod secrets;
 mod snapshot;
 mod start;
 mod startup_log;
@@ -34,7 +35,8 @@ pub use launch::{Flag, Launch};
 pub use process::Process;
 pub use ready::DidNotStart;
 pub use scratch::Scratch;
-pub use snapshot::{Processes, is_of_shell};
+pub use secrets::{Secrets, is_of_shell};
+pub use snapshot::Processes;
 pub use start::check_engine_arguments;
 
 /// A server that answers. If we started it, dropping this stops it.
@@ -49,6 +51,7 @@ pub struct LiveServer {
     /// How its process was started, where that can be read.
     pub launch: Option<Launch>,
     pub processes: Option<Processes>,
+    pub secrets: Secrets,
     process: Option<Process>,
 }
 

@@ -41,7 +41,7 @@ pub fn libraries(pids: &[Pid]) -> BTreeMap<String, String> {
     let library = |path: std::path::PathBuf| {
         let is_of_python = pattern!("/(site-packages|dist-packages|lib-dynload)/").is_match(path.to_str()?);
         let parts = pattern!(r"^(.+?\.so)(?:\.(\d[\d.]*))?$").captures(path.file_name()?.to_str()?)?;
-        let version = parts.get(2).map_or(String::new(), |version| format!("{}, ", version.as_str()));
+        let version = parts.get(2).map_or(String::new(), |version| format!("v{}, ", version.as_str()));
         let bytes = path.metadata().ok()?.len();
         (!is_of_python).then(|| (parts[1].to_owned(), format!("{version}{bytes} bytes")))
     };

@@ -1,22 +1,19 @@
 //! Collects what a server is made of, before any request is sent to it.
 
-use std::collections::BTreeMap;
+use std::io::Read;
 
 use anyhow::{Context, Result, ensure};
-use formats::{pattern, tell};
-use runs::{Snapshot, redact};
+use formats::tell;
+use runs::Snapshot;
 
-use super::launch::Launch;
+use super::launch::{Flag, Launch};
 use super::procfs::{self, Pid};
+use super::secrets::Secrets;
 use super::{LiveServer, packages, startup_log};
 use crate::spec::ServerSettings;
 
-/// Stands for the value of a variable that could be a secret.
-const HIDDEN: &str = "<hidden>";
 /// A start-up log ends long before this.
 const MAX_LOG_BYTES: u64 = 8 << 20;
-/// Replacing a shorter secret would garble the log.
-const MIN_SECRET_LEN: usize = 6;
 
 /// The processes of a server on this machine.
 pub struct Processes {
@@ -54,7 +51,6 @@ impl LiveServer {
         }
         let mut log = Vec::new();
         if let Some(path) = &settings.server_log {
-            use std::io::Read;
             std::fs::File::open(path)
                 .and_then(|file| file.take(MAX_LOG_BYTES).read_to_end(&mut log))
                 .with_context(|| format!("cannot read {}; correct --server-log", path.display()))?;
@@ -64,16 +60,15 @@ impl LiveServer {
     }
 
     fn take_snapshot(&mut self, command: &str, log: &[u8]) {
-        let (mut snapshot, mut secrets) = (Snapshot::default(), self.http.secrets());
+        let mut snapshot = Snapshot::default();
+        self.secrets = Secrets::of(self.launch.as_ref(), command, self.http.secrets());
         if let Some(launch) = &self.launch {
-            for flag in &launch.flags {
-                let (name, value) = (redact::text(flag.name()), flag.value());
-                snapshot.flags.insert(name, redact::setting(flag.name(), &value));
-                secrets.extend(value.split(' ').filter(|_| redact::is_secret(flag.name())).map(String::from));
-            }
-            let keys = launch.variables.iter().filter(|(name, _)| redact::is_secret(name));
-            secrets.extend(keys.map(|(_, value)| value.clone()));
-            (snapshot.variables, snapshot.cpus) = (variables(launch, command), Some(launch.cpu_list()));
+            let flag = |flag: &Flag| {
+                (self.secrets.text(flag.name()), self.secrets.setting(flag.name(), &flag.value()))
+            };
+            snapshot.flags = launch.flags.iter().map(flag).collect();
+            snapshot.variables = self.secrets.variables(launch, command);
+            snapshot.cpus = Some(launch.cpu_list());
         }
         if let Some((launch, Processes { main, all })) = self.launch.as_ref().zip(self.processes.as_ref()) {
             snapshot.libraries = packages::libraries(all);
@@ -86,35 +81,8 @@ impl LiveServer {
                 snapshot.packages = listed.inspect_err(warn).unwrap_or_default();
             }
         }
-        secrets.retain(|secret| secret.len() >= MIN_SECRET_LEN);
-        snapshot.log = startup_log::lines(log, &secrets);
+        snapshot.log = startup_log::lines(log, &self.secrets);
         reports::describe_from_log(&mut self.info, log);
         self.info.snapshot = (snapshot != Snapshot::default()).then(|| snapshot.into());
     }
-}
-
-/// The variables that are safe to store. Any name can hold a secret, so a value is kept only if servers are known to
-/// read its variable, if it is a small number or a switch, or if it stands in the `command`, which is stored anyway.
-fn variables(launch: &Launch, command: &str) -> BTreeMap<String, String> {
-    let tunes_servers = pattern!(concat!(
-        "^(VLLM|SGLANG|SGL|LLAMA|GGML|TLLM|TRTLLM|OLLAMA|SERVEMARK_KERNEL|CUDA|CUBLAS|CUDNN|NCCL|HIP|ROCM|HSA|TORCH|PYTORCH",
-        "|TRITON|FLASHINFER|TOKENIZERS|OMP|GOMP|KMP|MKL|OPENBLAS|ONEDNN|DNNL|RAYON|MALLOC|GLIBC_TUNABLES|LD_|PYTHON)"
-    ));
-    let is_plain = pattern!(r"(?i)^(-?\d{1,5}(\.\d+)?|true|false|on|off|yes|no|auto|none|)$");
-    let stored = |(name, value): (&String, &String)| {
-        let is_known = tunes_servers.is_match(name);
-        if !is_known && (is_of_shell(name) || std::env::var(name).is_ok_and(|ours| ours == *value)) {
-            return None;
-        }
-        let is_typed = command.contains(&format!("{name}=")) && command.contains(value.as_str());
-        let is_shown = is_known || is_typed || is_plain.is_match(value);
-        Some((name.clone(), if is_shown { redact::setting(name, value) } else { HIDDEN.into() }))
-    };
-    launch.variables.iter().filter_map(stored).collect()
-}
-
-/// Whether a variable only says where programs are, or is the shell's own.
-pub fn is_of_shell(name: &str) -> bool {
-    pattern!("^(_|PWD|OLDPWD|SHLVL|PATH|PS1|PYTHON(PATH|HOME)|VIRTUAL_ENV.*|CONDA_.*|UV(_.*)?)$")
-        .is_match(name)
 }

@@ -11,7 +11,7 @@ use runs::redact;
 use super::http::Http;
 use super::process::Process;
 use super::ready::{DidNotStart, Starting};
-use super::{LiveServer, identity};
+use super::{LiveServer, Secrets, identity};
 use crate::spec::{ServerCommand, ServerSettings, ServerSource};
 
 /// Another process can take a free port before a slow server binds it, so a start is tried this often.
@@ -100,6 +100,7 @@ impl LiveServer {
             is_built_in: false,
             launch: None,
             processes: None,
+            secrets: Secrets::default(),
             process: None,
         })
     }

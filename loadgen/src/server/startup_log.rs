@@ -1,14 +1,15 @@
 //! A server's start-up log, in a form that is the same for two starts and safe to store.
 
 use formats::pattern;
-use runs::redact;
+
+use super::secrets::Secrets;
 
 const MAX_LINES: usize = 500;
 /// A longer line is a dump of settings, which are stored one by one.
 const MAX_LINE_BYTES: usize = 400;
 
 /// The distinct lines before the first request, with `secrets` redacted and with masks for whatever differs at each start.
-pub fn lines(log: &[u8], secrets: &[String]) -> Vec<String> {
+pub fn lines(log: &[u8], secrets: &Secrets) -> Vec<String> {
     let log = String::from_utf8_lossy(log);
     let log = pattern!(r"\x1b\[[0-9;?]*[A-Za-z]").replace_all(&log, "");
     // From the first request on, a log may hold prompts and replies.
@@ -21,8 +22,7 @@ pub fn lines(log: &[u8], secrets: &[String]) -> Vec<String> {
         before_requests.take_while(|line| !of_request.is_match(line) || line.contains("Route: "));
     let mut lines = Vec::new();
     for line in before_requests.filter(|line| !is_poll(line)) {
-        let line = secrets.iter().fold(redact::text(line), |line, secret| redact::without(&line, secret));
-        let line = masked(&line);
+        let line = masked(&secrets.text(line));
         if lines.len() < MAX_LINES && line.contains(char::is_alphabetic) && !lines.contains(&line) {
             lines.push(line);
         }
@@ -62,7 +62,9 @@ mod tests {
                  GET /health 200\nReceived request 1: prompt: 'my diary'\nthe reply was: dear diary\n"
             )
         };
-        let lines = |log: String| super::lines(log.as_bytes(), &["swordfish".into()]);
+        let lines = |log: String| {
+            super::lines(log.as_bytes(), &super::Secrets::of(None, "", vec!["swordfish".into()]))
+        };
         let expected = [
             "INFO KV cache size: 93,184 tokens",
             "Loading …/smol.gguf took … seconds at …",

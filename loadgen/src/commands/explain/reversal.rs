@@ -81,12 +81,18 @@ pub fn flag_of_setting(key: &str) -> String {
     known.map_or_else(|| format!("--{}", name.replace('_', "-")), |(_, flag)| (*flag).into())
 }
 
-/// The flags that the sides were given differently, and then those whose default changed.
+/// The flags that the sides were given differently, then those whose settings differ, and then those whose defaults do.
 fn flags([base, candidate]: &[Inspected; 2], differences: &[Difference]) -> Vec<Reversal> {
     let key = |name: &str| key_of_flag(name, [&candidate.help, &base.help]);
     let given = candidate.launch.flags.iter().chain(&base.launch.flags).map(|flag| key(flag.name()));
+    let settings = differences.iter().filter(|found| found.kind == Some(CauseKind::Setting));
+    let of_settings =
+        settings.map(|found| flag_of_setting(&found.key)).filter(|name| candidate.help.entry(name).is_some());
     let mut keys = Vec::new();
-    for key in given.chain(candidate.help.entries().iter().map(|entry| key(entry.name()))) {
+    for key in given
+        .chain(of_settings.map(|name| key(&name)))
+        .chain(candidate.help.entries().iter().map(|entry| key(entry.name())))
+    {
         keys.extend((!keys.contains(&key) && !redact::is_secret(&key)).then_some(key));
     }
     let reversal = |name: String| {
@@ -104,7 +110,8 @@ fn flags([base, candidate]: &[Inspected; 2], differences: &[Difference]) -> Vec<
             .find_map(|found| found.base.clone().zip(found.candidate.clone()));
         let [in_base, in_candidate] =
             [base, candidate].map(|side| side.help.entry(&name).and_then(|entry| entry.default.clone()));
-        let default_changed = in_base.is_some() && in_candidate.is_some() && in_base != in_candidate;
+        let default_changed =
+            in_base.as_ref().zip(in_candidate.as_ref()).is_some_and(|(a, b)| !is_one_value(a, b));
         let defaults = reported
             .clone()
             .map_or([in_base, in_candidate], |(base, candidate)| [Some(base), Some(candidate)]);
@@ -118,7 +125,10 @@ fn flags([base, candidate]: &[Inspected; 2], differences: &[Difference]) -> Vec<
             [None, _] => Vec::from_iter(candidate.help.entry(&name)?.set_to(defaults[0].as_ref()?)),
         };
         let values = [0, 1].map(|side| {
-            given[side].as_ref().or(defaults[side].as_ref()).map(|value| redact::setting(&name, value))
+            given[side]
+                .as_ref()
+                .or(defaults[side].as_ref())
+                .map(|value| [base, candidate][side].secrets.setting(&name, value))
         });
         (new != old).then(|| Reversal {
             cause: Cause::suspected(CauseKind::Flag, &name, values),
@@ -126,6 +136,10 @@ fn flags([base, candidate]: &[Inspected; 2], differences: &[Difference]) -> Vec<
         })
     };
     keys.into_iter().filter_map(reversal).collect()
+}
+
+fn is_one_value(a: &str, b: &str) -> bool {
+    a == b || a.parse::<f64>().is_ok_and(|number| b.parse() == Ok(number))
 }
 
 /// The one name for all the ways to write a flag.

@@ -11,7 +11,7 @@ use runs::{Run, Server, Store};
 use crate::commands::ab::AbRunner;
 use crate::interrupt::Interrupted;
 use crate::run::Profiled;
-use crate::server::{Help, Launch, LiveServer, Scratch};
+use crate::server::{Help, Launch, LiveServer, Scratch, Secrets};
 use crate::spec::ServerSource;
 
 pub const ROLES: [&str; 2] = ["base", "candidate"];
@@ -29,6 +29,7 @@ pub struct Inspected {
     pub launch: Launch,
     pub info: Server,
     pub help: Help,
+    pub secrets: Secrets,
 }
 
 pub struct Sides<'a> {
@@ -69,12 +70,13 @@ impl<'a> Sides<'a> {
         let mut inspect = |side: usize| {
             tell!("Looking into the {}", ROLES[side]);
             let began = Instant::now();
-            let started =
-                self.with_server(side, None, |_, server| Ok((server.launch.clone(), server.info.clone())));
-            let ((Some(launch), info), took) = (started?, began.elapsed()) else { return Ok(None) };
+            let started = self.with_server(side, None, |_, server| {
+                Ok((server.launch.clone(), server.info.clone(), server.secrets.clone()))
+            });
+            let ((Some(launch), info, secrets), took) = (started?, began.elapsed()) else { return Ok(None) };
             let asks = !is_one_program || took < SLOW_START;
             let help = if asks { Help::of(&launch, 2 * took + HELP_TIMEOUT)? } else { Help::default() };
-            anyhow::Ok(Some(Inspected { launch, info, help }))
+            anyhow::Ok(Some(Inspected { launch, info, help, secrets }))
         };
         let both = inspect(0)?.zip(inspect(1)?).map(Into::into);
         Ok(both.ok_or_else(|| "no process of the server's command could be read in /proc".into()))

@@ -93,6 +93,10 @@ fn of_scenario(sides: &Sides) -> impl Iterator<Item = Difference> + use<> {
         let [base, candidate] = values.map(|own| own.map(|own| some_of(&distinct(own.iter().cloned()), 3)));
         let (key, kind) = (if *topic == Topic::Log { "log".into() } else { name.clone() }, topic.kind());
         let suspicion = match (kind, name.as_str()) {
+            // Versions add and rename settings all the time.
+            (Some(kind @ CauseKind::Setting), _) if values.contains(&None) => {
+                suspicion(kind, name).max(Suspicion::Plain)
+            }
             (Some(kind), _) => suspicion(kind, name),
             // The flags and variables in a command are listed one by one.
             (None, "command") if !unknown.contains(&Topic::Flags) => Suspicion::Low,
