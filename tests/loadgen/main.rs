@@ -1,6 +1,7 @@
 //! `loadgen` as a user runs it: against a scripted server, and against the engine's `sim` device.
 
 mod ab;
+mod apis;
 mod audit;
 mod bad_input;
 mod bisect;

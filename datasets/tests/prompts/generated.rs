@@ -68,9 +68,10 @@ fn ranges_reach_both_ends_and_leave_room_for_the_servers_own_tokens() {
     let random = Random { range_ratios: [0.1; 2], prefix_len: 20, ..RANDOM };
     let requests = requests(&draw_with(Source::Random(random), |draw| draw.overhead = 1).unwrap());
     let ends = |lengths: Vec<u32>| (*lengths.iter().min().unwrap(), *lengths.iter().max().unwrap());
+    // In floating point 100 × 1.1 is just over 110, and vLLM rounds that up.
     assert_eq!(
         ends(requests.iter().map(|request| request.0.split(' ').count() as u32 + 1).collect()),
-        (110, 130)
+        (110, 131)
     );
     assert_eq!(ends(requests.iter().map(|request| request.1).collect()), (9, 11));
     let opening = |words| {

@@ -1,4 +1,4 @@
-//! Whatever a server sends: a streamed reply, the body of an error, or its metrics.
+//! Whatever a server sends: a reply of any API, the body of an error, or its metrics.
 
 use std::hash::{DefaultHasher, Hasher};
 use std::time::Duration;
@@ -39,8 +39,17 @@ struct Content {
 
 /// Feeds a reply one piece a microsecond, each as long as `length` says.
 fn read(mut rest: &[u8], mut length: impl FnMut() -> usize) -> Content {
+    // A first letter from A on chooses the API, and whether the reply is streamed.
+    let choices = 2 * protocol::ALL.len();
+    let choice = rest
+        .first()
+        .and_then(|letter| letter.checked_sub(b'A'))
+        .map(usize::from)
+        .filter(|&own| own < choices);
+    rest = &rest[usize::from(choice.is_some())..];
+    let (api, is_streamed) = (protocol::ALL[choice.unwrap_or(0) / 2], choice.unwrap_or(0) % 2 == 0);
     let (mut reply, mut at, mut pushed) =
-        (StreamReader::new(protocol::ALL[0], 1, u32::MAX), Duration::ZERO, Ok(()));
+        (StreamReader::new(api, is_streamed, 1, u32::MAX), Duration::ZERO, Ok(()));
     while !rest.is_empty() && pushed.is_ok() && !reply.timeline.done {
         let piece;
         (piece, rest) = rest.split_at(length().min(rest.len()));

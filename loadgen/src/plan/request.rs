@@ -15,8 +15,8 @@ const PROMPT_TOKENS_PER_WORK: u32 = 4;
 #[derive(Clone)]
 pub struct BodyTemplate {
     pub protocol: &'static Protocol,
-    /// The name that this server takes for the output length.
-    pub length_field: &'static str,
+    /// The name that this server takes for the output length, unless the API generates nothing.
+    pub length_field: Option<&'static str>,
     /// The model, the sampling settings and so on.
     pub fields: Fields,
 }
@@ -37,6 +37,7 @@ pub struct Request {
     /// The prompt's length as the server should count it.
     pub input_len: u32,
     pub max_tokens: u32,
+    pub is_streamed: bool,
     /// How many replies it asks for.
     pub choices: u32,
     /// How long to wait before it, if it is a later turn.
@@ -94,12 +95,13 @@ impl BodyBuilder {
         let BodyTemplate { protocol, length_field, fields } = &self.template;
         let mut body = fields.clone();
         body.extend(turn.fields.clone());
-        body.insert((*length_field).into(), turn.output_len.into());
+        body.extend(length_field.map(|field| (field.into(), turn.output_len.into())));
         body.extend((protocol.prompt_fields)(messages));
         Request {
             body: serde_json::to_vec(&body).expect("the fields are JSON").into_boxed_slice().into(),
             input_len: history_len.saturating_add(turn.input_len + self.overhead),
             max_tokens: turn.output_len,
+            is_streamed: body.get("stream") == Some(&true.into()),
             choices: choices(&body),
             delay: turn.delay,
             work: work(turn.input_len, turn.output_len),

@@ -1,19 +1,25 @@
 //! The APIs that a benchmark can speak. Each is one file with a [`Protocol`], listed in [`ALL`].
 
+mod anthropic;
 mod chat;
 mod completions;
+mod embeddings;
 mod failure;
 mod openai;
+mod rerank;
+mod responses;
 
 use std::borrow::Cow;
 
 use datasets::Message;
+use runs::Cause;
 use serde_json::{Map, Value};
 
 pub use failure::{Failure, error_message};
 
 /// Every API. The first that can carry a dataset's prompts is the default.
-pub const ALL: &[&Protocol] = &[&completions::API, &chat::API];
+pub const ALL: &[&Protocol] =
+    &[&completions::API, &chat::API, &responses::API, &anthropic::API, &embeddings::API, &rerank::API];
 
 /// Fields of a request's JSON body.
 pub type Fields = Map<String, Value>;
@@ -24,10 +30,22 @@ pub struct Protocol {
     pub names: &'static [&'static str],
     /// The endpoint's path below `/v1`.
     pub path: &'static str,
+    /// The headers that every request needs.
+    pub headers: &'static [(&'static str, &'static str)],
     /// Whether a request can hold several messages, and so a conversation's history.
     pub takes_messages: bool,
     /// Makes the fields that hold a request's prompt.
     pub prompt_fields: fn(&[Message]) -> Fields,
+    /// Decodes the body of a reply that was not streamed.
+    pub decode_whole: Decode,
+    /// This is `None` for a pooling API, which answers with vectors or scores.
+    pub generation: Option<Generation>,
+}
+
+pub type Decode = fn(&str) -> Result<Event<'_>, Failure>;
+
+/// What only an API that generates text has.
+pub struct Generation {
     /// Makes the fields that ask for a streamed reply with token counts.
     pub stream_fields: fn() -> Fields,
     /// The field that limits the reply's length.
@@ -37,10 +55,10 @@ pub struct Protocol {
     /// Fields that the probe leaves out if the server rejects them, in the order that it tries them.
     pub optional_fields: &'static [&'static str],
     /// Decodes the data of one server-sent event.
-    pub decode: fn(&str) -> Result<Event<'_>, Failure>,
+    pub decode: Decode,
 }
 
-/// One event of a streamed reply, in terms that no API owns.
+/// One event of a streamed reply, or a whole reply, in terms that no API owns.
 pub enum Event<'a> {
     /// A chunk has one delta for each of the request's choices, and may have none.
     Chunk { deltas: Vec<Delta<'a>>, usage: Option<Usage> },
@@ -85,7 +103,10 @@ impl Protocol {
 
     /// Whether the benchmark must decide `field` itself, so that `--extra-body` may not.
     pub fn reserves(&self, field: &str) -> bool {
-        [Some("stream"), Some(self.length_field), self.alternative_length_field].contains(&Some(field))
+        let is_length =
+            |own: &Generation| field == own.length_field || Some(field) == own.alternative_length_field;
+        field == "stream"
+            || self.generation.as_ref().is_some_and(is_length)
             || (self.prompt_fields)(&[]).contains_key(field)
     }
 }
@@ -93,5 +114,38 @@ impl Protocol {
 impl PartialEq for Protocol {
     fn eq(&self, other: &Self) -> bool {
         self.name() == other.name()
+    }
+}
+
+/// Parses an event or a whole reply, and fails if that reports an error.
+fn json_reply(data: &str) -> Result<Value, Failure> {
+    let json: Value = serde_json::from_str(data)
+        .map_err(|error| Failure::new(Cause::Malformed, format!("not JSON ({error}): {data:.200}")))?;
+    if json["type"] == "error" || !json["error"].is_null() {
+        return Err(Failure::new(Cause::StreamError, error_message(data)));
+    }
+    Ok(json)
+}
+
+fn count(tokens: &Value) -> Option<u32> {
+    tokens.as_u64()?.try_into().ok()
+}
+
+/// The one event of a pooling API's sound `reply`.
+fn pooled(reply: &Value) -> Event<'static> {
+    let input = count(&reply["usage"]["prompt_tokens"]).or(count(&reply["usage"]["total_tokens"]));
+    let delta = Delta { finish_reason: Some("stop".into()), ..Delta::default() };
+    Event::Chunk { deltas: vec![delta], usage: Some(Usage { input, ..Usage::default() }) }
+}
+
+impl Usage {
+    /// These counts, with the `earlier` ones where an event leaves some out.
+    pub fn or(self, earlier: Self) -> Self {
+        Self {
+            input: self.input.filter(|&tokens| tokens > 0).or(earlier.input),
+            output: self.output.or(earlier.output),
+            cached: self.cached.or(earlier.cached),
+            reasoning: self.reasoning.or(earlier.reasoning),
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The streaming format that OpenAI's Completions and Chat Completions APIs share.
+//! The format of replies that OpenAI's Completions and Chat Completions APIs share.
 
 use std::borrow::Cow;
 
@@ -8,17 +8,22 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::{Delta, Event, Failure, Fields, Usage, error_message};
+use super::{Delta, Event, Failure, Fields, Generation, Usage, error_message};
 
-pub const OPTIONAL_FIELDS: &[&str] = &["stream_options", "ignore_eos", "temperature"];
+pub const GENERATION: Generation = Generation {
+    stream_fields: || {
+        Fields::from_iter([
+            ("stream".into(), true.into()),
+            ("stream_options".into(), json!({"include_usage": true})),
+        ])
+    },
+    length_field: "max_tokens",
+    alternative_length_field: Some("max_completion_tokens"),
+    optional_fields: &["stream_options", "ignore_eos", "temperature"],
+    decode,
+};
 
-pub fn stream_fields() -> Fields {
-    Fields::from_iter([
-        ("stream".into(), true.into()),
-        ("stream_options".into(), json!({"include_usage": true})),
-    ])
-}
-
+/// A whole reply has the form of one chunk.
 pub fn decode(data: &str) -> Result<Event<'_>, Failure> {
     if data == "[DONE]" {
         return Ok(Event::Done);
@@ -49,7 +54,7 @@ struct Choice<'a> {
     index: Option<u32>,
     #[serde(borrow)]
     text: Option<Text<'a>>,
-    #[serde(borrow)]
+    #[serde(borrow, alias = "message")]
     delta: Option<ChatDelta<'a>>,
     finish_reason: Option<String>,
 }

@@ -47,9 +47,9 @@ impl<'a> ActiveRun<'a> {
     pub fn begin(mut setup: Setup<'a>, store: &Store) -> Result<Self> {
         // All shards load one server, so one of them is enough to watch it.
         let watches_server = setup.run.shard.is_none_or(|shard| shard.index() == 0);
+        let counters = watches_server.then(|| CounterWatch::new(&setup.server.http)).flatten();
         let gauges = watches_server.then(|| GaugeSampler::new(&setup.server.http)).flatten();
         let gauges = gauges.map(|sampler| Box::new(sampler) as Box<dyn Observer>);
-        let counters = watches_server.then(|| CounterWatch::new(&setup.server.http)).flatten();
         let others =
             [counters.map(|own| Box::new(own) as _), HostSampler::new().map(|host| Box::new(host) as _)];
         let observers = gauges.into_iter().chain(others.into_iter().flatten()).collect();

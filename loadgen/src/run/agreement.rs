@@ -37,9 +37,13 @@ pub struct Reference {
 
 impl Reference {
     /// Has the server do one task on every passage, and then more tasks for as long as they fit in `time`. It uses
-    /// the chat API where the server has one, so that the chat template is checked too.
+    /// a chat API where the server has one, so that the chat template is checked too. A pooling API has no text to check.
     pub fn write(setup: &Setup, time: Duration) -> Result<Self> {
-        let chat = protocol::ALL.iter().copied().find(|protocol| protocol.takes_messages);
+        let own = setup.sender.protocol;
+        if own.generation.is_none() {
+            return Ok(Self { protocol: own, replies: Vec::new() });
+        }
+        let chat = [own].iter().chain(protocol::ALL).copied().find(|protocol| protocol.takes_messages);
         let reference = Self::write_with(chat.expect("one API takes messages"), setup, time)?;
         if reference.replies.is_empty() && reference.protocol != setup.sender.protocol {
             return Self::write_with(setup.sender.protocol, setup, time);
@@ -93,7 +97,7 @@ fn ask(
     template.fields.entry("temperature").and_modify(|temperature| *temperature = 0.0.into());
     let mut sender = sender.clone();
     if protocol != sender.protocol {
-        let route = server.http.route(server.socket, server.http.address.in_api(protocol.path))?;
+        let route = server.http.route(server.socket, server.http.address.in_api(protocol.path), protocol)?;
         sender = Sender { route, protocol, ..sender };
     }
     let count = probes.len();

@@ -37,7 +37,7 @@ fn bottleneck(records: &[Record], metrics: &Values, load: &ThreadLoad) -> Option
     let metric = |name: &str| metrics.get(name).copied().flatten();
     let (wall_ms, cpu_headroom) = (ms(load.wall).max(f64::MIN_POSITIVE), load.headroom());
     let longest_pause = ms(load.tick_delays.iter().copied().max().unwrap_or_default());
-    let ttft = metric("median_ttft_ms").unwrap_or(0.0);
+    let ttft = metric("median_ttft_ms").or(metric("median_e2el_ms")).unwrap_or(0.0);
 
     let out_of_files = records.iter().any(|record| matches!(record.failure(), Some((Cause::ClientLimit, _))));
     let headroom_below = |share| cpu_headroom < share && load.wall.as_secs_f64() >= MIN_SECONDS_FOR_HEADROOM;

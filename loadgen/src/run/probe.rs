@@ -29,6 +29,7 @@ const GATEWAY_MIN_OUTPUT_LEN: u32 = 16;
 pub struct RequestOptions {
     pub model: String,
     pub protocol: &'static Protocol,
+    pub is_streamed: bool,
     /// The temperature and the like. Those among the protocol's optional fields may be left out.
     pub sampling: Fields,
     /// The user's own fields, which are never left out.
@@ -95,7 +96,8 @@ pub fn probe(
         None => None,
     };
     let template = options.template(&rejected);
-    rejected.retain(|&field| field != options.protocol.length_field);
+    rejected
+        .retain(|&field| options.protocol.generation.as_ref().is_none_or(|own| field != own.length_field));
     Ok(Probed { template, overhead, left_out: rejected })
 }
 
@@ -132,25 +134,33 @@ impl RequestOptions {
     fn template(&self, rejected: &[&str]) -> BodyTemplate {
         let protocol = self.protocol;
         let mut fields = Fields::from_iter([("model".into(), self.model.clone().into())]);
-        fields.extend((protocol.stream_fields)().into_iter().chain(self.sampling.clone()));
+        let generation = protocol.generation.as_ref();
+        fields.extend(
+            generation.filter(|_| self.is_streamed).into_iter().flat_map(|own| (own.stream_fields)()),
+        );
+        fields.extend(self.sampling.clone());
         fields.retain(|field, _| !rejected.contains(&field.as_str()));
         fields.extend(self.extra_body.clone());
-        let renamed = protocol.alternative_length_field.filter(|_| rejected.contains(&protocol.length_field));
-        BodyTemplate { protocol, length_field: renamed.unwrap_or(protocol.length_field), fields }
+        let length_field = generation.map(|own| {
+            own.alternative_length_field
+                .filter(|_| rejected.contains(&own.length_field))
+                .unwrap_or(own.length_field)
+        });
+        BodyTemplate { protocol, length_field, fields }
     }
 
     /// The field to give up next: one that the server's error `message` names, or else any optional one.
     fn suspect(&self, message: &str, rejected: &[&str]) -> Option<&'static str> {
-        let (protocol, sent) = (self.protocol, self.template(rejected));
+        let (generation, sent) = (self.protocol.generation.as_ref()?, self.template(rejected));
         // A server may ignore a length field that it does not know, so that field is never renamed on a guess.
-        let asks_for_other_name = protocol
+        let asks_for_other_name = generation
             .alternative_length_field
-            .is_some_and(|name| name != sent.length_field && message.contains(name));
+            .is_some_and(|name| Some(name) != sent.length_field && message.contains(name));
         let can_drop =
             |field: &&str| sent.fields.contains_key(*field) && !self.extra_body.contains_key(*field);
-        let mut optional = protocol.optional_fields.iter().copied().filter(can_drop);
+        let mut optional = generation.optional_fields.iter().copied().filter(can_drop);
         let named = optional.clone().find(|field| message.contains(field));
-        named.or(asks_for_other_name.then_some(protocol.length_field)).or(optional.next())
+        named.or(asks_for_other_name.then_some(generation.length_field)).or(optional.next())
     }
 }
 
@@ -188,7 +198,9 @@ fn explain_refusal(request: &EndedRequest, server: &LiveServer, options: &Reques
             format!("give --model one that it serves: {}", served[..served.len().min(8)].join(", "))
         }
         Some(404 | 405) => {
-            let others = protocol::ALL.iter().filter(|&&other| other != options.protocol);
+            let is_alike =
+                |other: &Protocol| other.generation.is_some() == options.protocol.generation.is_some();
+            let others = protocol::ALL.iter().filter(|&&other| other != options.protocol && is_alike(other));
             let names: Vec<_> = others.map(|other| other.name()).collect();
             format!("check --base-url and --endpoint, or try --backend {}", names.join(" or "))
         }

@@ -22,10 +22,12 @@ pub fn inspect(
     EndedRequest { mut record, input_len, text, .. }: EndedRequest,
     tokenizer: &Tokenizer,
 ) -> Record {
-    if record.tokens.estimated {
+    if record.is_pooling() {
+        (record.tokens.output, record.tokens.estimated) = (0, false);
+    } else if record.tokens.estimated {
         let (tokens, chunks) = (tokenizer.count(&text), record.chunks.len() as u32);
         // With no tokenizer, one token a chunk is the better guess, unless the text is far too long for that.
-        let is_better = tokenizer.name().is_some() || tokens > chunks + chunks / 2;
+        let is_better = tokenizer.name().is_some() || record.not_streamed || tokens > chunks + chunks / 2;
         record.tokens.output = if is_better { tokens } else { chunks };
     }
     // A later turn's history is the server's own text, which we do not count.
@@ -35,7 +37,8 @@ pub fn inspect(
         > f64::from(counted.min(input_len)) * tolerance + f64::from(COUNT_MARGIN);
     record.tokens.expected_input =
         Some(input_len).filter(|_| is_off && record.turn == 0 && record.completed());
-    record.reply_fault = record.completed().then(|| fault(&record, &text, tokenizer)).flatten();
+    let has_text = record.completed() && !record.is_pooling();
+    record.reply_fault = has_text.then(|| fault(&record, &text, tokenizer)).flatten();
     record
 }
 

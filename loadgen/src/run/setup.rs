@@ -43,10 +43,10 @@ impl Runner {
         let mut prompts = Prompts::load(&spec.server, server.tokenizer_names(model), earlier_prompts)?;
         let probed = probe(server, &sender, &options, &prompts.filler)?;
         let overhead = probed.overhead.unwrap_or_else(|| prompts.tokenizer.special_tokens());
-        let limits = Limits {
-            context_len: server.context_len(model),
-            max_input_len: server.max_input_len(),
-            overhead,
+        let limits = match (server.context_len(model), &protocol.generation) {
+            (context_len, Some(_)) => Limits { context_len, max_input_len: server.max_input_len(), overhead },
+            // With no reply to make room for, a prompt may fill the context.
+            (context_len, None) => Limits { context_len: None, max_input_len: context_len, overhead },
         };
         let drawn = prompts.draw(&self.dataset, spec, limits)?;
         let (outlines, filler, shard) =
@@ -122,10 +122,12 @@ impl Runner {
             let (url, route) = (address.public(), address.in_api("/models"));
             format!("{url} lists no model at {}; check --base-url, or name one with --model", route.path())
         })?;
+        let protocol = self.spec.protocol(address, self.dataset.needs_chat())?;
         Ok(RequestOptions {
             model: model.clone(),
-            protocol: self.spec.protocol(address, self.dataset.needs_chat())?,
-            sampling: self.spec.sampling_fields(server.is_built_in),
+            protocol,
+            is_streamed: self.spec.is_streamed(protocol),
+            sampling: self.spec.sampling_fields(protocol, server.is_built_in),
             extra_body: self.spec.sampling.extra_body.clone(),
         })
     }
@@ -135,7 +137,11 @@ impl Runner {
         // core from the server. A chunk from another machine is stamped late if the core has to wake first.
         let is_remote = std::net::UdpSocket::bind((server.socket.ip(), 0)).is_err();
         Ok(Sender {
-            route: server.http.route(server.socket, server.http.address.endpoint(options.protocol))?,
+            route: server.http.route(
+                server.socket,
+                server.http.address.endpoint(options.protocol),
+                options.protocol,
+            )?,
             protocol: options.protocol,
             timeouts: Timeouts::new(self.spec.server.timeout, self.budget_ends),
             busy_poll: match self.spec.load.busy_poll {

@@ -100,10 +100,10 @@ fn keys_for_kind(run: &Run, records: &[Record]) -> Value {
     }
 }
 
-/// The most chunks that came in one second of the run, which is what vLLM counts.
+/// The most streamed chunks that came in one second of the run, which is what vLLM counts.
 fn busiest_second(records: &[Record]) -> Option<f64> {
     let mut seconds = BTreeMap::<u64, f64>::new();
-    for record in records.iter().filter(|record| record.completed()) {
+    for record in records.iter().filter(|record| record.completed() && !record.not_streamed) {
         record
             .chunks
             .iter()

@@ -49,7 +49,12 @@ pub struct Exchange<'a> {
 impl<'a> Exchange<'a> {
     /// `record` holds the request's index in the plan and its intended time.
     pub fn new(shared: &'a Rc<Shared>, request: &'a Request, record: Record) -> Self {
-        let reply = StreamReader::new(shared.sender.protocol, request.choices, request.max_tokens);
+        let reply = StreamReader::new(
+            shared.sender.protocol,
+            request.is_streamed,
+            request.choices,
+            request.max_tokens,
+        );
         let now = Instant::now();
         Self { shared, request, record, reply, status: None, sent: now, last_progress: now, work_done: 0 }
     }
@@ -234,11 +239,12 @@ impl Drop for Exchange<'_> {
         let record = Record {
             sent: self.shared.since_start(self.sent),
             closed: whole_micros(self.sent.elapsed()),
-            max_tokens: Some(self.request.max_tokens),
+            max_tokens: self.shared.sender.protocol.generation.as_ref().map(|_| self.request.max_tokens),
+            not_streamed: !self.request.is_streamed,
             choices: Some(self.request.choices).filter(|&choices| choices > 1),
             tokens: timeline.tokens(self.request.input_len),
             chunk_tokens: timeline.chunk_tokens(),
-            first_answer: timeline.first_answer,
+            first_answer: timeline.first_answer.filter(|_| self.request.is_streamed),
             chunks: timeline.chunks.iter().copied().collect(),
             ..std::mem::take(&mut self.record)
         };

@@ -17,6 +17,7 @@ use rustls::pki_types::ServerName;
 use serde_json::Value;
 
 use super::tls;
+use crate::protocol::Protocol;
 use crate::send::Route;
 use crate::spec::{Address, ServerSettings};
 
@@ -139,11 +140,14 @@ impl Http {
     }
 
     /// The route that timed requests take to the endpoint at `url`.
-    pub fn route(&self, address: SocketAddr, url: Url) -> Result<Route> {
+    pub fn route(&self, address: SocketAddr, url: Url, protocol: &Protocol) -> Result<Route> {
         let host = url.host_str().unwrap_or_default();
         let mut headers = self.headers.clone();
         headers.entry(header::HOST).or_insert(url.authority().try_into()?);
         headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+        for &(name, value) in protocol.headers {
+            headers.entry(name).or_insert(HeaderValue::from_static(value));
+        }
         let name = || ServerName::try_from(host.trim_matches(['[', ']']).to_owned());
         let tls = self.tls.clone().map(|config| name().map(|name| (config, name))).transpose()?;
         let path = url.query().map_or(url.path().into(), |query| format!("{}?{query}", url.path()));

@@ -65,7 +65,7 @@ impl Secrets {
 /// Whether a value tunes the server, is a small number or a switch, or stands in the `command`, which is stored anyway.
 fn is_public(name: &str, value: &str, command: &str) -> bool {
     tunes_servers(name)
-        || pattern!(r"(?i)^(-?\d{1,5}(\.\d+)?|true|false|on|off|yes|no|auto|none|)$").is_match(value)
+        || pattern!(r"(?i)^(-?\d{1,5}(\.\d{1,3})?|true|false|on|off|yes|no|auto|none|)$").is_match(value)
         || command.contains(value)
 }
 

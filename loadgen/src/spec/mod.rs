@@ -129,11 +129,31 @@ impl BenchSpec {
             let message = format!("--extra-body cannot set {field:?}, which the benchmark sets; {advice}");
             require(!protocol.reserves(field), "extra_body", message)?;
         }
+        let is_pooling = protocol.generation.is_none();
+        let asked = self
+            .sampling
+            .fields(false)
+            .into_iter()
+            .find(|(name, value)| name != "ignore_eos" && *value != 0.0);
+        if let Some((field, _)) = asked.filter(|_| is_pooling) {
+            let (name, flag) = (protocol.name(), field.replace('_', "-"));
+            require(false, "backend", format!("--backend {name} generates no text; remove --{flag}"))?;
+        }
+        let limits_tokens = self.slos().is_some_and(|slos| slos.ttft_ms.or(slos.tpot_ms).is_some());
+        let advice = "a reply that is not streamed has no TTFT or TPOT; give --goodput only an e2el";
+        require(self.is_streamed(protocol) || !limits_tokens, "goodput", advice)?;
         Ok(protocol)
     }
 
+    pub fn is_streamed(&self, protocol: &Protocol) -> bool {
+        protocol.generation.is_some() && self.server.streaming != Some(false)
+    }
+
     /// The sampling fields of every request, without those of `--extra-body`.
-    pub fn sampling_fields(&self, is_built_in: bool) -> Fields {
+    pub fn sampling_fields(&self, protocol: &Protocol, is_built_in: bool) -> Fields {
+        if protocol.generation.is_none() {
+            return Fields::new();
+        }
         let is_generated = self.dataset().is_ok_and(|source| source.is_generated());
         self.sampling.fields(is_built_in || is_generated || self.kind != Kind::Serving)
     }

@@ -11,7 +11,7 @@ use runs::redact;
 use super::address::Address;
 use super::parse::{self, Parsed};
 use super::refusal::{AtKey, Refusal, exclusive, require};
-use super::setting::{Syntax, choice, repeated, settings, switch, value};
+use super::setting::{Syntax, choice, repeated, settings, switch, toggle, value};
 use crate::protocol::{self, Protocol};
 
 /// Stands for the port in a server's command.
@@ -34,6 +34,8 @@ settings! {
         /// The API to use; vllm and sglang mean openai [default: openai, unless the endpoint or the dataset
         /// calls for another]
         backend: Option<&'static Protocol> = backend().aliases(&["endpoint_type"]),
+        /// Stream the replies. With --no-streaming they come whole, and have no TTFT, TPOT or ITL [default: on]
+        streaming: Option<bool> = toggle(),
         /// The model [default: the first that the server lists]
         model: Option<String> = value("MODEL", parse::any),
         /// The model's name in requests, if it differs from --model

@@ -43,7 +43,7 @@ fn plain() -> [String; 5] {
 }
 
 fn read_cut<P: AsRef<[u8]>>(pieces: &[P], interruption: Option<Failure>) -> Result<Record, Failure> {
-    let (mut reply, mut at) = (StreamReader::new(protocol::ALL[0], 1, 100), Duration::ZERO);
+    let (mut reply, mut at) = (StreamReader::new(protocol::ALL[0], true, 1, 100), Duration::ZERO);
     for piece in pieces {
         at += Duration::from_millis(10);
         reply.push(piece.as_ref(), at)?;

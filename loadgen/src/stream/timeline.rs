@@ -73,7 +73,7 @@ impl Timeline {
             self.chunks.push(at);
             self.running_counts.extend(usage.and_then(|usage| usage.output).filter(|&count| count > 0));
         }
-        self.usage = usage.unwrap_or(self.usage);
+        self.usage = usage.unwrap_or_default().or(self.usage);
     }
 
     /// Counts the empty chunks before the first text as output, if the server counted exactly that many more tokens.

@@ -58,6 +58,9 @@ pub struct Record {
     pub max_tokens: Option<u32>,
     /// How many replies it asked for with `n`, if more than one. Their chunks are mixed, so it has no TPOT or ITL.
     pub choices: Option<u32>,
+    /// Whether the reply came whole. Its one chunk is then the time of its last byte.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub not_streamed: bool,
     /// The tokens that went in and came out.
     pub tokens: Tokens,
     /// What was wrong with a reply that ended properly.
@@ -238,9 +241,14 @@ impl Record {
         gaps + 1 >= MIN_CHUNKS && span < MAX_GAP * gaps && span * 10 < first
     }
 
-    /// Time to first token.
+    /// Whether it asked for a vector or a score, and not for text.
+    pub fn is_pooling(&self) -> bool {
+        self.not_streamed && self.max_tokens.is_none()
+    }
+
+    /// Time to first token, which only a stream shows.
     pub fn ttft(&self) -> Option<Duration> {
-        self.output()?.first()
+        self.output().filter(|_| !self.not_streamed)?.first()
     }
 
     /// End-to-end latency: to the last chunk of output.

@@ -47,7 +47,7 @@ pub fn that_repeats([base, candidate]: [&Run; 2]) -> (String, String) {
         ("backend", scenario.api.clone().filter(|api| api != "openai")),
         ("dataset-name", (!is_built_in).then(|| "random".into())),
         ("input-len", input_len),
-        ("output-len", output_len),
+        ("output-len", output_len.filter(|length| length != "0")),
         ("request-rate", finite(scenario.request_rate).filter(|_| is_serving)),
         ("burstiness", finite(scenario.burstiness).filter(|shape| is_serving && shape != "1")),
         ("max-concurrency", finite(scenario.max_concurrency)),
@@ -59,7 +59,9 @@ pub fn that_repeats([base, candidate]: [&Run; 2]) -> (String, String) {
         Some(format!("--{name} {}", shlex::try_quote(&value?.replace('\0', "")).ok()?))
     };
     let load = flags.into_iter().filter_map(|(name, value)| flag((name.into(), value)));
-    let load: Vec<_> = load.chain((!ignores_eos).then(|| "--no-ignore-eos".into())).collect();
+    let switches = [(!ignores_eos, "--no-ignore-eos"), (scenario.streaming == Some(false), "--no-streaming")];
+    let load: Vec<_> =
+        load.chain(switches.into_iter().filter(|(is_on, _)| *is_on).map(|(_, flag)| flag.into())).collect();
     let servers = [server("base", base), server("candidate", candidate)].into_iter().filter_map(flag);
     let parts: Vec<_> =
         ["loadgen explain".into()].into_iter().chain(servers).chain([load.join(" ")]).collect();

@@ -77,9 +77,13 @@ fn missing_metrics(sides: &Sides, changes: &[Change], named: &[String]) -> Vec<C
     }
     let groups = metrics::deciding();
     let has_ttft = groups[0].iter().any(|metric| is_measured(&metric.name, sides));
+    let is_streamed = sides[Base][0].run.scenario.streaming != Some(false);
     let lacking = groups.iter().filter(|group| !group.iter().any(|metric| is_gated(&metric.name)));
     let one_sided = lacking.filter_map(|group| group.iter().find(|metric| is_measured(&metric.name, sides)));
-    one_sided.map(|metric| unmeasured(&metric.name)).chain((!has_ttft).then_some(Caution::NoTtft)).collect()
+    one_sided
+        .map(|metric| unmeasured(&metric.name))
+        .chain((is_streamed && !has_ttft).then_some(Caution::NoTtft))
+        .collect()
 }
 
 fn same_server(sides: &Sides) -> Option<Caution> {

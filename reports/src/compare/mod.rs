@@ -31,7 +31,7 @@ use std::ops::Index;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
-use runs::metrics::{self, FAILURE_RATE, ITL, REPLY_AGREEMENT, Statistic, TTFT};
+use runs::metrics::{self, E2EL, FAILURE_RATE, ITL, REPLY_AGREEMENT, Statistic, TTFT};
 use runs::{Run, RunData};
 use serde::{Deserialize, Serialize};
 
@@ -411,7 +411,7 @@ impl Section {
                 [TTFT, ITL].into_iter().filter_map(|latency| measure((latency.metric(Statistic::MAX), true)));
             changes.extend(longest.filter(|change| change.stalled_runs() > Some(0)));
         }
-        choose_deciding(&mut changes, named);
+        choose_deciding(&mut changes, named, candidate.scenario.streaming != Some(false));
         cautions.extend(comparability::cautions(runs, names, &changes, named));
         let section = Self {
             title: title.into(),
@@ -438,12 +438,14 @@ fn newest<'a>(side: &[&'a RunData]) -> &'a Run {
 
 /// The named metrics decide, or else one from each list of [`metrics::deciding`], or else all. Failures and
 /// bad replies always do. Agreement does not, since more runs would tell no more about it.
-fn choose_deciding(changes: &mut [Change], named: &[String]) {
+fn choose_deciding(changes: &mut [Change], named: &[String], is_streamed: bool) {
     let is_gated = |name: &String| changes.iter().any(|change| change.gated && change.metric.name == *name);
     let first_gated =
         |group: Vec<metrics::Metric>| group.into_iter().map(|metric| metric.name).find(is_gated);
     let chosen: Vec<_> = if named.is_empty() {
-        metrics::deciding().into_iter().filter_map(first_gated).collect()
+        // At a fixed rate, throughput says nothing of how long a whole reply takes.
+        let whole = (!is_streamed).then(|| vec![E2EL.median()]);
+        metrics::deciding().into_iter().chain(whole).filter_map(first_gated).collect()
     } else {
         named.into()
     };

@@ -38,7 +38,7 @@ impl Display for Summary<'_> {
             by_prompt_length(run, analysis, f)?;
             // Requests that were cut off or refused leave no backlog, which would look steady.
             if run.scenario.kind != Kind::Latency && run.status != Status::Partial {
-                backlog(&analysis.backlog, f)?;
+                backlog(&analysis.backlog, run.scenario.streaming != Some(false), f)?;
             }
         }
         server_gauges(&run.server.samples, f)?;
@@ -152,12 +152,15 @@ fn by_prompt_length(run: &Run, analysis: &Analysis, f: &mut Formatter<'_>) -> fm
     if is_queued { Ok(()) } else { row("Median TTFT per prompt token", "ms", per_token, f) }
 }
 
-fn backlog(backlog: &Backlog, f: &mut Formatter<'_>) -> fmt::Result {
+/// Only a stream shows when a request stops waiting.
+fn backlog(backlog: &Backlog, is_streamed: bool, f: &mut Formatter<'_>) -> fmt::Result {
     if backlog.open.is_empty() {
         return Ok(());
     }
     rule("Backlog over Time", f)?;
-    for (name, series) in [("Open", &backlog.open), ("Waiting", &backlog.waiting)] {
+    for (name, series) in
+        [("Open", &backlog.open)].into_iter().chain(is_streamed.then_some(("Waiting", &backlog.waiting)))
+    {
         let peak = series.iter().copied().fold(0.0, f64::max);
         writeln!(f, "{name:<9}{} up to {peak:.1}", text::sparkline(series))?;
     }

@@ -110,7 +110,7 @@ fn lesser(run: &Run) -> impl Iterator<Item = Notice<'_>> {
 
 impl fmt::Display for Notice<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const WAIT: &str = "TTFT and E2EL count from sending; the figures from the intended time add that wait, \
+        const WAIT: &str = "Latencies count from sending; the figures from the intended time add that wait, \
                             as a user would feel it.";
         f.write_str(&match *self {
             Self::Partial(cut) => format!("PARTIAL: {}", partial(cut)),

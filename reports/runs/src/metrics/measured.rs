@@ -69,6 +69,11 @@ impl<'a> Measured<'a> {
         self.completed().map(|record| u64::from(record.tokens.output)).sum::<u64>() as f64
     }
 
+    /// Whether any request asked for text.
+    pub(super) fn generates(&self) -> bool {
+        self.records.is_empty() || !self.records.iter().all(Record::is_pooling)
+    }
+
     /// The output tokens, unless so many counts are false that a throughput would mean nothing.
     pub(super) fn trusted_output_tokens(&self) -> Option<f64> {
         let false_counts = self.replies_with(ReplyFault::UsageMismatch)?;

@@ -121,8 +121,9 @@ pub const CACHED_TOKENS: Total = Total {
         run.completed().filter_map(|record| record.tokens.cached).map(f64::from).reduce(|a, b| a + b)
     })
 };
-pub const OUTPUT_TOKENS: Total =
-    total("total_output_tokens", "Total generated tokens", "", None, |run| Some(run.output_tokens()));
+pub const OUTPUT_TOKENS: Total = total("total_output_tokens", "Total generated tokens", "", None, |run| {
+    run.generates().then(|| run.output_tokens())
+});
 pub const REQUEST_THROUGHPUT: Total = Total {
     role: Gated,
     // A fixed batch's throughput only repeats its latency.
@@ -154,7 +155,7 @@ pub const OUTPUT_THROUGHPUT: Total = Total {
     role: Gated,
     compared_if: |runs| runs.kind != Kind::Latency,
     ..total("output_throughput", "Output token throughput", "tok/s", Some(Higher), |run| {
-        run.per_second(run.trusted_output_tokens()?)
+        run.per_second(run.trusted_output_tokens().filter(|_| run.generates())?)
     })
 };
 pub const TOTAL_THROUGHPUT: Total = Total {
