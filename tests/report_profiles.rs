@@ -84,6 +84,20 @@ fn a_trace_gives_each_kernel_and_each_host_function_its_own_time() {
 }
 
 #[test]
+fn the_traces_of_one_pass_are_added_up_and_those_of_the_next_are_a_repeat() {
+    let folder = Folder::new();
+    for (pass, pid) in [(1, 410), (2, 977)] {
+        for process in ["rank0".into(), "rank1".into(), format!("host_{pid}.async_llm")] {
+            let event = json!([{"ph": "X", "name": "gemm", "ts": 0, "dur": 1000}]);
+            folder.write(&format!("traces/{process}.170000000{pass}.pt.trace.json"), event.to_string());
+        }
+    }
+    folder.write("traces/rank0.profiler_out.txt", "a table");
+    let profile = folder.ok("report profile-diff traces traces --format json").json()["profiles"][0].take();
+    assert_eq!((&profile["repeats"], &profile["functions"][0]["base"]), (&json!([2, 2]), &json!(3.0)));
+}
+
+#[test]
 fn a_functions_name_stays_text_in_the_page_and_the_flame_graph() {
     let folder = Folder::new();
     folder.write("old.txt", "\u{feff}process 1:\"serve --api-key hunter22\";main 5\r\n\r\n");

@@ -97,3 +97,13 @@ pub(crate) fn shortened(text: &str, most: usize) -> String {
     let is_long = text.chars().count() > most;
     text.chars().take(most - usize::from(is_long)).chain(is_long.then_some('…')).collect()
 }
+
+/// The same for a function's name, whose end tells as much as its start.
+pub(crate) fn shortened_in_middle(text: &str, most: usize) -> String {
+    let letters: Vec<_> = text.chars().collect();
+    let (head, tail) = (most / 3, most - most / 3 - 1);
+    if letters.len() <= most {
+        return text.into();
+    }
+    letters[..head].iter().chain(&['…']).chain(&letters[letters.len() - tail..]).collect()
+}

@@ -113,3 +113,10 @@ fn nine_intervals_in_ten_hold_the_true_share() {
     let covered = (0..1000).filter(|&seed| proves(40.0, 0.05, seed).1).count();
     assert!((870..=930).contains(&covered), "{covered} of 1000");
 }
+
+#[test]
+fn a_noisy_lead_is_dropped_once_another_explains_the_whole_loss() {
+    let rounds = [[100.0, 1000.0, 105.0, 700.0], [110.0, 800.0, 100.0, 1100.0], [95.0, 1200.0, 110.0, 950.0]];
+    let shares = Rounds(&rounds.map(Vec::from)).shares().unwrap();
+    assert!(shares[0].is_proven && shares[1].is_refuted(&shares) && !shares[1].is_refuted(&[]), "{shares:?}");
+}

@@ -129,3 +129,22 @@ fn what_an_imported_file_does_not_say_is_no_difference() {
         json!([{"key": "dtype", "base": "fp8", "candidate": "bf16"}])
     );
 }
+
+#[test]
+fn what_varies_between_starts_is_no_difference_unless_it_is_a_size_that_moved() {
+    let of = |starts: [[u32; 3]; 2], theme: &str| {
+        let mut side = repeats("side", "median_ttft_ms", &[20.0, 20.0]);
+        for (data, [blocks, free_mb, seed]) in side.runs.iter_mut().zip(starts) {
+            let numbers = [("num_gpu_blocks", blocks), ("free_mb", free_mb), ("seed", seed)];
+            data.run.server.settings = numbers.map(|(key, value)| (key.into(), value.to_string())).into();
+            data.run.server.settings.insert("a_webui_theme".into(), theme.into());
+        }
+        side
+    };
+    let diff = diff(
+        &of([[2001, 500, 17], [2003, 501, 94]], "light"),
+        &of([[900, 502, 8812], [901, 504, 5100]], "dark"),
+    );
+    let keys: Vec<_> = diff["differences"].as_array().unwrap().iter().map(|found| &found["key"]).collect();
+    assert_eq!(keys, ["num_gpu_blocks", "a_webui_theme"]);
+}

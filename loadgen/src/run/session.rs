@@ -29,7 +29,18 @@ pub struct Session<'a> {
     pub shows_progress: bool,
 }
 
-impl Session<'_> {
+impl<'a> Session<'a> {
+    /// A session for requests that are not measured, and so are neither inspected nor stored.
+    pub fn unmeasured(sender: &'a Sender) -> Self {
+        Self {
+            sender,
+            to_record: &|ended| ended.record,
+            journal: None,
+            time_zero: None,
+            shows_progress: true,
+        }
+    }
+
     /// Sends `plan`, and returns its records in the plan's order.
     pub fn send(self, plan: Plan, observers: &mut [Box<dyn Observer + '_>]) -> Result<(Sent, Vec<Record>)> {
         let Self { sender, to_record, journal, time_zero, shows_progress } = self;

@@ -250,13 +250,7 @@ impl Runner {
             Concurrency::Unlimited => Concurrency::Cap(WARM_UP_CONCURRENCY),
             limited => limited.share(shard),
         };
-        let session = Session {
-            sender,
-            to_record: &|ended| ended.record,
-            journal: None,
-            time_zero: None,
-            shows_progress: true,
-        };
+        let session = Session::unmeasured(sender);
         let (sent, _) =
             session.send(Plan::at_once(outlines.collect(), concurrency, filler, template), &mut [])?;
         ensure!(

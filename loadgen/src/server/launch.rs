@@ -82,10 +82,15 @@ impl Flag {
     }
 }
 
+/// Whether a command line begins with a Python interpreter. That of a process which has set its own title does not.
+pub(super) fn is_python(words: &[String]) -> bool {
+    words.first().is_some_and(|word| pattern!(r"(^|/)python[\d.]*$").is_match(word))
+}
+
 fn split(mut words: Vec<String>) -> (Vec<String>, Vec<Flag>) {
     let is_flag = |word: &String| pattern!("^--?[A-Za-z]").is_match(word);
     // Python's own options stand before the script or the module, and belong to the program.
-    let is_python = words.first().is_some_and(|word| pattern!(r"(^|/)python[\d.]*$").is_match(word));
+    let is_python = is_python(&words);
     let is_script = |&place: &usize| !is_flag(&words[place]) && !matches!(&*words[place - 1], "-X" | "-W");
     let script = (1..words.len()).find(is_script).filter(|_| is_python).unwrap_or(0);
     let first_flag = (script + 1..words.len()).find(|&place| is_flag(&words[place])).unwrap_or(words.len());

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use formats::tell;
 use runs::Snapshot;
 
-use super::launch::{Flag, Launch};
+use super::launch::{Flag, Launch, is_python};
 use super::procfs::{self, Pid};
 use super::secrets::Secrets;
 use super::{LiveServer, packages, startup_log};
@@ -73,7 +73,7 @@ impl LiveServer {
         if let Some((launch, Processes { main, all })) = self.launch.as_ref().zip(self.processes.as_ref()) {
             snapshot.libraries = packages::libraries(all);
             // Listing the packages runs the server's Python, which must not be another user's code.
-            if main.is_python() && main.is_of_our_user() {
+            if is_python(&launch.program) && main.is_of_our_user() {
                 let listed = launch.python_packages();
                 let warn = |error: &anyhow::Error| {
                     tell!("warning: cannot list the server's Python packages: {error:#}")

@@ -13,6 +13,8 @@ const LEVEL: f64 = 0.002;
 const MIN_PROVEN_SHARE: f64 = 0.1;
 /// A lead whose share is surely under this is dropped, unless it is proven.
 const REFUTED_SHARE: f64 = 0.25;
+/// Proven leads that surely explain this much leave no room for another cause.
+const WHOLE_SHARE: f64 = 0.75;
 /// Each end of an interval leaves out this much.
 const TAIL: f64 = 0.05;
 
@@ -31,9 +33,13 @@ pub struct Share {
 }
 
 impl Share {
-    /// Whether the arm surely undoes too little to be a cause.
-    pub fn is_refuted(self) -> bool {
-        !self.is_proven && self.interval.is_some_and(|[_, high]| high < REFUTED_SHARE)
+    /// Whether this lead is no cause: it surely undoes too little, or it shows no gain and `all_leads` leave no room.
+    pub fn is_refuted(self, all_leads: &[Self]) -> bool {
+        let surely_explained: f64 =
+            all_leads.iter().filter(|one| one.is_proven).filter_map(|one| Some(one.interval?[0])).sum();
+        let is_refuted =
+            |[low, high]: [f64; 2]| high < REFUTED_SHARE || (low <= 0.0 && surely_explained >= WHOLE_SHARE);
+        !self.is_proven && self.interval.is_some_and(is_refuted)
     }
 }
 

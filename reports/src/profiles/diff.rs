@@ -194,9 +194,9 @@ fn kind_of(source: &str, name: &str) -> CauseKind {
 /// Whether a thread with this frame at its top is blocked or spinning, until another thread or the GPU has done its work.
 fn is_waiting(name: &str) -> bool {
     pattern!(concat!(
-        r"\(([\w./]*/)?(selectors|threading|queue|socket|socketserver|connection|runners|thread|poll|shm_broadcast)\.py\)$",
+        r"\(([\w./]*/)?(selectors|threading|queue|socket|socketserver|connection|runners|thread|poll|shm_broadcast|resource_tracker)\.py\)$",
         r"|^<built-in (method|function) (acquire|poll|select|sched_yield|wait|get|recv\w*) ?",
-        r"|^(cuda\w*Synchronize|gomp_\w*barrier\w*|__kmp_\w*(wait|barrier)\w*|_*sched_yield|ggml_barrier)$",
+        r"|^(cuda\w*Synchronize|gomp_\w*barrier\w*|__kmp_\w*(wait|barrier)\w*|ggml_barrier)$|^_*sched_yield\b",
     ))
     .is_match(name)
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use formats::pattern;
-use inferno::flamegraph::color::BackgroundColor;
+use inferno::flamegraph::color::{BackgroundColor, Color, StrokeColor};
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
 
 use super::diff::ProfileDiff;
@@ -37,6 +37,8 @@ impl ProfileDiff {
         options.title =
             format!("{}: red is slower in the candidate, and blue is faster{simulated}", self.source);
         options.count_name = self.unit.words().into();
+        // A frame that did not change is white, and needs an outline.
+        options.stroke_color = StrokeColor::Color(Color { r: 200, g: 200, b: 200 });
         options.bgcolors = Some(BackgroundColor::Grey);
         (options.text_truncate_direction, options.min_width) = (TextTruncateDirection::Right, 0.2);
         let total = |side: usize| self.stacks.values().map(|times| times[side]).sum::<f64>();

@@ -1,11 +1,12 @@
 //! The causes of a loss, for people and for programs.
 
+use runs::metrics::Metric;
 use serde_json::{Value, json};
 
 use super::blocks::Block;
 use crate::causes::{Cause, Explanation};
 use crate::compare::{Comparison, Section};
-use crate::text::shortened;
+use crate::text::{in_mid_sentence, shortened_in_middle};
 
 const MAX_NAME_CHARS: usize = 70;
 
@@ -20,10 +21,12 @@ pub fn of(one: &Comparison) -> Vec<Block> {
             Some(cause) => ("SUSPECT", format!("{cause}; no experiment has shown it")),
             None => ("NO CAUSE", "nothing that was tried explains the loss".into()),
         };
+        let metric =
+            Metric::named(&found.metric).map_or(found.metric.clone(), |own| in_mid_sentence(&own.title));
         let answer = Block::Answer(word.into(), format!("{answer}{place}{simulated}"));
         [answer]
             .into_iter()
-            .chain(details(found, format!("Causes of the loss in {}{place}{simulated}", found.metric)))
+            .chain(details(found, format!("Causes of the loss in {metric}{place}{simulated}")))
     };
     one.sections
         .iter()
@@ -37,7 +40,7 @@ pub fn details(found: &Explanation, heading: String) -> Vec<Block> {
     let row = |cause: &Cause| {
         let [base, candidate] = cause.values();
         vec![
-            format!("{} {}", cause.kind, shortened(&cause.name, MAX_NAME_CHARS)),
+            format!("{} {}", cause.kind, shortened_in_middle(&cause.name, MAX_NAME_CHARS)),
             base,
             candidate,
             cause.explains_percent.map_or("-".into(), |percent| format!("{percent:.0}%")),

@@ -50,12 +50,13 @@ pub enum Format {
     Html,
 }
 
-/// Prints a comparison to stdout. CSV has no room for its warnings, so they go to stderr.
+/// Prints a comparison to stdout. CSV has no room for its warnings and causes, so they go to stderr.
 pub fn print_diff(diff: &Diff, format: Format) -> Result<()> {
     if format == Format::Csv {
         for warning in distinct(diff.comparisons.iter().flat_map(|one| &one.warnings)) {
             tell!("warning: {}", warning);
         }
+        diff.explanation().iter().flat_map(|found| &found.causes).for_each(|cause| tell!("cause: {cause}"));
     }
     print(&format.render(diff)?)
 }

@@ -4,11 +4,11 @@ use serde_json::{Value, json};
 
 use super::blocks::{Block, Detail};
 use crate::profiles::{FunctionChange, ProfileDiff, Trend};
-use crate::text::{count, from_to, number, shortened};
+use crate::text::{count, from_to, number, shortened_in_middle};
 
 /// A table lists this many functions, and JSON and CSV list them all.
 const MAX_ROWS: usize = 10;
-const MAX_NAME_CHARS: usize = 60;
+const MAX_NAME_CHARS: usize = 48;
 
 /// The answer, and then a section for each source.
 pub fn of(all: &[ProfileDiff], detail: Detail) -> Vec<Block> {
@@ -30,13 +30,15 @@ pub fn section(diff: &ProfileDiff, detail: Detail) -> Vec<Block> {
     );
     let row = |one: &FunctionChange| {
         vec![
-            shortened(&one.name, MAX_NAME_CHARS),
+            shortened_in_middle(&one.name, MAX_NAME_CHARS),
             number(one.base, "ms"),
             number(one.candidate, "ms"),
             format!("{:+.2}", one.change),
             one.interval.map_or("-".into(), |[low, high]| format!("{low:+.2} to {high:+.2}")),
             verdict(one),
-            one.caller.as_ref().map_or("-".into(), |caller| shortened(caller, MAX_NAME_CHARS * 2 / 3)),
+            one.caller
+                .as_ref()
+                .map_or("-".into(), |caller| shortened_in_middle(caller, MAX_NAME_CHARS * 3 / 4)),
         ]
     };
     let header = ["Function", "Base", "Candidate", "Change", "90% interval", "Verdict", "Called from"];
@@ -55,7 +57,7 @@ fn answer(all: &[ProfileDiff]) -> (&'static str, String) {
         return ("INCONCLUSIVE", "no function is slower beyond the noise between repeats".into());
     };
     let (name, figures) =
-        (shortened(&first.name, 200), from_to(first.base, first.candidate, diff.unit.words()));
+        (shortened_in_middle(&first.name, 200), from_to(first.base, first.candidate, diff.unit.words()));
     let simulated = if diff.simulated { " [simulated]" } else { "" };
     match first.verdict {
         Trend::Slower => ("SLOWER", format!("{name} takes {figures}{simulated}")),

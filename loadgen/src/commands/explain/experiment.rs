@@ -99,7 +99,9 @@ impl Experiment<'_, '_> {
         let mut arms: Vec<_> = leads.iter().map(|&lead| vec![lead]).collect();
         arms.extend((leads.len() > 1).then(|| leads.to_vec()));
         let (mut rounds, mut shares) = (Vec::new(), Vec::new());
-        let is_settled = |shares: &[Share]| shares.iter().all(|share| share.is_proven || share.is_refuted());
+        let is_settled = |shares: &[Share]| {
+            shares.iter().all(|share| share.is_proven || share.is_refuted(&shares[..leads.len()]))
+        };
         for round in (1..=self.sides.runner.max_pairs().max(3)).take_while(|_| !leads.is_empty()) {
             rounds.extend(self.round(round, &arms)?);
             let Some(new) = Rounds(&rounds).shares() else { continue };
@@ -149,8 +151,11 @@ impl Experiment<'_, '_> {
     fn causes(&self, leads: &[usize], shares: &[Share]) -> Vec<Cause> {
         let help_only_together = shares[..leads.len()].iter().all(|share| !share.is_proven)
             && shares.get(leads.len()).is_some_and(|together| together.is_proven);
-        let mut kept: Vec<_> =
-            leads.iter().zip(shares).filter(|(_, share)| help_only_together || !share.is_refuted()).collect();
+        let mut kept: Vec<_> = leads
+            .iter()
+            .zip(shares)
+            .filter(|(_, share)| help_only_together || !share.is_refuted(&shares[..leads.len()]))
+            .collect();
         kept.sort_by(|a, b| b.1.is_proven.cmp(&a.1.is_proven).then(b.1.value.total_cmp(&a.1.value)));
         let cause = |(&lead, share): (&usize, &Share)| Cause {
             explains_percent: share.interval.map(|_| 100.0 * share.value),

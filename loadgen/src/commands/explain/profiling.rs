@@ -72,8 +72,7 @@ fn causes(diffs: &[ProfileDiff], confirmed: &[Side; 2]) -> Vec<Cause> {
     let [base, candidate] =
         confirmed.each_ref().map(|side| median(side.runs.iter().filter_map(busy_ms_per_request)));
     let loss = base.zip(candidate).map(|(base, candidate)| candidate - base).filter(|&loss| loss > 0.0);
-    // Threads that run side by side can spend more time than a request loses.
-    let percent = |ms: f64| loss.map(|loss| (100.0 * ms / loss).clamp(0.0, 100.0));
+    let percent = |ms: f64| loss.map(|loss| 100.0 * ms / loss);
     let holds_much = |one: &&FunctionChange| {
         one.verdict == Trend::Slower && percent(one.change).is_none_or(|own| own >= MIN_PERCENT)
     };
@@ -89,8 +88,9 @@ fn causes(diffs: &[ProfileDiff], confirmed: &[Side; 2]) -> Vec<Cause> {
     for (_, one) in slower {
         if causes.len() < MAX_FUNCTIONS && causes.iter().all(|cause| cause.name != one.name) {
             causes.push(Cause {
-                explains_percent: percent(one.change),
-                interval_percent: one.interval.and_then(|[low, high]| Some([percent(low)?, percent(high)?])),
+                // Threads that run side by side can spend more time than a request loses. The interval of the
+                // time is in the profile's table, and that of the share would need the loss's too.
+                explains_percent: percent(one.change).map(|own| own.min(100.0)),
                 ..Cause::suspected(
                     one.kind,
                     &one.name,

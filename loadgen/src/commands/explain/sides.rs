@@ -20,6 +20,9 @@ const SLOW_START: Duration = Duration::from_secs(20);
 /// The time that `--help` gets, beyond twice the server's start.
 const HELP_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// The time that a changed server gets to start, beyond four times an unchanged one's.
+const START_MARGIN: Duration = Duration::from_secs(60);
+
 /// The error that ends an explanation when its budget has no room for another run.
 #[derive(Debug)]
 pub struct OutOfTime;
@@ -38,6 +41,8 @@ pub struct Sides<'a> {
     scratch: Scratch,
     ends: Instant,
     last_took: Duration,
+    /// The longest that either side took to start as the user wrote it.
+    slowest_start: Duration,
 }
 
 impl<'a> Sides<'a> {
@@ -46,7 +51,14 @@ impl<'a> Sides<'a> {
         source: &'a mut dyn FnMut(usize) -> Result<ServerSource>,
         ends: Instant,
     ) -> Result<Self> {
-        Ok(Self { runner, source, scratch: Scratch::new()?, ends, last_took: Duration::ZERO })
+        Ok(Self {
+            runner,
+            source,
+            scratch: Scratch::new()?,
+            ends,
+            last_took: Duration::ZERO,
+            slowest_start: Duration::ZERO,
+        })
     }
 
     /// A folder that lasts as long as the explanation.
@@ -74,6 +86,7 @@ impl<'a> Sides<'a> {
                 Ok((server.launch.clone(), server.info.clone(), server.secrets.clone()))
             });
             let ((Some(launch), info, secrets), took) = (started?, began.elapsed()) else { return Ok(None) };
+            self.slowest_start = self.slowest_start.max(took);
             let asks = !is_one_program || took < SLOW_START;
             let help = if asks { Help::of(&launch, 2 * took + HELP_TIMEOUT)? } else { Help::default() };
             anyhow::Ok(Some(Inspected { launch, info, help, secrets }))
@@ -109,7 +122,9 @@ impl<'a> Sides<'a> {
         // This builds the side's version too, where each build replaces the last.
         let source = match ((self.source)(side)?, launch) {
             (ServerSource::Command(typed), Some(launch)) => {
-                ServerSource::Command(launch.command(typed.startup_timeout)?)
+                // A change that leaves the server hanging must not eat the budget.
+                let timeout = typed.startup_timeout.min(4 * self.slowest_start + START_MARGIN);
+                ServerSource::Command(launch.command(timeout)?)
             }
             (typed, _) => typed,
         };

@@ -6,30 +6,12 @@ use formats::pattern;
 use runs::metrics::{INPUT_TOKENS, OUTPUT_TOKENS, Total};
 use runs::sample::median;
 use runs::{Run, RunData, Snapshot};
-use serde::Serialize;
 
-use super::counters;
+use super::{Difference, numbers};
 use crate::causes::{CauseKind, Suspicion, suspicion};
 use crate::compare::{SideId, Sides};
 use crate::server_config;
 use crate::text::{distinct, some_of};
-
-/// One thing that is not the same on both sides.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Difference {
-    /// Its name, which is `log` for a line of the log.
-    pub key: String,
-    /// Its value in the base, if the base has it.
-    pub base: Option<String>,
-    /// Its value in the candidate, if the candidate has it.
-    pub candidate: Option<String>,
-    /// The sort of cause that it would be, if it is a difference between the servers.
-    #[serde(skip)]
-    pub kind: Option<CauseKind>,
-    /// How likely it is to change the speed.
-    #[serde(skip)]
-    pub suspicion: Suspicion,
-}
 
 /// The groups of facts. Among equally suspicious ones, an earlier group comes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,7 +36,7 @@ type Facts = BTreeMap<(Topic, String), Vec<String>>;
 /// What differs between the sides in any scenario, the most suspicious first.
 pub fn differences(matches: &[(String, Sides)]) -> Vec<Difference> {
     let of_scenarios =
-        matches.iter().flat_map(|(_, sides)| of_scenario(sides).chain(counters::differences(sides)));
+        matches.iter().flat_map(|(_, sides)| of_scenario(sides).chain(numbers::counters(sides)));
     let totals = [INPUT_TOKENS, OUTPUT_TOKENS].map(|name| total(name, matches));
     let mut all = distinct(of_scenarios.chain(totals).filter(|found| found.base != found.candidate));
     // A value that changed tells more than a setting that only one version has.
@@ -89,7 +71,12 @@ fn of_scenario(sides: &Sides) -> impl Iterator<Item = Difference> + use<> {
                 !is_whole || own.iter().any(|value| *value != own[0])
             })
         };
-        let is_noise = topic.kind().is_some() && SideId::BOTH.into_iter().any(varies);
+        let are_apart = || {
+            values[0]
+                .zip(values[1])
+                .is_some_and(|(base, candidate)| numbers::are_sizes_apart([base, candidate]))
+        };
+        let is_noise = topic.kind().is_some() && SideId::BOTH.into_iter().any(varies) && !are_apart();
         let [base, candidate] = values.map(|own| own.map(|own| some_of(&distinct(own.iter().cloned()), 3)));
         let (key, kind) = (if *topic == Topic::Log { "log".into() } else { name.clone() }, topic.kind());
         let suspicion = match (kind, name.as_str()) {

@@ -1,7 +1,8 @@
 //! Why a side is slower: what else differs, what shape the loss has, and what the server saw.
 
-mod counters;
+mod difference;
 mod facts;
+mod numbers;
 mod shape;
 
 use runs::metrics::{
@@ -9,7 +10,8 @@ use runs::metrics::{
 };
 use runs::{Gauges, RunData};
 
-pub use facts::{Difference, differences, mixed};
+pub use difference::Difference;
+pub use facts::{differences, mixed};
 
 use super::{Change, Sides};
 use crate::stats::mean;
