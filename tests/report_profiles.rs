@@ -101,7 +101,8 @@ fn the_traces_of_one_pass_are_added_up_and_those_of_the_next_are_a_repeat() {
 fn a_functions_name_stays_text_in_the_page_and_the_flame_graph() {
     let folder = Folder::new();
     folder.write("old.txt", "\u{feff}process 1:\"serve --api-key hunter22\";main 5\r\n\r\n");
-    folder.write("new.txt", "process 2:\"serve --api-key hunter22\";main;<img src=x onerror=alert(1)> 50\n");
+    folder
+        .write("new.txt", "process 2:\"serve --api-key hunter22\";# main;<img src=x onerror=alert(1)> 50\n");
     let page = folder.ok("report profile-diff old.txt new.txt --format html --flame-graph flame.svg").stdout;
     for text in [&page, &folder.read("flame.svg")] {
         assert_says(text, "&lt;img src=x");

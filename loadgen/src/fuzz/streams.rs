@@ -47,7 +47,7 @@ fn read(mut rest: &[u8], mut length: impl FnMut() -> usize) -> Content {
         .map(usize::from)
         .filter(|&own| own < choices);
     rest = &rest[usize::from(choice.is_some())..];
-    let (api, is_streamed) = (protocol::ALL[choice.unwrap_or(0) / 2], choice.unwrap_or(0) % 2 == 0);
+    let (api, is_streamed) = (protocol::ALL[choice.unwrap_or(0) / 2], choice.unwrap_or(0).is_multiple_of(2));
     let (mut reply, mut at, mut pushed) =
         (StreamReader::new(api, is_streamed, 1, u32::MAX), Duration::ZERO, Ok(()));
     while !rest.is_empty() && pushed.is_ok() && !reply.timeline.done {

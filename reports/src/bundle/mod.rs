@@ -31,10 +31,8 @@ pub fn write(
     let comparison = &diff.comparisons[0];
     let worst = comparison.worries().first().map_or(&comparison.sections[0], |(section, ..)| section);
     let [base, candidate] = [Base, Candidate].map(|side| {
-        let runs = sides[side as usize].runs.iter().map(|data| &data.run);
-        runs.filter(|run| worst.runs[side].contains(&run.id))
-            .next_back()
-            .expect("a scenario has runs on both sides")
+        let mut runs = sides[side as usize].runs.iter().map(|data| &data.run);
+        runs.rfind(|run| worst.runs[side].contains(&run.id)).expect("a scenario has runs on both sides")
     });
     let (line, caveats) = command::that_repeats([base, candidate]);
     let indented: String = line.lines().map(|line| format!("    {line}\n")).collect();

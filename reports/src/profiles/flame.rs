@@ -46,7 +46,9 @@ impl ProfileDiff {
         let scale = SCALE.min(1e15 / total(0).max(total(1)));
         options.factor = 1.0 / scale;
         let line = |(stack, [base, candidate]): (&String, &[f64; 2])| {
-            format!("{stack} {:.0} {:.0}", base * scale, candidate * scale)
+            // inferno would take a line that begins with "# " for a comment.
+            let escape = if stack.starts_with('#') { "\\" } else { "" };
+            format!("{escape}{stack} {:.0} {:.0}", base * scale, candidate * scale)
         };
         let (lines, mut svg): (Vec<_>, _) = (self.stacks.iter().map(line).collect(), Vec::new());
         flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut svg)?;
