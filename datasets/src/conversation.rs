@@ -5,7 +5,9 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-/// One user's requests. Each turn after the first follows the server's reply to the one before.
+use crate::Image;
+
+/// The requests of one user or one agent. A turn follows the reply to the one before, unless it has [`Links`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Conversation {
     /// At least one turn.
@@ -29,8 +31,47 @@ pub struct Turn {
     pub output_len: u32,
     /// Request fields of its own, such as `tools` or `temperature`.
     pub fields: Map<String, Value>,
-    /// How long its user waits after the reply before.
+    /// How long it waits after the replies that it follows, for a user to think or a tool to run.
     pub delay: Duration,
+    /// Its place among an agent's calls.
+    pub links: Option<Links>,
+    /// Content that [`Filler::complete`](crate::Filler::complete) makes only when the request is built.
+    pub deferred: Option<Deferred>,
+    /// If it comes from a request log, the path that it was posted to. Its `fields` are then its whole body.
+    pub logged_path: Option<String>,
+}
+
+/// The earlier turns that a turn depends on, by their indices.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Links {
+    /// The turns that must end first. With none, its delay counts from the start of the conversation.
+    pub waits_for: Vec<usize>,
+    /// The one of those whose history and reply it continues. With none, its messages are its whole prompt.
+    pub continues: Option<usize>,
+}
+
+/// A user's message that would take much memory or time to make ahead.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Deferred {
+    /// Its generated text, in parts that each have a seed and a length.
+    pub text: Vec<(u64, u32)>,
+    /// The images that follow the text.
+    pub images: Vec<Image>,
+}
+
+impl Turn {
+    /// The turns that it depends on, if it is the one at `index`.
+    pub fn links_at(&self, index: usize) -> Links {
+        let previous = index.checked_sub(1);
+        let in_sequence = || Links { waits_for: previous.into_iter().collect(), continues: previous };
+        self.links.clone().unwrap_or_else(in_sequence)
+    }
+
+    /// A turn whose message is generated.
+    pub(crate) fn generated(deferred: Deferred, output_len: u32) -> Self {
+        let input_len = deferred.text.iter().fold(0_u32, |sum, part| sum.saturating_add(part.1));
+        Self { input_len, output_len, deferred: Some(deferred), ..Self::default() }
+    }
 }
 
 /// An OpenAI chat message.
@@ -69,6 +110,11 @@ impl Message {
             Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
             content => content.as_str().unwrap_or("").into(),
         }
+    }
+
+    /// Whether it holds an image or the like, whose tokens only the server can count.
+    pub fn has_media(&self) -> bool {
+        self.content.as_array().is_some_and(|parts| parts.iter().any(|part| part.get("text").is_none()))
     }
 
     /// The string that its text begins with.

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
-use crate::{Conversation, Filler, Outline, SALT_TOKENS, Tokenizer};
+use crate::{Conversation, Filler, Outline, SALT_TOKENS, Tokenizer, classes};
 
 /// As in vLLM.
 const DEFAULT_COUNT: usize = 1000;
@@ -24,6 +24,7 @@ pub enum Count {
 }
 
 /// What to draw from a dataset.
+#[derive(Clone, Copy)]
 pub struct Draw<'a> {
     /// How many conversations.
     pub count: Count,
@@ -94,8 +95,8 @@ impl<'a> Collector<'a> {
         }
     }
 
-    /// Adds a conversation of real text, cut to the turns that fit the context.
-    pub fn offer(&mut self, mut conversation: Conversation) {
+    /// Adds and returns a conversation of real text, cut to the turns that fit the context.
+    pub fn offer(&mut self, mut conversation: Conversation) -> Option<&mut Outline> {
         // There is always room for a salt, so that the draw is the same with and without one.
         let mut history = u64::from(SALT_TOKENS);
         let mut fitting = 0;
@@ -106,8 +107,50 @@ impl<'a> Collector<'a> {
             history += u64::from(turn.output_len);
         }
         conversation.turns.truncate(fitting);
-        if fitting > 0 {
-            self.drawn.conversations.push(conversation.into());
+        (fitting > 0).then(|| self.add(conversation.into()))
+    }
+
+    /// Adds and returns a conversation if all its turns fit the context. An agent's calls need each other.
+    pub fn offer_whole(&mut self, mut conversation: Conversation) -> Option<&mut Outline> {
+        let mut lengths = Vec::new();
+        for (index, turn) in conversation.turns.iter_mut().enumerate() {
+            turn.output_len = self.draw.output_len.unwrap_or(turn.output_len);
+            let salt = if turn.deferred.is_some() { 0 } else { SALT_TOKENS.into() };
+            let history = turn.links_at(index).continues.map_or(salt, |earlier| lengths[earlier]);
+            let input_len = history + u64::from(self.draw.overhead) + u64::from(turn.input_len);
+            self.fits(input_len, turn.output_len).then_some(())?;
+            lengths.push(input_len + u64::from(turn.output_len));
+        }
+        Some(self.add(conversation.into()))
+    }
+
+    /// Adds and returns a conversation, whatever its length.
+    pub fn add(&mut self, outline: Outline) -> &mut Outline {
+        let index = self.drawn.conversations.len();
+        self.drawn.conversations.push(outline);
+        &mut self.drawn.conversations[index]
+    }
+
+    /// The conversations so far.
+    pub fn taken(&self) -> &[Outline] {
+        &self.drawn.conversations
+    }
+
+    /// Notes what another draw left out, and returns its conversations.
+    pub fn absorb(&mut self, other: Drawn<Outline>) -> Vec<Outline> {
+        self.drawn.dropped += other.dropped;
+        other.notes.into_iter().for_each(|note| self.note(note));
+        other.conversations
+    }
+
+    /// Says how much of a recording was taken, unless that is just what was asked for.
+    pub fn note_share(&mut self, taken: usize, recorded: usize, what: &str) {
+        let differs = match self.draw.count {
+            Count::Exactly(asked) => asked > taken,
+            _ => taken < recorded,
+        };
+        if differs {
+            self.note(format!("replayed {taken} of the trace's {recorded} {what}."));
         }
     }
 
@@ -115,11 +158,8 @@ impl<'a> Collector<'a> {
     pub fn offer_filler(&mut self, parts: &[(u64, u32)], output_len: u32) -> Option<&mut Outline> {
         let output_len = self.draw.output_len.unwrap_or(output_len);
         let input_len: u64 = parts.iter().map(|part| u64::from(part.1)).sum();
-        if !self.fits(u64::from(self.draw.overhead) + input_len, output_len) {
-            return None;
-        }
-        self.drawn.conversations.push(Outline::filler(parts, output_len));
-        self.drawn.conversations.last_mut()
+        self.fits(u64::from(self.draw.overhead) + input_len, output_len)
+            .then(|| self.add(Outline::filler(parts, output_len)))
     }
 
     /// The length of text that the server counts as `tokens` once it has added its own tokens.
@@ -150,7 +190,8 @@ impl<'a> Collector<'a> {
     }
 
     /// `name` says which dataset it was.
-    pub fn finish(self, name: &str) -> Result<Drawn<Outline>> {
+    pub fn finish(mut self, name: &str) -> Result<Drawn<Outline>> {
+        classes::settle(&mut self.drawn);
         match (self.drawn.conversations.is_empty(), self.draw.context) {
             (false, _) => Ok(self.drawn),
             (true, Some(context)) if self.drawn.dropped > 0 => bail!(

@@ -6,6 +6,7 @@
 use anyhow::{Context, Result};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+use serde_json::json;
 
 use crate::{Conversation, Message, Tokenizer, Turn};
 
@@ -71,11 +72,8 @@ impl Filler {
 
     /// A request whose prompt is these parts, each a seed and a length, one after another.
     pub fn conversation(&self, parts: &[(u64, u32)], output_len: u32) -> Conversation {
-        let texts: Vec<_> =
-            parts.iter().filter(|part| part.1 > 0).map(|&(seed, len)| self.text(seed, len)).collect();
-        let messages = vec![Message::new("user", texts.join(self.joiner))];
         let turn = Turn {
-            messages,
+            messages: vec![self.message(parts)],
             input_len: parts.iter().map(|part| part.1).sum(),
             output_len,
             ..Turn::default()
@@ -83,18 +81,38 @@ impl Filler {
         Conversation { generated: true, ..Conversation::single(turn) }
     }
 
-    /// Opens `conversation` with words drawn from `salt`. Filler keeps its length; real text grows.
-    pub fn salt(&self, conversation: &mut Conversation, salt: u64) {
-        let turn = &mut conversation.turns[0];
+    /// Makes the deferred content of `turn`, and opens it with words drawn from `salt`. Text that `is_generated`
+    /// keeps its length, and real text grows.
+    pub fn complete(&self, turn: &mut Turn, is_generated: bool, salt: Option<u64>) {
+        let deferred = turn.deferred.take();
+        turn.messages.extend(deferred.as_ref().map(|deferred| self.message(&deferred.text)));
+        if let Some(salt) = salt {
+            self.salt(turn, is_generated || deferred.is_some(), salt);
+        }
+        if let Some((deferred, message)) = deferred.zip(turn.messages.last_mut())
+            && !deferred.images.is_empty()
+        {
+            let text = json!({"type": "text", "text": message.content.take()});
+            let images = deferred.images.iter().map(|image| image.data_url(salt.unwrap_or(0)));
+            let images = images.map(|url| json!({"type": "image_url", "image_url": {"url": url}}));
+            message.content = [text].into_iter().chain(images).collect();
+        }
+    }
+
+    fn message(&self, parts: &[(u64, u32)]) -> Message {
+        let texts = parts.iter().filter(|part| part.1 > 0).map(|&(seed, len)| self.text(seed, len));
+        Message::new("user", texts.collect::<Vec<_>>().join(self.joiner))
+    }
+
+    fn salt(&self, turn: &mut Turn, is_generated: bool, salt: u64) {
         let Some(text) = turn.messages.iter_mut().find_map(Message::opening_mut) else { return };
-        let seed = salt.wrapping_add(conversation.lap);
-        if conversation.generated {
+        if is_generated {
             let tokens = SALT_TOKENS.min(turn.input_len);
             // An empty joiner also matches before the first letter.
             let end = text.match_indices(self.joiner).filter(|&(at, _)| at > 0).nth(tokens as usize - 1);
-            text.replace_range(..end.map_or(text.len(), |(at, _)| at), &self.text(seed, tokens));
+            text.replace_range(..end.map_or(text.len(), |(at, _)| at), &self.text(salt, tokens));
         } else {
-            text.insert_str(0, &(self.text(seed, SALT_TOKENS) + self.joiner));
+            text.insert_str(0, &(self.text(salt, SALT_TOKENS) + self.joiner));
             turn.input_len += SALT_TOKENS;
         }
     }

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use crate::{Conversation, Count, Dataset, Draw, Filler, Source, Tokenizer};
+use crate::{Api, Conversation, Count, Dataset, Draw, Filler, ShareGptSample, Source, Tokenizer, TraceForm};
 
 const CONTEXT: u32 = 2048;
 const OVERHEAD: u32 = 3;
@@ -21,8 +21,8 @@ static FILLER: LazyLock<Filler> = LazyLock::new(|| Filler::new(&TOKENIZER).unwra
 pub fn datasets(input: &[u8], folder: &Path) -> bool {
     let sources: [fn(PathBuf) -> Source; 3] = [
         Source::Custom,
-        |path| Source::ShareGpt { path: Some(path), multi_turn: false },
-        |path| Source::ShareGpt { path: Some(path), multi_turn: true },
+        |path| Source::ShareGpt(Some(path), ShareGptSample::FirstTurn),
+        |path| Source::ShareGpt(Some(path), ShareGptSample::MultiTurn),
     ];
     let files = Files::write(input, folder);
     sources.map(|source| files.conversations(source).is_some()).contains(&true)
@@ -30,7 +30,23 @@ pub fn datasets(input: &[u8], folder: &Path) -> bool {
 
 /// The requests in `input`, if it is a trace.
 pub fn trace(input: &[u8], folder: &Path) -> Option<Vec<Conversation>> {
-    Files::write(input, folder).conversations(Source::Trace)
+    Files::write(input, folder).conversations(|path| Source::Trace(path, TraceForm::default()))
+}
+
+/// Reads `input` as an agent trace and as a request log, and tells whether it is either.
+pub fn recordings(input: &[u8], folder: &Path) -> bool {
+    let (file, api) = (
+        Files::write(input, folder).given,
+        Api { name: "chat", path: "/completions", prompt_field: "prompt" },
+    );
+    let read = |source| draw(&Dataset::open(source, Default::default()).ok()?, false);
+    let drawn = [Source::AgentTrace(file.clone()), Source::Replay(file, vec![api])].map(read);
+    for (index, turn) in drawn.iter().flatten().flatten().flat_map(|one| one.turns.iter().enumerate()) {
+        let links = turn.links_at(index);
+        assert!(links.waits_for.is_sorted_by(|a, b| a < b) && links.waits_for.last() < Some(&index));
+        assert!(links.continues.is_none_or(|earlier| links.waits_for.contains(&earlier)));
+    }
+    drawn.iter().any(Option::is_some)
 }
 
 struct Files {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::sources::replay::Log;
 use crate::{Conversation, Filler, Turn};
 
 /// All that is needed to write a [`Conversation`]. Copies share their text.
@@ -12,6 +13,8 @@ pub struct Outline {
     pub recorded_at: Option<Duration>,
     /// How many times the dataset had been repeated before this was drawn.
     pub lap: u64,
+    /// The class of traffic that it belongs to.
+    pub class: Option<Arc<str>>,
     content: Content,
 }
 
@@ -19,26 +22,45 @@ pub struct Outline {
 enum Content {
     Filler { parts: Box<[(u64, u32)]>, output_len: u32 },
     Text(Arc<[Turn]>),
+    Logged { log: Arc<Log>, row: usize },
 }
 
 impl Outline {
     /// One request, whose prompt is filler made of `parts`, each a seed and a length.
     pub fn filler(parts: &[(u64, u32)], output_len: u32) -> Self {
-        Self { recorded_at: None, lap: 0, content: Content::Filler { parts: parts.into(), output_len } }
+        Self::of(Content::Filler { parts: parts.into(), output_len })
+    }
+
+    pub(crate) fn logged(log: Arc<Log>, row: usize) -> Self {
+        Self::of(Content::Logged { log, row })
+    }
+
+    fn of(content: Content) -> Self {
+        Self { recorded_at: None, lap: 0, class: None, content }
     }
 
     /// Whether its text is filler.
     pub fn is_generated(&self) -> bool {
-        matches!(self.content, Content::Filler { .. })
+        match &self.content {
+            Content::Filler { .. } => true,
+            Content::Text(turns) => turns.iter().all(|turn| turn.deferred.is_some()),
+            Content::Logged { .. } => false,
+        }
     }
 
-    /// The length of each turn's prompt, and of its reply.
+    /// Whether it is a request from a log.
+    pub fn is_logged(&self) -> bool {
+        matches!(self.content, Content::Logged { .. })
+    }
+
+    /// The length of each turn's prompt, and of its reply. Those of a logged request are rough.
     pub fn lengths(&self) -> Vec<(u32, u32)> {
         match &self.content {
             Content::Filler { parts, output_len } => {
                 vec![(parts.iter().map(|part| part.1).sum(), *output_len)]
             }
             Content::Text(turns) => turns.iter().map(|turn| (turn.input_len, turn.output_len)).collect(),
+            Content::Logged { log, row } => vec![log.lengths(*row)],
         }
     }
 
@@ -47,6 +69,7 @@ impl Outline {
         let turns = match &self.content {
             Content::Filler { parts, output_len } => filler.conversation(parts, *output_len).turns,
             Content::Text(turns) => turns.to_vec(),
+            Content::Logged { log, row } => vec![log.turn(*row)],
         };
         Conversation { turns, recorded_at: self.recorded_at, generated: self.is_generated(), lap: self.lap }
     }
@@ -54,6 +77,6 @@ impl Outline {
 
 impl From<Conversation> for Outline {
     fn from(Conversation { turns, recorded_at, lap, .. }: Conversation) -> Self {
-        Self { recorded_at, lap, content: Content::Text(turns.into()) }
+        Self { recorded_at, lap, ..Self::of(Content::Text(turns.into())) }
     }
 }

@@ -6,10 +6,14 @@ use std::str::FromStr;
 
 use formats::pattern;
 use runs::Run;
-use runs::metrics::{LATENCIES, Metric};
+use runs::metrics::{LATENCIES, Metric, STARTUP};
 use runs::sample::median;
 
 use crate::text::number;
+
+/// Starts vary with the disk's cache, and are timed by polling. So a slower start matters only past both of these.
+const STARTUP_PERCENT: f64 = 25.0;
+const STARTUP_MS: f64 = 250.0;
 
 /// What `--threshold` says, such as `5,median_ttft_ms=10`.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -81,13 +85,17 @@ impl Tolerance {
     /// The threshold in percent for `metric`, when its value was `base`.
     pub fn of(&self, metric: &Metric, base: f64) -> f64 {
         let of_latency = || self.by_metric.get(metric.of_latency?.0.key);
-        let percent = *self.by_metric.get(&metric.name).or_else(of_latency).unwrap_or(&self.percent);
+        let own = [&*metric.name, metric.base_name()].into_iter().find_map(|name| self.by_metric.get(name));
+        let is_startup = *metric == STARTUP.metric();
+        let usual = if is_startup { self.percent.max(STARTUP_PERCENT) } else { self.percent };
+        let percent = *own.or_else(of_latency).unwrap_or(&usual);
+        let min_change_ms = if is_startup { self.min_change_ms.max(STARTUP_MS) } else { self.min_change_ms };
         let base_ms = match metric.unit {
             "ms" if base > 0.0 => base,
             "s" if base > 0.0 => 1e3 * base,
             _ => return percent,
         };
-        percent.max((1e3 * self.min_change_ms / base_ms).round() / 10.0)
+        percent.max((1e3 * min_change_ms / base_ms).round() / 10.0)
     }
 }
 
@@ -96,7 +104,7 @@ impl FromStr for Limit {
 
     fn from_str(text: &str) -> Result<Self, String> {
         const FORM: &str = "write a limit as 'p99_ttft_ms<500' or 'output_throughput>900', in quotes";
-        let parts = pattern!(r"^\s*([\w.]+)\s*([<>])(=?)\s*(\S+)\s*$").captures(text).ok_or(FORM)?;
+        let parts = pattern!(r"^\s*([\w.@-]+)\s*([<>])(=?)\s*(\S+)\s*$").captures(text).ok_or(FORM)?;
         let unknown = || format!("no metric is named {:?}; docs/metrics.md lists them", &parts[1]);
         Ok(Self {
             metric: Metric::named(&parts[1].to_lowercase()).ok_or_else(unknown)?,

@@ -1,8 +1,8 @@
 //! Chooses the metrics that a comparison shows, and those of them that decide its verdict.
 
 use runs::metrics::{
-    self, COMPLETED, ComparedRuns, FAILURE_RATE, LATENCIES, Latency, Metric, OUTPUT_TOKENS, Role, Source,
-    Statistic, TOTALS, Total,
+    self, COMPLETED, ComparedRuns, E2EL, FAILURE_RATE, LATENCIES, Latency, Metric, OUTPUT_TOKENS, Role,
+    SESSION, Source, Statistic, TOTALS, TPOT, TTFT, Total,
 };
 use runs::{Amount, Kind, Run};
 
@@ -62,6 +62,18 @@ impl<'a> Gate<'a> {
             };
             *gated = named.contains(&metric.name) || (*gated && stays);
         }
+        // A latency that is named is gated in each class too.
+        let of_classes = classes(runs).into_iter().flat_map(|class| {
+            let latencies = named
+                .iter()
+                .filter_map(|name| Metric::named(name))
+                .filter(|metric| metric.of_latency.is_some() && metric.class.is_none());
+            latencies.map(move |metric| metric.of_class(class))
+        });
+        for metric in of_classes {
+            listed.retain(|(other, _)| *other != metric);
+            listed.push((metric, true));
+        }
         distinct_by(listed, |(metric, _)| metric.name.clone())
     }
 }
@@ -88,24 +100,41 @@ pub fn default_metrics(runs: &[&Run]) -> Vec<(Metric, bool)> {
     for &latency in LATENCIES.iter().filter(|latency| latency.role != Role::OnRequest) {
         listed.extend(totals(Some(latency)));
         let averages = latency.averages.iter().map(|&statistic| (latency.metric(statistic), true));
-        let all = averages.chain(tails(latency, runs));
+        let all = averages.chain(tails(latency, None, runs));
         listed.extend(all.map(|(metric, can_gate)| (metric, can_gate && latency.role == Role::Gated)));
     }
     listed.extend(totals(None));
+    for class in classes(runs) {
+        for latency in [TTFT, TPOT, E2EL, SESSION] {
+            let tail = tails(latency, Some(class), runs).into_iter().filter(|(_, can_gate)| *can_gate);
+            listed.extend([(latency.median().of_class(class), true)].into_iter().chain(tail));
+        }
+    }
     listed.sort_by_key(|(metric, _)| metric.is_counted());
     listed
 }
 
+/// The classes of traffic that all `runs` have.
+fn classes<'a>(runs: &[&'a Run]) -> Vec<&'a str> {
+    runs[0].classes().filter(|class| runs.iter().all(|run| run.classes().any(|own| own == *class))).collect()
+}
+
 /// The furthest percentile with enough samples beyond it, which can be gated, and the usual one.
-fn tails(latency: Latency, runs: &[&Run]) -> Vec<(Metric, bool)> {
+fn tails(latency: Latency, class: Option<&str>, runs: &[&Run]) -> Vec<(Metric, bool)> {
     let measured: Vec<_> = runs.iter().filter(|run| !run.all_failed()).collect();
-    let fewest =
-        measured.iter().map(|run| samples(run, latency).unwrap_or(0.0)).fold(f64::INFINITY, f64::min);
+    let share = |run: &Run| {
+        class.map_or(Some(1.0), |class| {
+            Some(run.metric(COMPLETED.metric().of_class(class))? / run.metric(COMPLETED)?)
+        })
+    };
+    let count = |run: &Run| Some(samples(run, latency)? * share(run)?);
+    let fewest = measured.iter().map(|run| count(run).unwrap_or(0.0)).fold(f64::INFINITY, f64::min);
     let names =
         measured.iter().take(1).flat_map(|run| run.metrics.keys()).filter(|name| name.contains(latency.key));
     let common = names.filter(|name| measured.iter().all(|run| run.metric(name).is_some()));
     let tails: Vec<_> = metrics::in_order(common.map(String::as_str))
         .into_iter()
+        .filter(|metric| metric.class.as_deref() == class)
         .filter_map(|metric| match metric.of_latency {
             Some((own, Statistic::Percentile(percent))) if own == latency && percent >= 90.0 => {
                 Some((metric, percent))

@@ -168,6 +168,7 @@ fn delayed(mut record: Record, late: Duration) -> Record {
 fn weakest(runs: &[Run]) -> Option<Client> {
     let clients = || runs.iter().filter_map(|run| run.client.as_ref());
     Some(Client {
+        threads: clients().filter_map(|client| client.threads).max(),
         busy_poll: clients().all(|client| client.busy_poll),
         cpu_headroom: clients().map(|client| client.cpu_headroom).reduce(f64::min)?,
         bottleneck: runs

@@ -12,6 +12,9 @@ use crate::text::{distinct, distinct_by};
 pub struct SideBySide {
     pub scenarios: Vec<Table>,
     pub warnings: Vec<String>,
+    /// Every run, with the title of its column.
+    #[serde(skip)]
+    pub runs: Vec<(String, Run)>,
 }
 
 /// One load, with a column for each side, server and model that took it.
@@ -50,6 +53,7 @@ impl SideBySide {
         Self {
             scenarios: Scenario::group(&items).into_iter().map(table).collect(),
             warnings: distinct(warnings),
+            runs: runs.iter().map(|(column, run)| (column.clone(), (*run).clone())).collect(),
         }
     }
 }

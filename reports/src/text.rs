@@ -66,7 +66,7 @@ pub(crate) fn from_to(from: f64, to: f64, unit: &str) -> String {
 }
 
 /// The distinct items in their first order.
-pub(crate) fn distinct<T: Ord + Clone>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+pub fn distinct<T: Ord + Clone>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     distinct_by(items, T::clone)
 }
 

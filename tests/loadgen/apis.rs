@@ -15,7 +15,7 @@ fn totals(folder: &Folder) -> [Option<f64>; 3] {
     ["completed", "total_input_tokens", "total_output_tokens"].map(|name| run.metric(name))
 }
 
-fn responses(request: &Request) -> Answer {
+pub fn responses(request: &Request) -> Answer {
     let usage = json!({"input_tokens": 21, "output_tokens": 3, "input_tokens_details": {"cached_tokens": 1}});
     let output = json!([{"type": "message", "content": [{"type": "output_text", "text": "so it is"}]}]);
     let whole = json!({"status": "incomplete", "error": null, "usage": usage, "output": output});
@@ -36,7 +36,7 @@ fn responses(request: &Request) -> Answer {
     Answer(200, steps.into())
 }
 
-fn anthropic(request: &Request) -> Answer {
+pub fn anthropic(request: &Request) -> Answer {
     let usage = json!({"input_tokens": 20, "cache_read_input_tokens": 1, "output_tokens": 3});
     if request.body["stream"] != true {
         let content = json!([{"type": "text", "text": "so it is"}]);

@@ -33,7 +33,7 @@ fn each_mistake_names_its_fix() {
         ("--label ''", "name the version"),
         ("--base-url ftp://x", "write it like http://"),
         (&format!("--base-url {closed}"), "start the server, or correct --base-url"),
-        ("--ramp-up-strategy linear --ramp-up-start-rps 1", "loadgen sweep"),
+        ("--ramp-up-strategy linear --ramp-up-start-rps 1", "give all three"),
         ("--insecure", "--ca-cert"),
         ("--use-chat-template", "--backend openai-chat"),
         ("--request-rate 1e9", "at most 1000000"),

@@ -1,11 +1,13 @@
 //! `loadgen` as a user runs it: against a scripted server, and against the engine's `sim` device.
 
 mod ab;
+mod agents;
 mod apis;
 mod audit;
 mod bad_input;
 mod bisect;
 mod built_in;
+mod classes;
 mod client_faults;
 mod commands;
 mod durability;
@@ -14,6 +16,8 @@ mod failures;
 mod formats;
 mod hangs;
 mod mock;
+mod operators;
+mod replay;
 mod replies;
 mod resident;
 mod safety;
@@ -21,6 +25,7 @@ mod servers;
 mod shards;
 #[path = "../support/mod.rs"]
 mod support;
+mod workloads;
 
 use support::{Folder, Ran, assert_says, wait_until};
 

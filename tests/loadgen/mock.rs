@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -16,6 +16,7 @@ pub struct Request {
     pub body: Value,
     /// Which connection it came on.
     pub connection: usize,
+    pub arrived: Instant,
 }
 
 #[derive(Clone)]
@@ -42,6 +43,10 @@ impl Request {
     /// Probes ask for two tokens, which no test does.
     pub fn is_load(&self) -> bool {
         self.max_tokens().is_some_and(|tokens| tokens != 2)
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
     }
 
     pub fn prompt(&self) -> String {
@@ -192,7 +197,18 @@ fn read_request(stream: &mut impl BufRead, connection: usize) -> Option<Request>
     let length = headers.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
     let mut body = vec![0; length.unwrap_or(0)];
     stream.read_exact(&mut body).ok()?;
-    Some(Request { path, headers, body: serde_json::from_slice(&body).unwrap_or_default(), connection })
+    Some(Request {
+        path,
+        headers,
+        body: serde_json::from_slice(&body).unwrap_or_default(),
+        connection,
+        arrived: Instant::now(),
+    })
+}
+
+/// JSON lines.
+pub fn lines(rows: &[Value]) -> String {
+    rows.iter().map(|row| format!("{row}\n")).collect()
 }
 
 /// The start of a small `serve-bench` command against `mock`. Later flags override these.

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 pub struct Cache {
     root: PathBuf,
+    pub revision: &'static str,
 }
 
 pub enum Lookup {
@@ -16,13 +17,13 @@ pub enum Lookup {
 }
 
 impl Cache {
-    pub fn new(root: PathBuf) -> Self {
-        Self { root }
+    pub fn new(root: PathBuf, revision: &'static str) -> Self {
+        Self { root, revision }
     }
 
     /// The commit that earlier files came from. Later ones must come from it too.
     pub fn commit(&self) -> Option<String> {
-        let commit = fs::read_to_string(self.root.join("refs/main")).ok()?;
+        let commit = fs::read_to_string(self.root.join("refs").join(self.revision)).ok()?;
         Some(commit.trim().to_owned()).filter(|commit| crate::is_plain_name(commit))
     }
 
@@ -59,7 +60,7 @@ impl Cache {
             _ => {}
         }
         if self.commit().is_none() {
-            let reference = self.root.join("refs/main");
+            let reference = self.root.join("refs").join(self.revision);
             create_parent(&reference)?;
             fs::write(reference, commit)?;
         }

@@ -18,14 +18,15 @@ const MAX_ATTEMPTS_WITHOUT_PROGRESS: u32 = 3;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 pub fn fetch(remote: &Remote, cache: &Cache, file: &str) -> Result<Option<PathBuf>> {
-    let info = match remote.describe(cache.commit().as_deref().unwrap_or("main"), file)? {
-        Described::Found(info) => info,
-        Described::Missing => {
-            cache.remember_missing(file);
-            return Ok(None);
-        }
-        Described::NotFound => return Ok(None),
-    };
+    let info =
+        match remote.describe(&cache.commit().unwrap_or_else(|| cache.revision.replace('/', "%2F")), file)? {
+            Described::Found(info) => info,
+            Described::Missing => {
+                cache.remember_missing(file);
+                return Ok(None);
+            }
+            Described::NotFound => return Ok(None),
+        };
     let blob = cache.blob(&info.etag);
     let unwritable = || format!("cannot write {}; free some space, or set HF_HOME", blob.display());
     create_parent(&blob).with_context(unwritable)?;

@@ -67,20 +67,25 @@ impl Hub {
             return Ok(Repo { name: name.into(), place: Place::Folder });
         }
         ensure!(!Path::new(name).is_file(), "{name} is a file; name the folder that holds the model's files");
-        self.repo("models", name, name)
+        self.repo("models", name, name, "main")
     }
 
     /// The dataset of that name on the hub.
     pub fn dataset(&self, name: &str) -> Result<Repo> {
-        self.repo("datasets", name, &format!("datasets/{name}"))
+        self.dataset_at(name, "main")
     }
 
-    fn repo(&self, kind: &str, name: &str, url_path: &str) -> Result<Repo> {
+    /// The same, at another `revision` than `main`.
+    pub fn dataset_at(&self, name: &str, revision: &'static str) -> Result<Repo> {
+        self.repo("datasets", name, &format!("datasets/{name}"), revision)
+    }
+
+    fn repo(&self, kind: &str, name: &str, url_path: &str, revision: &'static str) -> Result<Repo> {
         ensure!(
             name.split('/').count() <= 2 && name.split('/').all(is_plain_name),
             "{name:?} is neither a folder nor a hub name; give an existing folder, or OWNER/NAME"
         );
-        let cache = Cache::new(self.cache.join(format!("{kind}--{}", name.replace('/', "--"))));
+        let cache = Cache::new(self.cache.join(format!("{kind}--{}", name.replace('/', "--"))), revision);
         let url = format!("{}/{url_path}", self.endpoint.trim_end_matches('/'));
         let remote = (!self.offline).then(|| Remote::new(url, self.token.clone()));
         Ok(Repo { name: name.into(), place: Place::Hub { cache, remote } })

@@ -163,3 +163,11 @@ fn old_variables_and_a_tilde_are_understood() {
     let hub = Hub::from_variables(|name| variables.iter().find(|one| one.0 == name).map(|one| one.1.into()));
     assert_eq!((hub.cache.to_str(), hub.token.as_deref()), (Some("/h/models"), Some("t")));
 }
+
+#[test]
+fn another_revision_has_a_reference_of_its_own_in_the_cache() {
+    let (hub, _, cache) = hub(Behaviour::default());
+    hub.dataset_at("owner/data", "refs/convert/parquet").unwrap().file("weights.bin").unwrap();
+    let has = |reference| cache.path().join("datasets--owner--data/refs").join(reference).is_file();
+    assert!(has("refs/convert/parquet") && !has("main"));
+}

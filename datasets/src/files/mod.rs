@@ -38,6 +38,7 @@ pub struct Columns {
 }
 
 /// A dataset file, and what the user has said about how it is written.
+#[derive(Clone)]
 pub struct DataFile {
     pub path: PathBuf,
     pub encoding: Encoding,

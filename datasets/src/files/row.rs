@@ -16,7 +16,7 @@ pub struct Row {
 }
 
 /// Where a row is, counted from 1.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Place {
     Line(usize),
     Row(usize),

@@ -40,10 +40,13 @@ impl LeftOut {
     }
 
     pub fn report(&self, collector: &mut Collector) {
-        if !self.fields.is_empty() {
-            let names: Vec<_> = self.fields.iter().map(|name| format!("`{name}`")).collect();
-            collector.note(format!("these fields of the file were not sent: {}.", names.join(", ")));
-        }
-        self.notes.iter().for_each(|&note| collector.note(note.into()));
+        self.notes().for_each(|note| collector.note(note));
+    }
+
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        let names: Vec<_> = self.fields.iter().map(|name| format!("`{name}`")).collect();
+        let of_fields = (!names.is_empty())
+            .then(|| format!("these fields of the file were not sent: {}.", names.join(", ")));
+        of_fields.into_iter().chain(self.notes.iter().map(|&note| note.into()))
     }
 }

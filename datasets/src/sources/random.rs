@@ -22,6 +22,14 @@ pub struct Random {
 }
 
 impl Random {
+    pub(crate) fn lengths(&self) -> [String; 2] {
+        let [mut input, mut output] = [self.input_range(), self.output_range()]
+            .map(|(least, most)| if least == most { most.to_string() } else { format!("{least}-{most}") });
+        input.extend((self.prefix_len > 0).then(|| format!(" ({} shared)", self.prefix_len)));
+        output.extend(self.output_cap.map(|_| format!(" (scale {})", self.output_len)));
+        [input, output]
+    }
+
     /// The shortest and longest prompt, prefix included.
     pub fn input_range(&self) -> (u32, u32) {
         let (low, high) = around(self.input_len, self.range_ratios[0]);
@@ -34,6 +42,17 @@ impl Random {
     }
 
     pub(crate) fn draw(&self, collector: &mut Collector) {
+        self.draw_with(collector, |collector, parts, output_len| {
+            _ = collector.offer_filler(parts, output_len)
+        });
+    }
+
+    /// Hands each prompt's parts and its reply's length to `offer`.
+    pub(crate) fn draw_with(
+        &self,
+        collector: &mut Collector,
+        mut offer: impl FnMut(&mut Collector, &[(u64, u32)], u32),
+    ) {
         let mut rng = collector.rng();
         let prefix_seed = rng.random();
         let ((min_input, max_input), (min_output, max_output)) = (self.input_range(), self.output_range());
@@ -52,7 +71,7 @@ impl Random {
             let (input_len, output_len) = as_in_vllm.next().unwrap_or((input_len, output_len));
             let tokens = collector.without_overhead(input_len);
             let prefix = self.prefix_len.min(tokens);
-            collector.offer_filler(&[(prefix_seed, prefix), (rng.random(), tokens - prefix)], output_len);
+            offer(collector, &[(prefix_seed, prefix), (rng.random(), tokens - prefix)], output_len);
         }
     }
 

@@ -21,7 +21,7 @@ const MAX_TOTAL_TOKENS: u32 = 2048;
 /// No text this long passes the filter, so it need not be tokenised.
 const MAX_BYTES: usize = 64 * MAX_TOTAL_TOKENS as usize;
 
-const COLUMNS: Columns = Columns {
+pub const COLUMNS: Columns = Columns {
     names: &["conversations", "conversation", "messages"],
     plain_text: false,
     advice: "ShareGPT records have a `conversations` list; for other files, use --dataset-name custom or trace",
@@ -51,7 +51,7 @@ pub fn draw(file: &DataFile, multi_turn: bool, collector: &mut Collector) -> Res
         let (system, pairs) = pair_by_role(fields.list(COLUMNS.names).unwrap_or_default(), collector);
         let pairs = pairs.into_iter().take(if multi_turn { usize::MAX } else { 1 });
         let mut turns: Vec<_> =
-            pairs.map_while(|(prompt, reply)| turn(prompt, &reply, collector.draw)).collect();
+            pairs.map_while(|(prompt, reply)| turn(prompt, &reply, 0, collector.draw)).collect();
         let Some(first) = turns.first_mut() else { return Ok(()) };
         if let Some(system) = system.filter(|_| multi_turn) {
             first.input_len += collector.draw.tokenizer.count(&system);
@@ -89,12 +89,13 @@ fn pair_by_role(entries: Vec<Value>, collector: &mut Collector) -> (Option<Strin
     (system, pairs)
 }
 
-/// The request for one pair, if it passes the length filter.
-fn turn(prompt: String, reply: &str, draw: &Draw) -> Option<Turn> {
-    let count = |text: &str| (text.len() <= MAX_BYTES).then(|| draw.tokenizer.count(text));
+/// The request for one pair, if it passes the length filter with `special` tokens added to both texts.
+pub fn turn(prompt: String, reply: &str, special: u32, draw: &Draw) -> Option<Turn> {
+    let count = |text: &str| (text.len() <= MAX_BYTES).then(|| draw.tokenizer.count(text) + special);
     let input_len = count(&prompt).filter(|tokens| (MIN_TOKENS..=MAX_PROMPT_TOKENS).contains(tokens))?;
     let output_len = draw.output_len.or_else(|| {
         count(reply).filter(|&tokens| tokens >= MIN_TOKENS && input_len + tokens <= MAX_TOTAL_TOKENS)
     })?;
-    Some(Turn { messages: vec![Message::new("user", prompt)], input_len, output_len, ..Turn::default() })
+    let messages = vec![Message::new("user", prompt)];
+    Some(Turn { messages, input_len: input_len - special, output_len, ..Turn::default() })
 }

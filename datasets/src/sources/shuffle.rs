@@ -21,6 +21,19 @@ pub fn visit_rows(
     file: &DataFile,
     columns: &Columns,
     collector: &mut Collector,
+    visit: impl FnMut(Row, &mut Collector) -> Result<()>,
+) -> Result<Option<usize>> {
+    let (mut rng, shuffles) = (collector.rng(), collector.draw.shuffle);
+    let keys = move |_| Some(if shuffles { rng.random() } else { 0 });
+    visit_in_order(file, columns, collector, keys, visit).inspect(|_| collector.repeat_to_count())
+}
+
+/// The same, in the order of the key that `keys` gives each row for its place. A row with no key is left out.
+pub fn visit_in_order(
+    file: &DataFile,
+    columns: &Columns,
+    collector: &mut Collector,
+    keys: impl FnMut(usize) -> Option<u64> + Clone,
     mut visit: impl FnMut(Row, &mut Collector) -> Result<()>,
 ) -> Result<Option<usize>> {
     let mut last_visited = None;
@@ -28,11 +41,13 @@ pub fn visit_rows(
         // Some rows will fail a filter, and more of them than we thought if this is a later pass.
         let capacity = (2 * collector.wanted() + 100).saturating_mul(1 << (2 * pass).min(20));
         let (mut kept, mut kept_bytes, mut first_left_out) = (BTreeMap::new(), 0, None);
-        let (mut rng, mut place) = (collector.rng(), 0_usize);
+        let (mut keys, mut place) = (keys.clone(), 0_usize);
         let truncated_at = file.read(columns, &mut |row| {
-            let key = (if collector.draw.shuffle { rng.random::<u64>() } else { 0 }, place);
+            let key = keys(place).map(|key| (key, place));
             place += 1;
-            if Some(key) > last_visited && first_left_out.is_none_or(|limit| key < limit) {
+            if let Some(key) =
+                key.filter(|&key| Some(key) > last_visited && first_left_out.is_none_or(|limit| key < limit))
+            {
                 kept_bytes += row.size();
                 kept.insert(key, row);
             }
@@ -51,7 +66,6 @@ pub fn visit_rows(
             }
         }
         if collector.wanted() == 0 || first_left_out.is_none() {
-            collector.repeat_to_count();
             return Ok(truncated_at);
         }
     }

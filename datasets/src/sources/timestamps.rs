@@ -58,6 +58,15 @@ impl Stamp {
     }
 }
 
+/// The unit of stamps that are large enough to count from 1970.
+pub fn unit_since_1970(stamps: &[Stamp]) -> Option<TimeUnit> {
+    match stamps.iter().filter_map(|stamp| stamp.number).fold(f64::MAX, f64::min) {
+        1e12.. => Some(TimeUnit::Milliseconds),
+        1e9.. => Some(TimeUnit::Seconds),
+        _ => None,
+    }
+}
+
 /// Each stamp's time since the earliest. `unit` is asked for only if the stamps are numbers.
 pub fn offsets(stamps: &[Stamp], unit: impl FnOnce() -> Result<TimeUnit>) -> Result<Vec<Duration>> {
     let numbers = stamps.iter().filter(|stamp| stamp.number.is_some()).count();

@@ -1,6 +1,7 @@
 //! Recorded arrivals from Azure, Mooncake, Qwen, BurstGPT or Vidur. They hold lengths and no text.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -8,13 +9,14 @@ use rand::Rng;
 
 use super::left_out::LeftOut;
 use super::timestamps::{self, Stamp, TimeUnit};
-use crate::draw::{Collector, Count};
+use crate::classes;
+use crate::draw::Collector;
 use crate::files::{Columns, CountColumn, DataFile, Fields, TokenCount, whole_number};
 
 const TIME: &[&str] = &["timestamp", "arrivedat", "arrivaltime"];
-const INPUT: &[&str] =
+pub const INPUT: &[&str] =
     &["contexttokens", "requesttokens", "inputlength", "numprefilltokens", "inputtokens", "prompttokens"];
-const OUTPUT: &[&str] = &[
+pub const OUTPUT: &[&str] = &[
     "generatedtokens",
     "responsetokens",
     "outputlength",
@@ -30,12 +32,21 @@ const COLUMNS: Columns = Columns {
 };
 /// Mooncake gives one hash for each block of this many tokens. Other traces have smaller blocks.
 const MOONCAKE_BLOCK: u32 = 512;
-/// Times since 1970 are at least this in seconds, and a thousand times it in milliseconds.
-const EPOCH_SECONDS: f64 = 1e9;
 /// Far above any model's context.
-const MAX_TOKENS: u32 = 1 << 24;
+pub const MAX_TOKENS: u32 = 1 << 24;
 /// This is about 5 GB of text. Without a limit, a trace of a few kilobytes could exhaust memory.
 const MAX_TOTAL_TOKENS: u64 = 1_000_000_000;
+
+/// What the user has said of a trace's form, as vLLM's `timed_trace` needs it said.
+#[derive(Clone, Debug, Default)]
+pub struct TraceForm {
+    /// The tokens that each hash stands for.
+    pub block_tokens: Option<u32>,
+    /// The seconds in one unit of its timestamps.
+    pub seconds_per_unit: Option<f64>,
+    /// The names of the timestamp, the input length, the output length and the hashes.
+    pub labels: [Option<String>; 4],
+}
 
 pub struct Trace {
     /// In order of arrival.
@@ -49,16 +60,21 @@ struct Request<Length> {
     input_len: Length,
     output_len: Length,
     block_hashes: Vec<u64>,
+    class: Option<Arc<str>>,
 }
 
 /// `time_unit` is the user's word for timestamps that are numbers.
-pub fn read(file: &DataFile, time_unit: Option<TimeUnit>) -> Result<Trace> {
+pub fn read(file: &DataFile, form: &TraceForm, time_unit: Option<TimeUnit>) -> Result<Trace> {
+    let labels = form.labels.each_ref().map(|label| label.as_deref().map(Fields::plain_name));
+    let usual = [TIME, INPUT, OUTPUT, &["hashids"]];
+    let names: [Vec<&str>; 4] =
+        std::array::from_fn(|column| labels[column].as_deref().map_or(usual[column].into(), |own| vec![own]));
     let (mut stamps, mut rows, mut left_out, mut has_mooncake_names) =
         (Vec::new(), Vec::new(), LeftOut::default(), false);
     file.read_whole(&COLUMNS, &mut |row| {
         let (place, fields) = (row.place, row.fields()?);
         if !fields.text(TIME).is_some_and(|cell| left_out.is_total_row(&cell)) {
-            let (stamp, request) = parse(&fields).with_context(|| place.to_string())?;
+            let (stamp, request) = parse(&fields, &names).with_context(|| place.to_string())?;
             has_mooncake_names |= fields.has(&["inputlength"]);
             left_out.add_unread(&fields);
             stamps.push(stamp);
@@ -68,9 +84,15 @@ pub fn read(file: &DataFile, time_unit: Option<TimeUnit>) -> Result<Trace> {
     })?;
     let in_file = || file.path.display().to_string();
     let requests = with_lengths(rows, file).with_context(in_file)?;
-    let block_tokens = block_tokens(&requests).with_context(in_file)?;
+    let hashed = || requests.iter().map(|request| (request.input_len, request.block_hashes.len()));
+    let block_tokens = form.block_tokens.map_or_else(|| block_tokens(hashed()), Ok).with_context(in_file)?;
     let unit = || time_unit.map_or_else(|| usual_unit(&stamps, has_mooncake_names, block_tokens), Ok);
-    let times = timestamps::offsets(&stamps, unit).with_context(in_file)?;
+    let mut times = timestamps::offsets(&stamps, unit).with_context(in_file)?;
+    if let Some(seconds) = form.seconds_per_unit {
+        let scaled = |time: &Duration| Duration::try_from_secs_f64(time.as_secs_f64() * seconds);
+        let all = times.iter().map(scaled).collect::<Result<_, _>>();
+        times = all.context("the times are too large; lower --timed-trace-sec-multiplier")?;
+    }
     // A row with no tokens records a request that failed.
     let mut requests: Vec<_> = times
         .into_iter()
@@ -82,37 +104,36 @@ pub fn read(file: &DataFile, time_unit: Option<TimeUnit>) -> Result<Trace> {
     Ok(Trace { failed: stamps.len() - requests.len(), requests, block_tokens, left_out })
 }
 
-fn parse(fields: &Fields) -> Result<(Stamp, Request<TokenCount>)> {
-    let missing = |names, what| match fields.has(names) {
+fn parse(
+    fields: &Fields,
+    [time, input, output, hashes]: &[Vec<&str>; 4],
+) -> Result<(Stamp, Request<TokenCount>)> {
+    let missing = |names: &[&str], what| match fields.has(names) {
         true => format!("the {what} is blank; fill it in, or remove the row"),
         false => format!("no {what} among {}; {}", fields.names(), COLUMNS.advice),
     };
-    let length = |names, what| {
+    let length = |names: &[&str], what| {
         let count = fields.count(names)?.with_context(|| missing(names, what))?;
         let tokens = count.get(None);
         ensure!(tokens <= MAX_TOKENS, "the {what} is {tokens} tokens, and the limit is {MAX_TOKENS}");
         Ok(count)
     };
-    let hash = |id: &serde_json::Value| {
-        let written_otherwise = || {
-            id.as_f64()
-                .and_then(whole_number)
-                .map(u64::from)
-                .or(id.as_str().and_then(|id| id.trim().parse().ok()))
-        };
-        id.as_u64().or_else(written_otherwise).context("hash_ids must be whole numbers")
-    };
     let request = Request {
-        input_len: length(INPUT, "input length")?,
-        output_len: length(OUTPUT, "output length")?,
-        block_hashes: fields
-            .list(&["hashids"])
-            .unwrap_or_default()
-            .iter()
-            .map(hash)
-            .collect::<Result<_>>()?,
+        input_len: length(input, "input length")?,
+        output_len: length(output, "output length")?,
+        block_hashes: block_hashes(fields, hashes)?,
+        class: classes::of_row(fields),
     };
-    Ok((Stamp::parse(fields.get(TIME).with_context(|| missing(TIME, "timestamp"))?)?, request))
+    Ok((Stamp::parse(fields.get(time).with_context(|| missing(time, "timestamp"))?)?, request))
+}
+
+pub fn block_hashes(fields: &Fields, names: &[&str]) -> Result<Vec<u64>> {
+    let hash = |id: &serde_json::Value| {
+        let as_text = || id.as_str()?.trim().parse().ok();
+        let whole = id.as_u64().or(id.as_f64().and_then(whole_number).map(u64::from));
+        whole.or_else(as_text).context("hash_ids must be whole numbers")
+    };
+    fields.list(names).unwrap_or_default().iter().map(hash).collect()
 }
 
 /// Reads each column of lengths in the one form that fits all its cells.
@@ -124,19 +145,19 @@ fn with_lengths(rows: Vec<Request<TokenCount>>, file: &DataFile) -> Result<Vec<R
     }
     let input_mark = inputs.decimal_mark("input lengths", file.decimal_mark)?;
     let output_mark = outputs.decimal_mark("output lengths", file.decimal_mark)?;
-    let request = |Request { input_len, output_len, block_hashes }: Request<TokenCount>| Request {
+    let request = |Request { input_len, output_len, block_hashes, class }: Request<TokenCount>| Request {
         input_len: input_len.get(input_mark),
         output_len: output_len.get(output_mark),
         block_hashes,
+        class,
     };
     Ok(rows.into_iter().map(request).collect())
 }
 
 /// The largest block, up to Mooncake's, for which no prompt has more hashes than blocks.
-fn block_tokens(requests: &[Request<u32>]) -> Result<u32> {
+pub fn block_tokens(prompts: impl Iterator<Item = (u32, usize)> + Clone) -> Result<u32> {
     let fits = |&block: &u32| {
-        let mut prompts = requests.iter().filter(|request| request.input_len > 0);
-        prompts.all(|request| request.block_hashes.len() <= request.input_len.div_ceil(block) as usize)
+        prompts.clone().all(|(tokens, hashes)| tokens == 0 || hashes <= tokens.div_ceil(block) as usize)
     };
     let mut sizes = std::iter::successors(Some(MOONCAKE_BLOCK), |&block| (block > 1).then_some(block / 2));
     sizes.find(fits).context("a row has more hash_ids than tokens; give one for each block of its prompt")
@@ -144,18 +165,34 @@ fn block_tokens(requests: &[Request<u32>]) -> Result<u32> {
 
 /// Mooncake counts whole milliseconds. Qwen has the same columns, but smaller blocks and fractions of seconds.
 fn usual_unit(stamps: &[Stamp], has_mooncake_names: bool, block_tokens: u32) -> Result<TimeUnit> {
-    let numbers = || stamps.iter().filter_map(|stamp| stamp.number);
-    let (earliest, has_fractions) =
-        (numbers().fold(f64::MAX, f64::min), numbers().any(|time| time.fract() != 0.0));
+    if let Some(unit) = timestamps::unit_since_1970(stamps) {
+        return Ok(unit);
+    }
+    let has_fractions = stamps.iter().filter_map(|stamp| stamp.number).any(|time| time.fract() != 0.0);
     match (has_fractions, block_tokens == MOONCAKE_BLOCK) {
-        _ if earliest >= 1e3 * EPOCH_SECONDS => Ok(TimeUnit::Milliseconds),
-        _ if earliest >= EPOCH_SECONDS || !has_mooncake_names => Ok(TimeUnit::Seconds),
+        _ if !has_mooncake_names => Ok(TimeUnit::Seconds),
         (false, true) => Ok(TimeUnit::Milliseconds),
         (true, false) => Ok(TimeUnit::Seconds),
         _ => bail!(
             "cannot tell whether the timestamps are seconds or milliseconds; add --time-unit s or --time-unit ms"
         ),
     }
+}
+
+/// The parts of a prompt of so many `tokens`: a block for each hash, and then text of its own.
+pub fn blocks(
+    tokens: u32,
+    hashes: &[u64],
+    block_tokens: u32,
+    [hash_seed, own_seed]: [u64; 2],
+) -> Vec<(u64, u32)> {
+    let (mut left, mut parts) = (tokens, Vec::new());
+    for hash in hashes {
+        parts.push((hash_seed.wrapping_add(*hash), left.min(block_tokens)));
+        left = left.saturating_sub(block_tokens);
+    }
+    parts.push((own_seed, left));
+    parts
 }
 
 impl Trace {
@@ -174,24 +211,14 @@ impl Trace {
         );
         let mut start = None;
         for (time, request) in &self.requests[..count] {
-            let mut left = collector.without_overhead(request.input_len);
-            let mut parts = Vec::new();
-            for hash in &request.block_hashes {
-                parts.push((hash_seed.wrapping_add(*hash), left.min(self.block_tokens)));
-                left = left.saturating_sub(self.block_tokens);
-            }
-            parts.push((rng.random(), left));
+            let tokens = collector.without_overhead(request.input_len);
+            let parts = blocks(tokens, &request.block_hashes, self.block_tokens, [hash_seed, rng.random()]);
             if let Some(conversation) = collector.offer_filler(&parts, request.output_len) {
                 conversation.recorded_at = Some(*time - *start.get_or_insert(*time));
+                conversation.class.clone_from(&request.class);
             }
         }
-        let differs = match collector.draw.count {
-            Count::Exactly(asked) => asked > count,
-            _ => count < self.requests.len(),
-        };
-        if differs {
-            collector.note(format!("replayed {count} of the trace's {} requests.", self.requests.len()));
-        }
+        collector.note_share(count, self.requests.len(), "requests");
         if self.failed > 0 {
             collector
                 .note(format!("left out {} of the trace's rows, which record failed requests.", self.failed));

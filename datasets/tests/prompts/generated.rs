@@ -32,7 +32,7 @@ fn generated_text_has_its_exact_length_when_tokenised_again_with_or_without_a_sa
         for tokens in [1, 3, 4, 5, 4000, 131_072] {
             let plain = filler.conversation(&[(1, tokens / 2), (2, tokens - tokens / 2)], 1);
             let mut salted = plain.clone();
-            filler.salt(&mut salted, 7);
+            filler.complete(&mut salted.turns[0], true, Some(7));
             assert_ne!(plain, salted);
             for conversation in [plain, salted] {
                 assert_eq!(
@@ -55,7 +55,7 @@ fn a_salt_goes_ahead_of_real_text_and_differs_on_each_lap() {
             ..Turn::default()
         };
         let mut conversation = Conversation { lap, ..Conversation::single(turn) };
-        filler.salt(&mut conversation, 7);
+        filler.complete(&mut conversation.turns[0], conversation.generated, Some(7 + conversation.lap));
         (prompt(&conversation), conversation.turns[0].input_len)
     };
     let (text, tokens) = salted(0);

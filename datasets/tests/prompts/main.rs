@@ -1,11 +1,13 @@
 //! Datasets from files that the tests write, drawn with tokenizers that the tests define.
 
+mod agents;
 mod content_hash;
 mod custom;
 mod generated;
 mod peoples_files;
 mod sharegpt;
 mod traces;
+mod vllm;
 
 use std::path::PathBuf;
 
@@ -72,4 +74,8 @@ fn as_saved(text: &str) -> Vec<Vec<u8>> {
         format!("\n\n{text}\n \n"),
     ];
     texts.into_iter().map(String::into_bytes).chain([gzip.finish().unwrap(), utf16]).collect()
+}
+
+fn trace(path: PathBuf) -> Source {
+    Source::Trace(path, Default::default())
 }

@@ -143,7 +143,7 @@ fn a_traces_unit_and_block_size_come_from_its_values_or_are_asked_for() {
         };
         with_hints(
             &(row("0", 7) + &row(second, 8)),
-            Source::Trace,
+            crate::trace,
             FileHints { time_unit, ..FileHints::default() },
         )
     };
@@ -155,7 +155,7 @@ fn a_traces_unit_and_block_size_come_from_its_values_or_are_asked_for() {
     assert_eq!(times_ms(&trace("5", Some(TimeUnit::Seconds)).unwrap()), [0, 5000]);
 
     let vidur = "arrived_at,num_prefill_tokens,num_decode_tokens\n0.0,40,4\n0.5,60,6\nTotal,100,10\n";
-    assert_eq!(times_ms(&with_hints(vidur, Source::Trace, FileHints::default()).unwrap()), [0, 500]);
+    assert_eq!(times_ms(&with_hints(vidur, crate::trace, FileHints::default()).unwrap()), [0, 500]);
 }
 
 #[test]
@@ -176,7 +176,7 @@ fn parquet_may_hold_bytes_times_and_messages_as_json_text() {
     group.close().unwrap();
     let bytes = file.into_inner().unwrap();
     assert_eq!(prompt(&custom("p.parquet", &bytes).unwrap().conversations[0]), "Café");
-    assert_eq!(times_ms(&draw_file("t.parquet", &bytes, Source::Trace, |_| {}).unwrap()), [0, 250]);
+    assert_eq!(times_ms(&draw_file("t.parquet", &bytes, crate::trace, |_| {}).unwrap()), [0, 250]);
     let as_text = json!({"messages": [json!({"role": "user", "content": "hi"}).to_string()]});
     assert_eq!(prompt(&custom("m.jsonl", as_text.to_string()).unwrap().conversations[0]), "hi");
 }

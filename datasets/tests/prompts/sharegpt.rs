@@ -7,7 +7,7 @@ use servemark_datasets::{Count, Source};
 use crate::{as_saved, draw_file, requests};
 
 fn first_turns(path: PathBuf) -> Source {
-    Source::ShareGpt { path: Some(path), multi_turn: false }
+    Source::ShareGpt(Some(path), servemark_datasets::ShareGptSample::FirstTurn)
 }
 
 fn words(word: &str, count: usize) -> String {
@@ -96,7 +96,7 @@ fn multi_turn_keeps_the_system_prompt_and_stops_where_the_history_outgrows_the_c
         ("human", "t", 4),
         ("gpt", "a", 7),
     ];
-    let whole = |path| Source::ShareGpt { path: Some(path), multi_turn: true };
+    let whole = |path| Source::ShareGpt(Some(path), servemark_datasets::ShareGptSample::MultiTurn);
     let drawn = draw_file("s.json", file(&[&turns]), whole, |draw| draw.context = Some(30)).unwrap();
     let turns: Vec<_> = drawn.conversations[0]
         .turns

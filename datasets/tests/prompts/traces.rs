@@ -1,10 +1,8 @@
-use servemark_datasets::Source;
-
 use crate::{as_saved, draw_file, prompt};
 
 /// Each request's time in ms, and its lengths.
 fn read(content: impl AsRef<[u8]>) -> Result<Vec<(u128, u32, u32)>, String> {
-    let drawn = draw_file("trace", content, Source::Trace, |_| {})?;
+    let drawn = draw_file("trace", content, crate::trace, |_| {})?;
     let request = |c: &servemark_datasets::Conversation| {
         ((c.recorded_at.unwrap().as_micros() + 500) / 1000, c.turns[0].input_len, c.turns[0].output_len)
     };
@@ -43,7 +41,7 @@ fn mooncake_prompts_share_exactly_the_blocks_that_their_hashes_do() {
     let drawn = draw_file(
         "t.jsonl",
         ["[0, 1, 2]", "[0, 1, 3]", "[0, 4, 5]"].map(line).concat(),
-        Source::Trace,
+        crate::trace,
         |_| {},
     )
     .unwrap();
@@ -80,6 +78,6 @@ fn a_small_file_cannot_ask_for_more_text_than_memory_holds() {
     let trace = format!("timestamp,input_length,output_length\n0,5,1\n{}", "1,16000000,1\n".repeat(999));
     let error = read(&trace).unwrap_err();
     assert!(error.contains("15984000005 tokens") && error.contains("--num-prompts"), "{error}");
-    let drawn = draw_file("trace", &trace, Source::Trace, |draw| draw.context = Some(4096)).unwrap();
+    let drawn = draw_file("trace", &trace, crate::trace, |draw| draw.context = Some(4096)).unwrap();
     assert_eq!((drawn.conversations.len(), drawn.dropped), (1, 999));
 }

@@ -29,6 +29,12 @@ Examples:
   loadgen sweep --port 8000 --request-rates 1,2,4,8
   loadgen sweep --port 8000 --find-capacity --goodput ttft:200 tpot:50";
 
+pub const TUNE: &str = "\
+Examples:
+  loadgen tune --server-cmd 'vllm serve MODEL --max-num-seqs {seqs} --port {port}' --grid seqs=16,64,256 --goodput ttft:300 tpot:40 --request-rate 20
+
+Exit 1: no setting served a request within the SLOs.";
+
 pub const AB: &str = "\
 Examples:
   loadgen ab --base-cmd 'old/serve --port {port}' --candidate-cmd 'new/serve --port {port}' --request-rate 4

@@ -22,6 +22,7 @@ use crate::commands::limits::LimitSettings;
 use crate::commands::serve_bench;
 use crate::commands::suite::{self, SuiteSettings};
 use crate::commands::sweep::{self, SweepSettings};
+use crate::commands::tune::{self, TuneSettings};
 use crate::spec::{BatchSettings, BenchSpec, parse};
 use crate::{interrupt, machine};
 use flags::Flags;
@@ -60,6 +61,17 @@ enum Command {
         budget: Option<Duration>,
         /// How to print the result
         #[arg(long, value_enum, default_value = "table", help_heading = "Sweep")]
+        format: Format,
+        #[command(flatten)]
+        spec: Flags<BenchSpec>,
+    },
+    /// Search a grid of a server's settings for the most goodput
+    #[command(after_help = examples::TUNE)]
+    Tune {
+        #[command(flatten)]
+        settings: Flags<TuneSettings>,
+        /// How to print the result
+        #[arg(long, value_enum, default_value = "table", help_heading = "Tuning")]
         format: Format,
         #[command(flatten)]
         spec: Flags<BenchSpec>,
@@ -169,6 +181,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
             serve_bench::run(spec.0.with_kind(Kind::Throughput), &limits.0, profile)?
         }
         Command::Sweep { axis, budget, format, spec } => sweep::run(&axis.0, &spec.0, budget, format)?,
+        Command::Tune { settings, format, spec } => tune::run(&settings.0, spec.0, format)?,
         Command::Ab { flags, explain } => return flags.run(explain),
         Command::Explain(flags) => return flags.run(true),
         Command::Bisect { versions: Flags(settings), comparison } => {

@@ -7,3 +7,4 @@ pub mod limits;
 pub mod serve_bench;
 pub mod suite;
 pub mod sweep;
+pub mod tune;

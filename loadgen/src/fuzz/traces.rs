@@ -11,7 +11,8 @@ const RATE: f64 = 8.0;
 
 /// Reads `input` as a trace, from a file in the empty `folder`.
 pub fn traces(input: &[u8], folder: &Path) -> bool {
-    let Some(requests) = datasets::fuzz::trace(input, folder) else { return false };
+    let is_recording = datasets::fuzz::recordings(input, folder);
+    let Some(requests) = datasets::fuzz::trace(input, folder) else { return is_recording };
     let recorded: Vec<_> = requests.iter().map(|request| request.recorded_at.unwrap()).collect();
     assert!(recorded[0].is_zero() && recorded.is_sorted());
     let seconds: Vec<_> = recorded.iter().map(Duration::as_secs_f64).collect();

@@ -3,48 +3,71 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use datasets::{Outline, Source};
+use datasets::Outline;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use rand_distr::{Distribution, Gamma};
-use runs::{Amount, Kind};
+use runs::Amount;
 
-use crate::spec::{AtKey, BenchSpec, Refusal};
+use crate::spec::{AtKey, BenchSpec, Ramp, Refusal, require};
 
 /// The arrivals have a random stream of their own, since the prompts are drawn with the same seed.
 const STREAM: u64 = 1;
 const MAX_SECONDS: f64 = 366.0 * 24.0 * 3600.0;
 
-/// The arrival times that `spec` asks for: a trace's own, or random ones.
+/// The arrival times that `spec` asks for: a recording's own, or random ones. Those past `--duration` are left out.
 pub fn for_spec(spec: &BenchSpec, outlines: &[Outline]) -> Result<Vec<Duration>, Refusal> {
-    let load = &spec.load;
-    if spec.kind != Kind::Serving || !matches!(spec.dataset()?, Source::Trace(_)) {
-        let rate = load.request_rate.unwrap_or(Amount::INFINITE);
-        return random(outlines.len(), rate, load.burstiness, load.seed).at_key("request_rate");
-    }
-    let recorded: Vec<_> =
-        outlines.iter().map(|outline| outline.recorded_at.unwrap_or_default().as_secs_f64()).collect();
-    match load.request_rate {
-        Some(rate) => at_rate(&recorded, rate).at_key("request_rate"),
-        None => scaled(&recorded, load.time_scale.unwrap_or(1.0)).at_key("time_scale"),
+    let (load, count) = (&spec.load, outlines.len());
+    let recorded = outlines.iter().map(|outline| Some(outline.recorded_at?.as_secs_f64())).collect();
+    let recorded = Option::<Vec<_>>::filter(recorded, |_| spec.is_self_timed());
+    match (recorded, load.request_rate) {
+        (Some(times), Some(rate)) => at_rate(&times, rate).at_key("request_rate"),
+        (Some(times), None) => {
+            let scale = load.time_scale.unwrap_or(1.0);
+            let within = times
+                .partition_point(|time| load.duration.is_none_or(|end| time * scale <= end.as_secs_f64()));
+            scaled(&times[..within], scale).at_key("time_scale")
+        }
+        (None, rate) => {
+            require(
+                load.time_scale.is_none(),
+                "time_scale",
+                "the file has no times to scale; use --request-rate",
+            )?;
+            match spec.ramp() {
+                Some(ramp) => ramped(count, ramp, load.burstiness, load.seed).at_key("ramp_up_strategy"),
+                None => random(count, rate.unwrap_or(Amount::INFINITE), load.burstiness, load.seed)
+                    .at_key("request_rate"),
+            }
+        }
     }
 }
 
-/// Draws gamma-distributed gaps of shape `burstiness`: 1 is Poisson, less is burstier, infinity is even.
-///
-/// They are scaled so that the mean rate is exactly `rate`. By chance alone, 200 arrivals would miss
-/// it by 7%.
+/// Random arrivals whose mean rate is exactly `rate`. By chance alone, 200 arrivals would miss it by 7%.
 fn random(count: usize, rate: Amount, burstiness: Amount, seed: u64) -> Result<Vec<Duration>> {
+    at_rate(&draw(count, burstiness, seed, |_| 1.0)?, rate)
+}
+
+/// Random arrivals that take exactly as long as the ramp's rates imply.
+fn ramped(count: usize, ramp: Ramp, burstiness: Amount, seed: u64) -> Result<Vec<Duration>> {
+    let mean_gap = |index: usize| 1.0 / ramp.rate_at(index as f64 / (count - 1).max(1) as f64);
+    let span: f64 = (1..count).map(mean_gap).sum();
+    at_rate(&draw(count, burstiness, seed, |before| mean_gap(before + 1))?, Amount((count - 1) as f64 / span))
+}
+
+/// Draws gamma-distributed gaps of shape `burstiness`: 1 is Poisson, less is burstier, infinity is even. The gap
+/// after each arrival is multiplied by its `factor`.
+fn draw(count: usize, burstiness: Amount, seed: u64, factor: impl Fn(usize) -> f64) -> Result<Vec<f64>> {
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
     rng.set_stream(STREAM);
     let gaps = burstiness.finite().map(|shape| Gamma::new(shape, 1.0)).transpose()?;
     let mut time = 0.0;
-    let next = |_| {
+    let next = |index| {
         let now = time;
-        time += gaps.map_or(1.0, |gaps| gaps.sample(&mut rng));
+        time += factor(index) * gaps.map_or(1.0, |gaps| gaps.sample(&mut rng));
         now
     };
-    at_rate(&(0..count).map(next).collect::<Vec<_>>(), rate)
+    Ok((0..count).map(next).collect())
 }
 
 /// Stretches times in seconds, which start at 0 and are in order, to a mean rate.

@@ -1,6 +1,7 @@
 //! Every request and its intended time, computed from the seed before the clock starts.
 
 pub mod arrivals;
+mod follow_ups;
 mod request;
 mod supply;
 
@@ -12,7 +13,8 @@ use datasets::{Conversation, Filler, Outline};
 use runs::{Kind, Shard};
 use sha2::{Digest, Sha256};
 
-pub use request::{Answer, BodyBuilder, BodyTemplate, PlannedConversation, Request};
+pub use follow_ups::{Answer, FollowUps};
+pub use request::{Adapters, BodyBuilder, BodyTemplate, PlannedConversation, Request};
 pub use supply::Supply;
 
 use crate::protocol::{Fields, Protocol};
@@ -27,9 +29,19 @@ pub struct Plan {
     /// When each conversation is due.
     pub arrivals: Vec<Duration>,
     pub concurrency: Concurrency,
+    pub deadline: Option<Deadline>,
     pub size: Size,
     /// The conversations, in order of arrival.
     pub supply: Supply,
+}
+
+/// The end of a closed loop that runs for a time.
+#[derive(Clone, Copy)]
+pub struct Deadline {
+    /// No conversation starts after this.
+    pub at: Duration,
+    /// Whether the conversations begin again, with another salt, if they run out before then.
+    pub repeats: bool,
 }
 
 /// What holds a conversation back once it is due.
@@ -49,6 +61,8 @@ pub struct Size {
     /// The sum of each request's [`Request::work`].
     pub work: u64,
     pub last_arrival: Duration,
+    /// The time after which nothing starts, if that ends the plan.
+    pub deadline: Option<Duration>,
 }
 
 /// A run's conversations and their arrivals. It makes the plan of the whole run, or of one slice at a time.
@@ -56,20 +70,25 @@ pub struct Planner {
     pub outlines: Arc<[Outline]>,
     pub arrivals: Vec<Duration>,
     pub concurrency: Concurrency,
+    pub deadline: Option<Deadline>,
     pub builder: Arc<BodyBuilder>,
 }
 
 impl Planner {
     /// The plan for `shard`'s share of the conversations, of their arrivals and of the concurrency.
     pub fn share(&self, shard: Shard) -> Plan {
-        self.plan(shard.pick(0..self.outlines.len()).collect(), Duration::ZERO, self.concurrency.share(shard))
+        let (count, concurrency) = (self.outlines.len(), self.concurrency.share(shard));
+        let end = if self.deadline.is_some_and(|deadline| deadline.repeats) { usize::MAX } else { count };
+        let mut plan = self.plan((shard.index()..end).step_by(shard.count()), Duration::ZERO, concurrency);
+        (plan.deadline, plan.size.deadline) = (self.deadline, self.deadline.map(|deadline| deadline.at));
+        plan
     }
 
     /// The plan for the conversations in `range`. Its clock starts at the arrival before them, so that the
     /// slices together keep the run's rate.
     pub fn slice(&self, range: Range<usize>) -> Plan {
         let start = self.arrivals[range.start.saturating_sub(1)];
-        self.plan(range.collect(), start, self.concurrency)
+        self.plan(range, start, self.concurrency)
     }
 
     /// Divides the conversations into the shortest slices that still put the run's load on a server.
@@ -88,17 +107,25 @@ impl Planner {
         (0..count).step_by(len).map(|start| start..count.min(start.saturating_add(len))).collect()
     }
 
-    fn plan(&self, indices: Vec<usize>, start: Duration, concurrency: Concurrency) -> Plan {
-        let arrivals: Vec<_> =
-            indices.iter().map(|&index| self.arrivals[index].saturating_sub(start)).collect();
+    /// `indices` may go on past the outlines, which then repeat.
+    fn plan(
+        &self,
+        indices: impl Iterator<Item = usize> + Clone + Send + 'static,
+        start: Duration,
+        concurrency: Concurrency,
+    ) -> Plan {
+        let count = self.outlines.len();
+        let first_lap = || indices.clone().take_while(|&index| index < count);
+        let arrivals: Vec<_> = first_lap().map(|index| self.arrivals[index].saturating_sub(start)).collect();
         let mut size = Size { last_arrival: arrivals.last().copied().unwrap_or_default(), ..Size::default() };
-        for (input_len, output_len) in indices.iter().flat_map(|&index| self.outlines[index].lengths()) {
+        for (input_len, output_len) in first_lap().flat_map(|index| self.outlines[index].lengths()) {
             size.requests += 1;
             size.work += request::work(input_len, output_len);
         }
         let (builder, outlines) = (self.builder.clone(), self.outlines.clone());
-        let planned = indices.into_iter().map(move |index| builder.conversation(index, &outlines[index]));
-        Plan { arrivals, concurrency, size, supply: Supply::new(planned) }
+        let planned = indices
+            .map(move |index| builder.conversation(index, &outlines[index % count], (index / count) as u64));
+        Plan { arrivals, concurrency, deadline: None, size, supply: Supply::new(planned) }
     }
 }
 
@@ -111,8 +138,8 @@ impl Plan {
         template: BodyTemplate,
     ) -> Self {
         let arrivals = vec![Duration::ZERO; outlines.len()];
-        let builder = BodyBuilder { template, filler: filler.clone(), salt: None, overhead: 0 };
-        Planner { outlines: outlines.into(), arrivals, concurrency, builder: builder.into() }
+        let builder = BodyBuilder::plain(template, filler);
+        Planner { outlines: outlines.into(), arrivals, concurrency, deadline: None, builder: builder.into() }
             .share(Shard::WHOLE)
     }
 }
@@ -155,6 +182,12 @@ pub fn hash(
         for turn in conversation.turns.iter().filter(|turn| !turn.fields.is_empty() || !turn.delay.is_zero())
         {
             serde_json::to_writer(&mut hasher, &(&turn.fields, turn.delay)).expect("hashing cannot fail");
+        }
+        for turn in &conversation.turns {
+            let more = (&turn.links, &turn.deferred, &turn.logged_path);
+            if more != (&None, &None, &None) {
+                serde_json::to_writer(&mut hasher, &more).expect("hashing cannot fail");
+            }
         }
     }
     format!("{:.16x}", hasher.finalize())

@@ -5,11 +5,18 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use datasets::{Filler, Message, Outline, Turn};
+use rand::SeedableRng;
+use rand::seq::IndexedRandom;
+use rand_chacha::ChaCha8Rng;
+use serde_json::Value;
 
+use super::FollowUps;
 use crate::protocol::{Fields, Protocol};
 
 /// A prompt's tokens are computed several times faster than a reply's.
 const PROMPT_TOKENS_PER_WORK: u32 = 4;
+/// The adapters have random streams of their own, from this one on.
+const FIRST_ADAPTER_STREAM: u64 = 1 << 32;
 
 /// What every body of a run has in common.
 #[derive(Clone)]
@@ -22,21 +29,36 @@ pub struct BodyTemplate {
 }
 
 /// Turns the outline of a conversation into requests.
+#[derive(Clone)]
 pub struct BodyBuilder {
     pub template: BodyTemplate,
     pub filler: Filler,
     pub salt: Option<u64>,
     /// The tokens that the server adds to a prompt.
     pub overhead: u32,
+    /// Fields that every body gets last of all. A logged request gets no others.
+    pub overrides: Fields,
+    pub adapters: Adapters,
+}
+
+/// The LoRA adapters that conversations ask for in place of the model.
+#[derive(Clone, Default)]
+pub struct Adapters {
+    pub names: Vec<String>,
+    /// The seed of a random choice among them. With none, they take turns.
+    pub seed: Option<u64>,
 }
 
 /// One request, ready to send.
 #[derive(Clone, Default)]
 pub struct Request {
+    pub protocol: &'static Protocol,
     pub body: Bytes,
     /// The prompt's length as the server should count it.
     pub input_len: u32,
-    pub max_tokens: u32,
+    /// Whether that length is only a guess, as it is for an image or a logged request.
+    pub input_is_rough: bool,
+    pub max_tokens: Option<u32>,
     pub is_streamed: bool,
     /// How many replies it asks for.
     pub choices: u32,
@@ -55,18 +77,19 @@ pub struct PlannedConversation {
     pub follow_ups: Option<Box<FollowUps>>,
 }
 
-/// The later turns of a conversation, whose bodies depend on the server's replies.
-pub struct FollowUps {
+/// Builds the requests of one conversation.
+pub(super) struct TurnBuilder {
     builder: Arc<BodyBuilder>,
-    history: Vec<Message>,
-    turns: std::vec::IntoIter<Turn>,
+    index: usize,
+    is_generated: bool,
+    salt: Option<u64>,
 }
 
-/// What the next turn needs of a reply.
-pub struct Answer {
-    pub text: String,
-    /// The length of the history, with this reply.
-    pub total_tokens: u32,
+/// The messages of a conversation so far.
+#[derive(Clone, Default)]
+pub(super) struct History {
+    pub messages: Vec<Message>,
+    pub tokens: u32,
 }
 
 impl BodyTemplate {
@@ -77,68 +100,91 @@ impl BodyTemplate {
 }
 
 impl BodyBuilder {
-    pub(super) fn conversation(self: &Arc<Self>, index: usize, outline: &Outline) -> PlannedConversation {
-        let mut conversation = outline.write(&self.filler);
-        if let Some(salt) = self.salt {
-            self.filler.salt(&mut conversation, salt);
+    /// A builder that adds nothing to the template.
+    pub fn plain(template: BodyTemplate, filler: &Filler) -> Self {
+        Self {
+            template,
+            filler: filler.clone(),
+            salt: None,
+            overhead: 0,
+            overrides: Fields::new(),
+            adapters: Adapters::default(),
         }
-        let mut turns = conversation.turns.into_iter();
-        let turn = turns.next().expect("a conversation has a turn");
-        let first = self.request(&turn.messages, &turn, 0);
-        let follow_ups = (turns.len() > 0)
-            .then(|| Box::new(FollowUps { builder: self.clone(), history: turn.messages, turns }));
-        PlannedConversation { index, first, follow_ups }
     }
 
-    /// The request that sends `messages`, which are those of `turn` after a history of `history_len` tokens.
-    fn request(&self, messages: &[Message], turn: &Turn, history_len: u32) -> Request {
-        let BodyTemplate { protocol, length_field, fields } = &self.template;
-        let mut body = fields.clone();
-        body.extend(turn.fields.clone());
-        body.extend(length_field.map(|field| (field.into(), turn.output_len.into())));
-        body.extend((protocol.prompt_fields)(messages));
+    /// The conversation at `index` of a plan, which has been through all its outlines so many `laps` times before.
+    pub(super) fn conversation(
+        self: &Arc<Self>,
+        index: usize,
+        outline: &Outline,
+        laps: u64,
+    ) -> PlannedConversation {
+        let mut conversation = outline.write(&self.filler);
+        let salt = self.salt.map(|salt| salt.wrapping_add(conversation.lap).wrapping_add(laps << 32));
+        let builder =
+            TurnBuilder { builder: self.clone(), index, is_generated: conversation.generated, salt };
+        let mut history = History::default();
+        let first = builder.request(std::mem::take(&mut conversation.turns[0]), &mut history);
+        let follow_ups = (conversation.turns.len() > 1)
+            .then(|| Box::new(FollowUps::new(builder, conversation.turns, history)));
+        PlannedConversation { index, first, follow_ups }
+    }
+}
+
+impl TurnBuilder {
+    /// Adds the messages of `turn` to `history`, and returns the request that sends them all.
+    pub fn request(&self, mut turn: Turn, history: &mut History) -> Request {
+        let BodyBuilder { template, filler, overhead, overrides, adapters, .. } = &*self.builder;
+        let planned_work = work(turn.input_len, turn.output_len);
+        filler.complete(&mut turn, self.is_generated, self.salt.filter(|_| history.messages.is_empty()));
+        history.messages.append(&mut turn.messages);
+        let logged = turn.logged_path.as_deref().and_then(Protocol::for_path);
+        let protocol = logged.unwrap_or(template.protocol);
+        let mut body = turn.fields;
+        if logged.is_none() {
+            body = template.fields.clone().into_iter().chain(body).collect();
+            body.extend(template.length_field.map(|field| (field.into(), turn.output_len.into())));
+            body.extend((protocol.prompt_fields)(&history.messages));
+        }
+        body.extend(overrides.clone());
+        body.extend(adapters.of_conversation(self.index).map(|name| ("model".into(), name.as_str().into())));
         Request {
+            protocol,
             body: serde_json::to_vec(&body).expect("the fields are JSON").into_boxed_slice().into(),
-            input_len: history_len.saturating_add(turn.input_len + self.overhead),
-            max_tokens: turn.output_len,
-            is_streamed: body.get("stream") == Some(&true.into()),
+            input_len: history.tokens.saturating_add(turn.input_len.saturating_add(*overhead)),
+            input_is_rough: logged.is_some() || history.messages.iter().any(Message::has_media),
+            max_tokens: Some(turn.output_len).filter(|&cap| cap > 0 && protocol.generation.is_some()),
+            is_streamed: body.get("stream") == Some(&true.into()) && protocol.generation.is_some(),
             choices: choices(&body),
             delay: turn.delay,
-            work: work(turn.input_len, turn.output_len),
+            work: planned_work,
         }
     }
 }
 
-impl FollowUps {
-    /// The request that follows `answer`, if the conversation has another turn.
-    pub fn next(&mut self, answer: Answer) -> Option<Request> {
-        let mut turn = self.turns.next()?;
-        self.history.push(Message::new("assistant", answer.text));
-        self.history.append(&mut turn.messages);
-        Some(self.builder.request(&self.history, &turn, answer.total_tokens))
-    }
-
-    /// The rough size of the text that is held.
-    pub(super) fn bytes(&self) -> usize {
-        let later = self.turns.as_slice().iter().flat_map(|turn| &turn.messages);
-        self.history.iter().chain(later).map(|message| message.text().len()).sum()
-    }
-
-    /// The work of the turns that have not been sent.
-    pub fn work_left(&self) -> u64 {
-        self.turns.as_slice().iter().map(|turn| work(turn.input_len, turn.output_len)).sum()
+impl Adapters {
+    fn of_conversation(&self, index: usize) -> Option<&String> {
+        let Some(seed) = self.seed else { return self.names.get(index.checked_rem(self.names.len())?) };
+        let mut rng = ChaCha8Rng::seed_from_u64(seed);
+        rng.set_stream(FIRST_ADAPTER_STREAM + index as u64);
+        self.names.choose(&mut rng)
     }
 }
 
 impl Request {
     /// How much of the request's work is done once this many chunks have come.
     pub fn work_after(&self, chunks: usize) -> u64 {
-        if chunks == 0 { 0 } else { self.work - u64::from(self.max_tokens).saturating_sub(chunks as u64) }
+        let left = u64::from(self.max_tokens.unwrap_or(0)).saturating_sub(chunks as u64);
+        if chunks == 0 { 0 } else { self.work - left }
     }
 }
 
+/// A completion may have a list of prompts, each of which gets `n` replies.
 fn choices(body: &Fields) -> u32 {
-    body.get("n").and_then(|n| n.as_u64()?.try_into().ok()).unwrap_or(1).max(1)
+    let prompts =
+        body.get("prompt").and_then(Value::as_array).filter(|all| !all.iter().all(Value::is_number));
+    let n = body.get("n").and_then(Value::as_u64).unwrap_or(1).max(1);
+    n.saturating_mul(prompts.map_or(1, Vec::len) as u64).try_into().unwrap_or(1)
 }
 
 /// The rough cost to a server of a prompt and a reply of these lengths.

@@ -7,7 +7,7 @@ use super::PlannedConversation;
 /// Bodies are made in batches of about this many bytes.
 const BATCH_BYTES: usize = 256 << 10;
 /// This many batches are made before the clock starts, which is all of most plans.
-const BATCHES_AHEAD: usize = 256;
+const BATCHES_AHEAD: usize = 128;
 
 /// Gives out a plan's conversations. A thread of its own makes more as they are taken.
 pub struct Supply {
@@ -46,7 +46,9 @@ fn batch(planned: &mut impl Iterator<Item = PlannedConversation>) -> Option<Vec<
     while bytes < BATCH_BYTES
         && let Some(next) = planned.next()
     {
-        bytes += next.first.body.len() + next.follow_ups.as_ref().map_or(0, |later| later.bytes());
+        bytes += size_of_val(&next)
+            + next.first.body.len()
+            + next.follow_ups.as_ref().map_or(0, |later| later.bytes());
         batch.push(next);
     }
     (!batch.is_empty()).then_some(batch)

@@ -21,6 +21,10 @@ pub use failure::{Failure, error_message};
 pub const ALL: &[&Protocol] =
     &[&completions::API, &chat::API, &responses::API, &anthropic::API, &embeddings::API, &rerank::API];
 
+/// The fields of a body that hold its prompt, in any API.
+pub const PROMPT_FIELDS: [&str; 8] =
+    ["prompt", "messages", "input", "query", "documents", "system", "instructions", "tools"];
+
 /// Fields of a request's JSON body.
 pub type Fields = Map<String, Value>;
 
@@ -101,6 +105,14 @@ impl Protocol {
         self.names[0]
     }
 
+    /// What a request log's reader needs to know of this API.
+    pub fn for_logs(&self) -> datasets::Api {
+        let fields = (self.prompt_fields)(&[]);
+        let prompt_field =
+            PROMPT_FIELDS.into_iter().find(|&name| fields.contains_key(name)).unwrap_or_default();
+        datasets::Api { name: self.name(), path: self.path, prompt_field }
+    }
+
     /// Whether the benchmark must decide `field` itself, so that `--extra-body` may not.
     pub fn reserves(&self, field: &str) -> bool {
         let is_length =
@@ -108,6 +120,12 @@ impl Protocol {
         field == "stream"
             || self.generation.as_ref().is_some_and(is_length)
             || (self.prompt_fields)(&[]).contains_key(field)
+    }
+}
+
+impl Default for &'static Protocol {
+    fn default() -> Self {
+        ALL[0]
     }
 }
 

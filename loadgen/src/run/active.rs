@@ -7,9 +7,10 @@ use anyhow::Result;
 use formats::tell;
 use jiff::Timestamp;
 use reports::text::count;
-use runs::{Cause, Cut, Journal, Record, Run, Shard, Store};
+use runs::{Cause, Client, Cut, Journal, Record, Run, Shard, Store};
 
 use super::counters::CounterWatch;
+use super::energy::EnergyWatch;
 use super::host::HostSampler;
 use super::observer::Observer;
 use super::sampler::GaugeSampler;
@@ -47,12 +48,14 @@ impl<'a> ActiveRun<'a> {
     pub fn begin(mut setup: Setup<'a>, store: &Store) -> Result<Self> {
         // All shards load one server, so one of them is enough to watch it.
         let watches_server = setup.run.shard.is_none_or(|shard| shard.index() == 0);
-        let counters = watches_server.then(|| CounterWatch::new(&setup.server.http)).flatten();
-        let gauges = watches_server.then(|| GaugeSampler::new(&setup.server.http)).flatten();
-        let gauges = gauges.map(|sampler| Box::new(sampler) as Box<dyn Observer>);
-        let others =
-            [counters.map(|own| Box::new(own) as _), HostSampler::new().map(|host| Box::new(host) as _)];
-        let observers = gauges.into_iter().chain(others.into_iter().flatten()).collect();
+        let server = Some(setup.server).filter(|_| watches_server);
+        let observers: [Option<Box<dyn Observer>>; 4] = [
+            server.and_then(CounterWatch::new).map(|own| Box::new(own) as _),
+            server.and_then(GaugeSampler::new).map(|own| Box::new(own) as _),
+            server.and_then(EnergyWatch::new).map(|own| Box::new(own) as _),
+            HostSampler::new().map(|own| Box::new(own) as _),
+        ];
+        let observers = observers.into_iter().flatten().collect();
         let deferred = Deferred::begin();
         setup.run.started_at = setup.run.started_at.max(Timestamp::now());
         let journal = store.begin(&setup.run)?;
@@ -79,7 +82,9 @@ impl<'a> ActiveRun<'a> {
         let mut active = Self::begin(setup, store)?;
         let run = &mut active.setup.run;
         let share = run.shard.map_or(String::new(), |shard| format!(" as shard {shard}"));
-        tell!("Sending {}{share}: {}", count(plan.size.requests, "request"), run.scenario);
+        let what =
+            if plan.deadline.is_some() { "requests".into() } else { count(plan.size.requests, "request") };
+        tell!("Sending {what}{share}: {}", run.scenario);
         time_zero.inspect(|zero| std::thread::sleep(zero.saturating_duration_since(Instant::now())));
         run.started_at = agreed_start.unwrap_or_else(Timestamp::now);
         active.send(plan, time_zero, None)?;
@@ -92,11 +97,17 @@ impl<'a> ActiveRun<'a> {
     }
 
     fn send(&mut self, plan: Plan, time_zero: Option<Instant>, slice: Option<u32>) -> Result<()> {
-        let Setup { sender, tokenizer, .. } = &self.setup;
+        let Setup { sender, tokenizer, planner, .. } = &self.setup;
         // Each slice is timed from its own start, and stored on the run's clock.
         let offset = Duration::from_micros(slice.map_or(0, |_| self.began.elapsed().as_micros() as u64));
         let to_record = &|ended| {
             let mut record = Record { slice, ..replies::inspect(ended, tokenizer) };
+            let outline = &planner.outlines[record.index % planner.outlines.len()];
+            record.class = outline.class.as_deref().map(String::from);
+            if record.tokens.estimated && outline.is_logged() {
+                record.tokens.input =
+                    replies::count_logged(&outline.write(&planner.builder.filler).turns[0].fields, tokenizer);
+            }
             record.shift(offset);
             record
         };
@@ -141,9 +152,12 @@ impl<'a> ActiveRun<'a> {
             ));
         }
         run.end(self.cut);
+        run.client = Some(Client::default());
+        self.observers.into_iter().for_each(|observer| observer.finish(&mut run, &records));
         run.sum_up(&records, percentiles);
-        run.client = Some(audit::audit(&records, &run.metrics, &self.thread_load, &sender));
-        self.observers.into_iter().for_each(|observer| observer.finish(&mut run));
+        let host = run.client.take().and_then(|client| client.host);
+        run.client =
+            Some(Client { host, ..audit::audit(&records, &run.metrics, &self.thread_load, &sender) });
         EndedRun { run, records, journal, deferred }
     }
 }

@@ -13,7 +13,6 @@ use super::setup::Setup;
 use crate::interrupt;
 use crate::plan::{BodyTemplate, Concurrency, Plan};
 use crate::protocol::{self, Protocol};
-use crate::send::Sender;
 
 /// One passage on each line. Generated filler would not do, since it has no right continuation.
 const PASSAGES: &str = include_str!("passages.txt");
@@ -39,14 +38,14 @@ impl Reference {
     /// Has the server do one task on every passage, and then more tasks for as long as they fit in `time`. It uses
     /// a chat API where the server has one, so that the chat template is checked too. A pooling API has no text to check.
     pub fn write(setup: &Setup, time: Duration) -> Result<Self> {
-        let own = setup.sender.protocol;
+        let own = setup.planner.builder.template.protocol;
         if own.generation.is_none() {
             return Ok(Self { protocol: own, replies: Vec::new() });
         }
         let chat = [own].iter().chain(protocol::ALL).copied().find(|protocol| protocol.takes_messages);
         let reference = Self::write_with(chat.expect("one API takes messages"), setup, time)?;
-        if reference.replies.is_empty() && reference.protocol != setup.sender.protocol {
-            return Self::write_with(setup.sender.protocol, setup, time);
+        if reference.replies.is_empty() && reference.protocol != own {
+            return Self::write_with(own, setup, time);
         }
         Ok(reference)
     }
@@ -91,15 +90,10 @@ fn ask(
     probes: Vec<Outline>,
     concurrency: Concurrency,
 ) -> Result<Vec<String>> {
-    let Setup { server, sender, planner, .. } = setup;
+    let Setup { sender, planner, .. } = setup;
     let mut template = BodyTemplate { protocol, ..planner.builder.template.clone() };
     template.fields.retain(|field, _| !["ignore_eos", "n"].contains(&field.as_str()));
     template.fields.entry("temperature").and_modify(|temperature| *temperature = 0.0.into());
-    let mut sender = sender.clone();
-    if protocol != sender.protocol {
-        let route = server.http.route(server.socket, server.http.address.in_api(protocol.path), protocol)?;
-        sender = Sender { route, protocol, ..sender };
-    }
     let count = probes.len();
     let ended = sender.ask(Plan::at_once(probes, concurrency, &planner.builder.filler, template))?;
     let mut texts = vec![String::new(); count];

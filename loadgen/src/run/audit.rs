@@ -26,6 +26,7 @@ const MAX_PILED_UP: f64 = 0.005;
 pub fn audit(records: &[Record], metrics: &Values, load: &ThreadLoad, sender: &Sender) -> Client {
     Client {
         busy_poll: sender.busy_poll,
+        threads: Some(sender.threads).filter(|&threads| threads > 1),
         cpu_headroom: load.headroom(),
         bottleneck: bottleneck(records, metrics, load),
         resent: sender.resent.load(Relaxed),

@@ -5,9 +5,11 @@ mod active;
 mod agreement;
 mod audit;
 mod counters;
+mod energy;
 mod host;
 mod observer;
 pub mod output;
+mod prefix_cache;
 mod probe;
 mod profile;
 mod progress;
@@ -93,7 +95,7 @@ impl Runner {
         }
         let mut prompts = Prompts::load(&spec.server, Vec::new(), None)?;
         let drawn = prompts.draw(&dataset, spec, Limits::default())?;
-        Ok(arrivals::for_spec(spec, &drawn.outlines).map(drop)?)
+        Ok(spec.deadline(&arrivals::for_spec(spec, &drawn.outlines)?).map(drop)?)
     }
 
     /// Makes one run on a server from `source`, and stores it. `amend` may say what the run is part of.

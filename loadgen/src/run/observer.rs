@@ -3,7 +3,7 @@
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
-use runs::Run;
+use runs::{Record, Run};
 
 /// An observer is made just before the clock starts, so it can take a reading from before the run.
 pub trait Observer: Send {
@@ -11,8 +11,8 @@ pub trait Observer: Send {
     /// for each of them.
     fn watch(&mut self, sending: &Sending);
 
-    /// Adds what was seen to the run, before that is stored.
-    fn finish(self: Box<Self>, run: &mut Run);
+    /// Adds what was seen to the run, before its figures are worked out from these `records`.
+    fn finish(self: Box<Self>, run: &mut Run, records: &[Record]);
 }
 
 /// Tells a thread when the sending is over, which is when the channel's sender is dropped.

@@ -28,6 +28,8 @@ const GATEWAY_MIN_OUTPUT_LEN: u32 = 16;
 /// What every request is to say, if the server accepts it.
 pub struct RequestOptions {
     pub model: String,
+    /// The flag that would change it.
+    pub model_flag: &'static str,
     pub protocol: &'static Protocol,
     pub is_streamed: bool,
     /// The temperature and the like. Those among the protocol's optional fields may be left out.
@@ -195,7 +197,11 @@ fn explain_refusal(request: &EndedRequest, server: &LiveServer, options: &Reques
         }
         Some(401 | 403) => server.http.key_advice().into(),
         _ if !served.is_empty() && !served.contains(&options.model.as_str()) => {
-            format!("give --model one that it serves: {}", served[..served.len().min(8)].join(", "))
+            format!(
+                "give {} one that it serves: {}",
+                options.model_flag,
+                served[..served.len().min(8)].join(", ")
+            )
         }
         Some(404 | 405) => {
             let is_alike =

@@ -6,11 +6,10 @@ use reports::profiles;
 use reports::text::count;
 use runs::Profile;
 
-use super::Runner;
 use super::session::Session;
 use super::setup::Setup;
+use super::{Runner, prefix_cache};
 use crate::interrupt::{self, Deferred, Interrupted};
-use crate::machine::random_seed;
 use crate::plan::BodyBuilder;
 use crate::profiler::Profiler;
 use crate::server::LiveServer;
@@ -51,12 +50,14 @@ impl Runner {
     }
 
     /// Sends at most so many `conversations`, with a salt of their own. Returns how many requests succeeded.
-    fn send_again(&self, Setup { planner, sender, .. }: &mut Setup, conversations: usize) -> Result<usize> {
-        let BodyBuilder { template, filler, overhead, .. } = &*planner.builder;
-        let salt = (!self.spec.server.no_salt).then(random_seed);
-        planner.builder =
-            BodyBuilder { template: template.clone(), filler: filler.clone(), salt, overhead: *overhead }
-                .into();
+    fn send_again(
+        &self,
+        Setup { planner, sender, server, .. }: &mut Setup,
+        conversations: usize,
+    ) -> Result<usize> {
+        let mut builder = BodyBuilder::clone(&planner.builder);
+        prefix_cache::salt_anew(&self.spec, server, &mut builder);
+        planner.builder = builder.into();
         let plan = planner.slice(0..conversations.min(planner.arrivals.len()));
         tell!("Profiling {}", count(plan.size.requests, "request"));
         let session = Session::unmeasured(sender);

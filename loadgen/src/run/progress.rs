@@ -17,14 +17,16 @@ const LOG_LINE: Duration = Duration::from_secs(10);
 const PACE_WINDOW: Duration = Duration::from_secs(30);
 
 /// Follows `counters` until the sending is over.
-pub fn show(Size { requests, work, last_arrival }: Size, counters: &Counters, sending: &Sending) {
+pub fn show(Size { requests, work, last_arrival, deadline }: Size, counters: &Counters, sending: &Sending) {
     let style = ProgressStyle::with_template("{wide_bar} {msg}").expect("the template is valid");
     let bar = ProgressBar::new(work).with_style(style);
     let period = if bar.is_hidden() { LOG_LINE } else { REDRAW };
     let start = Instant::now();
     let mut recent = VecDeque::from([(Duration::ZERO, 0)]);
     while sending.continues_after(period) {
-        let (elapsed, done) = (start.elapsed(), counters.work.load(Relaxed).min(work));
+        let elapsed = start.elapsed();
+        let by_time = deadline.map(|end| (work as f64 * elapsed.div_duration_f64(end)) as u64);
+        let done = by_time.unwrap_or(counters.work.load(Relaxed)).min(work);
         recent.retain(|&(then, _)| elapsed - then <= PACE_WINDOW);
         let (then, done_then) = recent.front().copied().unwrap_or_default();
         recent.push_back((elapsed, done));
@@ -34,7 +36,8 @@ pub fn show(Size { requests, work, last_arrival }: Size, counters: &Counters, se
         let open = counters.sent.load(Relaxed).saturating_sub(ended);
         let failed = counters.failed.load(Relaxed);
         let line = format!(
-            "{ended}/{requests} requests ended, {open} open{}; {} gone{}",
+            "{ended}{} requests ended, {open} open{}; {} gone{}",
+            if deadline.is_some() { String::new() } else { format!("/{requests}") },
             if failed > 0 { format!(", {failed} failed") } else { String::new() },
             minutes(elapsed.as_secs_f64()),
             if work_left.is_finite() {

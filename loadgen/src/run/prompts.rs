@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use datasets::{Dataset, Draw, Drawn, Filler, Outline, Source, Tokenizer};
+use datasets::{Dataset, Draw, Drawn, Filler, Outline, Tokenizer};
 use hub::Hub;
 
 use crate::spec::{AtKey, BenchSpec, ServerSettings};
@@ -73,13 +73,11 @@ impl Prompts {
         if let Some((_, selection)) = self.drawn.as_ref().filter(|(earlier, _)| *earlier == limits) {
             return Ok(selection.clone());
         }
-        let is_random = matches!(spec.dataset()?, Source::Random(_));
         let draw = Draw {
             count: spec.prompt_count(),
             seed: spec.load.seed,
             shuffle: !spec.data.disable_shuffle,
-            // The random dataset has already taken --output-len as the mean of its lengths.
-            output_len: spec.data.output_len.filter(|_| !is_random),
+            output_len: spec.data.fixed_output_len(&spec.dataset()?),
             context: limits.context_len,
             max_input_len: limits.max_input_len,
             overhead: limits.overhead,

@@ -2,7 +2,9 @@
 
 use datasets::Tokenizer;
 use runs::{Record, ReplyFault};
+use serde_json::Value;
 
+use crate::protocol::{Fields, PROMPT_FIELDS};
 use crate::send::EndedRequest;
 
 /// A loop repeats at most this many bytes, at least this often, over the whole latter half of a reply.
@@ -22,7 +24,7 @@ pub fn inspect(
     EndedRequest { mut record, input_len, text, .. }: EndedRequest,
     tokenizer: &Tokenizer,
 ) -> Record {
-    if record.is_pooling() {
+    if record.pooling {
         (record.tokens.output, record.tokens.estimated) = (0, false);
     } else if record.tokens.estimated {
         let (tokens, chunks) = (tokenizer.count(&text), record.chunks.len() as u32);
@@ -33,13 +35,28 @@ pub fn inspect(
     // A later turn's history is the server's own text, which we do not count.
     let (counted, tolerance) =
         (record.tokens.input, if tokenizer.name().is_some() { PROMPT_TOLERANCE } else { ESTIMATE_TOLERANCE });
-    let is_off = f64::from(counted.max(input_len))
-        > f64::from(counted.min(input_len)) * tolerance + f64::from(COUNT_MARGIN);
+    let is_off = |ours: u32| {
+        f64::from(counted.max(ours)) > f64::from(counted.min(ours)) * tolerance + f64::from(COUNT_MARGIN)
+    };
     record.tokens.expected_input =
-        Some(input_len).filter(|_| is_off && record.turn == 0 && record.completed());
-    let has_text = record.completed() && !record.is_pooling();
+        input_len.filter(|&ours| is_off(ours) && record.turn == 0 && record.completed());
+    let has_text = record.completed() && !record.pooling;
     record.reply_fault = has_text.then(|| fault(&record, &text, tokenizer)).flatten();
     record
+}
+
+/// Our count of the text in a logged request's prompt, for a server that gave none.
+pub fn count_logged(body: &Fields, tokenizer: &Tokenizer) -> u32 {
+    fn count(value: &Value, tokenizer: &Tokenizer) -> u32 {
+        match value {
+            Value::String(text) if !text.starts_with("data:") => tokenizer.count(text),
+            Value::Number(_) => 1,
+            Value::Array(items) => items.iter().map(|item| count(item, tokenizer)).sum(),
+            Value::Object(fields) => fields.values().map(|item| count(item, tokenizer)).sum(),
+            _ => 0,
+        }
+    }
+    PROMPT_FIELDS.iter().filter_map(|&name| body.get(name)).map(|value| count(value, tokenizer)).sum()
 }
 
 /// Marks the replies that stopped early under `ignore_eos`. If most did, the server does not know that field, and
@@ -56,7 +73,8 @@ pub fn mark_early_stops(records: &mut [Record]) {
 fn fault(record: &Record, text: &str, tokenizer: &Tokenizer) -> Option<ReplyFault> {
     if text.is_empty() {
         // A token or two may be special ones, or parts of a character.
-        (record.max_tokens > Some(CAP_MARGIN) || record.chunks.is_empty()).then_some(ReplyFault::Empty)
+        (record.max_tokens.is_none_or(|cap| cap > CAP_MARGIN) || record.chunks.is_empty())
+            .then_some(ReplyFault::Empty)
     } else if contradicts_usage(record, text, tokenizer) {
         Some(ReplyFault::UsageMismatch)
     } else if record.finish_reason() == Some("length") && is_short(record) {

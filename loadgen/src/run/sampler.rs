@@ -2,17 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use runs::{Gauges, Run};
+use runs::{Gauges, Record, Run};
 
 use super::observer::{Observer, Sending};
-use crate::server::{Http, gauges};
+use crate::server::{LiveServer, gauges};
 
 const FIRST_PERIOD: Duration = Duration::from_millis(500);
 /// A long run halves its samples, and doubles their period, whenever it has this many.
 const MAX_SAMPLES: usize = 512;
 
 pub struct GaugeSampler<'a> {
-    http: &'a Http,
+    server: &'a LiveServer,
     preemptions_before: f64,
     start: Instant,
     period: Duration,
@@ -21,12 +21,12 @@ pub struct GaugeSampler<'a> {
 
 impl<'a> GaugeSampler<'a> {
     /// Returns `None` if the server has no metrics that we know.
-    pub fn new(http: &'a Http) -> Option<Self> {
+    pub fn new(server: &'a LiveServer) -> Option<Self> {
         let before =
-            Some(gauges::parse(&http.text("/metrics")?)).filter(|read| *read != Gauges::default())?;
+            Some(gauges::of_workers(&server.metrics()?)).filter(|read| *read != Gauges::default())?;
         let preemptions_before = before.preemptions.unwrap_or(0.0);
         Some(Self {
-            http,
+            server,
             preemptions_before,
             start: Instant::now(),
             period: FIRST_PERIOD,
@@ -40,7 +40,7 @@ impl Observer for GaugeSampler<'_> {
         let mut continues = true;
         while continues {
             continues = sending.continues_after(self.period);
-            if let Some(now) = self.http.text("/metrics").map(|text| gauges::parse(&text)) {
+            if let Some(now) = self.server.metrics().map(|texts| gauges::of_workers(&texts)) {
                 let preemptions = now.preemptions.map(|total| (total - self.preemptions_before).max(0.0));
                 self.samples.push(Gauges {
                     at_s: self.start.elapsed().as_millis() as f64 / 1e3,
@@ -55,7 +55,7 @@ impl Observer for GaugeSampler<'_> {
         }
     }
 
-    fn finish(self: Box<Self>, run: &mut Run) {
+    fn finish(self: Box<Self>, run: &mut Run, _: &[Record]) {
         run.server.samples = self.samples;
     }
 }

@@ -1,27 +1,34 @@
 //! Everything that happens between a server being ready and the clock starting.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use datasets::{Filler, Outline, Tokenizer};
 use formats::tell;
-use jiff::Timestamp;
+use hyper::header::HeaderName;
 use reports::text::count;
 use runs::{NO_TOKENIZER, Run, SCHEMA, Shard, Tool, Workload, redact};
-use sha2::{Digest, Sha256};
 
-use super::Runner;
 use super::probe::{Probed, RequestOptions, probe};
 use super::prompts::{Limits, Prompts, Selection};
 use super::session::Session;
+use super::{Runner, prefix_cache};
 use crate::machine::{self, random_seed};
-use crate::plan::{self, BodyBuilder, BodyTemplate, Concurrency, Plan, Planner, arrivals};
+use crate::plan::{
+    self, Adapters, BodyBuilder, BodyTemplate, Concurrency, Deadline, Plan, Planner, arrivals,
+};
+use crate::protocol::{self, Fields, Protocol};
 use crate::send::{Ending, Sender, Timeouts};
 use crate::server::LiveServer;
-use crate::spec::{BusyPoll, Resolved};
+use crate::spec::{BusyPoll, LoraAssignment, Resolved, Threads};
 
 /// This many warm-up requests are open at once, where no cap says otherwise.
 const WARM_UP_CONCURRENCY: usize = 32;
+/// One thread reads this many tokens a second, or this many streams, with room to spare.
+const TOKENS_FOR_A_THREAD: f64 = 20_000.0;
+const STREAMS_FOR_A_THREAD: usize = 256;
+const MAX_AUTO_THREADS: usize = 16;
 
 /// A server that has been probed and warmed up, and what to send to it.
 pub struct Setup<'a> {
@@ -38,7 +45,7 @@ impl Runner {
     pub fn set_up<'a>(&mut self, server: &'a LiveServer) -> Result<Setup<'a>> {
         let earlier_prompts = self.prompts.take();
         let (spec, options) = (&self.spec, self.request_options(server)?);
-        let (protocol, model, request_fields) = (options.protocol, &options.model, &options.request_fields());
+        let (protocol, model) = (options.protocol, &options.model);
         let mut sender = self.sender(server, &options)?;
         let mut prompts = Prompts::load(&spec.server, server.tokenizer_names(model), earlier_prompts)?;
         let probed = probe(server, &sender, &options, &prompts.filler)?;
@@ -49,26 +56,46 @@ impl Runner {
             (context_len, None) => Limits { context_len: None, max_input_len: context_len, overhead },
         };
         let drawn = prompts.draw(&self.dataset, spec, limits)?;
-        let (outlines, filler, shard) =
-            (&drawn.outlines, &prompts.filler, spec.load.shard.unwrap_or(Shard::WHOLE));
-        let (count, shards) = (outlines.len(), shard.count());
-        ensure!(count >= shards, "{count} prompts are too few for {shards} shards; raise --num-prompts");
-
-        let (arrivals, concurrency) = (&arrivals::for_spec(spec, outlines)?, Concurrency::for_spec(spec));
+        let (filler, shard) = (&prompts.filler, spec.load.shard.unwrap_or(Shard::WHOLE));
         let mut notes = self.notes(server, &prompts, &drawn, &probed);
-        let mut template = probed.template;
-        let salt = self.avoid_prefix_cache(server, &mut template, outlines, &mut notes);
-        let builder = BodyBuilder { template: template.clone(), filler: filler.clone(), salt, overhead };
-        let planner = Planner {
-            outlines: outlines.clone(),
-            arrivals: arrivals.clone(),
-            concurrency,
-            builder: builder.into(),
+        let (arrivals, concurrency) =
+            (arrivals::for_spec(spec, &drawn.outlines)?, Concurrency::for_spec(spec));
+        let (count, shards, mut outlines) = (arrivals.len(), shard.count(), drawn.outlines);
+        ensure!(count >= shards, "{count} prompts are too few for {shards} shards; raise --num-prompts");
+        if count < outlines.len() {
+            notes.push(format!("--duration took in {count} of the {} recorded arrivals.", outlines.len()));
+            outlines = outlines[..count].into();
+        }
+        let repeats = spec.num_prompts().is_none() && !spec.dataset()?.is_verbatim();
+        let deadline = spec.deadline(&arrivals)?.map(|at| Deadline { at, repeats });
+
+        let (template, is_logged) = (probed.template, self.dataset.logged().is_some());
+        let overrides = if is_logged { spec.log_overrides() } else { Fields::new() };
+        let request_fields = &if is_logged { overrides.clone() } else { options.request_fields() };
+        let mut builder = BodyBuilder {
+            overhead,
+            overrides,
+            adapters: self.adapters(server)?,
+            ..BodyBuilder::plain(template.clone(), filler)
         };
+        let repeats_prompts =
+            (deadline.is_some() && repeats) || outlines.iter().any(|outline| outline.lap > 0);
+        notes.extend(prefix_cache::avoid(
+            spec,
+            server,
+            &mut builder,
+            repeats_prompts,
+            outlines[0].is_generated(),
+        ));
+        let planner = Planner { outlines, arrivals, concurrency, deadline, builder: builder.into() };
+        let Planner { outlines, arrivals, builder, .. } = &planner;
+        sender.threads = threads(spec.load.client_threads, &planner, server);
 
         let conversations = outlines.iter().map(|outline| outline.write(filler));
-        let parameters =
-            template.fields.iter().map(|(name, value)| (name.clone(), redact::json(name, value)));
+        let parameters = template.fields.iter().filter(|_| !is_logged).chain(&builder.overrides);
+        let parameters = parameters
+            .filter(|(name, _)| *name != "cache_salt")
+            .map(|(name, value)| (name.clone(), redact::json(name, value)));
         let workload = Workload {
             description: self.dataset.description(),
             num_prompts: Some(count),
@@ -76,12 +103,14 @@ impl Runner {
             seed: Some(spec.load.seed),
             plan_hash: Some(plan::hash(conversations, arrivals, concurrency, protocol, request_fields)),
             start_at: spec.load.start_at,
-            salt,
+            salt: builder.salt,
             tokenizer: prompts.tokenizer.name().map(String::from),
-            endpoint: Some(sender.route.path.path().into()),
+            endpoint: Some(sender.route(protocol).path.path().into()),
             parameters: parameters.collect(),
             dropped: drawn.dropped,
             slos: spec.slos(),
+            deadline_s: deadline.map(|deadline| deadline.at.as_secs_f64()),
+            price_per_hour: spec.output.price_per_hour,
             notes,
         };
         let metadata =
@@ -109,6 +138,8 @@ impl Runner {
         self.warm_up(&sender, outlines, filler, template)?;
         // Probes and warm-ups are sent without ids, or they would share those of measured requests.
         sender.id_prefix = spec.server.request_id_prefix.clone();
+        let session_header = spec.server.session_header.as_ref().map(HeaderName::try_from).transpose()?;
+        sender.session_header = session_header.map(|name| (name, run.id.clone()));
         let tokenizer = self.prompts.insert(prompts).tokenizer.clone();
         Ok(Setup { server, sender, planner, tokenizer, run })
     }
@@ -118,13 +149,23 @@ impl Runner {
         // The built-in engine is asked for its name, since --engine-args may have overruled these flags.
         let named =
             settings.served_model_name.as_ref().or(settings.model.as_ref()).filter(|_| !server.is_built_in);
-        let model = named.or(server.models.first().map(|model| &model.id)).with_context(|| {
-            let (url, route) = (address.public(), address.in_api("/models"));
-            format!("{url} lists no model at {}; check --base-url, or name one with --model", route.path())
-        })?;
+        let logged = self.dataset.logged();
+        let logged_model = logged
+            .and_then(|log| log.model.as_ref())
+            .filter(|_| settings.served_model_name.is_none() && settings.lora_modules.is_empty());
+        let model =
+            logged_model.or(named).or(server.models.first().map(|model| &model.id)).with_context(|| {
+                let (url, route) = (address.public(), address.in_api("/models"));
+                format!(
+                    "{url} lists no model at {}; check --base-url, or name one with --model",
+                    route.path()
+                )
+            })?;
         let protocol = self.spec.protocol(address, self.dataset.needs_chat())?;
+        let protocol = logged.and_then(|log| Protocol::for_path(log.path)).unwrap_or(protocol);
         Ok(RequestOptions {
             model: model.clone(),
+            model_flag: if logged.is_some() { "--served-model-name" } else { "--model" },
             protocol,
             is_streamed: self.spec.is_streamed(protocol),
             sampling: self.spec.sampling_fields(protocol, server.is_built_in),
@@ -133,19 +174,21 @@ impl Runner {
     }
 
     fn sender(&self, server: &LiveServer, options: &RequestOptions) -> Result<Sender> {
-        // On loopback the kernel stamps a chunk as the server sends it, so polling would gain nothing and take a
-        // core from the server. A chunk from another machine is stamped late if the core has to wake first.
-        let is_remote = std::net::UdpSocket::bind((server.socket.ip(), 0)).is_err();
+        let route = |&protocol: &&'static Protocol| {
+            let address = &server.http.address;
+            let is_own = protocol == options.protocol && self.dataset.logged().is_none();
+            let url = if is_own { address.endpoint(protocol) } else { address.in_api(protocol.path) };
+            Ok((protocol, server.http.route(server.socket, url, protocol)?))
+        };
         Ok(Sender {
-            route: server.http.route(
-                server.socket,
-                server.http.address.endpoint(options.protocol),
-                options.protocol,
-            )?,
-            protocol: options.protocol,
+            routes: protocol::ALL.iter().map(route).collect::<Result<_>>()?,
+            threads: 1,
+            session_header: None,
             timeouts: Timeouts::new(self.spec.server.timeout, self.budget_ends),
+            // On loopback the kernel stamps a chunk as the server sends it, so polling would gain nothing and take a
+            // core from the server. A chunk from another machine is stamped late if the core has to wake first.
             busy_poll: match self.spec.load.busy_poll {
-                BusyPoll::Auto => is_remote && machine::cores() > 1,
+                BusyPoll::Auto => is_remote(server) && machine::cores() > 1,
                 choice => choice == BusyPoll::On,
             },
             secrets: server.http.secrets(),
@@ -164,7 +207,8 @@ impl Runner {
     ) -> Vec<String> {
         let mut notes = Vec::new();
         // If the overhead is known, the probe has shown that each of our generated words is one token.
-        let is_exact = drawn.outlines[0].is_generated() && probed.overhead.is_some();
+        let is_logged = self.dataset.logged().is_some();
+        let is_exact = is_logged || (drawn.outlines[0].is_generated() && probed.overhead.is_some());
         if prompts.tokenizer.name().is_none() && !is_exact {
             let why = prompts.tokenizer_error.as_ref().map_or(String::new(), |error| format!(" ({error})"));
             notes.push(format!(
@@ -172,7 +216,12 @@ impl Runner {
             ));
         }
         let (settings, models) = (&self.spec.server, server.models.len());
-        if settings.model.is_none() && settings.served_model_name.is_none() && models > 1 {
+        if settings.model.is_none()
+            && settings.served_model_name.is_none()
+            && models > 1
+            && !is_logged
+            && settings.lora_modules.is_empty()
+        {
             notes.push(format!(
                 "the server has {models} models, and the first was used. Choose with --model."
             ));
@@ -183,7 +232,11 @@ impl Runner {
             ));
         }
         notes.extend(
-            probed.left_out.iter().map(|field| format!("the server refuses `{field}`, so it was left out.")),
+            probed
+                .left_out
+                .iter()
+                .filter(|_| !is_logged)
+                .map(|field| format!("the server refuses `{field}`, so it was left out.")),
         );
         if let addresses @ 2.. = server.http.remote_addresses() {
             notes.push(format!(
@@ -195,39 +248,16 @@ impl Runner {
         notes
     }
 
-    /// Makes sure that the server's prefix cache does not hold the prompts, and returns a salt if that takes one.
-    fn avoid_prefix_cache(
-        &self,
-        server: &LiveServer,
-        template: &mut BodyTemplate,
-        outlines: &[Outline],
-        notes: &mut Vec<String>,
-    ) -> Option<u64> {
-        let settings = &self.spec.server;
-        let mut is_empty = server.info.start_id.is_some();
-        if settings.reset_prefix_cache && !is_empty {
-            is_empty = if server.info.name.as_deref() == Some("llama.cpp") {
-                template.fields.insert("cache_prompt".into(), false.into());
-                true
-            } else {
-                server.reset_prefix_cache()
-            };
-            if !is_empty {
-                notes.push(
-                    "the server would not reset its prefix cache (vLLM needs VLLM_SERVER_DEV_MODE=1).".into(),
-                );
-            }
+    /// The adapters of `--lora-modules`, once it is sure that the server has them.
+    fn adapters(&self, server: &LiveServer) -> Result<Adapters> {
+        let (names, served) = (self.spec.server.lora_modules.clone(), &server.models);
+        if let Some(name) =
+            names.iter().find(|&name| !served.is_empty() && served.iter().all(|model| model.id != *name))
+        {
+            bail!("the server lists no adapter {name:?}; start it with --lora-modules {name}=PATH");
         }
-        let repeats_prompts = outlines.iter().any(|outline| outline.lap > 0);
-        let salt =
-            ((!is_empty || repeats_prompts) && !settings.no_salt).then(|| new_salt(self.spec.load.start_at));
-        if salt.is_some() && !outlines[0].is_generated() {
-            let tokens = datasets::SALT_TOKENS;
-            notes.push(format!(
-                "each prompt began with {tokens} added tokens, new for this run, to keep it out of a prefix cache."
-            ));
-        }
-        salt
+        let is_random = self.spec.server.lora_assignment == LoraAssignment::Random && !names.is_empty();
+        Ok(Adapters { names, seed: is_random.then_some(self.spec.load.seed) })
     }
 
     /// Sends requests as long as the measured ones but with new text, so that they leave nothing useful in a
@@ -244,7 +274,7 @@ impl Runner {
         tell!("Warming up with {}", count(requests, "request"));
         let outlines = measured.iter().cycle().take(requests).map(|outline| {
             let (input_len, output_len) = outline.lengths()[0];
-            Outline::filler(&[(random_seed(), input_len.max(1))], output_len)
+            Outline::filler(&[(random_seed(), input_len.max(1))], output_len.max(1))
         });
         let concurrency = match Concurrency::for_spec(&self.spec) {
             Concurrency::Unlimited => Concurrency::Cap(WARM_UP_CONCURRENCY),
@@ -261,8 +291,23 @@ impl Runner {
     }
 }
 
-/// Shards that start together get one salt, so that a prefix which one client would share stays shared.
-fn new_salt(start_at: Option<Timestamp>) -> u64 {
-    let Some(start_at) = start_at else { return random_seed() };
-    Sha256::digest(start_at.to_string())[..6].iter().fold(0, |salt, &byte| salt << 8 | u64::from(byte))
+/// Whether the server is on another machine.
+fn is_remote(server: &LiveServer) -> bool {
+    std::net::UdpSocket::bind((server.socket.ip(), 0)).is_err()
+}
+
+/// How many threads should send the plan. A server on this machine keeps most of the cores.
+fn threads(asked: Threads, planner: &Planner, server: &LiveServer) -> usize {
+    if let Threads::Exactly(count) = asked {
+        return count;
+    }
+    let (count, span) = (planner.arrivals.len(), planner.arrivals.last().map_or(0.0, Duration::as_secs_f64));
+    let tokens: f64 =
+        planner.outlines.iter().flat_map(Outline::lengths).map(|(_, output_len)| f64::from(output_len)).sum();
+    let needed = match planner.concurrency {
+        Concurrency::Cap(open) | Concurrency::Batches(open) => open.div_ceil(STREAMS_FOR_A_THREAD),
+        Concurrency::Unlimited if span > 0.0 => (tokens / span / TOKENS_FOR_A_THREAD).ceil() as usize,
+        Concurrency::Unlimited => count.div_ceil(STREAMS_FOR_A_THREAD),
+    };
+    needed.min(machine::cores() / if is_remote(server) { 2 } else { 4 }).clamp(1, MAX_AUTO_THREADS)
 }

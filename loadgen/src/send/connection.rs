@@ -29,7 +29,6 @@ use super::socket::{Socket, Timestamps};
 /// Servers close an idle connection after 5 seconds, some after 2, and a request that meets the
 /// closing is lost.
 const MAX_IDLE: Duration = Duration::from_millis(1500);
-const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 /// Where requests are posted.
 #[derive(Clone)]
@@ -81,14 +80,14 @@ impl Connection {
     pub async fn post(
         &mut self,
         route: &Route,
-        id: Option<HeaderValue>,
+        headers: impl Iterator<Item = (HeaderName, HeaderValue)>,
         body: Bytes,
     ) -> hyper::Result<Response<Incoming>> {
         let mut request = Request::new(Full::new(body));
         *request.method_mut() = Method::POST;
         *request.uri_mut() = route.path.clone();
         *request.headers_mut() = route.headers.clone();
-        request.headers_mut().extend(id.map(|id| (REQUEST_ID, id)));
+        request.headers_mut().extend(headers);
         let response = self.requests.send_request(request);
         self.drive(response).await
     }

@@ -10,15 +10,16 @@ use std::time::{Duration, Instant};
 use http_body_util::{BodyExt, Limited};
 use hyper::Response;
 use hyper::body::Incoming;
-use hyper::header::{HeaderValue, LOCATION};
+use hyper::header::{HeaderName, HeaderValue, LOCATION};
 use nix::libc::{EADDRNOTAVAIL, EMFILE, ENFILE};
 use reports::text::span;
 use runs::sample::ms;
 use runs::{Cause, Outcome, Record};
 use tokio::time::{Sleep, sleep_until, timeout};
 
+use super::EndedRequest;
 use super::connection::Connection;
-use super::{EndedRequest, Shared, whole_micros};
+use super::worker::{Worker, whole_micros};
 use crate::plan::{Answer, Request};
 use crate::protocol::Failure;
 use crate::stream::StreamReader;
@@ -27,13 +28,14 @@ use crate::stream::StreamReader;
 const GRACE: Duration = Duration::from_secs(5);
 /// A kept connection that ends this soon after a request, with no reply, was closing before the request reached it.
 const CLOSING_TIME: Duration = Duration::from_secs(1);
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const MAX_ERROR_BYTES: usize = 1 << 20;
 /// A new socket takes at least this much in one write.
 const ONE_WRITE_BYTES: usize = 12 << 10;
 
 /// A request under way. Dropping it reports its record, so an interrupted request has a record too.
 pub struct Exchange<'a> {
-    shared: &'a Rc<Shared>,
+    worker: &'a Rc<Worker>,
     request: &'a Request,
     record: Record,
     reply: StreamReader,
@@ -48,15 +50,15 @@ pub struct Exchange<'a> {
 
 impl<'a> Exchange<'a> {
     /// `record` holds the request's index in the plan and its intended time.
-    pub fn new(shared: &'a Rc<Shared>, request: &'a Request, record: Record) -> Self {
+    pub fn new(worker: &'a Rc<Worker>, request: &'a Request, record: Record) -> Self {
         let reply = StreamReader::new(
-            shared.sender.protocol,
+            request.protocol,
             request.is_streamed,
             request.choices,
-            request.max_tokens,
+            request.max_tokens.unwrap_or(u32::MAX),
         );
         let now = Instant::now();
-        Self { shared, request, record, reply, status: None, sent: now, last_progress: now, work_done: 0 }
+        Self { worker, request, record, reply, status: None, sent: now, last_progress: now, work_done: 0 }
     }
 
     /// Sends the request, and returns the server's answer if the reply completed.
@@ -65,7 +67,7 @@ impl<'a> Exchange<'a> {
             Ok(finish_reason) => Outcome::Completed { finish_reason },
             Err(failure) => {
                 self.status = failure.status;
-                self.shared.failed(failure)
+                self.worker.failed(failure)
             }
         };
         let tokens = self.reply.timeline.tokens(self.request.input_len);
@@ -74,7 +76,7 @@ impl<'a> Exchange<'a> {
     }
 
     async fn send_and_read(&mut self) -> Result<String, Failure> {
-        let shared = self.shared;
+        let worker = self.worker;
         let mut stall = pin!(sleep_until(self.deadline().into()));
         let (mut connection, response) = self.post(stall.as_mut()).await?;
         if let Some(target) = response.headers().get(LOCATION).filter(|_| response.status().is_redirection())
@@ -87,7 +89,7 @@ impl<'a> Exchange<'a> {
         if !status.is_success() {
             self.note_progress(Instant::now());
             let error_body = connection.drive(Limited::new(body, MAX_ERROR_BYTES).collect());
-            let error_body = timeout(GRACE.min(shared.sender.timeouts.request()), error_body)
+            let error_body = timeout(GRACE.min(worker.sender.timeouts.request()), error_body)
                 .await
                 .ok()
                 .and_then(Result::ok);
@@ -97,15 +99,26 @@ impl<'a> Exchange<'a> {
         let at = self.arrival(&connection);
         if interruption.is_none() {
             // The reply is over, whenever the last bytes of its framing come.
-            tokio::task::spawn_local(recycle(shared.clone(), connection, body));
+            tokio::task::spawn_local(recycle(worker.clone(), connection, body));
         }
         self.reply.finish(at, interruption)
     }
 
-    fn id(&self) -> Option<HeaderValue> {
-        let (prefix, Record { index, turn, .. }) = (self.shared.sender.id_prefix.as_ref()?, &self.record);
-        let id = if *turn == 0 { format!("{prefix}{index}") } else { format!("{prefix}{index}.{turn}") };
-        id.try_into().ok()
+    /// The headers that name the request and its conversation, if they were asked for.
+    fn ids(&self) -> impl Iterator<Item = (HeaderName, HeaderValue)> + use<> {
+        let (sender, Record { index, turn, .. }) = (&self.worker.sender, &self.record);
+        let of_request = sender.id_prefix.as_ref().map(|prefix| {
+            (
+                REQUEST_ID,
+                if *turn == 0 { format!("{prefix}{index}") } else { format!("{prefix}{index}.{turn}") },
+            )
+        });
+        let of_session =
+            sender.session_header.as_ref().map(|(name, prefix)| (name.clone(), format!("{prefix}-{index}")));
+        [of_request, of_session]
+            .into_iter()
+            .flatten()
+            .filter_map(|(name, id)| Some((name, id.try_into().ok()?)))
     }
 
     /// Sends the request, and waits for the head of its response.
@@ -116,13 +129,14 @@ impl<'a> Exchange<'a> {
         &mut self,
         mut stall: Pin<&mut Sleep>,
     ) -> Result<(Connection, Response<Incoming>), Failure> {
-        let (shared, body) = (self.shared, &self.request.body);
+        let (worker, body) = (self.worker, &self.request.body);
         loop {
-            let awake = shared.coalescer.prevent_sleep();
+            let awake = worker.coalescer.prevent_sleep();
             let mut connection = self.connect(stall.as_mut()).await?;
             let awake = (body.len() > ONE_WRITE_BYTES).then_some(awake);
             connection.timestamps.first_write.set(None);
-            let posted = connection.post(&shared.sender.route, self.id(), body.clone());
+            let posted =
+                connection.post(worker.sender.route(self.request.protocol), self.ids(), body.clone());
             let response = self.unless_stalled(stall.as_mut(), posted).await;
             drop(awake);
             let is_reused = self.record.connect.is_none();
@@ -132,8 +146,8 @@ impl<'a> Exchange<'a> {
             match response? {
                 Ok(response) => return Ok((connection, response)),
                 Err(error) if is_reused && !error.is_parse() && self.sent.elapsed() < CLOSING_TIME => {
-                    shared.sender.resent.fetch_add(1, Relaxed);
-                    shared.pool.take();
+                    worker.sender.resent.fetch_add(1, Relaxed);
+                    worker.pool.take();
                 }
                 Err(error) => return Err(broken_stream(&error)),
             }
@@ -141,13 +155,15 @@ impl<'a> Exchange<'a> {
     }
 
     async fn connect(&mut self, stall: Pin<&mut Sleep>) -> Result<Connection, Failure> {
-        if let Some(connection) = self.shared.pool.borrow_mut().take() {
+        if let Some(connection) = self.worker.pool.borrow_mut().take() {
             return Ok(connection);
         }
         self.sent = Instant::now();
-        let opened = self.unless_stalled(stall, Connection::open(&self.shared.sender.route)).await?;
+        let opened = self
+            .unless_stalled(stall, Connection::open(self.worker.sender.route(self.request.protocol)))
+            .await?;
         if opened.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
-            self.shared.stalls.borrow_mut().note_refusal();
+            self.worker.stalls().note_refusal();
         }
         let connection = opened.map_err(|error| connect_failure(&error))?;
         self.record.connect = Some(whole_micros(self.sent.elapsed()));
@@ -177,7 +193,7 @@ impl<'a> Exchange<'a> {
                     stall.as_mut().reset(self.deadline().into());
                 }
                 if connection.timestamps.by_kernel.get() {
-                    self.shared.coalescer.note_stamped_chunk();
+                    self.worker.coalescer.note_stamped_chunk();
                 }
                 self.report_work(self.request.work_after(self.reply.timeline.chunks.len()));
             }
@@ -200,7 +216,7 @@ impl<'a> Exchange<'a> {
                 () = stall.as_mut() => {}
             }
             let now = Instant::now();
-            self.shared.stalls.borrow_mut().note_awake(now, true);
+            self.worker.stalls().note_awake(now, true);
             if self.deadline() <= now {
                 let silence = span(ms(now - self.last_progress));
                 return Err(Failure::new(Cause::Timeout, format!("the reply got no further for {silence}")));
@@ -210,14 +226,14 @@ impl<'a> Exchange<'a> {
     }
 
     fn deadline(&self) -> Instant {
-        let deadline = self.shared.stalls.borrow().deadline(self.last_progress);
+        let deadline = self.worker.stalls().deadline(self.last_progress);
         let has_finished = self.reply.timeline.finish_reason.is_some();
         if has_finished { deadline.min(self.last_progress + GRACE) } else { deadline }
     }
 
     fn note_progress(&mut self, at: Instant) {
         self.last_progress = at;
-        self.shared.stalls.borrow_mut().note_progress(at);
+        self.worker.stalls().note_progress(at);
     }
 
     /// When the bytes of the last read arrived, counted from when the request was sent.
@@ -228,7 +244,7 @@ impl<'a> Exchange<'a> {
     }
 
     fn report_work(&mut self, done: u64) {
-        self.shared.add_work(done - std::mem::replace(&mut self.work_done, done));
+        self.worker.add_work(done - std::mem::replace(&mut self.work_done, done));
     }
 }
 
@@ -237,9 +253,10 @@ impl Drop for Exchange<'_> {
         self.report_work(self.request.work);
         let timeline = &mut self.reply.timeline;
         let record = Record {
-            sent: self.shared.since_start(self.sent),
+            sent: self.worker.since_start(self.sent),
             closed: whole_micros(self.sent.elapsed()),
-            max_tokens: self.shared.sender.protocol.generation.as_ref().map(|_| self.request.max_tokens),
+            max_tokens: self.request.max_tokens,
+            pooling: self.request.protocol.generation.is_none(),
             not_streamed: !self.request.is_streamed,
             choices: Some(self.request.choices).filter(|&choices| choices > 1),
             tokens: timeline.tokens(self.request.input_len),
@@ -249,23 +266,23 @@ impl Drop for Exchange<'_> {
             ..std::mem::take(&mut self.record)
         };
         let text = std::mem::take(&mut timeline.other_output) + &timeline.answer;
-        self.shared.report(EndedRequest {
+        self.worker.report(EndedRequest {
             record,
             status: self.status,
-            input_len: self.request.input_len,
+            input_len: Some(self.request.input_len).filter(|_| !self.request.input_is_rough),
             text,
         });
     }
 }
 
 /// Reads the end of a response, so that its connection can serve another request.
-async fn recycle(shared: Rc<Shared>, mut connection: Connection, mut body: Incoming) {
+async fn recycle(worker: Rc<Worker>, mut connection: Connection, mut body: Incoming) {
     let ending = async {
         while connection.drive(body.frame()).await.transpose().ok()?.is_some() {}
         Some(())
     };
-    if timeout(GRACE, ending).await == Ok(Some(())) && shared.sender.resent.load(Relaxed) == 0 {
-        shared.pool.borrow_mut().put(connection);
+    if timeout(GRACE, ending).await == Ok(Some(())) && worker.sender.resent.load(Relaxed) == 0 {
+        worker.pool.borrow_mut().put(connection);
     }
 }
 

@@ -20,6 +20,13 @@ impl ThreadLoad {
         (1.0 - self.busy.as_secs_f64() / self.wall.as_secs_f64().max(f64::MIN_POSITIVE)).max(0.0)
     }
 
+    /// The load of the busier of two threads, with the ticks of the one that was later.
+    pub fn or_busier(self, other: Self) -> Self {
+        let lateness = |load: &Self| load.tick_delays.iter().sum::<Duration>();
+        let busy = self.busy.max(other.busy);
+        Self { busy, ..if lateness(&other) > lateness(&self) { other } else { self } }
+    }
+
     /// Adds the load of another slice of the same run.
     pub fn add(&mut self, other: Self) {
         self.wall += other.wall;
@@ -53,9 +60,9 @@ impl LoadMeter {
         self.polling += time;
     }
 
-    pub fn stop(self) -> ThreadLoad {
+    pub fn stop(&mut self) -> ThreadLoad {
         let busy = thread_cpu().saturating_sub(self.cpu_at_start + self.polling);
-        ThreadLoad { wall: self.started.elapsed(), busy, tick_delays: self.tick_delays }
+        ThreadLoad { wall: self.started.elapsed(), busy, tick_delays: std::mem::take(&mut self.tick_delays) }
     }
 }
 

@@ -1,26 +1,28 @@
 //! A plan goes in and records come out. One loop serves open-loop, closed-loop and trace pacing.
 //!
-//! It runs on the calling thread, and that thread does not tokenise, draw or write to disk meanwhile.
+//! The loop runs on the calling thread, which sends too, and may pass conversations to helper threads. None of these
+//! threads tokenises, draws or writes to disk meanwhile.
 
 mod coalesce;
 mod connection;
+mod conversation;
 mod exchange;
+mod helper;
 mod meter;
 mod pacer;
 mod socket;
 mod stall;
 mod timer;
+mod worker;
 
-use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::{Context, Result};
-use runs::{Outcome, Record, redact};
-use tokio::sync::Notify;
-use tokio::task::LocalSet;
+use anyhow::Result;
+use hyper::header::HeaderName;
+use runs::Record;
 
 pub use connection::Route;
 pub use meter::ThreadLoad;
@@ -28,31 +30,28 @@ pub use stall::Timeouts;
 
 use crate::interrupt;
 use crate::machine::without_huge_pages;
-use crate::plan::{Concurrency, Plan, PlannedConversation, Supply};
-use crate::protocol::{Failure, Protocol};
-use coalesce::ReadCoalescer;
-use connection::Pool;
-use exchange::Exchange;
-use meter::LoadMeter;
-use pacer::{Pacer, Start, Step};
-use stall::StallWatch;
-use timer::Timer;
+use crate::plan::{Concurrency, Plan, Supply};
+use crate::protocol::Protocol;
+use helper::Helper;
+use pacer::{Pacer, Step};
+use worker::{Shared, Worker};
 
-/// How often the loop wakes with nothing due, to see Ctrl-C and to learn how late it wakes.
-const TICK: Duration = Duration::from_millis(50);
-
-/// Sends plans to one endpoint.
+/// Sends plans to one server.
 #[derive(Clone)]
 pub struct Sender {
-    pub route: Route,
-    pub protocol: &'static Protocol,
+    /// The route of every API.
+    pub routes: Vec<(&'static Protocol, Route)>,
     pub timeouts: Timeouts,
     /// Whether to poll instead of sleeping.
     pub busy_poll: bool,
+    /// How many threads send.
+    pub threads: usize,
     /// Keys that a server might repeat in an error message.
     pub secrets: Vec<String>,
     /// What each request's id starts with, if requests are to have ids.
     pub id_prefix: Option<String>,
+    /// The header that names a request's conversation, and what its values start with.
+    pub session_header: Option<(HeaderName, String)>,
     /// How many requests were sent again because the server closed a kept connection. After the first, no
     /// connection is reused.
     pub resent: Arc<AtomicU64>,
@@ -72,6 +71,7 @@ pub struct Counters {
 
 /// What came of sending a plan.
 pub struct Sent {
+    /// The load of the busiest thread.
     pub thread_load: ThreadLoad,
     pub ending: Ending,
     /// The count of [`Counters::blank_turns`].
@@ -93,32 +93,22 @@ pub struct EndedRequest {
     pub record: Record,
     /// The HTTP status, if that was not a success.
     pub status: Option<u16>,
-    /// The prompt's length as the server should count it.
-    pub input_len: u32,
+    /// The prompt's length as the server should count it, where that is known.
+    pub input_len: Option<u32>,
     /// All that the reply said, with its reasoning and tool calls.
     pub text: String,
 }
 
-/// What the requests of one run share.
-struct Shared {
-    sender: Sender,
-    start: Instant,
-    counters: Arc<Counters>,
-    pool: RefCell<Pool>,
-    pacer: RefCell<Pacer>,
-    stalls: RefCell<StallWatch>,
-    conversation_ended: Notify,
-    ended: mpsc::Sender<EndedRequest>,
-    /// Whether any request did anything since the loop last looked.
-    had_activity: Cell<bool>,
-    coalescer: ReadCoalescer,
-}
-
 impl Sender {
+    pub fn route(&self, protocol: &Protocol) -> &Route {
+        &self.routes.iter().find(|(own, _)| *own == protocol).expect("every API has a route").1
+    }
+
     /// Sends a small `plan` that is not measured, and returns its requests in the plan's order.
     pub fn ask(&self, plan: Plan) -> Result<Vec<EndedRequest>> {
         let (ended, results) = mpsc::channel();
-        Self { busy_poll: false, id_prefix: None, ..self.clone() }.send(plan, None, Arc::default(), ended)?;
+        let plain = Self { busy_poll: false, threads: 1, id_prefix: None, ..self.clone() };
+        plain.send(plan, None, Arc::default(), ended)?;
         let mut results: Vec<_> = results.try_iter().collect();
         results.sort_by_key(|request| request.record.place());
         Ok(results)
@@ -133,155 +123,52 @@ impl Sender {
         counters: Arc<Counters>,
         ended: mpsc::Sender<EndedRequest>,
     ) -> Result<Sent> {
-        // Where a reply's end releases the next request, reads must not be coalesced.
         let is_open_loop =
             plan.concurrency == Concurrency::Unlimited && plan.size.requests == plan.arrivals.len();
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.context("cannot start an event loop")?;
-        let _in_runtime = runtime.enter();
-        let timer = Timer::new().context("cannot create a timer")?;
-        let shared = Rc::new(Shared {
-            sender: self.clone(),
-            counters,
-            pool: RefCell::default(),
-            pacer: Pacer::new(plan.arrivals, plan.concurrency).into(),
-            stalls: StallWatch::new(self.timeouts, Instant::now()).into(),
-            conversation_ended: Notify::new(),
-            ended,
-            had_activity: Cell::new(false),
-            coalescer: ReadCoalescer::default(),
-            start: time_zero.unwrap_or_else(Instant::now),
+        let (pacer, mut supply) = (Pacer::new(plan.arrivals, plan.concurrency, plan.deadline), plan.supply);
+        let shared =
+            Arc::new(Shared::new(self.clone(), pacer, is_open_loop, time_zero, counters.clone(), ended));
+        let helpers = (1..self.threads).map(|_| Helper::start(shared.clone())).collect::<Result<Vec<_>>>()?;
+        let paced = without_huge_pages(|| {
+            Worker::run(shared, async |worker| pace(worker, &mut supply, &helpers).await)
         });
-        let mut meter = LoadMeter::start();
-        let tasks = LocalSet::new();
-        let ending = without_huge_pages(|| {
-            tasks.block_on(&runtime, self.pace(plan.supply, is_open_loop, &shared, &timer, &mut meter))
-        })?;
-        let thread_load = meter.stop();
-        drop(tasks);
-        Ok(Sent { thread_load, ending, blank_turns: shared.counters.blank_turns.load(Relaxed) })
+        let loads: Vec<_> = helpers.into_iter().map(Helper::stop).collect();
+        let loads = loads.into_iter().collect::<Result<Vec<_>>>()?;
+        let (ending, own_load) = paced?;
+        let thread_load = loads.into_iter().fold(own_load, ThreadLoad::or_busier);
+        Ok(Sent { thread_load, ending, blank_turns: counters.blank_turns.load(Relaxed) })
     }
+}
 
-    /// Starts each conversation when the pacer says.
-    async fn pace(
-        &self,
-        mut supply: Supply,
-        is_open_loop: bool,
-        shared: &Rc<Shared>,
-        timer: &Timer,
-        meter: &mut LoadMeter,
-    ) -> Result<Ending> {
-        let mut tick = shared.start + TICK;
-        while !interrupt::requested() {
-            let now = Instant::now();
-            if now >= tick {
-                meter.add_tick_delay(now - tick);
-                let open = shared.counters.sent.load(Relaxed) - shared.counters.ended.load(Relaxed);
-                shared.coalescer.update(now - tick + TICK, open as u32);
-                tick = now + TICK;
-                let mut stalls = shared.stalls.borrow_mut();
-                stalls.note_awake(now, open > 0);
-                if stalls.is_server_lost() {
-                    return Ok(Ending::ServerLost);
-                }
-            }
-            let step = shared.pacer.borrow_mut().step(now - shared.start);
-            let wake = match step {
-                Step::Done => return Ok(Ending::Finished),
-                Step::Start(start) => {
-                    shared.had_activity.set(true);
-                    let planned = supply.next().expect("each arrival has its conversation");
-                    tokio::task::spawn_local(run_conversation(shared.clone(), planned, start));
-                    // In a burst, read replies between sends now and then.
-                    if start.index % 16 == 15 {
-                        tokio::task::yield_now().await;
-                    }
-                    continue;
-                }
-                Step::WaitUntil(due) => tick.min(shared.start + due),
-                Step::WaitForAnEnd => tick,
-            };
-            if self.busy_poll {
-                tokio::task::yield_now().await;
-                if !shared.had_activity.take() {
-                    meter.add_idle_polling(now.elapsed());
-                }
-            } else if is_open_loop
-                && let Some(pause) = shared.coalescer.sleep_time(wake.saturating_duration_since(now))
-            {
-                if !shared.had_activity.take() {
-                    std::thread::sleep(pause);
-                    // The first turn of the event loop only learns which sockets have bytes.
-                    shared.had_activity.set(true);
-                }
-                tokio::task::yield_now().await;
-            } else {
-                tokio::select! {
-                    biased;
-                    () = shared.conversation_ended.notified() => {}
-                    slept = timer.sleep_until(wake) => slept.context("the timer failed")?,
-                }
+/// Starts each conversation when the pacer says, on each thread in turn.
+async fn pace(worker: &Rc<Worker>, supply: &mut Supply, helpers: &[Helper]) -> Result<Ending> {
+    while !interrupt::requested() {
+        let now = Instant::now();
+        if worker.tick(now) {
+            let open = worker.counters.sent.load(Relaxed) > worker.counters.ended.load(Relaxed);
+            let mut stalls = worker.stalls();
+            stalls.note_awake(now, open);
+            if stalls.is_server_lost() {
+                return Ok(Ending::ServerLost);
             }
         }
-        Ok(Ending::Interrupted)
-    }
-}
-
-/// Sends a conversation's turns, each with the history so far, until one fails.
-async fn run_conversation(shared: Rc<Shared>, conversation: PlannedConversation, start: Start) {
-    let PlannedConversation { index, first: mut request, mut follow_ups } = conversation;
-    let Start { mut intended, mut released, .. } = start;
-    for turn in 0.. {
-        shared.counters.sent.fetch_add(1, Relaxed);
-        let record = Record { index, turn, intended, released, ..Record::default() };
-        let answer = Exchange::new(&shared, &request, record).run().await;
-        let (ended, is_blank) =
-            (Instant::now(), answer.as_ref().is_some_and(|answer| answer.text.trim().is_empty()));
-        let Some(next) = follow_ups.as_mut().zip(answer).and_then(|(later, answer)| later.next(answer))
-        else {
-            break;
-        };
-        request = next;
-        shared.counters.blank_turns.fetch_add(is_blank.into(), Relaxed);
-        intended = shared.since_start(ended + request.delay);
-        released = intended;
-        if !request.delay.is_zero() {
-            tokio::time::sleep_until((ended + request.delay).into()).await;
+        let step = worker.pacer().step(now.saturating_duration_since(worker.start));
+        match step {
+            Step::Done => return Ok(Ending::Finished),
+            Step::Start(start) => {
+                let planned = supply.next().expect("each arrival has its conversation");
+                match (start.index % (helpers.len() + 1)).checked_sub(1) {
+                    Some(helper) => helpers[helper].pass(planned, start)?,
+                    None => worker.begin(planned, start).await,
+                }
+            }
+            Step::WaitUntil(due) => {
+                worker.wait(now, Some(worker.start + due), std::future::pending::<()>()).await.map(drop)?
+            }
+            Step::WaitForAnEnd => {
+                worker.wait(now, None, worker.conversation_ended.notified()).await.map(drop)?
+            }
         }
     }
-    shared.add_work(follow_ups.map_or(0, |unsent| unsent.work_left()));
-    shared.pacer.borrow_mut().end(shared.since_start(Instant::now()));
-    shared.conversation_ended.notify_one();
-}
-
-impl Shared {
-    fn since_start(&self, instant: Instant) -> Duration {
-        whole_micros(instant.saturating_duration_since(self.start))
-    }
-
-    fn add_work(&self, work: u64) {
-        self.had_activity.set(true);
-        self.counters.work.fetch_add(work, Relaxed);
-    }
-
-    fn report(&self, request: EndedRequest) {
-        self.counters.ended.fetch_add(1, Relaxed);
-        // The receiver is gone only if the run has already failed.
-        let _ = self.ended.send(request);
-    }
-
-    fn failed(&self, failure: Failure) -> Outcome {
-        self.counters.failed.fetch_add(1, Relaxed);
-        let message = self
-            .sender
-            .secrets
-            .iter()
-            .fold(failure.message, |message, secret| redact::without(&message, secret));
-        Outcome::Failed { cause: failure.cause, message }
-    }
-}
-
-/// Times are stored in microseconds, and figures must be the same before and after storing.
-fn whole_micros(time: Duration) -> Duration {
-    Duration::from_micros(time.as_micros() as u64)
+    Ok(Ending::Interrupted)
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::plan::Concurrency;
+use crate::plan::{Concurrency, Deadline};
 
 /// What to do next.
 #[derive(Debug, PartialEq)]
@@ -30,6 +30,7 @@ pub struct Pacer {
     /// These times count from the start of the run, so that lateness never adds up.
     arrivals: Vec<Duration>,
     concurrency: Concurrency,
+    deadline: Option<Deadline>,
     started: usize,
     ended: usize,
     /// When each of the cap's free slots became free, the earliest first.
@@ -39,15 +40,30 @@ pub struct Pacer {
 }
 
 impl Pacer {
-    pub fn new(arrivals: Vec<Duration>, concurrency: Concurrency) -> Self {
-        let slots = if let Concurrency::Cap(cap) = concurrency { cap.min(arrivals.len()) } else { 0 };
+    pub fn new(arrivals: Vec<Duration>, concurrency: Concurrency, deadline: Option<Deadline>) -> Self {
+        let most =
+            if deadline.is_some_and(|deadline| deadline.repeats) { usize::MAX } else { arrivals.len() };
+        let slots = if let Concurrency::Cap(cap) = concurrency { cap.min(most) } else { 0 };
         let free_since = vec![Duration::ZERO; slots].into();
-        Self { arrivals, concurrency, started: 0, ended: 0, free_since, batch_ended: Duration::ZERO }
+        Self {
+            arrivals,
+            concurrency,
+            deadline,
+            started: 0,
+            ended: 0,
+            free_since,
+            batch_ended: Duration::ZERO,
+        }
     }
 
     pub fn step(&mut self, now: Duration) -> Step {
         let index = self.started;
-        let Some(&due) = self.arrivals.get(index) else {
+        let due = match self.deadline {
+            Some(Deadline { at, .. }) if now >= at => None,
+            Some(Deadline { repeats: true, .. }) => Some(Duration::ZERO),
+            _ => self.arrivals.get(index).copied(),
+        };
+        let Some(due) = due else {
             return if self.ended == index { Step::Done } else { Step::WaitForAnEnd };
         };
         if now < due {
@@ -91,7 +107,7 @@ mod tests {
 
     #[test]
     fn waking_late_does_not_delay_later_arrivals() {
-        let mut pacer = Pacer::new(vec![ms(10), ms(20), ms(30)], Concurrency::Unlimited);
+        let mut pacer = Pacer::new(vec![ms(10), ms(20), ms(30)], Concurrency::Unlimited, None);
         assert_eq!(pacer.step(ms(0)), Step::WaitUntil(ms(10)));
         assert_eq!(pacer.step(ms(24)), start(0, 10, 10));
         assert_eq!(pacer.step(ms(24)), start(1, 20, 20));
@@ -100,7 +116,7 @@ mod tests {
 
     #[test]
     fn a_cap_holds_a_request_back_and_keeps_its_intended_time() {
-        let mut pacer = Pacer::new(vec![ms(0), ms(10), ms(500)], Concurrency::Cap(1));
+        let mut pacer = Pacer::new(vec![ms(0), ms(10), ms(500)], Concurrency::Cap(1), None);
         assert_eq!(pacer.step(ms(0)), start(0, 0, 0));
         assert_eq!(pacer.step(ms(10)), Step::WaitForAnEnd);
         pacer.end(ms(100));
@@ -113,8 +129,20 @@ mod tests {
     }
 
     #[test]
+    fn a_closed_loop_goes_round_until_its_deadline_and_then_drains() {
+        let mut pacer =
+            Pacer::new(vec![ms(0)], Concurrency::Cap(1), Some(Deadline { at: ms(100), repeats: true }));
+        assert_eq!(pacer.step(ms(0)), start(0, 0, 0));
+        pacer.end(ms(60));
+        assert_eq!(pacer.step(ms(60)), start(1, 0, 60));
+        assert_eq!(pacer.step(ms(110)), Step::WaitForAnEnd);
+        pacer.end(ms(120));
+        assert_eq!(pacer.step(ms(120)), Step::Done);
+    }
+
+    #[test]
     fn a_batch_waits_for_all_of_the_one_before() {
-        let mut pacer = Pacer::new(vec![ms(0); 4], Concurrency::Batches(2));
+        let mut pacer = Pacer::new(vec![ms(0); 4], Concurrency::Batches(2), None);
         assert_eq!([pacer.step(ms(0)), pacer.step(ms(0))], [start(0, 0, 0), start(1, 0, 0)]);
         pacer.end(ms(50));
         assert_eq!(pacer.step(ms(50)), Step::WaitForAnEnd);

@@ -21,6 +21,9 @@ const KV_USAGE: &[&str] = &[
 ];
 const PREEMPTIONS: &[&str] = &["vllm:num_preemptions_total", "sglang:num_retracted_requests_total"];
 
+/// DCGM's count of millijoules.
+pub const GPU_ENERGY: &str = "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION";
+
 const MAX_COUNTERS: usize = 1000;
 
 /// vLLM's cache settings, which it gives as the labels of one metric.
@@ -50,6 +53,31 @@ pub fn parse(text: &str) -> Gauges {
         gpu_utilization: combined(&["servemark_gpu_utilization_ratio"], f64::max),
         gpu_clock_mhz: combined(&["servemark_gpu_clock_hertz"], f64::min).map(|hertz| hertz / 1e6),
     }
+}
+
+/// The gauges of several workers together.
+pub fn of_workers(texts: &[String]) -> Gauges {
+    let both = |a: Option<f64>, b: Option<f64>, combine: fn(f64, f64) -> f64| {
+        a.into_iter().chain(b).reduce(combine).filter(is_reading)
+    };
+    let add = |a, b| a + b;
+    texts.iter().map(|text| parse(text)).fold(Gauges::default(), |a, b| Gauges {
+        at_s: 0.0,
+        waiting: both(a.waiting, b.waiting, add),
+        running: both(a.running, b.running, add),
+        kv_usage: both(a.kv_usage, b.kv_usage, f64::max),
+        preemptions: both(a.preemptions, b.preemptions, add),
+        gpu_utilization: both(a.gpu_utilization, b.gpu_utilization, f64::max),
+        gpu_clock_mhz: both(a.gpu_clock_mhz, b.gpu_clock_mhz, f64::min),
+    })
+}
+
+/// The energy that a host's GPUs have used. DCGM repeats a GPU's count for each of its MIG instances and pods.
+pub fn gpu_joules(text: &str) -> Option<f64> {
+    let gpu = |labels| pattern!(r#"\bUUID="[^"]*""#).find(labels).map_or(labels, |found| found.as_str());
+    let by_gpu: BTreeMap<_, _> =
+        series(text, GPU_ENERGY).map(|(labels, millijoules)| (gpu(labels), millijoules / 1e3)).collect();
+    by_gpu.into_values().reduce(|a, b| a + b)
 }
 
 /// Each counter, summed over its labels. Those that count time only repeat what a run measures, so they are left out.

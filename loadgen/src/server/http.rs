@@ -38,11 +38,24 @@ pub struct Http {
 impl Http {
     /// A client for the server at `url`, with the endpoint and headers of `settings` and the key in `OPENAI_API_KEY`.
     pub fn new(url: &str, settings: &ServerSettings) -> Result<Self> {
-        let address = Address::parse(url, settings.endpoint.as_deref())?;
+        Self::with_key(Address::parse(url, settings.endpoint.as_deref())?, settings, key_from_environment)
+    }
+
+    /// A client for another host than the server, which gets none of the server's keys and headers.
+    pub fn anonymous(url: &str, settings: &ServerSettings) -> Result<Self> {
+        let settings = ServerSettings { header: Vec::new(), ..settings.clone() };
+        Self::with_key(Address::parse(url, None)?, &settings, |_| None)
+    }
+
+    fn with_key(
+        address: Address,
+        settings: &ServerSettings,
+        key_for: fn(&Address) -> Option<String>,
+    ) -> Result<Self> {
         let basic = address.credentials().map(|pair| format!("Basic {}", BASE64_STANDARD.encode(pair)));
         let is_named = basic.is_some()
             || settings.header.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
-        let bearer = if is_named { None } else { key_from_environment(&address) };
+        let bearer = if is_named { None } else { key_for(&address) };
         let agent = ("user-agent".to_owned(), concat!("servemark/", env!("CARGO_PKG_VERSION")).to_owned());
         let ours = [Some(agent), basic.or(bearer).map(|value| ("authorization".into(), value))];
         let mut headers = HeaderMap::new();

@@ -1,6 +1,7 @@
 //! The server under test: building it, starting it, waiting for it, describing it and stopping it.
 
 mod cpu_clock;
+mod exporters;
 pub mod gauges;
 mod git;
 mod help;
@@ -27,6 +28,7 @@ use reqwest::Method;
 use runs::{Cause, Record};
 
 pub use cpu_clock::CpuClock;
+pub use exporters::Exporter;
 pub use git::Repository;
 pub use help::Help;
 pub use http::Http;
@@ -44,6 +46,7 @@ pub struct LiveServer {
     pub http: Http,
     pub socket: SocketAddr,
     pub models: Vec<Model>,
+    pub exporters: Vec<Exporter>,
     /// What is stored about the server. One with a `start_id` must serve one run only, since its prefix cache
     /// is taken to be empty.
     pub info: runs::Server,

@@ -27,6 +27,7 @@ const GRACE_SECONDS: u32 = 10;
 const LAST_LINES: usize = 10;
 
 pub struct Process {
+    pub started: Instant,
     child: Child,
     watchdog: Child,
     /// The name of a variable that all the command's descendants inherit.
@@ -77,7 +78,7 @@ impl Process {
         command.args(words).stdout(written.try_clone()?);
         configure(&mut command, written);
         let child = command.env(&mark, "1").spawn().context("cannot start /bin/sh")?;
-        let mut process = Self { child, watchdog, mark, log, output: Vec::new() };
+        let mut process = Self { started: Instant::now(), child, watchdog, mark, log, output: Vec::new() };
         writeln!(process.watchdog.stdin.as_mut().expect("stdin is piped"), "{}", process.child.id())?;
         writeln!(process.child.stdin.as_mut().expect("stdin is piped"))?;
         Ok(process)

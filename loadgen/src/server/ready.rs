@@ -56,7 +56,7 @@ impl Starting<'_> {
             if matches!(state, State::Loading) && !std::mem::replace(&mut has_told, true) {
                 tell!("Waiting for {}, whose /health says 503", self.url());
             }
-            std::thread::sleep((start.elapsed() / 20).clamp(PAUSES.0, PAUSES.1));
+            std::thread::sleep((start.elapsed() / 50).clamp(PAUSES.0, PAUSES.1));
         }
     }
 

@@ -11,7 +11,7 @@ use runs::redact;
 use super::http::Http;
 use super::process::Process;
 use super::ready::{DidNotStart, Starting};
-use super::{LiveServer, Secrets, identity};
+use super::{Exporter, LiveServer, Secrets, identity};
 use crate::spec::{ServerCommand, ServerSettings, ServerSource};
 
 /// Another process can take a free port before a slow server binds it, so a start is tried this often.
@@ -89,13 +89,19 @@ impl LiveServer {
     }
 
     fn when_ready(starting: Starting) -> Result<Self> {
+        let (settings, began) =
+            (starting.settings, starting.process.as_ref().map(|(process, _)| process.started));
         let (http, socket) = starting.wait()?;
+        let startup_s = began.map(|began| began.elapsed().as_millis() as f64 / 1e3);
         let models = identity::models(&http)?;
-        let info = identity::describe(&http, &models);
+        let info = runs::Server { startup_s, ..identity::describe(&http, &models) };
+        let exporters =
+            settings.metrics_url.iter().map(|url| Exporter::open(url, settings)).collect::<Result<_>>()?;
         Ok(Self {
             http,
             socket,
             models,
+            exporters,
             info,
             is_built_in: false,
             launch: None,

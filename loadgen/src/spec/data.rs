@@ -3,19 +3,22 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
-use datasets::{DecimalMark, Encoding, FileHints, Random, Source, TimeUnit};
+use datasets::{DecimalMark, Encoding, FileHints, Random, ShareGptSample, Source, TimeUnit, TraceForm};
 use runs::Kind;
 
+use super::mix::MixClass;
 use super::parse::{self, FlagValue, Parsed};
-use super::refusal::{AtKey, Refusal, require};
-use super::setting::{choice, settings, switch, value};
+use super::refusal::{AtKey, Refusal, exclusive, require};
+use super::setting::{choice, repeated, settings, switch, value};
+use super::vllm_datasets::VllmDatasetSettings;
+use crate::protocol;
 
 settings! {
     pub struct DataSettings under "Data" {
-        /// The kind of dataset: real conversations, generated text, your own prompts, or an Azure, Mooncake or
-        /// BurstGPT trace [default: sharegpt for a path, random for lengths, else built-in ShareGPT lengths]
+        /// The kind of dataset: real conversations, generated text, your own prompts, a trace of times and lengths,
+        /// a request log, or agents' sessions [default: sharegpt for a path, random for lengths, else built-in ShareGPT lengths]
         dataset_name: Option<DatasetName> = choice(DATASET_NAMES, OTHER_VLLM_DATASETS),
-        /// The dataset's file. With none, sharegpt is downloaded
+        /// The dataset's file, or for hf its name on the hub. With none, sharegpt is downloaded
         dataset_path: Option<PathBuf> = value("FILE", parse::path).aliases(&["dataset"]),
         /// The encoding of the dataset's file, such as windows-1252 [default: UTF-8, or what a byte-order mark says]
         encoding: Option<Encoding> = value("NAME", parse::any),
@@ -35,11 +38,15 @@ settings! {
         random_output_cap: Option<u32> = value("TOKENS", parse::tokens),
         /// The replies' length, whatever the dataset says
         output_len: Option<u32> =
-            value("TOKENS", parse::tokens).aliases(&["sharegpt_output_len", "custom_output_len"]),
+            value("TOKENS", parse::tokens).aliases(&["sharegpt_output_len", "custom_output_len", "hf_output_len"]),
         /// Replay whole ShareGPT conversations, sending the growing history after each reply
         multi_turn: bool = switch(),
         /// Take a file's prompts in order
         disable_shuffle: bool = switch(),
+        /// Send the very ShareGPT requests that this tool would, with the same file and seed
+        sample_like: Option<()> = choice(&[("vllm", ())], &[]),
+        /// A class of traffic with its own data, figures and verdict: {"class": "chat", "weight": 9, "input_len": 64}
+        mix: Vec<MixClass> = repeated("JSON", MixClass::parse),
     }
 }
 
@@ -53,6 +60,12 @@ pub enum DatasetName {
     Random,
     Custom,
     Trace,
+    Replay,
+    AgentTrace,
+    PrefixRepetition,
+    RandomMm,
+    TimedTrace,
+    Hub,
     BurstGpt,
     /// One of vLLM's datasets that is not built in.
     Unsupported,
@@ -63,54 +76,100 @@ const DATASET_NAMES: &[(&str, DatasetName)] = &[
     ("random", DatasetName::Random),
     ("custom", DatasetName::Custom),
     ("trace", DatasetName::Trace),
+    ("replay", DatasetName::Replay),
+    ("agent-trace", DatasetName::AgentTrace),
+    ("prefix_repetition", DatasetName::PrefixRepetition),
+    ("random-mm", DatasetName::RandomMm),
+    ("timed_trace", DatasetName::TimedTrace),
+    ("hf", DatasetName::Hub),
 ];
 
 /// These names are refused with advice.
 const OTHER_VLLM_DATASETS: &[(&str, DatasetName)] = &[
     ("burstgpt", DatasetName::BurstGpt),
-    ("hf", DatasetName::Unsupported),
     ("sonnet", DatasetName::Unsupported),
     ("spec_bench", DatasetName::Unsupported),
-    ("random-mm", DatasetName::Unsupported),
 ];
 
 impl DataSettings {
-    pub(super) fn source(&self, kind: Kind) -> Result<Source, Refusal> {
+    pub(super) fn source(&self, kind: Kind, vllm: &VllmDatasetSettings) -> Result<Source, Refusal> {
         let (name, path) = (self.name(kind), self.dataset_path.clone());
-        require(
-            !self.multi_turn || name == Some(DatasetName::ShareGpt),
-            "multi_turn",
-            "--multi-turn needs real conversations; add --dataset-name sharegpt, or a ShareGPT --dataset-path",
-        )?;
-        let file = || path.clone().context("this dataset is read from a file; name it with --dataset-path");
+        vllm.check(name)?;
+        let sample = self.sharegpt_sample(name)?;
+        let file = || {
+            path.clone()
+                .context("this dataset is read from a file; name it with --dataset-path")
+                .at_key("dataset_name")
+        };
         let refuse = |key, message: &str| Err(Refusal { key, message: message.into() });
+        let Some(name) = name else { return Ok(Source::ShareGptLengths) };
         match name {
-            None => Ok(Source::ShareGptLengths),
-            Some(DatasetName::ShareGpt) => Ok(Source::ShareGpt { path, multi_turn: self.multi_turn }),
-            Some(DatasetName::Custom) => file().map(Source::Custom).at_key("dataset_name"),
-            Some(DatasetName::Trace) => file().map(Source::Trace).at_key("dataset_name"),
-            Some(DatasetName::Random) if path.is_none() => Ok(Source::Random(self.random(kind))),
-            Some(DatasetName::Random) => refuse(
-                "dataset_path",
-                "--dataset-name random reads no file; remove --dataset-path, or use --dataset-name custom",
-            ),
-            Some(DatasetName::BurstGpt) => {
+            DatasetName::ShareGpt => Ok(Source::ShareGpt(path, sample)),
+            DatasetName::Custom => file().map(Source::Custom),
+            DatasetName::Trace => Ok(Source::Trace(file()?, TraceForm::default())),
+            DatasetName::TimedTrace => Ok(Source::Trace(file()?, vllm.trace_form())),
+            DatasetName::Replay => {
+                Ok(Source::Replay(file()?, protocol::ALL.iter().map(|api| api.for_logs()).collect()))
+            }
+            DatasetName::AgentTrace => file().map(Source::AgentTrace),
+            DatasetName::Hub => Ok(Source::Hub(vllm.hub_dataset(file()?))),
+            DatasetName::BurstGpt => {
                 refuse("dataset_name", "BurstGPT is replayed with its times; use --dataset-name trace")
             }
-            Some(DatasetName::Unsupported) => refuse(
+            DatasetName::Unsupported => refuse(
                 "dataset_name",
                 "that dataset is not built in; save its prompts in a file, for --dataset-name custom",
             ),
+            _ if path.is_some() => refuse(
+                "dataset_path",
+                "this dataset is generated, and reads no file; remove --dataset-path, or use --dataset-name custom",
+            ),
+            DatasetName::Random => Ok(Source::Random(self.random(kind))),
+            DatasetName::RandomMm => Ok(Source::RandomMm(self.random(kind), vllm.images()?)),
+            DatasetName::PrefixRepetition => {
+                Ok(Source::PrefixRepetition(vllm.prefix_repetition(self.output_len)))
+            }
         }
     }
 
+    /// The length that replaces every reply's in `source`. Generated datasets take `--output-len` as their mean instead.
+    pub fn fixed_output_len(&self, source: &Source) -> Option<u32> {
+        self.output_len.filter(|_| source.lengths().is_none())
+    }
+
     pub fn hints(&self) -> FileHints {
-        FileHints { encoding: self.encoding, decimal_mark: self.decimal_mark, time_unit: self.time_unit }
+        // `timed_trace` has a multiplier in place of a unit.
+        let time_unit = self
+            .time_unit
+            .or((self.dataset_name == Some(DatasetName::TimedTrace)).then_some(TimeUnit::Seconds));
+        FileHints { encoding: self.encoding, decimal_mark: self.decimal_mark, time_unit }
+    }
+
+    fn sharegpt_sample(&self, name: Option<DatasetName>) -> Result<ShareGptSample, Refusal> {
+        let flags = [("multi_turn", self.multi_turn), ("sample_like", self.sample_like.is_some())];
+        exclusive(flags[0], flags[1])?;
+        for (key, is_given) in flags {
+            let advice =
+                "needs real conversations; add --dataset-name sharegpt, or a ShareGPT --dataset-path";
+            require(
+                !is_given || name == Some(DatasetName::ShareGpt),
+                key,
+                format!("--{} {advice}", key.replace('_', "-")),
+            )?;
+        }
+        Ok(match self.sample_like {
+            Some(()) => ShareGptSample::LikeVllm,
+            None if self.multi_turn => ShareGptSample::MultiTurn,
+            None => ShareGptSample::FirstTurn,
+        })
     }
 
     /// Says where these settings may not do what was meant.
     pub(super) fn warning(&self, kind: Kind) -> Option<String> {
-        if self.has_random_settings() && self.name(kind) != Some(DatasetName::Random) {
+        if self.has_random_settings()
+            && self.mix.is_empty()
+            && !matches!(self.name(kind), Some(DatasetName::Random | DatasetName::RandomMm))
+        {
             return Some("--input-len and the --random flags apply to --dataset-name random only".into());
         }
         let percent =
@@ -125,7 +184,11 @@ impl DataSettings {
 
     /// The setting to blame if the dataset cannot be read.
     pub fn key(&self) -> &'static str {
-        if self.dataset_path.is_some() { "dataset_path" } else { "dataset_name" }
+        match () {
+            () if !self.mix.is_empty() => "mix",
+            () if self.dataset_path.is_some() => "dataset_path",
+            () => "dataset_name",
+        }
     }
 
     fn name(&self, kind: Kind) -> Option<DatasetName> {

@@ -1,12 +1,14 @@
 //! How many requests to send, and when.
 
-use datasets::Count;
+use std::time::Duration;
+
 use jiff::Timestamp;
 use runs::{Amount, Kind, Shard, Slos};
 
+use super::pace::RampStrategy;
 use super::parse::{self, FlagValue, Parsed};
 use super::refusal::{Refusal, exclusive, require};
-use super::setting::{choice, list, settings, value};
+use super::setting::{choice, list, settings, toggle, value};
 use super::{BenchSpec, shard};
 
 const DEFAULT_BATCHES: usize = 100;
@@ -16,6 +18,8 @@ settings! {
     pub struct LoadSettings under "Load" {
         /// How many prompts to send; -1 is all of a file [default: 1000, or all of a shorter file]
         num_prompts: Option<usize> = value("N", num_prompts),
+        /// Start requests for this long, such as 30s or 5m, in place of a count
+        duration: Option<Duration> = value("DURATION", parse::duration),
         /// Requests a second [default: inf, which is all at once; a trace's own]
         request_rate: Option<Amount> = value("N|inf", parse::rate),
         /// The shape of the gaps between arrivals: 1 is Poisson, less is burstier, inf is even
@@ -28,6 +32,16 @@ settings! {
         seed: u64 = value("SEED", |text| parse::whole(text, 0..=u64::MAX)).or(0),
         /// Multiply a trace's times by this: 0.5 replays it twice as fast
         time_scale: Option<f64> = value("FACTOR", parse::positive),
+        /// Send a trace or a log at its own times [default: on]
+        self_timed: Option<bool> = toggle(),
+        /// Raise the rate from request to request, in equal steps or by an equal factor
+        ramp_up_strategy: Option<RampStrategy> = choice(&[("linear", RampStrategy::Linear), ("exponential", RampStrategy::Exponential)], &[]),
+        /// The ramp's first rate
+        ramp_up_start_rps: Option<f64> = value("N", ramp_rate),
+        /// The ramp's last rate
+        ramp_up_end_rps: Option<f64> = value("N", ramp_rate),
+        /// How many threads send. auto adds some for a heavy load, where there are cores to spare
+        client_threads: Threads = value("N|auto", threads).or(Threads::Auto),
         /// Poll instead of sleeping, which takes a whole core. auto polls when the server is on another machine
         /// and there is a core to spare
         busy_poll: BusyPoll = choice(
@@ -62,6 +76,12 @@ pub enum BusyPoll {
     Off,
 }
 
+#[derive(Clone, Copy)]
+pub enum Threads {
+    Auto,
+    Exactly(usize),
+}
+
 /// A limit on one latency.
 #[derive(Clone, Copy)]
 pub struct Slo {
@@ -78,14 +98,6 @@ impl BenchSpec {
     /// `None` leaves the number to the dataset, and 0 is all of its file.
     pub fn num_prompts(&self) -> Option<usize> {
         self.load.num_prompts.or(self.batches(DEFAULT_BATCHES))
-    }
-
-    pub fn prompt_count(&self) -> Count {
-        match self.num_prompts() {
-            None => Count::Default,
-            Some(0) => Count::All,
-            Some(count) => Count::Exactly(count),
-        }
     }
 
     pub fn num_warmups(&self) -> usize {
@@ -128,6 +140,26 @@ impl BatchSettings {
         let advice = "there are too many requests; lower --batch-size or --num-iters";
         require(total <= parse::MAX_REQUESTS as usize, "num_iters", advice)?;
         Ok(spec)
+    }
+}
+
+fn ramp_rate(text: &str) -> Parsed<f64> {
+    parse::rate(text)
+        .ok()
+        .and_then(Amount::finite)
+        .ok_or_else(|| "give a rate above 0, up to a million".into())
+}
+
+fn threads(text: &str) -> Parsed<Threads> {
+    if text.trim().eq_ignore_ascii_case("auto") {
+        return Ok(Threads::Auto);
+    }
+    parse::whole(text, 1..=256).map(Threads::Exactly).map_err(|advice| advice + ", or auto")
+}
+
+impl FlagValue for Threads {
+    fn to_text(&self) -> String {
+        if let Self::Exactly(count) = self { count.to_string() } else { "auto".into() }
     }
 }
 

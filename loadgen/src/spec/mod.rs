@@ -3,7 +3,9 @@
 mod address;
 mod data;
 mod load;
+mod mix;
 mod output;
+mod pace;
 pub mod parse;
 mod refusal;
 mod sampling;
@@ -12,16 +14,18 @@ mod server;
 pub mod setting;
 pub mod shard;
 mod vllm;
+mod vllm_datasets;
 
 use datasets::Source;
-use runs::{Amount, Kind, redact};
+use runs::{Kind, redact};
 
 pub use address::Address;
-pub use load::{BatchSettings, BusyPoll};
+pub use load::{BatchSettings, BusyPoll, Threads};
 pub use output::{DEFAULT_STORE, OutputSettings};
+pub use pace::Ramp;
 pub use refusal::{AtKey, Refusal, exclusive, require};
 pub use scenario::Resolved;
-pub use server::{PORT_PLACEHOLDER, ServerCommand, ServerSettings, ServerSource};
+pub use server::{LoraAssignment, PORT_PLACEHOLDER, ServerCommand, ServerSettings, ServerSource};
 use setting::{Setting, Settings};
 
 use crate::protocol::{Fields, Protocol};
@@ -35,15 +39,16 @@ pub struct BenchSpec {
     pub sampling: sampling::SamplingSettings,
     pub load: load::LoadSettings,
     pub output: OutputSettings,
+    vllm_datasets: vllm_datasets::VllmDatasetSettings,
     vllm: vllm::VllmOnlySettings,
 }
 
 impl Settings for BenchSpec {
     fn settings(&mut self) -> Vec<Setting<'_>> {
-        let Self { kind: _, server, data, sampling, load, output, vllm } = self;
+        let Self { kind: _, server, data, sampling, load, output, vllm_datasets, vllm } = self;
         let groups =
             [server.settings(), data.settings(), sampling.settings(), load.settings(), output.settings()];
-        groups.into_iter().flatten().chain(vllm.settings()).collect()
+        groups.into_iter().flatten().chain(vllm_datasets.settings()).chain(vllm.settings()).collect()
     }
 }
 
@@ -57,22 +62,23 @@ impl BenchSpec {
         let Self { kind, server, data, load, .. } = self;
         server.check()?;
         self.protocol(&server.nominal_address()?, data.multi_turn)?;
-        let is_trace = matches!(self.dataset()?, Source::Trace(_));
-        require(
-            load.num_prompts != Some(0) || is_trace || !self.dataset()?.is_generated(),
-            "num_prompts",
-            "generated prompts have no end; give --num-prompts 1 or more",
-        )?;
-        exclusive(("time_scale", load.time_scale.is_some()), ("request_rate", load.request_rate.is_some()))?;
-        require(
-            load.time_scale.is_none() || is_trace,
-            "time_scale",
-            "--time-scale applies to --dataset-name trace only; use --request-rate",
-        )?;
-        let rate = load.request_rate.and_then(Amount::finite);
-        for (key, pace) in [("request_rate", rate), ("time_scale", load.time_scale)] {
-            let advice = format!("a {kind} benchmark has no request rate; use `loadgen serve-bench`");
-            require(*kind == Kind::Serving || pace.is_none(), key, advice)?;
+        let source = self.dataset()?;
+        let has_no_end =
+            matches!(source, Source::Mix(_)) || (source.is_generated() && !source.is_recording());
+        let advice = "generated prompts have no end; give --num-prompts 1 or more";
+        require(load.num_prompts != Some(0) || !has_no_end, "num_prompts", advice)?;
+        self.check_pace()?;
+        let given = [
+            ("output_len", data.output_len.is_some()),
+            ("streaming", server.streaming.is_some()),
+            ("endpoint", server.endpoint.is_some()),
+        ];
+        for (key, is_given) in given.into_iter().filter(|_| matches!(source, Source::Replay(..))) {
+            require(
+                !is_given,
+                key,
+                format!("a log's requests go out as they were written; remove --{}", key.replace('_', "-")),
+            )?;
         }
         require(
             *kind != Kind::Latency || !data.multi_turn,
@@ -118,7 +124,7 @@ impl BenchSpec {
 
     /// Where the prompts come from.
     pub fn dataset(&self) -> Result<Source, Refusal> {
-        self.data.source(self.kind)
+        if self.data.mix.is_empty() { self.data.source(self.kind, &self.vllm_datasets) } else { self.mix() }
     }
 
     /// The API to speak at `address`, for a dataset that may need several messages in a request.
@@ -129,6 +135,13 @@ impl BenchSpec {
             let message = format!("--extra-body cannot set {field:?}, which the benchmark sets; {advice}");
             require(!protocol.reserves(field), "extra_body", message)?;
         }
+        let has_images = |source: &Source| matches!(source, Source::RandomMm(..));
+        let has_images = match self.dataset()? {
+            Source::Mix(parts) => parts.iter().any(|part| has_images(&part.source)),
+            source => has_images(&source),
+        };
+        let advice = "images are sent in the chat API's form; use --backend openai-chat";
+        require(!has_images || !needs_messages || protocol.name() == "openai-chat", "backend", advice)?;
         let is_pooling = protocol.generation.is_none();
         let asked = self
             .sampling
@@ -158,6 +171,15 @@ impl BenchSpec {
         self.sampling.fields(is_built_in || is_generated || self.kind != Kind::Serving)
     }
 
+    /// The fields that the user's flags put into each request of a log. The benchmark adds none of its own.
+    pub fn log_overrides(&self) -> Fields {
+        let mut fields = self.sampling.fields(false);
+        fields.retain(|name, value| name != "temperature" || *value != 0.0);
+        fields.extend(self.server.served_model_name.clone().map(|name| ("model".into(), name.into())));
+        fields.extend(self.sampling.extra_body.clone());
+        fields
+    }
+
     /// Says where the settings may not do what was meant.
     pub fn warning(&self) -> Option<String> {
         self.data.warning(self.kind)
@@ -165,7 +187,10 @@ impl BenchSpec {
 
     /// Turns `--ignore-eos` on unless it was turned off, so that versions which are compared do equal work.
     pub fn fix_reply_lengths(&mut self) {
-        self.sampling.ignore_eos.get_or_insert(true);
+        // A logged request may have no cap, and would then never end.
+        if !matches!(self.dataset(), Ok(Source::Replay(..))) {
+            self.sampling.ignore_eos.get_or_insert(true);
+        }
     }
 
     /// The `loadgen` command that runs this kind of benchmark.
@@ -206,8 +231,8 @@ impl BenchSpec {
         for (name, value) in &mut spec.sampling.extra_body {
             *value = redact::json(name, value);
         }
-        let ServerSettings { base_url, endpoint, engine_args, .. } = &mut spec.server;
-        for text in [base_url, endpoint, engine_args].into_iter().flatten() {
+        let ServerSettings { base_url, endpoint, engine_args, metrics_url, .. } = &mut spec.server;
+        for text in [base_url, endpoint, engine_args].into_iter().flatten().chain(metrics_url) {
             *text = redact::text(text);
         }
         spec

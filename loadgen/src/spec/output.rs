@@ -19,6 +19,8 @@ settings! {
         store: PathBuf = value("DIR", parse::path).or(DEFAULT_STORE.into()),
         /// Keys and values to store with the run
         metadata: Vec<(String, String)> = repeated("K=V", parse::pair),
+        /// What the server costs for an hour, in any currency, to get the cost of a million tokens
+        price_per_hour: Option<f64> = value("PRICE", parse::positive),
         /// The percentiles to print
         metric_percentiles: Vec<f64> = list("P,P", parse::percent).with_default(vec![99.0]),
         /// Also write the result as vLLM's JSON

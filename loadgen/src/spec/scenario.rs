@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use datasets::{Dataset, Source};
+use datasets::{Dataset, Source, TraceForm};
 use runs::{Amount, Length, Scenario, redact};
 
-use super::BenchSpec;
+use super::{BenchSpec, LoraAssignment};
 use crate::protocol::{Fields, Protocol};
 
 /// The parts of a scenario that a spec leaves to the server and the dataset.
@@ -22,44 +22,54 @@ pub struct Resolved<'a> {
 impl BenchSpec {
     pub fn scenario(&self, resolved: &Resolved) -> Result<Scenario> {
         let Resolved { model, protocol, request_fields, dataset, arrivals } = *resolved;
-        let (input_len, output_len) = self.lengths()?;
+        let [input_len, output_len] = self.lengths()?;
         let fields = request_fields.iter().map(|(name, value)| (name.clone(), redact::json(name, value)));
         Ok(Scenario {
             kind: self.kind,
             model: Some(self.server.model.as_deref().unwrap_or(model).into()),
             api: Some(protocol.name().into()),
-            streaming: Some(self.is_streamed(protocol)),
+            streaming: Some(dataset.logged().map_or(self.is_streamed(protocol), |log| log.streams)),
             request_fields: Some(Scenario::request_fields_from(&fields.collect())),
             dataset: Some(dataset.name()),
             dataset_hash: dataset.content_hash()?,
             num_prompts: Some(arrivals.len()),
             input_len: Some(input_len),
-            output_len: Some(if protocol.generation.is_some() { output_len } else { Length::Fixed(0) }),
+            output_len: Some(if protocol.generation.is_some() || dataset.logged().is_some() {
+                output_len
+            } else {
+                Length::Fixed(0)
+            }),
             request_rate: self.load.request_rate.or(mean_rate(arrivals)).or(Some(Amount::INFINITE)),
             burstiness: Some(self.load.burstiness),
             max_concurrency: Some(self.max_concurrency().map_or(Amount::INFINITE, |cap| Amount(cap as f64))),
             slo: None,
+            traffic: self.traffic(),
         })
     }
 
     /// The lengths of the prompts and of the replies.
-    fn lengths(&self) -> Result<(Length, Length)> {
-        let Source::Random(random) = self.dataset()? else {
-            let as_in_dataset = || Length::Varied(Length::AS_IN_DATASET.into());
-            return Ok((as_in_dataset(), self.data.output_len.map_or_else(as_in_dataset, Length::Fixed)));
-        };
-        let (input, output) = (length(random.input_range()), length(random.output_range()));
-        let shared = (random.prefix_len > 0).then(|| format!("{input} ({} shared)", random.prefix_len));
-        let skewed = random.output_cap.map(|_| format!("{output} (scale {})", random.output_len));
-        Ok((shared.map_or(input, Length::Varied), skewed.map_or(output, Length::Varied)))
+    fn lengths(&self) -> Result<[Length; 2]> {
+        let fixed = self.data.output_len.map(|tokens| tokens.to_string());
+        let of_file = [Length::AS_IN_DATASET.into(), fixed.unwrap_or(Length::AS_IN_DATASET.into())];
+        let words = self.dataset()?.lengths().unwrap_or(of_file);
+        Ok(words.map(|words| words.parse().map_or(Length::Varied(words), Length::Fixed)))
     }
-}
 
-fn length((shortest, longest): (u32, u32)) -> Length {
-    if shortest == longest {
-        Length::Fixed(shortest)
-    } else {
-        Length::Varied(format!("{shortest}-{longest}"))
+    /// The settings that change the work and have no field of their own. Stored runs hold these words.
+    fn traffic(&self) -> Option<String> {
+        let (server, load) = (&self.server, &self.load);
+        let in_turn = if server.lora_assignment == LoraAssignment::RoundRobin { " in turn" } else { "" };
+        let parts = [
+            load.duration.map(|time| format!("for {} s", time.as_secs_f64())),
+            self.ramp().map(|ramp| ramp.to_string()),
+            (load.self_timed == Some(false)).then(|| "not self-timed".into()),
+            (!server.lora_modules.is_empty())
+                .then(|| format!("adapters {}{in_turn}", server.lora_modules.join(" "))),
+            server.session_header.as_ref().map(|_| "session header".into()),
+            matches!(self.dataset(), Ok(Source::Trace(_, TraceForm { block_tokens: Some(_), .. })))
+                .then(|| format!("blocks of {}", self.vllm_datasets.timed_trace_chunk_hash_size)),
+        ];
+        parts.into_iter().flatten().reduce(|all, next| format!("{all}, {next}"))
     }
 }
 

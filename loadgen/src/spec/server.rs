@@ -11,7 +11,7 @@ use runs::redact;
 use super::address::Address;
 use super::parse::{self, Parsed};
 use super::refusal::{AtKey, Refusal, exclusive, require};
-use super::setting::{Syntax, choice, repeated, settings, switch, toggle, value};
+use super::setting::{Syntax, choice, list, repeated, settings, switch, toggle, value};
 use crate::protocol::{self, Protocol};
 
 /// Stands for the port in a server's command.
@@ -40,6 +40,10 @@ settings! {
         model: Option<String> = value("MODEL", parse::any),
         /// The model's name in requests, if it differs from --model
         served_model_name: Option<String> = value("NAME", parse::any),
+        /// LoRA adapters that the server has loaded. Each conversation asks for one in place of the model
+        lora_modules: Vec<String> = list("NAME", parse::any),
+        /// How conversations get their adapters
+        lora_assignment: LoraAssignment = choice(&[("random", LoraAssignment::Random), ("round-robin", LoraAssignment::RoundRobin)], &[]).or(LoraAssignment::Random),
         /// A hub name, folder or tokenizer.json [default: the model's]
         tokenizer: Option<String> = value("NAME|PATH", parse::any),
         /// Load no tokenizer, and estimate prompt lengths
@@ -50,6 +54,10 @@ settings! {
         ca_cert: Option<PathBuf> = value("FILE", parse::path),
         /// Send each measured request an X-Request-Id: this and its index, then .1, .2 and so on for later turns
         request_id_prefix: Option<String> = value("PREFIX", id_prefix),
+        /// Send this header with an id of each conversation, for a router that keeps a session on one worker
+        session_header: Option<String> = value("NAME", |name| header(&format!("{name}=")).map(|(name, _)| name)),
+        /// Prometheus endpoints to read: the workers behind a router, and DCGM's exporter for the GPUs' energy
+        metrics_url: Vec<String> = list("URL,URL", parse::any),
         /// Fail a request when its reply gets no further for this many seconds [default: 6 hours, or 10 minutes
         /// if no other reply gets further either]
         timeout: Option<Duration> = value("S", parse::duration),
@@ -64,6 +72,12 @@ settings! {
         /// Send the prompts unchanged, though a prefix cache may have seen them
         no_salt: bool = switch(),
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum LoraAssignment {
+    Random,
+    RoundRobin,
 }
 
 /// Where a run's server comes from.
@@ -112,6 +126,10 @@ impl ServerSettings {
             ("skip_tokenizer_init", self.skip_tokenizer_init),
             ("tokenizer", self.tokenizer.is_some()),
         )?;
+        self.metrics_url
+            .iter()
+            .try_for_each(|url| Address::parse(url, None).map(drop))
+            .at_key("metrics_url")?;
         self.source().map(drop)
     }
 

@@ -2,9 +2,6 @@
 
 use super::setting::{Syntax, fixed, settings};
 
-const SWEEP: &str =
-    "there is no ramp; measure each rate by itself, with `loadgen sweep --request-rates 1,2,4`";
-
 settings! {
     pub struct VllmOnlySettings under "vLLM" {
         trust_remote_code: () = ignored(),
@@ -13,12 +10,9 @@ settings! {
         skip_chat_template: () = ignored().aliases(&["custom_skip_chat_template"]),
         percentile_metrics: () = ignored(),
         tokenizer_mode: () = ignored(),
-        ramp_up_strategy: () = refused(SWEEP),
-        ramp_up_start_rps: () = refused(SWEEP),
-        ramp_up_end_rps: () = refused(SWEEP),
+        hf_name: () = ignored(),
         logprobs: () = refused(r#"write --extra-body '{"logprobs": 5}' instead"#),
         use_beam_search: () = refused(r#"write --extra-body '{"use_beam_search": true, "n": 4}' instead"#),
-        lora_modules: () = refused("measure one adapter at a time, named with --served-model-name"),
         no_oversample: () = refused("leave out --num-prompts instead, and a file is gone through once"),
         insecure: () = refused("certificates are always checked; give the server's with --ca-cert"),
         use_chat_template: () = refused("write --backend openai-chat instead, and the server applies its template").aliases(&["apply_chat_template"]),

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Record;
-use crate::metrics::{LATENCIES, Measured, Role, Source};
+use crate::metrics::{LATENCIES, Measured, Role};
 use crate::sample::histogram;
 
 /// An HDR histogram of microseconds for each compared latency, under its key, such as `ttft`. Each is
@@ -20,9 +20,8 @@ pub struct Histograms(BTreeMap<String, String>);
 impl Histograms {
     /// The latencies of the completed requests among `records`.
     pub fn of(records: &[Record]) -> Self {
-        let kept = LATENCIES
-            .iter()
-            .filter(|latency| latency.role != Role::OnRequest && !matches!(latency.source, Source::Run(_)));
+        let kept =
+            LATENCIES.iter().filter(|latency| latency.role != Role::OnRequest && latency.only.is_none());
         let all = kept.map(|latency| (latency.key, histogram(latency.values(Measured::serving(records)))));
         let measured = all.filter(|(_, values)| !values.is_empty());
         Self(measured.map(|(key, values)| (key.into(), encoded(&values))).collect())

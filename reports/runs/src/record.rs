@@ -61,6 +61,11 @@ pub struct Record {
     /// Whether the reply came whole. Its one chunk is then the time of its last byte.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub not_streamed: bool,
+    /// Whether it asked for a vector or a score, and not for text.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pooling: bool,
+    /// The class of traffic that it belongs to.
+    pub class: Option<String>,
     /// The tokens that went in and came out.
     pub tokens: Tokens,
     /// What was wrong with a reply that ended properly.
@@ -241,11 +246,6 @@ impl Record {
         gaps + 1 >= MIN_CHUNKS && span < MAX_GAP * gaps && span * 10 < first
     }
 
-    /// Whether it asked for a vector or a score, and not for text.
-    pub fn is_pooling(&self) -> bool {
-        self.not_streamed && self.max_tokens.is_none()
-    }
-
     /// Time to first token, which only a stream shows.
     pub fn ttft(&self) -> Option<Duration> {
         self.output().filter(|_| !self.not_streamed)?.first()
@@ -324,7 +324,7 @@ impl Slos {
         let within = |limit: Option<f64>, latency: Option<Duration>| {
             limit.zip(latency).is_none_or(|(limit, latency)| crate::sample::ms(latency) <= limit)
         };
-        record.ttft().is_some()
+        record.e2el().is_some()
             && within(self.ttft_ms, record.ttft().map(|ttft| wait + ttft))
             && within(self.tpot_ms, record.tpot())
             && within(self.e2el_ms, record.e2el().map(|e2el| wait + e2el))

@@ -100,6 +100,10 @@ impl Run {
             batch_size: self.scenario.batch_size(),
             slos: self.workload.slos,
             reply_check: self.reply_check,
+            startup_s: self.server.startup_s,
+            // The server and its price are shared among the shards.
+            server_totals: self.server.totals.filter(|_| self.shard.is_none()).unwrap_or_default(),
+            price_per_hour: self.workload.price_per_hour.filter(|_| self.shard.is_none()),
         };
         self.metrics = metrics::compute(measured, percentiles);
         self.slices = metrics::by_slice(measured);
@@ -148,6 +152,13 @@ impl Run {
     /// A metric's value, if it was measured.
     pub fn metric(&self, name: impl AsRef<str>) -> Option<f64> {
         self.metrics.get(name.as_ref()).copied().flatten()
+    }
+
+    /// The classes of traffic that have figures of their own.
+    pub fn classes(&self) -> impl Iterator<Item = &str> {
+        self.metrics
+            .keys()
+            .filter_map(|name| name.strip_prefix(metrics::COMPLETED.as_ref())?.strip_prefix('@'))
     }
 
     /// Whether no request succeeded.
@@ -271,6 +282,12 @@ pub struct Workload {
     pub dropped: usize,
     /// The limits that goodput was counted against.
     pub slos: Option<Slos>,
+    /// For how many seconds it was to start conversations, if the server's pace decided how many.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadline_s: Option<f64>,
+    /// What the server costs for an hour, in the user's currency.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub price_per_hour: Option<f64>,
     /// What a reader should know about how the requests differ from what was asked.
     pub notes: Vec<String>,
 }
@@ -295,6 +312,12 @@ pub struct Server {
     pub environment: BTreeMap<String, String>,
     /// Names the server's process if we started it. Runs with one value shared one start.
     pub start_id: Option<String>,
+    /// The seconds from starting its process until it was healthy, if we started it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub startup_s: Option<f64>,
+    /// What its own counters and its GPUs' say of the whole run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub totals: Option<ServerTotals>,
     /// Its own metrics, sampled during the run.
     pub samples: Vec<Gauges>,
     /// This is stored in a file of its own, and read only on request.
@@ -322,6 +345,17 @@ impl Server {
     pub fn is_simulated(&self) -> bool {
         self.settings.get("device").is_some_and(|device| device == "sim")
     }
+}
+
+/// How far a server's counters rose during a run, summed over its workers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ServerTotals {
+    /// The prompt tokens that its prefix cache had, and those that were looked up.
+    pub prefix_cache: Option<[f64; 2]>,
+    /// The draft tokens that speculative decoding accepted, and those that it proposed.
+    pub speculation: Option<[f64; 2]>,
+    /// The mean power of all its GPUs.
+    pub gpu_watts: Option<f64>,
 }
 
 /// One reading of a server's `/metrics`.
@@ -366,7 +400,10 @@ pub struct Machine {
 pub struct Client {
     /// Whether it polled instead of sleeping.
     pub busy_poll: bool,
-    /// The share of the run in which its sending thread had nothing to do, from 0 to 1.
+    /// How many threads sent, if more than one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub threads: Option<usize>,
+    /// The share of the run in which its busiest sending thread had nothing to do, from 0 to 1.
     pub cpu_headroom: f64,
     /// Set, to the reason, when the client was the bottleneck.
     pub bottleneck: Option<String>,

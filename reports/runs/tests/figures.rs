@@ -78,10 +78,8 @@ fn goodput_counts_replies_within_every_limit() {
 fn a_batch_lasts_from_its_first_send_to_its_last_token() {
     let records =
         [record(0, 0, &[30], 1), record(1, 1, &[39], 1), record(2, 40, &[60], 1), record(3, 41, &[20], 1)];
-    let values = metrics::compute(
-        Measured { records: &records, kind: Kind::Latency, batch_size: 2, slos: None, reply_check: None },
-        &[],
-    );
+    let values =
+        metrics::compute(Measured { kind: Kind::Latency, batch_size: 2, ..Measured::serving(&records) }, &[]);
     assert_figures(&values, &[("avg_latency", 0.05)]);
 }
 

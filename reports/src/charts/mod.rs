@@ -4,11 +4,13 @@
 
 mod axis;
 mod draw;
+mod frontier;
 mod load;
 mod scenario;
 mod sweep;
 mod timeline;
 
+pub use frontier::frontiers;
 pub use load::against_load;
 pub use scenario::{changes, of_scenario};
 pub use sweep::sweeps;

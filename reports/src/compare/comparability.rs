@@ -27,7 +27,13 @@ type Size = fn(&Run) -> Option<f64>;
 
 /// How much work a run was. They tell workloads apart where the scenario is not known.
 const SIZES: [(&str, Size); 3] = [
-    ("requests", |run| Some(run.metric(COMPLETED)? + run.metric(FAILED).unwrap_or(0.0))),
+    // Until a deadline, a faster server takes more requests.
+    ("requests", |run| {
+        Some(
+            run.metric(COMPLETED).filter(|_| run.workload.deadline_s.is_none())?
+                + run.metric(FAILED).unwrap_or(0.0),
+        )
+    }),
     ("input tokens a request", |run| per_request(run, INPUT_TOKENS)),
     ("output tokens a request", |run| per_request(run, OUTPUT_TOKENS)),
 ];

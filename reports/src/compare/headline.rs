@@ -1,6 +1,6 @@
 //! A comparison in one sentence.
 
-use runs::metrics::Statistic;
+use runs::metrics::{STARTUP, Statistic};
 
 use super::cautions::Caution;
 use super::change::Test;
@@ -20,6 +20,12 @@ impl Comparison {
             (Verdict::Inconclusive, Some(open)) => self.open_question(open),
             _ => self.cleared(),
         };
+        let classes = self.sections.iter().flat_map(Section::class_verdicts);
+        let named = self.culprit().and_then(|(_, change)| change.metric.class.as_deref());
+        let hurt = distinct(classes.filter(|(_, verdict)| verdict.is_alarm()).map(|(class, _)| class));
+        if hurt.iter().any(|&class| Some(class) != named) {
+            answer += &format!("; classes with a loss: {}", hurt.join(", "));
+        }
         if !self.verdict().is_alarm() && self.cautions.contains(&Caution::MostlyLooping) {
             answer += "; most replies of both sides loop, so they were not shown to be sound";
         }
@@ -97,16 +103,21 @@ impl Comparison {
 
     /// What was ruled out: the threshold in the deciding metrics, and perhaps only a larger loss in the rest.
     fn cleared(&self) -> String {
-        let speeds = || self.gated().filter(|(_, change)| !change.metric.is_counted());
+        let is_startup = |change: &Change| change.metric == STARTUP.metric();
+        let speeds = || self.gated().filter(|(_, change)| !change.metric.is_counted() && !is_startup(change));
         let threshold = speeds().next().map_or(self.threshold_percent, |(_, change)| change.threshold);
         let (worse, loss) = match speeds().all(|(_, change)| change.threshold == threshold) {
             true => (format!("{threshold}% worse"), format!("of {threshold}%")),
             false => ("worse by its threshold".into(), "as large as its threshold".into()),
         };
         if self.gated().all(|(_, change)| change.verdict < Verdict::Inconclusive) {
-            return format!("no gated metric is {worse}");
+            let is_wider = |(_, change): Found| is_startup(change) && change.threshold > threshold;
+            let aside = if self.gated().any(is_wider) { ", start-up aside" } else { "" };
+            return format!("no gated metric is {worse}{aside}");
         }
-        let deciding = self.gated().filter(|(_, change)| change.decides && !change.metric.is_counted());
+        let deciding = self.gated().filter(|(_, change)| {
+            change.decides && !change.metric.is_counted() && change.metric.class.is_none()
+        });
         let mut titles = distinct(deciding.map(|(_, change)| in_mid_sentence(&change.metric.title)));
         let last = titles.pop().unwrap_or_default();
         let titles = if titles.is_empty() { last } else { format!("{} or {last}", titles.join(", ")) };

@@ -26,12 +26,15 @@ mod sequential;
 mod why;
 mod within_run;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Index;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
-use runs::metrics::{self, E2EL, FAILURE_RATE, ITL, REPLY_AGREEMENT, Statistic, TTFT};
+use runs::metrics::{
+    self, E2EL, FAILURE_RATE, ITL, PREFIX_CACHE_HIT_RATE, REPLY_AGREEMENT, SESSION, Statistic, TTFT,
+};
 use runs::{Run, RunData};
 use serde::{Deserialize, Serialize};
 
@@ -379,6 +382,18 @@ impl Section {
         self.name.as_ref().map_or_else(|| self.title.clone(), |name| format!("{name}: {}", self.title))
     }
 
+    /// The verdict on each class of traffic, which is the worst on any of its gated metrics.
+    pub fn class_verdicts(&self) -> BTreeMap<&str, Verdict> {
+        let mut verdicts = BTreeMap::new();
+        for change in self.changes.iter().filter(|change| change.gated) {
+            if let Some(class) = change.metric.class.as_deref() {
+                let worst = verdicts.entry(class).or_insert(change.effect);
+                *worst = change.effect.max(*worst);
+            }
+        }
+        verdicts
+    }
+
     /// Its alarms or, if it has none, the losses that came near to being one.
     pub fn worries(&self) -> Vec<&Change> {
         let gated = || self.changes.iter().filter(|change| change.gated);
@@ -401,6 +416,12 @@ impl Section {
         };
         let listed = gate.metrics(&all_runs(runs).collect::<Vec<_>>(), candidate);
         let mut changes: Vec<_> = listed.into_iter().filter_map(measure).collect();
+        // A server that never finds a prefix in its cache would add an empty row to every table.
+        changes.retain(|change| {
+            change.metric != PREFIX_CACHE_HIT_RATE.metric()
+                || change.gated
+                || change.base + change.candidate > 0.0
+        });
         let mut cautions = Vec::new();
         if named.is_empty() {
             cautions.extend(comparability::chunk_sizes(runs, tolerance.percent));
@@ -445,16 +466,31 @@ fn choose_deciding(changes: &mut [Change], named: &[String], is_streamed: bool) 
     let chosen: Vec<_> = if named.is_empty() {
         // At a fixed rate, throughput says nothing of how long a whole reply takes.
         let whole = (!is_streamed).then(|| vec![E2EL.median()]);
-        metrics::deciding().into_iter().chain(whole).filter_map(first_gated).collect()
+        metrics::deciding()
+            .into_iter()
+            .chain(whole)
+            .chain([vec![SESSION.median()]])
+            .filter_map(first_gated)
+            .collect()
     } else {
         named.into()
     };
+    // Each class must clear the same latencies. One that has no stream clears the time of its whole replies.
+    let streams = |class: &str| is_gated(&TTFT.median().of_class(class).name);
+    let whole_replies = changes.iter().map(|change| &change.metric).filter(|metric| {
+        metric.class.as_deref().is_some_and(|class| !streams(class))
+            && metric.base_name() == E2EL.median().name
+    });
+    let whole_replies: Vec<_> = whole_replies.cloned().collect();
     for change in changes.iter_mut().filter(|change| change.gated) {
         let by_default = if change.metric.is_counted() {
             change.metric != REPLY_AGREEMENT.metric()
         } else {
             chosen.is_empty()
         };
-        change.decides = by_default || chosen.contains(&change.metric.name);
+        let is_chosen = chosen
+            .iter()
+            .any(|name| [&*change.metric.name, change.metric.base_name()].contains(&name.as_str()));
+        change.decides = by_default || is_chosen || whole_replies.contains(&change.metric);
     }
 }

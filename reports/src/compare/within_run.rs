@@ -23,8 +23,9 @@ pub fn estimate(metric: &Metric, sides: &Sides, log_ratio: f64) -> Option<Estima
         Statistic::Std => return None,
     };
     let blocks = block_count(sides)?;
-    let [base, candidate] =
-        sides.each_ref().map(|side| side.iter().map(|data| cut(data, latency, blocks)).collect::<Vec<_>>());
+    let [base, candidate] = sides
+        .each_ref()
+        .map(|side| side.iter().map(|data| cut(data, latency, &metric.class, blocks)).collect::<Vec<_>>());
     let same_plan = matches!(distinct(all_runs(sides).map(|run| &run.workload.plan_hash))[..], [Some(_)]);
     bootstrap::estimate(log_ratio, [&base, &candidate], percentile, same_plan)
 }
@@ -41,13 +42,16 @@ fn units(data: &RunData) -> usize {
 }
 
 /// Blocks follow the plan, whose order is that of time.
-fn cut(data: &RunData, latency: Latency, count: usize) -> Blocks {
+fn cut(data: &RunData, latency: Latency, class: &Option<String>, count: usize) -> Blocks {
     let (batch_size, units) = (data.run.scenario.batch_size(), units(data));
     let block_of = |record: &Record| record.index / batch_size * count / units;
     let mut blocks = vec![Vec::new(); count];
     for records in data.records.chunk_by(|a, b| block_of(a) == block_of(b)) {
-        let measured = Measured { batch_size, ..Measured::serving(records) };
-        blocks[block_of(&records[0])].extend(latency.values(measured).map(ms));
+        let runs_of_one_class = records.chunk_by(|a, b| class.is_none() || a.class == b.class);
+        for records in runs_of_one_class.filter(|records| class.is_none() || records[0].class == *class) {
+            let measured = Measured { batch_size, ..Measured::serving(records) };
+            blocks[block_of(&records[0])].extend(latency.values(measured).map(ms));
+        }
     }
     Blocks::new(blocks)
 }

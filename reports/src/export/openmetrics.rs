@@ -31,7 +31,12 @@ pub fn write(runs: &[&StoredRun], titles: &[String], mut out: impl Write) -> Res
         };
         add("version", format!("{labels},{}", label("version", &run.label)), 1.0);
         for (name, value) in run.metrics.iter().filter_map(|(name, value)| Some((name, (*value)?))) {
-            add(name, labels.clone(), value);
+            match name.split_once('@') {
+                Some((name, class)) => {
+                    add(&format!("class_{name}"), format!("{labels},{}", label("class", class)), value)
+                }
+                None => add(name, labels.clone(), value),
+            }
         }
     }
     for (family, series) in families {

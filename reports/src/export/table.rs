@@ -135,5 +135,6 @@ pub fn of_requests(run: &Run, title: &str, records: &[Record]) -> Table {
             let Source::Request(value) = latency.source else { return None };
             Some((format!("{}_ms", latency.key), time(value)))
         });
-    columns.into_iter().map(|(name, cells)| (name.into(), cells)).chain(latencies).collect()
+    let class = ("class".into(), Cells::Text(records.iter().map(|record| record.class.clone()).collect()));
+    columns.into_iter().map(|(name, cells)| (name.into(), cells)).chain(latencies).chain([class]).collect()
 }

@@ -70,6 +70,7 @@ fn scenario(section: &Section) -> Value {
             json!({"metric": found.metric, "finished": found.finished, "notes": found.notes})
         }),
         "deciding": section.changes.iter().filter(|one| one.decides).map(|one| &one.metric.name).collect::<Vec<_>>(),
+        "classes": section.class_verdicts(),
         "not_ruled_out": section.not_ruled_out(),
         "base_runs": section.runs[Base],
         "candidate_runs": section.runs[Candidate],

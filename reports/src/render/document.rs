@@ -157,7 +157,11 @@ fn notes(one: &Comparison, section: &Section, all: &[Comparison]) -> Vec<String>
         .map(|(name, ids)| format!("Runs of {name}: {}", some_of(ids, 12)));
     let open =
         section.not_ruled_out().into_iter().map(|open| format!("Not ruled out: {}", about(one, all, &open)));
-    why.chain(open).chain([evidence]).chain(load).chain(runs).collect()
+    let classes = section
+        .class_verdicts()
+        .into_iter()
+        .map(|(class, verdict)| format!("Class {class}: {}", about(one, all, &verdict.to_string())));
+    classes.chain(why).chain(open).chain([evidence]).chain(load).chain(runs).collect()
 }
 
 fn differences(one: &Comparison, candidates: usize) -> Vec<Block> {

@@ -120,7 +120,9 @@ impl Format {
         match self {
             Self::Json => Ok(format!("{:#}\n", json!(all))),
             Self::Csv => data::plain_csv(side_by_side::rows(all)),
-            _ => self.for_people("Side by side", &side_by_side::of(all)).map(|text| text.trim_start().into()),
+            _ => self
+                .for_people("Side by side", &side_by_side::of(all, self.detail()))
+                .map(|text| text.trim_start().into()),
         }
     }
 
@@ -140,7 +142,10 @@ impl Format {
         notes: Vec<String>,
     ) -> Result<String> {
         let mut blocks = vec![Block::Table(header, rows), Block::List(notes)];
-        blocks.extend(self.detail().charts(|| charts::against_load(runs)));
+        blocks.extend(self.detail().charts(|| {
+            let frontier = charts::frontiers(runs.iter().map(|run| (&run.label, run)));
+            frontier.into_iter().chain(charts::against_load(runs)).collect()
+        }));
         self.for_people("Sweep", &blocks)
     }
 

@@ -1,11 +1,13 @@
 //! Sides beside each other with no verdict, for people and for spreadsheets.
 
-use super::blocks::Block;
+use super::blocks::{Block, Detail};
+use crate::charts;
 use crate::side_by_side::{Row, SideBySide};
 use crate::text::number;
 
-pub fn of(all: &SideBySide) -> Vec<Block> {
-    let mut blocks = Vec::new();
+pub fn of(all: &SideBySide, detail: Detail) -> Vec<Block> {
+    let mut blocks =
+        Vec::from_iter(detail.charts(|| charts::frontiers(all.runs.iter().map(|(name, run)| (name, run)))));
     for table in &all.scenarios {
         let header = ["Metric".into()].into_iter().chain(table.columns.clone()).collect();
         let runs = ["Runs".into()].into_iter().chain(table.runs.iter().map(usize::to_string)).collect();

@@ -5,7 +5,9 @@ mod notices;
 use std::fmt::{self, Display, Formatter};
 
 use runs::analysis::{Analysis, Backlog};
-use runs::metrics::{self, CONNECT, FAILED, Metric, Printed, SEND_LAG, Statistic, TOTALS, TTFT_PER_TOKEN};
+use runs::metrics::{
+    self, CONNECT, FAILED, ITL, Metric, Printed, SEND_LAG, Statistic, TOTALS, TTFT_PER_TOKEN,
+};
 use runs::{Amount, Gauges, Kind, Run, Status};
 
 pub use notices::{marks, notes, notices};
@@ -34,6 +36,7 @@ impl Display for Summary<'_> {
         context(run, f)?;
         writeln!(f, "{:=^WIDTH$}", format!(" {kind} Benchmark Result "))?;
         self.figures(f)?;
+        run.classes().try_for_each(|class| self.class(class, f))?;
         if let Some(analysis) = &run.analysis {
             by_prompt_length(run, analysis, f)?;
             // Requests that were cut off or refused leave no backlog, which would look steady.
@@ -51,7 +54,7 @@ impl Display for Summary<'_> {
 impl Summary<'_> {
     fn figures(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let mut heading = None;
-        for metric in metrics::in_order(self.run.metrics.keys().map(String::as_str)) {
+        for metric in self.metrics_of(None) {
             let Some(value) = self.run.metric(&metric.name).filter(|&value| self.shows(&metric, value))
             else {
                 continue;
@@ -67,6 +70,27 @@ impl Summary<'_> {
             }
         }
         Ok(())
+    }
+
+    fn class(&self, class: &str, f: &mut Formatter<'_>) -> fmt::Result {
+        rule(&format!("Class {class}"), f)?;
+        for metric in self.metrics_of(Some(class)) {
+            let whole = Metric::named(metric.base_name()).expect("a class has only the table's metrics");
+            let is_brief = whole
+                .of_latency
+                .is_none_or(|(latency, statistic)| latency != ITL && statistic != Statistic::Mean);
+            if let Some(value) =
+                self.run.metric(&metric).filter(|&value| is_brief && self.shows(&whole, value))
+            {
+                row(&whole.title, whole.unit, value, f)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn metrics_of(&self, class: Option<&str>) -> impl Iterator<Item = Metric> {
+        let all = metrics::in_order(self.run.metrics.keys().map(String::as_str));
+        all.into_iter().filter(move |metric| metric.class.as_deref() == class)
     }
 
     fn shows(&self, metric: &Metric, value: f64) -> bool {
@@ -189,6 +213,7 @@ fn client(run: &Run, f: &mut Formatter<'_>) -> fmt::Result {
         ("Median send lag", "ms", run.metric(SEND_LAG.median())),
         ("P99 send lag", "ms", run.metric(SEND_LAG.metric(Statistic::Percentile(99.0)))),
         ("Median connect time", "ms", run.metric(CONNECT.median())),
+        ("Sending threads", "", client.threads.map(|threads| threads as f64)),
         ("CPU headroom", "%", Some(client.cpu_headroom * 100.0)),
     ];
     section("Client", &rows, f)

@@ -4,6 +4,7 @@ mod request;
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use rand::seq::SliceRandom;
@@ -13,10 +14,11 @@ use super::shuffle::visit_rows;
 use crate::draw::Collector;
 use crate::files::{CountColumn, DataFile, DecimalMark};
 use crate::{Conversation, Tokenizer, Turn};
+pub use request::message;
 use request::{COLUMNS, Request};
 
 /// The same default as vLLM's.
-const DEFAULT_OUTPUT_LEN: u32 = 256;
+pub const DEFAULT_OUTPUT_LEN: u32 = 256;
 
 /// What one pass over all of a file's rows has found.
 pub struct Custom {
@@ -26,6 +28,8 @@ pub struct Custom {
     /// If any rows share a session: all the sessions, in the order of their first rows.
     sessions: Option<Vec<Session>>,
     left_out: LeftOut,
+    /// Whether to send only the first of a row's turns.
+    first_turn_only: bool,
 }
 
 /// A row with no session's id is a session of its own, known by its place among the requests.
@@ -56,7 +60,18 @@ impl Custom {
         let decimal_mark =
             lengths.decimal_mark("output lengths", file.decimal_mark).context(path.to_string())?;
         let sessions = shares_sessions.then(|| sessions(file)).transpose()?;
-        Ok(Self { needs_chat: needs_chat || shares_sessions, decimal_mark, sessions, left_out })
+        Ok(Self {
+            needs_chat: needs_chat || shares_sessions,
+            decimal_mark,
+            sessions,
+            left_out,
+            first_turn_only: false,
+        })
+    }
+
+    /// The rows as vLLM sends those of the hub's datasets: the first turn only, in the chat template.
+    pub fn like_hub_dataset(self) -> Self {
+        Self { needs_chat: true, first_turn_only: true, ..self }
     }
 
     pub fn draw(&self, file: &DataFile, collector: &mut Collector) -> Result<()> {
@@ -66,7 +81,8 @@ impl Custom {
         }
         let visited = visit_rows(file, &COLUMNS, collector, |row, collector| {
             if let Some(request) = Request::read(row, &mut LeftOut::default())? {
-                collector.offer(Conversation::of(self.turns(request, collector.draw.tokenizer)));
+                let (class, turns) = (request.class.clone(), self.turns(request, collector.draw.tokenizer));
+                offer(collector, turns, class);
             }
             Ok(())
         });
@@ -89,15 +105,16 @@ impl Custom {
             (batch, rest) = rest.split_at(batch_len.min(rest.len()));
             batch_len = batch_len.saturating_mul(2);
             let mut turns: BTreeMap<_, _> =
-                batch.iter().map(|session| (session.clone(), Vec::new())).collect();
+                batch.iter().map(|session| (session.clone(), (Vec::new(), None))).collect();
             for_each_request(file, &mut LeftOut::default(), |request, session| {
-                if let Some(turns) = turns.get_mut(&session) {
+                if let Some((turns, class)) = turns.get_mut(&session) {
+                    *class = class.take().or(request.class.clone());
                     turns.extend(self.turns(request, collector.draw.tokenizer));
                 }
             })?;
-            for turns in batch.iter().filter_map(|session| turns.remove(session)) {
+            for (turns, class) in batch.iter().filter_map(|session| turns.remove(session)) {
                 if collector.wanted() > 0 {
-                    collector.offer(Conversation::of(turns));
+                    offer(collector, turns, class);
                 }
             }
         }
@@ -115,8 +132,15 @@ impl Custom {
             output_len: output_len.unwrap_or(DEFAULT_OUTPUT_LEN),
             fields: fields.clone(),
             delay,
+            ..Turn::default()
         };
-        turns.into_iter().map(turn).collect()
+        turns.into_iter().take(if self.first_turn_only { 1 } else { usize::MAX }).map(turn).collect()
+    }
+}
+
+fn offer(collector: &mut Collector, turns: Vec<Turn>, class: Option<Arc<str>>) {
+    if let Some(outline) = collector.offer(Conversation::of(turns)) {
+        outline.class = class;
     }
 }
 

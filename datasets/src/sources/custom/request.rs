@@ -1,14 +1,15 @@
 //! The request in one row of a user's file. Whatever the row holds is sent, or is noted as left out.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use formats::numbers;
 use serde_json::{Map, Value};
 
-use crate::Message;
 use crate::files::{Columns, Fields, Row, TokenCount, unpacked};
 use crate::sources::left_out::LeftOut;
+use crate::{Message, classes};
 
 /// `messages`, then the names of a prompt, in order of preference. `text` comes late, since instruction datasets
 /// keep the prompt with its answer there.
@@ -24,6 +25,7 @@ pub const COLUMNS: Columns = Columns {
         "textinput",
         "text",
         "input",
+        "problem",
     ],
     plain_text: true,
     advice: "name the prompts' column `prompt`, or give OpenAI `messages`",
@@ -66,6 +68,7 @@ pub struct Request {
     pub reference_answer: Option<String>,
     pub fields: Map<String, Value>,
     pub session: Option<String>,
+    pub class: Option<Arc<str>>,
     pub delay: Duration,
     pub needs_chat: bool,
 }
@@ -74,11 +77,12 @@ impl Request {
     /// Returns `None` for a row that holds no request.
     pub fn read(row: Row, left_out: &mut LeftOut) -> Result<Option<Self>> {
         let (place, fields) = (row.place, row.fields()?);
+        let class = classes::of_row(&fields);
         let request = match fields.get(&["body"]).filter(|body| body.is_object()) {
             Some(body) => Self::from_batch_line(&fields, &body.clone().into(), left_out),
             None => Self::from_columns(&fields, left_out),
         };
-        request.with_context(|| place.to_string())
+        Ok(request.context(place)?.map(|request| Self { class, ..request }))
     }
 
     /// Reads a line of OpenAI's batch format.
@@ -185,7 +189,7 @@ fn turns(fields: &Fields) -> Result<Vec<Vec<Message>>> {
     }
 }
 
-fn message(value: Value) -> Result<Message> {
+pub fn message(value: Value) -> Result<Message> {
     let Value::Object(fields) = unpacked(value) else {
         bail!("a prompt must be text, and `messages` a list of objects")
     };

@@ -82,6 +82,12 @@ impl AbRunner {
             !settings.resident || spec.server.port.is_none(),
             "--resident runs two servers at once; put {{port}} in their commands, and leave out --port"
         );
+        ensure!(
+            !settings.resident
+                || spec.deadline(&[]).ok().flatten().is_none()
+                || spec.dataset()?.is_recording(),
+            "--resident gives both sides the same slices of a count; give --num-prompts in place of --duration"
+        );
         let mut runner = Runner::new(spec)?;
         runner.budget_ends = settings.budget.map(|budget| Instant::now() + budget);
         Ok(Self { settings: settings.clone(), runner, last_pair_took: None, amend: Box::new(|_| {}) })

@@ -124,6 +124,7 @@ impl Job {
                 // A latency scenario counts in batches, so it inherits no count of requests.
                 let load = &mut self.spec.load;
                 (load.num_prompts, load.num_warmups, load.max_concurrency) = (None, None, None);
+                load.duration = None;
                 batches.settings()
             }
             "sweep" => sweep.settings(),

@@ -136,7 +136,7 @@ impl Point {
             Self::Rate(rate) | Self::LongRun(rate, _) => load.request_rate = Some(rate),
             Self::Idle => {
                 (load.request_rate, load.max_concurrency) = (Some(Amount::INFINITE), Some(1));
-                load.num_prompts = Some(IDLE_REQUESTS);
+                (load.num_prompts, load.duration) = (Some(IDLE_REQUESTS), None);
                 // A cold server's first request must not settle it.
                 load.num_warmups = load.num_warmups.max(Some(1));
             }
@@ -147,8 +147,12 @@ impl Point {
         let rate = load.request_rate.and_then(Amount::finite);
         let by_rate = rate.map(|rate| (rate * SECONDS_PER_RATE).min(1e6) as usize);
         let by_cap = load.max_concurrency.map(|cap| cap * REQUESTS_PER_SLOT);
-        load.num_prompts = load.num_prompts.or(by_rate.or(by_cap).map(|count| count.max(MIN_REQUESTS)));
-        if let Self::LongRun(_, least) = self {
+        let usual = by_rate.or(by_cap).filter(|_| load.duration.is_none());
+        load.num_prompts = load.num_prompts.or(usual.map(|count| count.max(MIN_REQUESTS)));
+        if let Self::LongRun(rate, least) = self {
+            let by_duration =
+                load.duration.take().map(|time| (time.as_secs_f64() * rate.0).min(1e6) as usize);
+            load.num_prompts = load.num_prompts.or(by_duration);
             load.num_prompts = load.num_prompts.map(|count| least.max(LONG_RUN_FACTOR * count));
         }
         spec

@@ -35,7 +35,7 @@ pub struct Latency {
     /// Its heading in a summary, such as "Time to First Token".
     pub heading: &'static str,
     /// The only kind of run that has it.
-    pub(super) only: Option<Kind>,
+    pub only: Option<Kind>,
     /// Where its values come from.
     pub source: Source,
     /// What comparisons do with it.
@@ -134,7 +134,7 @@ impl Total {
     /// The metric that this entry defines.
     pub fn metric(self) -> Metric {
         let Self { name, title, unit, better, .. } = self;
-        Metric { name: name.into(), title: title.into(), unit, better, of_latency: None }
+        Metric { name: name.into(), title: title.into(), unit, better, of_latency: None, class: None }
     }
 }
 
@@ -165,6 +165,7 @@ impl Latency {
             unit: "ms",
             better: Some(Better::Lower),
             of_latency: Some((self, statistic)),
+            class: None,
         }
     }
 

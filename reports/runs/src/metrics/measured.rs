@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::{Kind, Record, ReplyCheck, ReplyFault, Slos};
+use crate::{Kind, Record, ReplyCheck, ReplyFault, ServerTotals, Slos};
 
 /// A run's records, with the settings that formulas need.
 #[derive(Clone, Copy)]
@@ -18,12 +18,27 @@ pub struct Measured<'a> {
     pub slos: Option<Slos>,
     /// The result of the probes that followed the run.
     pub reply_check: Option<ReplyCheck>,
+    /// How long the server took to start.
+    pub startup_s: Option<f64>,
+    /// What the server's counters say.
+    pub server_totals: ServerTotals,
+    /// What the server costs for an hour.
+    pub price_per_hour: Option<f64>,
 }
 
 impl<'a> Measured<'a> {
     /// A serving run with no SLOs.
     pub fn serving(records: &'a [Record]) -> Self {
-        Self { records, kind: Kind::Serving, batch_size: 1, slos: None, reply_check: None }
+        Self {
+            records,
+            kind: Kind::Serving,
+            batch_size: 1,
+            slos: None,
+            reply_check: None,
+            startup_s: None,
+            server_totals: ServerTotals::default(),
+            price_per_hour: None,
+        }
     }
 
     pub(super) fn completed(&self) -> impl Iterator<Item = &Record> {
@@ -71,7 +86,7 @@ impl<'a> Measured<'a> {
 
     /// Whether any request asked for text.
     pub(super) fn generates(&self) -> bool {
-        self.records.is_empty() || !self.records.iter().all(Record::is_pooling)
+        self.records.is_empty() || !self.records.iter().all(|record| record.pooling)
     }
 
     /// The output tokens, unless so many counts are false that a throughput would mean nothing.
@@ -96,6 +111,23 @@ impl<'a> Measured<'a> {
         self.duration().filter(|&seconds| seconds > 0.0).map(|seconds| amount / seconds)
     }
 
+    /// What each output token took of something that is used up at `rate` a second.
+    pub(super) fn per_output_token(&self, rate: f64) -> Option<f64> {
+        Some(rate * self.duration()? / self.trusted_output_tokens().filter(|&tokens| tokens > 0.0)?)
+    }
+
+    pub(super) fn cached_tokens(&self) -> Option<f64> {
+        self.completed().filter_map(|record| record.tokens.cached).map(f64::from).reduce(|a, b| a + b)
+    }
+
+    /// From each conversation's first send to its last token, unless one of its requests failed. A run of single
+    /// requests has no sessions.
+    pub(super) fn session_latencies(&self) -> Vec<Duration> {
+        let has_sessions = self.records.iter().any(|record| record.turn > 0);
+        let sessions = self.records.chunk_by(|a, b| a.index == b.index).take_while(|_| has_sessions);
+        sessions.filter_map(|session| span(session.iter())).collect()
+    }
+
     pub(super) fn peak_concurrency(&self) -> Option<f64> {
         // An end sorts before a start at the same instant, so back-to-back requests do not overlap.
         let mut changes: Vec<_> =
@@ -114,11 +146,13 @@ impl<'a> Measured<'a> {
         for record in self.records {
             batches.entry(record.index / self.batch_size.max(1)).or_default().push(record);
         }
-        let latency = |batch: Vec<&Record>| {
-            let ends: Option<Vec<_>> =
-                batch.iter().map(|record| Some(record.sent + record.e2el()?)).collect();
-            Some(ends?.into_iter().max()? - batch.iter().map(|record| record.sent).min()?)
-        };
-        batches.into_values().filter_map(latency).collect()
+        batches.into_values().filter_map(|batch| span(batch.into_iter())).collect()
     }
+}
+
+/// From the first send of `records` to their last token, if all completed.
+fn span<'a>(records: impl Iterator<Item = &'a Record> + Clone) -> Option<Duration> {
+    let start = records.clone().map(|record| record.sent).min()?;
+    let mut ends = records.map(|record| Some(record.sent + record.e2el()?));
+    Some(ends.try_fold(start, |latest, end| Some(latest.max(end?)))? - start)
 }

@@ -7,7 +7,7 @@ mod entry;
 mod measured;
 mod table;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use entry::{ComparedRuns, Latency, Printed, Role, Source, Total};
 pub use measured::Measured;
@@ -35,6 +35,8 @@ pub struct Metric {
     pub better: Option<Better>,
     /// The latency and the statistic, if the metric is not a total.
     pub of_latency: Option<(Latency, Statistic)>,
+    /// The class of traffic that it covers, which ends its name, as in `median_ttft_ms@chat`.
+    pub class: Option<String>,
 }
 
 /// The direction in which a metric improves.
@@ -66,9 +68,36 @@ impl Statistic {
 
 /// Every metric of a run, with these percentiles of each latency beside the standard ones.
 pub fn compute(measured: Measured, percentiles: &[f64]) -> Values {
-    let totals = TOTALS.iter().filter(|total| total.only.is_none_or(|kind| kind == measured.kind));
+    let mut values = compute_these(measured, TOTALS, LATENCIES, percentiles);
+    let mut classes = BTreeSet::new();
+    classes.extend(measured.records.iter().filter_map(|record| record.class.as_ref()));
+    let latencies: Vec<_> = LATENCIES
+        .iter()
+        .copied()
+        .filter(|latency| latency.role == Role::Gated && latency.only.is_none())
+        .collect();
+    for class in classes {
+        let own = measured.records.iter().filter(|record| record.class.as_ref() == Some(class));
+        let figures = compute_these(
+            Measured { records: &own.cloned().collect::<Vec<_>>(), ..measured },
+            &CLASS_TOTALS,
+            &latencies,
+            percentiles,
+        );
+        values.extend(
+            figures
+                .into_iter()
+                .filter(|(_, value)| value.is_some())
+                .map(|(name, value)| (format!("{name}@{class}"), value)),
+        );
+    }
+    values
+}
+
+fn compute_these(measured: Measured, totals: &[Total], latencies: &[Latency], percentiles: &[f64]) -> Values {
+    let totals = totals.iter().filter(|total| total.only.is_none_or(|kind| kind == measured.kind));
     let mut values: Values = totals.map(|total| (total.name.into(), (total.formula)(&measured))).collect();
-    for latency in LATENCIES.iter().filter(|latency| latency.only.is_none_or(|kind| kind == measured.kind)) {
+    for latency in latencies.iter().filter(|latency| latency.only.is_none_or(|kind| kind == measured.kind)) {
         let summarise = summariser(*latency, measured);
         let tails = STANDARD_PERCENTILES.iter().chain(percentiles).map(|&p| Statistic::Percentile(p));
         for statistic in [Statistic::Mean, Statistic::Median, Statistic::Std].into_iter().chain(tails) {
@@ -89,9 +118,12 @@ pub(crate) fn by_slice(measured: Measured) -> BTreeMap<u32, BTreeMap<String, f64
     let averages =
         latencies.flat_map(|latency| latency.averages.iter().map(|&average| latency.metric(average)));
     let kept: Vec<_> = totals.chain(averages).filter(|metric| !metric.is_counted()).collect();
+    let is_kept = |name: &str| kept.iter().any(|metric| name.split('@').next() == Some(&metric.name));
     let figures = |records: &[Record]| {
-        let values = compute(Measured { records, ..measured }, &[]);
-        kept.iter().filter_map(|metric| Some((metric.name.clone(), (*values.get(&metric.name)?)?))).collect()
+        let values = compute(Measured { records, startup_s: None, ..measured }, &[]).into_iter();
+        values
+            .filter_map(|(name, value)| value.filter(|_| is_kept(&name)).map(|value| (name, value)))
+            .collect()
     };
     slices.iter().map(|(&slice, records)| (slice, figures(records))).collect()
 }
@@ -99,7 +131,9 @@ pub(crate) fn by_slice(measured: Measured) -> BTreeMap<u32, BTreeMap<String, f64
 /// The metrics among `names` that the table knows, in the table's order.
 pub fn in_order<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<Metric> {
     let mut found: Vec<_> = names.into_iter().filter_map(find).collect();
-    let key = |(place, metric): &(usize, Metric)| (*place, metric.of_latency.map(|(_, statistic)| statistic));
+    let key = |(place, metric): &(usize, Metric)| {
+        (metric.class.clone(), *place, metric.of_latency.map(|(_, statistic)| statistic))
+    };
     found.sort_by(|a, b| key(a).partial_cmp(&key(b)).expect("percentiles are numbers"));
     found.dedup();
     found.into_iter().map(|(_, metric)| metric).collect()
@@ -120,6 +154,17 @@ impl Metric {
         find(name).map(|(_, metric)| metric)
     }
 
+    /// The same metric for one class of traffic.
+    pub fn of_class(&self, class: &str) -> Self {
+        let (name, title) = (format!("{}@{class}", self.name), format!("{} of class {class}", self.title));
+        Self { name, title, class: Some(class.into()), ..self.clone() }
+    }
+
+    /// Its name without any class.
+    pub fn base_name(&self) -> &str {
+        self.name.split_once('@').map_or(&self.name, |(name, _)| name)
+    }
+
     /// Whether it is one of the [`COUNTED`].
     pub fn is_counted(&self) -> bool {
         COUNTED.iter().any(|total| total.name == self.name)
@@ -135,6 +180,10 @@ impl AsRef<str> for Metric {
 
 /// A metric and its place in the table.
 fn find(name: &str) -> Option<(usize, Metric)> {
+    if let Some((name, class)) = name.split_once('@') {
+        let is_plain = !class.is_empty() && class.chars().all(|c| c.is_alphanumeric() || "-_".contains(c));
+        return find(name).filter(|_| is_plain).map(|(place, metric)| (place, metric.of_class(class)));
+    }
     if let Some(place) = TOTALS.iter().position(|total| total.name == name) {
         return Some((place, TOTALS[place].metric()));
     }

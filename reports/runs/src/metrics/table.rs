@@ -35,6 +35,11 @@ pub const TOTALS: &[Total] = &[
     OUTPUT_THROUGHPUT,
     TOTAL_THROUGHPUT,
     PEAK_CONCURRENCY,
+    PREFIX_CACHE_HIT_RATE,
+    SPEC_ACCEPTANCE_RATE,
+    ENERGY,
+    COST,
+    STARTUP,
     AVG_LATENCY,
     CAPACITY,
     CAPACITY_UPPER_BOUND,
@@ -49,6 +54,7 @@ pub const LATENCIES: &[Latency] = &[
     TPOT,
     ITL,
     E2EL,
+    SESSION,
     INTENDED_TTFT,
     INTENDED_E2EL,
     TTFT_PER_TOKEN,
@@ -59,6 +65,9 @@ pub const LATENCIES: &[Latency] = &[
 
 /// The shares of requests or tokens, which comparisons judge by counting and not by the noise between runs.
 pub const COUNTED: [Total; 3] = [FAILURE_RATE, BAD_REPLY_RATE, REPLY_AGREEMENT];
+
+/// The totals that each class of traffic has, beside its gated latencies.
+pub const CLASS_TOTALS: [Total; 5] = [COMPLETED, FAILED, INPUT_TOKENS, OUTPUT_TOKENS, SLO_ATTAINMENT];
 
 /// The gated metrics mostly measure three things: the first token, the later ones, and throughput. The first
 /// metric of each list that both sides have decides whether a comparison is `unchanged`.
@@ -117,9 +126,7 @@ pub const INPUT_TOKENS: Total =
     total("total_input_tokens", "Total input tokens", "", None, |run| Some(run.input_tokens()));
 pub const CACHED_TOKENS: Total = Total {
     printed_at_zero: false,
-    ..total("total_cached_tokens", "Cached input tokens", "", None, |run| {
-        run.completed().filter_map(|record| record.tokens.cached).map(f64::from).reduce(|a, b| a + b)
-    })
+    ..total("total_cached_tokens", "Cached input tokens", "", None, |run| run.cached_tokens())
 };
 pub const OUTPUT_TOKENS: Total = total("total_output_tokens", "Total generated tokens", "", None, |run| {
     run.generates().then(|| run.output_tokens())
@@ -169,6 +176,35 @@ pub const TOTAL_THROUGHPUT: Total = Total {
 };
 pub const PEAK_CONCURRENCY: Total =
     total("max_concurrent_requests", "Peak concurrent requests", "", None, |run| run.peak_concurrency());
+pub const PREFIX_CACHE_HIT_RATE: Total = Total {
+    compared_if: |runs| runs.kind == Kind::Serving && (runs.all_have)(PREFIX_CACHE_HIT_RATE),
+    printed_at_zero: false,
+    // The replies' own counts come first, since a server's counters have other clients' requests in them too.
+    ..total("prefix_cache_hit_rate", "Prefix cache hit rate", "%", Some(Higher), |run| {
+        percent(
+            run.cached_tokens()
+                .map(|cached| [cached, run.input_tokens()])
+                .or(run.server_totals.prefix_cache)?,
+        )
+    })
+};
+pub const SPEC_ACCEPTANCE_RATE: Total =
+    total("spec_acceptance_rate", "Draft tokens accepted", "%", Some(Higher), |run| {
+        percent(run.server_totals.speculation?)
+    });
+pub const ENERGY: Total =
+    total("joules_per_output_token", "GPU energy per output token", "J", Some(Lower), |run| {
+        run.per_output_token(run.server_totals.gpu_watts?)
+    });
+pub const COST: Total =
+    total("cost_per_million_output_tokens", "Cost of 1M output tokens", "price", Some(Lower), |run| {
+        run.per_output_token(1e6 * run.price_per_hour? / 3600.0)
+    });
+pub const STARTUP: Total = Total {
+    role: Gated,
+    compared_if: |runs| (runs.all_have)(STARTUP),
+    ..total("startup_s", "Start-up time", "s", Some(Lower), |run| run.startup_s)
+};
 pub const AVG_LATENCY: Total = Total {
     role: Gated,
     only: Some(Kind::Latency),
@@ -222,6 +258,15 @@ pub const ITL: Latency =
     Latency { role: Gated, ..latency("itl", "ITL", "Inter-token Latency", Source::Gaps) };
 pub const E2EL: Latency =
     Latency { role: Gated, ..latency("e2el", "E2EL", "End-to-end Latency", Source::Request(Record::e2el)) };
+pub const SESSION: Latency = Latency {
+    role: Gated,
+    ..latency(
+        "session",
+        "session time",
+        "Whole Sessions, with Tool Time",
+        Source::Run(|run| run.session_latencies()),
+    )
+};
 pub const INTENDED_TTFT: Latency = latency(
     "intended_ttft",
     "TTFT from intended time",
@@ -252,3 +297,7 @@ pub const SEND_LAG: Latency =
 pub const CLIENT_LAG: Latency =
     latency("client_lag", "client lag", "Client Lag", Source::Request(|record| Some(record.client_lag())))
         .diagnostic(Printed::Never);
+
+fn percent([part, whole]: [f64; 2]) -> Option<f64> {
+    (whole > 0.0).then(|| (100.0 * part / whole).min(100.0))
+}

@@ -145,6 +145,7 @@ impl Scenario {
             ("output length", text(&self.output_len)),
             ("concurrency", text(&self.max_concurrency)),
             ("SLO", Some(self.slo.clone().unwrap_or_default())),
+            ("traffic", Some(self.traffic.as_deref().unwrap_or("plain").into())),
         ];
         let is_serving = self.kind == Kind::Serving;
         fields.extend(

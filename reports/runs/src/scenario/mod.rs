@@ -51,6 +51,9 @@ pub struct Scenario {
     /// For a capacity, what had to hold, such as `95% within ttft:200`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slo: Option<String>,
+    /// What else shapes the traffic, such as `for 30 s` or `linear ramp 1-8 req/s`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traffic: Option<String>,
 }
 
 impl Scenario {
@@ -211,6 +214,7 @@ impl fmt::Display for Scenario {
             self.request_rate.filter(|_| self.kind == Kind::Serving).map(|rate| format!("{rate} req/s")),
             self.burstiness.filter(|shape| shape.0 != 1.0).map(|shape| format!("burstiness {shape}")),
             self.max_concurrency.and_then(Amount::finite).map(|count| format!("{cap} {count}")),
+            self.traffic.clone(),
             self.slo.clone(),
         ];
         f.pad(&parts.into_iter().flatten().collect::<Vec<_>>().join(", "))

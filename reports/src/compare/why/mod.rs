@@ -23,8 +23,11 @@ pub fn explain(sides: &Sides, changes: &[Change], threshold_percent: f64) -> Vec
     if alarms.is_empty() {
         return Vec::new();
     }
-    let alarm_on =
-        |latency| alarms.iter().any(|change| change.metric.of_latency.is_some_and(|of| of.0 == latency));
+    let alarm_on = |latency| {
+        alarms.iter().any(|change| {
+            change.metric.class.is_none() && change.metric.of_latency.is_some_and(|of| of.0 == latency)
+        })
+    };
     let threshold = threshold_percent / 100.0;
     let of_ttft = if alarm_on(TTFT) { shape::of_ttft(sides, threshold) } else { Vec::new() };
     let decoding = [TPOT, ITL].into_iter().find(|&latency| alarm_on(latency));

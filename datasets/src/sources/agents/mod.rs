@@ -1,0 +1,193 @@
+//! Agents' sessions, whose calls fork and join. Each form of trace has a module that turns it into [`Session`]s.
+
+mod dag;
+mod mooncake;
+mod spans;
+mod timeline;
+mod weka;
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use rand::Rng;
+use serde_json::{Map, Value};
+
+use super::custom::DEFAULT_OUTPUT_LEN;
+use super::left_out::LeftOut;
+use super::timestamps::TimeUnit;
+use super::trace::{self, MAX_TOKENS};
+use crate::draw::Collector;
+use crate::files::{Columns, DataFile, Fields};
+use crate::{Conversation, Deferred, Links, Message, Turn};
+
+/// A Weka trace keeps its calls under `requests`. `plain_text` stops the reader from taking those for the rows.
+const COLUMNS: Columns = Columns {
+    names: &["sessionid", "requestid", "traceid", "resourcespans", "blocksize"],
+    plain_text: true,
+    advice: "give OpenTelemetry spans, AIPerf's dag_jsonl, a Weka trace, or Mooncake rows with a session_id or wait_for",
+};
+/// The trace is held in memory.
+const MAX_BYTES: usize = 1 << 30;
+const MAX_CALLS_IN_A_SESSION: usize = 10_000;
+const MAX_CALLS: usize = 5_000_000;
+
+pub struct AgentTrace {
+    /// In order of their start, if they have one.
+    sessions: Vec<Session>,
+    left_out: LeftOut,
+}
+
+/// Each call comes after those that it waits for, and the first waits for nothing.
+#[derive(Default)]
+struct Session {
+    start: Option<Duration>,
+    class: Option<Arc<str>>,
+    calls: Vec<Call>,
+}
+
+#[derive(Clone)]
+struct Call {
+    prompt: Prompt,
+    output_len: Option<u32>,
+    fields: Map<String, Value>,
+    links: Links,
+    delay: Duration,
+}
+
+#[derive(Clone)]
+enum Prompt {
+    Messages(Vec<Message>),
+    /// Only the length is known. Equal hashes are equal blocks, and the rest is text that the calls of one `thread` share.
+    Generated {
+        tokens: u32,
+        hashes: Vec<u64>,
+        block_tokens: u32,
+        thread: u64,
+    },
+}
+
+/// Takes a trace's rows, and then makes its sessions.
+trait Form {
+    fn add(&mut self, row: &Fields, left_out: &mut LeftOut) -> Result<()>;
+    fn sessions(self: Box<Self>) -> Result<Vec<Session>>;
+}
+
+impl AgentTrace {
+    pub fn read(file: &DataFile, time_unit: Option<TimeUnit>) -> Result<Self> {
+        let (mut form, mut left_out, mut bytes) = (None, LeftOut::default(), 0);
+        file.read_whole(&COLUMNS, &mut |row| {
+            bytes += row.size();
+            ensure!(bytes <= MAX_BYTES, "an agent trace may be {} GiB; take a part of it", MAX_BYTES >> 30);
+            let (place, fields) = (row.place, row.fields()?);
+            if fields.unread().next().is_some() {
+                let form = match &mut form {
+                    Some(form) => form,
+                    None => form.insert(form_of(&fields, time_unit).context(place)?),
+                };
+                form.add(&fields, &mut left_out).context(place)?;
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+        let path = file.path.display();
+        let mut sessions = form.map_or(Ok(Vec::new()), Form::sessions).context(path.to_string())?;
+        sessions.retain(|session| !session.calls.is_empty());
+        ensure!(!sessions.is_empty(), "{path} holds no call to a model; {}", COLUMNS.advice);
+        if sessions.iter().any(|session| session.start.is_none()) {
+            sessions.iter_mut().for_each(|session| session.start = None);
+        }
+        sessions.sort_by_key(|session| session.start);
+        if sessions.iter().flat_map(|session| &session.calls).any(|call| call.output_len.is_none()) {
+            left_out.add_note("some calls have no output length, and asked for the default of 256 tokens.");
+        }
+        Ok(Self { sessions, left_out })
+    }
+
+    /// Whether any call has messages, and not only a length.
+    pub fn has_messages(&self) -> bool {
+        let mut calls = self.sessions.iter().flat_map(|session| &session.calls);
+        calls.any(|call| matches!(call.prompt, Prompt::Messages(_)))
+    }
+
+    pub fn draw(&self, collector: &mut Collector) {
+        self.left_out.report(collector);
+        let (mut rng, mut first_start) = (collector.rng(), None);
+        let (hash_seed, count) = (rng.random(), collector.wanted().min(self.sessions.len()));
+        for session in &self.sessions[..count] {
+            let seeds = [hash_seed, rng.random()];
+            let turns = session.calls.iter().map(|call| call.turn(seeds, collector)).collect();
+            if let Some(outline) = collector.offer_whole(Conversation::of(turns)) {
+                outline.recorded_at = session.start.map(|start| start - *first_start.get_or_insert(start));
+                outline.class.clone_from(&session.class);
+            }
+        }
+        if self.sessions[0].start.is_none() {
+            collector.repeat_to_count();
+        }
+        collector.note_share(count.max(collector.taken().len()), self.sessions.len(), "sessions");
+    }
+}
+
+fn form_of(first_row: &Fields, time_unit: Option<TimeUnit>) -> Result<Box<dyn Form>> {
+    Ok(match () {
+        () if first_row.has(&["resourcespans", "spans", "attributes"]) => Box::<spans::Spans>::default(),
+        () if first_row.has(&["turns", "orchestrator"]) => Box::<dag::Conversations>::default(),
+        () if first_row.has(&["requests"]) => Box::<weka::Traces>::default(),
+        () if first_row.has(&["sessionid", "requestid"]) => Box::new(mooncake::Rows::new(time_unit)),
+        () => bail!("no known form of trace has the fields {}; {}", first_row.names(), COLUMNS.advice),
+    })
+}
+
+impl Call {
+    fn new(prompt: Prompt, output_len: Option<u32>) -> Self {
+        // A call that was recorded with no output is still a call that others wait for.
+        let output_len = output_len.map(|tokens| tokens.max(1));
+        Self { prompt, output_len, fields: Map::new(), links: Links::default(), delay: Duration::ZERO }
+    }
+
+    fn turn(&self, [hash_seed, session_seed]: [u64; 2], collector: &mut Collector) -> Turn {
+        let output_len = self.output_len.unwrap_or(DEFAULT_OUTPUT_LEN);
+        let turn = match &self.prompt {
+            Prompt::Messages(messages) => Turn {
+                input_len: messages.iter().map(|one| collector.draw.tokenizer.count(&one.text())).sum(),
+                messages: messages.clone(),
+                output_len,
+                ..Turn::default()
+            },
+            Prompt::Generated { tokens, hashes, block_tokens, thread } => {
+                let seeds = [hash_seed, session_seed.wrapping_add(*thread)];
+                let text = trace::blocks(collector.without_overhead(*tokens), hashes, *block_tokens, seeds);
+                Turn::generated(Deferred { text, images: Vec::new() }, output_len)
+            }
+        };
+        Turn { fields: self.fields.clone(), delay: self.delay, links: Some(self.links.clone()), ..turn }
+    }
+}
+
+/// A number of tokens under one of `names`.
+fn tokens(fields: &Fields, names: &[&str]) -> Result<Option<u32>> {
+    let tokens = fields.count(names)?.map(|count| count.get(None));
+    ensure!(tokens <= Some(MAX_TOKENS), "a length is over the limit of {MAX_TOKENS} tokens");
+    Ok(tokens)
+}
+
+/// A time under `name`, as a number of `unit`.
+fn time(fields: &Fields, name: &str, unit: Duration) -> Result<Option<Duration>> {
+    let parse = |text: String| {
+        let number = formats::numbers::parse_alone(&text).filter(|number| (0.0..1e10).contains(number));
+        number
+            .map(|number| unit.mul_f64(number))
+            .with_context(|| format!("the {name} {text:?} is no time; give a number, 0 or more"))
+    };
+    fields.text(&[&Fields::plain_name(name)]).map(parse).transpose()
+}
+
+fn millis(fields: &Fields, name: &str) -> Result<Duration> {
+    time(fields, name, Duration::from_millis(1)).map(Option::unwrap_or_default)
+}
+
+fn check_session_len(calls: usize) -> Result<()> {
+    ensure!(calls <= MAX_CALLS_IN_A_SESSION, "a session has over {MAX_CALLS_IN_A_SESSION} calls; split it");
+    Ok(())
+}
