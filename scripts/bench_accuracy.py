@@ -17,13 +17,13 @@ import clients
 from clients import Load, Result
 from servers import print_header, print_row
 
-TTFT_MS, ITL_MS, TOKENS = 50, 10, 100
+TTFT_MS, ITL_MS = 50, 10
 
 
 def measure(client: Callable[[Load], Result], load: Load) -> list[float]:
     """The errors in median and p99 TTFT, the rate that arrived, and the CPU time for a token."""
     result = client(load)
-    requests = clients.truth(load.url, TOKENS)
+    requests = clients.truth(load.url, load.output_len)
     if len(requests) != result.figures["completed"]:
         raise SystemExit(f"the client counted {result.figures['completed']}, the server {len(requests)}")
     percentiles = statistics.quantiles([request["ttft"] for request in requests], n=100, method="inclusive")
@@ -32,7 +32,7 @@ def measure(client: Callable[[Load], Result], load: Load) -> list[float]:
         abs(result.figures["median_ttft_ms"] - percentiles[49]),
         abs(result.figures["p99_ttft_ms"] - percentiles[98]),
         (len(arrivals) - 1) / (max(arrivals) - min(arrivals)) * 1e3,
-        result.cpu_s / (len(requests) * TOKENS) * 1e6,
+        result.cpu_s / (len(requests) * load.output_len) * 1e6,
     ]
 
 
@@ -42,6 +42,7 @@ def main() -> None:
         parser.add_argument(peer, type=os.path.abspath)
     parser.add_argument("--rates", type=float, nargs="+", default=[16, 200, 500])
     parser.add_argument("--seconds", type=float, default=10, help="of sending, in each run")
+    parser.add_argument("--tokens", type=int, default=100, help="in each reply")
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--python-runs", type=int, default=1, help="for the two slow peers")
     args = parser.parse_args()
@@ -61,7 +62,15 @@ def main() -> None:
             for name, run, program, runs in programs[:: -1 if turn % 2 else 1]:
                 if program[0] and turn < runs:
                     with clients.stopwatch(TTFT_MS, ITL_MS) as url:
-                        load = Load(url, "mock", args.tokenizer, rate, int(rate * args.seconds), seed=turn)
+                        load = Load(
+                            url,
+                            "mock",
+                            args.tokenizer,
+                            rate,
+                            int(rate * args.seconds),
+                            output_len=args.tokens,
+                            seed=turn,
+                        )
                         rounds[name].append(measure(partial(run, program, core=1), load))
                     print(rate, name, *(f"{value:.3f}" for value in rounds[name][-1]), file=sys.stderr)
         for name, rows in rounds.items():

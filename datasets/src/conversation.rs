@@ -117,6 +117,11 @@ impl Message {
         self.content.as_array().is_some_and(|parts| parts.iter().any(|part| part.get("text").is_none()))
     }
 
+    /// Puts `text` before its own.
+    pub fn prepend(&mut self, text: &str) {
+        self.opening_mut().into_iter().for_each(|own| own.insert_str(0, text));
+    }
+
     /// The string that its text begins with.
     pub(crate) fn opening_mut(&mut self) -> Option<&mut String> {
         let text = match &mut self.content {

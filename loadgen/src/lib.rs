@@ -5,7 +5,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `cli` | turns flags into a spec, and calls a command |
-//! | `commands` | `serve-bench`, `sweep`, `tune`, `ab`, `explain`, `bisect` and `suite` |
+//! | `commands` | `serve-bench`, `sweep`, `tune`, `ab`, `explain`, `hunt`, `bisect` and `suite` |
 //! | `run` | takes one run from probing the server to storing the result |
 //! | `profiler` | records where a server's time goes |
 //! | `server` | starts, waits for, describes and stops the server under test |

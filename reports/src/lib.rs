@@ -16,6 +16,7 @@ mod export;
 pub mod fuzz;
 mod gate;
 pub mod history;
+pub mod hunt;
 mod import;
 mod merge;
 mod post;

@@ -85,7 +85,7 @@ pub fn some_of(items: &[String], most: usize) -> String {
 }
 
 /// Without its capital, unless that belongs to a name such as P99.
-pub(crate) fn in_mid_sentence(text: &str) -> String {
+pub fn in_mid_sentence(text: &str) -> String {
     match text.split_at_checked(1) {
         Some((first, rest)) if rest.starts_with(char::is_lowercase) => first.to_lowercase() + rest,
         _ => text.into(),

@@ -47,6 +47,12 @@ Examples:
 
 It exits as ab does. After an interruption, or the end of --budget (an hour by default), the same command goes on.";
 
+pub const HUNT: &str = "\
+Examples:
+  loadgen hunt --base-cmd 'old/serve --port {port}' --candidate-cmd 'new/serve --port {port}' --budget 20m
+
+It chooses its own data and load. --budget is ten minutes by default. Exit 1: a loss was confirmed.";
+
 pub const BISECT: &str = "\
 Examples:
   loadgen bisect --versions v1,v2,v3 --server-cmd '{version}/serve --port {port}' --request-rate 4

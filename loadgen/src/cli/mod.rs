@@ -18,6 +18,7 @@ use runs::Kind;
 use crate::commands::ab::{self, AbSettings, PairSettings};
 use crate::commands::bisect::{self, BisectSettings};
 use crate::commands::explain;
+use crate::commands::hunt;
 use crate::commands::limits::LimitSettings;
 use crate::commands::serve_bench;
 use crate::commands::suite::{self, SuiteSettings};
@@ -88,6 +89,21 @@ enum Command {
     /// Confirm a loss as ab does, and name its cause: a flag, a variable, a package, a function or a kernel
     #[command(after_help = examples::EXPLAIN)]
     Explain(AbFlags),
+    /// Search features, lengths and loads for a loss that a plain benchmark does not show
+    #[command(after_help = examples::HUNT)]
+    Hunt {
+        #[command(flatten)]
+        sides: Flags<AbSettings>,
+        #[command(flatten)]
+        pairs: Flags<PairSettings>,
+        /// Go on to the cause of each finding, as explain does
+        #[arg(long, help_heading = "Pairs")]
+        explain: bool,
+        #[command(flatten)]
+        verdict: VerdictFlags,
+        #[command(flatten)]
+        spec: Flags<BenchSpec>,
+    },
     /// Find the first version that is slower, in a list or a range of commits
     #[command(after_help = examples::BISECT)]
     Bisect {
@@ -184,6 +200,9 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Tune { settings, format, spec } => tune::run(&settings.0, spec.0, format)?,
         Command::Ab { flags, explain } => return flags.run(explain),
         Command::Explain(flags) => return flags.run(true),
+        Command::Hunt { sides, pairs, explain, verdict, spec } => {
+            hunt::run(&sides.0, &pairs.0, &spec.0, &verdict.options(), explain, verdict.format)?
+        }
         Command::Bisect { versions: Flags(settings), comparison } => {
             let (ComparisonFlags { pairs, verdict, .. }, spec) = (&comparison, comparison.spec());
             match &settings.suite {

@@ -6,7 +6,7 @@ use runs::Run;
 use runs::metrics::Statistic;
 
 use crate::spec::setting::{list, settings};
-use crate::spec::{BenchSpec, parse};
+use crate::spec::{BenchSpec, Features, parse};
 
 settings! {
     pub struct LimitSettings under "Limits" {
@@ -16,6 +16,13 @@ settings! {
 }
 
 impl LimitSettings {
+    /// The limits that apply to the `repeats` of a scenario with these `features`. A feature may take a metric away.
+    pub fn for_features(&self, features: Features, repeats: &[Run]) -> Self {
+        let mut own = self.clone();
+        own.require.retain(|limit| features.is_plain() || limit.measured_in(repeats).is_some());
+        own
+    }
+
     /// Has `spec` work out every percentile that a limit names.
     pub fn add_percentiles(&self, spec: &mut BenchSpec) {
         for limit in &self.require {

@@ -3,6 +3,7 @@
 pub mod ab;
 pub mod bisect;
 pub mod explain;
+pub mod hunt;
 pub mod limits;
 pub mod serve_bench;
 pub mod suite;

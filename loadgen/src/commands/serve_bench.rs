@@ -1,15 +1,18 @@
 //! `loadgen serve-bench`, `latency` and `throughput`: run one spec, and print each run's summary.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use formats::tell;
 use reports::compare::Exit;
 use reports::render::print;
 use reports::summary::Summary;
+use reports::text::printable;
 use runs::{Attachment, Run};
 
 use super::limits::LimitSettings;
 use crate::profiler::tracing_flag;
-use crate::run::{Need, Profiled, Runner};
+use crate::run::{Need, NotTried, Profiled, Runner};
 use crate::server::{LiveServer, Scratch};
 use crate::spec::{BenchSpec, ServerSource};
 
@@ -27,24 +30,40 @@ pub fn run(mut spec: BenchSpec, limits: &LimitSettings, profiles: bool) -> Resul
     {
         arguments.extend(tracing_flag(folder.path()).0);
     }
-    let mut runs = Vec::new();
+    let mut runs = BTreeMap::<_, Vec<Run>>::new();
     for repeat in 1..=repeats {
         if repeats > 1 {
             tell!("Run {repeat} of {repeats}");
         }
         let server = LiveServer::start(&source, &spec.server)?;
-        let measurement = runner.measure_on(&server, |_| {})?;
-        // The summary is shown even if the run could not be stored.
-        let summary = Summary { run: &measurement.run, percentiles: &spec.output.metric_percentiles };
-        let shown = print(&summary.to_string());
-        let (run, _) = measurement.check(Need::Success)?;
-        shown?;
-        if profiles {
-            profile(&mut runner, &server, &run)?;
+        for features in spec.variants() {
+            runner.set_features(features);
+            let measurement = match runner.measure_on(&server, |_| {}) {
+                Err(error) if error.is::<NotTried>() => {
+                    print(&format!("NOT TRIED: {}\n", printable(&error.to_string())))?;
+                    continue;
+                }
+                measurement => measurement?,
+            };
+            // The summary is shown even if the run could not be stored.
+            let summary = Summary { run: &measurement.run, percentiles: &spec.output.metric_percentiles };
+            let shown = print(&summary.to_string());
+            let (run, _) =
+                measurement.check(if features.is_plain() { Need::Success } else { Need::Whole })?;
+            shown?;
+            if profiles {
+                profile(&mut runner, &server, &run)?;
+            }
+            runs.entry(features).or_default().push(run);
         }
-        runs.push(run);
     }
-    let missed = limits.missed_by(&runs)?;
+    let mut missed = Vec::new();
+    for (features, repeats) in runs {
+        let with = if features.is_plain() { String::new() } else { format!(", with {features}") };
+        missed.extend(
+            limits.for_features(features, &repeats).missed_by(&repeats)?.into_iter().map(|miss| miss + &with),
+        );
+    }
     print(&missed.iter().map(|miss| format!("LIMIT MISSED: {miss}\n")).collect::<String>())?;
     Ok(Exit::new(!missed.is_empty(), false))
 }

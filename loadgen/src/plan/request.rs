@@ -12,6 +12,8 @@ use serde_json::Value;
 
 use super::FollowUps;
 use crate::protocol::{Fields, Protocol};
+use crate::spec::features::{HANG_UP_EVERY, PREFIX_TOKENS, SYSTEM_PROMPT_TOKENS, UNICODE_TEXT};
+use crate::spec::{Feature, Features};
 
 /// A prompt's tokens are computed several times faster than a reply's.
 const PROMPT_TOKENS_PER_WORK: u32 = 4;
@@ -39,6 +41,8 @@ pub struct BodyBuilder {
     /// Fields that every body gets last of all. A logged request gets no others.
     pub overrides: Fields,
     pub adapters: Adapters,
+    /// The features whose changes are no fields of the template.
+    pub features: Features,
 }
 
 /// The LoRA adapters that conversations ask for in place of the model.
@@ -60,6 +64,8 @@ pub struct Request {
     pub input_is_rough: bool,
     pub max_tokens: Option<u32>,
     pub is_streamed: bool,
+    /// Whether the client is to close its connection after the first token.
+    pub hangs_up: bool,
     /// How many replies it asks for.
     pub choices: u32,
     /// How long to wait before it, if it is a later turn.
@@ -109,6 +115,7 @@ impl BodyBuilder {
             overhead: 0,
             overrides: Fields::new(),
             adapters: Adapters::default(),
+            features: Features::default(),
         }
     }
 
@@ -134,9 +141,12 @@ impl BodyBuilder {
 impl TurnBuilder {
     /// Adds the messages of `turn` to `history`, and returns the request that sends them all.
     pub fn request(&self, mut turn: Turn, history: &mut History) -> Request {
-        let BodyBuilder { template, filler, overhead, overrides, adapters, .. } = &*self.builder;
+        let BodyBuilder { template, filler, overhead, overrides, adapters, features, .. } = &*self.builder;
         let planned_work = work(turn.input_len, turn.output_len);
         filler.complete(&mut turn, self.is_generated, self.salt.filter(|_| history.messages.is_empty()));
+        if history.messages.is_empty() {
+            self.add_features(&mut turn);
+        }
         history.messages.append(&mut turn.messages);
         let logged = turn.logged_path.as_deref().and_then(Protocol::for_path);
         let protocol = logged.unwrap_or(template.protocol);
@@ -152,12 +162,34 @@ impl TurnBuilder {
             protocol,
             body: serde_json::to_vec(&body).expect("the fields are JSON").into_boxed_slice().into(),
             input_len: history.tokens.saturating_add(turn.input_len.saturating_add(*overhead)),
-            input_is_rough: logged.is_some() || history.messages.iter().any(Message::has_media),
+            hangs_up: features.has(Feature::HangUp) && self.index % HANG_UP_EVERY == 1,
+            input_is_rough: logged.is_some()
+                || features.has(Feature::Unicode)
+                || features.has(Feature::Tools)
+                || history.messages.iter().any(Message::has_media),
             max_tokens: Some(turn.output_len).filter(|&cap| cap > 0 && protocol.generation.is_some()),
             is_streamed: body.get("stream") == Some(&true.into()) && protocol.generation.is_some(),
             choices: choices(&body),
             delay: turn.delay,
             work: planned_work,
+        }
+    }
+
+    /// Opens a prompt with the text of the features. All conversations share that text, and it is new with each salt.
+    fn add_features(&self, turn: &mut Turn) {
+        let BodyBuilder { filler, features, salt, .. } = &*self.builder;
+        let Some(first) = turn.messages.first_mut() else { return };
+        let seed = !salt.unwrap_or(0);
+        if features.has(Feature::Unicode) {
+            first.prepend(UNICODE_TEXT);
+        }
+        if features.has(Feature::Prefix) {
+            first.prepend(&(filler.text(seed, PREFIX_TOKENS) + " "));
+            turn.input_len += PREFIX_TOKENS;
+        }
+        if features.has(Feature::SystemPrompt) {
+            turn.messages.insert(0, Message::new("system", filler.text(seed - 1, SYSTEM_PROMPT_TOKENS)));
+            turn.input_len += SYSTEM_PROMPT_TOKENS;
         }
     }
 }

@@ -21,6 +21,8 @@ pub use failure::{Failure, error_message};
 pub const ALL: &[&Protocol] =
     &[&completions::API, &chat::API, &responses::API, &anthropic::API, &embeddings::API, &rerank::API];
 
+pub const CHAT: &Protocol = &chat::API;
+
 /// The fields of a body that hold its prompt, in any API.
 pub const PROMPT_FIELDS: [&str; 8] =
     ["prompt", "messages", "input", "query", "documents", "system", "instructions", "tools"];

@@ -84,7 +84,9 @@ impl<'a> ActiveRun<'a> {
         let share = run.shard.map_or(String::new(), |shard| format!(" as shard {shard}"));
         let what =
             if plan.deadline.is_some() { "requests".into() } else { count(plan.size.requests, "request") };
-        tell!("Sending {what}{share}: {}", run.scenario);
+        if !active.setup.is_quiet {
+            tell!("Sending {what}{share}: {}", run.scenario);
+        }
         time_zero.inspect(|zero| std::thread::sleep(zero.saturating_duration_since(Instant::now())));
         run.started_at = agreed_start.unwrap_or_else(Timestamp::now);
         active.send(plan, time_zero, None)?;
@@ -111,7 +113,7 @@ impl<'a> ActiveRun<'a> {
             record.shift(offset);
             record
         };
-        let (journal, shows_progress) = (Some(&mut self.journal), slice.is_none());
+        let (journal, shows_progress) = (Some(&mut self.journal), slice.is_none() && !self.setup.is_quiet);
         let (sent, records) = Session { sender, to_record, journal, time_zero, shows_progress }
             .send(plan, &mut self.observers)?;
         self.thread_load.add(sent.thread_load);

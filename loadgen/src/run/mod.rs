@@ -36,7 +36,7 @@ pub use setup::Setup;
 use crate::interrupt::{self, Interrupted};
 use crate::plan::arrivals;
 use crate::server::{LiveServer, check_engine_arguments};
-use crate::spec::{AtKey, BenchSpec, ServerSource};
+use crate::spec::{AtKey, BenchSpec, Features, ServerSource};
 use active::EndedRun;
 use output::Output;
 use prompts::{Limits, Prompts};
@@ -50,6 +50,22 @@ pub struct Runner {
     output: Output,
     /// When the command's `--budget` ends. After that, a silent server is soon given up.
     pub budget_ends: Option<Instant>,
+    /// Whether to send features that the server refuses, so that the failures are measured. Otherwise they are [`NotTried`].
+    pub sends_refused: bool,
+    pub is_quiet: bool,
+}
+
+/// The error of a run whose features the server lacks.
+#[derive(Debug)]
+pub struct NotTried {
+    pub features: Features,
+    pub reason: String,
+}
+
+impl std::fmt::Display for NotTried {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} was not tried, since the server refuses it ({:.200})", self.features, self.reason)
+    }
 }
 
 /// A run that has ended. While it lives, Ctrl-C does not end the process, so that the run can still be shown.
@@ -77,13 +93,27 @@ impl Runner {
     /// Checks the spec, opens its dataset, and makes sure that a run could be stored.
     pub fn new(spec: BenchSpec) -> Result<Self> {
         let dataset = open_dataset(&spec)?;
-        Ok(Self { output: Output::new(&spec.output)?, spec, dataset, prompts: None, budget_ends: None })
+        Ok(Self {
+            output: Output::new(&spec.output)?,
+            spec,
+            dataset,
+            prompts: None,
+            budget_ends: None,
+            sends_refused: false,
+            is_quiet: false,
+        })
     }
 
     /// Goes on with another load. The runs are stored and numbered as before.
     pub fn set_spec(&mut self, spec: BenchSpec) -> Result<()> {
-        (self.dataset, self.spec, self.prompts) = (open_dataset(&spec)?, spec, None);
+        (self.dataset, self.spec) = (open_dataset(&spec)?, spec);
+        self.prompts.iter_mut().for_each(Prompts::forget_draw);
         Ok(())
+    }
+
+    /// Goes on with the scenario that has these `features`.
+    pub fn set_features(&mut self, features: Features) {
+        self.spec.active_features = features;
     }
 
     /// Takes every step of a run that needs no server, and writes nothing.

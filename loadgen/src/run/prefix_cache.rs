@@ -1,5 +1,7 @@
 //! Keeps a server's prefix cache from answering a run with what it kept of an earlier one.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
@@ -17,7 +19,8 @@ pub fn avoid(
     repeats_prompts: bool,
     is_generated: bool,
 ) -> Vec<String> {
-    let (mut is_empty, mut notes) = (server.info.start_id.is_some(), Vec::new());
+    let (mut is_empty, mut notes) =
+        (server.info.start_id.is_some() && !server.has_served.load(Relaxed), Vec::new());
     if spec.server.reset_prefix_cache && !is_empty {
         is_empty = if server.info.name.as_deref() == Some("llama.cpp") {
             builder.overrides.insert("cache_prompt".into(), false.into());

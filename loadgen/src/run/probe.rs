@@ -26,6 +26,7 @@ const OUTPUT_LEN: u32 = 2;
 const GATEWAY_MIN_OUTPUT_LEN: u32 = 16;
 
 /// What every request is to say, if the server accepts it.
+#[derive(Clone)]
 pub struct RequestOptions {
     pub model: String,
     /// The flag that would change it.
@@ -36,6 +37,8 @@ pub struct RequestOptions {
     pub sampling: Fields,
     /// The user's own fields, which are never left out.
     pub extra_body: Fields,
+    /// The fields of the request's features, if it has any features. A server may lack them.
+    pub features: Option<Fields>,
 }
 
 /// What the probe learned about a server.
@@ -45,6 +48,8 @@ pub struct Probed {
     pub overhead: Option<u32>,
     /// The optional fields that the server rejected.
     pub left_out: Vec<&'static str>,
+    /// The server's error, if the request has features and failed.
+    pub refusal: Option<String>,
 }
 
 pub fn probe(
@@ -79,7 +84,17 @@ pub fn probe(
         rejected.push(field);
         last = attempt(&rejected, PROMPT_LENS[0])?;
     }
-    explain_refusal(if body_error(&last).is_some() { &first } else { &last }, server, options)?;
+    let telling = if body_error(&last).is_some() { &first } else { &last };
+    if let Some((_, message)) =
+        telling.record.failure().filter(|(cause, _)| options.features.is_some() && *cause != Cause::Connect)
+    {
+        // The lengths must be counted as on a server that has the features, or the runs would be two scenarios.
+        let plain = RequestOptions { features: None, is_streamed: true, ..options.clone() };
+        let overhead = probe(server, sender, &plain, filler).ok().and_then(|probed| probed.overhead);
+        let refusal = Some(message.into());
+        return Ok(Probed { template: options.template(&[]), overhead, left_out: Vec::new(), refusal });
+    }
+    explain_refusal(telling, server, options)?;
     // Only the last dropped field is known to be rejected, so try the others again.
     for field in rejected.clone().iter().rev().skip(1) {
         let fewer: Vec<_> = rejected.iter().copied().filter(|other| other != field).collect();
@@ -100,7 +115,7 @@ pub fn probe(
     let template = options.template(&rejected);
     rejected
         .retain(|&field| options.protocol.generation.as_ref().is_none_or(|own| field != own.length_field));
-    Ok(Probed { template, overhead, left_out: rejected })
+    Ok(Probed { template, overhead, left_out: rejected, refusal: None })
 }
 
 /// Whether a server that has let requests time out still answers a tiny one.
@@ -129,7 +144,12 @@ fn send_tiny(
 impl RequestOptions {
     /// The fields that change the work, as they were asked for.
     pub fn request_fields(&self) -> Fields {
-        self.sampling.clone().into_iter().chain(self.extra_body.clone()).collect()
+        self.sampling.clone().into_iter().chain(self.required()).collect()
+    }
+
+    /// The fields that are never left out.
+    fn required(&self) -> Fields {
+        self.extra_body.clone().into_iter().chain(self.features.clone().unwrap_or_default()).collect()
     }
 
     /// The body without the `rejected` fields. A rejected length field gets its other name.
@@ -142,7 +162,7 @@ impl RequestOptions {
         );
         fields.extend(self.sampling.clone());
         fields.retain(|field, _| !rejected.contains(&field.as_str()));
-        fields.extend(self.extra_body.clone());
+        fields.extend(self.required());
         let length_field = generation.map(|own| {
             own.alternative_length_field
                 .filter(|_| rejected.contains(&own.length_field))
@@ -159,7 +179,7 @@ impl RequestOptions {
             .alternative_length_field
             .is_some_and(|name| Some(name) != sent.length_field && message.contains(name));
         let can_drop =
-            |field: &&str| sent.fields.contains_key(*field) && !self.extra_body.contains_key(*field);
+            |field: &&str| sent.fields.contains_key(*field) && !self.required().contains_key(*field);
         let mut optional = generation.optional_fields.iter().copied().filter(can_drop);
         let named = optional.clone().find(|field| message.contains(field));
         named.or(asks_for_other_name.then_some(generation.length_field)).or(optional.next())

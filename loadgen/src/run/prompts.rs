@@ -68,6 +68,10 @@ impl Prompts {
         Ok(Self { candidates, filler, tokenizer: tokenizer.into(), tokenizer_error, drawn: None })
     }
 
+    pub fn forget_draw(&mut self) {
+        self.drawn = None;
+    }
+
     /// Draws the conversations, unless they have been drawn for these limits before.
     pub fn draw(&mut self, dataset: &Dataset, spec: &BenchSpec, limits: Limits) -> Result<Selection> {
         if let Some((_, selection)) = self.drawn.as_ref().filter(|(earlier, _)| *earlier == limits) {

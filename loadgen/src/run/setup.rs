@@ -1,6 +1,7 @@
 //! Everything that happens between a server being ready and the clock starting.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,7 +14,7 @@ use runs::{NO_TOKENIZER, Run, SCHEMA, Shard, Tool, Workload, redact};
 use super::probe::{Probed, RequestOptions, probe};
 use super::prompts::{Limits, Prompts, Selection};
 use super::session::Session;
-use super::{Runner, prefix_cache};
+use super::{NotTried, Runner, prefix_cache};
 use crate::machine::{self, random_seed};
 use crate::plan::{
     self, Adapters, BodyBuilder, BodyTemplate, Concurrency, Deadline, Plan, Planner, arrivals,
@@ -21,7 +22,8 @@ use crate::plan::{
 use crate::protocol::{self, Fields, Protocol};
 use crate::send::{Ending, Sender, Timeouts};
 use crate::server::LiveServer;
-use crate::spec::{BusyPoll, LoraAssignment, Resolved, Threads};
+use crate::spec::features::HANG_UP_EVERY;
+use crate::spec::{BusyPoll, Feature, LoraAssignment, Resolved, Threads};
 
 /// This many warm-up requests are open at once, where no cap says otherwise.
 const WARM_UP_CONCURRENCY: usize = 32;
@@ -36,6 +38,8 @@ pub struct Setup<'a> {
     pub sender: Sender,
     pub planner: Planner,
     pub tokenizer: Arc<Tokenizer>,
+    /// Whether to say nothing while sending, since the command shows its own progress.
+    pub is_quiet: bool,
     /// The run as it is stored when it begins, with no records or figures.
     pub run: Run,
 }
@@ -49,8 +53,15 @@ impl Runner {
         let mut sender = self.sender(server, &options)?;
         let mut prompts = Prompts::load(&spec.server, server.tokenizer_names(model), earlier_prompts)?;
         let probed = probe(server, &sender, &options, &prompts.filler)?;
+        if let Some(reason) = probed.refusal.clone().filter(|_| !self.sends_refused) {
+            self.prompts = Some(prompts);
+            bail!(NotTried { features: spec.active_features, reason });
+        }
         let overhead = probed.overhead.unwrap_or_else(|| prompts.tokenizer.special_tokens());
-        let limits = match (server.context_len(model), &protocol.generation) {
+        let context_len = server
+            .context_len(model)
+            .map(|tokens| tokens.saturating_sub(spec.active_features.added_tokens()));
+        let limits = match (context_len, &protocol.generation) {
             (context_len, Some(_)) => Limits { context_len, max_input_len: server.max_input_len(), overhead },
             // With no reply to make room for, a prompt may fill the context.
             (context_len, None) => Limits { context_len: None, max_input_len: context_len, overhead },
@@ -76,6 +87,7 @@ impl Runner {
             overhead,
             overrides,
             adapters: self.adapters(server)?,
+            features: spec.active_features,
             ..BodyBuilder::plain(template.clone(), filler)
         };
         let repeats_prompts =
@@ -109,6 +121,7 @@ impl Runner {
             parameters: parameters.collect(),
             dropped: drawn.dropped,
             slos: spec.slos(),
+            features: (!spec.active_features.is_plain()).then(|| spec.active_features.to_string()),
             deadline_s: deadline.map(|deadline| deadline.at.as_secs_f64()),
             price_per_hour: spec.output.price_per_hour,
             notes,
@@ -135,13 +148,17 @@ impl Runner {
             ..Run::default()
         };
         run.complete_scenario();
+        // A start counts once, however many scenarios it serves.
+        if server.has_served.swap(true, Relaxed) {
+            run.server.startup_s = None;
+        }
         self.warm_up(&sender, outlines, filler, template)?;
         // Probes and warm-ups are sent without ids, or they would share those of measured requests.
         sender.id_prefix = spec.server.request_id_prefix.clone();
         let session_header = spec.server.session_header.as_ref().map(HeaderName::try_from).transpose()?;
         sender.session_header = session_header.map(|name| (name, run.id.clone()));
         let tokenizer = self.prompts.insert(prompts).tokenizer.clone();
-        Ok(Setup { server, sender, planner, tokenizer, run })
+        Ok(Setup { server, sender, planner, tokenizer, is_quiet: self.is_quiet, run })
     }
 
     fn request_options(&self, server: &LiveServer) -> Result<RequestOptions> {
@@ -163,6 +180,7 @@ impl Runner {
             })?;
         let protocol = self.spec.protocol(address, self.dataset.needs_chat())?;
         let protocol = logged.and_then(|log| Protocol::for_path(log.path)).unwrap_or(protocol);
+        let features = self.spec.active_features;
         Ok(RequestOptions {
             model: model.clone(),
             model_flag: if logged.is_some() { "--served-model-name" } else { "--model" },
@@ -170,13 +188,16 @@ impl Runner {
             is_streamed: self.spec.is_streamed(protocol),
             sampling: self.spec.sampling_fields(protocol, server.is_built_in),
             extra_body: self.spec.sampling.extra_body.clone(),
+            features: (!features.is_plain()).then(|| features.fields(protocol.takes_messages)),
         })
     }
 
     fn sender(&self, server: &LiveServer, options: &RequestOptions) -> Result<Sender> {
         let route = |&protocol: &&'static Protocol| {
             let address = &server.http.address;
-            let is_own = protocol == options.protocol && self.dataset.logged().is_none();
+            let is_own = protocol == options.protocol
+                && address.protocol().is_none_or(|own| own == protocol)
+                && self.dataset.logged().is_none();
             let url = if is_own { address.endpoint(protocol) } else { address.in_api(protocol.path) };
             Ok((protocol, server.http.route(server.socket, url, protocol)?))
         };
@@ -242,6 +263,11 @@ impl Runner {
             notes.push(format!(
                 "the server's name has {addresses} addresses, and only {} was loaded.",
                 server.socket.ip()
+            ));
+        }
+        if self.spec.active_features.has(Feature::HangUp) {
+            notes.push(format!(
+                "one client in {HANG_UP_EVERY} hung up after its first token, and is in no figure."
             ));
         }
         notes.extend(drawn.notes.iter().cloned());

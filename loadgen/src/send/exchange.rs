@@ -64,7 +64,7 @@ impl<'a> Exchange<'a> {
     /// Sends the request, and returns the server's answer if the reply completed.
     pub async fn run(mut self) -> Option<Answer> {
         self.record.outcome = match self.send_and_read().await {
-            Ok(finish_reason) => Outcome::Completed { finish_reason },
+            Ok(outcome) => outcome,
             Err(failure) => {
                 self.status = failure.status;
                 self.worker.failed(failure)
@@ -75,7 +75,7 @@ impl<'a> Exchange<'a> {
         self.record.completed().then(|| Answer { text: self.reply.timeline.answer.clone(), total_tokens })
     }
 
-    async fn send_and_read(&mut self) -> Result<String, Failure> {
+    async fn send_and_read(&mut self) -> Result<Outcome, Failure> {
         let worker = self.worker;
         let mut stall = pin!(sleep_until(self.deadline().into()));
         let (mut connection, response) = self.post(stall.as_mut()).await?;
@@ -96,12 +96,19 @@ impl<'a> Exchange<'a> {
             return Err(Failure::http(status.as_u16(), &error_body.unwrap_or_default().to_bytes()));
         }
         let interruption = self.read_events(&mut connection, &mut body, stall).await?;
+        if self.has_hung_up() {
+            return Ok(Outcome::Interrupted);
+        }
         let at = self.arrival(&connection);
         if interruption.is_none() {
             // The reply is over, whenever the last bytes of its framing come.
             tokio::task::spawn_local(recycle(worker.clone(), connection, body));
         }
-        self.reply.finish(at, interruption)
+        self.reply.finish(at, interruption).map(|finish_reason| Outcome::Completed { finish_reason })
+    }
+
+    fn has_hung_up(&self) -> bool {
+        self.request.hangs_up && !self.reply.timeline.chunks.is_empty()
     }
 
     /// The headers that name the request and its conversation, if they were asked for.
@@ -177,7 +184,7 @@ impl<'a> Exchange<'a> {
         body: &mut Incoming,
         mut stall: Pin<&mut Sleep>,
     ) -> Result<Option<Failure>, Failure> {
-        while !self.reply.timeline.done {
+        while !self.reply.timeline.done && !self.has_hung_up() {
             let frame = match self.unless_stalled(stall.as_mut(), connection.drive(body.frame())).await {
                 Ok(Some(Ok(frame))) => frame,
                 Ok(None) => break,

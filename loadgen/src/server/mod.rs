@@ -22,6 +22,7 @@ pub mod versions;
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::atomic::AtomicBool;
 
 use nix::libc::ECONNREFUSED;
 use reqwest::Method;
@@ -47,10 +48,11 @@ pub struct LiveServer {
     pub socket: SocketAddr,
     pub models: Vec<Model>,
     pub exporters: Vec<Exporter>,
-    /// What is stored about the server. One with a `start_id` must serve one run only, since its prefix cache
-    /// is taken to be empty.
+    /// What is stored about the server.
     pub info: runs::Server,
     pub is_built_in: bool,
+    /// Whether a run has been set up on it.
+    pub has_served: AtomicBool,
     /// How its process was started, where that can be read.
     pub launch: Option<Launch>,
     pub processes: Option<Processes>,

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::http::Http;
 use super::process::Process;
+use crate::interrupt::{self, Interrupted};
 use crate::spec::ServerSettings;
 
 /// How long a server that was already running may say that it is loading, unless a flag says otherwise.
@@ -51,6 +52,9 @@ impl Starting<'_> {
             }
             if let State::Ready(socket) = state {
                 return Ok((self.http.expect("a ready server has an address"), socket));
+            }
+            if interrupt::requested() {
+                bail!(Interrupted);
             }
             self.check_time(&state, start.elapsed())?;
             if matches!(state, State::Loading) && !std::mem::replace(&mut has_told, true) {

@@ -104,6 +104,7 @@ impl LiveServer {
             exporters,
             info,
             is_built_in: false,
+            has_served: false.into(),
             launch: None,
             processes: None,
             secrets: Secrets::default(),

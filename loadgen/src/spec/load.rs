@@ -9,7 +9,7 @@ use super::pace::RampStrategy;
 use super::parse::{self, FlagValue, Parsed};
 use super::refusal::{Refusal, exclusive, require};
 use super::setting::{choice, list, settings, toggle, value};
-use super::{BenchSpec, shard};
+use super::{BenchSpec, Feature, shard};
 
 const DEFAULT_BATCHES: usize = 100;
 const DEFAULT_WARMUP_BATCHES: usize = 30;
@@ -108,7 +108,8 @@ impl BenchSpec {
         let limit =
             |latency| self.load.goodput.iter().rfind(|slo| slo.latency == latency).map(|slo| slo.limit_ms);
         let slos = Slos { ttft_ms: limit("ttft"), tpot_ms: limit("tpot"), e2el_ms: limit("e2el") };
-        (!self.load.goodput.is_empty()).then_some(slos)
+        // A reply that is not streamed could miss no limit on its tokens, and so would seem to meet them all.
+        (!self.load.goodput.is_empty() && !self.active_features.has(Feature::NoStreaming)).then_some(slos)
     }
 
     /// The requests in `count` batches, if this benchmark sends batches.

@@ -2,6 +2,7 @@
 
 mod address;
 mod data;
+pub mod features;
 mod load;
 mod mix;
 mod output;
@@ -20,6 +21,7 @@ use datasets::Source;
 use runs::{Kind, redact};
 
 pub use address::Address;
+pub use features::{Feature, Features};
 pub use load::{BatchSettings, BusyPoll, Threads};
 pub use output::{DEFAULT_STORE, OutputSettings};
 pub use pace::Ramp;
@@ -28,12 +30,14 @@ pub use scenario::Resolved;
 pub use server::{LoraAssignment, PORT_PLACEHOLDER, ServerCommand, ServerSettings, ServerSource};
 use setting::{Setting, Settings};
 
-use crate::protocol::{Fields, Protocol};
+use crate::protocol::{self, Fields, Protocol};
 
 /// What to send, to which server, and what to keep of it.
 #[derive(Clone, Default)]
 pub struct BenchSpec {
     pub kind: Kind,
+    /// The features of this scenario's requests. No flag sets them, since `--features` asks for several scenarios.
+    pub active_features: Features,
     pub server: ServerSettings,
     pub data: data::DataSettings,
     pub sampling: sampling::SamplingSettings,
@@ -45,7 +49,8 @@ pub struct BenchSpec {
 
 impl Settings for BenchSpec {
     fn settings(&mut self) -> Vec<Setting<'_>> {
-        let Self { kind: _, server, data, sampling, load, output, vllm_datasets, vllm } = self;
+        let Self { kind: _, active_features: _, server, data, sampling, load, output, vllm_datasets, vllm } =
+            self;
         let groups =
             [server.settings(), data.settings(), sampling.settings(), load.settings(), output.settings()];
         groups.into_iter().flatten().chain(vllm_datasets.settings()).chain(vllm.settings()).collect()
@@ -85,7 +90,21 @@ impl BenchSpec {
             "multi_turn",
             "a latency batch is one turn; remove --multi-turn",
         )?;
+        if !self.sampling.features.is_empty() {
+            self.check_features(&source)?;
+        }
         self.check_sharding()
+    }
+
+    pub fn check_features(&self, source: &Source) -> Result<(), Refusal> {
+        self.check_unsharded("--features")?;
+        let api = self.protocol(&self.server.nominal_address()?, false)?;
+        let advice = "features change requests for the completions and chat APIs, and no others";
+        require(
+            api.path.ends_with("/completions") && !matches!(source, Source::Replay(..)),
+            "features",
+            advice,
+        )
     }
 
     fn check_sharding(&self) -> Result<(), Refusal> {
@@ -129,7 +148,10 @@ impl BenchSpec {
 
     /// The API to speak at `address`, for a dataset that may need several messages in a request.
     pub fn protocol(&self, address: &Address, needs_messages: bool) -> Result<&'static Protocol, Refusal> {
-        let protocol = self.server.protocol(address, needs_messages)?;
+        let protocol = match self.active_features.has(Feature::Chat) {
+            true => protocol::CHAT,
+            false => self.server.protocol(address, needs_messages)?,
+        };
         for field in self.sampling.extra_body.keys() {
             let advice = "use the dataset flags and --output-len";
             let message = format!("--extra-body cannot set {field:?}, which the benchmark sets; {advice}");
@@ -141,7 +163,7 @@ impl BenchSpec {
             source => has_images(&source),
         };
         let advice = "images are sent in the chat API's form; use --backend openai-chat";
-        require(!has_images || !needs_messages || protocol.name() == "openai-chat", "backend", advice)?;
+        require(!has_images || !needs_messages || protocol == protocol::CHAT, "backend", advice)?;
         let is_pooling = protocol.generation.is_none();
         let asked = self
             .sampling
@@ -154,12 +176,15 @@ impl BenchSpec {
         }
         let limits_tokens = self.slos().is_some_and(|slos| slos.ttft_ms.or(slos.tpot_ms).is_some());
         let advice = "a reply that is not streamed has no TTFT or TPOT; give --goodput only an e2el";
-        require(self.is_streamed(protocol) || !limits_tokens, "goodput", advice)?;
+        let may_stream = protocol.generation.is_some() && self.server.streaming != Some(false);
+        require(may_stream || !limits_tokens, "goodput", advice)?;
         Ok(protocol)
     }
 
     pub fn is_streamed(&self, protocol: &Protocol) -> bool {
-        protocol.generation.is_some() && self.server.streaming != Some(false)
+        protocol.generation.is_some()
+            && self.server.streaming != Some(false)
+            && !self.active_features.has(Feature::NoStreaming)
     }
 
     /// The sampling fields of every request, without those of `--extra-body`.
@@ -225,6 +250,9 @@ impl BenchSpec {
 
     fn redacted(&self) -> Self {
         let mut spec = self.clone();
+        if !self.active_features.is_plain() {
+            spec.sampling.features = vec![features::Asked::One(self.active_features)];
+        }
         for (name, value) in spec.server.header.iter_mut().chain(&mut spec.output.metadata) {
             *value = redact::setting(name, value);
         }

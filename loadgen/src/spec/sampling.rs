@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
+use super::features::Asked;
 use super::parse::{self, Parsed};
-use super::setting::{settings, toggle, value};
+use super::setting::{list, settings, toggle, value};
 use crate::protocol::Fields;
 
 settings! {
@@ -25,6 +26,8 @@ settings! {
         presence_penalty: Option<f64> = value("PENALTY", parse::finite),
         /// Penalise by this factor a token that the prompt or the reply has had
         repetition_penalty: Option<f64> = value("FACTOR", parse::positive),
+        /// Add a scenario for each of these features of requests, such as stop,logprobs, or stop+seed for both at once
+        features: Vec<Asked> = list("all|NAME,NAME", Asked::parse),
         /// More fields for every request's body
         extra_body: Fields = value("JSON", json_object).or(Fields::new()),
     }

@@ -60,6 +60,7 @@ impl BenchSpec {
         let (server, load) = (&self.server, &self.load);
         let in_turn = if server.lora_assignment == LoraAssignment::RoundRobin { " in turn" } else { "" };
         let parts = [
+            (!self.active_features.is_plain()).then(|| format!("with {}", self.active_features)),
             load.duration.map(|time| format!("for {} s", time.as_secs_f64())),
             self.ramp().map(|ramp| ramp.to_string()),
             (load.self_timed == Some(false)).then(|| "not self-timed".into()),

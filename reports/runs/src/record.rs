@@ -111,7 +111,7 @@ pub enum Outcome {
         /// What the server or the system said.
         message: String,
     },
-    /// The run was stopped first. This is not the server's failure.
+    /// The run was stopped first, or the client hung up on purpose. This is not the server's failure.
     #[default]
     Interrupted,
 }

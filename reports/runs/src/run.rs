@@ -282,6 +282,9 @@ pub struct Workload {
     pub dropped: usize,
     /// The limits that goodput was counted against.
     pub slos: Option<Slos>,
+    /// The features that `--features` gave its requests, such as `stop+seed`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub features: Option<String>,
     /// For how many seconds it was to start conversations, if the server's pace decided how many.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deadline_s: Option<f64>,

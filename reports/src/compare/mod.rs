@@ -106,6 +106,8 @@ pub struct Options {
     pub gate_on: Vec<String>,
     /// Whether to leave bad replies and reply agreement ungated, for a change that is meant to alter replies.
     pub no_reply_check: bool,
+    /// How many other comparisons could raise the same alarm, and so share its chance of error.
+    pub other_tries: usize,
     /// Earlier nights, which tell how much a scenario varies by itself.
     pub history: History,
 }
@@ -174,6 +176,8 @@ pub(crate) struct Comparison {
     pub names: [String; 2],
     /// The widest of its scenarios'.
     pub threshold_percent: f64,
+    /// How many comparisons share one error rate, with this one.
+    tries: usize,
     pub sections: Vec<Section>,
     pub differences: Vec<Difference>,
     cautions: Vec<Caution>,
@@ -245,6 +249,17 @@ impl Diff {
         Some((change.metric.name.clone(), change.loss()))
     }
 
+    /// The ids of both sides' runs in the scenario of that metric.
+    pub fn runs_of_loss(&self) -> Vec<String> {
+        self.worst().and_then(Comparison::culprit).map_or_else(Vec::new, |(section, _)| section.runs.concat())
+    }
+
+    /// The change in that metric, in percent or for a share in points, with its interval if it has one.
+    pub fn size_of_loss(&self) -> Option<(f64, Option<[f64; 2]>)> {
+        let (_, change) = self.worst()?.culprit()?;
+        Some((change.worse_sign() * change.loss(), change.interval_percent))
+    }
+
     /// What differs between the base and the candidate that fared worst, the most suspicious first.
     pub fn differences(&self) -> &[Difference] {
         self.worst().map_or(&[], |one| &one.differences)
@@ -285,10 +300,7 @@ impl Diff {
     /// The same comparison, judged with only the share `spent` of its error rate.
     fn at_early_look(&self, spent: f64) -> Self {
         let mut early = self.clone();
-        early
-            .comparisons
-            .iter_mut()
-            .for_each(|one| judge::all(&mut one.sections, self.comparisons.len(), spent));
+        early.comparisons.iter_mut().for_each(|one| judge::all(&mut one.sections, one.tries, spent));
         early
     }
 
@@ -339,13 +351,15 @@ impl Comparison {
             "{} have no metric in common to judge; check that their requests succeeded",
             names.join(" and ")
         );
-        judge::all(&mut sections, candidates, 1.0);
+        let tries = candidates + options.other_tries;
+        judge::all(&mut sections, tries, 1.0);
         for (section, (_, runs)) in sections.iter_mut().zip(&matches) {
             section.why = why::explain(runs, &section.changes, section.threshold_percent);
         }
         let warnings = sides.iter().flat_map(|side| side.warnings.clone());
         Ok(Self {
             names,
+            tries,
             threshold_percent: sections.iter().map(|section| section.threshold_percent).fold(0.0, f64::max),
             sections,
             differences: why::differences(&matches),

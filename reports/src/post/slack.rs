@@ -71,7 +71,12 @@ fn sections(block: &Block) -> Vec<String> {
                     .chain(links),
             )
         }
-        Block::Link(_) | Block::LinkedTable(..) | Block::Charts(_) | Block::FlameGraph(_) => Vec::new(),
+        Block::Link(_)
+        | Block::LinkedTable(..)
+        | Block::Charts(_)
+        | Block::Code(_)
+        | Block::Markup(_)
+        | Block::FlameGraph(_) => Vec::new(),
     }
 }
 

@@ -13,14 +13,17 @@ pub enum Block {
     Paragraph(String),
     Table(Vec<String>, Vec<Vec<String>>),
     List(Vec<String>),
+    /// Lines to be pasted.
+    Code(String),
     /// What few will read, under a title.
     Folded(String, Vec<Block>),
     Card(Card),
-    /// Only pages have these four.
+    /// Only pages have these five.
     Link(Link),
     /// A table in which each row's first cell leads to a file.
     LinkedTable(Vec<String>, Vec<(String, Vec<String>)>),
     Charts(Vec<Chart>),
+    Markup(maud::Markup),
     FlameGraph(Box<ProfileDiff>),
 }
 

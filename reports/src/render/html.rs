@@ -46,6 +46,8 @@ fn one(block: &Block) -> Result<Markup> {
             },
             Block::Table(header, rows) => (table(header, rows.iter().map(|row| (None, row)))),
             Block::LinkedTable(header, rows) => (table(header, rows.iter().map(|(file, row)| (Some(file), row)))),
+            Block::Code(lines) => pre { @for line in lines.lines() { (printable(line)) "\n" } },
+            Block::Markup(markup) => (markup),
             Block::Card(one) => (card(one)),
             Block::List(items) => ul { @for item in items { li { (printable(item)) } } },
             Block::Folded(title, inner) => details { summary { (printable(title)) } (all(inner)?) },

@@ -19,7 +19,12 @@ pub fn terminal(blocks: &[Block]) -> String {
                 .collect();
             format!("\n{word} {}\n{lines}", printable(title))
         }
-        Block::Link(_) | Block::LinkedTable(..) | Block::Charts(_) | Block::FlameGraph(_) => String::new(),
+        Block::Link(_)
+        | Block::LinkedTable(..)
+        | Block::Charts(_)
+        | Block::Markup(_)
+        | Block::FlameGraph(_) => String::new(),
+        Block::Code(lines) => indented(lines),
         Block::Paragraph(paragraph) => format!("{}\n", printable(paragraph)),
         Block::Table(header, rows) => {
             let header: Vec<_> = header.iter().map(|cell| printable(cell)).collect();
@@ -57,7 +62,12 @@ pub fn markdown(blocks: &[Block]) -> String {
                 lines.map(|line| format!("- {line}\n")).collect::<String>()
             )
         }
-        Block::Link(_) | Block::LinkedTable(..) | Block::Charts(_) | Block::FlameGraph(_) => String::new(),
+        Block::Link(_)
+        | Block::LinkedTable(..)
+        | Block::Charts(_)
+        | Block::Markup(_)
+        | Block::FlameGraph(_) => String::new(),
+        Block::Code(lines) => indented(lines),
         // Paragraphs hold only our own words, code spans included.
         Block::Paragraph(paragraph) => format!("{paragraph}\n"),
         Block::Table(header, rows) => {
@@ -71,6 +81,11 @@ pub fn markdown(blocks: &[Block]) -> String {
         Block::List(items) => items.iter().map(|item| format!("- {}\n", escaped(item))).collect(),
     };
     blocks.iter().map(block).collect::<Vec<_>>().join("\n")
+}
+
+/// Markdown takes such lines as code, whatever they hold.
+fn indented(lines: &str) -> String {
+    lines.lines().map(|line| format!("    {}\n", printable(line))).collect()
 }
 
 fn escaped(text: &str) -> String {

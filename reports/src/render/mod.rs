@@ -9,6 +9,7 @@ mod data;
 mod document;
 mod history;
 mod html;
+mod hunt;
 mod links;
 mod markup;
 mod notice;
@@ -34,6 +35,7 @@ use crate::charts;
 use crate::check::Check;
 use crate::compare::Diff;
 use crate::history::History;
+use crate::hunt::Hunt;
 use crate::profiles::ProfileDiff;
 use crate::side_by_side::SideBySide;
 use crate::text::distinct;
@@ -131,6 +133,19 @@ impl Format {
             Self::Json => Ok(format!("{:#}\n", profiles::json(all))),
             Self::Csv => data::plain_csv(profiles::csv_rows(all)),
             _ => self.for_people("Profiles", &profiles::of(all, self.detail())),
+        }
+    }
+
+    /// The answer of a hunt. A page also has its map.
+    pub fn hunt(self, found: &Hunt) -> Result<String> {
+        match self {
+            Self::Json => {
+                let mut answer = json!(found);
+                answer["headline"] = hunt::headline(found).into();
+                Ok(format!("{answer:#}\n"))
+            }
+            Self::Csv => bail!("a hunt is more than one table; use --format json"),
+            _ => self.for_people(&hunt::headline(found), &hunt::of(found, self.detail())),
         }
     }
 

@@ -139,6 +139,7 @@ fn context(run: &Run, f: &mut Formatter<'_>) -> fmt::Result {
         ),
         ("Model", joined(std::slice::from_ref(&run.scenario.model))),
         ("Dataset", run.workload.description.clone()),
+        ("Traffic", joined(std::slice::from_ref(&run.scenario.traffic))),
         (
             "Shards",
             if run.merged_from.is_empty() { String::new() } else { text::some_of(&run.merged_from, 8) },

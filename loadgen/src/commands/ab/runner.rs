@@ -141,6 +141,8 @@ impl AbRunner {
         let (schedule, series) = (Schedule::up_to(max_pairs, random_seed()), runs::random_id());
         let mut sides = named.each_ref().map(|side| Side { name: side.name.clone(), ..Side::default() });
         let mut maker = PairMaker {
+            variants: self.runner.spec().variants(),
+            not_tried: Vec::new(),
             runner: &mut self.runner,
             sides: named,
             source: &mut source,
@@ -155,7 +157,7 @@ impl AbRunner {
                 (Pair { series: series.clone(), number, looks: schedule.looks() }, Instant::now());
             let order = schedule.order(number);
             let runs = if resident { maker.resident(&pair, order) } else { maker.in_turn(&pair, order) }?;
-            sides.iter_mut().zip(runs).for_each(|(side, run)| side.runs.push(run));
+            sides.iter_mut().zip(runs).for_each(|(side, runs)| side.runs.extend(runs));
             sides[0].warnings = maker.warnings().collect();
             let took = *self.last_pair_took.insert(start.elapsed());
             let diff = Diff::of(&sides[0], &sides[1..], options)?;
@@ -163,10 +165,10 @@ impl AbRunner {
                 return Ok(AbResult { sides, diff, out_of_time: false });
             }
             if maker.runner.budget_ends.is_some_and(|end| Instant::now() + took > end) {
+                sides[0].warnings.push(format!("The budget ended after {}.", count(number + 1, "pair")));
                 break;
             }
         }
-        sides[0].warnings.push(format!("The budget ended after {}.", count(sides[0].runs.len(), "pair")));
         Ok(AbResult { diff: Diff::of(&sides[0], &sides[1..], options)?, sides, out_of_time: true })
     }
 }

@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 
 use super::ab::{AbResult, AbRunner, AbSettings, AbSide, PairSettings};
 use crate::interrupt::Interrupted;
-use crate::spec::{BenchSpec, ServerSource};
+use crate::spec::{BenchSpec, Features, ServerSource};
 use experiment::{Experiment, Outcome};
 use journal::Journal;
 use sides::{OutOfTime, Sides};
@@ -113,6 +113,14 @@ impl<'a> Explainer<'a> {
         tell!("Seeking the cause: {}", result.diff.headline());
         self.journal.confirm(&result.sides)?;
         let store = self.runner.spec().output.store();
+        // Only the scenario with the loss is run again.
+        let (all_sides, ids) = (result.sides.clone(), result.diff.runs_of_loss());
+        result.sides.iter_mut().for_each(|side| side.runs.retain(|data| ids.contains(&data.run.id)));
+        let features = result.sides[1].runs.first().and_then(|data| data.run.workload.features.as_deref());
+        self.runner
+            .runner
+            .set_features(features.and_then(|names| Features::parse(names).ok()).unwrap_or_default());
+        self.runner.runner.sends_refused = true;
         let stored =
             |side: &Side| side.runs.iter().map(|data| store.open(&data.run)).collect::<Result<Vec<_>>>();
         let stored = [stored(&result.sides[0])?, stored(&result.sides[1])?];
@@ -136,8 +144,7 @@ impl<'a> Explainer<'a> {
         if found.finished {
             self.journal.remove()?;
         }
-        result.diff = result.diff.with_explanations(&stored.concat())?;
-        Ok(result)
+        Ok(AbResult { diff: result.diff.with_explanations(&stored.concat())?, sides: all_sides, ..result })
     }
 }
 

@@ -12,6 +12,7 @@ use crate::commands::ab::{AbRunner, AbSide};
 use crate::commands::explain::Explainer;
 use crate::commands::sweep::Point;
 use crate::interrupt::Interrupted;
+use crate::run::NotTried;
 use crate::server::Repository;
 use crate::server::versions::VersionBuilder;
 
@@ -39,12 +40,22 @@ pub fn run(jobs: &[Job], reference: &str, label: Option<&str>, options: &Options
             jobs.iter().flat_map(|job| job.points().into_iter().map(move |point| (job, point)))
         {
             tell!("Scenario {}", job.title());
-            let measured = compare(job, point, &named, options, &mut builder).map_err(|error| {
-                if error.is::<Interrupted>() { error } else { job.locate(error).context(job.title()) }
-            })?;
+            let measured = match compare(job, point, &named, options, &mut builder) {
+                Ok(measured) => measured,
+                Err(error) if error.is::<NotTried>() => {
+                    sides[0].warnings.push(format!("{}: {error:#}.", job.title()));
+                    continue;
+                }
+                Err(error) if error.is::<Interrupted>() => return Err(error),
+                Err(error) => return Err(job.locate(error).context(job.title())),
+            };
             // The merge base may miss a limit too, so a miss is not the branch's loss.
             let head: Vec<_> = measured[1].runs.iter().map(|data| data.run.clone()).collect();
-            let missed = job.limits.missed_by(&head).unwrap_or_else(|error| vec![error.to_string()]);
+            let missed = job
+                .limits
+                .for_features(job.spec.active_features, &head)
+                .missed_by(&head)
+                .unwrap_or_else(|error| vec![error.to_string()]);
             sides[1].warnings.extend(missed.iter().map(|miss| format!("{}: {miss}.", job.title())));
             for (side, Side { runs, warnings, .. }) in sides.iter_mut().zip(measured) {
                 side.runs.extend(runs);

@@ -44,7 +44,7 @@ fn jobs(text: &str) -> Result<Vec<Job>> {
         let on_server = defaults.clone().with_server(server)?;
         for scenario in &scenarios {
             if runs_on(scenario, &names)?.contains(&server.key.as_str()) {
-                jobs.push(on_server.clone().with_scenario(scenario)?);
+                jobs.extend(on_server.clone().with_scenario(scenario)?.for_each_variant());
             }
         }
     }
@@ -147,6 +147,15 @@ impl Job {
         }
         self.check().map_err(|error| self.locate(error))?;
         Ok(self)
+    }
+
+    /// The job itself, and one named such as `chat+stop` for each of its `features`.
+    fn for_each_variant(self) -> impl Iterator<Item = Self> {
+        self.spec.variants().into_iter().map(move |features| {
+            let mut job = Self { spec: self.spec.variant(features), ..self.clone() };
+            job.scenario.key.extend((!features.is_plain()).then(|| format!("+{features}")));
+            job
+        })
     }
 
     /// Applies the `entries` of a table, which may name any of a job's settings or of the table's `own`.

@@ -76,6 +76,11 @@ impl Job {
         &self.scenario.key
     }
 
+    /// Whether `name` is its own, or that of the scenario which it adds features to.
+    pub fn is_named(&self, name: &str) -> bool {
+        name == self.name() || self.name() == format!("{name}+{}", self.spec.active_features)
+    }
+
     pub fn title(&self) -> String {
         printable(&format!("{} on {}", self.name(), self.server_name))
     }

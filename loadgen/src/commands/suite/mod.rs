@@ -98,7 +98,7 @@ fn chosen_jobs(path: &Path, settings: &SuiteSettings) -> Result<Vec<Job>> {
             "the suite has no scenario {name:?}; --dry-run lists them"
         );
     }
-    jobs.retain(|job| settings.only.is_empty() || settings.only.iter().any(|name| name == job.name()));
+    jobs.retain(|job| settings.only.is_empty() || settings.only.iter().any(|name| job.is_named(name)));
     let mut jobs: Vec<_> = settings.shard.unwrap_or(Shard::WHOLE).pick(jobs).collect();
     for Job { spec, limits, gate, .. } in &mut jobs {
         gate.explain |= settings.explain;

@@ -18,7 +18,7 @@ use super::SuiteSettings;
 use super::job::Job;
 use crate::commands::sweep::{self, Point};
 use crate::interrupt::Interrupted;
-use crate::run::Runner;
+use crate::run::{NotTried, Runner};
 use crate::server::versions::VersionBuilder;
 use crate::spec::ServerSource;
 
@@ -47,8 +47,14 @@ pub fn run(jobs: &[Job], store: &Store, mut pass: Pass) -> Result<Exit> {
         tell!("Scenario {number} of {}: {}", jobs.len(), job.title());
         let mut runs = Vec::new();
         let outcome = pass.run_job(job, store, &mut runs);
-        rows.push(row(job, &runs, outcome.is_ok()));
+        let result = match &outcome {
+            Err(error) if error.is::<NotTried>() => "not tried",
+            Err(_) => "FAILED",
+            Ok(()) => "ok",
+        };
+        rows.push(row(job, &runs, result));
         match outcome {
+            Err(error) if error.is::<NotTried>() => tell!("{}", printable(&error.to_string())),
             Err(error) if error.is::<Interrupted>() => {
                 tell!("Interrupted. The same command goes on from here.");
                 return Err(error);
@@ -132,7 +138,8 @@ impl Pass {
             *runs = vec![answer];
         }
         // Each point of a sweep must meet the limits.
-        let missed = runs.chunk_by(|a, b| a.suite == b.suite).map(|repeats| job.limits.missed_by(repeats));
+        let limits = job.limits.for_features(job.spec.active_features, runs);
+        let missed = runs.chunk_by(|a, b| a.suite == b.suite).map(|repeats| limits.missed_by(repeats));
         let missed = missed.collect::<Result<Vec<_>>>()?.concat();
         ensure!(missed.is_empty(), "{}", missed.join("; "));
         let attained = median(runs.iter().filter_map(|run| run.metric("slo_attainment")));
@@ -152,6 +159,12 @@ impl Pass {
         };
         runs.extend(self.earlier.iter().filter(is_of_step).cloned());
         let mut runner = Runner::new(job.spec_at(point))?;
+        // A feature that this server once served has been lost if it is refused now.
+        if !job.spec.active_features.is_plain() {
+            let stored = reports::store::readable_runs(&job.spec.output.store()).unwrap_or_default();
+            runner.sends_refused =
+                stored.iter().any(|one| job.made(&one.run) && !one.run.all_failed() && one.flaw().is_none());
+        }
         while runs.len() < wanted {
             let measurement = runner.measure(&self.source(job)?, |run| {
                 job.marker(&place.night, point)(run);
@@ -179,13 +192,12 @@ impl Pass {
 }
 
 /// The job's row in the closing table. A sweep's runs differ in their load, so its row has no figures.
-fn row(job: &Job, runs: &[Run], succeeded: bool) -> Vec<String> {
+fn row(job: &Job, runs: &[Run], result: &str) -> Vec<String> {
     let repeats = if job.sweep.is_some() { &[] } else { runs };
     let figures = SHOWN.map(|(name, _, unit)| {
         median(repeats.iter().filter_map(|run| run.metric(name)))
             .map_or("-".into(), |value| text::number(value, unit))
     });
-    let result = if succeeded { "ok" } else { "FAILED" };
     let named = [job.name().into(), job.server_name.clone(), result.into(), runs.len().to_string()];
     let capacity = [CAPACITY, CONCURRENCY_CAPACITY]
         .into_iter()

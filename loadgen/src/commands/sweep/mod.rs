@@ -52,6 +52,7 @@ pub fn run(
     format: Format,
 ) -> Result<Exit> {
     settings.check(spec)?;
+    spec.check_featureless("a sweep")?;
     let dated = || jiff::Timestamp::now().strftime("sweep-%Y%m%d-%H%M%S.csv").to_string().into();
     let csv = spec.output.in_result_dir(settings.csv.clone().unwrap_or_else(dated));
     output::check_writable(&csv)?;

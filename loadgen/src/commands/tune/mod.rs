@@ -65,6 +65,7 @@ pub fn run(settings: &TuneSettings, mut spec: BenchSpec, format: Format) -> Resu
     let template = settings.server_cmd.as_deref().context("give the server's command with --server-cmd")?;
     spec.server.check_command(template)?;
     spec.check_unsharded("tuning")?;
+    spec.check_featureless("tune")?;
     ensure!(spec.slos().is_some(), "goodput needs SLOs; add some, as in --goodput ttft:300 tpot:40");
     ensure!(
         spec.server.base_url.is_none() && spec.server.engine_args.is_none() && spec.output.repeats == 1,

@@ -1,0 +1,250 @@
+//! Searches for workloads on which the candidate loses. What it finds are leads, and no verdicts.
+//!
+//! It tries each property alone, which also shows the base's limits and pace. It then covers every pair of them, and
+//! spends the rest of its time around the worst ratios.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use reports::hunt::Searched;
+
+use super::cover::{self, Pair};
+use super::shrink::shrink;
+use super::trials::{Bench, Loss, Trials};
+use super::workload::{Axis, Property, Workload};
+use crate::spec::Feature;
+
+/// The search ends at this many leads, among which the confirmation's chance of error is shared.
+pub const MAX_LEADS: usize = 3;
+/// A lead stands this many standard errors above zero, in this many trials.
+const LEAD_ERRORS: f64 = 3.0;
+const LEAD_TRIALS: usize = 3;
+const MAX_REPEATS: usize = 8;
+/// Each level of an axis is this many times the one before.
+const LEVEL_STEP: u32 = 4;
+/// One side of a trial may take this share of the search's time.
+const TRIAL_SHARE: f64 = 0.02;
+/// A lead that is found late may be shrunk until this many times the search's time.
+const SHRINK_OVERTIME: f64 = 1.2;
+/// So many properties are added to a pair in one trial. Each refusal halves that.
+const ROOM: usize = 6;
+
+pub struct Search<'a> {
+    trials: Trials<'a>,
+    time: Duration,
+    /// The smallest loss that is a lead, as a logarithm.
+    floor: f64,
+    properties: Vec<Property>,
+    pub leads: Vec<(Workload, Loss)>,
+    /// Workloads whose loss turned out to be that of a lead.
+    explained: Vec<Workload>,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(bench: &'a mut dyn Bench, time: Duration, min_loss_percent: f64) -> Self {
+        let floor = (min_loss_percent / 100.0).ln_1p();
+        Self {
+            trials: Trials::new(bench),
+            time,
+            floor,
+            properties: Vec::new(),
+            leads: Vec::new(),
+            explained: Vec::new(),
+        }
+    }
+
+    /// What it has learned outlasts an error.
+    pub fn run(&mut self, seed: u64) -> Result<()> {
+        self.survey()?;
+        self.cover_pairs()?;
+        self.press_the_worst(&mut ChaCha8Rng::seed_from_u64(seed))
+    }
+
+    pub fn trials(&self) -> &Trials<'a> {
+        &self.trials
+    }
+
+    fn survey(&mut self) -> Result<()> {
+        let plain = Workload::default();
+        // The first trial warms both servers, and says nothing of either.
+        self.trials.run(plain)?;
+        self.trials.results.clear();
+        let Some(seconds) = self.trials.run(plain)? else {
+            bail!("the base cannot serve plain requests: {}", self.trials.unsupported[&plain]);
+        };
+        self.trials.pace.learn(None, seconds);
+        for feature in Feature::all() {
+            self.try_alone(Property::Feature(feature))?;
+        }
+        for axis in Axis::ALL {
+            let (mut level, most) = axis.range();
+            while level < most && self.try_alone(Property::Level(axis, LEVEL_STEP * level))? {
+                level *= LEVEL_STEP;
+            }
+        }
+        self.try_alone(Property::Bursty)?;
+        // The first few were tried before the noise was known.
+        let tried: Vec<_> = self.trials.results.keys().copied().collect();
+        tried.into_iter().try_for_each(|workload| self.follow(workload))
+    }
+
+    /// Tries one property, and tells whether the base has it and is quick enough at it.
+    fn try_alone(&mut self, property: Property) -> Result<bool> {
+        let workload = Workload::default().with(property);
+        if !self.goes_on() || (matches!(property, Property::Level(..)) && !self.is_quick(workload)) {
+            return Ok(false);
+        }
+        let Some(seconds) = self.trials.run(workload)? else { return Ok(false) };
+        self.trials.pace.learn(Some(property), seconds);
+        self.properties.push(property);
+        if self.trials.noise().is_some() {
+            self.follow(workload)?;
+        }
+        Ok(true)
+    }
+
+    fn cover_pairs(&mut self) -> Result<()> {
+        let (mut open, mut refusals) = (cover::pairs(&self.properties), BTreeMap::<Pair, usize>::new());
+        while self.goes_on() {
+            open.retain(|&pair| !self.is_covered(pair) && self.is_worth_a_trial(cover::of_pair(pair)));
+            let Some(&seed) = open.first() else { break };
+            let room = ROOM >> refusals.get(&seed).unwrap_or(&0).min(&ROOM);
+            let workload =
+                cover::grow(seed, &open, &self.properties, room, |next| self.is_worth_a_trial(next));
+            match self.trials.run(workload)? {
+                Some(_) => self.follow(workload)?,
+                None => *refusals.entry(seed).or_default() += 1,
+            }
+            // Even the pair by itself can fail to cover it, if one of its features masks the other's metric.
+            if workload == cover::of_pair(seed) {
+                open.remove(&seed);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes turns to measure the most suspicious workload again, and to try a new one beside it or anywhere.
+    fn press_the_worst(&mut self, rng: &mut ChaCha8Rng) -> Result<()> {
+        let mut misses = 0;
+        while self.goes_on() && misses < 1000 {
+            let suspicion =
+                |&workload: &Workload| self.trials.worst(workload).map_or(0.0, |loss| loss.size + loss.error);
+            let known = self.trials.results.keys().copied();
+            let open =
+                known.filter(|&own| self.trials.count(own) < MAX_REPEATS && self.is_worth_a_trial(own));
+            let worst = open.max_by(|a, b| suspicion(a).total_cmp(&suspicion(b))).unwrap_or_default();
+            let (start, added) = *[(worst, 0), (worst, 1), (Workload::default(), rng.random_range(3..=ROOM))]
+                .choose(rng)
+                .expect("there are three");
+            let workload =
+                self.properties.choose_multiple(rng, added).fold(start, |own, &next| own.with(next));
+            misses += 1;
+            if workload.features.is_possible()
+                && self.is_worth_a_trial(workload)
+                && self.trials.count(workload) < MAX_REPEATS
+            {
+                misses = 0;
+                self.trials.run(workload)?;
+                self.follow(workload)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Repeats a workload for as long as it shows a loss. If that lasts, it is shrunk to a lead.
+    fn follow(&mut self, workload: Workload) -> Result<()> {
+        let (floor, ends) = (self.floor, self.time.mul_f64(SHRINK_OVERTIME));
+        let has_time = |trials: &Trials| trials.bench.elapsed() < ends;
+        let loss = loop {
+            let count = self.trials.count(workload);
+            // The bar is that of a lead's trials, so that a first trial need only be on its way there.
+            let shrunk_error =
+                |loss: &Loss| loss.error * (count as f64 / count.max(LEAD_TRIALS) as f64).sqrt();
+            let shown = self
+                .trials
+                .worst(workload)
+                .filter(|loss| loss.size >= floor.max(LEAD_ERRORS * shrunk_error(loss)));
+            match shown.filter(|_| !self.is_explained(workload) && self.leads.len() < MAX_LEADS) {
+                Some(loss) if count >= LEAD_TRIALS => break loss,
+                Some(_) if has_time(&self.trials) && self.trials.run(workload)?.is_some() => {}
+                _ => return Ok(()),
+            }
+        };
+        let (smallest, loss) = shrink(&mut self.trials, workload, loss, floor, &has_time)?;
+        if smallest == Workload::default() {
+            let losses: Vec<_> = self.trials.losses(smallest).collect();
+            losses
+                .into_iter()
+                .for_each(|own| *self.trials.everywhere[own.metric].get_or_insert(0.0) += own.size.max(0.0));
+        }
+        if self.leads.iter().all(|(lead, _)| !lead.is_like(smallest)) {
+            self.leads.push((smallest, loss));
+        }
+        self.explained.extend([workload, smallest].into_iter().filter(|&own| own != Workload::default()));
+        Ok(())
+    }
+
+    fn goes_on(&self) -> bool {
+        self.trials.bench.elapsed() < self.time && self.leads.len() < MAX_LEADS
+    }
+
+    fn is_quick(&self, workload: Workload) -> bool {
+        let limit =
+            (TRIAL_SHARE * self.time.as_secs_f64()).max(4.0 * self.trials.pace.seconds(Workload::default()));
+        self.trials.pace.seconds(workload) <= limit
+    }
+
+    fn is_explained(&self, workload: Workload) -> bool {
+        self.explained.iter().any(|&known| workload.includes(known))
+    }
+
+    fn is_worth_a_trial(&self, workload: Workload) -> bool {
+        let is_refused = self.trials.unsupported.keys().any(|&refused| workload.includes(refused));
+        !is_refused && !self.is_explained(workload) && self.is_quick(workload)
+    }
+
+    /// A workload with a known loss in it would hide another.
+    fn is_covered(&self, pair: Pair) -> bool {
+        let may_be_explained = self.is_explained(cover::of_pair(pair));
+        let mut tried = self.trials.results.keys();
+        tried.any(|&workload| {
+            cover::covers(workload, pair) && (may_be_explained || !self.is_explained(workload))
+        })
+    }
+
+    pub fn searched(&self) -> Searched {
+        let (properties, pairs): (_, BTreeSet<_>) = (&self.properties, cover::pairs(&self.properties));
+        let ratio = |pair: Pair| {
+            let with_both = self.trials.results.keys().filter(|&&workload| cover::covers(workload, pair));
+            let losses = with_both.filter_map(|&workload| self.trials.worst(workload));
+            losses
+                .map(|loss| loss.size + self.trials.everywhere[loss.metric].unwrap_or(0.0))
+                .reduce(f64::min)
+                .map(f64::exp)
+        };
+        let row = |(place, &own): (usize, &Property)| {
+            properties[..=place].iter().map(|&other| ratio([other, own])).collect()
+        };
+        let refusal = |feature: Feature| {
+            let reason =
+                self.trials.unsupported.get(&Workload::default().with(Property::Feature(feature)))?;
+            Some((feature.name().into(), reason.clone()))
+        };
+        // A first trial is followed up from this size, and a true loss of two standard errors more nearly always reaches it.
+        let visible =
+            |noise: f64| self.floor.max(LEAD_ERRORS * noise / (LEAD_TRIALS as f64).sqrt()) + 2.0 * noise;
+        Searched {
+            trials: self.trials.results.values().map(Vec::len).sum(),
+            properties: properties.iter().map(Property::to_string).collect(),
+            not_tried: Feature::all().filter_map(refusal).collect(),
+            pairs: pairs.len(),
+            pairs_covered: pairs.into_iter().filter(|&pair| self.is_covered(pair)).count(),
+            visible_percent: self.trials.noise().map(|noise| (100.0 * visible(noise).exp_m1()).ceil()),
+            ratios: properties.iter().enumerate().map(row).collect(),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Removes a workload's properties, and narrows its levels, for as long as its loss stays.
+
+use anyhow::Result;
+
+use super::trials::{Loss, Trials};
+use super::workload::{Axis, Property, Workload};
+use crate::spec::Feature;
+
+/// A loss stays if this share of it is left. Of a loss past the cap, that share of the cap is enough.
+const STAYS: f64 = 0.5;
+const CAP: f64 = 0.4;
+/// A level is narrowed to within this factor.
+const NARROW_TO: f64 = 1.3;
+/// A trial settles a step by itself if it is this many standard errors from the bar.
+const CLEAR: f64 = 2.5;
+const MAX_TRIALS_A_STEP: usize = 3;
+
+struct Shrinker<'a, 'b> {
+    trials: &'a mut Trials<'b>,
+    workload: Workload,
+    loss: Loss,
+    /// The smallest loss that is a lead at all.
+    floor: f64,
+    has_time: &'a dyn Fn(&Trials) -> bool,
+}
+
+/// Returns the smallest workload that was seen to keep the `loss`, and the loss that it has.
+pub fn shrink(
+    trials: &mut Trials,
+    workload: Workload,
+    loss: Loss,
+    floor: f64,
+    has_time: &dyn Fn(&Trials) -> bool,
+) -> Result<(Workload, Loss)> {
+    let mut shrinker = Shrinker { trials, workload, loss, floor, has_time };
+    if !shrinker.take(Workload::default())? {
+        shrinker.remove_properties()?;
+        // What a feature needs, or what took its place, may be needless too.
+        shrinker.remove_properties()?;
+        shrinker.narrow_levels()?;
+    }
+    Ok((shrinker.workload, shrinker.loss))
+}
+
+impl Shrinker<'_, '_> {
+    fn remove_properties(&mut self) -> Result<()> {
+        self.take(self.workload.without_bursts())?;
+        for (axis, _) in self.workload.raised() {
+            self.take(self.workload.with(Property::Level(axis, axis.range().0)))?;
+        }
+        for feature in Feature::all().rev() {
+            if !self.workload.features.leaves().any(|leaf| leaf == feature) {
+                continue;
+            }
+            let without = self.workload.without(feature);
+            // A feature may matter only by making the prompt longer, or the batch larger.
+            let (axis, level) = match feature {
+                Feature::N => (Axis::Concurrency, 2 * without.level(Axis::Concurrency)),
+                _ => (Axis::InputLen, without.level(Axis::InputLen) + feature.added_tokens()),
+            };
+            if !self.take(without)? {
+                self.take(without.with(Property::Level(axis, level)))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn narrow_levels(&mut self) -> Result<()> {
+        for (axis, _) in self.workload.raised() {
+            let mut clear = axis.range().0;
+            loop {
+                let level = self.workload.level(axis);
+                let middle = (f64::from(clear) * f64::from(level)).sqrt().round() as u32;
+                if f64::from(level) <= NARROW_TO * f64::from(clear) || [clear, level].contains(&middle) {
+                    break;
+                }
+                if !self.take(self.workload.with(Property::Level(axis, middle)))? {
+                    clear = middle;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves to `smaller` if the loss stays there, and tells whether it did.
+    fn take(&mut self, smaller: Workload) -> Result<bool> {
+        let (bar, metric) = ((STAYS * self.loss.size.min(CAP)).max(self.floor), self.loss.metric);
+        let is_open = |trials: &Trials| {
+            let (count, loss) = (trials.count(smaller), trials.loss(smaller, metric));
+            // A step that is taken cannot be undone, so it needs two trials.
+            let is_unsure =
+                |loss: Loss| (loss.size - bar).abs() < CLEAR * loss.error || (count == 1 && loss.size >= bar);
+            !trials.unsupported.contains_key(&smaller)
+                && (count == 0 || (count < MAX_TRIALS_A_STEP && loss.is_some_and(is_unsure)))
+        };
+        while smaller != self.workload && is_open(self.trials) && (self.has_time)(self.trials) {
+            self.trials.run(smaller)?;
+        }
+        let kept = self.trials.loss(smaller, metric).filter(|loss| loss.size >= bar);
+        if let Some(loss) = kept {
+            (self.workload, self.loss) = (smaller, self.trials.worst(smaller).unwrap_or(loss));
+        }
+        Ok(kept.is_some())
+    }
+}
