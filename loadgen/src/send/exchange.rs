@@ -142,6 +142,7 @@ impl<'a> Exchange<'a> {
             let mut connection = self.connect(stall.as_mut()).await?;
             let awake = (body.len() > ONE_WRITE_BYTES).then_some(awake);
             connection.timestamps.first_write.set(None);
+            connection.timestamps.reads_singly.set(self.request.is_streamed);
             let posted =
                 connection.post(worker.sender.route(self.request.protocol), self.ids(), body.clone());
             let response = self.unless_stalled(stall.as_mut(), posted).await;
@@ -194,6 +195,11 @@ impl<'a> Exchange<'a> {
             let Some(bytes) = frame.data_ref() else { continue };
             let (before, at) = (self.reply.progress(), self.arrival(connection));
             self.reply.push(bytes, at)?;
+            // A first token that is read late, with the second behind it, must keep its own time.
+            connection
+                .timestamps
+                .reads_singly
+                .set(self.request.is_streamed && self.reply.timeline.chunks.is_empty());
             if self.reply.progress() != before {
                 self.note_progress(self.sent + at);
                 if self.reply.timeline.finish_reason.is_some() {

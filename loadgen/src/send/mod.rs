@@ -3,6 +3,7 @@
 //! The loop runs on the calling thread, which sends too, and may pass conversations to helper threads. None of these
 //! threads tokenises, draws or writes to disk meanwhile.
 
+mod arrival;
 mod coalesce;
 mod connection;
 mod conversation;

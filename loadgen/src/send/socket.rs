@@ -15,6 +15,8 @@ use socket2::{Domain, SockRef, Type};
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
+use super::arrival;
+
 /// The times that a socket notes, readable from above the HTTP and TLS layers that own it.
 #[derive(Default)]
 pub struct Timestamps {
@@ -24,6 +26,8 @@ pub struct Timestamps {
     pub last_arrival: Cell<Option<Instant>>,
     /// Whether that time is the kernel's. Where it gives none, the time of the read stands in.
     pub by_kernel: Cell<bool>,
+    /// Whether a read must stop at the end of the oldest packet, so that it has that packet's time and no later one's.
+    pub reads_singly: Cell<bool>,
 }
 
 pub struct Socket {
@@ -58,7 +62,10 @@ impl Socket {
             static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 1 << 16]);
         }
         READ_BUFFER.with_borrow_mut(|shared| {
-            let room = shared.len().min(buffer.remaining());
+            let mut room = shared.len().min(buffer.remaining());
+            if self.timestamps.reads_singly.get() {
+                room = arrival::oldest_packet_len(&self.stream, &mut shared[..room])?;
+            }
             let (count, arrived) = arrival::read(&self.stream, &mut shared[..room])?;
             buffer.put_slice(&shared[..count]);
             if count > 0 {
@@ -124,52 +131,5 @@ impl AsyncWrite for Socket {
 
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(SockRef::from(&self.stream).shutdown(Shutdown::Write))
-    }
-}
-
-#[cfg(target_os = "linux")]
-mod arrival {
-    use std::io::{self, IoSliceMut};
-    use std::os::fd::AsRawFd;
-    use std::time::{Instant, SystemTime, UNIX_EPOCH};
-
-    use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt};
-
-    use super::TcpStream;
-
-    pub fn enable(socket: &socket2::Socket) {
-        let _ = setsockopt(socket, sockopt::ReceiveTimestampns, &true);
-    }
-
-    pub fn read(stream: &TcpStream, buffer: &mut [u8]) -> io::Result<(usize, Option<Instant>)> {
-        #[repr(align(8))]
-        struct Control([u8; 64]);
-        let (mut control, mut slices) = (Control([0; 64]), [IoSliceMut::new(buffer)]);
-        let message =
-            recvmsg::<()>(stream.as_raw_fd(), &mut slices, Some(&mut control.0), MsgFlags::empty())?;
-        // The kernel stamps with the wall clock. Only the stamp's age is used, so that a clock that
-        // is set during the run can spoil one reading at most.
-        let (wall_now, now) = (SystemTime::now(), Instant::now());
-        let age = message.cmsgs().into_iter().flatten().find_map(|control| match control {
-            ControlMessageOwned::ScmTimestampns(stamp) => {
-                wall_now.duration_since(UNIX_EPOCH + stamp.into()).ok()
-            }
-            _ => None,
-        });
-        Ok((message.bytes, age.and_then(|age| now.checked_sub(age))))
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-mod arrival {
-    use std::io::{self, Read};
-    use std::time::Instant;
-
-    use super::{SockRef, TcpStream};
-
-    pub fn enable(_: &socket2::Socket) {}
-
-    pub fn read(stream: &TcpStream, buffer: &mut [u8]) -> io::Result<(usize, Option<Instant>)> {
-        Ok(((&*SockRef::from(stream)).read(buffer)?, None))
     }
 }
