@@ -43,17 +43,18 @@ LOSSES: dict[str, tuple[str, Callable[[Request], bool]]] = {
 
 
 class Server:
-    def __init__(self, loss: str | None, refused: list[str]) -> None:
-        self.loss, self.refused, self.running = loss, refused, 0
+    def __init__(self, flags: argparse.Namespace) -> None:
+        self.loss, self.is_fixed, self.refused, self.running = flags.loss, flags.fixed, flags.refuse, 0
         self.cache: set[int] = set()
 
     def factor(self, part: str, body: dict[str, Any], words: list[str]) -> float:
-        slowed, applies = LOSSES[self.loss] if self.loss else ("", lambda _: False)
-        return LOSS if slowed == part and applies(Request(body, words, self.running)) else 1
+        slowed, applies = LOSSES[self.loss]
+        is_slowed = slowed == part and applies(Request(body, words, self.running))
+        return LOSS if is_slowed and not self.is_fixed else 1
 
     def uncached(self, words: list[str]) -> int:
         prefixes = [hash(tuple(words[:end])) for end in range(BLOCK, min(len(words), 1024) + 1, BLOCK)]
-        hits = sum(prefix in self.cache for prefix in prefixes) * (self.loss != "cold-cache")
+        hits = sum(prefix in self.cache for prefix in prefixes) * (self.loss != "cold-cache" or self.is_fixed)
         self.cache.update(prefixes)
         return len(words) - BLOCK * hits
 
@@ -109,10 +110,11 @@ class Server:
 async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--port", type=int, required=True)
-    parser.add_argument("--loss", choices=LOSSES)
+    parser.add_argument("--loss", choices=LOSSES, required=True)
+    parser.add_argument("--fixed", action="store_true", help="do all the same work, without the loss")
     parser.add_argument("--refuse", nargs="*", default=[], help="fields that get HTTP 400")
     flags = parser.parse_args()
-    serve = Server(flags.loss, flags.refuse).serve
+    serve = Server(flags).serve
     await (await asyncio.start_server(serve, "127.0.0.1", flags.port, backlog=1024)).serve_forever()
 
 

@@ -46,7 +46,7 @@ def is_true(found: dict[str, Any], planted: dict[str, str | int]) -> bool:
 
 
 def trial(loss: str, args: argparse.Namespace) -> bool:
-    sides = f"--base-cmd '{SERVER}' --candidate-cmd '{SERVER} --loss {loss}'"
+    sides = f"--base-cmd '{SERVER} --loss {loss} --fixed' --candidate-cmd '{SERVER} --loss {loss}'"
     variables = {**os.environ, "PATH": f"{args.bin.resolve()}:{os.environ['PATH']}"}
     with tempfile.TemporaryDirectory() as folder:
 

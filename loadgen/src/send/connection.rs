@@ -10,7 +10,7 @@ use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -24,6 +24,7 @@ use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 
+use super::relay::Relay;
 use super::socket::{Socket, Timestamps};
 
 /// Servers close an idle connection after 5 seconds, some after 2, and a request that meets the
@@ -45,6 +46,7 @@ pub struct Connection {
     requests: http1::SendRequest<Full<Bytes>>,
     /// This future does the reading and writing. It is `None` once the connection has closed.
     driver: Option<Driver>,
+    relay: Relay,
     pub timestamps: Rc<Timestamps>,
 }
 
@@ -73,7 +75,7 @@ impl Connection {
         timestamps: Rc<Timestamps>,
     ) -> io::Result<Self> {
         let (requests, driver) = http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
-        Ok(Self { requests, driver: Some(Box::pin(driver)), timestamps })
+        Ok(Self { requests, driver: Some(Box::pin(driver)), relay: Relay::new(), timestamps })
     }
 
     /// Posts `body`, and waits for the head of the response.
@@ -96,19 +98,25 @@ impl Connection {
     pub async fn drive<T>(&mut self, part: impl Future<Output = T>) -> T {
         let mut part = pin!(part);
         poll_fn(|cx| {
-            self.poll_driver(cx);
-            // Only the driver can make `part` ready, so `part` needs no waker of its own.
-            part.as_mut().poll(&mut Context::from_waker(Waker::noop()))
+            self.relay.point_to(cx.waker());
+            loop {
+                poll_driver(&mut self.driver, self.relay.waker());
+                // Only the driver can make `part` ready, so `part` needs no waker of its own.
+                let poll_part = || part.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+                // A frame that is taken wakes the driver, which the next call polls anyway.
+                let (polled, woke_driver) = self.relay.muted(poll_part);
+                if polled.is_ready() || !woke_driver {
+                    return polled;
+                }
+            }
         })
         .await
     }
+}
 
-    fn poll_driver(&mut self, cx: &mut Context<'_>) {
-        // An error reaches the response as well, and is reported from there.
-        if let Some(Poll::Ready(_)) = self.driver.as_mut().map(|driver| driver.as_mut().poll(cx)) {
-            self.driver = None;
-        }
-    }
+fn poll_driver(driver: &mut Option<Driver>, waker: &Waker) {
+    // An error reaches the response as well, and is reported from there.
+    driver.take_if(|driver| driver.as_mut().poll(&mut Context::from_waker(waker)).is_ready());
 }
 
 /// Idle connections, the most recently used last. There is no limit on how many are open.
@@ -126,7 +134,7 @@ impl Pool {
         }
         while self.0.back().is_some_and(|(since, _)| since.elapsed() <= MAX_IDLE) {
             let (_, mut connection) = self.0.pop_back()?;
-            connection.poll_driver(&mut Context::from_waker(Waker::noop()));
+            poll_driver(&mut connection.driver, Waker::noop());
             if connection.driver.is_some() && connection.requests.is_ready() {
                 return Some(connection);
             }

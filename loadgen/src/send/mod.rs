@@ -11,6 +11,7 @@ mod exchange;
 mod helper;
 mod meter;
 mod pacer;
+mod relay;
 mod socket;
 mod stall;
 mod timer;

@@ -23,6 +23,8 @@ pub const MAX_LEADS: usize = 3;
 /// A lead stands this many standard errors above zero, in this many trials.
 const LEAD_ERRORS: f64 = 3.0;
 const LEAD_TRIALS: usize = 3;
+/// Once it is shrunk, as many new trials must stand this many above zero.
+const HOLD_ERRORS: f64 = 2.0;
 const MAX_REPEATS: usize = 8;
 /// Each level of an axis is this many times the one before.
 const LEVEL_STEP: u32 = 4;
@@ -42,6 +44,8 @@ pub struct Search<'a> {
     pub leads: Vec<(Workload, Loss)>,
     /// Workloads whose loss turned out to be that of a lead.
     explained: Vec<Workload>,
+    /// Workloads whose loss did not hold.
+    dismissed: Vec<Workload>,
 }
 
 impl<'a> Search<'a> {
@@ -54,6 +58,7 @@ impl<'a> Search<'a> {
             properties: Vec::new(),
             leads: Vec::new(),
             explained: Vec::new(),
+            dismissed: Vec::new(),
         }
     }
 
@@ -168,13 +173,18 @@ impl<'a> Search<'a> {
                 .trials
                 .worst(workload)
                 .filter(|loss| loss.size >= floor.max(LEAD_ERRORS * shrunk_error(loss)));
-            match shown.filter(|_| !self.is_explained(workload) && self.leads.len() < MAX_LEADS) {
+            let is_known = self.is_explained(workload) || self.dismissed.contains(&workload);
+            match shown.filter(|_| !is_known && self.leads.len() < MAX_LEADS) {
                 Some(loss) if count >= LEAD_TRIALS => break loss,
                 Some(_) if has_time(&self.trials) && self.trials.run(workload)?.is_some() => {}
                 _ => return Ok(()),
             }
         };
         let (smallest, loss) = shrink(&mut self.trials, workload, loss, floor, &has_time)?;
+        if !self.holds_anew(smallest, loss.metric, &has_time)? {
+            self.dismissed.push(workload);
+            return Ok(());
+        }
         if smallest == Workload::default() {
             let losses: Vec<_> = self.trials.losses(smallest).collect();
             losses
@@ -186,6 +196,23 @@ impl<'a> Search<'a> {
         }
         self.explained.extend([workload, smallest].into_iter().filter(|&own| own != Workload::default()));
         Ok(())
+    }
+
+    /// Whether new trials show the loss too. Shrinking keeps the workloads whose trials were high, if only by chance.
+    fn holds_anew(
+        &mut self,
+        workload: Workload,
+        metric: usize,
+        has_time: &dyn Fn(&Trials) -> bool,
+    ) -> Result<bool> {
+        if has_time(&self.trials) {
+            self.trials.results.remove(&workload);
+            (0..LEAD_TRIALS).try_for_each(|_| self.trials.run(workload).map(drop))?;
+        }
+        Ok(self
+            .trials
+            .loss(workload, metric)
+            .is_some_and(|loss| loss.size >= self.floor.max(HOLD_ERRORS * loss.error)))
     }
 
     fn goes_on(&self) -> bool {
@@ -223,7 +250,7 @@ impl<'a> Search<'a> {
             let losses = with_both.filter_map(|&workload| self.trials.worst(workload));
             losses
                 .map(|loss| loss.size + self.trials.everywhere[loss.metric].unwrap_or(0.0))
-                .reduce(f64::min)
+                .min_by(|a, b| a.abs().total_cmp(&b.abs()))
                 .map(f64::exp)
         };
         let row = |(place, &own): (usize, &Property)| {
@@ -238,7 +265,7 @@ impl<'a> Search<'a> {
         let visible =
             |noise: f64| self.floor.max(LEAD_ERRORS * noise / (LEAD_TRIALS as f64).sqrt()) + 2.0 * noise;
         Searched {
-            trials: self.trials.results.values().map(Vec::len).sum(),
+            trials: self.trials.made,
             properties: properties.iter().map(Property::to_string).collect(),
             not_tried: Feature::all().filter_map(refusal).collect(),
             pairs: pairs.len(),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use runs::Run;
 use runs::metrics::{Better, E2EL, FAILURE_RATE, Metric, OUTPUT_THROUGHPUT, TPOT, TTFT};
-use runs::sample::median;
+use runs::sample::{Sample, median};
 
 use super::pace::{Load, Pace};
 use super::workload::Workload;
@@ -72,6 +72,8 @@ pub struct Loss {
 pub struct Trials<'a> {
     pub bench: &'a mut dyn Bench,
     pub pace: Pace,
+    /// How many trials have been made.
+    pub made: usize,
     pub results: BTreeMap<Workload, Vec<Losses>>,
     /// The workloads that the base cannot serve, with its reasons.
     pub unsupported: BTreeMap<Workload, String>,
@@ -86,6 +88,7 @@ impl<'a> Trials<'a> {
         Self {
             bench,
             pace: Pace::default(),
+            made: 0,
             results,
             unsupported,
             everywhere: [None; METRICS],
@@ -96,6 +99,7 @@ impl<'a> Trials<'a> {
     /// Makes one more trial, and returns the base's seconds for each request unless it cannot serve them.
     pub fn run(&mut self, workload: Workload) -> Result<Option<f64>> {
         let load = self.pace.load(workload);
+        self.made += 1;
         match self.bench.trial(workload, load)? {
             Trial::Measured { losses, seconds } => {
                 self.results.entry(workload).or_default().push(losses);
@@ -125,7 +129,11 @@ impl<'a> Trials<'a> {
         let mut sizes: Vec<_> = each.collect();
         sizes.sort_by(f64::total_cmp);
         let size = sizes.get(sizes.len().checked_sub(1)? / 2)? - self.everywhere[metric].unwrap_or(0.0);
-        Some(Loss { metric, size, error: self.noise[metric].unwrap_or(0.0) / (sizes.len() as f64).sqrt() })
+        // A heavy load can be far noisier than the other workloads.
+        let own_noise =
+            Sample::new(sizes.iter().copied()).filter(|_| metric != FAILURES).map_or(0.0, |own| own.std());
+        let noise = self.noise[metric].unwrap_or(0.0).max(own_noise);
+        Some(Loss { metric, size, error: noise / (sizes.len() as f64).sqrt() })
     }
 
     /// The loss in each metric that a workload has.
