@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 fn engine(arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_engine"));
@@ -23,22 +24,39 @@ fn it_prints_one_line_when_ready_and_exits_with_its_parent_in_mid_step() {
     assert_exits_quietly_when_orphaned(child);
 }
 
-/// A simulator, its address, and a connection on which a reply of so many tokens has begun.
-fn streaming(flags: &str, tokens: usize) -> (Child, String, TcpStream) {
-    let mut child =
-        engine(&format!("serve --port 0 --exit-with-parent --device sim {flags}")).spawn().unwrap();
-    let mut line = String::new();
+/// Starts a simulator, and returns it with its address.
+fn ready(command: &mut Command) -> (Child, String) {
+    let (mut child, mut line) = (command.spawn().unwrap(), String::new());
     BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
     let address =
         line.strip_prefix(r#"{"url":"http://"#).unwrap().strip_suffix("\",\"model\":\"sim\"}\n").unwrap();
+    (child, address.into())
+}
 
-    let mut socket = TcpStream::connect(address).unwrap();
+fn health(address: &str) -> String {
+    let (mut socket, mut reply) = (TcpStream::connect(address).unwrap(), String::new());
+    socket.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
+    socket.write_all(b"GET /health HTTP/1.1\r\nConnection: close\r\n\r\n").unwrap();
+    socket.read_to_string(&mut reply).map(|_| reply).unwrap()
+}
+
+fn terminate(child: &Child) {
+    assert!(
+        Command::new("sh").args(["-c", &format!("kill -TERM {}", child.id())]).status().unwrap().success()
+    );
+}
+
+/// A simulator, its address, and a connection on which a reply of so many tokens has begun.
+fn streaming(flags: &str, tokens: usize) -> (Child, String, TcpStream) {
+    let (child, address) =
+        ready(&mut engine(&format!("serve --port 0 --exit-with-parent --device sim {flags}")));
+    let mut socket = TcpStream::connect(&address).unwrap();
     let body = format!(r#"{{"prompt":"a","stream":true,"max_tokens":{tokens}}}"#);
     write!(socket, "POST /v1/completions HTTP/1.1\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
     let mut status = [0; 12];
     socket.read_exact(&mut status).unwrap();
     assert_eq!(&status, b"HTTP/1.1 200");
-    (child, address.into(), socket)
+    (child, address, socket)
 }
 
 /// Sends SIGTERM, waits for the port to close, and returns the rest of the reply.
@@ -46,11 +64,9 @@ fn reply_after_sigterm(flags: &str, tokens: usize) -> String {
     let (mut child, address, mut socket) = streaming(flags, tokens);
     // Kept open, or the child would exit for that reason.
     let _stdin = child.stdin.take();
-    assert!(
-        Command::new("sh").args(["-c", &format!("kill -TERM {}", child.id())]).status().unwrap().success()
-    );
+    terminate(&child);
     while TcpStream::connect(&address).is_ok() {
-        std::thread::sleep(std::time::Duration::from_millis(10));
+        std::thread::sleep(Duration::from_millis(10));
     }
     let mut reply = String::new();
     socket.read_to_string(&mut reply).unwrap();
@@ -63,6 +79,32 @@ fn sigterm_closes_the_port_and_lets_replies_finish_within_the_timeout() {
     let drained = reply_after_sigterm("--sim-step-ms 10", 100);
     assert_eq!((drained.matches("data: {").count(), drained.contains("[DONE]")), (100, true));
     assert!(!reply_after_sigterm("--shutdown-timeout 0.1", 100_000).contains(r#""length""#));
+}
+
+#[test]
+fn a_half_sent_request_does_not_hold_up_sigterm() {
+    let (mut child, address, _stream) = streaming("--shutdown-timeout 100000", 1);
+    let halves = ["POST /v1/comp", "POST /v1/completions HTTP/1.1\r\nContent-Length: 9\r\n\r\n{"];
+    let _sockets = halves.map(|half| {
+        let mut socket = TcpStream::connect(&address).unwrap();
+        socket.write_all(half.as_bytes()).map(|()| socket).unwrap()
+    });
+    assert!(health(&address).starts_with("HTTP/1.1 200"));
+    let (_stdin, start) = (child.stdin.take(), Instant::now());
+    terminate(&child);
+    assert_eq!(child.wait().unwrap().code(), Some(0));
+    assert!(start.elapsed() < Duration::from_secs(20));
+}
+
+#[test]
+fn at_the_limit_on_files_idle_connections_make_room_and_the_log_says_so() {
+    let mut limited = Command::new("sh");
+    let script = r#"ulimit -n 64; exec "$0" serve --port 0 --exit-with-parent --device sim"#;
+    limited.args(["-c", script, env!("CARGO_BIN_EXE_engine")]);
+    let (child, address) = ready(limited.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()));
+    let _idle: Vec<_> = (0..80).map(|_| TcpStream::connect(&address).unwrap()).collect();
+    assert!(health(&address).starts_with("HTTP/1.1 200"));
+    assert!(String::from_utf8(child.wait_with_output().unwrap().stderr).unwrap().contains("ulimit -n"));
 }
 
 #[test]

@@ -1,9 +1,9 @@
 //! The engine loop, on a thread of its own: `schedule → execute → commit`, and nothing else.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -30,7 +30,12 @@ enum Command {
 pub struct Handle {
     commands: Sender<Command>,
     next_id: AtomicU64,
+    /// It is dropped when the loop ends.
+    step_began: Weak<StepBegan>,
 }
+
+/// When the current step began, if there is one.
+type StepBegan = Mutex<Option<Instant>>;
 
 impl Handle {
     /// Returns the request's id.
@@ -39,6 +44,12 @@ impl Handle {
         let client = Client { id, responder: Arc::new(Mutex::new(responder)) };
         let _ = self.commands.send(Command::Add(Box::new(request), client));
         id
+    }
+
+    /// How long the loop has been in its current step, or `None` if it has ended.
+    pub fn busy_for(&self) -> Option<Duration> {
+        let began = *self.step_began.upgrade()?.lock().ok()?;
+        Some(began.map_or(Duration::ZERO, |began| began.elapsed()))
     }
 
     pub fn cancel(&self, id: u64) {
@@ -77,6 +88,9 @@ pub struct Driver {
     /// Requests that `--sim-request-ms` is still delaying.
     arriving: VecDeque<(Box<Request>, Client)>,
     request_delay: Duration,
+    /// The arguments of each [`Command::Cancel`] since the last step.
+    cancelled: HashSet<(u64, Option<usize>)>,
+    step_began: Arc<StepBegan>,
     scheduler: Scheduler<Client>,
     sink: OutputSink,
     metrics: Metrics,
@@ -91,19 +105,38 @@ impl Driver {
         metrics: Metrics,
     ) -> Result<(Self, Handle)> {
         let (sender, commands) = mpsc::channel();
-        let handle = Handle { commands: sender.clone(), next_id: AtomicU64::new(0) };
+        let step_began = Arc::default();
+        let handle = Handle {
+            commands: sender.clone(),
+            next_id: AtomicU64::new(0),
+            step_began: Arc::downgrade(&step_began),
+        };
         let sink = OutputSink::new(
             timing,
             Box::new(move |id, index| _ = sender.send(Command::Cancel(id, Some(index)))),
         )?;
-        let arriving = VecDeque::new();
-        Ok((Self { commands, arriving, request_delay, scheduler, sink, metrics, exiting: false }, handle))
+        let (arriving, cancelled) = Default::default();
+        Ok((
+            Self {
+                commands,
+                arriving,
+                request_delay,
+                cancelled,
+                step_began,
+                scheduler,
+                sink,
+                metrics,
+                exiting: false,
+            },
+            handle,
+        ))
     }
 
     /// Steps until the executor fails, or it is told to exit.
     pub fn run(mut self, executor: &mut dyn Executor) -> Result<()> {
         let (mut batch, mut sampled) = (Batch::default(), Vec::new());
         while self.wait_for_work() {
+            self.mark_step(Some(Instant::now()));
             span("schedule", || self.scheduler.schedule(Instant::now(), &mut batch));
             self.metrics.observe(self.scheduler.stats());
             sampled.clear();
@@ -117,8 +150,13 @@ impl Driver {
             // Update the gauges first, so that a client that has its reply never sees its request as running.
             self.metrics.observe(self.scheduler.stats());
             span("output", || self.sink.send(step))?;
+            self.mark_step(None);
         }
         Ok(())
+    }
+
+    fn mark_step(&self, began: Option<Instant>) {
+        *self.step_began.lock().expect("nothing panics under this lock") = began;
     }
 
     /// Applies every pending command, and sleeps while there is nothing to compute.
@@ -127,6 +165,7 @@ impl Driver {
             while let Ok(command) = self.commands.try_recv() {
                 self.apply(command);
             }
+            self.apply_cancellations();
             let next_arrival = self.admit_arrivals();
             if self.exiting || !self.scheduler.is_idle() {
                 return !self.exiting;
@@ -144,15 +183,23 @@ impl Driver {
                 request.arrival += self.request_delay;
                 self.arriving.push_back((request, client));
             }
-            Command::Cancel(id, index) => {
-                self.arriving.retain(|(_, client)| client.id != id);
-                self.scheduler.cancel(|client| client.id == id, index);
-            }
+            Command::Cancel(id, index) => _ = self.cancelled.insert((id, index)),
             Command::ResetPrefixCache => self.scheduler.reset_prefix_cache(),
             Command::StartProfile => profiler::start(),
             Command::StopProfile(reply) => _ = reply.send(profiler::stop()),
             Command::Exit => self.exiting = true,
         }
+    }
+
+    /// When thousands of clients leave at once, the queues are still walked only once.
+    fn apply_cancellations(&mut self) {
+        if self.cancelled.is_empty() {
+            return;
+        }
+        let has = |client: &Client, index| self.cancelled.contains(&(client.id, index));
+        self.arriving.retain(|(_, client)| !has(client, None));
+        self.scheduler.cancel(|client, index| has(client, None) || has(client, Some(index)));
+        self.cancelled.clear();
     }
 
     /// Hands the scheduler the requests that are due, and returns the time until the next one is.

@@ -17,6 +17,7 @@ mod metrics;
 mod model;
 mod output;
 mod profiler;
+mod quota;
 mod sampling;
 mod scheduler;
 mod server;

@@ -5,6 +5,8 @@ use rand_chacha::ChaCha8Rng;
 
 pub type Token = u32;
 
+/// What a back end samples from logits that hold a NaN or an infinity.
+pub const NO_TOKEN: Token = Token::MAX;
 /// The most top logprobs that a draw can ask for.
 pub const MAX_TOP: usize = 32;
 /// Below this, dividing by the temperature could overflow, and would pick the likeliest token anyway.
@@ -13,9 +15,9 @@ const GREEDY_TEMPERATURE: f32 = 1e-5;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sampling {
     pub temperature: f32,
-    /// Keep only this many of the likeliest tokens.
+    /// Keep only this many of the likeliest tokens, and any that tie with the last of them.
     pub top_k: Option<usize>,
-    /// After top-k, keep the fewest tokens that hold this share of the probability.
+    /// After top-k, keep the fewest tokens that hold this share of the probability, and any ties.
     pub top_p: f32,
 }
 
@@ -74,9 +76,8 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn new(sampling: Sampling, seed: Option<u64>) -> Self {
-        let rng = seed.map_or_else(ChaCha8Rng::from_os_rng, ChaCha8Rng::seed_from_u64);
-        Self { sampling, logprobs: None, rng }
+    pub fn new(sampling: Sampling, seed: u64) -> Self {
+        Self { sampling, logprobs: None, rng: ChaCha8Rng::seed_from_u64(seed) }
     }
 
     /// See [`Draw::logprobs`].

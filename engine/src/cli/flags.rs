@@ -51,6 +51,12 @@ pub struct Serve {
     /// After SIGTERM, how long requests in flight get to finish
     #[arg(long, value_name = "S", default_value_t = 300.0, value_parser = number_up_to(1e6))]
     pub shutdown_timeout: f64,
+    /// How long one step may take before /health fails
+    #[arg(long, value_name = "S", default_value_t = 120.0, value_parser = number_up_to(1e6))]
+    pub step_timeout: f64,
+    /// Seed the sampling of requests that have no seed of their own, in the order of their arrival
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
     /// Serve /start_profile and /stop_profile: {"profiler": "torch", "torch_profiler_dir": "DIR"}. Or set VLLM_TORCH_PROFILER_DIR
     #[arg(long, value_name = "JSON", value_parser = trace_folder)]
     profiler_config: Option<PathBuf>,

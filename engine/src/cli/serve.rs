@@ -1,13 +1,13 @@
 //! `engine serve`: loads the model, starts the HTTP server, and runs the engine loop.
 
 use std::io::{self, Write};
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use formats::tell;
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
 use serde_json::json;
-use tokio::sync::Semaphore;
 
 use super::device::{self, Loaded, object};
 use super::flags::Serve;
@@ -17,7 +17,7 @@ use crate::executor::Executor;
 use crate::metrics::Metrics;
 use crate::output::Timing;
 use crate::scheduler::{Limits, Scheduler};
-use crate::server::{App, Listener, Served, Serving};
+use crate::server::{App, Listener, Served, Serving, Settings};
 
 pub fn run(flags: &Serve) -> Result<()> {
     if flags.exit_with_parent {
@@ -72,19 +72,18 @@ pub fn start(flags: &Serve) -> Result<Started> {
         max_model_len,
         limits,
         prefix_caching: policy.prefix_caching,
+        seeds: flags.seed.map_or_else(ChaCha8Rng::from_os_rng, ChaCha8Rng::seed_from_u64).into(),
         info,
     };
     let metrics = Metrics::new(&name, limits, policy, monitor);
     let (driver, engine) =
         Driver::new(Scheduler::new(limits, policy), request_delay, output, metrics.clone())?;
-    let permits = Arc::new(Semaphore::new(flags.batching.max_num_queued_reqs));
-    let http = listener.serve(App {
-        served,
-        engine,
-        metrics,
+    let settings = Settings {
         api_key: flags.api_key.clone(),
         trace_folder,
-        permits,
-    })?;
+        max_num_queued_reqs: flags.batching.max_num_queued_reqs,
+        step_timeout: Duration::from_secs_f64(flags.step_timeout),
+    };
+    let http = listener.serve(App::new(served, engine, metrics, settings))?;
     Ok(Started { url: format!("http://{}", http.address), name, driver, executor, http })
 }

@@ -122,6 +122,7 @@ impl Metrics {
         match finish {
             Finish::Stop => &self.stops,
             Finish::Length => &self.lengths,
+            Finish::Error => &self.aborts,
         }
     }
 

@@ -14,8 +14,8 @@ use super::transformer::Transformer;
 use super::{Checkpoint, Shape};
 use crate::backend::Backend;
 use crate::executor::Batch;
-use crate::sampling::{Sample, Sampler, Sampling, Token};
-use crate::scheduler::{Limits, Policy, Request, Scheduler, Search};
+use crate::sampling::{Sample, Token};
+use crate::scheduler::{Limits, Policy, Request, Scheduler};
 
 /// How many times the error of transformers' own bf16 logits we may have, at any position.
 const ALLOWANCE: f32 = 2.0;
@@ -175,7 +175,7 @@ impl Compare<'_> {
         let mut model = Transformer::load(backend, shape, checkpoint, limits)?;
         let mut scheduler = Scheduler::new(limits, Policy::default());
         for case in &reference.cases {
-            scheduler.add(case.request(), case);
+            scheduler.add(Request::greedy(case.prompt.clone(), case.steps.len()), case);
         }
         let (mut batch, mut outcome) = (Batch::default(), Outcome::default());
         while !scheduler.is_idle() {
@@ -198,18 +198,5 @@ impl Compare<'_> {
             scheduler.commit(Instant::now(), &batch, &forced, |_, _| {});
         }
         Ok(Outcome { preemptions: scheduler.stats().preemptions, ..outcome })
-    }
-}
-
-impl Case {
-    fn request(&self) -> Request {
-        Request {
-            prompt: self.prompt.clone(),
-            max_tokens: self.steps.len(),
-            stop_tokens: Vec::new(),
-            sampler: Sampler::new(Sampling::GREEDY, Some(0)),
-            search: Search::Samples(1),
-            arrival: Instant::now(),
-        }
     }
 }

@@ -9,7 +9,7 @@ use crate::backend::cpu::{Kernel, emulated_bf16};
 use crate::executor::{Batch, Executor};
 use crate::fixture::{Family, TinyModel, VOCABULARY};
 use crate::sampling::{Sampler, Sampling, Token};
-use crate::scheduler::{Limits, Policy, Request, Scheduler, Search};
+use crate::scheduler::{Limits, Policy, Request, Scheduler};
 
 /// The tiny model's logits span about 10. Most kernels round only the cache, to 11 bits.
 const ERROR: f32 = 0.01;
@@ -148,12 +148,8 @@ fn a_warm_step_allocates_nothing() {
         (Scheduler::new(limits, Policy::default()), Batch::default(), Vec::new());
     let [cold, warm] = [(); 2].map(|()| {
         for top_p in [1.0, 0.9, 0.5] {
-            let sampler = Sampler::new(Sampling { temperature: 1.0, top_k: None, top_p }, Some(0));
-            let (prompt, stop_tokens, arrival) = (vec![7; 30], Vec::new(), Instant::now());
-            scheduler.add(
-                Request { prompt, max_tokens: 20, stop_tokens, sampler, search: Search::Samples(1), arrival },
-                (),
-            );
+            let sampler = Sampler::new(Sampling { temperature: 1.0, top_k: None, top_p }, 0);
+            scheduler.add(Request { sampler, ..Request::greedy(vec![7; 30], 20) }, ());
         }
         let mut step = || {
             sampled.clear();

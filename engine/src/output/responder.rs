@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::metrics::{Metrics, RequestMetrics, Usage};
+use crate::quota::{Account, Charge};
 use crate::sampling::{Sample, Token};
 use crate::scheduler::{Finish, Output, Request, Search};
 use crate::text::{Detokenizer, StopStrings, Tokenizer};
+
+/// About what one log-probability takes as JSON.
+const LOGPROB_BYTES: usize = 100;
 
 /// A request's options for its output.
 pub struct OutputOptions {
@@ -30,6 +34,8 @@ pub struct Delta {
     pub finish: Option<Finish>,
     /// Set on the last delta of the whole reply.
     pub usage: Option<Usage>,
+    /// Covers the delta and its JSON, until they have been sent.
+    pub charge: Charge,
 }
 
 struct SequenceOutput {
@@ -48,7 +54,9 @@ pub struct Responder {
     n: usize,
     logprobs: bool,
     metrics: RequestMetrics,
-    /// Unbounded so that a slow reader never holds up a step. `max_tokens` bounds it in practice.
+    unsent: Account,
+    failed: bool,
+    /// A slow reader must never hold up a step, so `unsent` is what bounds this channel.
     deltas: UnboundedSender<Result<Delta>>,
 }
 
@@ -58,6 +66,7 @@ impl Responder {
         OutputOptions { n, stop_strings, logprobs }: OutputOptions,
         tokenizer: Arc<Tokenizer>,
         metrics: Metrics,
+        unsent: Account,
     ) -> Result<(Self, UnboundedReceiver<Result<Delta>>)> {
         let (detokenizer, stops) =
             (Detokenizer::new(&tokenizer, &request.prompt)?, StopStrings::new(stop_strings));
@@ -71,28 +80,46 @@ impl Responder {
         let count = if let Search::Samples(count) = request.search { count } else { n };
         let sequences = (0..count).map(sequence).collect();
         let (metrics, (deltas, receiver)) = (RequestMetrics::new(metrics, request, n), unbounded_channel());
-        Ok((Self { tokenizer, sequences, n, logprobs, metrics, deltas }, receiver))
+        Ok((Self { tokenizer, sequences, n, logprobs, metrics, unsent, failed: false, deltas }, receiver))
     }
 
-    /// Returns true if the token's sequence has reached a stop string, and can be aborted.
+    /// Returns true if the token's sequence has reached a stop string, and can be aborted. After an error, that
+    /// is true of every sequence.
     pub fn push(&mut self, output: &Output) -> bool {
+        self.failed
+            || self.try_push(output).unwrap_or_else(|error| {
+                let _ = self.deltas.send(Err(error));
+                self.failed = true;
+                true
+            })
+    }
+
+    fn try_push(&mut self, output: &Output) -> Result<bool> {
         let &Output { index, ref sample, finish, admission } = output;
+        ensure!(
+            finish != Some(Finish::Error),
+            "the model's logits are NaN or infinite; check its weights, and try --dtype bfloat16"
+        );
         let (ranked, token) = (self.sequences.len() > self.n, sample.chosen.token);
         let sequence = &mut self.sequences[index];
         if sequence.finished || self.deltas.is_closed() {
-            return false;
+            return Ok(false);
         }
         let text = match finish {
-            Some(Finish::Stop) => Ok(String::new()),
-            _ => sequence.detokenizer.push(&self.tokenizer, token),
+            Some(Finish::Stop) => String::new(),
+            _ => sequence.detokenizer.push(&self.tokenizer, token)?,
         };
-        // The HTTP handler aborts the request when it receives an error.
-        let Ok(text) = text.map_err(|error| self.deltas.send(Err(error))) else { return false };
         let (text, stopped) = sequence.stops.push(&text, finish.is_some());
         let finish = if stopped { Some(Finish::Stop) } else { finish };
         sequence.finished = finish.is_some();
         let logprobs = self.logprobs.then(|| Box::new(*sample));
-        let delta = Delta { index, token, text, logprobs, finish, usage: None };
+        let logprob_bytes =
+            logprobs.as_ref().map_or(0, |_| size_of::<Sample>() + (sample.top_len + 1) * LOGPROB_BYTES);
+        let charge = self.unsent.charge(size_of::<Delta>() + 2 * text.len() + logprob_bytes).context(
+            "too much of this reply is waiting to be sent; stream it and read it as it comes, or lower n, \
+             max_tokens or logprobs",
+        )?;
+        let delta = Delta { index, token, text, logprobs, finish, usage: None, charge };
         let ready = if ranked {
             sequence.logprob += f64::from(sample.chosen.logprob);
             sequence.held.push(delta);
@@ -104,7 +131,7 @@ impl Responder {
             delta.usage = self.metrics.count(delta.index, delta.finish, admission);
             let _ = self.deltas.send(Ok(delta));
         }
-        stopped
+        Ok(stopped)
     }
 
     /// The deltas of the `n` best sequences, once all have finished.

@@ -28,7 +28,7 @@ impl Beams {
 
     /// Asks for enough candidates that one beam alone could fill the next step.
     pub fn sampler(width: usize, stop_tokens: &[Token]) -> Sampler {
-        Sampler::new(Sampling::GREEDY, Some(0)).with_logprobs(Some(width + stop_tokens.len()))
+        Sampler::new(Sampling::GREEDY, 0).with_logprobs(Some(width + stop_tokens.len()))
     }
 
     pub fn width(&self) -> usize {

@@ -8,10 +8,11 @@ use std::time::Instant;
 
 use super::beams::Beams;
 use super::blocks::BlockPool;
+use super::prefix::PrefixCache;
 use super::request::{Admission, Finish, Output, Request, Search};
 use super::sequence::Sequence;
 use crate::executor::{BlockCopy, BlockId};
-use crate::sampling::Token;
+use crate::sampling::{NO_TOKEN, Token};
 
 pub struct SequenceGroup<Owner> {
     pub owner: Owner,
@@ -43,8 +44,9 @@ impl StopRules {
 }
 
 impl<Owner> SequenceGroup<Owner> {
-    pub fn new(request: Request, owner: Owner) -> Self {
-        let Request { prompt, max_tokens, stop_tokens, sampler, search, arrival } = request;
+    pub fn new(request: Request, owner: Owner, prefixes: &PrefixCache) -> Self {
+        let Request { prompt, max_tokens, stop_tokens, sampler, search, cache_salt, arrival } = request;
+        let root = prefixes.root(cache_salt.as_deref());
         let stop_rules =
             StopRules { prompt_len: prompt.len(), max_len: prompt.len() + max_tokens, stop_tokens };
         let (beams, samplers) = match search {
@@ -54,7 +56,7 @@ impl<Owner> SequenceGroup<Owner> {
                 (Some(Beams::new(width, keep, length_penalty)), vec![sampler])
             }
         };
-        let sequence = |(index, sampler)| Sequence::new(index, prompt.clone(), sampler);
+        let sequence = |(index, sampler)| Sequence::new(index, prompt.clone(), sampler, root);
         let sequences = samplers.into_iter().enumerate().map(sequence).collect();
         Self { owner, arrival, sequences, swapped: false, stop_rules, forked: false, beams, admission: None }
     }
@@ -78,8 +80,8 @@ impl<Owner> SequenceGroup<Owner> {
     /// The prefix cache's hits for the first sequence. The last token is never a hit, since its logits are
     /// needed.
     pub fn cached_blocks(&self, pool: &BlockPool) -> Vec<BlockId> {
-        let tokens = &self.sequences[0].tokens;
-        pool.prefixes.find(&tokens[..tokens.len() - 1], pool.block_size).collect()
+        let Sequence { tokens, root, .. } = &self.sequences[0];
+        pool.prefixes.find(*root, &tokens[..tokens.len() - 1], pool.block_size).collect()
     }
 
     /// How many free blocks the group needs to compute all its tokens after the `cached` blocks.
@@ -142,9 +144,9 @@ impl<Owner> SequenceGroup<Owner> {
         true
     }
 
-    /// Ends one of its sequences early.
-    pub fn stop(&mut self, index: usize, pool: &mut BlockPool) {
-        for mut sequence in self.sequences.extract_if(.., |sequence| sequence.index == index) {
+    /// Ends each sequence whose owner and index are `cancelled`.
+    pub fn cancel(&mut self, cancelled: impl Fn(&Owner, usize) -> bool, pool: &mut BlockPool) {
+        for mut sequence in self.sequences.extract_if(.., |sequence| cancelled(&self.owner, sequence.index)) {
             sequence.release(pool);
         }
     }
@@ -162,6 +164,11 @@ impl<Owner> SequenceGroup<Owner> {
         }
         let admission = self.admission.expect("a running request has been admitted");
         let mut emit = |index, sample, finish| emit(owner, Output { index, sample, finish, admission });
+        let mut samples = sequences.iter().filter_map(|sequence| sequence.sample.as_ref());
+        if let Some(&sample) = samples.find(|sample| sample.chosen.token == NO_TOKEN) {
+            emit(0, sample, Some(Finish::Error));
+            return self.cancel(|_, _| true, pool);
+        }
         if let Some(beams) = &mut self.beams {
             return beams.advance(sequences, stop_rules, pool, emit);
         }

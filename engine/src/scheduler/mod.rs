@@ -105,23 +105,18 @@ impl<Owner> Scheduler<Owner> {
 
     pub fn add(&mut self, request: Request, owner: Owner) {
         assert!(!request.prompt.is_empty() && request.max_tokens > 0 && request.fits(&self.limits));
-        self.waiting.push_back(SequenceGroup::new(request, owner));
+        self.waiting.push_back(SequenceGroup::new(request, owner, &self.pool.prefixes));
     }
 
-    /// Aborts the sequence `index`, or all sequences, of the request whose owner matches, unless it has
-    /// finished.
-    pub fn cancel(&mut self, matches: impl Fn(&Owner) -> bool, index: Option<usize>) {
-        let mut groups = self.running.iter_mut().chain(&mut self.preempted).chain(&mut self.waiting);
-        let Some(group) = groups.find(|group| matches(&group.owner)) else { return };
-        let pool = if group.swapped { &mut self.swap } else { &mut self.pool };
-        match index {
-            Some(index) => group.stop(index, pool),
-            None => group.sequences.drain(..).for_each(|mut sequence| sequence.release(pool)),
-        }
-        let lives = |group: &SequenceGroup<Owner>| !group.sequences.is_empty();
-        self.running.retain(lives);
-        self.preempted.retain(lives);
-        self.waiting.retain(lives);
+    /// Aborts each sequence whose owner and index are `cancelled`, in one pass over the queues.
+    pub fn cancel(&mut self, cancelled: impl Fn(&Owner, usize) -> bool) {
+        let mut lives = |group: &mut SequenceGroup<Owner>| {
+            group.cancel(&cancelled, if group.swapped { &mut self.swap } else { &mut self.pool });
+            !group.sequences.is_empty()
+        };
+        self.running.retain_mut(&mut lives);
+        self.preempted.retain_mut(&mut lives);
+        self.waiting.retain_mut(&mut lives);
     }
 
     /// Running requests keep their blocks, but later requests get no hits on them.

@@ -7,8 +7,8 @@ use std::hash::{BuildHasher, RandomState};
 use crate::executor::BlockId;
 use crate::sampling::Token;
 
-/// The hash of a sequence's tokens up to the end of a block. The default is that of no tokens.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+/// The hash of a sequence's tokens up to the end of a block.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Key(u64);
 
 #[derive(Default)]
@@ -24,14 +24,19 @@ pub struct PrefixCache {
 }
 
 impl PrefixCache {
+    /// The key that a request's first block follows.
+    pub fn root(&self, salt: Option<&str>) -> Key {
+        Key(self.hasher.hash_one(salt))
+    }
+
     /// The key of a block of `tokens` that follows the block of `previous`.
     pub fn key(&self, previous: Key, tokens: &[Token]) -> Key {
         Key(self.hasher.hash_one((previous, tokens)))
     }
 
     /// The cached blocks that `tokens` starts with.
-    pub fn find(&self, tokens: &[Token], block_size: usize) -> impl Iterator<Item = BlockId> {
-        tokens.chunks_exact(block_size).scan(Key::default(), |key, tokens| {
+    pub fn find(&self, root: Key, tokens: &[Token], block_size: usize) -> impl Iterator<Item = BlockId> {
+        tokens.chunks_exact(block_size).scan(root, |key, tokens| {
             *key = self.key(*key, tokens);
             self.blocks.get(key).copied()
         })

@@ -5,7 +5,7 @@ use std::time::Instant;
 use serde::Serialize;
 
 use super::Limits;
-use crate::sampling::{Sample, Sampler, Token};
+use crate::sampling::{Sample, Sampler, Sampling, Token};
 
 /// The prompt is not empty, `max_tokens` is not 0, and the request fits the scheduler's limits.
 pub struct Request {
@@ -14,6 +14,8 @@ pub struct Request {
     pub stop_tokens: Vec<Token>,
     pub sampler: Sampler,
     pub search: Search,
+    /// Only requests with the same salt share blocks of the prefix cache.
+    pub cache_salt: Option<String>,
     pub arrival: Instant,
 }
 
@@ -35,6 +37,19 @@ impl Search {
 }
 
 impl Request {
+    /// One greedy sequence, which no token stops.
+    pub fn greedy(prompt: Vec<Token>, max_tokens: usize) -> Self {
+        Self {
+            prompt,
+            max_tokens,
+            stop_tokens: Vec::new(),
+            sampler: Sampler::new(Sampling::GREEDY, 0),
+            search: Search::Samples(1),
+            cache_salt: None,
+            arrival: Instant::now(),
+        }
+    }
+
     /// The most blocks that the request can hold. Its sequences share the prompt's full blocks, but each
     /// computes the prompt's last token for itself.
     pub fn max_blocks(&self, block_size: usize) -> usize {
@@ -52,6 +67,8 @@ impl Request {
 pub enum Finish {
     Stop,
     Length,
+    /// The logits were not numbers. This ends the whole request, and its sample is no token.
+    Error,
 }
 
 /// One token of one of a request's sequences.

@@ -18,15 +18,27 @@ pub struct Sequence {
     pub sample: Option<Sample>,
     /// In beam search, the log-probability of all that it has generated.
     pub score: f64,
+    /// The prefix cache's key for no tokens, which depends on the request's salt.
+    pub root: Key,
     sampler: Sampler,
     /// How many of its blocks have been given to the prefix cache, and the key of the last.
     hashed: (usize, Key),
 }
 
 impl Sequence {
-    pub fn new(index: usize, tokens: Vec<Token>, sampler: Sampler) -> Self {
-        let hashed = Default::default();
-        Self { index, tokens, computed: 0, blocks: Vec::new(), sample: None, score: 0.0, sampler, hashed }
+    pub fn new(index: usize, tokens: Vec<Token>, sampler: Sampler, root: Key) -> Self {
+        let hashed = (0, root);
+        Self {
+            index,
+            tokens,
+            computed: 0,
+            blocks: Vec::new(),
+            sample: None,
+            score: 0.0,
+            root,
+            sampler,
+            hashed,
+        }
     }
 
     pub fn uncomputed(&self) -> usize {
@@ -49,7 +61,7 @@ impl Sequence {
     /// Frees its blocks, so that none of its tokens is computed any more.
     pub fn release(&mut self, pool: &mut BlockPool) {
         pool.release(self.blocks.drain(..));
-        (self.computed, self.sample, self.hashed) = Default::default();
+        (self.computed, self.sample, self.hashed) = (0, None, (0, self.root));
     }
 
     /// How many more blocks [`Self::allocate_slots`] would take.

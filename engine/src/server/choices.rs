@@ -16,12 +16,12 @@ pub fn search(fields: &mut Fields) -> Result<(usize, Search), ApiError> {
     let n = fields.take_valid("n", &rule, |n| (1..=MAX_CHOICES).contains(n))?.unwrap_or(1);
     let rule = format!("from n to {MAX_CHOICES}");
     let width = fields.take_valid("best_of", &rule, |width| (n..=MAX_CHOICES).contains(width))?.unwrap_or(n);
+    if fields.take("use_beam_search")? != Some(true) {
+        return Ok((n, Search::Samples(width)));
+    }
     let penalty =
         fields.take_valid("length_penalty", "from -10 to 10", |penalty: &f64| penalty.abs() <= 10.0)?;
-    Ok(match fields.take("use_beam_search")? {
-        Some(true) => (n, Search::Beams { width, keep: n, length_penalty: penalty.unwrap_or(1.0) }),
-        _ => (n, Search::Samples(width)),
-    })
+    Ok((n, Search::Beams { width, keep: n, length_penalty: penalty.unwrap_or(1.0) }))
 }
 
 /// The number of top logprobs to list for each token, or `None` if the request wants no logprobs.

@@ -37,22 +37,34 @@ const UNIMPLEMENTED: &[(&str, &str)] = &[
     ("truncate_prompt_tokens", "null"),
 ];
 
+/// serde's names for what it expected, and JSON's.
+const TYPE_NAMES: &[(&str, &str)] = &[
+    ("usize", "a whole number, 0 or more"),
+    ("u32", "a token id"),
+    ("i64", "a whole number"),
+    ("i128", "a whole number"),
+    ("f32", "a number"),
+    ("f64", "a number"),
+    ("a sequence", "a list"),
+    ("a map", "an object"),
+];
+
 pub struct Fields(Map<String, Value>);
 
 impl Fields {
     pub fn parse(body: &[u8]) -> Result<Self, ApiError> {
-        let fields = serde_json::from_slice(body).map(Self).map_err(|error| {
+        let mut fields = serde_json::from_slice(body).map(Self).map_err(|error| {
             ApiError::new(StatusCode::BAD_REQUEST, format!("the body is not a JSON object: {error}"))
         })?;
         fields.refuse_unimplemented()?;
         Ok(fields)
     }
 
-    fn refuse_unimplemented(&self) -> Result<(), ApiError> {
+    fn refuse_unimplemented(&mut self) -> Result<(), ApiError> {
         for &(name, off) in UNIMPLEMENTED {
-            let Some(value) = self.0.get(name).filter(|value| !value.is_null()) else { continue };
+            let Some(value) = self.0.remove(name).filter(|value| !value.is_null()) else { continue };
             let off: Value = off.parse().expect("the table holds JSON");
-            if *value != off && off.as_f64().is_none_or(|off| value.as_f64() != Some(off)) {
+            if value != off && off.as_f64().is_none_or(|off| value.as_f64() != Some(off)) {
                 let message = format!("{name} is not implemented; leave it out, or set it to {off}");
                 return Err(ApiError::invalid(name, message));
             }
@@ -62,8 +74,23 @@ impl Fields {
 
     /// A `null` counts as absent.
     pub fn take<T: DeserializeOwned>(&mut self, name: &'static str) -> Result<Option<T>, ApiError> {
-        serde_json::from_value(self.0.remove(name).unwrap_or_default())
-            .map_err(|error| ApiError::invalid(name, format!("{name}: {error}")))
+        serde_json::from_value(self.0.remove(name).unwrap_or_default()).map_err(|error| {
+            let message = format!("{name}: {error}");
+            let plain = |&(rust, json): &(&str, &str)| Some(format!("{}{json}", message.strip_suffix(rust)?));
+            ApiError::invalid(name, TYPE_NAMES.iter().find_map(plain).unwrap_or_else(|| message.clone()))
+        })
+    }
+
+    /// Replaces the object `name` by its own fields, as `name.field`.
+    pub fn flatten(&mut self, name: &'static str) -> Result<(), ApiError> {
+        let inner: Map<String, Value> = self.take(name)?.unwrap_or_default();
+        self.0.extend(inner.into_iter().map(|(key, value)| (format!("{name}.{key}"), value)));
+        Ok(())
+    }
+
+    /// The names of the fields that have a value, and were never taken.
+    pub fn unused(self) -> Vec<String> {
+        self.0.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, _)| name).collect()
     }
 
     pub fn require<T: DeserializeOwned>(&mut self, name: &'static str) -> Result<T, ApiError> {

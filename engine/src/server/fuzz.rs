@@ -3,6 +3,8 @@
 use std::sync::{Arc, LazyLock};
 
 use axum::response::IntoResponse;
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
 use serde_json::{Map, json};
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 
@@ -39,6 +41,7 @@ static SERVERS: LazyLock<[Served; 2]> = LazyLock::new(|| {
         max_model_len: CONTEXT,
         limits: LIMITS,
         prefix_caching: false,
+        seeds: ChaCha8Rng::seed_from_u64(0).into(),
         info: Map::new(),
     })
 });
@@ -84,7 +87,7 @@ fn byte_level() -> ModelInfo {
 }
 
 /// Checks the invariants that the scheduler and the back ends rely on.
-fn check_job(Job { request, options, format }: &Job, model: &ModelInfo) {
+fn check_job(Job { request, options, format, .. }: &Job, model: &ModelInfo) {
     assert!(request.prompt.iter().max().is_some_and(|&token| (token as usize) < model.vocabulary.size));
     assert!(request.max_tokens > 0 && request.prompt.len() + request.max_tokens <= CONTEXT);
     assert!(

@@ -6,17 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use axum::serve::ListenerExt;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
-use tokio::task::JoinHandle;
 
-use super::{App, router};
+use super::{App, connections, router};
 
 /// A burst that overflows the backlog waits a second to try again. The system may cap this.
 const BACKLOG: u32 = 65_535;
+/// After the last reply's last event, its connection gets this long to end the response.
+const LAST_WRITE: Duration = Duration::from_millis(50);
 
 /// A bound socket, which refuses connections until [`Self::serve`] is called.
 pub struct Listener {
@@ -49,13 +49,9 @@ impl Listener {
             .block_on(async { self.socket.listen(BACKLOG) })
             .context("cannot listen; try another --port")?;
         let address = listener.local_addr()?;
-        // Otherwise a token can wait 40 ms for the previous one to be acknowledged.
-        let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
         let (app, drain) = (Arc::new(app), Arc::new(Notify::new()));
-        let server =
-            axum::serve(listener, router(app.clone())).with_graceful_shutdown(drain.clone().notified_owned());
-        let server = runtime.spawn(server.into_future());
-        Ok(Serving { address, runtime, app, drain, server })
+        runtime.spawn(connections::serve(listener, router(app.clone()), drain.clone().notified_owned()));
+        Ok(Serving { address, runtime, app, drain })
     }
 }
 
@@ -65,21 +61,24 @@ pub struct Serving {
     runtime: Runtime,
     app: Arc<App>,
     drain: Arc<Notify>,
-    /// Ends when the last connection does, once `drain` has been notified.
-    server: JoinHandle<io::Result<()>>,
 }
 
 impl Serving {
     /// On SIGTERM, closes the port, and ends the engine loop when the last reply has been sent, after
     /// `timeout`, or on a second SIGTERM. It serves for as long as the returned runtime lives.
     pub fn drain_on_sigterm(self, timeout: Duration) -> Result<Runtime> {
-        let Self { runtime, app, drain, server, .. } = self;
+        let Self { runtime, app, drain, .. } = self;
         let mut sigterm = runtime.block_on(async { signal(SignalKind::terminate()) })?;
         runtime.spawn(async move {
             sigterm.recv().await;
             drain.notify_one();
+            // A request that has not fully arrived is not waited for.
+            let all_sent = async {
+                app.replies.closed().await;
+                tokio::time::sleep(LAST_WRITE).await;
+            };
             tokio::select! {
-                _ = server => {}
+                () = all_sent => {}
                 _ = sigterm.recv() => {}
                 () = tokio::time::sleep(timeout) => {}
             }

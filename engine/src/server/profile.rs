@@ -35,5 +35,5 @@ pub async fn stop(State(app): State<Arc<App>>) -> Result<(), ApiError> {
 
 fn folder(app: &App) -> Result<PathBuf, ApiError> {
     let advice = r#"the profiler is off; start the engine with --profiler-config '{"profiler": "torch", "torch_profiler_dir": "DIR"}'"#;
-    app.trace_folder.clone().ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, advice))
+    app.settings.trace_folder.clone().ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, advice))
 }

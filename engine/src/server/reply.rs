@@ -2,33 +2,78 @@
 
 use std::convert::Infallible;
 
-use axum::Json;
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use rand::{Rng, SeedableRng};
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
 use super::error::ApiError;
 use super::generation::Generation;
+use super::logprobs::Logprobs;
 use super::request::{Api, Delivery, Format};
-use super::{logprobs, unix_time};
+use super::{off_thread_if, unix_time};
 use crate::metrics::Usage;
 use crate::output::Delta;
+use crate::quota::Charge;
+use crate::sampling::Token;
+use crate::scheduler::Finish;
 
 const DONE: &str = "data: [DONE]\n\n";
+/// A whole reply of up to this many tokens is written in a few milliseconds, even with its log-probabilities.
+const SMALL_REPLY: usize = 256;
 
 pub struct Reply {
     format: Format,
     generation: Generation,
-    /// The object that is sent. Only its `choices` and `usage` differ between chunks.
+    /// The fields that every chunk repeats.
     envelope: Value,
-    /// How many characters of each choice have been sent, once any chunk of it has.
-    sent: Vec<Option<usize>>,
+    /// How much of each choice has been sent.
+    sent: Vec<Sent>,
+    in_flight: watch::Receiver<()>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Sent {
+    tokens: usize,
+    characters: usize,
+}
+
+/// A whole reply, or one chunk of a stream.
+#[derive(Serialize)]
+struct Object<'a> {
+    #[serde(flatten)]
+    envelope: &'a Value,
+    choices: Choices<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    usage: Option<Value>,
+}
+
+/// The deltas of each choice. Only one choice at a time is built, since log-probabilities are large.
+struct Choices<'a>(&'a Reply, &'a [Vec<Delta>]);
+
+#[derive(Serialize)]
+struct Choice {
+    index: usize,
+    #[serde(flatten)]
+    content: Value,
+    logprobs: Option<Logprobs>,
+    finish_reason: Option<Finish>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    token_ids: Option<Vec<Token>>,
+}
+
+/// The last bytes of a reply. Until they are written they count as memory, and SIGTERM waits for them.
+struct Ending {
+    text: String,
+    _charges: Vec<Charge>,
+    _in_flight: watch::Receiver<()>,
 }
 
 impl Reply {
-    pub async fn send(format: Format, generation: Generation) -> Response {
+    pub async fn send(format: Format, generation: Generation, in_flight: watch::Receiver<()>) -> Response {
         let (prefix, object) = match (format.api, format.delivery) {
             (Api::Completions, _) => ("cmpl", "text_completion"),
             (Api::Chat, Delivery::Whole) => ("chatcmpl", "chat.completion"),
@@ -37,14 +82,16 @@ impl Reply {
         let id = format!("{prefix}-{:032x}", rand_chacha::ChaCha8Rng::from_os_rng().random::<u128>());
         let model = &generation.app.served.name;
         let envelope = json!({"id": id, "object": object, "created": unix_time(), "model": model});
-        let reply = Self { format, generation, envelope, sent: vec![None; format.n] };
+        let reply = Self { format, generation, envelope, sent: vec![Sent::default(); format.n], in_flight };
         match format.delivery {
             Delivery::Whole => reply.whole().await.into_response(),
-            Delivery::Stream { include_usage } => reply.stream(include_usage),
+            Delivery::Stream { include_usage, continuous_usage } => {
+                reply.stream(include_usage, continuous_usage)
+            }
         }
     }
 
-    async fn whole(mut self) -> Result<Json<Value>, ApiError> {
+    async fn whole(mut self) -> Result<impl IntoResponse, ApiError> {
         let mut choices: Vec<Vec<Delta>> = (0..self.format.n).map(|_| Vec::new()).collect();
         let usage = loop {
             let delta = self.generation.next().await?;
@@ -54,14 +101,17 @@ impl Reply {
                 break usage;
             }
         };
-        self.envelope["choices"] = choices.iter().map(|deltas| self.choice(deltas, "message")).collect();
-        self.set_usage(usage);
-        Ok(Json(self.envelope))
+        let write = move || {
+            let json = self.json(&choices, Some(self.final_usage(usage)));
+            self.end(json, choices.into_iter().flatten().map(|delta| delta.charge).collect())
+        };
+        let json = off_thread_if(usage.completion_tokens > SMALL_REPLY, write).await?;
+        Ok(([(CONTENT_TYPE, "application/json")], json))
     }
 
-    fn stream(self, include_usage: bool) -> Response {
+    fn stream(self, include_usage: bool, continuous_usage: bool) -> Response {
         let events = futures_util::stream::unfold(Some(self), move |reply| async move {
-            let (events, rest) = reply?.next_events(include_usage).await;
+            let (events, rest) = reply?.next_events(include_usage, continuous_usage).await;
             Some((Ok::<_, Infallible>(events), rest))
         });
         let headers = [(CONTENT_TYPE, "text/event-stream"), (CACHE_CONTROL, "no-cache")];
@@ -69,55 +119,85 @@ impl Reply {
     }
 
     /// The next token's event, and after the last token whatever closes the stream.
-    async fn next_events(mut self, include_usage: bool) -> (String, Option<Self>) {
+    async fn next_events(mut self, include_usage: bool, continuous_usage: bool) -> (Bytes, Option<Self>) {
         let delta = match self.generation.next().await {
             Ok(delta) => delta,
-            Err(error) => return (event(&error.body()) + DONE, None),
+            Err(error) => return (self.end(event(error.body().to_string()) + DONE, Vec::new()), None),
         };
-        let usage = delta.usage;
-        self.envelope["choices"] = vec![self.choice(&[delta], "delta")].into();
-        let mut events = event(&self.envelope);
-        let Some(usage) = usage else { return (events, Some(self)) };
+        let Delta { index, usage, .. } = delta;
+        let Sent { tokens, characters } = self.sent[index];
+        let sent = Sent { tokens: tokens + 1, characters: characters + delta.text.chars().count() };
+        // As in vLLM, a chunk's usage counts the tokens of its own choice.
+        let so_far = continuous_usage.then(|| token_counts(self.generation.prompt_tokens, sent.tokens));
+        let mut events = event(self.json(&[vec![delta]], so_far));
+        self.sent[index] = sent;
+        let Some(usage) = usage else { return (events.into(), Some(self)) };
         if include_usage {
-            self.envelope["choices"] = json!([]);
-            self.set_usage(usage);
-            events += &event(&self.envelope);
+            events += &event(self.json(&[], Some(self.final_usage(usage))));
         }
-        (events + DONE, None)
+        (self.end(events + DONE, Vec::new()), None)
     }
 
-    /// `deltas` are of one choice, and not empty. A chat's text goes under `chat_key`.
-    fn choice(&mut self, deltas: &[Delta], chat_key: &str) -> Value {
-        let (Delta { index, finish, .. }, api) = (&deltas[deltas.len() - 1], self.format.api);
-        let text: String = deltas.iter().map(|delta| delta.text.as_str()).collect();
-        let before = self.sent[*index];
-        self.sent[*index] = Some(before.unwrap_or(0) + text.chars().count());
-        let (key, content) = match api {
-            Api::Completions => ("text", text.into()),
-            Api::Chat if before.is_some() => (chat_key, json!({"content": text})),
-            Api::Chat => (chat_key, json!({"role": "assistant", "content": text})),
+    fn end(self, text: String, _charges: Vec<Charge>) -> Bytes {
+        Bytes::from_owner(Ending { text, _charges, _in_flight: self.in_flight })
+    }
+
+    fn json(&self, choices: &[Vec<Delta>], usage: Option<Value>) -> String {
+        let object = Object { envelope: &self.envelope, choices: Choices(self, choices), usage };
+        serde_json::to_string(&object).expect("every key is a string")
+    }
+
+    /// `deltas` are of one choice, and not empty.
+    fn choice(&self, deltas: &[Delta]) -> Choice {
+        let (Delta { index, finish, .. }, Format { api, delivery, .. }) =
+            (&deltas[deltas.len() - 1], self.format);
+        let (text, sent) =
+            (String::from_iter(deltas.iter().map(|delta| delta.text.as_str())), self.sent[*index]);
+        let content = match (api, delivery) {
+            (Api::Completions, _) => json!({"text": text}),
+            (Api::Chat, Delivery::Whole) => json!({"message": {"role": "assistant", "content": text}}),
+            (Api::Chat, _) if sent.tokens == 0 => json!({"delta": {"role": "assistant", "content": text}}),
+            (Api::Chat, _) => json!({"delta": {"content": text}}),
         };
-        let logprobs =
-            logprobs::render(api, deltas, before.unwrap_or(0), &self.generation.app.served.model.tokenizer);
-        let mut choice = json!({"index": index, key: content, "logprobs": logprobs, "finish_reason": finish});
-        if self.format.token_ids {
-            choice["token_ids"] = deltas.iter().map(|delta| delta.token).collect();
+        Choice {
+            index: *index,
+            content,
+            logprobs: Logprobs::new(
+                api,
+                deltas,
+                sent.characters,
+                &self.generation.app.served.model.tokenizer,
+            ),
+            finish_reason: *finish,
+            token_ids: self.format.token_ids.then(|| deltas.iter().map(|delta| delta.token).collect()),
         }
-        choice
     }
 
-    fn set_usage(&mut self, Usage { prompt_tokens, cached_tokens, completion_tokens }: Usage) {
-        self.envelope["usage"] = json!({
-            "prompt_tokens": prompt_tokens,
-            "completion_tokens": completion_tokens,
-            "total_tokens": prompt_tokens + completion_tokens,
-        });
+    fn final_usage(&self, Usage { prompt_tokens, cached_tokens, completion_tokens }: Usage) -> Value {
+        let mut usage = token_counts(prompt_tokens, completion_tokens);
         if self.generation.app.served.prefix_caching {
-            self.envelope["usage"]["prompt_tokens_details"] = json!({"cached_tokens": cached_tokens});
+            usage["prompt_tokens_details"] = json!({"cached_tokens": cached_tokens});
         }
+        usage
     }
 }
 
-fn event(data: &Value) -> String {
+impl Serialize for Choices<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.1.iter().map(|deltas| self.0.choice(deltas)))
+    }
+}
+
+impl AsRef<[u8]> for Ending {
+    fn as_ref(&self) -> &[u8] {
+        self.text.as_bytes()
+    }
+}
+
+fn token_counts(prompt: usize, completion: usize) -> Value {
+    json!({"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion})
+}
+
+fn event(data: String) -> String {
     format!("data: {data}\n\n")
 }

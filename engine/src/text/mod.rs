@@ -1,6 +1,7 @@
 //! Text to tokens and back: tokenizers, chat templates, and the text of a reply as it grows.
 
 mod bpe;
+mod bytes;
 mod detokenizer;
 mod stop;
 mod template;
@@ -13,6 +14,12 @@ pub use detokenizer::Detokenizer;
 pub use stop::StopStrings;
 pub use template::ChatTemplate;
 pub use words::VOCAB_SIZE as WORDS_VOCAB_SIZE;
+
+/// Real text has about four bytes to a token, so a prompt that fits is almost never counted first.
+const MANY_BYTES_PER_TOKEN: usize = 8;
+/// A long text is counted in pieces of this many characters, and each cut may add this many tokens.
+const PIECE_CHARS: usize = 1 << 14;
+const TOKENS_PER_CUT: usize = 64;
 
 pub enum Tokenizer {
     /// Each whitespace-separated word is one token, of a vocabulary of this size. It needs no files.
@@ -47,6 +54,23 @@ impl Tokenizer {
         }
     }
 
+    /// Whether `text` surely has more than `tokens`. Tokenising takes 200 bytes of memory for each byte of text, so
+    /// this stops as soon as it knows.
+    pub fn is_far_longer_than(&self, tokens: usize, text: &str) -> Result<bool> {
+        if text.len() <= PIECE_CHARS.max(MANY_BYTES_PER_TOKEN * tokens) {
+            return Ok(false);
+        }
+        let (mut start, mut count) = (0, 0);
+        for (end, _) in text.char_indices().step_by(PIECE_CHARS).skip(1) {
+            count += self.encode(&text[start..end], false)?.len().saturating_sub(TOKENS_PER_CUT);
+            if count > tokens {
+                return Ok(true);
+            }
+            start = end;
+        }
+        Ok(false)
+    }
+
     /// Special tokens have no text, and part of a character becomes U+FFFD.
     fn decode(&self, tokens: &[Token]) -> Result<String> {
         match self {
@@ -63,6 +87,17 @@ impl Tokenizer {
             Self::Words(_) => words::decode(&[token]),
             Self::Trained(tokenizer) => tokenizer.decode(&[token], false).unwrap_or_default(),
         }
+    }
+
+    /// The bytes of a token whose [`Self::token_text`] is `text`.
+    pub fn token_bytes(&self, token: Token, text: &str) -> Vec<u8> {
+        let spelling = match self {
+            Self::Trained(tokenizer) if text.contains(char::REPLACEMENT_CHARACTER) => {
+                tokenizer.id_to_token(token)
+            }
+            _ => None,
+        };
+        spelling.and_then(|spelling| bytes::of_spelling(&spelling)).unwrap_or_else(|| text.into())
     }
 
     fn is_special(&self, token: Token) -> bool {

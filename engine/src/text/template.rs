@@ -5,6 +5,7 @@ use std::io;
 use anyhow::{Context, Result, anyhow};
 use minijinja::value::Kwargs;
 use minijinja::{Environment, Error, ErrorKind};
+use regex::Regex;
 use serde::Serialize;
 use serde_json::ser::{Formatter, PrettyFormatter, Serializer};
 use serde_json::{Map, Value};
@@ -65,12 +66,18 @@ fn compile(source: &str, config: &Map<String, Value>) -> Result<Environment<'sta
     environment.add_function("raise_exception", |message: String| {
         Err::<(), _>(Error::new(ErrorKind::InvalidOperation, message))
     });
+    environment.add_function("strftime_now", |format: String| {
+        let now = jiff::fmt::strtime::format(format, jiff::Timestamp::now());
+        now.map_err(|error| Error::new(ErrorKind::InvalidOperation, error.to_string()))
+    });
     for (name, token) in config.iter().filter(|(name, _)| name.ends_with("_token")) {
         if let Some(text) = token.as_str().or(token["content"].as_str()) {
             environment.add_global(name.clone(), text);
         }
     }
-    environment.add_template_owned("chat", source.to_owned())?;
+    // A `generation` block only marks text for training. A `with` block also renders its body and nothing else.
+    let generation = Regex::new(r"(\{%[-+]?\s*(?:end)?)generation\b").expect("the pattern is valid");
+    environment.add_template_owned("chat", generation.replace_all(source, "${1}with").into_owned())?;
     Ok(environment)
 }
 
@@ -120,6 +127,17 @@ mod tests {
         let named = json!([{"name": "tool_use", "template": ""}, {"name": "default", "template": template}]);
         let config = json!({"chat_template": named, "bos_token": "<s>", "eos_token": {"content": "</s>"}});
         assert_eq!(render(config).unwrap(), "<s><hi></s>\n>");
+    }
+
+    #[test]
+    fn templates_may_ask_for_the_date_and_mark_generated_text() {
+        let template = "{{ strftime_now('%B %d, %Y') }} {%- generation %}|a{% endgeneration -%} b";
+        let prompt = render(json!({"chat_template": template})).unwrap();
+        let (date, rest) = prompt.split_once('|').unwrap();
+        assert!(
+            jiff::civil::Date::strptime("%B %d, %Y", date).unwrap().year() >= 2025 && rest == "ab",
+            "{prompt}"
+        );
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! From flags to HTTP, on a server in this process.
 
+mod bounds;
 mod choices;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod cuda;

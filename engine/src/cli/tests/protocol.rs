@@ -68,10 +68,44 @@ fn prompts_may_be_token_ids_or_very_long() {
 }
 
 #[test]
-fn unknown_fields_and_options_that_are_off_are_accepted() {
+fn options_that_are_off_are_accepted_and_fields_with_no_effect_are_named() {
     let body = json!({"prompt": "a", "max_tokens": 3, "min_tokens": 3, "ignore_eos": true, "logprobs": null,
-        "repetition_penalty": 1.0, "best_of": 1, "n": 1, "top_k": -1, "seed": u64::MAX, "cache_prompt": false});
-    assert_eq!(Server::start(INSTANT_SIM).reply(COMPLETIONS, body)["usage"]["completion_tokens"], 3);
+        "repetition_penalty": 1.0, "best_of": 1, "n": 1, "top_k": -1, "seed": u64::MAX, "cache_prompt": false,
+        "length_penalty": 2, "stream_options": {"é\n": 1}, "user": null});
+    let response = Server::start(INSTANT_SIM).post(COMPLETIONS, body);
+    let mut ignored: Vec<_> = response.headers()["x-ignored-fields"].to_str().unwrap().split(", ").collect();
+    ignored.sort_unstable();
+    assert_eq!(ignored, ["cache_prompt", "length_penalty", r"stream_options.\u{e9}\n"]);
+    assert_eq!(response.json::<Value>().unwrap()["usage"]["completion_tokens"], 3);
+}
+
+#[test]
+fn continuous_usage_counts_in_every_chunk() {
+    let options = json!({"include_usage": true, "continuous_usage_stats": true});
+    let chunks = Server::start(INSTANT_SIM)
+        .stream(COMPLETIONS, json!({"prompt": "a b", "max_tokens": 3, "stream_options": options}));
+    assert_eq!(chunks.iter().map(|chunk| &chunk["usage"]["total_tokens"]).collect::<Vec<_>>(), [3, 4, 5, 5]);
+}
+
+#[test]
+fn only_requests_with_one_cache_salt_share_a_prefix() {
+    let server = Server::start(&format!("{INSTANT_SIM} --enable-prefix-caching"));
+    let cached = [None, Some("a"), Some("b"), Some("a"), None].map(|salt| {
+        let mut reply =
+            server.reply(COMPLETIONS, json!({"prompt": vec![7; 40], "max_tokens": 1, "cache_salt": salt}));
+        reply["usage"]["prompt_tokens_details"]["cached_tokens"].take()
+    });
+    assert_eq!(cached, [0, 0, 0, 32, 32]);
+}
+
+#[test]
+fn a_page_of_another_site_is_refused() {
+    let server = Server::start(INSTANT_SIM);
+    let from = |origin: &str| {
+        let request = server.client.post(server.url.clone() + COMPLETIONS).header("origin", origin);
+        request.body(r#"{"prompt": "a"}"#).send().unwrap().status().as_u16()
+    };
+    assert_eq!(["https://example.com", "null", &server.url].map(from), [403, 403, 200]);
 }
 
 #[test]
@@ -100,6 +134,9 @@ fn an_api_key_guards_the_v1_routes_and_is_never_shown() {
     let with_key =
         |key| server.client.get(server.url.clone() + "/v1/models").bearer_auth(key).send().unwrap();
     assert_eq!(["sesame", "sesam", "Sesame"].map(|key| with_key(key).status().as_u16()), [200, 401, 401]);
+    let lower_case =
+        server.client.get(server.url.clone() + "/v1/models").header("authorization", "bearer sesame");
+    assert_eq!(lower_case.send().unwrap().status(), 200);
     assert_eq!(server.post(COMPLETIONS, json!({"prompt": "a"})).status(), 401);
     assert_eq!(server.get("/health").status(), 200);
     assert!(!server.get("/server_info").text().unwrap().contains("sesame"));

@@ -24,7 +24,7 @@ fn a_bad_field_gets_a_400_that_names_it() {
         ("stream", json!(["yes"])),
         ("n", json!([0, 129])),
         ("best_of", json!([0, 129])),
-        ("length_penalty", json!([1e9])),
+        ("cache_salt", json!([5])),
         ("logprobs", json!([-1, 21, true])),
         ("min_tokens", json!([17])),
         ("repetition_penalty", json!([1.1])),
@@ -42,6 +42,12 @@ fn a_bad_field_gets_a_400_that_names_it() {
 }
 
 #[test]
+fn a_wrong_type_is_named_as_json_names_it() {
+    let (_, error) = refusal(Server::start(INSTANT_SIM).post(COMPLETIONS, json!({"prompt": "a", "n": "2"})));
+    assert_eq!(error["message"], r#"n: invalid type: string "2", expected a whole number, 0 or more"#);
+}
+
+#[test]
 fn a_search_that_could_never_run_is_refused() {
     let server = Server::start(&format!("{INSTANT_SIM} --max-num-seqs 40 --num-gpu-blocks-override 50"));
     let cases = [
@@ -49,6 +55,7 @@ fn a_search_that_could_never_run_is_refused() {
         ("n", json!({"prompt": "a", "n": 41, "max_tokens": 1})),
         ("n", json!({"prompt": "a", "n": 26, "max_tokens": 16})),
         ("use_beam_search", json!({"prompt": "a", "best_of": 33, "max_tokens": 1, "use_beam_search": true})),
+        ("length_penalty", json!({"prompt": "a", "length_penalty": 1e9, "use_beam_search": true})),
         ("use_beam_search", json!({"prompt": "a", "stop": "b", "use_beam_search": true})),
     ];
     for (field, body) in cases {

@@ -62,10 +62,12 @@ impl Harness {
     /// Several samples are drawn at random, and a lone one greedily.
     fn search(&mut self, prompt: Vec<Token>, max_tokens: usize, search: Search, stop_tokens: &[Token]) {
         let temperature = if search.width() > 1 { 1.0 } else { 0.0 };
-        let sampler = Sampler::new(Sampling { temperature, ..Sampling::GREEDY }, Some(0));
+        let sampler = Sampler::new(Sampling { temperature, ..Sampling::GREEDY }, 0);
         let (stop_tokens, arrival) = (stop_tokens.to_vec(), self.now);
-        self.scheduler
-            .add(Request { prompt, max_tokens, stop_tokens, sampler, search, arrival }, self.replies.len());
+        self.scheduler.add(
+            Request { prompt, max_tokens, stop_tokens, sampler, search, cache_salt: None, arrival },
+            self.replies.len(),
+        );
         self.replies.push(vec![(Vec::new(), None); search.width()]);
     }
 

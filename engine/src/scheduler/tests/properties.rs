@@ -111,8 +111,8 @@ proptest! {
         for event in events {
             match event {
                 Event::Arrive(prompt, max_tokens, search) => {
-                    let (sampler, arrival) = (Sampler::new(Sampling::GREEDY, Some(0)), harness.now);
-                    let request = Request { prompt, max_tokens, stop_tokens: Vec::new(), sampler, search, arrival };
+                    let (sampler, arrival) = (Sampler::new(Sampling::GREEDY, 0), harness.now);
+                    let request = Request { sampler, search, arrival, ..Request::greedy(prompt, max_tokens) };
                     if request.fits(&limits) {
                         expected.push(alone(request.prompt.clone(), max_tokens, search));
                         harness.search(request.prompt, max_tokens, search, &[STOP]);
@@ -121,7 +121,7 @@ proptest! {
                 }
                 Event::Cancel(victim, index) if victim < expected.len() => {
                     let index = index.filter(|_| matches!(requests[victim].1, Search::Samples(_)));
-                    harness.scheduler.cancel(|&owner| owner == victim, index);
+                    harness.scheduler.cancel(|&owner, at| owner == victim && index.is_none_or(|index| index == at));
                     for (each, (due, got)) in expected[victim].iter_mut().zip(&harness.replies[victim]).enumerate() {
                         if got.1.is_none() && index.is_none_or(|index| index == each) {
                             *due = (due.0[..got.0.len()].to_vec(), None);
