@@ -60,6 +60,7 @@ pub fn run(
     );
     let searched = search.run(spec.load.seed);
     hunt.searched = search.searched();
+    let unreached: Vec<_> = search.unreached.iter().map(ToString::to_string).collect();
     let mut leads: Vec<_> = search
         .leads
         .iter()
@@ -74,6 +75,11 @@ pub fn run(
     if leads.len() == MAX_LEADS {
         hunt.warnings
             .push(format!("The search ended at {MAX_LEADS} leads. Hunt again once they are mended."));
+    } else if !unreached.is_empty() {
+        hunt.warnings.push(format!(
+            "The search had no time for {}. Raise --budget to try them.",
+            unreached.join(", ")
+        ));
     }
 
     let confirmer = Confirmer { sides, pairs, spec, options, explains, ends: began + budget };

@@ -30,6 +30,8 @@ const MAX_REPEATS: usize = 8;
 const LEVEL_STEP: u32 = 4;
 /// One side of a trial may take this share of the search's time.
 const TRIAL_SHARE: f64 = 0.02;
+/// While it has no lead to confirm, the search may go on covering until this many times its time.
+const COVER_OVERTIME: f64 = 1.55;
 /// A lead that is found late may be shrunk until this many times the search's time.
 const SHRINK_OVERTIME: f64 = 1.2;
 /// So many properties are added to a pair in one trial. Each refusal halves that.
@@ -46,6 +48,8 @@ pub struct Search<'a> {
     explained: Vec<Workload>,
     /// Workloads whose loss did not hold.
     dismissed: Vec<Workload>,
+    /// The properties that the survey had no time for.
+    pub unreached: Vec<Property>,
 }
 
 impl<'a> Search<'a> {
@@ -59,6 +63,7 @@ impl<'a> Search<'a> {
             leads: Vec::new(),
             explained: Vec::new(),
             dismissed: Vec::new(),
+            unreached: Vec::new(),
         }
     }
 
@@ -100,7 +105,11 @@ impl<'a> Search<'a> {
     /// Tries one property, and tells whether the base has it and is quick enough at it.
     fn try_alone(&mut self, property: Property) -> Result<bool> {
         let workload = Workload::default().with(property);
-        if !self.goes_on() || (matches!(property, Property::Level(..)) && !self.is_quick(workload)) {
+        if !self.may_cover() {
+            self.unreached.push(property);
+            return Ok(false);
+        }
+        if matches!(property, Property::Level(..)) && !self.is_quick(workload) {
             return Ok(false);
         }
         let Some(seconds) = self.trials.run(workload)? else { return Ok(false) };
@@ -114,7 +123,7 @@ impl<'a> Search<'a> {
 
     fn cover_pairs(&mut self) -> Result<()> {
         let (mut open, mut refusals) = (cover::pairs(&self.properties), BTreeMap::<Pair, usize>::new());
-        while self.goes_on() {
+        while self.may_cover() {
             open.retain(|&pair| !self.is_covered(pair) && self.is_worth_a_trial(cover::of_pair(pair)));
             let Some(&seed) = open.first() else { break };
             let room = ROOM >> refusals.get(&seed).unwrap_or(&0).min(&ROOM);
@@ -162,7 +171,8 @@ impl<'a> Search<'a> {
 
     /// Repeats a workload for as long as it shows a loss. If that lasts, it is shrunk to a lead.
     fn follow(&mut self, workload: Workload) -> Result<()> {
-        let (floor, ends) = (self.floor, self.time.mul_f64(SHRINK_OVERTIME));
+        let (floor, ends) =
+            (self.floor, self.time.mul_f64(if self.goes_on() { SHRINK_OVERTIME } else { COVER_OVERTIME }));
         let has_time = |trials: &Trials| trials.bench.elapsed() < ends;
         let loss = loop {
             let count = self.trials.count(workload);
@@ -217,6 +227,11 @@ impl<'a> Search<'a> {
 
     fn goes_on(&self) -> bool {
         self.trials.bench.elapsed() < self.time && self.leads.len() < MAX_LEADS
+    }
+
+    fn may_cover(&self) -> bool {
+        self.goes_on()
+            || (self.leads.is_empty() && self.trials.bench.elapsed() < self.time.mul_f64(COVER_OVERTIME))
     }
 
     fn is_quick(&self, workload: Workload) -> bool {
