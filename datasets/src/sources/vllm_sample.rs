@@ -9,13 +9,14 @@ use super::sharegpt::{COLUMNS, turn};
 use super::shuffle::visit_in_order;
 use crate::draw::Collector;
 use crate::files::{DataFile, Fields};
-use crate::{Conversation, Count};
+use crate::{Conversation, Count, Draw};
 
 /// Python's `random` module.
 struct PythonRandom(Mt);
 
 pub fn draw(file: &DataFile, collector: &mut Collector) -> Result<()> {
-    let draw = collector.draw;
+    let theirs = collector.draw.tokenizer.as_in_transformers()?;
+    let draw = &Draw { tokenizer: theirs.as_ref().unwrap_or(collector.draw.tokenizer), ..*collector.draw };
     ensure!(
         draw.tokenizer.name().is_some(),
         "vLLM's sample depends on the model's tokenizer, and none was found; name it with --tokenizer"
