@@ -80,13 +80,14 @@ impl Bench for Simulated {
     }
 }
 
-/// The findings of a hunt of ten minutes, and how many leads it had.
-fn hunt(trigger: Trigger, noise: f64, seed: u64) -> (Vec<Workload>, usize) {
+/// The findings of a hunt of ten minutes, and how many leads it had. `after_restart` is the trigger on fresh starts.
+fn hunt(trigger: Trigger, after_restart: Trigger, noise: f64, seed: u64) -> (Vec<Workload>, usize) {
     let mut bench =
         Simulated { trigger, noise, rng: ChaCha8Rng::seed_from_u64(seed), elapsed: Duration::ZERO };
     let mut search = Search::new(&mut bench, Duration::from_secs(360), 10.0);
     search.run(seed).unwrap();
     let leads = search.leads;
+    bench.trigger = after_restart;
     (
         leads.iter().filter(|&&(workload, loss)| bench.confirms(workload, loss)).map(|lead| lead.0).collect(),
         leads.len(),
@@ -96,8 +97,11 @@ fn hunt(trigger: Trigger, noise: f64, seed: u64) -> (Vec<Workload>, usize) {
 #[test]
 fn equal_servers_give_a_finding_in_at_most_one_hunt_of_twenty() {
     const HUNTS: u64 = 200;
-    let hunts: Vec<_> =
-        (0..HUNTS).map(|seed| hunt(|_| false, [0.03, 0.08][seed as usize % 2], seed)).collect();
+    // In a third of the hunts, the candidate's first start happens to be a bad one.
+    let flukes: [Trigger; 3] = [|_| false, |_| false, |own| own.features.has(Feature::Stop)];
+    let hunts: Vec<_> = (0..HUNTS)
+        .map(|seed| hunt(flukes[seed as usize % 3], |_| false, [0.03, 0.08][seed as usize % 2], seed))
+        .collect();
     let (with_leads, with_findings) = (
         hunts.iter().filter(|hunt| hunt.1 > 0).count(),
         hunts.iter().filter(|hunt| !hunt.0.is_empty()).count(),
@@ -128,7 +132,7 @@ fn a_loss_is_found_with_its_trigger_and_nothing_more() {
         ),
     ];
     for (trigger, expected) in cases {
-        let is_right = |seed: &u64| matches!(hunt(trigger, 0.015, *seed).0[..], [found] if found.is_like(expected) && trigger(found));
+        let is_right = |seed: &u64| matches!(hunt(trigger, trigger, 0.015, *seed).0[..], [found] if found.is_like(expected) && trigger(found));
         assert!((0..10).filter(is_right).count() >= 9, "{expected}");
     }
 }
