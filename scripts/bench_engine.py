@@ -2,12 +2,12 @@
 """Measure our engine beside llama.cpp and vLLM on the CPU, in turns, and against the machine's limits.
 
     cargo build --release
-    scripts/to_gguf.py MODEL_FOLDER smol-f16.gguf f16
+    scripts/to_gguf.py MODEL_FOLDER smol-f16.gguf f16 && llama-quantize smol-f16.gguf smol-q8_0.gguf Q8_0
     vllm serve MODEL_FOLDER --no-enable-prefix-caching --dtype float32 --max-model-len 2048 &
-    scripts/bench_engine.py --model MODEL_FOLDER --dataset-path sharegpt.json \\
-        --llama-server PATH --gguf smol-f16.gguf --vllm-url http://127.0.0.1:8000
+    scripts/bench_engine.py --model MODEL_FOLDER --dataset-path sharegpt.json --llama-server PATH \\
+        --gguf smol-f16.gguf --q8-gguf smol-q8_0.gguf --vllm-url http://127.0.0.1:8000
 
-vLLM takes minutes to start, so you start it once, with as many threads as --threads. The other two start
+vLLM takes minutes to start, so you start it once, with as many threads as --threads. The others start
 afresh for each run, with no prefix cache. A run measures a 512-token prefill, decoding of one stream, and a
 ShareGPT load. The order of the servers rotates, so that drift favours none. Exit 1: a
 target is missed. Exit 2: a run failed, or the servers did not do the same work.
@@ -33,21 +33,24 @@ LLAMA_ARGS = "--parallel 50 --ctx-size 32768 --kv-unified --flash-attn on"
 PREFILL_TOKENS, DECODE_PROMPT, DECODE_TOKENS = 512, 16, 64
 ALONE = "--max-concurrency 1 --num-warmups 1 --dataset-name random"
 TITLES = {"sharegpt": "ShareGPT, output", "prefill": "512-token prefill", "decode": "One stream's decode"}
-# ShareGPT passes at this multiple of the faster peer, or at this share of the arithmetic limit.
-TARGET_RATIO, TARGET_SHARE = 2.5, 0.6
+INT8, Q8 = "servemark, int8", "llama.cpp, Q8_0"
+# On ShareGPT: the multiple of the faster peer, for a dense model and for a mixture, and the share of the limit.
+TARGET_RATIO, TARGET_MIXTURE_RATIO, TARGET_SHARE = 3.0, 1.5, 0.75
+# For int8: the multiples of Q8_0, and that of our own decode in bf16.
+INT8_TARGETS, INT8_DECODE_GAIN = {"sharegpt": 2.5, "prefill": 1.2, "decode": 1.2}, 1.6
 
 
 @dataclass(frozen=True)
 class Llama:
-    """The least work that a Llama must do, from its config.json."""
+    """The least work that a Llama, or a mixture of its kind, must do. It follows from its config.json."""
 
     config: dict[str, Any]
 
     def sizes(self) -> tuple[int, int, int]:
-        """The weights of one layer, those of them that make keys and values, and those of the head."""
-        hidden = self.config["hidden_size"]
+        """The weights that a token uses in one layer, those of them that make keys and values, and the head's."""
+        hidden, experts = self.config["hidden_size"], self.config.get("num_experts_per_tok", 1)
         kv = 2 * hidden * hidden // self.config["num_attention_heads"] * self.config["num_key_value_heads"]
-        layer = hidden * (2 * hidden + 3 * self.config["intermediate_size"]) + kv
+        layer = hidden * (2 * hidden + 3 * experts * self.config["intermediate_size"]) + kv
         return layer, kv, hidden * self.config["vocab_size"]
 
     def flops(self, prompt: int, output: int) -> int:
@@ -61,6 +64,21 @@ class Llama:
     def weight_bytes(self) -> int:
         layer, _, head = self.sizes()
         return int(2 * (layer * self.config["num_hidden_layers"] + head))
+
+    def least_seconds(self, inputs: list[int], outputs: list[int], flops: float, bandwidth: float) -> float:
+        """The time for a load that arrives at once, if each step is bound by its arithmetic or by its reads.
+
+        A reply of n tokens needs n steps. Each reads the weights, and the KV cache of every reply that is still
+        running. The prompts are taken to need only their arithmetic.
+        """
+        token_bytes = 2 * self.config["num_hidden_layers"] * self.sizes()[1] // self.config["hidden_size"]
+        seconds = sum(self.flops(prompt, 1) for prompt in inputs) / flops
+        for step in range(1, max(outputs)):
+            running = [prompt for prompt, output in zip(inputs, outputs, strict=True) if output > step]
+            work = sum(self.flops(prompt, step + 1) - self.flops(prompt, step) for prompt in running)
+            read = self.weight_bytes() + token_bytes * sum(prompt + step for prompt in running)
+            seconds += max(work / flops, read / bandwidth)
+        return seconds
 
 
 def machine_limits(threads: int) -> dict[str, float]:
@@ -76,10 +94,12 @@ def started(name: str, args: argparse.Namespace) -> Iterator[str]:
     if name == "vLLM":
         yield args.vllm_url
         return
-    if name == OURS:
-        command = [args.bin / "engine", "serve", "--model", args.model, *shlex.split(args.engine_args)]
+    if name in (OURS, INT8):
+        flags = shlex.split(args.engine_args) + (["--quantization", "int8"] if name == INT8 else [])
+        command = [args.bin / "engine", "serve", "--model", args.model, *flags]
     else:
-        command = [args.llama_server, "--model", args.gguf, "--cache-ram", "0", *shlex.split(args.llama_args)]
+        gguf = args.q8_gguf if name == Q8 else args.gguf
+        command = [args.llama_server, "--model", gguf, "--cache-ram", "0", *shlex.split(args.llama_args)]
     with servers.serving([*command, "--threads", str(args.threads)]) as server:
         yield server.url
 
@@ -115,7 +135,7 @@ def measure(name: str, args: argparse.Namespace) -> dict[str, Any]:
 
 def run_rounds(args: argparse.Namespace) -> dict[str, list[Any]]:
     """Each server's runs, and the limits as they were before each round."""
-    given = {OURS: True, "llama.cpp": args.gguf, "vLLM": args.vllm_url}
+    given = {OURS: True, "llama.cpp": args.gguf, "vLLM": args.vllm_url, INT8: args.q8_gguf, Q8: args.q8_gguf}
     names = [name for name in given if given[name]]
     record: dict[str, list[Any]] = {"limits": [], **{name: [] for name in names}}
     if args.record and args.record.exists():
@@ -142,36 +162,66 @@ def compare(args: argparse.Namespace) -> bool:
     if any(run["output_lens"] != outputs for side in runs.values() for run in side):
         raise servers.ScriptError("the replies' lengths differ, so the runs cannot be compared")
     best = {
-        "sharegpt": sum(outputs) * flops / sum(map(model.flops, inputs, outputs)),
+        "sharegpt": sum(outputs) / model.least_seconds(inputs, outputs, flops, bandwidth),
         "prefill": PREFILL_TOKENS * flops / model.flops(PREFILL_TOKENS, 1),
         "decode": bandwidth / model.weight_bytes(),
     }
     print(
         f"\n{sum(inputs)} tokens in, {sum(outputs)} out; {flops / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.1f} GB/s\n"
     )
-    print_header("Tokens a second: median (range), share of the limit", *TITLES.values())
+    print_header("Tokens a second: median (range), share of the limit in bf16", *TITLES.values())
     medians: dict[str, dict[str, float]] = {name: {} for name in runs}
     for name, side in runs.items():
         cells = []
         for key in TITLES:
             values = [run[key] for run in side]
             median = medians[name][key] = statistics.median(values)
-            cells.append(f"{median:.1f} ({min(values):.1f}-{max(values):.1f}), {median / best[key]:.0%}")
+            share = "" if name in (INT8, Q8) else f", {median / best[key]:.0%}"
+            cells.append(f"{median:.1f} ({min(values):.1f}-{max(values):.1f}){share}")
         print_row(name, *cells)
     print_row("The machine's limit", *(f"{best[key]:.0f}" for key in TITLES))
-    ours = medians.pop(OURS)
-    ratios = {key: ours[key] / max(peer[key] for peer in medians.values()) for key in TITLES}
-    print_row("Ours over the faster peer", *(f"{ratio:.2f}" for ratio in ratios.values()))
-    serves = ratios["sharegpt"] >= TARGET_RATIO or ours["sharegpt"] >= TARGET_SHARE * best["sharegpt"]
-    return bool(serves and min(ratios.values()) >= 1)
+    arithmetic = sum(outputs) * flops / sum(map(model.flops, inputs, outputs))
+    print_row("Its arithmetic alone", f"{arithmetic:.0f}", "", "")
+    return judge(medians, best["sharegpt"], "num_experts_per_tok" in model.config)
+
+
+def judge(medians: dict[str, dict[str, float]], limit: float, is_mixture: bool) -> bool:
+    def ratios(title: str, name: str, peers: list[str]) -> dict[str, float]:
+        found = {key: medians[name][key] / max(medians[peer][key] for peer in peers) for key in TITLES}
+        print_row(title, *(f"{ratio:.2f}" for ratio in found.values()))
+        return found
+
+    plain = ratios(
+        "Ours over the faster peer", OURS, [name for name in medians if name not in (OURS, INT8, Q8)]
+    )
+    target = TARGET_MIXTURE_RATIO if is_mixture else TARGET_RATIO
+    checks = {f"ShareGPT is {target} times the faster peer's": plain["sharegpt"] >= target}
+    if not is_mixture:
+        checks[f"ShareGPT is at {TARGET_SHARE:.0%} of the limit"] = (
+            medians[OURS]["sharegpt"] >= TARGET_SHARE * limit
+        )
+        checks["no figure is behind a peer's"] = min(plain.values()) >= 1
+    if INT8 in medians:
+        over_q8, over_bf16 = (
+            ratios("Our int8 over Q8_0", INT8, [Q8]),
+            ratios("Our int8 over our bf16", INT8, [OURS]),
+        )
+        checks |= {
+            f"int8's {key} is {least} times Q8_0's": over_q8[key] >= least
+            for key, least in INT8_TARGETS.items()
+        }
+        checks[f"int8's decode is {INT8_DECODE_GAIN} times bf16's"] = over_bf16["decode"] >= INT8_DECODE_GAIN
+    print()
+    return servers.print_checks(checks)
 
 
 if __name__ == "__main__":
     parser = servers.parser(__doc__)
-    parser.add_argument("--model", required=True, help="the folder of a Llama model")
+    parser.add_argument("--model", required=True, help="the folder of a Llama or a Granite mixture")
     parser.add_argument("--dataset-path", required=True, help="a ShareGPT file")
     parser.add_argument("--llama-server", help="a build made for this CPU")
     parser.add_argument("--gguf", help="the model's weights, from to_gguf.py")
+    parser.add_argument("--q8-gguf", help="the same in Q8_0, which is measured beside our int8")
     parser.add_argument("--vllm-url", help="where vLLM is serving the model on this CPU")
     parser.add_argument("--engine-args", default="")
     parser.add_argument("--llama-args", default=LLAMA_ARGS, help="default: %(default)s")

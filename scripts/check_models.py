@@ -5,17 +5,17 @@
     scripts/check_models.py                    # tiny random checkpoints, made here
     scripts/check_models.py --model NAME|DIR   # a real one
 
-Each model must pass `engine check --reference`. Beam search must return what transformers' does with
-the same weights. Where it does not, that must be a near tie: transformers must return our beams too, once a
-little noise is added to its log-probabilities. Exit 1: something differs.
+Each model must pass `engine check --reference`. Its beam searches are then replayed: transformers searches
+on the log-probabilities that the engine saw, and must return exactly the engine's beams. Exit 1: something
+differs.
 """
 
 import argparse
 import itertools
 import json
 import random
+import shlex
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,13 @@ LLAMA3 = {
     "high_freq_factor": 4.0,
     **STRETCH,
 }
+GRANITE = {
+    "embedding_multiplier": 4.0,
+    "attention_multiplier": 0.1,
+    "residual_multiplier": 0.5,
+    "logits_scaling": 2.0,
+}
+QWEN_EXPERTS = {"num_experts": 8, "num_experts_per_tok": 3, "moe_intermediate_size": 40}
 TINY: dict[str, tuple[str, dict[str, Any]]] = {
     "llama2": ("llama", {**LLAMA, "num_key_value_heads": 6}),
     "llama2-linear": ("llama", {**LLAMA, "rope_scaling": {"rope_type": "linear", "factor": 4.0}}),
@@ -46,13 +53,19 @@ TINY: dict[str, tuple[str, dict[str, Any]]] = {
     "llama3-wide": ("llama", {**LLAMA, "num_attention_heads": 8, "head_dim": 128}),
     "qwen2": ("qwen2", {**LLAMA, "tie_word_embeddings": True}),
     "qwen2-yarn": ("qwen2", {**LLAMA, "rope_scaling": {"rope_type": "yarn", **STRETCH}}),
+    "qwen3": ("qwen3", {**LLAMA, "head_dim": 32}),
+    "mistral": ("mistral", LLAMA),
+    "granite": ("granite", {**LLAMA, **GRANITE}),
+    "mixtral": ("mixtral", {**LLAMA, "num_local_experts": 8, "num_experts_per_tok": 2}),
+    "granite-moe": ("granitemoe", {**LLAMA, **GRANITE, "num_local_experts": 8, "num_experts_per_tok": 3}),
+    "qwen2-moe": ("qwen2_moe", {**LLAMA, **QWEN_EXPERTS, "shared_expert_intermediate_size": 100}),
+    "qwen3-moe": ("qwen3_moe", {**LLAMA, **QWEN_EXPERTS, "norm_topk_prob": True, "mlp_only_layers": [1]}),
     "gpt2": ("gpt2", SIZES),
     "opt": ("opt", {**SIZES, "ffn_dim": 200}),
     "opt-350m": ("opt", {**SIZES, "ffn_dim": 200, "word_embed_proj_dim": 48, "do_layer_norm_before": False}),
 }
 BEAM_TOKENS = 12
-# About what rounding does to a log-probability: of our KV cache, and on a GPU of each GEMM's input too.
-NOISE, NOISY_TRIES = {"cpu": 0.003, "cuda": 0.03}, 100
+Json = dict[str, Any]
 
 
 def tiny_checkpoint(name: str, folder: Path) -> None:
@@ -65,76 +78,104 @@ def tiny_checkpoint(name: str, folder: Path) -> None:
     for parameter in model.parameters():
         parameter.data = parameter.data + torch.randn_like(parameter) * 0.15
     model.to(torch.bfloat16).save_pretrained(folder)
-    words = {"type": "WordLevel", "vocab": {str(i): i for i in range(VOCABULARY)}, "unk_token": "0"}
-    (folder / "tokenizer.json").write_text(json.dumps({"model": words}))
 
 
-def their_beams(model: Any, prompt: list[int], width: int, penalty: float, stop: int, noise: float) -> Any:
-    inputs = torch.tensor([prompt])
-    found = model.generate(
-        inputs,
-        attention_mask=torch.ones_like(inputs),
-        logits_processor=[lambda _, scores: scores + noise * torch.randn_like(scores)],
-        num_beams=width,
-        num_return_sequences=width,
-        length_penalty=penalty,
-        max_new_tokens=BEAM_TOKENS,
-        eos_token_id=stop,
-        pad_token_id=stop,
-    )
+def beam_searches(model: Any, prompts: list[list[int]]) -> list[Json]:
+    """A token that a search is likely to meet ends a beam, so that beams of several lengths compete."""
+    stops = [reference_logits.continue_greedily(model, prompt, 5)[-1] for prompt in prompts]
     return [
-        reply[: reply.index(stop) + 1] if stop in reply else reply
-        for reply in found[:, len(prompt) :].tolist()
+        {"prompt": prompt, "width": width, "length_penalty": penalty, "stop": stop, "max_tokens": BEAM_TOKENS}
+        for (prompt, stop), (width, penalty) in itertools.product(
+            zip(prompts, stops), [(2, 1.0), (4, 0.0), (5, 2.0)]
+        )
     ]
 
 
-def beam_searches(
-    model: Any, server: servers.Server, prompts: list[list[int]], noise: float
-) -> Iterator[str]:
-    for matrix in (parameter for parameter in model.parameters() if parameter.dim() == 2):
-        matrix.data = matrix.data.bfloat16().float()
-    for prompt, (width, penalty) in itertools.product(prompts, [(2, 1.0), (4, 0.0), (5, 2.0)]):
-        # A token that the search is likely to meet ends a beam, so that beams of several lengths compete.
-        stop = reference_logits.continue_greedily(model, prompt, 5)[-1]
-        body = {"prompt": prompt, "max_tokens": BEAM_TOKENS, "stop_token_ids": [stop], "ignore_eos": True}
-        search = {"use_beam_search": True, "n": width, "length_penalty": penalty, "return_token_ids": True}
-        ours = [choice["token_ids"] for choice in server.complete(body | search)["choices"]]
-        if ours == their_beams(model, prompt, width, penalty, stop, 0):
-            yield "identical"
-        else:
-            noisy = (their_beams(model, prompt, width, penalty, stop, noise) for _ in range(NOISY_TRIES))
-            yield "near ties" if ours in noisy else "different"
+def replay(model: Any, search: Json, trace: Json) -> tuple[bool, float]:
+    """Whether transformers finds our beams on our log-probabilities, and how far those are from its own."""
+    ours = {tuple(generated): top for generated, top in trace["steps"]}
+    start, stop, errors = len(search["prompt"]), search["stop"], [0.0]
 
+    def substitute(sequences: Any, theirs: Any) -> Any:
+        scores = torch.full_like(theirs, -1e4)
+        for row, sequence in enumerate(sequences.tolist()):
+            for token, logprob in ours.get(tuple(sequence[start:]), []):
+                scores[row, token] = logprob
+                errors.append(abs(logprob - float(theirs[row, token])))
+        return scores
 
-def check(args: argparse.Namespace, name: str, model: str, prompts: list[list[int]], scratch: Path) -> bool:
-    f32 = reference_logits.write(model, prompts, 32, scratch / "reference.json")
-    engine, flags = args.bin / "engine", ["--model", model, "--device", args.device]
-    report = servers.output_of([engine, "check", *flags, "--reference", scratch / "reference.json"], (0, 1))
-    with servers.serving([engine, "serve", *flags]) as server, torch.no_grad():
-        beams = list(beam_searches(f32, server, prompts[1:3], NOISE[args.device]))
-    counts = ", ".join(
-        f"{beams.count(outcome)} {outcome}" for outcome in ("identical", "near ties", "different")
+    inputs = torch.tensor([search["prompt"]])
+    found = model.generate(
+        inputs,
+        attention_mask=torch.ones_like(inputs),
+        logits_processor=[substitute],
+        num_beams=search["width"],
+        num_return_sequences=search["width"],
+        length_penalty=search["length_penalty"],
+        max_new_tokens=search["max_tokens"],
+        eos_token_id=stop,
+        pad_token_id=stop,
     )
-    print(f"{name}\n{report}beam searches: {counts}\n", flush=True)
-    return "MISMATCH" not in report and "different" not in beams
+    beams = [
+        reply[: reply.index(stop) + 1] if stop in reply else reply for reply in found[:, start:].tolist()
+    ]
+    return beams == trace["beams"], max(errors)
+
+
+def prepare(args: argparse.Namespace, name: str, folder: Path) -> tuple[str, Any, Json]:
+    """Returns the model's name or folder, the model in f32, and its reference."""
+    if name in TINY:
+        tiny_checkpoint(name, folder)
+        draws = random.Random(name)
+        model, prompts = str(folder), [draws.choices(range(3, VOCABULARY), k=n) for n in (1, 9, 40, 300)]
+    else:
+        model, prompts = name, reference_logits.encode_prompts(name)
+    f32 = reference_logits.load(model)
+    texts = [(prompt, reference_logits.continue_greedily(f32, prompt, 32)) for prompt in prompts]
+    cases = reference_logits.cases(model, f32, texts, any("int8" in flags for flags in args.engine_args))
+    return model, f32, {"cases": cases, "searches": beam_searches(f32, prompts[1:3])}
+
+
+def check(args: argparse.Namespace, name: str, folder: Path) -> bool:
+    (model, f32, reference), passed = prepare(args, name, folder), True
+    (folder / "reference.json").write_text(json.dumps(reference))
+    files: list[str | Path] = [
+        "--reference",
+        folder / "reference.json",
+        "--beam-trace",
+        folder / "beams.json",
+    ]
+    # A log-probability is a logit less a mean of logits, so it may be off by twice what a logit may.
+    steps = [step for case in reference["cases"] for step in case["steps"]]
+    allowed = 4 * max(max(step["bf16_error"], step["emulated_error"]) for step in steps)
+    for flags in args.engine_args or [""]:
+        command = [args.bin / "engine", "check", "--model", model, "--device", args.device, *files]
+        report = servers.output_of([*command, *shlex.split(flags)], (0, 1))
+        traces = json.loads((folder / "beams.json").read_text())
+        same, errors = zip(*(replay(f32, *pair) for pair in zip(reference["searches"], traces, strict=True)))
+        print(f"{name} {flags}\n{report}", end="")
+        print(
+            f"beam searches: {sum(same)} of {len(same)} identical; log-probabilities within {max(errors):.4f}\n",
+            flush=True,
+        )
+        passed &= "MISMATCH" not in report and all(same) and max(errors) <= allowed
+    return passed
 
 
 def run(args: argparse.Namespace) -> bool:
     transformers.logging.disable_progress_bar()
-    draws, passed = random.Random(0), True
+    passed = True
     for name in args.model or TINY:
         with tempfile.TemporaryDirectory() as scratch:
-            if args.model:
-                model, prompts = name, reference_logits.encode_prompts(name)
-            else:
-                tiny_checkpoint(name, Path(scratch))
-                model, prompts = scratch, [draws.choices(range(3, VOCABULARY), k=n) for n in (1, 9, 40, 300)]
-            passed &= check(args, name, model, prompts, Path(scratch))
+            passed &= check(args, name, Path(scratch))
     return passed
 
 
 if __name__ == "__main__":
     flags = servers.parser(__doc__)
-    flags.add_argument("--model", action="append", help="may be repeated")
+    flags.add_argument("--model", action="append", help="a real model, or one of: " + ", ".join(TINY))
     flags.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    flags.add_argument(
+        "--engine-args", action="append", default=[], help="flags such as '-tp 2'; each is one more check"
+    )
     servers.main(flags, run)

@@ -6,12 +6,11 @@
     engine check --reference reference.json
 
 Each prompt is continued greedily in f32. For every generated position the file holds the token, the f32
-logits, and the furthest that transformers' own bf16 logits are from them. If the checkpoint is not in bf16,
-that is at least what rounding its weights alone does. The file is large: do not commit it.
+logits, and how far from them two other runs are: transformers' own bf16, and an emulation that rounds only
+where our GPU does, or with --int8 where our int8 does. The file is large: do not commit it.
 """
 
 import argparse
-import copy
 import json
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,8 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.pytorch_utils import Conv1D
+
+import emulation
 
 LOG = " ".join(f"Request {n} waited {n * 37 % 101} ms and got {n * 53 % 89} tokens." for n in range(40))
 PROMPTS = [
@@ -41,38 +42,55 @@ def continue_greedily(model: Any, prompt: list[int], count: int) -> list[int]:
     return tokens
 
 
-def reference_case(f32: Any, rounded: list[Any], prompt: list[int], count: int) -> dict[str, Any]:
-    tokens = continue_greedily(f32, prompt, count)
-    inputs = torch.tensor([prompt + tokens[:-1]])
-    exact, *rough = (model(inputs, logits_to_keep=count).logits[0].double() for model in (f32, *rounded))
-    errors = (exact - torch.stack(rough)).abs().amax(dim=(0, 2))
-    steps = [
-        {"token": token, "logits": logits.round(decimals=5).tolist(), "bf16_error": float(error)}
-        for token, logits, error in zip(tokens, exact, errors, strict=True)
-    ]
-    return {"prompt": prompt, "steps": steps}
-
-
 def encode_prompts(model: str) -> list[list[int]]:
     tokenizer = AutoTokenizer.from_pretrained(model)
     return [tokenizer.encode(prompt) for prompt in PROMPTS]
 
 
-def write(model: str, prompts: list[list[int]], count: int, output: Path) -> Any:
-    """Returns the model in f32."""
-    f32, bf16 = (
-        AutoModelForCausalLM.from_pretrained(model, dtype=dtype) for dtype in (torch.float32, torch.bfloat16)
-    )
-    # At some positions, bf16 arithmetic happens to cancel the error of rounding the weights.
-    exact = all(torch.equal(a, b.float()) for a, b in zip(f32.parameters(), bf16.parameters(), strict=True))
-    rounded = [bf16] if exact else [bf16, copy.deepcopy(bf16).float()]
-    for layer in (module for module in bf16.modules() if isinstance(module, Conv1D)):
+def load(model: str, dtype: Any = torch.float32) -> Any:
+    loaded = AutoModelForCausalLM.from_pretrained(model, dtype=dtype).requires_grad_(False)
+    for layer in (module for module in loaded.modules() if isinstance(module, Conv1D)):
         # The same values, in the order that a CPU multiplies many times faster.
         layer.weight.data = layer.weight.data.T.contiguous().T
-    with torch.inference_mode():
-        cases = [reference_case(f32, rounded, prompt, count) for prompt in prompts]
-    output.write_text(json.dumps({"cases": cases}))
-    return f32
+    return loaded
+
+
+def logits_along(model: Any, prompt: list[int], tokens: list[int]) -> Any:
+    """The logits that precede each of `tokens`."""
+    inputs = torch.tensor([prompt + tokens[:-1]])
+    return model(inputs, logits_to_keep=len(tokens)).logits[0].double()
+
+
+def cases(name: str, f32: Any, texts: list[tuple[list[int], list[int]]], int8: bool) -> list[dict[str, Any]]:
+    """The reference for each prompt and the tokens that follow it."""
+    exact = [logits_along(f32, *text) for text in texts]
+
+    def errors(model: Any) -> list[Any]:
+        return [(logits - logits_along(model, *text)).abs().amax(dim=1) for logits, text in zip(exact, texts)]
+
+    bf16 = errors(rounded := load(name, torch.bfloat16))
+    if not all(
+        torch.equal(a, b.float()) for a, b in zip(f32.parameters(), rounded.parameters(), strict=True)
+    ):
+        # At some positions, bf16 arithmetic happens to cancel the error of rounding the weights.
+        bf16 = list(map(torch.maximum, bf16, errors(rounded.float())))
+    del rounded
+    emulated = errors((emulation.like_int8 if int8 else emulation.like_the_gpu)(load(name)))
+    return [
+        {
+            "prompt": prompt,
+            "steps": [
+                {
+                    "token": token,
+                    "logits": row.round(decimals=5).tolist(),
+                    "bf16_error": float(a),
+                    "emulated_error": float(b),
+                }
+                for token, row, a, b in zip(tokens, *columns, strict=True)
+            ],
+        }
+        for (prompt, tokens), *columns in zip(texts, exact, bf16, emulated, strict=True)
+    ]
 
 
 def main() -> None:
@@ -80,8 +98,11 @@ def main() -> None:
     parser.add_argument("output", type=Path)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--tokens", type=int, default=32, help="how many to generate for each prompt")
+    parser.add_argument("--int8", action="store_true", help="for engine check --quantization int8")
     args = parser.parse_args()
-    write(args.model, encode_prompts(args.model), args.tokens, args.output)
+    f32 = load(args.model)
+    texts = [(prompt, continue_greedily(f32, prompt, args.tokens)) for prompt in encode_prompts(args.model)]
+    args.output.write_text(json.dumps({"cases": cases(args.model, f32, texts, args.int8)}))
 
 
 if __name__ == "__main__":

@@ -33,10 +33,10 @@ fn ready(command: &mut Command) -> (Child, String) {
     (child, address.into())
 }
 
-fn health(address: &str) -> String {
+fn get(address: &str, route: &str) -> String {
     let (mut socket, mut reply) = (TcpStream::connect(address).unwrap(), String::new());
     socket.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
-    socket.write_all(b"GET /health HTTP/1.1\r\nConnection: close\r\n\r\n").unwrap();
+    write!(socket, "GET {route} HTTP/1.1\r\nConnection: close\r\n\r\n").unwrap();
     socket.read_to_string(&mut reply).map(|_| reply).unwrap()
 }
 
@@ -82,6 +82,23 @@ fn sigterm_closes_the_port_and_lets_replies_finish_within_the_timeout() {
 }
 
 #[test]
+fn the_command_lines_of_vllms_release_checks_start_the_simulator() {
+    for (flags, ranks) in [
+        ("--disable-log-requests -tp 8", 8),
+        ("--swap-space 16 --disable-log-requests", 1),
+        ("--tensor-parallel-size=4 --seed 1234 --trust-remote-code --max-log-len=100 --download-dir=hub", 4),
+        ("-tp=2 -pp 1 --dtype float16 --disable-log-stats --distributed-executor-backend mp", 2),
+    ] {
+        let (child, address, _stream) = streaming(flags, 1);
+        assert!(
+            get(&address, "/server_info").contains(&format!(r#""tensor_parallel_size":{ranks}"#)),
+            "{flags}"
+        );
+        assert_exits_quietly_when_orphaned(child);
+    }
+}
+
+#[test]
 fn a_half_sent_request_does_not_hold_up_sigterm() {
     let (mut child, address, _stream) = streaming("--shutdown-timeout 100000", 1);
     let halves = ["POST /v1/comp", "POST /v1/completions HTTP/1.1\r\nContent-Length: 9\r\n\r\n{"];
@@ -89,7 +106,7 @@ fn a_half_sent_request_does_not_hold_up_sigterm() {
         let mut socket = TcpStream::connect(&address).unwrap();
         socket.write_all(half.as_bytes()).map(|()| socket).unwrap()
     });
-    assert!(health(&address).starts_with("HTTP/1.1 200"));
+    assert!(get(&address, "/health").starts_with("HTTP/1.1 200"));
     let (_stdin, start) = (child.stdin.take(), Instant::now());
     terminate(&child);
     assert_eq!(child.wait().unwrap().code(), Some(0));
@@ -103,7 +120,7 @@ fn at_the_limit_on_files_idle_connections_make_room_and_the_log_says_so() {
     limited.args(["-c", script, env!("CARGO_BIN_EXE_engine")]);
     let (child, address) = ready(limited.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()));
     let _idle: Vec<_> = (0..80).map(|_| TcpStream::connect(&address).unwrap()).collect();
-    assert!(health(&address).starts_with("HTTP/1.1 200"));
+    assert!(get(&address, "/health").starts_with("HTTP/1.1 200"));
     assert!(String::from_utf8(child.wait_with_output().unwrap().stderr).unwrap().contains("ulimit -n"));
 }
 

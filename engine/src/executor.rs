@@ -15,7 +15,7 @@ pub trait Executor: Send {
 }
 
 /// The tokens of one step, from many sequences. It is flat so that refilling it allocates nothing.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Batch {
     /// The executor makes these copies before it computes anything.
     pub copies: Vec<BlockCopy>,
@@ -34,6 +34,7 @@ pub struct BlockCopy {
 }
 
 /// Consecutive tokens of one sequence: a prompt, part of one, or the single token of a decode.
+#[derive(Clone)]
 pub struct Chunk {
     /// Where its tokens are in [`Batch::tokens`].
     pub rows: Range<usize>,

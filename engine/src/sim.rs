@@ -24,6 +24,20 @@ pub struct Costs {
     pub block: Duration,
 }
 
+impl Costs {
+    /// The costs on several ranks. They share the step and its tokens, and then pass their sums round a ring: it has
+    /// `2 (ranks - 1)` hops, each of which takes `hop` and carries a rank's share of what `transfer` does for a token.
+    pub fn on_ranks(self, ranks: u32, hop: Duration, transfer: Duration) -> Self {
+        let hops = 2 * (ranks - 1);
+        Self {
+            step: self.step / ranks + hop * hops,
+            token: (self.token + transfer * hops) / ranks,
+            block: self.block / ranks,
+            ..self
+        }
+    }
+}
+
 pub struct Sim {
     costs: Costs,
     /// The tokens that replies cycle through. Not empty.
@@ -77,6 +91,16 @@ impl Executor for Sim {
 mod tests {
     use super::*;
     use crate::sampling::{Draw, Sampling};
+
+    #[test]
+    fn ranks_share_the_work_and_pay_for_a_ring() {
+        let us = Duration::from_micros;
+        let one = Costs { step: us(10_000), token: us(50), output: us(3), block: us(8) };
+        let costs = [1, 8]
+            .map(|ranks| one.on_ranks(ranks, us(100), us(5)))
+            .map(|costs| [costs.step, costs.token, costs.output]);
+        assert_eq!(costs, [[10_000, 50, 3].map(us), [1250 + 1400, 15, 3].map(us)]);
+    }
 
     #[test]
     fn steps_follow_each_other_exactly_unless_idle_or_stalled() {

@@ -46,7 +46,7 @@ pub fn interface<Cli: Parser>() -> Command {
 
 /// Checks a command line's flags and their values, and runs nothing.
 pub fn check<Cli: Parser>(words: &[String]) -> Result<(), clap::Error> {
-    match interface::<Cli>().try_get_matches_from(words) {
+    match interface::<Cli>().try_get_matches_from(words.iter().map(|word| with_dashes(word.into()))) {
         Ok(matches) if matches.subcommand_name() != Some("completions") => {
             Cli::from_arg_matches(&matches).map(drop)
         }
@@ -69,8 +69,15 @@ fn reader_left(error: &anyhow::Error) -> bool {
         && error.downcast_ref::<std::io::Error>().is_some_and(|e| e.kind() == ErrorKind::BrokenPipe)
 }
 
-/// Turns `--flag_name=a_b` into `--flag-name=a_b`, since vLLM's commands take both.
+/// Turns `--flag_name=a_b` into `--flag-name=a_b`, since vLLM's commands take both. It also spells out their short flags
+/// of two letters, which clap cannot declare.
 fn with_dashes(argument: OsString) -> OsString {
+    for (short, long) in [("-tp", "--tensor-parallel-size"), ("-pp", "--pipeline-parallel-size")] {
+        let rest = argument.to_str().and_then(|text| text.strip_prefix(short));
+        if let Some(rest) = rest.filter(|rest| rest.is_empty() || rest.starts_with('=')) {
+            return format!("{long}{rest}").into();
+        }
+    }
     let Some(text) = argument.to_str().filter(|text| text.starts_with("--")) else { return argument };
     let (name, value) = text.split_at(text.find(['=', ' ']).unwrap_or(text.len()));
     (name.replace('_', "-") + value).into()

@@ -13,8 +13,12 @@ use cudarc::driver::sys::CUstream;
 use crate::Pointer;
 use crate::library::{LibrarySpec, functions};
 
-const CUBLAS: LibrarySpec =
-    LibrarySpec { name: "cublas", companion: "libcublasLt.so", package: "nvidia-cublas" };
+const CUBLAS: LibrarySpec = LibrarySpec {
+    name: "cublas",
+    own_version: None,
+    companion: Some("libcublasLt.so"),
+    package: "nvidia-cublas",
+};
 
 /// What NVIDIA recommends for Hopper, and more than older GPUs need.
 pub const WORKSPACE_BYTES: usize = 32 << 20;
@@ -37,6 +41,8 @@ functions!(Api -> c_int {
 pub enum Element {
     /// The upper half of an f32.
     Bf16,
+    /// Half precision.
+    F16,
     /// Single precision.
     F32,
 }
@@ -51,9 +57,11 @@ impl Element {
 /// `out = x · weightsᵀ`, summed in f32. All three are row-major, with no gaps between rows.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Gemm {
-    /// `rows` × `inputs`, in bf16.
+    /// The type of `x` and `weights`.
+    pub dtype: Element,
+    /// `rows` × `inputs`.
     pub x: Pointer,
-    /// `outputs` × `inputs`, in bf16.
+    /// `outputs` × `inputs`.
     pub weights: Pointer,
     /// `rows` × `outputs`.
     pub out: (Pointer, Element),
@@ -95,18 +103,22 @@ impl Blas {
     /// The matrices must be as large as the shape says, until the stream has done the work.
     pub unsafe fn gemm(&self, gemm: &Gemm) -> Result<()> {
         use cublasOperation_t::{CUBLAS_OP_N, CUBLAS_OP_T};
-        use cudaDataType::{CUDA_R_16BF, CUDA_R_32F};
+        use cudaDataType::{CUDA_R_16BF, CUDA_R_16F, CUDA_R_32F};
 
-        let Gemm { x, weights, out: (out, element), shape, add } = *gemm;
+        let Gemm { dtype, x, weights, out: (out, element), shape, add } = *gemm;
         let [rows, inputs, outputs] = shape.map(|size| size as c_int);
         let (alpha, beta) = (1.0_f32, f32::from(add));
-        let out_type = if element == Element::F32 { CUDA_R_32F } else { CUDA_R_16BF };
+        let [in_type, out_type] = [dtype, element].map(|element| match element {
+            Element::Bf16 => CUDA_R_16BF,
+            Element::F16 => CUDA_R_16F,
+            Element::F32 => CUDA_R_32F,
+        });
         // SAFETY: the caller guarantees the matrices' sizes, and alpha and beta are read during the call.
         #[rustfmt::skip]
         let status = unsafe {
             (self.api.cublasGemmEx)(
                 self.handle, CUBLAS_OP_T, CUBLAS_OP_N, outputs, rows, inputs,
-                (&raw const alpha).cast(), weights, CUDA_R_16BF, inputs, x, CUDA_R_16BF, inputs,
+                (&raw const alpha).cast(), weights, in_type, inputs, x, in_type, inputs,
                 (&raw const beta).cast(), out, out_type, outputs,
                 cublasComputeType_t::CUBLAS_COMPUTE_32F, cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
             )

@@ -7,10 +7,11 @@ use anyhow::{Context as _, Result, ensure};
 use cudarc::driver::result::{self, ctx, device, module, primary_ctx};
 use cudarc::driver::sys::{self, CUcontext, CUdevice, CUmodule};
 
+use crate::nccl::Communicator;
 use crate::queue::{Queue, Times, Work};
-use crate::{Compiler, Gemm, Properties};
+use crate::{Collective, Compiler, Gemm, Properties};
 
-/// The first visible GPU. Clones are the same device and the same queue.
+/// A GPU. Clones are the same device and the same queue.
 #[derive(Clone)]
 pub struct Gpu(Arc<(Properties, Mutex<Context>)>);
 
@@ -36,11 +37,31 @@ pub struct Modules {
 struct Primary(CUdevice, CUcontext);
 
 impl Gpu {
-    /// Fails, saying what to do, if there is no driver, no fit device, or a library is missing.
+    /// Opens the first visible GPU. It fails, saying what to do, if there is no driver, no fit device, or a library
+    /// is missing.
     pub fn open() -> Result<Self> {
+        Self::open_at(0)
+    }
+
+    /// How many GPUs are visible, this one included.
+    pub fn visible(&self) -> Result<usize> {
+        Ok(device::get_count()? as usize)
+    }
+
+    /// This GPU and the next ones, `count` in all, connected for [`Self::collective`].
+    pub fn connect(&self, count: usize) -> Result<Vec<Self>> {
+        let others = (1..count).map(|ordinal| Self::open_at(ordinal as i32));
+        let gpus = [Ok(self.clone())].into_iter().chain(others).collect::<Result<Vec<_>>>()?;
+        for (gpu, communicator) in gpus.iter().zip(Communicator::connect(count, self.properties().cuda[0])?) {
+            gpu.lock().queue.nccl = Some(communicator);
+        }
+        Ok(gpus)
+    }
+
+    fn open_at(ordinal: i32) -> Result<Self> {
         // SAFETY: loading the driver asks nothing of us. cudarc would panic if it were absent.
         ensure!(unsafe { sys::is_culib_present() }, "there is no NVIDIA driver (libcuda.so.1)");
-        let device = result::init().and_then(|()| device::get(0));
+        let device = result::init().and_then(|()| device::get(ordinal));
         let device = device
             .context("the NVIDIA driver has no GPU to give; see nvidia-smi and CUDA_VISIBLE_DEVICES")?;
         let mut version = 0;
@@ -86,6 +107,14 @@ impl Gpu {
     /// Its matrices must lie within buffers of this GPU.
     pub unsafe fn gemm(&self, gemm: Gemm) {
         self.enqueue(Work::Gemm(gemm));
+    }
+
+    /// Queues work with the other connected GPUs.
+    ///
+    /// # Safety
+    /// Its values must lie within buffers of this GPU.
+    pub unsafe fn collective(&self, collective: Collective) {
+        self.enqueue(Work::Collective(collective));
     }
 
     /// Submits what is queued. All that is queued from now until the next submission will run as a CUDA

@@ -1,6 +1,6 @@
 //! Runs CUDA kernels and GEMMs on an NVIDIA GPU, and manages its memory.
 //!
-//! Nothing here knows about models. The driver, cuBLAS, NVRTC and NVML are loaded at run time, so one
+//! Nothing here knows about models. The driver, cuBLAS, NVRTC, NCCL and NVML are loaded at run time, so one
 //! binary runs with CUDA 12, with CUDA 13 and with neither.
 //!
 //! Work is queued, and reaches the device in order at the next [`Gpu::submit`] or [`Gpu::sync`]. The
@@ -16,6 +16,7 @@ mod library;
 mod memory;
 mod module;
 mod monitor;
+mod nccl;
 mod nvrtc;
 mod properties;
 mod queue;
@@ -27,6 +28,7 @@ pub use launch::{Argument, Kernel};
 pub use memory::{Buffer, Pinned, StagingBuffer};
 pub use module::Module;
 pub use monitor::Monitor;
+pub use nccl::Collective;
 pub use nvrtc::{Compiler, Usage};
 pub use properties::Properties;
 pub use queue::Times;

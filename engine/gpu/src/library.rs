@@ -1,4 +1,4 @@
-//! Finds cuBLAS and NVRTC, in a toolkit or in a Python environment.
+//! Finds cuBLAS, NVRTC and NCCL, in a toolkit or in a Python environment.
 //!
 //! cudarc's own loader takes the first file of a fitting name. It looks in no Python environment, and
 //! would take a CUDA 13 library that an older driver cannot run.
@@ -17,8 +17,10 @@ const VERSIONS: [i32; 2] = [13, 12];
 pub struct LibrarySpec {
     /// Its file is `lib{name}.so.{version}`.
     pub name: &'static str,
+    /// The version in that name, if it is not CUDA's. The package's name then ends in CUDA's.
+    pub own_version: Option<i32>,
     /// The start of the name of another library that this one loads.
-    pub companion: &'static str,
+    pub companion: Option<&'static str>,
     /// The PyPI package that has it.
     pub package: &'static str,
 }
@@ -31,14 +33,16 @@ impl LibrarySpec {
     pub fn load(&self, newest: i32) -> Result<Library> {
         let mut failures = String::new();
         for version in VERSIONS.into_iter().filter(|&version| version <= newest) {
-            let file = format!("lib{}.so.{version}", self.name);
+            let file = format!("lib{}.so.{}", self.name, self.own_version.unwrap_or(version));
             if let Ok(library) = open(Path::new(&file)) {
                 return Ok(library);
             }
             for folder in FOLDERS.iter().filter(|folder| folder.join(&file).exists()) {
                 // The system's loader will not look in this folder, but it finds what is loaded already.
                 let is_companion = |path: &PathBuf| {
-                    path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(self.companion))
+                    path.file_name()
+                        .zip(self.companion)
+                        .is_some_and(|(name, start)| name.to_string_lossy().starts_with(start))
                 };
                 entries(folder).filter(is_companion).for_each(|companion| drop(open(&companion)));
                 match open(&folder.join(&file)) {
@@ -48,7 +52,10 @@ impl LibrarySpec {
             }
         }
         let Self { name, package, .. } = self;
-        let package = if newest == 12 { format!("{package}-cu12") } else { format!("'{package}==13.*'") };
+        let package = match newest == 12 || self.own_version.is_some() {
+            true => format!("{package}-cu{}", newest.min(VERSIONS[0])),
+            false => format!("'{package}==13.*'"),
+        };
         bail!(
             "found no lib{name} for this driver{failures}; run `pip install {package}`, or add its folder to \
              LD_LIBRARY_PATH"
@@ -120,7 +127,8 @@ mod tests {
 
     #[test]
     fn a_missing_library_names_the_package_that_fits_the_driver() {
-        let spec = LibrarySpec { name: "absent", companion: "libabsent", package: "nvidia-absent" };
+        let spec =
+            LibrarySpec { name: "absent", own_version: None, companion: None, package: "nvidia-absent" };
         for (driver, command) in
             [(12, "`pip install nvidia-absent-cu12`"), (13, "`pip install 'nvidia-absent==13.*'`")]
         {

@@ -59,11 +59,17 @@ impl Module<'_> {
         Ok(Kernel { name, handle, shared_bytes: shared_bytes as u32, overlaps: false })
     }
 
-    /// Like [`Self::kernel`], for a kernel that supports programmatic dependent launch.
-    pub fn overlapping_kernel(&self, name: &'static str, shared_bytes: usize) -> Result<Kernel> {
+    /// Like [`Self::kernel`], for a kernel that supports programmatic dependent launch. It does start early if that is
+    /// `wanted`, and the device can.
+    pub fn overlapping_kernel(
+        &self,
+        name: &'static str,
+        shared_bytes: usize,
+        wanted: bool,
+    ) -> Result<Kernel> {
         let device = self.gpu.properties();
         // An older driver cannot capture such a launch in a graph.
-        let overlaps = device.capability >= 90 && device.cuda >= [12, 3];
+        let overlaps = wanted && device.capability >= 90 && device.cuda >= [12, 3];
         Ok(Kernel { overlaps, ..self.kernel(name, shared_bytes)? })
     }
 }

@@ -11,8 +11,12 @@ use sha2::{Digest, Sha256};
 
 use crate::library::{LibrarySpec, functions};
 
-const NVRTC: LibrarySpec =
-    LibrarySpec { name: "nvrtc", companion: "libnvrtc-builtins.so", package: "nvidia-cuda-nvrtc" };
+const NVRTC: LibrarySpec = LibrarySpec {
+    name: "nvrtc",
+    own_version: None,
+    companion: Some("libnvrtc-builtins.so"),
+    package: "nvidia-cuda-nvrtc",
+};
 
 // A status is a plain integer, since a newer library may give one that cudarc's enum lacks.
 functions!(Api -> c_int {
@@ -74,10 +78,10 @@ impl Compiler {
         &self.version
     }
 
-    /// Compiles `source` for an `architecture` such as "sm_90", and says what each kernel takes.
-    pub fn usage(&self, source: &str, architecture: &str) -> Result<Vec<Usage>> {
-        let (_, log) = self.compile(source, architecture, &["--ptxas-options=-v"])?;
-        usage(&log).with_context(|| format!("NVRTC did not say what the kernels take:\n{log}"))
+    /// Compiles `source` for an `architecture` such as "sm_90", and returns the cubin and what each kernel takes.
+    pub fn inspect(&self, source: &str, architecture: &str) -> Result<(Vec<u8>, Vec<Usage>)> {
+        let (cubin, log) = self.compile(source, architecture, &["--ptxas-options=-v"])?;
+        Ok((cubin, usage(&log).with_context(|| format!("NVRTC did not say what the kernels take:\n{log}"))?))
     }
 
     /// An image that a device of this `capability` can load, from the cache if it is there.

@@ -13,6 +13,7 @@ use crate::Gemm;
 use crate::allocation::{OutOfMemory, Pointer, allocate};
 use crate::blas::{Blas, WORKSPACE_BYTES};
 use crate::launch::Launch;
+use crate::nccl::{Collective, Communicator};
 
 /// Timed work is run this many times, so that the final synchronisation is negligible.
 const TIMED_RUNS: u32 = 20;
@@ -24,6 +25,7 @@ pub type Times = Vec<(&'static str, Duration)>;
 pub enum Work {
     Launch(Launch),
     Gemm(Gemm),
+    Collective(Collective),
 }
 
 /// Fields drop in this order, and each needs those after it.
@@ -36,6 +38,7 @@ pub struct Queue {
     pub times: Option<Times>,
     first_error: Option<Error>,
     graphs: Vec<Graph>,
+    pub nccl: Option<Communicator>,
     blas: Blas,
     pub stream: Stream,
 }
@@ -63,6 +66,7 @@ impl Queue {
             times: None,
             first_error: None,
             graphs: Vec::new(),
+            nccl: None,
             blas,
             stream,
         })
@@ -114,6 +118,11 @@ impl Queue {
             match work {
                 Work::Launch(launch) => launch.issue(self.stream.handle),
                 Work::Gemm(gemm) => self.blas.gemm(gemm),
+                Work::Collective(collective) => self
+                    .nccl
+                    .as_ref()
+                    .context("the GPU is connected to no other")?
+                    .issue(*collective, self.stream.handle),
             }
         })
     }

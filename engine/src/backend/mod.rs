@@ -3,13 +3,16 @@
 pub mod conformance;
 pub mod cpu;
 pub mod cuda;
+mod rank;
 pub mod reference;
+mod tensor;
 
 use anyhow::Result;
-use half::{bf16, f16};
 
 use crate::executor::{Batch, BlockCopy};
 use crate::sampling::{Draw, Sample};
+pub use rank::Rank;
+pub use tensor::{Precision, Tensor};
 
 /// A device. Operations allocate nothing once warm, and panic if shapes disagree.
 pub trait Backend: Send {
@@ -19,11 +22,11 @@ pub trait Backend: Send {
     type Rows: Send;
     /// The paged keys and values of all layers.
     type Cache: Send;
+    /// The router and the experts of one layer.
+    type Experts: Send;
 
-    /// The relative error that it may add by rounding what a norm, an activation or attention gives.
-    fn rounding(&self) -> f64 {
-        0.0
-    }
+    fn rounding(&self) -> Rounding;
+    fn rank(&self) -> Rank;
 
     /// Stacks the rows of all `parts`, so that one GEMM computes several projections. The GEMM adds `bias`,
     /// which has a value for each of those rows, and then applies `activation`.
@@ -33,6 +36,14 @@ pub trait Backend: Send {
         bias: Option<&[f32]>,
         activation: Activation,
     ) -> Result<Self::Matrix>;
+    /// The rows of `router` are stacked. Each of `experts` has a gate, an up and a down projection, whose inner width
+    /// is a multiple of 8. The shared ones come last.
+    fn experts(
+        &mut self,
+        router: &[Tensor],
+        experts: &[[Tensor; 3]],
+        routing: Routing,
+    ) -> Result<Self::Experts>;
     fn rows(&mut self, capacity: usize, width: usize) -> Result<Self::Rows>;
     fn upload(&mut self, values: &[f32], width: usize) -> Result<Self::Rows>;
     /// For tests and checks. A step never downloads.
@@ -45,18 +56,26 @@ pub trait Backend: Send {
     /// Works out what every layer's [`Self::attend`] needs to know about `batch`. Chunks may share the
     /// blocks that earlier steps filled, but never one that this step writes to.
     fn plan(&mut self, batch: &Batch, cache: &mut Self::Cache);
-    /// Looks up one row of `table` for each of `ids`: tokens, and then perhaps learned positions to add.
-    fn embed(&mut self, table: &Self::Matrix, ids: &[u32], write: Write, out: &mut Self::Rows);
+    /// Looks up one row of `table` for each of `ids`, times `scale`: tokens, and then perhaps learned positions to add.
+    fn embed(&mut self, table: &Self::Matrix, ids: &[u32], scale: f32, write: Write, out: &mut Self::Rows);
     fn norm(&mut self, x: &Self::Rows, kind: Norm, weights: &Self::Rows, epsilon: f32, out: &mut Self::Rows);
+    /// Applies RMSNorm in place to each head of `x`, for as many columns as the one row of `weights` has.
+    fn norm_heads(&mut self, x: &mut Self::Rows, weights: &Self::Rows, head_dim: usize, epsilon: f32);
     /// `x` may have no rows. Only a matrix with no activation is used with [`Write::Add`].
     fn matmul(&mut self, x: &Self::Rows, weights: &Self::Matrix, write: Write, out: &mut Self::Rows);
+    /// Routes each row of `x`, and sums its experts' weighted outputs in the order of their logits.
+    fn mix_experts(&mut self, x: &Self::Rows, experts: &Self::Experts, write: Write, out: &mut Self::Rows);
     /// Each row of `qkv` is a token's queries, keys and values. Rotates the first two, perhaps in place,
     /// caches the last two, and lets each token attend to its sequence up to itself.
     fn attend(&mut self, qkv: &mut Self::Rows, cache: &mut Self::Cache, layer: usize, out: &mut Self::Rows);
     /// Drops all rows but those in `keep`, which ascends, and may be empty.
     fn retain(&mut self, rows: &mut Self::Rows, keep: &[usize]);
-    /// Appends one sample for each row, and may overwrite `logits` as it does. It ends every step, so
-    /// this is where a device that works in the background is waited for, and reports a failure.
+    /// Replaces `rows` by their sum over all ranks. Every rank gets the same bits.
+    fn all_reduce(&mut self, rows: &mut Self::Rows);
+    /// Lays every rank's `part` side by side in `out`, and drops the columns that do not fit.
+    fn all_gather(&mut self, part: &Self::Rows, out: &mut Self::Rows);
+    /// Appends one sample for each row, and may overwrite `logits` as it does. A row that is not all finite gives
+    /// `NO_TOKEN`. It ends every step, so this is where a device is waited for, and where any failure is reported.
     fn sample(&mut self, logits: &mut Self::Rows, draws: &[Draw], out: &mut Vec<Sample>) -> Result<()>;
 }
 
@@ -129,31 +148,33 @@ impl Attention {
     }
 }
 
+/// How a mixture of experts chooses among them.
 #[derive(Clone, Copy, Debug)]
-pub enum Precision {
-    Bf16,
-    F16,
-    F32,
+pub struct Routing {
+    /// The router gives each of these experts a logit, and a token goes to the `top_k` with the highest.
+    pub experts: usize,
+    pub top_k: usize,
+    /// Whether an expert's weight is its softmax among the chosen ones, and not among all.
+    pub renormalize: bool,
+    /// Every token also goes to this many more experts. Their weight is the sigmoid of one more logit.
+    pub shared: usize,
 }
 
-/// A row-major, little-endian matrix as a checkpoint stores it.
-#[derive(Clone, Copy)]
-pub struct Tensor<'a> {
-    pub rows: usize,
-    pub columns: usize,
-    pub precision: Precision,
-    pub bytes: &'a [u8],
-}
-
-impl Tensor<'_> {
-    pub fn row(&self, row: usize) -> Vec<f32> {
-        let length = self.bytes.len() / self.rows;
-        let bytes = &self.bytes[row * length..][..length];
-        let halves = bytes.as_chunks().0.iter();
-        match self.precision {
-            Precision::Bf16 => halves.map(|&half| bf16::from_le_bytes(half).to_f32()).collect(),
-            Precision::F16 => halves.map(|&half| f16::from_le_bytes(half).to_f32()).collect(),
-            Precision::F32 => bytes.as_chunks().0.iter().map(|&word| f32::from_le_bytes(word)).collect(),
-        }
+impl Routing {
+    /// How many experts each token goes to.
+    pub fn slots(&self) -> usize {
+        self.top_k + self.shared
     }
 }
+
+/// The relative errors that a back end may add.
+#[derive(Clone, Copy, Default)]
+pub struct Rounding {
+    /// It rounds what a norm, an activation or attention gives.
+    pub outputs: f64,
+    /// It rounds what goes into a GEMM.
+    pub gemm_inputs: f64,
+}
+
+/// The id for which [`Backend::embed`] gives zeros.
+pub const NO_ROW: u32 = u32::MAX;

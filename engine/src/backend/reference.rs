@@ -2,7 +2,7 @@
 
 use std::f64::consts::FRAC_2_PI;
 
-use super::{Activation, Attention, Norm};
+use super::{Activation, Attention, Norm, Routing};
 use crate::sampling::Sampling;
 
 fn dot(a: &[f64], b: &[f64]) -> f64 {
@@ -68,15 +68,26 @@ fn rotate(head: &[f64], position: usize, frequencies: &[f32]) -> Vec<f64> {
     turned
 }
 
-/// Causal attention over one whole sequence, given each token's queries, keys and values in a row.
-pub fn attend(shape: &Attention, qkv: &[Vec<f64>]) -> Vec<Vec<f64>> {
+/// The experts that a token with these router `logits` goes to, each with its weight.
+pub fn route(routing: Routing, logits: &[f64]) -> Vec<(usize, f64)> {
+    let chances = softmax(&logits[..routing.experts]);
+    let chosen = &ranking(&chances)[..routing.top_k];
+    let total = if routing.renormalize { chosen.iter().map(|&expert| chances[expert]).sum() } else { 1.0 };
+    let shared = (0..routing.shared)
+        .map(|index| (routing.experts + index, 1.0 / (1.0 + (-logits[routing.experts]).exp())));
+    chosen.iter().map(|&expert| (expert, chances[expert] / total)).chain(shared).collect()
+}
+
+/// Causal attention over one whole sequence, given each token's queries, keys and values in a row. The result
+/// begins at position `first`.
+pub fn attend(shape: &Attention, qkv: &[Vec<f64>], first: usize) -> Vec<Vec<f64>> {
     let head_of = |position: usize, head: usize| &qkv[position][head * shape.head_dim..][..shape.head_dim];
     let turned = |position, head| rotate(head_of(position, head), position, &shape.frequencies);
-    let mut out = vec![Vec::new(); qkv.len()];
+    let mut out = vec![Vec::new(); qkv.len() - first];
     for head in 0..shape.heads {
         let key_head = shape.heads + head / shape.group();
         let keys: Vec<_> = (0..qkv.len()).map(|position| turned(position, key_head)).collect();
-        for (position, out) in out.iter_mut().enumerate() {
+        for (position, out) in (first..).zip(&mut out) {
             let query = turned(position, head);
             let score = |key: &Vec<f64>| dot(&query, key) * f64::from(shape.scale);
             let weights = softmax(&keys[..=position].iter().map(score).collect::<Vec<_>>());
@@ -91,14 +102,18 @@ pub fn attend(shape: &Attention, qkv: &[Vec<f64>]) -> Vec<Vec<f64>> {
 /// The probability of each token under `sampling`.
 pub fn distribution(logits: &[f64], sampling: Sampling) -> Vec<f64> {
     let mut order = ranking(logits);
-    order.truncate(if sampling.is_greedy() { 1 } else { sampling.top_k.unwrap_or(usize::MAX) });
-    let temperature = if sampling.is_greedy() { 1.0 } else { sampling.temperature.into() };
-    let sorted = softmax(&order.iter().map(|&token| logits[token] / temperature).collect::<Vec<_>>());
-    let (mut chances, mut kept) = (vec![0.0; logits.len()], 0.0);
+    if sampling.is_greedy() {
+        return (0..logits.len()).map(|token| f64::from(token == order[0])).collect();
+    }
+    let kth = logits[order[sampling.top_k.map_or(order.len(), |k| k.min(order.len())) - 1]];
+    order.retain(|&token| logits[token] >= kth);
+    let sorted = softmax(
+        &order.iter().map(|&token| logits[token] / f64::from(sampling.temperature)).collect::<Vec<_>>(),
+    );
+    let (mut chances, mut kept, mut last) = (vec![0.0; logits.len()], 0.0, 0.0);
     for (token, chance) in order.into_iter().zip(sorted) {
-        if kept < sampling.top_p.into() {
-            chances[token] = chance;
-            kept += chance;
+        if kept < sampling.top_p.into() || chance == last {
+            (chances[token], kept, last) = (chance, kept + chance, chance);
         }
     }
     chances.iter().map(|chance| chance / kept).collect()

@@ -4,57 +4,83 @@ use std::io::{Write, stdout};
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use gpu::{Compiler, Gpu, Usage};
 
-use super::flags::{Check, Device, Hardware};
-use crate::backend::conformance::{Effort, check};
+use super::flags::Check;
+use super::hardware::{Device, Hardware};
+use crate::backend::Backend;
+use crate::backend::conformance::{Effort, check, decode_steps};
 use crate::backend::cpu::Kernel;
 use crate::backend::cuda::{self, Cuda, speed};
-use crate::model::accuracy::{Compare, Reference};
-use crate::model::{Checkpoint, Config, Shape};
+use crate::model::accuracy::{BEAM_LIMITS, Compare, Mode, Reference};
+use crate::model::{Checkpoint, Config, Ranks, Shape};
 
 pub fn run(flags: &Check) -> Result<ExitCode> {
     Ok(if passes(flags)? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn passes(flags: &Check) -> Result<bool> {
+    let hardware = &flags.hardware;
+    ensure!(hardware.device != Device::Sim, "the simulator computes nothing to check; use --device cpu");
     ensure!(
-        flags.hardware.device != Device::Sim,
-        "the simulator computes nothing to check; use --device cpu"
+        hardware.tensor_parallel_size == 1 || flags.reference.is_some(),
+        "ranks are checked on a model; give --reference"
     );
     if !flags.compile_for.is_empty() {
-        return compile(&flags.compile_for);
+        return compile(flags);
     }
-    flags.hardware.kernel.map(Kernel::ensure_supported).transpose()?;
-    match (flags.hardware.gpu()?, &flags.reference) {
-        (gpu, Some(reference)) => check_model(&flags.hardware, gpu, &flags.model, reference),
-        (Some(gpu), None) => check_gpu(&gpu),
-        (None, None) => check_kernels(&flags.hardware),
+    hardware.kernel.map(Kernel::ensure_supported).transpose()?;
+    let kernel = hardware.kernel.unwrap_or_else(Kernel::best);
+    match (hardware.gpus()?, &flags.reference) {
+        (Some(gpus), Some(file)) => {
+            check_model(flags, file, &gpus[0].properties().name, || hardware.cuda_ranks(&gpus, true))
+        }
+        (None, Some(file)) => {
+            check_model(flags, file, &kernel.to_string(), || kernel.start(hardware.cpu_settings()))
+        }
+        (Some(gpus), None) => check_gpu(&gpus[0], hardware.cuda_settings(true)),
+        (None, None) => check_kernels(hardware),
     }
 }
 
 /// Compiles the CUDA kernels, and returns false if any spills registers.
-fn compile(architectures: &[String]) -> Result<bool> {
-    let (compiler, mut passed) = (Compiler::newest()?, true);
+fn compile(flags: &Check) -> Result<bool> {
+    let (compiler, dtype, mut passed) = (Compiler::newest()?, flags.hardware.cuda_settings(true).dtype, true);
     writeln!(stdout(), "NVRTC {}, with the attention of Llama 3 8B", compiler.version())?;
-    for architecture in architectures {
-        for source in cuda::sources(&speed::LLAMA_3_8B.attention(), speed::BLOCK_SIZE) {
-            for Usage { kernel, registers, spilled_bytes } in compiler.usage(&source, architecture)? {
+    for architecture in &flags.compile_for {
+        let sources = cuda::sources(&speed::LLAMA_3_8B.attention(), speed::BLOCK_SIZE, dtype);
+        for (name, source) in ["general", "attention"].into_iter().zip(sources) {
+            let (cubin, usages) = compiler.inspect(&source, architecture)?;
+            for Usage { kernel, registers, spilled_bytes } in usages {
                 writeln!(
                     stdout(),
                     "{architecture:7} {kernel:17} {registers:3} registers, {spilled_bytes} bytes spilled"
                 )?;
                 passed &= spilled_bytes == 0;
             }
+            if let Some(folder) = &flags.cubin_dir {
+                write(&folder.join(format!("{name}.{architecture}.cubin")), &cubin)?;
+            }
         }
     }
     Ok(passed)
 }
 
-fn check_gpu(gpu: &Gpu) -> Result<bool> {
+fn check_gpu(gpu: &Gpu, settings: cuda::Settings) -> Result<bool> {
     let name = &gpu.properties().name;
-    match check(&mut Cuda::new(gpu, true)?, Effort::Full) {
+    let checked = check(&mut Cuda::new(gpu, settings)?, Effort::Full).and_then(|cases| {
+        let plain = decode_steps(&mut Cuda::new(
+            gpu,
+            cuda::Settings { graphs: false, early_starts: false, ..settings },
+        )?)?;
+        ensure!(
+            decode_steps(&mut Cuda::new(gpu, settings)?)? == plain,
+            "decode steps: graphs or early starts change the logits"
+        );
+        Ok(cases)
+    });
+    match checked {
         Ok(cases) => writeln!(stdout(), "{name}: ok: {cases} cases match the f64 reference")?,
         Err(error) => return Ok(writeln!(stdout(), "{name}: MISMATCH in {error:#}").map(|()| false)?),
     }
@@ -65,8 +91,9 @@ fn check_gpu(gpu: &Gpu) -> Result<bool> {
 fn check_kernels(hardware: &Hardware) -> Result<bool> {
     let mut passed = true;
     for kernel in hardware.kernel.as_ref().map_or(&Kernel::ALL[..], std::slice::from_ref) {
-        let outcome =
-            kernel.is_supported().then(|| check(&mut *kernel.start(hardware.threads())?, Effort::Full));
+        let outcome = kernel
+            .is_supported()
+            .then(|| check(&mut *kernel.start(hardware.cpu_settings())?[0], Effort::Full));
         passed &= !matches!(outcome, Some(Err(_)));
         match outcome {
             None => writeln!(stdout(), "{kernel:12} not run: this CPU lacks its instructions"),
@@ -77,22 +104,36 @@ fn check_kernels(hardware: &Hardware) -> Result<bool> {
     Ok(passed)
 }
 
-fn check_model(hardware: &Hardware, gpu: Option<Gpu>, model: &str, reference: &Path) -> Result<bool> {
-    let repo = hub::Hub::from_env().model(model)?;
+fn check_model<B: Backend + ?Sized + 'static>(
+    flags: &Check,
+    reference: &Path,
+    device: &str,
+    backends: impl Fn() -> Result<Vec<Box<B>>>,
+) -> Result<bool> {
+    let repo = hub::Hub::from_env().model(&flags.model)?;
     let shape = Shape::new(&Config::load(&repo)?)?;
     let reference = Reference::read(reference, shape.vocabulary)?;
-    let checkpoint = Checkpoint::open(&repo)?;
-    let kernel = hardware.kernel.unwrap_or_else(Kernel::best);
-    let mut passed = true;
-    for (mode, limits) in reference.modes() {
-        let compare = Compare { shape: &shape, checkpoint: &checkpoint, reference: &reference, limits };
-        let (device, outcome) = match &gpu {
-            Some(gpu) => (gpu.properties().name.clone(), compare.run(Box::new(Cuda::new(gpu, true)?))?),
-            None => (kernel.to_string(), compare.run(kernel.start(hardware.threads())?)?),
-        };
-        let ok = outcome.passes(mode);
-        writeln!(stdout(), "{device} {:9} {}: {outcome}", mode.name(), if ok { "ok" } else { "MISMATCH" })?;
-        passed &= ok;
+    let (checkpoint, mut passed) = (Checkpoint::open(&repo)?, true);
+    for mode in Mode::ALL {
+        let outcome = Compare { shape: &shape, checkpoint: &checkpoint, reference: &reference, mode }
+            .run(backends()?)?;
+        writeln!(
+            stdout(),
+            "{device} {:9} {}: {outcome}",
+            mode.name(),
+            if outcome.passes() { "ok" } else { "MISMATCH" }
+        )?;
+        passed &= outcome.passes();
+    }
+    if let Some(path) = &flags.beam_trace {
+        let mut model = Ranks::load(backends()?, &shape, &checkpoint, BEAM_LIMITS)?;
+        let traces = reference.searches.iter().map(|search| search.run(&mut model, BEAM_LIMITS));
+        write(path, &serde_json::to_vec(&traces.collect::<Result<Vec<_>>>()?)?)?;
     }
     Ok(passed)
+}
+
+fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    std::fs::write(path, bytes)
+        .with_context(|| format!("cannot write {}; check that its folder exists", path.display()))
 }

@@ -4,10 +4,14 @@ mod check;
 mod cuda;
 mod device;
 mod flags;
+mod hardware;
+mod no_effect;
 mod scheduling;
 mod serve;
+mod sim;
 #[cfg(test)]
 mod tests;
+mod values;
 
 use std::process::ExitCode;
 
@@ -17,7 +21,7 @@ use clap::{Parser, Subcommand};
 const EXAMPLES: &str = "\
 Examples:
   engine serve --port 8000
-  engine serve --model ./my-model --device cuda
+  engine serve ./my-model --device cuda -tp 2
   engine serve --device sim --sim-step-ms 20
   engine check --device cpu";
 

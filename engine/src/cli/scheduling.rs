@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::flags::{count, number_up_to};
+use super::values::{count, number_up_to};
 use crate::scheduler::{Limits, Policy};
 
 #[derive(Args)]

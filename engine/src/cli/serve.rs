@@ -10,7 +10,8 @@ use rand_chacha::ChaCha8Rng;
 use serde_json::json;
 
 use super::device::{self, Loaded, object};
-use super::flags::Serve;
+use super::flags::{DEFAULT_MODEL, Serve};
+use super::hardware::Device;
 use super::scheduling::Sizes;
 use crate::driver::Driver;
 use crate::executor::Executor;
@@ -51,8 +52,11 @@ pub fn start(flags: &Serve) -> Result<Started> {
          request: {max_model_len} tokens"
     );
 
-    let name = flags.served_model_name.as_ref().or(flags.model.as_ref()).unwrap_or(&model.root).clone();
-    let identity = json!({"server": "servemark", "version": env!("CARGO_PKG_VERSION"), "model": model.root});
+    // With --tokenizer, the root is the tokenizer's.
+    let default_name = if flags.hardware.device == Device::Sim { "sim" } else { DEFAULT_MODEL };
+    let model_name = flags.model().unwrap_or(default_name).to_owned();
+    let name = flags.served_model_name.clone().unwrap_or_else(|| model_name.clone());
+    let identity = json!({"server": "servemark", "version": env!("CARGO_PKG_VERSION"), "model": if flags.tokenizer.is_some() { &model_name } else { &model.root }});
     let output_mode = json!({"async_output_proc": matches!(output, Timing::DuringNextStep { .. })});
     let trace_folder = flags.trace_folder().map(std::path::absolute).transpose()?;
     let profiler =
@@ -60,6 +64,7 @@ pub fn start(flags: &Serve) -> Result<Started> {
     let info = [
         object(identity),
         info,
+        object(json!({"tensor_parallel_size": flags.hardware.tensor_parallel_size})),
         object(sizes),
         object(flags.batching.info()),
         object(output_mode),

@@ -62,7 +62,7 @@ impl Weights for Checkpoint {
         };
         let (&columns, rows) = shape.split_last().expect("a tensor has a dimension");
         let bytes = &shard.file[shard.start..][info.data_offsets.0..info.data_offsets.1];
-        Ok(Tensor { rows: rows.iter().product(), columns, precision, bytes })
+        Ok(Tensor { rows: rows.iter().product(), columns, precision, bytes: bytes.into() })
     }
 }
 

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use crate::json;
 use crate::sampling::Token;
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Config(Map<String, Value>);
 
 pub struct Vocabulary {
@@ -27,7 +27,14 @@ impl Config {
         Ok(Self(keys))
     }
 
-    /// A `null` counts as absent.
+    /// Adds an architecture's defaults. As in transformers, a key that is `null` stays so.
+    pub fn with_defaults<const N: usize>(&self, defaults: [(&str, Value); N]) -> Self {
+        let mut keys = self.0.clone();
+        defaults.into_iter().for_each(|(key, value)| _ = keys.entry(key).or_insert(value));
+        Self(keys)
+    }
+
+    /// `None` for a key that is absent or `null`.
     pub fn optional<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         let value = self.0.get(key).unwrap_or(&Value::Null);
         Option::deserialize(value).map_err(|error| anyhow!("{key} in config.json is invalid: {error}"))

@@ -1,10 +1,12 @@
 //! A model's files, and the computation that they describe.
 
 pub mod accuracy;
+pub mod beam_trace;
 mod checkpoint;
 mod config;
 mod dummy;
 mod parameters;
+mod ranks;
 mod shape;
 #[cfg(test)]
 pub mod tests;
@@ -20,12 +22,13 @@ use crate::text::{ChatTemplate, Tokenizer, WORDS_VOCAB_SIZE};
 pub use checkpoint::Checkpoint;
 pub use config::{Config, Vocabulary};
 pub use dummy::Dummy;
+pub use ranks::Ranks;
 pub use shape::Shape;
 pub use transformer::Transformer;
 
 /// Where a model's tensors come from.
-pub trait Weights {
-    /// The tensor `name`, which must be a vector or matrix of that `shape`.
+pub trait Weights: Sync {
+    /// The tensor `name`, which must have that `shape`. All its dimensions but the last become rows.
     fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor<'_>>;
 }
 
@@ -52,14 +55,22 @@ impl ModelInfo {
         }
     }
 
-    /// If no real text is needed, a model with no tokenizer gets the simulator's.
-    pub fn load(name: &str, repo: &hub::Repo, config: &Config, real_text: bool) -> Result<Self> {
+    /// Reads the tokenizer and the chat template from `repo`, whose name is `name`. If no real text is needed, a model
+    /// with no tokenizer gets the simulator's.
+    pub fn load(
+        name: &str,
+        repo: &hub::Repo,
+        vocabulary: Vocabulary,
+        context: usize,
+        real_text: bool,
+    ) -> Result<Self> {
         let folder = std::fs::canonicalize(name).ok().filter(|path| path.is_dir());
-        let vocabulary = config.vocabulary(repo)?;
         let (tokenizer, template) = match Tokenizer::load(repo)? {
             Some(tokenizer) => (tokenizer, ChatTemplate::load(repo)?),
             None if real_text => {
-                bail!("{name} has no tokenizer.json, nor vocab.json and merges.txt; add one")
+                bail!(
+                    "{name} has no tokenizer.json, nor vocab.json and merges.txt; add one, or give --tokenizer"
+                )
             }
             None => {
                 tell!("{name} has no tokenizer: each whitespace-separated word is one token");
@@ -67,6 +78,6 @@ impl ModelInfo {
             }
         };
         let root = folder.map_or_else(|| name.into(), |folder| folder.display().to_string());
-        Ok(Self { root, tokenizer: Arc::new(tokenizer), template, vocabulary, context: config.context()? })
+        Ok(Self { root, tokenizer: Arc::new(tokenizer), template, vocabulary, context })
     }
 }

@@ -5,7 +5,8 @@ use serde_json::json;
 
 use super::accuracy::{Case, Compare, Mode, Outcome, Reference, Step};
 use super::*;
-use crate::backend::cpu::{Kernel, emulated_bf16};
+use crate::backend::Backend;
+use crate::backend::cpu::{CpuBackend, Dtype as Held, Kernel, Settings, emulated_bf16};
 use crate::executor::{Batch, Executor};
 use crate::fixture::{Family, TinyModel, VOCABULARY};
 use crate::sampling::{Sampler, Sampling, Token};
@@ -16,41 +17,68 @@ const ERROR: f32 = 0.01;
 /// The bf16 dot product also rounds activations, to 8 bits.
 pub const BF16_ERROR: f32 = 0.1;
 
-pub fn open(model: &str) -> (Shape, Checkpoint) {
+fn open(model: &str) -> (Shape, Checkpoint) {
     let repo = hub::Hub::from_env().model(model).unwrap();
     (Shape::new(&Config::load(&repo).unwrap()).unwrap(), Checkpoint::open(&repo).unwrap())
 }
 
-/// Greedy continuations by the plain f64 model. Our logits must come within twice `error` of theirs.
-pub fn reference(model: &TinyModel, error: f32) -> Reference {
+/// The plain f64 model's logits along three texts. Ours must come within twice `error` of them.
+fn reference(model: &TinyModel, error: f32) -> Reference {
     let case = |length: usize| {
-        let prompt: Vec<_> = (0..length).map(|i| ((i * 97 + length) % VOCABULARY) as Token).collect();
-        let mut tokens = prompt.clone();
-        let step = |_| {
-            let logits: Vec<_> = model.logits(&tokens).into_iter().map(|logit| logit as f32).collect();
-            let token = (0..VOCABULARY).max_by(|&a, &b| logits[a].total_cmp(&logits[b])).unwrap() as Token;
+        let (mut tokens, mut steps) = (Vec::new(), Vec::<Step>::new());
+        for position in 0..length + 20 {
+            // A token whose experts are nearly tied is passed over, since rounding could send it to others.
+            let candidates =
+                (0..VOCABULARY).map(|skip| ((position * 97 + length + skip) % VOCABULARY) as Token);
+            let mut tried =
+                candidates.map(|token| (token, model.logits_and_margin(&[&tokens[..], &[token]].concat())));
+            let (token, (logits, _)) = tried.find(|(_, (_, margin))| *margin > 0.1).unwrap();
             tokens.push(token);
-            Step { token, logits, bf16_error: error }
-        };
-        Case { steps: (0..20).map(step).collect(), prompt }
+            steps.last_mut().into_iter().for_each(|step| step.token = token);
+            steps.push(Step {
+                token,
+                logits: logits.iter().map(|&logit| logit as f32).collect(),
+                bf16_error: error,
+                emulated_error: None,
+            });
+        }
+        Case { prompt: tokens[..length].into(), steps: steps.drain(length - 1..).take(20).collect() }
     };
-    Reference { cases: [1, 14, 40].map(case).into() }
+    Reference { cases: [1, 14, 40].map(case).into(), searches: Vec::new() }
 }
 
-fn compare(model: &TinyModel, reference: &Reference, kernel: Kernel, limits: Limits) -> Outcome {
-    let (shape, checkpoint) = open(model.path());
-    Compare { shape: &shape, checkpoint: &checkpoint, reference, limits }
-        .run(kernel.start(2).unwrap())
-        .unwrap()
+fn compare<B: Backend + ?Sized + 'static>(
+    model: &str,
+    reference: &Reference,
+    mode: Mode,
+    backends: Vec<Box<B>>,
+) -> Outcome {
+    let (shape, checkpoint) = open(model);
+    Compare { shape: &shape, checkpoint: &checkpoint, reference, mode }.run(backends).unwrap()
+}
+
+pub fn assert_matches<B: Backend + ?Sized + 'static>(
+    model: &TinyModel,
+    error: f32,
+    backends: impl Fn() -> Vec<Box<B>>,
+) {
+    let reference = reference(model, error);
+    for mode in Mode::ALL {
+        let outcome = compare(model.path(), &reference, mode, backends());
+        assert!(outcome.passes(), "{}: {outcome}", mode.name());
+    }
+}
+
+fn start(kernel: Kernel, ranks: usize) -> Vec<Box<CpuBackend>> {
+    kernel.start(Settings { dtype: Held::Bf16, ranks, threads: 2 }).unwrap()
 }
 
 fn assert_matches_in_every_mode(model: &TinyModel) {
     for kernel in Kernel::ALL.into_iter().filter(|kernel| kernel.is_supported()) {
-        let reference = reference(model, if kernel == Kernel::Avx512Bf16 { BF16_ERROR } else { ERROR });
-        for (mode, limits) in reference.modes() {
-            let outcome = compare(model, &reference, kernel, limits);
-            assert!(outcome.passes(mode), "{kernel}, {}: {outcome}", mode.name());
-        }
+        println!("{kernel}");
+        assert_matches(model, if kernel == Kernel::Avx512Bf16 { BF16_ERROR } else { ERROR }, || {
+            start(kernel, 1)
+        });
     }
 }
 
@@ -85,19 +113,47 @@ fn logits_match_for_both_kinds_of_opt() {
     }
 }
 
-fn assert_matches_with_emulated_bf16(model: &str, reference: &Reference) {
-    let (shape, checkpoint) = open(model);
-    let [_, (batched, limits), ..] = reference.modes();
-    let outcome =
-        Compare { shape: &shape, checkpoint: &checkpoint, reference, limits }.run(emulated_bf16()).unwrap();
-    println!("emulated avx512-bf16: {outcome}");
-    assert!(outcome.passes(batched));
+#[test]
+fn logits_match_for_each_mixture_of_experts() {
+    for family in [Family::Mixtral, Family::GraniteMoe, Family::Qwen2Moe, Family::Qwen3Moe] {
+        assert_matches_in_every_mode(&TinyModel::with(family, true, &[Dtype::BF16]));
+    }
+}
+
+#[test]
+fn logits_match_on_two_ranks_and_where_ranks_share_a_kv_head() {
+    for family in Family::ALL {
+        println!("{family:?}");
+        assert_matches(&TinyModel::with(family, false, &[Dtype::BF16]), ERROR, || start(Kernel::Portable, 2));
+    }
+    assert_matches(&TinyModel::new(), ERROR, || start(Kernel::Portable, 6));
+}
+
+#[test]
+fn logits_match_in_f16_and_nearly_in_int8() {
+    let model = TinyModel::with(Family::Mixtral, true, &[Dtype::F16]);
+    // Even weights rounded to 255 levels are off by 0.39% of their RMS, and numbers rounded to bf16 by 0.11%.
+    for (dtype, error) in [(Held::F16, ERROR), (Held::Int8, 3.5 * BF16_ERROR)] {
+        assert_matches(&model, error, || {
+            Kernel::best().start(Settings { dtype, ranks: 1, threads: 2 }).unwrap()
+        });
+    }
 }
 
 #[test]
 fn logits_match_for_the_emulated_bf16_kernel() {
-    for model in [TinyModel::new(), TinyModel::with(Family::Llama, false, &[Dtype::BF16])] {
-        assert_matches_with_emulated_bf16(model.path(), &reference(&model, BF16_ERROR));
+    for family in [
+        Family::Llama,
+        Family::Qwen2,
+        Family::Mixtral,
+        Family::GraniteMoe,
+        Family::Qwen2Moe,
+        Family::Qwen3Moe,
+    ] {
+        let model = TinyModel::with(family, true, &[Dtype::BF16]);
+        let outcome =
+            compare(model.path(), &reference(&model, BF16_ERROR), Mode::Batched, emulated_bf16(Held::Bf16));
+        assert!(outcome.passes(), "{family:?}: {outcome}");
     }
 }
 
@@ -106,46 +162,63 @@ fn logits_match_for_the_emulated_bf16_kernel() {
 fn the_emulated_bf16_kernel_matches_transformers() {
     let model = "HuggingFaceTB/SmolLM2-135M-Instruct";
     let path = std::env::var("SERVEMARK_REFERENCE").unwrap();
-    assert_matches_with_emulated_bf16(
-        model,
-        &Reference::read(path.as_ref(), open(model).0.vocabulary).unwrap(),
-    );
+    let reference = Reference::read(path.as_ref(), open(model).0.vocabulary).unwrap();
+    let outcome = compare(model, &reference, Mode::Batched, emulated_bf16(Held::Bf16));
+    assert!(outcome.passes(), "{outcome}");
 }
 
 #[test]
-fn the_comparison_fails_on_wrong_logits_a_wrong_token_or_a_mode_that_did_not_happen() {
+fn the_comparison_fails_on_wrong_logits_or_a_mode_that_did_not_happen() {
     let model = TinyModel::new();
-    let mut reference = reference(&model, ERROR);
-    let [_, (batched, limits), ..] = reference.modes();
-    let passes =
-        |reference: &Reference, mode| compare(&model, reference, Kernel::Portable, limits).passes(mode);
-    assert!(passes(&reference, batched));
-    assert!(!passes(&reference, Mode::Preempted));
+    let reference = reference(&model, ERROR);
+    let batched = || compare(model.path(), &reference, Mode::Batched, start(Kernel::Portable, 1));
+    let mut outcome = batched();
+    assert!(outcome.passes());
+    outcome.mode = Mode::Preempted;
+    assert!(!outcome.passes());
 
     model.configure("rope_parameters", json!({"rope_type": "default", "rope_theta": 600}));
-    assert!(!passes(&reference, batched));
+    assert!(!batched().passes());
     model.configure("rope_parameters", json!({"rope_type": "default", "rope_theta": 500}));
-    assert!(passes(&reference, batched));
+    assert!(batched().passes());
+}
 
-    reference.cases[0].steps[19].token ^= 1;
-    assert!(!passes(&reference, batched));
+const SMALL: Limits =
+    Limits { max_num_seqs: 4, max_num_batched_tokens: 32, block_size: 16, num_blocks: 16, swap_blocks: 0 };
+
+#[test]
+fn a_rank_that_fails_ends_the_others_which_wait_for_it() {
+    let model = TinyModel::new();
+    let (shape, checkpoint) = open(model.path());
+    let mut ranks = Ranks::load(start(Kernel::Portable, 2), &shape, &checkpoint, SMALL).unwrap();
+    let (mut batch, (sender, others)) = (Batch::default(), std::sync::mpsc::channel());
+    batch.push(&[1, 2], 0, &[0], None);
+    let failure = ranks.on_each(move |transformer| {
+        anyhow::ensure!(transformer.backend.rank().index == 0, "its memory is full");
+        Ok(sender.send(transformer.execute(&batch, &mut Vec::new()))?)
+    });
+    assert_eq!(format!("{:#}", failure.unwrap_err()), "rank 1 failed: its memory is full");
+    assert_eq!(others.recv().unwrap().unwrap_err().to_string(), "rank 1 has stopped");
+}
+
+#[test]
+fn mistrals_window_is_4096_if_it_is_absent_and_none_if_it_is_null() {
+    let model = TinyModel::new();
+    model.configure("model_type", json!("mistral"));
+    model.configure("max_position_embeddings", json!(32_768));
+    assert_eq!(open(model.path()).0.context, 4096);
+    model.configure("sliding_window", json!(null));
+    assert_eq!(open(model.path()).0.context, 32_768);
 }
 
 #[test]
 fn a_warm_step_allocates_nothing() {
     let model = TinyModel::new();
     let (shape, checkpoint) = open(model.path());
-    let limits = Limits {
-        max_num_seqs: 4,
-        max_num_batched_tokens: 32,
-        block_size: 16,
-        num_blocks: 16,
-        swap_blocks: 0,
-    };
-    let mut executor =
-        Transformer::load(Kernel::best().start(1).unwrap(), &shape, &checkpoint, limits).unwrap();
+    let backends = Kernel::best().start(Settings { dtype: Held::Bf16, ranks: 1, threads: 1 }).unwrap();
+    let mut executor = Ranks::load(backends, &shape, &checkpoint, SMALL).unwrap();
     let (mut scheduler, mut batch, mut sampled) =
-        (Scheduler::new(limits, Policy::default()), Batch::default(), Vec::new());
+        (Scheduler::new(SMALL, Policy::default()), Batch::default(), Vec::new());
     let [cold, warm] = [(); 2].map(|()| {
         for top_p in [1.0, 0.9, 0.5] {
             let sampler = Sampler::new(Sampling { temperature: 1.0, top_k: None, top_p }, 0);

@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use crate::executor::{Batch, BlockId};
-use crate::sampling::Sample;
+use crate::sampling::{Sample, Token};
 use blocks::BlockPool;
 use group::SequenceGroup;
 pub use request::{Admission, Finish, Output, Request, Search};
@@ -258,9 +258,11 @@ impl<Owner> Scheduler<Owner> {
         peers.enumerate().min_by_key(|(_, group)| group.stop_rules.prompt_len).map_or(0, |(place, _)| place)
     }
 
-    /// The owner of each chunk in the batch that was just scheduled.
-    pub fn owners(&self) -> impl Iterator<Item = &Owner> {
-        self.scheduled.iter().map(|&(place, _)| &self.running[place].owner)
+    /// The owner of each chunk in the batch that was just scheduled, and all the tokens of its sequence.
+    pub fn scheduled(&self) -> impl Iterator<Item = (&Owner, &[Token])> {
+        self.scheduled.iter().map(|&(place, index)| {
+            (&self.running[place].owner, &self.running[place].sequences[index].tokens[..])
+        })
     }
 
     /// Records that `batch` was computed by `now`, and hands each new token to `emit`.

@@ -1,4 +1,4 @@
-// The calls of cuBLAS that we use, after its manual: column-major, with bf16 inputs and f32 sums.
+// The calls of cuBLAS that we use, after its manual: column-major, with 16-bit inputs and f32 sums.
 #include <algorithm>
 
 #include "driver.h"
@@ -7,7 +7,7 @@
 namespace {
 
 enum Status { OK = 0, NOT_INITIALIZED = 1, INVALID_VALUE = 7, EXECUTION_FAILED = 13, NOT_SUPPORTED = 15 };
-enum { OP_N = 0, OP_T = 1, R_32F = 0, R_16BF = 14, COMPUTE_32F = 68, GEMM_DEFAULT = -1 };
+enum { OP_N = 0, OP_T = 1, R_32F = 0, R_16F = 2, R_16BF = 14, COMPUTE_32F = 68, GEMM_DEFAULT = -1 };
 
 struct Handle {
     Stream* stream = nullptr;
@@ -18,13 +18,15 @@ struct Handle {
 struct Matrix {
     const void* start;
     size_t rows, columns, leading, element_bytes;
+    int type;
 
     bool is_valid() const { return leading >= std::max<size_t>(1, rows) && (uintptr_t)start % element_bytes == 0; }
     bool is_in_bounds() const { return is_on_device(start, ((columns - 1) * leading + rows) * element_bytes); }
 
     float at(size_t row, size_t column) const {
         const size_t index = column * leading + row;
-        return element_bytes == 4 ? ((const float*)start)[index] : machine::from_bf16(((const uint16_t*)start)[index]);
+        if (type == R_32F) return ((const float*)start)[index];
+        return (type == R_16F ? machine::from_f16 : machine::from_bf16)(((const uint16_t*)start)[index]);
     }
 };
 
@@ -58,12 +60,12 @@ int cublasGemmEx(Handle* handle, int op_a, int op_b, int m, int n, int k, const 
                  int c_type, int ldc, int compute_type, int algorithm) {
     if (!has_context() || !is_stream(handle->stream)) return NOT_INITIALIZED;
     if (m < 0 || n < 0 || k < 0 || unsigned(op_a) > OP_T || unsigned(op_b) > OP_T) return INVALID_VALUE;
-    if (a_type != R_16BF || b_type != R_16BF || (c_type != R_16BF && c_type != R_32F)) return NOT_SUPPORTED;
+    if ((a_type != R_16BF && a_type != R_16F) || b_type != a_type || (c_type != a_type && c_type != R_32F)) return NOT_SUPPORTED;
     if (compute_type != COMPUTE_32F || algorithm != GEMM_DEFAULT) return NOT_SUPPORTED;
     // The real library would put an allocation into the graph, which we never want.
     if (handle->stream->capturing && !handle->has_workspace) return NOT_SUPPORTED;
     const auto stored = [](const void* start, int op, size_t rows, size_t columns, size_t leading, int type) {
-        return Matrix{start, op == OP_N ? rows : columns, op == OP_N ? columns : rows, leading, type == R_32F ? 4u : 2u};
+        return Matrix{start, op == OP_N ? rows : columns, op == OP_N ? columns : rows, leading, type == R_32F ? 4u : 2u, type};
     };
     const Matrix a = stored(a_start, op_a, m, k, lda, a_type), b = stored(b_start, op_b, k, n, ldb, b_type),
                  c = stored(c_start, OP_N, m, n, ldc, c_type);
@@ -78,7 +80,7 @@ int cublasGemmEx(Handle* handle, int op_a, int op_b, int m, int n, int k, const 
                 for (int i = 0; i < k; i++) sum += left[row * k + i] * right[column * k + i];
                 const float result = alpha * sum + (beta == 0 ? 0 : beta * c.at(row, column));
                 if (c_type == R_32F) ((float*)c_start)[column * ldc + row] = result;
-                else ((uint16_t*)c_start)[column * ldc + row] = machine::round_to_bf16(result);
+                else ((uint16_t*)c_start)[column * ldc + row] = (c_type == R_16F ? machine::round_to_f16 : machine::round_to_bf16)(result);
             }
         }
     });

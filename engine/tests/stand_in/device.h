@@ -5,7 +5,7 @@
 
 #include "machine.h"
 
-#define KERNEL(most_threads) static void
+#define KERNEL(...) static void
 #define DEVICE inline
 
 #define threadIdx (machine::ids.thread)
@@ -37,6 +37,7 @@ template <class T> T shuffle_xor(T value, int mask) {
 
 inline unsigned pack_f16(float low, float high) { return machine::round_to_f16(low) | machine::round_to_f16(high) << 16; }
 inline unsigned pack_bf16(float low, float high) { return machine::round_to_bf16(low) | machine::round_to_bf16(high) << 16; }
+inline float widen_f16(unsigned short bits) { return machine::from_f16(bits); }
 inline void let_next_start() {}
 inline void wait_for_previous() {}
 inline void load_once(unsigned (&out)[4], const void* from) {
@@ -49,7 +50,12 @@ inline void load_transposed(unsigned (&out)[4], const void* row) { machine::load
 
 inline void multiply_add(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
     const unsigned b[2] = {b0, b1};
-    machine::multiply_add(c, a, b);
+    machine::multiply_add(c, a, b, false);
+}
+
+inline void multiply_add_bf16(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    const unsigned b[2] = {b0, b1};
+    machine::multiply_add(c, a, b, true);
 }
 
 // Describes a kernel to the driver, which knows from this how many arguments to copy, and how large each is.
@@ -68,5 +74,5 @@ template <auto kernel, class... Arguments> machine::Entry describe(void (*same)(
     return describe<kernel>(same, most_threads, typename machine::PlacesUpTo<sizeof...(Arguments)>::Type{});
 }
 
-#define EXPORT(name, most_threads) \
+#define EXPORT(name, most_threads, ...) \
     extern "C" const machine::Entry entry_##name = describe<name>(name, most_threads);

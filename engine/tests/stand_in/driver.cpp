@@ -1,4 +1,4 @@
-// The calls of libcuda and NVML that we use, for one device, with the rules that cuda.h states for them.
+// The calls of libcuda and NVML that we use, with the rules that cuda.h states for them.
 // Where the manual leaves a result undefined, the call is refused.
 #include "driver.h"
 
@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <cstring>
@@ -42,6 +43,7 @@ constexpr const char* PCI_ADDRESS = "00000000:3B:00.0";
 struct Allocation {
     size_t bytes;
     bool is_pinned;
+    int device;
 };
 
 struct Function {
@@ -58,12 +60,16 @@ struct Graph {
 const int CAPABILITY = std::stoi(setting("CAPABILITY", "89"));
 const size_t MEMORY = std::stoul(setting("MEMORY_MIB", "96")) << 20;
 
+const int DEVICES = std::stoi(setting("DEVICES", "1"));
+constexpr int MOST_DEVICES = 8;
+
 bool initialized;
-int retained;
-thread_local void* context;
+// A device's context is the address of its count.
+int retained[MOST_DEVICES];
+thread_local int* context;
 // After a kernel fails, every call does.
 Status sticky = OK;
-size_t used;
+size_t used[MOST_DEVICES];
 std::map<const char*, Allocation> allocations;
 std::set<const void*> streams, graphs;
 std::map<std::pair<void*, std::string>, Function> functions;
@@ -78,7 +84,8 @@ const Allocation* holder(const void* start, size_t bytes) {
     auto after = allocations.upper_bound((const char*)start);
     if (after == allocations.begin()) return nullptr;
     const auto& [base, allocation] = *--after;
-    return (const char*)start + bytes <= base + allocation.bytes ? &allocation : nullptr;
+    const bool is_reachable = allocation.is_pinned || allocation.device == current_device();
+    return is_reachable && (const char*)start + bytes <= base + allocation.bytes ? &allocation : nullptr;
 }
 
 Status in_context() {
@@ -99,6 +106,7 @@ Status outside_capture() {
     TRY(in_context());
     for (const void* known : streams) {
         Stream* stream = (Stream*)known;
+        if (stream->device != current_device()) continue;
         stream->capture_broken |= stream->capturing;
         REQUIRE(!stream->capturing, CAPTURE_UNSUPPORTED);
     }
@@ -106,27 +114,30 @@ Status outside_capture() {
 }
 
 Status allocate(void** out, size_t bytes, bool is_pinned) {
+    LOCKED;
     TRY(outside_capture());
     REQUIRE(bytes > 0, INVALID_VALUE);
-    if (bytes > (is_pinned ? 8 * MEMORY : MEMORY - used) || posix_memalign(out, 256, bytes)) return OUT_OF_MEMORY;
+    if (bytes > (is_pinned ? 8 * MEMORY : MEMORY - used[current_device()]) || posix_memalign(out, 256, bytes)) return OUT_OF_MEMORY;
     memset(*out, 0xff, bytes);
-    allocations[(char*)*out] = {bytes, is_pinned};
-    used += is_pinned ? 0 : bytes;
+    allocations[(char*)*out] = {bytes, is_pinned, current_device()};
+    used[current_device()] += is_pinned ? 0 : bytes;
     counts["allocations"]++;
     return OK;
 }
 
 Status release(void* start, bool is_pinned) {
+    LOCKED;
     TRY(outside_capture());
     const auto found = allocations.find((char*)start);
     REQUIRE(found != allocations.end() && found->second.is_pinned == is_pinned, INVALID_VALUE);
-    used -= is_pinned ? 0 : found->second.bytes;
+    used[found->second.device] -= is_pinned ? 0 : found->second.bytes;
     allocations.erase(found);
     free(start);
     return OK;
 }
 
 Status copy(void* to, const void* from, size_t bytes, Stream* stream, bool to_device) {
+    LOCKED;
     TRY(on_stream(stream));
     if (bytes == 0) return OK;
     REQUIRE(is_on_device(to_device ? to : from, bytes), INVALID_VALUE);
@@ -141,11 +152,25 @@ Status copy(void* to, const void* from, size_t bytes, Stream* stream, bool to_de
 
 }  // namespace
 
-bool has_context() { return retained > 0 && context == &retained; }
-bool is_stream(const void* stream) { return streams.count(stream); }
+std::recursive_mutex stand_in_mutex;
+
+int current_device() { return context - retained; }
+void count(const char* what) { counts[what]++; }
+
+bool has_context() {
+    LOCKED;
+    return context && *context > 0;
+}
+
+bool is_stream(const void* stream) {
+    LOCKED;
+    return streams.count(stream) && ((const Stream*)stream)->device == current_device();
+}
+
 bool machine::is_reachable(const void* start, unsigned long bytes) { return holder(start, bytes); }
 
 bool is_on_device(const void* start, size_t bytes) {
+    LOCKED;
     const Allocation* allocation = holder(start, bytes);
     return allocation && !allocation->is_pinned;
 }
@@ -153,18 +178,23 @@ bool is_on_device(const void* start, size_t bytes) {
 extern "C" {
 
 // For tests: how often something has happened.
-long stand_in_count(const char* what) { return counts[what]; }
+long stand_in_count(const char* what) {
+    LOCKED;
+    return counts[what];
+}
 
 int cuGetErrorString(int status, const char** text) {
     return *text = status == OUT_OF_MEMORY ? "out of memory" : "refused by the stand-in", OK;
 }
 
 int cuDriverGetVersion(int* version) {
+    LOCKED;
     REQUIRE(initialized, NOT_INITIALIZED);
     return *version = std::stoi(setting("DRIVER", "13000")), OK;
 }
 
 int cuInit(unsigned flags) {
+    LOCKED;
     REQUIRE(flags == 0, INVALID_VALUE);
     const char* visible = getenv("CUDA_VISIBLE_DEVICES");
     initialized = !visible || *visible == '0';
@@ -172,11 +202,13 @@ int cuInit(unsigned flags) {
 }
 
 int cuDeviceGet(int* device, int ordinal) {
+    LOCKED;
     REQUIRE(initialized, NOT_INITIALIZED);
-    REQUIRE(ordinal == 0, INVALID_DEVICE);
-    return *device = 0, OK;
+    REQUIRE(ordinal < DEVICES, INVALID_DEVICE);
+    return *device = ordinal, OK;
 }
 
+int cuDeviceGetCount(int* count) { return *count = DEVICES, OK; }
 int cuDeviceGetName(char* name, int length, int) { return snprintf(name, length, "stand-in (emulated on the CPU)"), OK; }
 int cuDeviceTotalMem_v2(size_t* bytes, int) { return *bytes = MEMORY, OK; }
 
@@ -190,22 +222,26 @@ int cuDeviceGetAttribute(int* value, int attribute, int) {
 }
 
 // Retaining does not make it current.
-int cuDevicePrimaryCtxRetain(void** out, int) {
+int cuDevicePrimaryCtxRetain(void** out, int device) {
+    LOCKED;
     REQUIRE(initialized, NOT_INITIALIZED);
-    return *out = &retained, retained++, OK;
+    return *out = &retained[device], retained[device]++, OK;
 }
 
-int cuDevicePrimaryCtxRelease_v2(int) {
-    REQUIRE(retained > 0, INVALID_CONTEXT);
-    counts["leaks"] += --retained ? 0 : allocations.size() + streams.size() + graphs.size() + functions.size();
+int cuDevicePrimaryCtxRelease_v2(int device) {
+    LOCKED;
+    REQUIRE(retained[device]-- > 0, INVALID_CONTEXT);
+    const bool is_in_use = std::any_of(retained, retained + DEVICES, [](int count) { return count > 0; });
+    counts["leaks"] += is_in_use ? 0 : allocations.size() + streams.size() + graphs.size() + functions.size();
     return OK;
 }
 
-int cuCtxSetCurrent(void* wanted) { return context = wanted, OK; }
+int cuCtxSetCurrent(int* wanted) { return context = wanted, OK; }
 
 int cuMemGetInfo_v2(size_t* free, size_t* total) {
+    LOCKED;
     TRY(in_context());
-    return *free = MEMORY - used, *total = MEMORY, OK;
+    return *free = MEMORY - used[current_device()], *total = MEMORY, OK;
 }
 
 int cuMemAlloc_v2(void** out, size_t bytes) { return allocate(out, bytes, false); }
@@ -216,17 +252,20 @@ int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, Stream* on) {
 int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes, Stream* on) { return copy(to, from, bytes, on, false); }
 
 int cuStreamCreate(Stream** out, unsigned flags) {
+    LOCKED;
     TRY(in_context());
     REQUIRE(flags <= 1, INVALID_VALUE);
-    return streams.insert(*out = new Stream), OK;
+    return streams.insert(*out = new Stream{current_device(), {}, {}}), OK;
 }
 
 int cuStreamDestroy_v2(Stream* stream) {
+    LOCKED;
     TRY(on_stream(stream));
     return streams.erase(stream), delete stream, OK;
 }
 
 int cuStreamSynchronize(Stream* stream) {
+    LOCKED;
     TRY(on_stream(stream));
     TRY(outside_capture());
     for (const Work& work : stream->waiting)
@@ -237,6 +276,7 @@ int cuStreamSynchronize(Stream* stream) {
 }
 
 int cuStreamBeginCapture_v2(Stream* stream, int mode) {
+    LOCKED;
     TRY(on_stream(stream));
     REQUIRE(mode >= 0 && mode <= 2, INVALID_VALUE);
     REQUIRE(!stream->capturing, ILLEGAL_STATE);
@@ -244,43 +284,50 @@ int cuStreamBeginCapture_v2(Stream* stream, int mode) {
 }
 
 int cuStreamEndCapture(Stream* stream, Graph** out) {
+    LOCKED;
     TRY(in_context());
     REQUIRE(is_stream(stream) && stream->capturing, ILLEGAL_STATE);
     const Stream ended = *stream;
-    *stream = Stream{ended.waiting, {}};
+    *stream = Stream{ended.device, ended.waiting, {}};
     REQUIRE(!ended.capture_broken, CAPTURE_INVALIDATED);
     return graphs.insert(*out = new Graph{ended.captured, false}), OK;
 }
 
 int cuGraphInstantiateWithFlags(Graph** out, Graph* graph, unsigned long long flags) {
+    LOCKED;
     TRY(in_context());
     REQUIRE(graphs.count(graph) && !graph->is_instantiated && flags == 0, INVALID_VALUE);
     return graphs.insert(*out = new Graph{graph->work, true}), OK;
 }
 
 int cuGraphUpload(Graph* graph, Stream* stream) {
+    LOCKED;
     TRY(on_stream(stream));
     REQUIRE(graphs.count(graph) && graph->is_instantiated, INVALID_VALUE);
     return OK;
 }
 
 int cuGraphLaunch(Graph* graph, Stream* stream) {
+    LOCKED;
     TRY(Status(cuGraphUpload(graph, stream)));
     for (const Work& work : graph->work) stream->push(work);
     return counts["graph launches"]++, OK;
 }
 
 int cuGraphDestroy(Graph* graph) {
+    LOCKED;
     REQUIRE(graphs.count(graph) && !graph->is_instantiated, INVALID_VALUE);
     return graphs.erase(graph), delete graph, OK;
 }
 
 int cuGraphExecDestroy(Graph* graph) {
+    LOCKED;
     REQUIRE(graphs.count(graph) && graph->is_instantiated, INVALID_VALUE);
     return graphs.erase(graph), delete graph, OK;
 }
 
 int cuModuleLoadData(void** module, const ImageHeader* image) {
+    LOCKED;
     TRY(outside_capture());
     REQUIRE(memcmp(image->magic, ImageHeader{}.magic, 4) == 0, INVALID_IMAGE);
     REQUIRE(image->capability <= CAPABILITY, NO_BINARY_FOR_GPU);
@@ -293,12 +340,14 @@ int cuModuleLoadData(void** module, const ImageHeader* image) {
 }
 
 int cuModuleUnload(void* module) {
+    LOCKED;
     TRY(in_context());
     for (auto at = functions.begin(); at != functions.end();) at = at->first.first == module ? functions.erase(at) : ++at;
     return OK;
 }
 
 int cuModuleGetFunction(Function** out, void* module, const char* name) {
+    LOCKED;
     TRY(in_context());
     const auto* entry = (const machine::Entry*)dlsym(module, (std::string("entry_") + name).c_str());
     REQUIRE(entry, NOT_FOUND);
@@ -306,6 +355,7 @@ int cuModuleGetFunction(Function** out, void* module, const char* name) {
 }
 
 int cuFuncSetAttribute(Function* function, int attribute, int value) {
+    LOCKED;
     constexpr int MAX_DYNAMIC_SHARED_SIZE_BYTES = 8;
     TRY(in_context());
     REQUIRE(attribute == MAX_DYNAMIC_SHARED_SIZE_BYTES && value >= 0 && value <= MOST_SHARED, INVALID_VALUE);
@@ -326,6 +376,7 @@ struct LaunchConfig {
 
 // A kernel that may start early never does so here.
 int cuLaunchKernelEx(const LaunchConfig* config, Function* function, void** given, void** extra) {
+    LOCKED;
     constexpr int PROGRAMMATIC_STREAM_SERIALIZATION = 6;
     const unsigned x = config->x, y = config->y, z = config->z, threads = config->threads, shared = config->shared;
     Stream* stream = config->stream;

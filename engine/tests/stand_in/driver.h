@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <functional>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -11,15 +12,24 @@ using Work = std::function<void()>;
 
 // Work runs only when the host waits for it, so a result that is read too early is not there.
 struct Stream {
+    int device;
     std::vector<Work> waiting, captured;
     bool capturing = false, capture_broken = false;
 
     void push(Work work) { (capturing ? captured : waiting).push_back(std::move(work)); }
 };
 
+// One thread at a time is inside the stand-in.
+extern std::recursive_mutex stand_in_mutex;
+#define LOCKED const std::lock_guard lock(stand_in_mutex)
+
+// These three are of this thread's current device.
 bool has_context();
 bool is_stream(const void*);
 bool is_on_device(const void* start, size_t bytes);
+
+void count(const char* what);
+int current_device();
 
 // The tests choose the device, and plant faults, with variables STAND_IN_*.
 inline std::string setting(const std::string& name, const char* otherwise) {

@@ -33,7 +33,7 @@ namespace {
 constexpr size_t STACK_BYTES = 64 * 1024 + 192;  // The odd part spreads the stacks over the CPU's cache.
 constexpr int POISON = 0xff;
 
-enum class State { Ready, Done, Barrier, Shuffle, Load, LoadTransposed, Multiply };
+enum class State { Ready, Done, Barrier, Shuffle, Load, LoadTransposed, Multiply, MultiplyBf16 };
 
 struct Copy {
     void* to;
@@ -83,12 +83,9 @@ void thread_main() {
     wait_in(State::Done);
 }
 
-float element(const unsigned* registers, int i) {
-    return from_f16(registers[i / 2] >> i % 2 * 16 & 0xffff);
-}
-
 // "Matrix Fragments for mma.m16n8k16 with floating point type".
-void multiply(Thread* lanes) {
+void multiply(Thread* lanes, float (*widen)(unsigned)) {
+    const auto element = [=](const unsigned* registers, int i) { return widen(registers[i / 2] >> i % 2 * 16 & 0xffff); };
     float a[16][16], b[16][8];
     for (int lane = 0; lane < 32; lane++) {
         const int group = lane >> 2, in_group = lane % 4;
@@ -142,7 +139,8 @@ void run_warp(Thread* lanes, bool backwards) {
         }
         if (fault) return;
         if (instruction == State::Shuffle) shuffle(lanes);
-        else if (instruction == State::Multiply) multiply(lanes);
+        else if (instruction == State::Multiply) multiply(lanes, from_f16);
+        else if (instruction == State::MultiplyBf16) multiply(lanes, from_bf16);
         else load(lanes, instruction == State::LoadTransposed);
     }
 }
@@ -219,9 +217,9 @@ void load_matrices(unsigned* out, const void* row, bool transposed) {
     wait_in(transposed ? State::LoadTransposed : State::Load);
 }
 
-void multiply_add(float* c, const unsigned* a, const unsigned* b) {
+void multiply_add(float* c, const unsigned* a, const unsigned* b, bool is_bf16) {
     current->c = c, current->a = a, current->b = b;
-    wait_in(State::Multiply);
+    wait_in(is_bf16 ? State::MultiplyBf16 : State::Multiply);
 }
 
 unsigned round_to_f16(float x) {

@@ -19,7 +19,7 @@ unsigned long long shuffle_xor(unsigned long long value, int mask);
 void copy_async(void* to, const void* from, bool wanted);
 void wait_for_copies();
 void load_matrices(unsigned* out, const void* row, bool transposed);
-void multiply_add(float* c, const unsigned* a, const unsigned* b);
+void multiply_add(float* c, const unsigned* a, const unsigned* b, bool is_bf16);
 
 unsigned round_to_f16(float);
 unsigned round_to_bf16(float);

@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+use std::array::from_fn;
 use std::f32::consts::LOG2_E;
 
 use half::f16;
@@ -90,9 +91,17 @@ impl Attend<'_> {
             pages.chunks(SPAN_PAGES).map(|pages| Span { pages, kv_head: tile.kv_head }).peekable();
         let mut start = 0;
         while let Some(span) = spans.next() {
-            self.score(s, span, &mut running);
-            running.weigh(s, start);
-            self.mix(s, span, spans.peek().copied().unwrap_or(following), &mut running);
+            let next = spans.peek().copied().unwrap_or(following);
+            // A decode's few queries take twice the width, or they would have too few sums in flight.
+            if const { 2 * R <= S::TILE_ROWS } && self.layout.dim.is_multiple_of(4 * S::LANES) {
+                self.score::<S, R, 4>(s, span, &mut running);
+                running.weigh(s, start);
+                self.mix::<S, R, 4>(s, span, next, &mut running);
+            } else {
+                self.score::<S, R, 2>(s, span, &mut running);
+                running.weigh(s, start);
+                self.mix::<S, R, 2>(s, span, next, &mut running);
+            }
             start += SPAN;
         }
         for r in 0..R {
@@ -143,20 +152,24 @@ impl Attend<'_> {
         self.layer[offset..][..2 * self.layout.half_page()].as_ptr()
     }
 
-    /// Multiplies the queries by the span's keys, and prefetches its values.
+    /// Multiplies the queries by the span's keys, `V` vectors of them at a time, and prefetches its values.
     #[inline(always)]
-    fn score<S: Simd, const R: usize>(&self, s: S, span: Span, running: &mut OnlineSoftmax<S, R>) {
-        for first in (0..span.pages.len() * PAGE).step_by(2 * S::LANES) {
-            let keys = [first, first + S::LANES];
-            let pages = [self.page(span, keys[0] / PAGE), self.page(span, keys[1] / PAGE)];
-            let mut sums = [[s.splat(0.0); 2]; R];
+    fn score<S: Simd, const R: usize, const V: usize>(
+        &self,
+        s: S,
+        span: Span,
+        running: &mut OnlineSoftmax<S, R>,
+    ) {
+        for first in (0..span.pages.len() * PAGE).step_by(V * S::LANES) {
+            let keys: [usize; V] = from_fn(|v| first + v * S::LANES);
+            let pages: [_; V] = from_fn(|v| self.page(span, keys[v] / PAGE));
+            let mut sums = [[s.splat(0.0); V]; R];
             for (index, (strip, steps)) in strips(&running.queries, self.layout.shape.head_dim).enumerate() {
                 let at =
                     |v: usize, across| pages[v].wrapping_add(index * PAGE * PAGE + keys[v] % PAGE * across);
-                prefetch_share::<S>(at(0, PAGE).wrapping_add(self.layout.half_page()));
-                prefetch_share::<S>(at(1, PAGE).wrapping_add(self.layout.half_page()));
+                (0..V).for_each(|v| prefetch_share::<S>(at(v, PAGE).wrapping_add(self.layout.half_page())));
                 // SAFETY: a page's keys are `dim` rows of `PAGE`, and this reads 16 of those rows.
-                unsafe { accumulate(s, strip, steps, [at(0, 1), at(1, 1)], PAGE, &mut sums) };
+                unsafe { accumulate(s, strip, steps, from_fn(|v| at(v, 1)), PAGE, &mut sums) };
             }
             for (r, sums) in sums.into_iter().enumerate() {
                 for (key, sum) in keys.into_iter().zip(sums) {
@@ -166,19 +179,31 @@ impl Attend<'_> {
         }
     }
 
-    /// Adds the span's values by their weights, and prefetches the keys of the `next` span.
+    /// Adds the span's values by their weights, and prefetches the keys of the `next` span. `V` vectors divide a head.
     #[inline(always)]
-    fn mix<S: Simd, const R: usize>(&self, s: S, span: Span, next: Span, running: &mut OnlineSoftmax<S, R>) {
-        for column in (0..self.layout.dim).step_by(2 * S::LANES) {
-            let mut sums = [[s.splat(0.0); 2]; R];
+    fn mix<S: Simd, const R: usize, const V: usize>(
+        &self,
+        s: S,
+        span: Span,
+        next: Span,
+        running: &mut OnlineSoftmax<S, R>,
+    ) {
+        for column in (0..self.layout.dim).step_by(V * S::LANES) {
+            let mut sums = [[s.splat(0.0); V]; R];
             for (index, (strip, steps)) in strips(&running.scores, running.keys).enumerate() {
                 let ahead = self.page(next, index).wrapping_add(column * PAGE);
-                prefetch_share::<S>(ahead);
-                prefetch_share::<S>(ahead.wrapping_add(S::LANES * PAGE));
+                (0..V).for_each(|v| prefetch_share::<S>(ahead.wrapping_add(v * S::LANES * PAGE)));
                 let values = self.page(span, index).wrapping_add(self.layout.half_page() + column);
-                // SAFETY: a page's values are 16 rows of `dim`, which is whole pairs of vectors.
+                // SAFETY: a page's values are 16 rows of `dim`, which is whole groups of `V` vectors.
                 unsafe {
-                    accumulate(s, strip, steps, [values, values.add(S::LANES)], self.layout.dim, &mut sums)
+                    accumulate(
+                        s,
+                        strip,
+                        steps,
+                        from_fn(|v| values.wrapping_add(v * S::LANES)),
+                        self.layout.dim,
+                        &mut sums,
+                    )
                 };
             }
             for (r, sums) in sums.into_iter().enumerate() {
@@ -238,26 +263,27 @@ fn prefetch_share<S: Simd>(start: *const f16) {
     }
 }
 
-/// Adds the product of `strip` and up to 16 rows of the cache, each two vectors wide.
+/// Adds the product of `strip` and up to 16 rows of the cache, each `V` vectors wide.
 ///
 /// # Safety
-/// Both of `columns` must point to a vector at each of 16 rows, `stride` apart.
+/// Each of `columns` must point to a vector at each of 16 rows, `stride` apart.
 #[inline(always)]
-unsafe fn accumulate<S: Simd, const R: usize>(
+#[allow(clippy::needless_range_loop, reason = "a step is a column of the strip")]
+unsafe fn accumulate<S: Simd, const R: usize, const V: usize>(
     s: S,
     strip: &Strip<R>,
     steps: usize,
-    columns: [*const f16; 2],
+    columns: [*const f16; V],
     stride: usize,
-    sums: &mut [[S::Vector; 2]; R],
+    sums: &mut [[S::Vector; V]; R],
 ) {
     for step in 0..steps.min(PAGE) {
-        // SAFETY: the caller guarantees valid pointers, and the cache holds only finite values.
-        let cached =
-            unsafe { [s.read_f16(columns[0].add(step * stride)), s.read_f16(columns[1].add(step * stride))] };
-        for (row, sums) in strip.iter().zip(sums.iter_mut()) {
-            let factor = s.splat(row[step]);
-            *sums = [s.mul_add(factor, cached[0], sums[0]), s.mul_add(factor, cached[1], sums[1])];
+        // The shorter side is the inner loop, and is what stays in the registers that the sums leave.
+        for index in 0..R * V {
+            let (r, v) = if V > R { (index % R, index / R) } else { (index / V, index % V) };
+            // SAFETY: the caller guarantees valid pointers, and the cache holds only finite values.
+            let cached = unsafe { s.read_f16(columns[v].add(step * stride)) };
+            sums[r][v] = s.mul_add(s.splat(strip[r][step]), cached, sums[r][v]);
         }
     }
 }

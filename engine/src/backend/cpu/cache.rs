@@ -127,9 +127,10 @@ impl Cache {
             pages.extend((0..end.div_ceil(PAGE)).map(page));
             for position in chunk.position..end {
                 slots.push((page(position / PAGE), position % PAGE));
-                sin_cos.extend(
-                    shape.frequencies.iter().map(|frequency| (position as f32 * frequency).sin_cos()),
-                );
+                // Far into a long context, an f32 angle is off by milliradians.
+                let angles =
+                    shape.frequencies.iter().map(|&frequency| position as f64 * f64::from(frequency));
+                sin_cos.extend(angles.map(f64::sin_cos).map(|(sin, cos)| (sin as f32, cos as f32)));
             }
             let queries = chunk.rows.len() * shape.group();
             let count = queries.div_ceil(tile_rows);

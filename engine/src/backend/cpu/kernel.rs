@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::simd::soft::{Portable, Soft};
 #[cfg(target_arch = "x86_64")]
 use super::simd::x86::{Avx2, Avx512};
-use super::{Cpu, CpuBackend};
+use super::{Cpu, CpuBackend, Settings};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kernel {
@@ -27,7 +27,7 @@ impl Kernel {
             Self::Avx512Bf16 => {
                 ("avx512-bf16", "AVX-512 with bf16 dot products, which round activations to bf16")
             }
-            Self::Avx512 => ("avx512", "AVX-512F"),
+            Self::Avx512 => ("avx512", "AVX-512F and BW"),
             Self::Avx2 => ("avx2", "AVX2 with FMA and F16C"),
             Self::Portable => ("portable", "Any CPU"),
         }
@@ -54,18 +54,18 @@ impl Kernel {
         Ok(())
     }
 
-    /// A CPU back end that uses this kernel.
-    pub fn start(self, threads: usize) -> Result<Box<CpuBackend>> {
+    /// A CPU back end for each rank, which uses this kernel.
+    pub fn start(self, settings: Settings) -> Result<Vec<Box<CpuBackend>>> {
         #[cfg(target_arch = "x86_64")]
         match (self, Avx512::<true>::detect(), Avx512::<false>::detect(), Avx2::detect()) {
-            (Self::Avx512Bf16, Some(simd), _, _) => return Ok(Box::new(Cpu::new(simd, threads)?)),
-            (Self::Avx512, _, Some(simd), _) => return Ok(Box::new(Cpu::new(simd, threads)?)),
-            (Self::Avx2, _, _, Some(simd)) => return Ok(Box::new(Cpu::new(simd, threads)?)),
+            (Self::Avx512Bf16, Some(simd), _, _) => return Cpu::ranks(simd, settings),
+            (Self::Avx512, _, Some(simd), _) => return Cpu::ranks(simd, settings),
+            (Self::Avx2, _, _, Some(simd)) => return Cpu::ranks(simd, settings),
             _ => {}
         }
         self.ensure_supported()?;
         let portable: Portable = Soft;
-        Ok(Box::new(Cpu::new(portable, threads)?))
+        Cpu::ranks(portable, settings)
     }
 }
 

@@ -6,124 +6,151 @@
 #![allow(unsafe_code)]
 
 use std::f32::consts::{FRAC_2_PI, LOG2_E};
-use std::ops::Range;
+use std::marker::PhantomData;
 
+use super::Cpu;
+use super::encoding::{Encoding, GROUP, LARGEST_INPUT, with_encoding};
 use super::matrix::Matrix;
 use super::memory::{Rows, Shared};
-use super::simd::{Job, Simd, prefetch, with_height};
-use super::{Cpu, share};
+use super::simd::{Extension, Job, Simd, prefetch, with_height};
+use super::tiling::Tiling;
 use crate::backend::{Activation, Write};
 
 /// A tile is packed as one cache line of each of its rows, then the next line of each, and so on. One
 /// pointer then reaches them all, and reads front to back.
 const LINE: usize = 16;
-/// How much of the packed rows should stay in L2 while the weights stream past.
-const ROW_BLOCK_BYTES: usize = 256 << 10;
-/// With fewer tiles to a block than this, fetching the weights would take longer than using them.
-const MIN_BLOCK_TILES: usize = 6;
-/// Up to this many rows take two panels at once, or they would have too few sums in flight.
+/// Up to this many rows take two panels at once, or they would have too few sums in flight. Integers add
+/// quickly enough, and do so only for one row.
 const FEW_ROWS: usize = 2;
 
-impl<S: Simd> Cpu<S> {
-    pub(super) fn multiply(&mut self, x: &Rows, matrix: &Matrix, write: Write, out: &mut Rows) {
-        assert_eq!((x.width, out.width), (matrix.inputs, matrix.outputs));
-        assert!(write == Write::Replace || out.len == x.len);
-        let words = if S::PAIRS { x.stride / 2 } else { x.stride };
-        let tiling = Tiling { rows: x.len, tiles: x.len.div_ceil(S::TILE_ROWS), words };
-        let mut packed = std::mem::take(&mut self.packed);
-        packed.resize(packed.len().max(x.len * words), 0.0);
-        self.run(tiling.tiles, &Pack { x, tiling, packed: Shared::new(&mut packed) });
+/// The left side of the current GEMM. Its buffers only grow.
+#[derive(Default)]
+pub struct Packed {
+    tiling: Tiling,
+    words: Vec<f32>,
+    /// For integers, what each row was divided by.
+    scales: Vec<f32>,
+}
 
-        let block_tiles = (ROW_BLOCK_BYTES / (S::TILE_ROWS * words * size_of::<f32>())).max(MIN_BLOCK_TILES);
-        let blocks = tiling.tiles.div_ceil(block_tiles);
-        let (stride, out) = (out.stride, Shared::new(out.resize(x.len)));
-        let product = Gemm { packed: &packed, tiling, blocks, matrix, write, out, stride };
-        self.run(blocks * matrix.panels / 2, &product);
+/// The rows of a GEMM.
+#[derive(Clone, Copy)]
+pub struct Input<'a> {
+    pub x: &'a Rows,
+    /// The row of `x` that each one is, unless they are all of its rows in order.
+    pub sources: Option<&'a [usize]>,
+    /// They are sorted by expert, and each expert has this many.
+    pub counts: &'a [usize],
+}
+
+impl<S: Simd> Cpu<S> {
+    pub(super) fn multiply(&mut self, input: Input, matrix: &Matrix, write: Write, out: &mut Rows) {
+        with_encoding!(matrix.dtype, E => self.multiply_in::<E>(input, matrix, write, out));
+    }
+
+    fn multiply_in<E: Encoding>(&mut self, input: Input, matrix: &Matrix, write: Write, out: &mut Rows) {
+        let (rows, width) = (input.counts.iter().sum(), input.x.stride / E::inputs_per_word::<S>());
+        assert_eq!((input.x.width, out.width), (matrix.inputs, matrix.outputs));
+        assert!(write == Write::Replace || out.len == rows);
+        let mut packed = std::mem::take(&mut self.packed);
+        let Packed { tiling, words, scales } = &mut packed;
+        tiling.make(input.counts, S::TILE_ROWS, width * size_of::<f32>());
+        words.resize(words.len().max(rows * width), 0.0);
+        scales.resize(scales.len().max(rows), 0.0);
+        let (words, scales, encoding) = (Shared::new(words), Shared::new(scales), PhantomData::<E>);
+        self.run(tiling.tiles.len(), &Pack { input, tiling, width, words, scales, encoding });
+
+        let (stride, out) = (out.stride, Shared::new(out.resize(rows)));
+        let gemm = Gemm { packed: &packed, width, matrix, write, out, stride, encoding };
+        self.run(packed.tiling.blocks.len() * matrix.panels / 2, &gemm);
         self.packed = packed;
     }
 }
 
-#[derive(Clone, Copy)]
-struct Tiling {
-    rows: usize,
-    tiles: usize,
-    /// The 32-bit words in a packed row: one for each input, or for each pair of them.
-    words: usize,
-}
-
-impl Tiling {
-    /// Tiles are of even height, since a short one cannot keep the multipliers busy.
-    #[inline(always)]
-    fn rows_of(&self, tile: usize) -> Range<usize> {
-        share(self.rows, self.tiles, tile)
-    }
-}
-
 /// One task for each tile.
-struct Pack<'a> {
-    x: &'a Rows,
-    tiling: Tiling,
-    packed: Shared<'a, f32>,
+struct Pack<'a, E> {
+    input: Input<'a>,
+    tiling: &'a Tiling,
+    /// The words in a packed row.
+    width: usize,
+    words: Shared<'a, f32>,
+    scales: Shared<'a, f32>,
+    encoding: PhantomData<E>,
 }
 
-impl Job for Pack<'_> {
-    const USES_PAIRS: bool = true;
+impl<E: Encoding> Job for Pack<'_, E> {
+    const EXTENSION: Extension = E::EXTENSION;
 
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, s: S, tile: usize) {
-        let (rows, words) = (self.tiling.rows_of(tile), self.tiling.words);
+        let (rows, width) = (self.tiling.tiles[tile].clone(), self.width);
         // SAFETY: tiles have no row in common.
-        let packed = unsafe { self.packed.part(rows.start * words, rows.len() * words) };
+        let (words, scales) = unsafe {
+            (
+                self.words.part(rows.start * width, rows.len() * width),
+                self.scales.part(rows.start, rows.len()),
+            )
+        };
         for (height, row) in rows.clone().enumerate() {
-            let row = self.x.row(row);
-            for word in (0..words).step_by(S::LANES) {
-                let vector = if S::PAIRS {
-                    s.round_to_pairs(s.load(&row[2 * word..]), s.load(&row[2 * word + S::LANES..]))
-                } else {
-                    s.load(&row[word..])
-                };
-                s.store(vector, &mut packed[(word / LINE * rows.len() + height) * LINE + word % LINE..]);
+            let row = self.input.x.row(self.input.sources.map_or(row, |sources| sources[row]));
+            if E::SCALED {
+                scales[height] = integer_scale(s, row);
+            }
+            for word in (0..width).step_by(S::LANES) {
+                let vector = E::pack(s, &row[word * E::inputs_per_word::<S>()..], scales[height]);
+                s.store(vector, &mut words[(word / LINE * rows.len() + height) * LINE + word % LINE..]);
             }
         }
     }
 }
 
+/// The scale is NaN for a row that is not finite, since integers would hide that.
+#[inline(always)]
+fn integer_scale<S: Simd>(s: S, row: &[f32]) -> f32 {
+    let mut largest = s.splat(1e-30);
+    for lanes in row.chunks_exact(S::LANES) {
+        largest = s.max(s.max(s.load(lanes), s.sub(s.splat(0.0), s.load(lanes))), largest);
+    }
+    s.max_of(largest) / LARGEST_INPUT + s.nan_unless_finite(row)
+}
+
 /// One task for each block of tiles and pair of panels.
-struct Gemm<'a> {
-    packed: &'a [f32],
-    tiling: Tiling,
-    blocks: usize,
+struct Gemm<'a, E> {
+    packed: &'a Packed,
+    width: usize,
     matrix: &'a Matrix,
     write: Write,
     out: Shared<'a, f32>,
     stride: usize,
+    encoding: PhantomData<E>,
 }
 
-impl Job for Gemm<'_> {
-    const USES_PAIRS: bool = true;
+impl<E: Encoding> Job for Gemm<'_, E> {
+    const EXTENSION: Extension = E::EXTENSION;
 
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, s: S, task: usize) {
-        let pairs = self.matrix.panels / 2;
-        let (tiles, first) = (share(self.tiling.tiles, self.blocks, task / pairs), task % pairs * 2);
+        let (pairs, tiling) = (self.matrix.panels / 2, &self.packed.tiling);
+        let (block, first) = (&tiling.blocks[task / pairs], task % pairs * 2);
+        let (expert, tiles) = (block.expert, &tiling.tiles[block.tiles.clone()]);
         // SAFETY: no other task has these tiles' rows and these panels' columns.
         unsafe {
-            match self.tiling.rows {
-                1 => return self.tile::<S, 1, 2>(s, 0, first, (0, 1)),
-                FEW_ROWS => return self.tile::<S, FEW_ROWS, 2>(s, 0, first, (0, 1)),
+            match (tiles.len(), tiles[0].len()) {
+                (1, 1) => return self.tile::<S, 1, 2>(s, tiles[0].start, (expert, first), (0, 1)),
+                (1, FEW_ROWS) if const { !E::SCALED } => {
+                    return self.tile::<S, FEW_ROWS, 2>(s, tiles[0].start, (expert, first), (0, 1));
+                }
                 _ => {}
             }
             for panel in first..first + 2 {
-                for (turn, tile) in tiles.clone().enumerate() {
-                    let (rows, turn) = (self.tiling.rows_of(tile), (turn, tiles.len()));
-                    with_height!(S, rows.len(), R => self.tile::<S, R, 1>(s, rows.start, panel, turn));
+                for (turn, rows) in tiles.iter().enumerate() {
+                    with_height!(S, rows.len(), R => self.tile::<S, R, 1>(s, rows.start, (expert, panel), (turn, tiles.len())));
                 }
             }
         }
     }
 }
 
-impl Gemm<'_> {
+impl<E: Encoding> Gemm<'_, E> {
     /// Multiplies `R` rows by `P` panels. The `turns` tiles that use these panels each prefetch their
     /// share of the next ones, so memory is kept busy for the whole time that the multipliers are.
     ///
@@ -134,38 +161,53 @@ impl Gemm<'_> {
         &self,
         s: S,
         row: usize,
-        panel: usize,
+        (expert, panel): (usize, usize),
         (turn, turns): (usize, usize),
     ) {
-        let words = self.tiling.words;
-        let step = if S::PAIRS { 2 * S::LANES } else { S::LANES };
-        let panel_len = words * step;
-        let all: &[f32] = bytemuck::cast_slice(&self.matrix.weights);
-        let mut weights = all[panel * panel_len..][..P * panel_len].as_ptr();
-        let mut x = self.packed[row * words..][..R * words].as_ptr();
+        let Matrix { panels, panel_len, .. } = *self.matrix;
+        let (width, step) = (self.width, E::step::<S>());
+        let mut weights =
+            self.matrix.words[(expert * panels + panel) * panel_len..][..P * panel_len].as_ptr();
+        let mut x = self.packed.words[row * width..][..R * width].as_ptr();
         let mut ahead = weights.wrapping_add(P * panel_len + turn * panel_len / turns);
-        let pace = (2 * step * size_of::<f32>()).div_ceil(turns);
+        let pace = (E::panel_len::<S>(GROUP) * E::inputs_per_word::<S>() * 2 * size_of::<f32>() / GROUP)
+            .div_ceil(turns);
+        let lines = if E::SCALED { GROUP / 2 / LINE } else { 1 };
 
-        let mut sums = [[[s.splat(0.0); 2]; R]; P];
-        for _ in 0..words / LINE {
-            for _ in 0..LINE / 2 {
-                for (p, sums) in sums.iter_mut().enumerate() {
-                    for line in 0..(2 * step).div_ceil(LINE) {
-                        prefetch(ahead.wrapping_add(p * panel_len + line * LINE));
+        let zeros = [[[s.splat(0.0); 2]; R]; P];
+        let (mut sums, mut totals) = (zeros, zeros);
+        for _ in 0..width / (lines * LINE) {
+            for _ in 0..lines {
+                for _ in 0..LINE / 2 {
+                    for (p, sums) in sums.iter_mut().enumerate() {
+                        for line in 0..(2 * step).div_ceil(LINE) {
+                            prefetch(ahead.wrapping_add(p * panel_len + line * LINE));
+                        }
+                        // SAFETY: the loops cover exactly the two slices above.
+                        unsafe {
+                            accumulate::<S, E, R>(s, x, weights.add(p * panel_len), sums);
+                            accumulate::<S, E, R>(s, x.add(1), weights.add(p * panel_len + step), sums);
+                        }
                     }
-                    // SAFETY: the loops cover exactly the two slices above.
-                    unsafe {
-                        accumulate(s, x, weights.add(p * panel_len), sums);
-                        accumulate(s, x.add(1), weights.add(p * panel_len + step), sums);
-                    }
+                    (x, weights) = (x.wrapping_add(2), weights.wrapping_add(2 * step));
+                    ahead = ahead.wrapping_byte_add(pace);
                 }
-                (x, weights) = (x.wrapping_add(2), weights.wrapping_add(2 * step));
-                ahead = ahead.wrapping_byte_add(pace);
+                x = x.wrapping_add((R - 1) * LINE);
             }
-            x = x.wrapping_add((R - 1) * LINE);
+            if E::SCALED {
+                for p in 0..P {
+                    // SAFETY: a group's scales follow its steps.
+                    unsafe { add_scaled(s, &sums[p], weights.add(p * panel_len), &mut totals[p]) };
+                }
+                (sums, weights) = (zeros, weights.wrapping_add(2 * S::LANES));
+            }
         }
-        for (p, sums) in sums.into_iter().enumerate() {
-            for (r, sums) in sums.into_iter().enumerate() {
+        for (p, sums) in if E::SCALED { totals } else { sums }.into_iter().enumerate() {
+            for (r, mut sums) in sums.into_iter().enumerate() {
+                if E::SCALED {
+                    let scale = s.splat(self.packed.scales[row + r]);
+                    sums = [s.mul(sums[0], scale), s.mul(sums[1], scale)];
+                }
                 // SAFETY: the caller meets this function's safety requirements.
                 unsafe { self.finish(s, row + r, panel + p, sums) };
             }
@@ -220,7 +262,7 @@ fn gelu<S: Simd>(s: S, x: S::Vector) -> S::Vector {
 /// # Safety
 /// `x` must point into a packed tile of `R` rows, and `weights` to a word's weights in a panel.
 #[inline(always)]
-unsafe fn accumulate<S: Simd, const R: usize>(
+unsafe fn accumulate<S: Simd, E: Encoding, const R: usize>(
     s: S,
     x: *const f32,
     weights: *const f32,
@@ -228,17 +270,30 @@ unsafe fn accumulate<S: Simd, const R: usize>(
 ) {
     // SAFETY: the caller meets this function's safety requirements.
     unsafe {
-        let first = s.read(weights);
-        let weights = if S::PAIRS {
-            [first, s.read(weights.add(S::LANES))]
-        } else {
-            [s.low_halves(first), s.high_halves(first)]
-        };
+        let weights = E::read(s, weights);
         for (r, sums) in sums.iter_mut().enumerate() {
             let x = s.splat(*x.add(r * LINE));
-            for (sum, weights) in sums.iter_mut().zip(weights) {
-                *sum = if S::PAIRS { s.dot_pairs(x, weights, *sum) } else { s.mul_add(x, weights, *sum) };
-            }
+            *sums = [E::multiply_add(s, x, weights[0], sums[0]), E::multiply_add(s, x, weights[1], sums[1])];
+        }
+    }
+}
+
+/// Adds a group's integer `sums`, times their scales, to the `totals`.
+///
+/// # Safety
+/// `scales` must point to two vectors.
+#[inline(always)]
+unsafe fn add_scaled<S: Simd, const R: usize>(
+    s: S,
+    sums: &[[S::Vector; 2]; R],
+    scales: *const f32,
+    totals: &mut [[S::Vector; 2]; R],
+) {
+    for half in 0..2 {
+        // SAFETY: the caller meets this function's safety requirements.
+        let scales = unsafe { s.read(scales.add(half * S::LANES)) };
+        for r in 0..R {
+            totals[r][half] = s.mul_add(s.integers_to_floats(sums[r][half]), scales, totals[r][half]);
         }
     }
 }

@@ -91,6 +91,15 @@ impl Rows {
         Ok(Self { values: Buffer::zeroed(&[capacity, stride])?, len: 0, width, stride })
     }
 
+    /// Makes room for `capacity` rows of another `width`. What they hold is lost.
+    pub fn reshape(&mut self, capacity: usize, width: usize) -> Result<()> {
+        if self.values.len() < capacity * padded(width) {
+            *self = Self::new(capacity.next_power_of_two(), width)?;
+        }
+        (self.len, self.width, self.stride) = (0, width, padded(width));
+        Ok(())
+    }
+
     /// With its padding.
     #[inline(always)]
     pub fn row(&self, row: usize) -> &[f32] {

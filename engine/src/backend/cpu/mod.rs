@@ -1,8 +1,11 @@
-//! The CPU back end: bf16 weights, f32 activations and an f16 KV cache.
+//! The CPU back end: weights in bf16, f16 or int8, f32 activations and an f16 KV cache.
 
 mod attention;
 mod cache;
+mod collective;
 mod cores;
+mod encoding;
+mod experts;
 mod kernel;
 mod matmul;
 mod matrix;
@@ -13,25 +16,38 @@ mod sample;
 mod simd;
 #[cfg(test)]
 mod tests;
+mod tiling;
 
 use std::ops::Range;
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 
-use super::{Activation, Attention, Backend, Blocks, Norm, Tensor, Write};
+use super::{Activation, Attention, Backend, Blocks, NO_ROW, Norm, Rank, Rounding, Routing, Tensor, Write};
 use crate::executor::{Batch, BlockCopy};
 use crate::sampling::{Draw, Sample};
 use cache::{Cache, Layout};
+use collective::Link;
+pub use encoding::Dtype;
+use experts::{Experts, Scratch};
 pub use kernel::Kernel;
+use matmul::{Input, Packed};
 use matrix::Matrix;
 use memory::{Rows, Shared};
-use norm::{Normalise, ROWS_PER_TASK};
+use norm::{Normalise, NormaliseHeads, ROWS_PER_TASK};
 use pool::Pool;
 use sample::SampleRows;
 use simd::{Job, Simd};
 
 /// The back end with any kernel. As a trait object, the code that uses it is compiled only once.
-pub type CpuBackend = dyn Backend<Matrix = Matrix, Rows = Rows, Cache = Cache>;
+pub type CpuBackend = dyn Backend<Matrix = Matrix, Rows = Rows, Cache = Cache, Experts = Experts>;
+
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub dtype: Dtype,
+    pub ranks: usize,
+    /// The ranks share these evenly, and each has at least one.
+    pub threads: usize,
+}
 
 /// How much of the KV cache one token takes.
 pub fn cache_bytes_per_token(shape: &Attention) -> usize {
@@ -40,20 +56,43 @@ pub fn cache_bytes_per_token(shape: &Attention) -> usize {
 
 /// The `avx512-bf16` kernel's logic and rounding, on any CPU.
 #[cfg(test)]
-pub fn emulated_bf16() -> Box<CpuBackend> {
-    Box::new(Cpu::new(simd::soft::Soft::<16, 12, true>, 2).unwrap())
+pub fn emulated_bf16(dtype: Dtype) -> Vec<Box<CpuBackend>> {
+    Cpu::ranks(simd::soft::Soft::<16, 12, true>, Settings { dtype, ranks: 1, threads: 2 }).unwrap()
 }
 
 struct Cpu<S> {
     simd: S,
+    dtype: Dtype,
     pool: Pool,
-    /// The left side of the current product. It only grows.
-    packed: Vec<f32>,
+    link: Link,
+    packed: Packed,
+    scratch: Option<Scratch>,
+    /// The first failure of this step, which `sample` reports.
+    failure: Option<Error>,
+}
+
+impl<S: Simd + 'static> Cpu<S> {
+    fn ranks(simd: S, Settings { dtype, ranks, threads }: Settings) -> Result<Vec<Box<CpuBackend>>> {
+        let start = |link| -> Result<Box<CpuBackend>> {
+            let pool = Pool::new((threads / ranks).max(1))?;
+            Ok(Box::new(Self {
+                simd,
+                dtype,
+                pool,
+                link,
+                packed: Packed::default(),
+                scratch: None,
+                failure: None,
+            }))
+        };
+        Link::group(ranks).map(start).collect()
+    }
 }
 
 impl<S: Simd> Cpu<S> {
-    fn new(simd: S, threads: usize) -> Result<Self> {
-        Ok(Self { simd, pool: Pool::new(threads)?, packed: Vec::new() })
+    fn or_defer(&mut self, operation: impl FnOnce(&mut Self) -> Result<()>) {
+        let outcome = operation(self);
+        self.failure = self.failure.take().or(outcome.err());
     }
 
     #[allow(unsafe_code)]
@@ -74,9 +113,28 @@ impl<S: Simd> Backend for Cpu<S> {
     type Matrix = Matrix;
     type Rows = Rows;
     type Cache = Cache;
+    type Experts = Experts;
+
+    fn rounding(&self) -> Rounding {
+        let gemm_inputs = match self.dtype {
+            Dtype::Bf16 if S::PAIRS => 1.0 / 256.0,
+            // An input has 16 bits of its row's largest, which may be 16 times its own size.
+            Dtype::Int8 => 1.0 / 4096.0,
+            _ => 0.0,
+        };
+        Rounding { outputs: 0.0, gemm_inputs }
+    }
+
+    fn rank(&self) -> Rank {
+        self.link.rank()
+    }
 
     fn matrix(&mut self, parts: &[Tensor], bias: Option<&[f32]>, activation: Activation) -> Result<Matrix> {
-        Matrix::new::<S>(parts, bias, activation)
+        Matrix::new::<S>(self.dtype, &[parts], bias, activation)
+    }
+
+    fn experts(&mut self, router: &[Tensor], experts: &[[Tensor; 3]], routing: Routing) -> Result<Experts> {
+        Experts::new::<S>(self.dtype, router, experts, routing)
     }
 
     fn rows(&mut self, capacity: usize, width: usize) -> Result<Rows> {
@@ -105,13 +163,19 @@ impl<S: Simd> Backend for Cpu<S> {
         copies.iter().for_each(|&copy| cache.copy(copy));
     }
 
-    fn embed(&mut self, table: &Matrix, ids: &[u32], write: Write, out: &mut Rows) {
+    fn embed(&mut self, table: &Matrix, ids: &[u32], scale: f32, write: Write, out: &mut Rows) {
         assert_eq!(table.inputs, out.width);
         assert!(write == Write::Replace || out.len == ids.len());
         let stride = out.stride;
         for (row, &id) in out.resize(ids.len()).chunks_mut(stride).zip(ids) {
-            for (out, weight) in row.iter_mut().zip(table.row::<S>(id as usize)) {
-                *out = if write == Write::Add { *out + weight } else { weight };
+            if write == Write::Replace {
+                // This clears the padding too, where an earlier request may have left a NaN.
+                row.fill(0.0);
+            }
+            if id != NO_ROW {
+                row.iter_mut()
+                    .zip(table.row::<S>(id as usize))
+                    .for_each(|(out, weight)| *out += scale * weight);
             }
         }
     }
@@ -122,8 +186,17 @@ impl<S: Simd> Backend for Cpu<S> {
         self.run(x.len.div_ceil(ROWS_PER_TASK), &job);
     }
 
+    fn norm_heads(&mut self, x: &mut Rows, weights: &Rows, head_dim: usize, epsilon: f32) {
+        let (len, stride, weights) = (x.len, x.stride, &weights.row(0)[..weights.width]);
+        self.run(len, &NormaliseHeads { x: Shared::new(x.resize(len)), stride, weights, head_dim, epsilon });
+    }
+
     fn matmul(&mut self, x: &Rows, weights: &Matrix, write: Write, out: &mut Rows) {
-        self.multiply(x, weights, write, out);
+        self.multiply(Input { x, sources: None, counts: &[x.len] }, weights, write, out);
+    }
+
+    fn mix_experts(&mut self, x: &Rows, experts: &Experts, write: Write, out: &mut Rows) {
+        self.or_defer(|cpu| cpu.mixture(x, experts, write, out));
     }
 
     fn plan(&mut self, batch: &Batch, cache: &mut Cache) {
@@ -142,7 +215,16 @@ impl<S: Simd> Backend for Cpu<S> {
         rows.len = keep.len();
     }
 
+    fn all_reduce(&mut self, rows: &mut Rows) {
+        self.or_defer(|cpu| cpu.link.all_reduce(rows));
+    }
+
+    fn all_gather(&mut self, part: &Rows, out: &mut Rows) {
+        self.or_defer(|cpu| cpu.link.all_gather(part, out));
+    }
+
     fn sample(&mut self, logits: &mut Rows, draws: &[Draw], out: &mut Vec<Sample>) -> Result<()> {
+        self.failure.take().map_or(Ok(()), Err)?;
         let Rows { len, width, stride, .. } = *logits;
         assert_eq!(len, draws.len());
         let start = out.len();

@@ -1,4 +1,4 @@
-//! RMSNorm and LayerNorm.
+//! RMSNorm and LayerNorm of whole rows, and RMSNorm of each head.
 
 #![allow(unsafe_code)]
 
@@ -42,6 +42,28 @@ impl Job for Normalise<'_> {
             if self.kind == Norm::Layer {
                 out.iter_mut().zip(self.weights.row(1)).for_each(|(x, shift)| *x += shift);
             }
+        }
+    }
+}
+
+pub struct NormaliseHeads<'a> {
+    pub x: Shared<'a, f32>,
+    pub stride: usize,
+    pub weights: &'a [f32],
+    pub head_dim: usize,
+    pub epsilon: f32,
+}
+
+impl Job for NormaliseHeads<'_> {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, _: S, row: usize) {
+        // SAFETY: only this task touches this row.
+        let x = unsafe { self.x.part(row * self.stride, self.weights.len()) };
+        for (head, weights) in x.chunks_exact_mut(self.head_dim).zip(self.weights.chunks_exact(self.head_dim))
+        {
+            let squares: f32 = head.iter().map(|x| x * x).sum();
+            let scale = (squares / self.head_dim as f32 + self.epsilon).sqrt().recip();
+            head.iter_mut().zip(weights).for_each(|(x, weight)| *x *= scale * weight);
         }
     }
 }

@@ -7,7 +7,7 @@ use std::f32::consts::LOG2_E;
 
 use super::memory::Shared;
 use super::simd::{Job, Simd};
-use crate::sampling::{Candidate, Draw, Sample, Sampling, Token};
+use crate::sampling::{Candidate, Draw, NO_TOKEN, Sample, Sampling, Token};
 
 /// Searches skip this many tokens at a time. Every padded row is a multiple of it.
 const RUN: usize = 64;
@@ -36,6 +36,11 @@ impl Job for SampleRows<'_> {
         // SAFETY: only this task touches this row.
         let (logits, sample) =
             unsafe { (self.logits.part(row * self.stride, self.stride), &mut self.samples.part(row, 1)[0]) };
+        logits[self.width..].fill(0.0);
+        if s.nan_unless_finite(logits).is_nan() {
+            sample.chosen.token = NO_TOKEN;
+            return;
+        }
         logits[self.width..].fill(f32::NEG_INFINITY);
         let draw = self.draws[row];
         // Choosing overwrites the logits, so it gets a copy if they are needed afterwards.
@@ -160,26 +165,30 @@ fn choose_among_top(weights: &[f32], total: f64, sampling: Sampling, uniform: f3
             candidates.extend((0..).zip(weights.iter().copied()).filter(|&(_, weight)| weight >= floor));
             total
         };
-        let nucleus = heaviest_with(candidates, top_p * total);
-        let index = pick(nucleus.iter().map(|&(_, weight)| weight), f64::from(uniform) * weight_of(nucleus))?;
-        Some(nucleus[index].0 as usize)
+        let lightest = heaviest_with(candidates, top_p * total)
+            .iter()
+            .fold(f32::MAX, |least, &(_, weight)| weight.min(least));
+        candidates.retain(|&(_, weight)| weight >= lightest);
+        let index =
+            pick(candidates.iter().map(|&(_, weight)| weight), f64::from(uniform) * weight_of(candidates))?;
+        Some(candidates[index].0 as usize)
     })
 }
 
-/// Whenever there are `2k` candidates, drops the lighter half, which sets a threshold that few later tokens
-/// pass.
+/// Collects the `k` heaviest, and any that tie with the last. Whenever the candidates have doubled it drops the lighter
+/// ones, which sets a threshold that few later tokens pass.
 fn collect_top_k(weights: &[f32], k: usize, candidates: &mut Vec<Weighted>) {
     let cut = |candidates: &mut Vec<Weighted>| {
         let threshold = partition(candidates, k);
-        candidates.truncate(k);
+        candidates.retain(|&(_, weight)| weight >= threshold);
         threshold
     };
-    let mut threshold = 0.0;
+    let (mut threshold, mut kept) = (f32::MIN_POSITIVE, k);
     for (token, &weight) in (0..).zip(weights) {
-        if weight > threshold {
+        if weight >= threshold {
             candidates.push((token, weight));
-            if candidates.len() / 2 == k {
-                threshold = cut(candidates);
+            if candidates.len() / 2 == kept {
+                (threshold, kept) = (cut(candidates), candidates.len());
             }
         }
     }

@@ -2,26 +2,56 @@ use half::f16;
 
 use super::simd::soft::{Portable, Soft};
 use super::*;
-use crate::backend::conformance::{Effort, check};
+use crate::backend::conformance::{Effort, check, check_ranks};
+
+const DTYPES: [Dtype; 3] = [Dtype::Bf16, Dtype::F16, Dtype::Int8];
 
 #[test]
 fn every_kernel_that_this_cpu_runs_conforms() {
     for kernel in Kernel::ALL.into_iter().filter(|kernel| kernel.is_supported()) {
-        for threads in [1, 3] {
-            let mut backend = kernel.start(threads).unwrap();
-            check(&mut *backend, Effort::Full).unwrap_or_else(|error| panic!("{kernel}: {error:#}"));
+        for (dtype, threads) in DTYPES.into_iter().zip([3, 1, 2]) {
+            let mut backend = kernel.start(Settings { dtype, ranks: 1, threads }).unwrap();
+            check(&mut *backend[0], Effort::Full)
+                .unwrap_or_else(|error| panic!("{kernel}, {dtype:?}: {error:#}"));
         }
     }
 }
 
 #[test]
 fn the_avx512_tile_shapes_conform_on_emulated_vectors() {
-    check::<CpuBackend>(&mut Cpu::new(Soft::<16, 12, false>, 2).unwrap(), Effort::Full).unwrap();
+    let mut backend =
+        Cpu::ranks(Soft::<16, 12, false>, Settings { dtype: Dtype::Bf16, ranks: 1, threads: 2 }).unwrap();
+    check(&mut *backend[0], Effort::Full).unwrap();
 }
 
 #[test]
-fn the_bf16_dot_product_path_conforms_on_emulated_vectors() {
-    check(&mut *emulated_bf16(), Effort::Full).unwrap();
+fn the_bf16_dot_product_and_the_wide_integer_path_conform_on_emulated_vectors() {
+    for dtype in [Dtype::Bf16, Dtype::Int8] {
+        check(&mut *emulated_bf16(dtype)[0], Effort::Full).unwrap();
+    }
+}
+
+#[test]
+fn three_ranks_sum_and_gather() {
+    let ranks = Kernel::best().start(Settings { dtype: Dtype::Bf16, ranks: 3, threads: 3 }).unwrap();
+    std::thread::scope(|scope| {
+        ranks.into_iter().for_each(|mut rank| _ = scope.spawn(move || check_ranks(&mut *rank).unwrap()))
+    });
+}
+
+#[test]
+fn an_int8_weight_is_within_half_a_step_of_its_groups_largest() {
+    let weights: Vec<_> =
+        (0..100).map(|i| half::bf16::from_f32((i as f32).sin() * if i < 64 { 1.0 } else { 0.01 })).collect();
+    let matrix =
+        Matrix::new::<Portable>(Dtype::Int8, &[&[Tensor::from_bf16(&weights, 100)]], None, Activation::None)
+            .unwrap();
+    for (i, (held, weight)) in matrix.row::<Portable>(0).zip(weights).enumerate() {
+        assert!(
+            (held - weight.to_f32()).abs() <= if i < 64 { 1.0 } else { 0.0101 } / 254.0,
+            "{i}: {held}, not {weight}"
+        );
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use gpu::{Buffer, Element, Gpu, Pinned, Pointer, StagingBuffer};
 
-use super::kernels::{PREFILL_WARPS, Paged, arguments, padded_dim, threads_for};
+use super::kernels::{PREFILL_WARPS, Paged, Settings, arguments, padded_dim, threads_for};
 use super::plan::{Place, Plan, Split, Tile, Tiling};
 use super::rows::{Rows, padded};
 use crate::backend::{Attention, Blocks};
@@ -13,7 +13,7 @@ use crate::executor::{Batch, BlockCopy, BlockId};
 const MAX_HEAD_DIM: usize = 128;
 /// Twice as many decode blocks as fit in a multiprocessor's shared memory at once.
 const TILES_PER_MULTIPROCESSOR: usize = 12;
-/// The initial capacity of each staging buffer. A step that needs more waits once while it grows.
+/// The initial capacity of each staging buffer. Growing one forgets every graph, so the warm-up does that first.
 const INITIAL_ITEMS: usize = 1 << 14;
 
 pub fn ensure_supported(shape: &Attention) -> Result<()> {
@@ -33,6 +33,7 @@ pub fn bytes_per_token(shape: &Attention) -> usize {
 pub struct Cache {
     gpu: Gpu,
     kernels: Paged,
+    dtype: Element,
     shape: Attention,
     blocks: Blocks,
     memory: Buffer,
@@ -57,18 +58,19 @@ struct Staged {
 }
 
 impl Cache {
-    pub fn new(gpu: &Gpu, shape: &Attention, blocks: Blocks) -> Result<Self> {
+    pub fn new(gpu: &Gpu, shape: &Attention, blocks: Blocks, settings: Settings) -> Result<Self> {
         ensure_supported(shape)?;
         let block_bytes = blocks.size * bytes_per_token(shape);
         let rotates = !shape.frequencies.is_empty();
         Ok(Self {
-            kernels: Paged::load(gpu, shape, blocks.size)?,
+            kernels: Paged::load(gpu, shape, blocks.size, settings)?,
+            dtype: settings.dtype,
             memory: Buffer::new(gpu, blocks.device * block_bytes)?,
             swap: Pinned::new(gpu, blocks.swap * block_bytes)?,
             frequencies: rotates.then(|| Buffer::from_slice(gpu, &shape.frequencies)).transpose()?,
             staged: Staged {
                 places: StagingBuffer::new(gpu, INITIAL_ITEMS)?,
-                tables: StagingBuffer::new(gpu, INITIAL_ITEMS.max(4 * blocks.device))?,
+                tables: StagingBuffer::new(gpu, INITIAL_ITEMS)?,
                 prefill: StagingBuffer::new(gpu, INITIAL_ITEMS)?,
                 decode: StagingBuffer::new(gpu, INITIAL_ITEMS)?,
                 splits: StagingBuffer::new(gpu, INITIAL_ITEMS)?,
@@ -95,9 +97,10 @@ impl Cache {
     }
 
     pub fn copy(&mut self, copies: &[BlockCopy]) -> Result<()> {
-        if copies.is_empty() {
-            return Ok(());
-        }
+        copies.chunks(INITIAL_ITEMS).try_for_each(|copies| self.copy_some(copies))
+    }
+
+    fn copy_some(&mut self, copies: &[BlockCopy]) -> Result<()> {
         let Blocks { device, swap, .. } = self.blocks;
         self.copies.clear();
         self.copies.extend(copies.iter().map(|copy| [copy.from, copy.to]));
@@ -129,7 +132,7 @@ impl Cache {
     pub fn attend(&self, qkv: &Rows, layer: usize, out: &mut Rows) {
         let Self { gpu, kernels, shape, plan, staged, .. } = self;
         assert_eq!((qkv.len, qkv.width), (plan.rows, shape.qkv_width()));
-        let out = out.make(plan.rows, shape.query_width(), Element::Bf16);
+        let out = out.make(plan.rows, shape.query_width(), self.dtype);
         let frequencies =
             self.frequencies.as_ref().map(|all| all.pointer(shape.head_dim / 2 * size_of::<f32>()));
         let (queries, partials, cache) =

@@ -12,18 +12,20 @@ impl Cuda {
     pub(super) fn layer(&mut self, x: &Rows, matrix: &Matrix, write: Write, out: &mut Rows) -> Result<()> {
         let (add, outputs, bias, kernels) =
             (write == Write::Add, matrix.outputs(), matrix.bias(), self.kernels);
+        let dtype = self.settings.dtype;
         assert_eq!(x.width, matrix.inputs);
         if add {
             assert_eq!((matrix.activation, out.len), (Activation::None, x.len));
             self.converted(out, Element::F32);
         }
-        let element = if matrix.activation == Activation::None { Element::F32 } else { Element::Bf16 };
+        let element = if matrix.activation == Activation::None { Element::F32 } else { dtype };
         let (len, out) = (x.len, out.make(x.len, outputs, element));
         if len == 0 {
             return Ok(());
         }
-        let (x, shape) = (self.converted(x, Element::Bf16), [padded(len), matrix.inputs, matrix.rows]);
-        let into = |out, element| Gemm { x, weights: matrix.weights(), out: (out, element), shape, add };
+        let (x, shape) = (self.converted(x, dtype), [padded(len), matrix.inputs, matrix.rows]);
+        let into =
+            |out, element| Gemm { dtype, x, weights: matrix.weights(), out: (out, element), shape, add };
         let sums = padded(len) * matrix.rows;
         // SAFETY: all the rows were checked or reserved for this shape, padding included.
         unsafe {
@@ -39,8 +41,8 @@ impl Cuda {
                     self.gpu.launch(kernels.gemv_gated_silu, gemv_grid(shape), GEMV_THREADS, arguments);
                 }
                 (Activation::GatedSilu, None) if outputs.is_multiple_of(8) => {
-                    let sums = self.sums.reserve(sums * Element::Bf16.bytes())?;
-                    self.gpu.gemm(into(sums, Element::Bf16));
+                    let sums = self.sums.reserve(sums * dtype.bytes())?;
+                    self.gpu.gemm(into(sums, dtype));
                     self.on_rows(kernels.gated_silu, len, outputs / 8, arguments![sums, outputs / 8, out]);
                 }
                 (activation, bias) => {
@@ -57,8 +59,8 @@ impl Cuda {
 
     /// # Safety
     /// As for [`gpu::Gpu::gemm`]. The output must be f32.
-    unsafe fn gemm(&self, gemm: Gemm) {
-        let Gemm { x, weights, out: (out, _), shape: shape @ [_, inputs, outputs], add } = gemm;
+    pub(super) unsafe fn gemm(&self, gemm: Gemm) {
+        let Gemm { x, weights, out: (out, _), shape: shape @ [_, inputs, outputs], add, .. } = gemm;
         let arguments = arguments![x, weights, inputs / 8, outputs, usize::from(add), out];
         // SAFETY: the caller meets this function's safety requirements.
         unsafe {
@@ -70,10 +72,9 @@ impl Cuda {
     }
 
     /// Converts rows to `element`. Only a post-norm model needs any conversion.
-    fn converted(&self, rows: &Rows, element: Element) -> Pointer {
+    pub(super) fn converted(&self, rows: &Rows, element: Element) -> Pointer {
         if rows.element != element {
-            let kernel =
-                if element == Element::F32 { self.kernels.widen } else { self.kernels.round_to_bf16 };
+            let kernel = if element == Element::F32 { self.kernels.widen } else { self.kernels.narrow };
             let arguments = arguments![rows.room(rows.element), rows.width, rows.room(element)];
             // SAFETY: there is room for the padded rows in both types.
             unsafe { self.on_rows(kernel, rows.len, rows.width, arguments) };

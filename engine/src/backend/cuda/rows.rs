@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use gpu::{Buffer, Element, Gpu, Pointer};
-use half::bf16;
+use half::{bf16, f16};
 
 use crate::backend::{Activation, Precision, Tensor};
 
@@ -17,7 +17,7 @@ pub fn padded(rows: usize) -> usize {
     }
 }
 
-/// Row after row, with no gaps. What goes into a product is bf16, and all else is f32.
+/// Row after row, with no gaps. What goes into a product has 16 bits, and all else is f32.
 pub struct Rows {
     /// Room for each type, so that one kernel can turn them from one into the other.
     floats: Buffer,
@@ -46,9 +46,16 @@ impl Rows {
         if self.element == Element::F32 {
             return self.floats.read(&mut values).map(|()| values);
         }
-        let mut halves = vec![bf16::ZERO; values.len()];
+        let mut halves = vec![0; values.len()];
         self.halves.read(&mut halves)?;
-        Ok(halves.into_iter().map(bf16::to_f32).collect())
+        let widen = |bits| {
+            if self.element == Element::F16 {
+                f16::from_bits(bits).to_f32()
+            } else {
+                bf16::from_bits(bits).to_f32()
+            }
+        };
+        Ok(halves.into_iter().map(widen).collect())
     }
 
     /// The address of the rows in that element type, padding included.
@@ -71,7 +78,7 @@ impl Rows {
     }
 }
 
-/// Row-major bf16, as checkpoints have it.
+/// Row-major, as checkpoints have it.
 pub struct Matrix {
     weights: Buffer,
     bias: Option<Buffer>,
@@ -81,21 +88,35 @@ pub struct Matrix {
 }
 
 impl Matrix {
-    pub fn new(gpu: &Gpu, parts: &[Tensor], bias: Option<&[f32]>, activation: Activation) -> Result<Self> {
+    pub fn new(
+        gpu: &Gpu,
+        dtype: Element,
+        parts: &[Tensor],
+        bias: Option<&[f32]>,
+        activation: Activation,
+    ) -> Result<Self> {
         let (rows, inputs) = (parts.iter().map(|part| part.rows).sum::<usize>(), parts[0].columns);
         assert!(
             parts.iter().all(|part| part.columns == inputs) && bias.is_none_or(|bias| bias.len() == rows)
         );
-        let weights = Buffer::new(gpu, rows * inputs * size_of::<bf16>())?;
-        let mut offset = 0;
+        let weights = Buffer::new(gpu, rows * inputs * size_of::<u16>())?;
+        let (mut offset, precision) =
+            (0, if dtype == Element::F16 { Precision::F16 } else { Precision::Bf16 });
+        let narrow = |value| {
+            if dtype == Element::F16 {
+                f16::from_f32(value).to_bits()
+            } else {
+                bf16::from_f32(value).to_bits()
+            }
+        };
         for part in parts {
-            if let Precision::Bf16 = part.precision {
-                weights.write(offset, part.bytes)?;
+            if part.precision == precision {
+                weights.write(offset, &part.bytes)?;
             } else {
                 let values = (0..part.rows).flat_map(|row| part.row(row));
-                weights.write(offset, &values.map(bf16::from_f32).collect::<Vec<_>>())?;
+                weights.write(offset, &values.map(narrow).collect::<Vec<_>>())?;
             }
-            offset += part.rows * inputs * size_of::<bf16>();
+            offset += part.rows * inputs * size_of::<u16>();
         }
         let bias = bias.map(|bias| Buffer::from_slice(gpu, bias)).transpose()?;
         Ok(Self { weights, bias, rows, inputs, activation })
@@ -106,7 +127,7 @@ impl Matrix {
     }
 
     pub fn weights(&self) -> Pointer {
-        self.weights.pointer(self.rows * self.inputs * size_of::<bf16>())
+        self.weights.pointer(self.rows * self.inputs * size_of::<u16>())
     }
 
     pub fn bias(&self) -> Option<Pointer> {

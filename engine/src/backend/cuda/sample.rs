@@ -6,7 +6,7 @@ use gpu::{Element, Gpu, StagingBuffer};
 
 use super::kernels::{General, arguments, threads_for};
 use super::rows::Rows;
-use crate::sampling::{self, Candidate, MAX_TOP, Sample, Token};
+use crate::sampling::{self, Candidate, MAX_TOP, NO_TOKEN, Sample, Token};
 
 const INITIAL_ROWS: usize = 1024;
 
@@ -82,6 +82,9 @@ impl Sampler {
         let candidate = |&[token, bits]: &[u32; 2]| Candidate { token, logprob: f32::from_bits(bits) };
         for ((sample, draw), row) in out[start..].iter_mut().zip(&self.draws).zip(rows) {
             let Ok(top_len) = usize::try_from(draw.logprobs) else { continue };
+            if sample.chosen.token == NO_TOKEN {
+                continue;
+            }
             (sample.chosen, sample.top_len) = (candidate(&row[0]), top_len);
             sample.top.iter_mut().zip(&row[1..=top_len]).for_each(|(top, found)| *top = candidate(found));
         }

@@ -4,13 +4,13 @@ use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use gpu::{Gpu, Properties};
+use gpu::{Element, Gpu, Properties};
 use half::bf16;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::{Cuda, cache_bytes_per_token};
-use crate::backend::{Activation, Attention, Backend, Blocks, Norm, Precision, Tensor, Write};
+use super::{Cuda, Settings, cache_bytes_per_token};
+use crate::backend::{Activation, Attention, Backend, Blocks, Norm, Routing, Tensor, Write};
 use crate::executor::{Batch, BlockCopy, BlockId};
 use crate::sampling::{Draw, Sampling};
 
@@ -58,11 +58,13 @@ impl Workload {
     }
 }
 
-/// On Llama 3 8B's shapes, if the device has 4 GiB.
+/// On Llama 3 8B's shapes, if the device has 8 GiB.
 pub fn measure(gpu: &Gpu) -> Result<Vec<Speed<'_>>> {
-    let workload = if gpu.properties().memory_bytes >= 4 << 30 { LLAMA_3_8B } else { MINIATURE };
-    let mut bench = Bench { gpu, cuda: Cuda::new(gpu, false)?, speeds: Vec::new() };
+    let workload = if gpu.properties().memory_bytes >= 8 << 30 { LLAMA_3_8B } else { MINIATURE };
+    let settings = Settings { dtype: Element::Bf16, graphs: false, early_starts: true };
+    let mut bench = Bench { gpu, cuda: Cuda::new(gpu, settings)?, speeds: Vec::new() };
     bench.layers(workload)?;
+    bench.experts(workload)?;
     bench.attention(workload)?;
     bench.sampling(workload)?;
     Ok(bench.speeds)
@@ -104,14 +106,9 @@ impl Bench<'_> {
     fn layers(&mut self, Workload { heads, head_dim, inner, tokens, sequences, .. }: Workload) -> Result<()> {
         let (cuda, hidden) = (&mut self.cuda, heads * head_dim);
         let values: Vec<_> = noise(inner * hidden).into_iter().map(bf16::from_f32).collect();
-        let part = Tensor {
-            rows: inner,
-            columns: hidden,
-            precision: Precision::Bf16,
-            bytes: bytemuck::cast_slice(&values),
-        };
-        let gated = cuda.matrix(&[part, part], None, Activation::GatedSilu)?;
-        let gelu = cuda.matrix(&[part], Some(&noise(inner)), Activation::Gelu)?;
+        let part = Tensor::from_bf16(&values, hidden);
+        let gated = cuda.matrix(&[part.clone(), part.clone()], None, Activation::GatedSilu)?;
+        let gelu = cuda.matrix(std::slice::from_ref(&part), Some(&noise(inner)), Activation::Gelu)?;
         let biased = cuda.matrix(&[part], Some(&noise(inner)), Activation::None)?;
         let scales = cuda.upload(&noise(hidden), hidden)?;
         let (mut x, mut normed, mut out) =
@@ -128,7 +125,7 @@ impl Bench<'_> {
             ("add_bias", Bytes(8 * wide)),
         ];
         self.time(&prompt, &costs, |cuda| {
-            cuda.embed(&biased, &ids, Write::Replace, &mut x);
+            cuda.embed(&biased, &ids, 1.0, Write::Replace, &mut x);
             cuda.norm(&x, Norm::Rms, &scales, 1e-5, &mut normed);
             for matrix in [&gated, &gelu, &biased] {
                 cuda.matmul(&normed, matrix, Write::Replace, &mut out);
@@ -139,6 +136,30 @@ impl Bench<'_> {
             normed.len = rows;
             let work = |cuda: &mut Cuda| cuda.matmul(&normed, matrix, Write::Replace, &mut out);
             self.time(&format!("a batch of {rows}"), &[(kernel, Bytes(2 * matrix.rows * hidden))], work)?;
+        }
+        Ok(())
+    }
+
+    /// Mixtral has 8 such layers, of which a token uses 2.
+    fn experts(&mut self, Workload { heads, head_dim, inner, tokens, .. }: Workload) -> Result<()> {
+        let (cuda, hidden) = (&mut self.cuda, heads * head_dim);
+        let values: Vec<_> = noise(inner * hidden).into_iter().map(bf16::from_f32).collect();
+        let parts = [hidden, hidden, inner].map(|columns| Tensor::from_bf16(&values, columns));
+        let routing = Routing { experts: 8, top_k: 2, renormalize: true, shared: 0 };
+        let experts = cuda.experts(&[parts[0].take_rows(0..8)], &vec![parts.clone(); 8], routing)?;
+        let (mut x, mut out) = (cuda.upload(&noise(tokens * hidden), hidden)?, cuda.rows(tokens, hidden)?);
+        let weights = inner * hidden;
+        for (rows, up, down) in [
+            (tokens, Flops(8 * tokens * weights), Flops(4 * tokens * weights)),
+            (1, Bytes(8 * weights), Bytes(4 * weights)),
+        ] {
+            x.len = rows;
+            let work = |cuda: &mut Cuda| cuda.mix_experts(&x, &experts, Write::Replace, &mut out);
+            self.time(
+                &format!("a batch of {rows}"),
+                &[("experts_gate_up", up), ("experts_down", down)],
+                work,
+            )?;
         }
         Ok(())
     }

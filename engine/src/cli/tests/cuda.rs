@@ -38,6 +38,36 @@ fn a_decode_is_one_graph_that_allocates_nothing_and_brings_back_only_its_token()
 }
 
 #[test]
+fn the_longest_block_tables_allocate_nothing() {
+    stand_in::run(&[], || {
+        let model = TinyModel::new();
+        let server = Server::with_model(
+            &model,
+            "--max-num-seqs 128 --max-num-batched-tokens 128 --block-size 1 --max-model-len 160 --num-gpu-blocks-override 600",
+        );
+        let before = count("allocations");
+        // The 128 tables of 150 blocks are far more than the cache's blocks, since they share them.
+        server.reply(COMPLETIONS, json!({"prompt": vec![5; 150], "n": 128, "max_tokens": 2}));
+        assert_eq!(count("allocations"), before);
+    });
+}
+
+#[test]
+fn two_gpus_answer_as_one_does_and_three_ranks_need_three() {
+    stand_in::run(&[("STAND_IN_DEVICES", "2")], || {
+        assert!(refusal("--tensor-parallel-size 3").contains("2 are visible"));
+        let model = TinyModel::new();
+        let [one, two] = [1, 2].map(|ranks| {
+            Server::with_model(
+                &model,
+                &format!("{SMALL} --tensor-parallel-size {ranks} --num-gpu-blocks-override 9"),
+            )
+        });
+        assert_eq!((ten_tokens(&one), &info(&two)["gpu_count"]), (ten_tokens(&two), &json!(2)));
+    });
+}
+
+#[test]
 fn enforce_eager_captures_no_graph() {
     stand_in::run(&[], || {
         let server = Server::with_model(&TinyModel::new(), &format!("{SMALL} --enforce-eager"));

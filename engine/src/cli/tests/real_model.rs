@@ -91,7 +91,7 @@ fn the_simulator_uses_a_models_tokenizer_and_template_without_its_weights() {
 
 #[test]
 fn dummy_weights_need_only_a_config() {
-    for family in [Family::Llama, Family::Qwen2, Family::Gpt2, Family::Opt, Family::Opt350m] {
+    for family in Family::ALL {
         let model = TinyModel::with(family, false, &[Dtype::BF16]);
         for file in ["model.safetensors", "tokenizer.json", "tokenizer_config.json"] {
             model.remove(file);
@@ -140,4 +140,41 @@ fn a_tokenizer_may_be_a_vocabulary_and_its_merges() {
     let reply =
         |prompt: Value| server.reply(COMPLETIONS, json!({"prompt": prompt, "temperature": 0, "logprobs": 0}));
     assert_eq!(reply(json!("ab ba</s>"))["choices"], reply(json!([4, 3, 2, 1, 0, 4]))["choices"]);
+}
+
+#[test]
+fn a_positional_model_takes_another_tokenizer_and_the_servers_seed_repeats_its_replies() {
+    let (model, tokenizer) = (TinyModel::new(), TinyModel::new());
+    model.remove("tokenizer.json");
+    let replies = |flags: &str| {
+        let server =
+            Server::start(&format!("{} --tokenizer {} --device cpu {flags}", model.path(), tokenizer.path()));
+        let body =
+            json!({"model": model.path(), "prompt": "abc", "ignore_eos": true, "return_token_ids": true});
+        [(); 2].map(|()| server.reply(COMPLETIONS, body.clone())["choices"][0]["token_ids"].take())
+    };
+    let first = replies("--seed 1");
+    assert!(first[0] != first[1] && first == replies("--seed 1") && first != replies("--seed 2"));
+}
+
+#[test]
+fn a_nan_fails_its_own_request_and_no_later_one() {
+    let model = TinyModel::with(Family::Llama, false, &[Dtype::BF16]);
+    let mut file = model.read("model.safetensors");
+    let (header, metadata) = safetensors::SafeTensors::read_metadata(&file).unwrap();
+    let first_weight = 8 + header + metadata.info("model.embed_tokens.weight").unwrap().data_offsets.0;
+    file[first_weight..][..2].copy_from_slice(&half::bf16::NAN.to_le_bytes());
+    model.write("model.safetensors", file);
+    let server = Server::with_model(&model, "--device cpu");
+    for search in [false, true] {
+        let refusal = server.post(COMPLETIONS, json!({"prompt": [0], "n": 2, "use_beam_search": search}));
+        assert!(refusal.status() == 500 && refusal.text().unwrap().contains("NaN"));
+    }
+    assert_eq!(
+        server.reply(COMPLETIONS, json!({"prompt": [1], "max_tokens": 1}))["usage"]["completion_tokens"],
+        1
+    );
+    let refusal =
+        Server::try_start(&format!("{} --device cpu --quantization int8", model.path())).err().unwrap();
+    assert!(refusal.to_string().contains("a weight is NaN"));
 }

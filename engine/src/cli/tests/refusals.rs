@@ -107,7 +107,14 @@ fn assert_refuses_to_start(flags: &str, cause: &str) {
 fn impossible_flags_say_what_to_change() {
     let model = TinyModel::new();
     assert_refuses_to_start(&format!("--model {} --sim-step-ms 5", model.path()), "--device");
-    assert_refuses_to_start("--device sim --tensor-parallel-size 2", "one device");
+    for device in ["cpu", "sim"] {
+        assert_refuses_to_start(
+            &format!("{} --device {device} --tensor-parallel-size 3", model.path()),
+            "one of 1, 2, 6",
+        );
+    }
+    assert_refuses_to_start("--device sim --quantization int8", "use --device cpu");
+    assert_refuses_to_start("--device sim --kv-cache-dtype fp8", "possible values");
     let whole_prompts = "--device sim --no-enable-chunked-prefill --max-num-batched-tokens 64";
     assert_refuses_to_start(&format!("{whole_prompts} --max-model-len 65"), "must fit in one step");
     assert_refuses_to_start("--device sim --sim-step-ms nan", "expected a number");
@@ -122,7 +129,7 @@ fn impossible_flags_say_what_to_change() {
 #[test]
 fn a_config_that_would_give_wrong_text_is_refused() {
     let cases = [
-        ("model_type", json!("mixtral"), "the mixtral architecture is not supported"),
+        ("model_type", json!("mamba"), "the mamba architecture is not supported"),
         ("model_type", json!(null), "no model_type"),
         ("quantization_config", json!({"bits": 4}), "quantization_config"),
         ("rope_scaling", json!({"rope_type": "llama3"}), "needs a positive low_freq_factor"),

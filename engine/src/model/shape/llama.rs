@@ -1,9 +1,9 @@
-//! Llama 2 and 3, and Qwen2, which differs only in its biases.
+//! Llama 2 and 3, and the architectures that differ from it in a detail or two.
 
 use anyhow::{Result, ensure};
 
 use super::rope::Rope;
-use super::{Biases, Names, Shape, only};
+use super::{Biases, Extras, Names, Shape, only};
 use crate::backend::{Activation, Attention, Norm};
 use crate::model::Config;
 
@@ -28,9 +28,40 @@ pub fn llama(config: &Config) -> Result<Shape> {
     shape(config, Biases { qkv: attention, attention_out: attention, mlp })
 }
 
+/// A sliding window changes nothing within its own length, and we serve no more.
+pub fn mistral(config: &Config) -> Result<Shape> {
+    let window = config.with_defaults([("sliding_window", 4096.into())]).optional_size("sliding_window")?;
+    let shape = llama(config)?;
+    Ok(Shape { context: shape.context.min(window.unwrap_or(usize::MAX)), ..shape })
+}
+
+/// Granite scales what each block adds to the residual. We divide the whole residual by that factor instead, which
+/// no norm notices once its epsilon follows.
+pub fn granite(config: &Config) -> Result<Shape> {
+    let factor = |key: &str| {
+        let factor: f32 = config.optional(key)?.unwrap_or(1.0);
+        ensure!(factor > 0.0, "{key} in config.json is out of range");
+        Ok(factor)
+    };
+    let (mut shape, residual) = (llama(config)?, factor("residual_multiplier")?);
+    shape.attention.scale *= factor("attention_multiplier")? * (shape.attention.head_dim as f32).sqrt();
+    shape.epsilon /= residual * residual;
+    shape.extras.embedding_scale = Some(factor("embedding_multiplier")? / residual);
+    shape.extras.logit_scale = Some(factor("logits_scaling")?.recip());
+    Ok(shape)
+}
+
+pub fn qwen3(config: &Config) -> Result<Shape> {
+    only(config, "use_sliding_window", false)?;
+    Ok(Shape { extras: Extras { qk_norm: true, ..Extras::default() }, ..llama(config)? })
+}
+
 pub fn qwen2(config: &Config) -> Result<Shape> {
     only(config, "use_sliding_window", false)?;
-    shape(config, Biases { qkv: true, attention_out: false, mlp: false })
+    shape(
+        config,
+        Biases { qkv: config.optional("qkv_bias")?.unwrap_or(true), attention_out: false, mlp: false },
+    )
 }
 
 fn shape(config: &Config, biases: Biases) -> Result<Shape> {
@@ -59,5 +90,6 @@ fn shape(config: &Config, biases: Biases) -> Result<Shape> {
         biases,
         tied: config.optional("tie_word_embeddings")?.unwrap_or(false),
         names: NAMES,
+        extras: Extras::default(),
     })
 }

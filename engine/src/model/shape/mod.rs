@@ -5,14 +5,18 @@
 
 mod gpt2;
 mod llama;
+mod mixture;
 mod opt;
 mod rope;
+mod shard;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use super::Config;
 use crate::backend::{Activation, Attention, Norm};
+pub use mixture::{ExpertNames, Mixture};
+pub use shard::Shard;
 
 pub struct Shape {
     pub vocabulary: usize,
@@ -32,6 +36,18 @@ pub struct Shape {
     /// Whether the output head is the embedding.
     pub tied: bool,
     pub names: Names,
+    pub extras: Extras,
+}
+
+/// What only a few architectures have.
+#[derive(Default)]
+pub struct Extras {
+    pub mixture: Option<Mixture>,
+    /// Whether each head of the queries and keys has an RMSNorm.
+    pub qk_norm: bool,
+    /// Factors for the embeddings and the logits.
+    pub embedding_scale: Option<f32>,
+    pub logit_scale: Option<f32>,
 }
 
 #[derive(Clone, Copy)]
@@ -69,12 +85,19 @@ impl Shape {
         only(config, "quantization_config", Value::Null)?;
         match family.context("config.json has no model_type; is it a language model?")?.as_str() {
             "llama" => llama::llama(config),
+            "mistral" => llama::mistral(config),
+            "granite" => llama::granite(config),
             "qwen2" => llama::qwen2(config),
+            "qwen3" => llama::qwen3(&config.with_defaults([("head_dim", 128.into())])),
+            "mixtral" => mixture::mixtral(config),
+            "granitemoe" => mixture::granite(config),
+            "qwen2_moe" => mixture::qwen(llama::qwen2(config)?, config, true),
+            "qwen3_moe" => mixture::qwen(llama::qwen3(config)?, config, false),
             "gpt2" => gpt2::shape(config),
             "opt" => opt::shape(config),
             other => bail!(
-                "the {other} architecture is not supported; use a llama, qwen2, gpt2 or opt model, or \
-                 --device sim, which needs only the tokenizer"
+                "the {other} architecture is not supported; use llama, mistral, mixtral, granite, granitemoe, qwen2, \
+                 qwen2_moe, qwen3, qwen3_moe, gpt2 or opt, or --device sim, which needs only the tokenizer"
             ),
         }
     }
@@ -82,8 +105,10 @@ impl Shape {
     /// The most elements in any one tensor.
     pub fn largest_tensor(&self) -> usize {
         let positions = self.names.positions.map_or(0, |(_, first)| first + self.context);
-        let rows = [self.vocabulary, positions, self.hidden, self.intermediate, self.attention.qkv_width()];
-        rows.into_iter().fold(0, usize::max) * self.hidden.max(self.embedding)
+        let experts = self.extras.mixture.as_ref().map_or(0, Mixture::most_rows);
+        let rows =
+            [experts, self.vocabulary, positions, self.hidden, self.intermediate, self.attention.qkv_width()];
+        rows.into_iter().fold(0, usize::max).saturating_mul(self.hidden.max(self.embedding))
     }
 }
 

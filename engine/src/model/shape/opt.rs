@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Biases, Names, Shape, activation, only, plain_attention};
+use super::{Biases, Extras, Names, Shape, activation, only, plain_attention};
 use crate::backend::Norm;
 use crate::model::Config;
 
@@ -40,5 +40,6 @@ pub fn shape(config: &Config) -> Result<Shape> {
         biases: Biases { qkv: biased, attention_out: biased, mlp: biased },
         tied: config.optional("tie_word_embeddings")?.unwrap_or(true),
         names: NAMES,
+        extras: Extras::default(),
     })
 }

@@ -17,10 +17,19 @@ use half::f16;
 /// The most lanes that any vector has.
 pub const MAX_LANES: usize = 16;
 
+/// The instructions that a job uses beyond those for f32. A job is compiled only for the extensions that it can use.
+#[derive(Clone, Copy)]
+pub enum Extension {
+    None,
+    /// It reads [`Simd::PAIRS`].
+    Bf16,
+    /// It calls [`Simd::dot_integers`].
+    Integers,
+}
+
 /// Work that can be cut into numbered tasks, and done with any instruction set.
 pub trait Job: Sync {
-    /// Whether it reads [`Simd::PAIRS`]. If not, the two AVX-512 kernels share its compiled code.
-    const USES_PAIRS: bool = false;
+    const EXTENSION: Extension = Extension::None;
 
     /// # Safety
     /// No two calls on one job may have the same `task`, since tasks write to shared buffers.
@@ -63,6 +72,19 @@ pub trait Simd: Copy + Send + Sync {
     /// # Safety
     /// `from` must point to `LANES` finite values.
     unsafe fn read_f16(self, from: *const f16) -> Self::Vector;
+
+    /// Rounds to whole numbers that fit 16 bits, and puts `low` and `high` in those halves of each lane.
+    fn round_to_integers(self, low: Self::Vector, high: Self::Vector) -> Self::Vector;
+    /// Takes each lane of `a` and `b` as two i16, and adds both products to the i32 in `c`.
+    fn dot_integers(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
+    /// Converts the i32 in each lane.
+    fn integers_to_floats(self, integers: Self::Vector) -> Self::Vector;
+
+    /// Widens two bytes to two i16 for each lane.
+    ///
+    /// # Safety
+    /// `from` must point to `2 * LANES` values.
+    unsafe fn read_i8(self, from: *const i8) -> Self::Vector;
 
     /// Takes each lane of `a` and `b` as two bf16, and adds both products to `c`.
     fn dot_pairs(self, _a: Self::Vector, _b: Self::Vector, _c: Self::Vector) -> Self::Vector {
@@ -114,6 +136,16 @@ pub trait Simd: Copy + Send + Sync {
             }
         }
         lanes[0]
+    }
+
+    /// 0 if all `values` are finite, and else NaN.
+    #[inline(always)]
+    fn nan_unless_finite(self, values: &[f32]) -> f32 {
+        let mut sum = self.splat(0.0);
+        for lanes in values.chunks_exact(Self::LANES) {
+            sum = self.add(sum, self.sub(self.load(lanes), self.load(lanes)));
+        }
+        self.sum_of(sum)
     }
 
     /// 2 to the power of `x`, within 3e-7 of it. It is exactly 1 at 0, and exactly 0 from -127 down.

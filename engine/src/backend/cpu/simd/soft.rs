@@ -48,6 +48,19 @@ impl<const LANES: usize, const TILE_ROWS: usize, const PAIRS: bool> Simd for Sof
         low_halves(a) = low_half(a);
         high_halves(a) = high_half(a);
         shift_to_exponent(a) = f32::from_bits(a.to_bits() << 23);
+        round_to_integers(low, high) = f32::from_bits(low.round_ties_even() as i32 as u16 as u32 | (high.round_ties_even() as i32 as u32) << 16);
+        dot_integers(a, b, c) = {
+            let [a, b, c] = [a, b, c].map(|lane| lane.to_bits() as i32);
+            f32::from_bits((c + i32::from(a as i16) * i32::from(b as i16) + (a >> 16) * (b >> 16)) as u32)
+        };
+        integers_to_floats(a) = a.to_bits() as i32 as f32;
+    }
+
+    #[inline(always)]
+    unsafe fn read_i8(self, from: *const i8) -> Self::Vector {
+        // SAFETY: the caller promises two values for each lane.
+        let pairs = unsafe { from.cast::<[[i8; 2]; LANES]>().read() };
+        each_lane(|lane| bytemuck::cast(pairs[lane].map(i16::from)))
     }
 
     #[inline(always)]

@@ -1,11 +1,16 @@
 //! AVX2 and AVX-512, one intrinsic to a method.
 
+#![allow(
+    clippy::collapsible_if,
+    reason = "only a constant condition of its own keeps a job from being compiled"
+)]
+
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
 use half::f16;
 
-use super::{Job, Simd};
+use super::{Extension, Job, Simd};
 
 /// Defines methods from vectors to a vector.
 macro_rules! methods {
@@ -20,8 +25,9 @@ macro_rules! methods {
 
 const HIGH_HALF: i32 = !0xffff;
 
+/// `VNNI` is true only inside a job on integers, on a CPU that has it.
 #[derive(Clone, Copy)]
-pub struct Avx2(());
+pub struct Avx2<const VNNI: bool = false>(());
 
 impl Avx2 {
     pub fn detect() -> Option<Self> {
@@ -32,15 +38,35 @@ impl Avx2 {
     }
 }
 
-impl Simd for Avx2 {
+impl<const VNNI: bool> Avx2<VNNI> {
+    #[target_feature(enable = "avx2,fma,f16c")]
+    unsafe fn enable_plain(self, job: &impl Job, task: usize) {
+        // SAFETY: the caller meets this function's safety requirements.
+        unsafe { job.run(self, task) }
+    }
+
+    #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+    unsafe fn enable_vnni(self, job: &impl Job, task: usize) {
+        // SAFETY: the caller meets this function's safety requirements.
+        unsafe { job.run(self, task) }
+    }
+}
+
+impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type Vector = __m256;
     const LANES: usize = 8;
     const TILE_ROWS: usize = 6;
 
-    #[target_feature(enable = "avx2,fma,f16c")]
     unsafe fn enable<J: Job>(self, job: &J, task: usize) {
-        // SAFETY: the caller meets this function's safety requirements.
-        unsafe { job.run(self, task) }
+        // SAFETY: `self` and the test prove the features, and the caller guarantees the rest.
+        unsafe {
+            if const { matches!(J::EXTENSION, Extension::Integers) } {
+                if is_x86_feature_detected!("avxvnni") {
+                    return Avx2::<true>(()).enable_vnni(job, task);
+                }
+            }
+            Avx2::<false>(()).enable_plain(job, task)
+        }
     }
 
     methods! {
@@ -54,6 +80,24 @@ impl Simd for Avx2 {
         low_halves(a) = _mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_castps_si256(a)));
         high_halves(a) = _mm256_and_ps(a, _mm256_castsi256_ps(_mm256_set1_epi32(HIGH_HALF)));
         shift_to_exponent(a) = _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(a)));
+        round_to_integers(low, high) = _mm256_castsi256_ps(_mm256_blend_epi16::<0xaa>(
+            _mm256_cvtps_epi32(low),
+            _mm256_slli_epi32::<16>(_mm256_cvtps_epi32(high)),
+        ));
+        dot_integers(a, b, c) = {
+            let (a, b, c) = (_mm256_castps_si256(a), _mm256_castps_si256(b), _mm256_castps_si256(c));
+            _mm256_castsi256_ps(match VNNI {
+                true => _mm256_dpwssd_avx_epi32(c, a, b),
+                false => _mm256_add_epi32(c, _mm256_madd_epi16(a, b)),
+            })
+        };
+        integers_to_floats(a) = _mm256_cvtepi32_ps(_mm256_castps_si256(a));
+    }
+
+    #[inline(always)]
+    unsafe fn read_i8(self, from: *const i8) -> __m256 {
+        // SAFETY: `self` proves AVX2, and the caller promises 16 values.
+        unsafe { _mm256_castsi256_ps(_mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast()))) }
     }
 
     #[inline(always)]
@@ -69,17 +113,26 @@ impl Simd for Avx2 {
     }
 }
 
+/// `VNNI` is as for [`Avx2`].
 #[derive(Clone, Copy)]
-pub struct Avx512<const BF16: bool>(());
+pub struct Avx512<const BF16: bool, const VNNI: bool = false>(());
 
 impl<const BF16: bool> Avx512<BF16> {
     pub fn detect() -> Option<Self> {
-        let bf16 = is_x86_feature_detected!("avx512bf16") && is_x86_feature_detected!("avx512bw");
-        (is_x86_feature_detected!("avx512f") && (bf16 || !BF16)).then_some(Self(()))
+        let plain = is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw");
+        (plain && (is_x86_feature_detected!("avx512bf16") || !BF16)).then_some(Self(()))
+    }
+}
+
+impl<const BF16: bool, const VNNI: bool> Avx512<BF16, VNNI> {
+    #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
+    unsafe fn enable_vnni(self, job: &impl Job, task: usize) {
+        // SAFETY: the caller meets this function's safety requirements.
+        unsafe { job.run(self, task) }
     }
 
-    #[target_feature(enable = "avx512f")]
-    unsafe fn enable_f(self, job: &impl Job, task: usize) {
+    #[target_feature(enable = "avx512f,avx512bw")]
+    unsafe fn enable_plain(self, job: &impl Job, task: usize) {
         // SAFETY: the caller meets this function's safety requirements.
         unsafe { job.run(self, task) }
     }
@@ -91,21 +144,23 @@ impl<const BF16: bool> Avx512<BF16> {
     }
 }
 
-impl<const BF16: bool> Simd for Avx512<BF16> {
+impl<const BF16: bool, const VNNI: bool> Simd for Avx512<BF16, VNNI> {
     type Vector = __m512;
     const LANES: usize = 16;
     const TILE_ROWS: usize = 12;
     const PAIRS: bool = BF16;
 
     unsafe fn enable<J: Job>(self, job: &J, task: usize) {
-        let plain = Avx512::<false>(());
-        // SAFETY: `self` proves the features, and the caller guarantees the rest.
+        // SAFETY: `self` and the test prove the features, and the caller guarantees the rest.
         unsafe {
-            if const { BF16 && J::USES_PAIRS } {
-                self.enable_bf16(job, task)
-            } else {
-                plain.enable_f(job, task)
+            if const { BF16 && matches!(J::EXTENSION, Extension::Bf16) } {
+                return self.enable_bf16(job, task);
+            } else if const { matches!(J::EXTENSION, Extension::Integers) } {
+                if is_x86_feature_detected!("avx512vnni") {
+                    return Avx512::<false, true>(()).enable_vnni(job, task);
+                }
             }
+            Avx512::<false>(()).enable_plain(job, task)
         }
     }
 
@@ -121,6 +176,19 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
         high_halves(a) =
             _mm512_castsi512_ps(_mm512_and_si512(_mm512_castps_si512(a), _mm512_set1_epi32(HIGH_HALF)));
         shift_to_exponent(a) = _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(a)));
+        round_to_integers(low, high) = _mm512_castsi512_ps(_mm512_mask_blend_epi16(
+            0xaaaa_aaaa,
+            _mm512_cvtps_epi32(low),
+            _mm512_slli_epi32::<16>(_mm512_cvtps_epi32(high)),
+        ));
+        dot_integers(a, b, c) = {
+            let (a, b, c) = (_mm512_castps_si512(a), _mm512_castps_si512(b), _mm512_castps_si512(c));
+            _mm512_castsi512_ps(match VNNI {
+                true => _mm512_dpwssd_epi32(c, a, b),
+                false => _mm512_add_epi32(c, _mm512_madd_epi16(a, b)),
+            })
+        };
+        integers_to_floats(a) = _mm512_cvtepi32_ps(_mm512_castps_si512(a));
         dot_pairs(a, b, c) = {
             assert!(BF16);
             _mm512_dpbf16_ps(c, transmute::<__m512, __m512bh>(a), transmute::<__m512, __m512bh>(b))
@@ -130,6 +198,12 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
             assert!(BF16);
             transmute::<__m512bh, __m512>(_mm512_cvtne2ps_pbh(second, first))
         };
+    }
+
+    #[inline(always)]
+    unsafe fn read_i8(self, from: *const i8) -> __m512 {
+        // SAFETY: `self` proves AVX-512BW, and the caller promises 32 values.
+        unsafe { _mm512_castsi512_ps(_mm512_cvtepi8_epi16(_mm256_loadu_si256(from.cast()))) }
     }
 
     #[inline(always)]

@@ -150,11 +150,12 @@ DEVICE void attend(const Tile tile, const u32* tables, const f16* all_queries, c
     queries.finish(store);
 }
 
-KERNEL(32 * PREFILL_WARPS) prefill(const Tile* tiles, const u32* tables, const f16* queries, const f16* cache,
-                                   float scale, bf16* out) {
+// Three blocks fit a multiprocessor of Hopper, if they are held to a third of its registers.
+KERNEL(32 * PREFILL_WARPS, 3) prefill(const Tile* tiles, const u32* tables, const f16* queries, const f16* cache,
+                                      float scale, scalar* out) {
     const Tile tile = tiles[blockIdx.x];
     attend<PREFILL_WARPS, PREFILL_KEYS>(tile, tables, queries, cache, scale, [=](int token, int head, int i, float value, float) {
-        out[((u64)(tile.row + token) * HEADS + head) * HEAD_DIM + i] = to_bf16(value);
+        out[((u64)(tile.row + token) * HEADS + head) * HEAD_DIM + i] = to_scalar(value);
     });
 }
 
@@ -179,7 +180,7 @@ struct Split {
 };
 
 // Block x has split x, block y has head y, and a thread has one element.
-KERNEL(128) merge(const Split* splits, const Partial* partials, bf16* __restrict__ out) {
+KERNEL(128) merge(const Split* splits, const Partial* partials, scalar* __restrict__ out) {
     const Split split = splits[blockIdx.x];
     follow_previous();
     if (split.tiles == 0 || threadIdx.x >= HEAD_DIM) return;
@@ -193,5 +194,5 @@ KERNEL(128) merge(const Split* splits, const Partial* partials, bf16* __restrict
         total += weight;
         mixed += weight * partials[tile * HEADS].values[threadIdx.x];
     }
-    out[((u64)split.row * HEADS + blockIdx.y) * HEAD_DIM + threadIdx.x] = to_bf16(mixed / total);
+    out[((u64)split.row * HEADS + blockIdx.y) * HEAD_DIM + threadIdx.x] = to_scalar(mixed / total);
 }

@@ -6,8 +6,8 @@
 DEVICE float dot(const Bytes16& a, const Bytes16& b, float sum) {
 #pragma unroll
     for (int i = 0; i < 4; i++) {
-        sum += from_bf16(a.words[i]) * from_bf16(b.words[i]);
-        sum += __uint_as_float(a.words[i] & 0xffff0000) * __uint_as_float(b.words[i] & 0xffff0000);
+        sum += from_scalar(a.words[i]) * from_scalar(b.words[i]);
+        sum += from_scalar(a.words[i] >> 16) * from_scalar(b.words[i] >> 16);
     }
     return sum;
 }
@@ -62,9 +62,9 @@ KERNEL(GEMV_THREADS) gemv(const Bytes16* x, const Bytes16* weights, int width, i
 }
 
 // With Llama's activation. Half of a block's rows are gates, and half their ups.
-KERNEL(GEMV_THREADS) gemv_gated_silu(const Bytes16* x, const Bytes16* weights, int width, int outputs, bf16* out) {
+KERNEL(GEMV_THREADS) gemv_gated_silu(const Bytes16* x, const Bytes16* weights, int width, int outputs, scalar* out) {
     constexpr int HALF = GEMV_ROWS / 2;
     const int first = blockIdx.x * HALF, own = first + threadIdx.x;
     const DotProducts products(x, weights, width, [=](int row) { return row / HALF * outputs + min(first + row % HALF, outputs - 1); });
-    if (threadIdx.x < HALF && own < outputs) out[own] = to_bf16(silu(products[threadIdx.x]) * products[HALF + threadIdx.x]);
+    if (threadIdx.x < HALF && own < outputs) out[own] = to_scalar(silu(products[threadIdx.x]) * products[HALF + threadIdx.x]);
 }

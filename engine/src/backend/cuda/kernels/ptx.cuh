@@ -2,7 +2,8 @@
 // header of the toolkit, since many machines have none.
 #ifdef __CUDACC_RTC__
 
-#define KERNEL(most_threads) extern "C" __global__ void __launch_bounds__(most_threads)
+// The arguments are the most threads in a block, and perhaps the fewest blocks that a multiprocessor must hold.
+#define KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
 #define DEVICE __device__ __forceinline__
 
 // The block's dynamic shared memory.
@@ -29,6 +30,12 @@ DEVICE unsigned pack_bf16(float low, float high) {
     return pair;
 }
 
+DEVICE float widen_f16(unsigned short bits) {
+    float wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(bits));
+    return wide;
+}
+
 // From Hopper on, a kernel that is launched `overlapping` may start once all blocks of the one before have
 // called the first of these. It must call the second before it writes anything, or reads what a kernel
 // wrote. What it so reads must not be `__restrict__`, which would let the read move ahead of the wait.
@@ -44,9 +51,10 @@ DEVICE void wait_for_previous() {
 #endif
 }
 
-// Reads 16 aligned bytes that never change, and leaves the nearest cache to other data.
+// Reads 16 aligned bytes that never change, and leaves the nearest cache to other data. With `.nc`, the
+// assembler would move this below `wait_for_previous`; scripts/check_sass.py guards the order.
 DEVICE void load_once(unsigned (&out)[4], const void* from) {
-    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+    asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
                  : "l"(__cvta_generic_to_global(from)));
 }
@@ -87,6 +95,14 @@ DEVICE void load_transposed(unsigned (&out)[4], const void* row) {
 //   c[0], c[1]: row g, columns 2t..                 c[2], c[3]: row g + 8
 DEVICE void multiply_add(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
     asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                 : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+// The same, with `a` and `b` in bf16.
+DEVICE void multiply_add_bf16(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
                  "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
                  : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));

@@ -8,21 +8,22 @@ DEVICE int own_column() {
     return blockIdx.y * blockDim.x + threadIdx.x;
 }
 
-KERNEL(256) embed(const bf16* table, const u32* ids, int width, int add, float* out) {
+KERNEL(256) embed(const scalar* table, const u32* ids, int width, float scale, int add, float* out) {
     const int column = own_column();
     if (column >= width) return;
+    const u32 id = ids[blockIdx.x];
     float& value = out[own_row(width) + column];
-    value = (add ? value : 0.0f) + from_bf16(table[(u64)ids[blockIdx.x] * width + column]);
+    value = (add ? value : 0.0f) + (id == NONE ? 0.0f : scale * from_scalar(table[(u64)id * width + column]));
 }
 
-KERNEL(256) round_to_bf16(const float* x, int width, bf16* out) {
+KERNEL(256) narrow(const float* x, int width, scalar* out) {
     const int column = own_column();
-    if (column < width) out[own_row(width) + column] = to_bf16(x[own_row(width) + column]);
+    if (column < width) out[own_row(width) + column] = to_scalar(x[own_row(width) + column]);
 }
 
-KERNEL(256) widen(const bf16* x, int width, float* out) {
+KERNEL(256) widen(const scalar* x, int width, float* out) {
     const int column = own_column();
-    if (column < width) out[own_row(width) + column] = from_bf16(x[own_row(width) + column]);
+    if (column < width) out[own_row(width) + column] = from_scalar(x[own_row(width) + column]);
 }
 
 KERNEL(256) add_bias(const float* bias, int width, float* out) {
@@ -32,7 +33,7 @@ KERNEL(256) add_bias(const float* bias, int width, float* out) {
 
 // RMSNorm, or LayerNorm if there are `shifts`. The product before it has added to the residual already.
 KERNEL(1024) normalise(const float* x, const float* __restrict__ scales,
-                       const float* __restrict__ shifts, int width, float epsilon, bf16* __restrict__ out) {
+                       const float* __restrict__ shifts, int width, float epsilon, scalar* __restrict__ out) {
     follow_previous();
     x += own_row(width);
     float mean = 0, squares = 0;
@@ -45,8 +46,25 @@ KERNEL(1024) normalise(const float* x, const float* __restrict__ scales,
     const float factor = rsqrtf(block_sum(squares) / width + epsilon);
 #pragma unroll 4
     for (int i = threadIdx.x; i < width; i += blockDim.x) {
-        out[own_row(width) + i] = to_bf16((x[i] - mean) * factor * scales[i] + (shifts ? shifts[i] : 0.0f));
+        out[own_row(width) + i] = to_scalar((x[i] - mean) * factor * scales[i] + (shifts ? shifts[i] : 0.0f));
     }
+}
+
+// RMSNorm in place. Block y has head y, and is one warp.
+KERNEL(32) normalise_heads(float* x, const float* scales, int width, int head_dim, float epsilon) {
+    x += own_row(width) + blockIdx.y * head_dim;
+    float squares = 0;
+    for (int i = threadIdx.x; i < head_dim; i += 32) squares += x[i] * x[i];
+    const float factor = rsqrtf(block_sum(squares) / head_dim + epsilon);
+    for (int i = threadIdx.x; i < head_dim; i += 32) x[i] *= factor * scales[blockIdx.y * head_dim + i];
+}
+
+// Copies the first `columns` of each row to rows of another width, or adds them there.
+KERNEL(256) copy_columns(const float* from, int from_width, int columns, int add, float* to, int to_width) {
+    const int column = own_column();
+    if (column >= columns) return;
+    float& value = to[own_row(to_width) + column];
+    value = (add ? value : 0.0f) + from[own_row(from_width) + column];
 }
 
 DEVICE float silu(float x) {
@@ -54,7 +72,7 @@ DEVICE float silu(float x) {
 }
 
 // `width` is the output's. A gated row of `sums` is twice as wide: all the gates, then all the ups.
-KERNEL(256) activate(const float* sums, const float* bias, int activation, int width, bf16* out) {
+KERNEL(256) activate(const float* sums, const float* bias, int activation, int width, scalar* out) {
     const int column = own_column();
     if (column >= width) return;
     sums += own_row(activation == GATED_SILU ? 2 * width : width);
@@ -63,11 +81,11 @@ KERNEL(256) activate(const float* sums, const float* bias, int activation, int w
     if (activation == RELU) x = fmaxf(x, 0);
     if (activation == GELU) x *= 0.5f + 0.5f * tanhf(0.79788456f * (x + 0.044715f * x * x * x));
     if (activation == GATED_SILU) x = silu(x) * biased(width + column);
-    out[own_row(width) + column] = to_bf16(x);
+    out[own_row(width) + column] = to_scalar(x);
 }
 
 // Llama's case of `activate`, which moves more bytes than any other kernel of a prefill. Its sums are
-// bf16, and `width` counts pieces of eight.
+// scalars, and `width` counts pieces of eight.
 KERNEL(256) gated_silu(const Bytes16* sums, int width, Bytes16* __restrict__ out) {
     follow_previous();
     const int column = own_column();
@@ -76,8 +94,8 @@ KERNEL(256) gated_silu(const Bytes16* sums, int width, Bytes16* __restrict__ out
     Bytes16 product;
 #pragma unroll
     for (int i = 0; i < 4; i++) {
-        const auto half = [&](int shift) { return silu(from_bf16(gate.words[i] >> shift)) * from_bf16(up.words[i] >> shift); };
-        product.words[i] = pack_bf16(half(0), half(16));
+        const auto half = [&](int shift) { return silu(from_scalar(gate.words[i] >> shift)) * from_scalar(up.words[i] >> shift); };
+        product.words[i] = pack_scalars(half(0), half(16));
     }
     out[own_row(width) + column] = product;
 }

@@ -23,22 +23,16 @@ struct Logits {
         for (int token = threadIdx.x; token < width; token += blockDim.x) visit(token, values[token]);
     }
 
-    // This thread's highest rank below `bound`, or 0. Ranks order tokens by logit, and equals by the lowest
-    // token, which `token_of` gives back.
+    // This thread's highest rank below `bound`, or 0.
     DEVICE u64 own_best(u64 bound = ~0ull) const {
         u64 best = 0;
         each_own([&](int token, float logit) {
-            const u32 bits = __float_as_uint(logit + 0.0f);  // The sum turns -0 into 0.
-            const u64 rank = (u64)(bits >> 31 ? ~bits : bits | 1u << 31) << 32 | ~(u32)token;
+            const u64 rank = rank_of(logit, token);
             if (rank > best && rank < bound) best = rank;
         });
         return best;
     }
 };
-
-DEVICE u32 token_of(u64 rank) {
-    return ~(u32)rank;
-}
 
 // Probabilities, scaled so that the highest is 1.
 struct Weights {
@@ -81,29 +75,14 @@ struct Weights {
     }
 };
 
-// The sum of `value` over the threads before this one.
-DEVICE float sum_before(float value) {
-    float before = 0;
-#pragma unroll
-    for (int mask = 1; mask < 32; mask *= 2) {
-        const float other = shuffle_xor(value, mask);
-        if (threadIdx.x & mask) before += other;
-        value += other;
-    }
-    float* of_warp = (float*)shared_memory();
-    __syncthreads();
-    if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = value;
-    __syncthreads();
-    for (u32 warp = 0; warp < threadIdx.x / 32; warp++) before += of_warp[warp];
-    return before;
-}
-
 KERNEL(1024) sample(const float* all_logits, int width, const Draw* draws, u32* tokens) {
     const Logits logits{all_logits + (u64)blockIdx.x * width, width};
     const Draw draw = draws[blockIdx.x];
-    u32 chosen = token_of(block_max(logits.own_best()));
+    u32 chosen = index_of(block_max(logits.own_best()));
     u32 chooser = 0;
-    if (draw.temperature > 0) {
+    if (!is_finite(logits.values[chosen])) {
+        chosen = NONE;
+    } else if (draw.temperature > 0) {
         const Weights weights{logits, logits.values[chosen], LOG2_E / draw.temperature};
         float threshold = 0;
         if (draw.top_k > 0) threshold = weights.threshold_for(draw.top_k, threshold, [](float) { return 1.0f; });
@@ -129,16 +108,16 @@ KERNEL(1024) sample(const float* all_logits, int width, const Draw* draws, u32* 
 KERNEL(1024) logprobs(const float* all_logits, int width, const Draw* draws, const u32* tokens, Candidate* out) {
     const Logits logits{all_logits + (u64)blockIdx.x * width, width};
     const int count = draws[blockIdx.x].logprobs;
-    if (count < 0) return;
+    if (count < 0 || tokens[blockIdx.x] == NONE) return;
     u64 own = logits.own_best();
-    const float highest = logits.values[token_of(block_max(own))];
+    const float highest = logits.values[index_of(block_max(own))];
     const float log_total = logf(block_sum(Weights{logits, highest, LOG2_E}.own_sum(0)));
     const auto candidate = [&](u32 token) { return Candidate{token, logits.values[token] - highest - log_total}; };
     out += (u64)blockIdx.x * (MAX_TOP + 1);
     if (threadIdx.x == 0) out[0] = candidate(tokens[blockIdx.x]);
     for (int place = 1; place <= count; place++) {
         if (block_max(own) == own) {
-            out[place] = candidate(token_of(own));
+            out[place] = candidate(index_of(own));
             own = logits.own_best(own);
         }
     }

@@ -6,17 +6,18 @@ pub mod stand_in;
 use safetensors::Dtype;
 
 use super::*;
-use crate::backend::conformance::{Effort, check, check_attention};
+use crate::backend::conformance::{Effort, check, check_attention, check_experts, decode_steps};
 use crate::fixture::{Family, TinyModel};
-use crate::model::accuracy::Compare;
-use crate::model::tests::{BF16_ERROR, open, reference};
+use crate::model::tests::{BF16_ERROR, assert_matches};
 
 /// A fault that leaves V untransposed in attention.
 pub const TRANSPOSED: [(&str, &str); 2] =
     [("STAND_IN_ORIGINAL", "load_transposed(loaded"), ("STAND_IN_FAULTY", "load_matrices(loaded")];
 
+const SETTINGS: Settings = Settings { dtype: Element::Bf16, graphs: true, early_starts: true };
+
 fn backend() -> Cuda {
-    Cuda::new(&Gpu::open().unwrap(), true).unwrap()
+    Cuda::new(&Gpu::open().unwrap(), SETTINGS).unwrap()
 }
 
 #[test]
@@ -24,17 +25,58 @@ fn every_operation_matches_the_reference() {
     stand_in::run(&[], || assert!(check(&mut backend(), Effort::Full).unwrap() > 50));
 }
 
-fn assert_matches_in_every_mode(family: Family) {
+#[test]
+fn every_operation_matches_the_reference_in_f16() {
     stand_in::run(&[], || {
-        let model = TinyModel::with(family, true, &[Dtype::BF16, Dtype::F32]);
-        let ((shape, checkpoint), reference) = (open(model.path()), reference(&model, BF16_ERROR));
-        for (mode, limits) in reference.modes() {
-            let compare = Compare { shape: &shape, checkpoint: &checkpoint, reference: &reference, limits };
-            let outcome = compare.run(Box::new(backend())).unwrap();
-            assert!(outcome.passes(mode), "{}: {outcome}", mode.name());
-        }
-        assert!(stand_in::count("graph launches") > 50);
+        let mut backend =
+            Cuda::new(&Gpu::open().unwrap(), Settings { dtype: Element::F16, ..SETTINGS }).unwrap();
+        assert!(check(&mut backend, Effort::Quick).unwrap() + check_experts(&mut backend).unwrap() > 30);
     });
+}
+
+#[test]
+fn graphs_and_early_starts_change_no_bit() {
+    stand_in::run(&[("STAND_IN_CAPABILITY", "90")], || {
+        let plain = Settings { graphs: false, early_starts: false, ..SETTINGS };
+        let expected = decode_steps(&mut Cuda::new(&Gpu::open().unwrap(), plain).unwrap()).unwrap();
+        assert_eq!(decode_steps(&mut backend()).unwrap(), expected);
+        assert!(stand_in::count("graph launches") >= 4);
+    });
+}
+
+fn assert_matches_on(gpus: usize, ranks: usize, family: Family) {
+    stand_in::run(&[("STAND_IN_DEVICES", &gpus.to_string())], || {
+        let first = Gpu::open().unwrap();
+        let gpus = if gpus > 1 { first.connect(gpus).unwrap() } else { vec![first] };
+        let backends = || Cuda::ranks(&gpus, ranks, SETTINGS).unwrap().into_iter().map(Box::new).collect();
+        assert_matches(&TinyModel::with(family, true, &[Dtype::BF16, Dtype::F32]), BF16_ERROR, backends);
+        assert_eq!(stand_in::count("graph launches") > 50, gpus.len() == ranks);
+        assert_eq!(stand_in::count("collectives") > 0, gpus.len() > 1);
+    });
+}
+
+fn assert_matches_in_every_mode(family: Family) {
+    assert_matches_on(1, 1, family);
+}
+
+#[test]
+fn mixtral_decodes_correctly_on_one_rank() {
+    assert_matches_on(1, 1, Family::Mixtral);
+}
+
+#[test]
+fn mixtral_decodes_correctly_on_two_gpus() {
+    assert_matches_on(2, 2, Family::Mixtral);
+}
+
+#[test]
+fn qwen2s_shared_expert_decodes_correctly_on_two_ranks_of_one_gpu() {
+    assert_matches_on(1, 2, Family::Qwen2Moe);
+}
+
+#[test]
+fn qwen3s_mixture_decodes_correctly_on_one_rank() {
+    assert_matches_on(1, 1, Family::Qwen3Moe);
 }
 
 #[test]
@@ -94,8 +136,16 @@ fn every_kernel_of_a_step_is_timed() {
     stand_in::run(&[], || {
         let gpu = Gpu::open().unwrap();
         let table: String = speed::measure(&gpu).unwrap().iter().map(|speed| format!("{speed}\n")).collect();
-        for kernel in ["normalise", "cuBLAS", "gated_silu", "rotate_and_cache", "prefill", "decode", "sample"]
-        {
+        for kernel in [
+            "normalise",
+            "cuBLAS",
+            "gated_silu",
+            "rotate_and_cache",
+            "prefill",
+            "decode",
+            "experts_down",
+            "sample",
+        ] {
             assert!(table.lines().any(|line| line.starts_with(kernel) && line.contains("/s")), "{table}");
         }
         // A bus of 64 bits at 1 GHz.

@@ -22,7 +22,7 @@ static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
         let draft = tempfile::tempdir_in(folder.parent().unwrap()).unwrap();
         let built = shell(&format!("c++ {FLAGS} -O2 '{SOURCES}'/*.cpp -o libcuda.so -ldl"), draft.path());
         assert!(built.status.success(), "the stand-in needs c++: {}", String::from_utf8_lossy(&built.stderr));
-        for name in ["libcublas.so.13", "libnvrtc.so.13", "libnvidia-ml.so.1"] {
+        for name in ["libcublas.so.13", "libnccl.so.2", "libnvrtc.so.13", "libnvidia-ml.so.1"] {
             std::os::unix::fs::symlink("libcuda.so", draft.path().join(name)).unwrap();
         }
         // It fails only if another process was quicker.
