@@ -16,16 +16,19 @@ def bf16(values: Any) -> Any:
     return values.bfloat16().float()
 
 
-def attention_in_f16(module: Any, query: Any, key: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
-    return sdpa_attention_forward(
-        module, *(part.half().float() for part in (query, key, value)), *args, **kwargs
-    )
+def with_an_f16_cache(model: Any, queries_too: bool = False) -> Any:
+    def attention(module: Any, query: Any, key: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
+        query, key, value = (
+            query.half().float() if queries_too else query,
+            key.half().float(),
+            value.half().float(),
+        )
+        return sdpa_attention_forward(module, query, key, value, *args, **kwargs)
 
-
-def with_an_f16_cache(model: Any) -> Any:
-    transformers.AttentionInterface.register("f16_cache", attention_in_f16)
-    transformers.AttentionMaskInterface.register("f16_cache", sdpa_mask)
-    model.set_attn_implementation("f16_cache")
+    name = "f16_attention" if queries_too else "f16_cache"
+    transformers.AttentionInterface.register(name, attention)
+    transformers.AttentionMaskInterface.register(name, sdpa_mask)
+    model.set_attn_implementation(name)
     return model
 
 
@@ -43,7 +46,7 @@ def like_the_gpu(model: Any) -> Any:
         # A hook cannot reach the input of an expert's down projection, so its activation is rounded instead.
         if name.endswith(("mlp.gate_proj", "mlp.up_proj", "experts.act_fn")):
             module.register_forward_hook(lambda _module, _inputs, output: bf16(output))
-    return with_an_f16_cache(model)
+    return with_an_f16_cache(model, queries_too=True)
 
 
 def quantised(matrix: Any) -> Any:

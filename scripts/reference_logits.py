@@ -75,21 +75,22 @@ def cases(name: str, f32: Any, texts: list[tuple[list[int], list[int]]], int8: b
         # At some positions, bf16 arithmetic happens to cancel the error of rounding the weights.
         bf16 = list(map(torch.maximum, bf16, errors(rounded.float())))
     del rounded
-    emulated = errors((emulation.like_int8 if int8 else emulation.like_the_gpu)(load(name)))
-    return [
-        {
-            "prompt": prompt,
-            "steps": [
-                {
-                    "token": token,
-                    "logits": row.round(decimals=5).tolist(),
-                    "bf16_error": float(a),
-                    "emulated_error": float(b),
-                }
-                for token, row, a, b in zip(tokens, *columns, strict=True)
-            ],
+    columns = {"bf16_error": bf16}
+    columns["emulated_error"] = errors((emulation.like_int8 if int8 else emulation.like_the_gpu)(load(name)))
+    if hasattr(f32.config, "num_experts_per_tok"):
+        columns["cache_error"] = errors(emulation.with_an_f16_cache(load(name)))
+
+    def step(text: int, index: int) -> dict[str, Any]:
+        own = {key: float(column[text][index]) for key, column in columns.items()}
+        return {
+            "token": texts[text][1][index],
+            "logits": exact[text][index].round(decimals=5).tolist(),
+            **own,
         }
-        for (prompt, tokens), *columns in zip(texts, exact, bf16, emulated, strict=True)
+
+    return [
+        {"prompt": prompt, "steps": [step(text, index) for index in range(len(tokens))]}
+        for text, (prompt, tokens) in enumerate(texts)
     ]
 
 

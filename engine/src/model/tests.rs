@@ -40,6 +40,7 @@ fn reference(model: &TinyModel, error: f32) -> Reference {
                 logits: logits.iter().map(|&logit| logit as f32).collect(),
                 bf16_error: error,
                 emulated_error: None,
+                cache_error: None,
             });
         }
         Case { prompt: tokens[..length].into(), steps: steps.drain(length - 1..).take(20).collect() }

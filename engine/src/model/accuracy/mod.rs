@@ -50,6 +50,8 @@ pub struct Step {
     pub bf16_error: f32,
     /// The same for transformers in f32, rounded wherever our GPU or our int8 rounds.
     pub emulated_error: Option<f32>,
+    /// The same with nothing rounded but the KV cache. Only a mixture of experts has it.
+    pub cache_error: Option<f32>,
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -13,6 +13,8 @@ pub struct Outcome {
     pub mode: Mode,
     /// Whether the back end rounds the inputs of its GEMMs.
     rounds: bool,
+    /// Whether each position is held to bf16's error at that position.
+    by_position: bool,
     /// At each position, the largest error against f32 of our logits, of transformers' in bf16, and of the emulation's.
     errors: [Vec<f32>; 3],
     /// The sum over the positions of the KL divergence from the reference.
@@ -38,6 +40,7 @@ impl Outcome {
         Self {
             mode,
             rounds: rounding.gemm_inputs > 0.0,
+            by_position: false,
             errors,
             divergence: 0.0,
             near_ties: 0,
@@ -52,7 +55,9 @@ impl Outcome {
         let distance =
             |(ours, theirs): (&f32, &f32)| if ours.is_nan() { f32::MAX } else { (ours - theirs).abs() };
         let error = logits.iter().zip(&step.logits).map(distance).fold(0.0, f32::max);
-        let errors = [error, step.bf16_error, step.emulated_error.unwrap_or(step.bf16_error)];
+        let emulated = if self.rounds { step.emulated_error } else { step.cache_error };
+        self.by_position = !self.rounds && emulated.is_none();
+        let errors = [error, step.bf16_error, emulated.or(step.emulated_error).unwrap_or(step.bf16_error)];
         self.errors.iter_mut().zip(errors).for_each(|(all, error)| all.push(error));
         let is_best = |logits: &[f32]| {
             logits.get(choice as usize).is_some_and(|own| logits.iter().all(|logit| logit <= own))
@@ -75,15 +80,16 @@ impl Outcome {
 
     /// How many times our errors are those that we are held to. With exact GEMMs, we are held to bf16's at every position.
     /// A back end that rounds has errors as large as the emulation's, but at other positions, so only the distributions
-    /// can be compared. Their largest value is a matter of luck, and may be bf16's instead.
+    /// can be compared. Their largest value is a matter of luck, and may be bf16's instead. The same holds for a mixture with exact GEMMs,
+    /// since rounding the KV cache is enough to send a token here and there to another expert.
     fn ratio(&self) -> f32 {
         let worst = |ours: &[f32], theirs: &[f32]| {
             ours.iter().zip(theirs).map(|(ours, theirs)| ours / theirs).fold(0.0, f32::max)
         };
         let [ours, bf16, emulated] = self.quantiles();
-        match self.rounds {
-            true => worst(&ours, &[emulated[0], emulated[1], emulated[2].max(bf16[2])]),
-            false => worst(&self.errors[0], &self.errors[1]),
+        match self.by_position {
+            false => worst(&ours, &[emulated[0], emulated[1], emulated[2].max(bf16[2])]),
+            true => worst(&self.errors[0], &self.errors[1]),
         }
     }
 
@@ -128,8 +134,13 @@ mod tests {
         outcome.events.largest_batch = 1;
         for position in 0..20 {
             let error = [0.1, 0.01][position % 2];
-            let step =
-                Step { token: 0, logits: vec![0.15, 0.0], bf16_error: error, emulated_error: Some(error) };
+            let step = Step {
+                token: 0,
+                logits: vec![0.15, 0.0],
+                bf16_error: error,
+                emulated_error: Some(error),
+                cache_error: None,
+            };
             outcome.record(&step, &ours(position).0, ours(position).1);
         }
         outcome
@@ -140,6 +151,26 @@ mod tests {
         let elsewhere = |position: usize| [([0.15, 0.01], 0), ([0.05, 0.1], 1)][position % 2];
         assert!(outcome(0.004, elsewhere).passes() && outcome(0.004, elsewhere).near_ties == 10);
         assert!(!outcome(0.0, elsewhere).passes() && !outcome(0.004, |_| ([0.15, 0.1], 0)).passes());
+    }
+
+    #[test]
+    fn a_mixture_is_held_to_the_errors_of_its_cache_and_may_have_a_rare_large_one() {
+        let passes = |usual: f32, rare: f32| {
+            let mut outcome = outcome(0.0, |_| ([0.15, 0.0], 0));
+            outcome.errors = Default::default();
+            for (bf16_error, error) in [(0.3, rare), (1.0, usual)].into_iter().chain([(0.3, usual); 20]) {
+                let step = Step {
+                    token: 0,
+                    logits: vec![0.0],
+                    bf16_error,
+                    emulated_error: None,
+                    cache_error: Some(0.02),
+                };
+                outcome.record(&step, &[error], 0);
+            }
+            outcome.passes()
+        };
+        assert_eq!([passes(0.03, 1.0), passes(0.05, 0.05), passes(0.03, 2.5)], [true, false, false]);
     }
 
     #[test]
