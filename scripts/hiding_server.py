@@ -54,7 +54,8 @@ class Server:
 
     def uncached(self, words: list[str]) -> int:
         prefixes = [hash(tuple(words[:end])) for end in range(BLOCK, min(len(words), 1024) + 1, BLOCK)]
-        hits = sum(prefix in self.cache for prefix in prefixes) * (self.loss != "cold-cache" or self.is_fixed)
+        is_cold = self.loss == "cold-cache" and not self.is_fixed
+        hits = 0 if is_cold else sum(prefix in self.cache for prefix in prefixes)
         self.cache.update(prefixes)
         return len(words) - BLOCK * hits
 
