@@ -17,6 +17,8 @@ use super::simd::{Job, Simd, prefetch, with_height};
 
 const SPAN_PAGES: usize = 8;
 const SPAN: usize = SPAN_PAGES * PAGE;
+/// The entries in a cache line.
+const LINE: usize = 32;
 
 /// Sixteen consecutive numbers of each of a tile's rows.
 type Strip<const R: usize> = [[f32; PAGE]; R];
@@ -87,22 +89,20 @@ impl Attend<'_> {
         let pages = &self.plan.pages[tile.pages.clone()][..running.visible[R - 1].div_ceil(PAGE)];
         let following = self.plan.tiles.get(task + 1).unwrap_or(tile);
         let following = Span { pages: &self.plan.pages[following.pages.clone()], kv_head: following.kv_head };
-        let mut spans =
-            pages.chunks(SPAN_PAGES).map(|pages| Span { pages, kv_head: tile.kv_head }).peekable();
-        let mut start = 0;
-        while let Some(span) = spans.next() {
-            let next = spans.peek().copied().unwrap_or(following);
-            // A decode's few queries take twice the width, or they would have too few sums in flight.
-            if const { 2 * R <= S::TILE_ROWS } && self.layout.dim.is_multiple_of(4 * S::LANES) {
-                self.score::<S, R, 4>(s, span, &mut running);
-                running.weigh(s, start);
-                self.mix::<S, R, 4>(s, span, next, &mut running);
+        let own = Span { pages, kv_head: tile.kv_head };
+        for (index, pages) in pages.chunks(SPAN_PAGES).enumerate() {
+            let span = Span { pages, ..own };
+            let mut ahead = self.lookahead([own, following], index * SPAN_PAGES, pages.len());
+            // A few queries take twice the width, or they would have too few sums in flight. More would spill registers.
+            if const { 3 * R <= S::TILE_ROWS } && self.layout.dim.is_multiple_of(4 * S::LANES) {
+                self.score::<S, R, 4>(s, span, &mut ahead, &mut running);
+                running.weigh(s, index * SPAN);
+                self.mix::<S, R, 4>(s, span, &mut ahead, &mut running);
             } else {
-                self.score::<S, R, 2>(s, span, &mut running);
-                running.weigh(s, start);
-                self.mix::<S, R, 2>(s, span, next, &mut running);
+                self.score::<S, R, 2>(s, span, &mut ahead, &mut running);
+                running.weigh(s, index * SPAN);
+                self.mix::<S, R, 2>(s, span, &mut ahead, &mut running);
             }
-            start += SPAN;
         }
         for r in 0..R {
             let (token, column) = self.locate(tile, r);
@@ -152,12 +152,24 @@ impl Attend<'_> {
         self.layer[offset..][..2 * self.layout.half_page()].as_ptr()
     }
 
-    /// Multiplies the queries by the span's keys, `V` vectors of them at a time, and prefetches its values.
+    /// What to prefetch while `count` pages from `first` on are used: as many, a span further on. The pages of the
+    /// `following` tile come after the tile's `own`.
+    #[inline(always)]
+    fn lookahead(&self, [own, following]: [Span; 2], first: usize, count: usize) -> Lookahead {
+        let page = |index: usize| match index.checked_sub(own.pages.len()) {
+            None => self.page(own, index),
+            Some(index) => self.page(following, index),
+        };
+        Lookahead { pages: from_fn(|index| page(first + SPAN_PAGES + index)), count, turn: 0, offset: 0 }
+    }
+
+    /// Multiplies the queries by the span's keys, `V` vectors of them at a time.
     #[inline(always)]
     fn score<S: Simd, const R: usize, const V: usize>(
         &self,
         s: S,
         span: Span,
+        ahead: &mut Lookahead,
         running: &mut OnlineSoftmax<S, R>,
     ) {
         for first in (0..span.pages.len() * PAGE).step_by(V * S::LANES) {
@@ -165,11 +177,9 @@ impl Attend<'_> {
             let pages: [_; V] = from_fn(|v| self.page(span, keys[v] / PAGE));
             let mut sums = [[s.splat(0.0); V]; R];
             for (index, (strip, steps)) in strips(&running.queries, self.layout.shape.head_dim).enumerate() {
-                let at =
-                    |v: usize, across| pages[v].wrapping_add(index * PAGE * PAGE + keys[v] % PAGE * across);
-                (0..V).for_each(|v| prefetch_share::<S>(at(v, PAGE).wrapping_add(self.layout.half_page())));
+                let columns = from_fn(|v| pages[v].wrapping_add(index * PAGE * PAGE + keys[v] % PAGE));
                 // SAFETY: a page's keys are `dim` rows of `PAGE`, and this reads 16 of those rows.
-                unsafe { accumulate(s, strip, steps, from_fn(|v| at(v, 1)), PAGE, &mut sums) };
+                unsafe { accumulate(s, strip, steps, columns, PAGE, ahead, &mut sums) };
             }
             for (r, sums) in sums.into_iter().enumerate() {
                 for (key, sum) in keys.into_iter().zip(sums) {
@@ -179,32 +189,22 @@ impl Attend<'_> {
         }
     }
 
-    /// Adds the span's values by their weights, and prefetches the keys of the `next` span. `V` vectors divide a head.
+    /// Adds the span's values by their weights. `V` vectors divide a head.
     #[inline(always)]
     fn mix<S: Simd, const R: usize, const V: usize>(
         &self,
         s: S,
         span: Span,
-        next: Span,
+        ahead: &mut Lookahead,
         running: &mut OnlineSoftmax<S, R>,
     ) {
         for column in (0..self.layout.dim).step_by(V * S::LANES) {
             let mut sums = [[s.splat(0.0); V]; R];
             for (index, (strip, steps)) in strips(&running.scores, running.keys).enumerate() {
-                let ahead = self.page(next, index).wrapping_add(column * PAGE);
-                (0..V).for_each(|v| prefetch_share::<S>(ahead.wrapping_add(v * S::LANES * PAGE)));
                 let values = self.page(span, index).wrapping_add(self.layout.half_page() + column);
+                let columns = from_fn(|v| values.wrapping_add(v * S::LANES));
                 // SAFETY: a page's values are 16 rows of `dim`, which is whole groups of `V` vectors.
-                unsafe {
-                    accumulate(
-                        s,
-                        strip,
-                        steps,
-                        from_fn(|v| values.wrapping_add(v * S::LANES)),
-                        self.layout.dim,
-                        &mut sums,
-                    )
-                };
+                unsafe { accumulate(s, strip, steps, columns, self.layout.dim, ahead, &mut sums) };
             }
             for (r, sums) in sums.into_iter().enumerate() {
                 for (v, sum) in sums.into_iter().enumerate() {
@@ -254,16 +254,27 @@ fn strips<const R: usize>(all: &[Strip<R>], len: usize) -> impl Iterator<Item = 
     all[..len.div_ceil(PAGE)].iter().enumerate().map(move |(index, strip)| (strip, len - index * PAGE))
 }
 
-/// Prefetches as many entries as one [`accumulate`] reads through one of its pointers.
-#[inline(always)]
-fn prefetch_share<S: Simd>(start: *const f16) {
-    const LINE: usize = 32;
-    for line in 0..PAGE * S::LANES / LINE {
-        prefetch(start.wrapping_add(line * LINE));
+/// Prefetches a line of each of its pages in turn, since memory is read faster from several places at once.
+struct Lookahead {
+    pages: [*const f16; SPAN_PAGES],
+    count: usize,
+    turn: usize,
+    offset: usize,
+}
+
+impl Lookahead {
+    #[inline(always)]
+    fn prefetch_line(&mut self) {
+        prefetch(self.pages[self.turn % SPAN_PAGES].wrapping_add(self.offset));
+        self.turn += 1;
+        if self.turn == self.count {
+            (self.turn, self.offset) = (0, self.offset + LINE);
+        }
     }
 }
 
-/// Adds the product of `strip` and up to 16 rows of the cache, each `V` vectors wide.
+/// Adds the product of `strip` and up to 16 rows of the cache, each `V` vectors wide. It prefetches as much as
+/// 16 rows hold.
 ///
 /// # Safety
 /// Each of `columns` must point to a vector at each of 16 rows, `stride` apart.
@@ -275,15 +286,21 @@ unsafe fn accumulate<S: Simd, const R: usize, const V: usize>(
     steps: usize,
     columns: [*const f16; V],
     stride: usize,
+    ahead: &mut Lookahead,
     sums: &mut [[S::Vector; V]; R],
 ) {
+    (0..PAGE * V * S::LANES / LINE).for_each(|_| ahead.prefetch_line());
     for step in 0..steps.min(PAGE) {
-        // The shorter side is the inner loop, and is what stays in the registers that the sums leave.
-        for index in 0..R * V {
-            let (r, v) = if V > R { (index % R, index / R) } else { (index / V, index % V) };
+        for v in (0..V).step_by(2) {
             // SAFETY: the caller guarantees valid pointers, and the cache holds only finite values.
-            let cached = unsafe { s.read_f16(columns[v].add(step * stride)) };
-            sums[r][v] = s.mul_add(s.splat(strip[r][step]), cached, sums[r][v]);
+            let cached = unsafe {
+                [s.read_f16(columns[v].add(step * stride)), s.read_f16(columns[v + 1].add(step * stride))]
+            };
+            for r in 0..R {
+                let factor = s.splat(strip[r][step]);
+                sums[r][v] = s.mul_add(factor, cached[0], sums[r][v]);
+                sums[r][v + 1] = s.mul_add(factor, cached[1], sums[r][v + 1]);
+            }
         }
     }
 }

@@ -69,8 +69,9 @@ pub struct Plan {
     pub tiles: Vec<QueryTile>,
     /// Each row's page, and its place in it.
     slots: Vec<(usize, usize)>,
-    /// The sines and cosines of each row's rotations.
-    sin_cos: Vec<(f32, f32)>,
+    /// Those of each row's rotations. Kept apart, they let the compiler use vectors.
+    sines: Vec<f32>,
+    cosines: Vec<f32>,
 }
 
 /// Queries that share a KV head and a sequence, and so share their reads of the cache.
@@ -114,12 +115,13 @@ impl Cache {
 
     pub fn plan(&mut self, batch: &Batch, tile_rows: usize) {
         let Layout { shape, block_size, .. } = &self.layout;
-        let Plan { pages, tiles, slots, sin_cos } = &mut self.plan;
+        let Plan { pages, tiles, slots, sines, cosines } = &mut self.plan;
         let per_block = block_size / PAGE;
         pages.clear();
         tiles.clear();
         slots.clear();
-        sin_cos.clear();
+        sines.clear();
+        cosines.clear();
         for chunk in &batch.chunks {
             let (start, end, table) =
                 (pages.len(), chunk.position + chunk.rows.len(), batch.block_table(chunk));
@@ -128,9 +130,11 @@ impl Cache {
             for position in chunk.position..end {
                 slots.push((page(position / PAGE), position % PAGE));
                 // Far into a long context, an f32 angle is off by milliradians.
-                let angles =
-                    shape.frequencies.iter().map(|&frequency| position as f64 * f64::from(frequency));
-                sin_cos.extend(angles.map(f64::sin_cos).map(|(sin, cos)| (sin as f32, cos as f32)));
+                for &frequency in &shape.frequencies {
+                    let (sin, cos) = (position as f64 * f64::from(frequency)).sin_cos();
+                    sines.push(sin as f32);
+                    cosines.push(cos as f32);
+                }
             }
             let queries = chunk.rows.len() * shape.group();
             let count = queries.div_ceil(tile_rows);
@@ -168,7 +172,7 @@ impl Job for Store<'_> {
         let qkv = unsafe { self.qkv.part(row * self.stride, self.layout.shape.qkv_width()) };
         let pairs = self.layout.shape.frequencies.len();
         for head in qkv.chunks_exact_mut(head_dim).take(heads + kv_heads) {
-            rotate(head, &self.plan.sin_cos[row * pairs..][..pairs]);
+            rotate(head, &self.plan.sines[row * pairs..][..pairs], &self.plan.cosines[row * pairs..]);
         }
         let (page, slot) = self.plan.slots[row];
         let mut key = [f16::ZERO; MAX_HEAD_DIM];
@@ -189,9 +193,9 @@ impl Job for Store<'_> {
 }
 
 #[inline(always)]
-fn rotate(head: &mut [f32], sin_cos: &[(f32, f32)]) {
+fn rotate(head: &mut [f32], sines: &[f32], cosines: &[f32]) {
     let (first, second) = head.split_at_mut(head.len() / 2);
-    for ((a, b), (sin, cos)) in first.iter_mut().zip(second).zip(sin_cos) {
+    for ((a, b), (sin, cos)) in first.iter_mut().zip(second).zip(sines.iter().zip(cosines)) {
         (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
     }
 }
