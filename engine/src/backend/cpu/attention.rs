@@ -85,7 +85,18 @@ impl Attend<'_> {
     #[inline(always)]
     unsafe fn tile<S: Simd, const R: usize>(&self, s: S, task: usize) {
         let (tile, head_dim) = (&self.plan.tiles[task], self.layout.shape.head_dim);
-        let mut running = self.start::<S, R>(s, tile);
+        // It is built in place, since it is too large to copy for each tile.
+        let mut running = OnlineSoftmax {
+            queries: [[[0.0; PAGE]; R]; _],
+            visible: [0; R],
+            keys: 0,
+            scores: [[[0.0; PAGE]; R]; _],
+            highest: [f32::MIN; R],
+            rescale: [0.0; R],
+            total: [s.splat(0.0); R],
+            mixed: [[0.0; _]; R],
+        };
+        self.load_queries::<S, R>(tile, &mut running);
         let pages = &self.plan.pages[tile.pages.clone()][..running.visible[R - 1].div_ceil(PAGE)];
         let following = self.plan.tiles.get(task + 1).unwrap_or(tile);
         let following = Span { pages: &self.plan.pages[following.pages.clone()], kv_head: following.kv_head };
@@ -121,19 +132,9 @@ impl Attend<'_> {
     }
 
     #[inline(always)]
-    fn start<S: Simd, const R: usize>(&self, s: S, tile: &QueryTile) -> OnlineSoftmax<S, R> {
+    fn load_queries<S: Simd, const R: usize>(&self, tile: &QueryTile, running: &mut OnlineSoftmax<S, R>) {
         let head_dim = self.layout.shape.head_dim;
         let scale = LOG2_E * self.layout.shape.scale;
-        let mut running = OnlineSoftmax {
-            queries: [[[0.0; PAGE]; R]; _],
-            visible: [0; R],
-            keys: 0,
-            scores: [[[0.0; PAGE]; R]; _],
-            highest: [f32::MIN; R],
-            rescale: [0.0; R],
-            total: [s.splat(0.0); R],
-            mixed: [[0.0; _]; R],
-        };
         for r in 0..R {
             let (token, column) = self.locate(tile, r);
             running.visible[r] = tile.first_position + token + 1;
@@ -142,7 +143,6 @@ impl Attend<'_> {
                 strip[r].iter_mut().zip(query).for_each(|(scaled, query)| *scaled = query * scale);
             }
         }
-        running
     }
 
     /// The keys of a span's page, followed by its values. Past the last page, it is the last again.
@@ -289,7 +289,9 @@ unsafe fn accumulate<S: Simd, const R: usize, const V: usize>(
     ahead: &mut Lookahead,
     sums: &mut [[S::Vector; V]; R],
 ) {
-    (0..PAGE * V * S::LANES / LINE).for_each(|_| ahead.prefetch_line());
+    for _ in 0..PAGE * V * S::LANES / LINE {
+        ahead.prefetch_line();
+    }
     for step in 0..steps.min(PAGE) {
         for v in (0..V).step_by(2) {
             // SAFETY: the caller guarantees valid pointers, and the cache holds only finite values.

@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+use std::array::from_fn;
 use std::f32::consts::{FRAC_2_PI, LOG2_E};
 use std::marker::PhantomData;
 
@@ -23,7 +24,7 @@ const LINE: usize = 16;
 /// quickly enough, and do so only for one row.
 const FEW_ROWS: usize = 2;
 
-/// The left side of the current GEMM. Its buffers only grow.
+/// The tiles of the current GEMM, and its rows if they need packing. Its buffers only grow.
 #[derive(Default)]
 pub struct Packed {
     tiling: Tiling,
@@ -42,6 +43,19 @@ pub struct Input<'a> {
     pub counts: &'a [usize],
 }
 
+impl Input<'_> {
+    #[inline(always)]
+    fn row(&self, row: usize) -> &[f32] {
+        self.x.row(self.sources.map_or(row, |sources| sources[row]))
+    }
+}
+
+/// Rows that need no conversion are read where they are, if a tile has few enough for a pointer to each.
+#[inline(always)]
+fn needs_packing<S: Simd, E: Encoding>() -> bool {
+    E::inputs_per_word::<S>() > 1 || S::TILE_ROWS > 6
+}
+
 impl<S: Simd> Cpu<S> {
     pub(super) fn multiply(&mut self, input: Input, matrix: &Matrix, write: Write, out: &mut Rows) {
         with_encoding!(matrix.dtype, E => self.multiply_in::<E>(input, matrix, write, out));
@@ -54,13 +68,16 @@ impl<S: Simd> Cpu<S> {
         let mut packed = std::mem::take(&mut self.packed);
         let Packed { tiling, words, scales } = &mut packed;
         tiling.make(input.counts, S::TILE_ROWS, width * size_of::<f32>());
-        words.resize(words.len().max(rows * width), 0.0);
-        scales.resize(scales.len().max(rows), 0.0);
-        let (words, scales, encoding) = (Shared::new(words), Shared::new(scales), PhantomData::<E>);
-        self.run(tiling.tiles.len(), &Pack { input, tiling, width, words, scales, encoding });
+        let encoding = PhantomData::<E>;
+        if needs_packing::<S, E>() {
+            words.resize(words.len().max(rows * width), 0.0);
+            scales.resize(scales.len().max(rows), 0.0);
+            let (words, scales) = (Shared::new(words), Shared::new(scales));
+            self.run(tiling.tiles.len(), &Pack { input, tiling, width, words, scales, encoding });
+        }
 
         let (stride, out) = (out.stride, Shared::new(out.resize(rows)));
-        let gemm = Gemm { packed: &packed, width, matrix, write, out, stride, encoding };
+        let gemm = Gemm { input, packed: &packed, width, matrix, write, out, stride, encoding };
         self.run(packed.tiling.blocks.len() * matrix.panels / 2, &gemm);
         self.packed = packed;
     }
@@ -91,7 +108,7 @@ impl<E: Encoding> Job for Pack<'_, E> {
             )
         };
         for (height, row) in rows.clone().enumerate() {
-            let row = self.input.x.row(self.input.sources.map_or(row, |sources| sources[row]));
+            let row = self.input.row(row);
             if E::SCALED {
                 scales[height] = integer_scale(s, row);
             }
@@ -115,6 +132,7 @@ fn integer_scale<S: Simd>(s: S, row: &[f32]) -> f32 {
 
 /// One task for each block of tiles and pair of panels.
 struct Gemm<'a, E> {
+    input: Input<'a>,
     packed: &'a Packed,
     width: usize,
     matrix: &'a Matrix,
@@ -168,14 +186,19 @@ impl<E: Encoding> Gemm<'_, E> {
         let (width, step) = (self.width, E::step::<S>());
         let mut weights =
             self.matrix.words[(expert * panels + panel) * panel_len..][..P * panel_len].as_ptr();
-        let mut x = self.packed.words[row * width..][..R * width].as_ptr();
+        let (x, between_lines): ([_; R], _) = if needs_packing::<S, E>() {
+            let tile = self.packed.words[row * width..][..R * width].as_ptr();
+            (from_fn(|r| tile.wrapping_add(r * LINE)), (R - 1) * LINE)
+        } else {
+            (from_fn(|r| self.input.row(row + r).as_ptr()), 0)
+        };
         let mut ahead = weights.wrapping_add(P * panel_len + turn * panel_len / turns);
         let pace = (E::panel_len::<S>(GROUP) * E::inputs_per_word::<S>() * 2 * size_of::<f32>() / GROUP)
             .div_ceil(turns);
         let lines = if E::SCALED { GROUP / 2 / LINE } else { 1 };
 
         let zeros = [[[s.splat(0.0); 2]; R]; P];
-        let (mut sums, mut totals) = (zeros, zeros);
+        let (mut sums, mut totals, mut word) = (zeros, zeros, 0);
         for _ in 0..width / (lines * LINE) {
             for _ in 0..lines {
                 for _ in 0..LINE / 2 {
@@ -183,16 +206,16 @@ impl<E: Encoding> Gemm<'_, E> {
                         for line in 0..(2 * step).div_ceil(LINE) {
                             prefetch(ahead.wrapping_add(p * panel_len + line * LINE));
                         }
-                        // SAFETY: the loops cover exactly the two slices above.
+                        // SAFETY: the loops cover exactly the panels and the rows above.
                         unsafe {
-                            accumulate::<S, E, R>(s, x, weights.add(p * panel_len), sums);
-                            accumulate::<S, E, R>(s, x.add(1), weights.add(p * panel_len + step), sums);
+                            accumulate::<S, E, R>(s, x, word, weights.add(p * panel_len), sums);
+                            accumulate::<S, E, R>(s, x, word + 1, weights.add(p * panel_len + step), sums);
                         }
                     }
-                    (x, weights) = (x.wrapping_add(2), weights.wrapping_add(2 * step));
+                    (word, weights) = (word + 2, weights.wrapping_add(2 * step));
                     ahead = ahead.wrapping_byte_add(pace);
                 }
-                x = x.wrapping_add((R - 1) * LINE);
+                word += between_lines;
             }
             if E::SCALED {
                 for p in 0..P {
@@ -260,19 +283,20 @@ fn gelu<S: Simd>(s: S, x: S::Vector) -> S::Vector {
 /// Adds the products of one word of each row with its weights.
 ///
 /// # Safety
-/// `x` must point into a packed tile of `R` rows, and `weights` to a word's weights in a panel.
+/// Each of `rows` must reach to `word`, and `weights` must point to a word's weights in a panel.
 #[inline(always)]
 unsafe fn accumulate<S: Simd, E: Encoding, const R: usize>(
     s: S,
-    x: *const f32,
+    rows: [*const f32; R],
+    word: usize,
     weights: *const f32,
     sums: &mut [[S::Vector; 2]; R],
 ) {
     // SAFETY: the caller meets this function's safety requirements.
     unsafe {
         let weights = E::read(s, weights);
-        for (r, sums) in sums.iter_mut().enumerate() {
-            let x = s.splat(*x.add(r * LINE));
+        for (row, sums) in rows.into_iter().zip(sums) {
+            let x = s.splat(*row.add(word));
             *sums = [E::multiply_add(s, x, weights[0], sums[0]), E::multiply_add(s, x, weights[1], sums[1])];
         }
     }
