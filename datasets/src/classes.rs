@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::files::Fields;
-use crate::{Drawn, Outline};
 
 /// The most classes that a run may have. A column with more values is a label of some other kind.
 pub const MAX_CLASSES: usize = 16;
@@ -22,18 +21,15 @@ pub fn of_row(fields: &Fields) -> Option<Arc<str>> {
     fields.text(&["class"]).map(|text| class_name(&text).into())
 }
 
-/// Gives every conversation a class, or none of them.
-pub fn settle(drawn: &mut Drawn<Outline>) {
+/// Gives every conversation a class, or none of them. If they name too many, it says so in the `notes`.
+pub fn settle(classes: Vec<&mut Option<Arc<str>>>, notes: &mut Vec<String>) {
     let (unnamed, mut names) = (Arc::<str>::from(UNNAMED), BTreeSet::new());
-    names
-        .extend(drawn.conversations.iter().map(|outline| outline.class.as_ref().unwrap_or(&unnamed).clone()));
+    names.extend(classes.iter().map(|class| class.as_ref().unwrap_or(&unnamed).clone()));
     if names.len() > MAX_CLASSES {
-        drawn
-            .notes
-            .push(format!("the rows name over {MAX_CLASSES} classes, so no class has figures of its own."));
+        notes.push(format!("the rows name over {MAX_CLASSES} classes, so no class has figures of its own."));
     }
     let are_kept = (2..=MAX_CLASSES).contains(&names.len());
-    for outline in &mut drawn.conversations {
-        outline.class = names.get(outline.class.as_deref().unwrap_or(UNNAMED)).filter(|_| are_kept).cloned();
+    for class in classes {
+        *class = names.get(class.as_deref().unwrap_or(UNNAMED)).filter(|_| are_kept).cloned();
     }
 }

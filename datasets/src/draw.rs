@@ -191,7 +191,8 @@ impl<'a> Collector<'a> {
 
     /// `name` says which dataset it was.
     pub fn finish(mut self, name: &str) -> Result<Drawn<Outline>> {
-        classes::settle(&mut self.drawn);
+        let Drawn { conversations, notes, .. } = &mut self.drawn;
+        classes::settle(conversations.iter_mut().map(|outline| &mut outline.class).collect(), notes);
         match (self.drawn.conversations.is_empty(), self.draw.context) {
             (false, _) => Ok(self.drawn),
             (true, Some(context)) if self.drawn.dropped > 0 => bail!(

@@ -1,9 +1,9 @@
 //! A conversation in a few dozen bytes, so that a plan of millions fits in memory.
 
+use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::sources::replay::Log;
 use crate::{Conversation, Filler, Turn};
 
 /// All that is needed to write a [`Conversation`]. Copies share their text.
@@ -22,7 +22,14 @@ pub struct Outline {
 enum Content {
     Filler { parts: Box<[(u64, u32)]>, output_len: u32 },
     Text(Arc<[Turn]>),
-    Logged { log: Arc<Log>, row: usize },
+    Logged { log: Arc<dyn RequestLog>, row: u32 },
+}
+
+/// Requests that stay on disk until they are sent.
+pub(crate) trait RequestLog: Debug + Send + Sync {
+    /// The rough lengths of a row's prompt and reply.
+    fn lengths(&self, row: usize) -> (u32, u32);
+    fn turn(&self, row: usize) -> Turn;
 }
 
 impl Outline {
@@ -31,7 +38,7 @@ impl Outline {
         Self::of(Content::Filler { parts: parts.into(), output_len })
     }
 
-    pub(crate) fn logged(log: Arc<Log>, row: usize) -> Self {
+    pub(crate) fn logged(log: Arc<dyn RequestLog>, row: u32) -> Self {
         Self::of(Content::Logged { log, row })
     }
 
@@ -60,7 +67,7 @@ impl Outline {
                 vec![(parts.iter().map(|part| part.1).sum(), *output_len)]
             }
             Content::Text(turns) => turns.iter().map(|turn| (turn.input_len, turn.output_len)).collect(),
-            Content::Logged { log, row } => vec![log.lengths(*row)],
+            Content::Logged { log, row } => vec![log.lengths(*row as usize)],
         }
     }
 
@@ -69,7 +76,7 @@ impl Outline {
         let turns = match &self.content {
             Content::Filler { parts, output_len } => filler.conversation(parts, *output_len).turns,
             Content::Text(turns) => turns.to_vec(),
-            Content::Logged { log, row } => vec![log.turn(*row)],
+            Content::Logged { log, row } => vec![log.turn(*row as usize)],
         };
         Conversation { turns, recorded_at: self.recorded_at, generated: self.is_generated(), lap: self.lap }
     }

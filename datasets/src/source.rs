@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use crate::{
-    Api, DecimalMark, Encoding, HubDataset, MixPart, PrefixRepetition, Random, RandomImages, TimeUnit,
-    TraceForm,
+    Api, DecimalMark, Encoding, HubDataset, PrefixRepetition, Random, RandomImages, TimeUnit, TraceForm,
 };
 
 /// Where prompts come from.
@@ -32,6 +31,21 @@ pub enum Source {
     AgentTrace(PathBuf),
     /// Several sources, each a class of traffic.
     Mix(Vec<MixPart>),
+}
+
+/// One class of a mix.
+#[derive(Clone)]
+pub struct MixPart {
+    /// The class's name.
+    pub class: String,
+    /// Its share of the conversations, against the other weights.
+    pub weight: f64,
+    /// Where its prompts come from.
+    pub source: Source,
+    /// How its file is written.
+    pub hints: FileHints,
+    /// The length of its replies, whatever the source says.
+    pub output_len: Option<u32>,
 }
 
 /// Which requests to make of ShareGPT's conversations.

@@ -5,7 +5,6 @@ pub mod custom;
 pub mod hf;
 mod left_out;
 pub mod lengths;
-pub mod mix;
 mod numpy;
 pub mod prefix_repetition;
 pub mod random;

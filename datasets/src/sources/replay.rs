@@ -18,6 +18,7 @@ use super::left_out::LeftOut;
 use super::timestamps::{self, Stamp, TimeUnit};
 use crate::draw::Collector;
 use crate::files::{Columns, DataFile, Fields, unpacked};
+use crate::outline::RequestLog;
 use crate::{Count, Outline, Turn, classes};
 
 const BODY: &[&str] = &["body", "payload", "requestbody"];
@@ -131,18 +132,20 @@ impl Log {
     pub fn draw(self: &Arc<Self>, collector: &mut Collector) {
         self.notes.iter().for_each(|note| collector.note(note.clone()));
         let count = if let Count::Exactly(count) = collector.draw.count { count } else { usize::MAX };
-        for (index, row) in self.rows.iter().enumerate().take(count) {
+        for (index, row) in (0..).zip(&self.rows).take(count) {
             let outline = collector.add(Outline::logged(self.clone(), index));
             (outline.recorded_at, outline.class) = (row.time, row.class.clone());
         }
         collector.note_share(count.min(self.rows.len()), self.rows.len(), "requests");
     }
+}
 
-    pub fn lengths(&self, row: usize) -> (u32, u32) {
+impl RequestLog for Log {
+    fn lengths(&self, row: usize) -> (u32, u32) {
         (self.rows[row].bytes / BYTES_IN_A_TOKEN, self.rows[row].output_len)
     }
 
-    pub fn turn(&self, row: usize) -> Turn {
+    fn turn(&self, row: usize) -> Turn {
         let (Row { offset, bytes, path, .. }, (input_len, output_len)) = (&self.rows[row], self.lengths(row));
         let mut text = vec![0; *bytes as usize];
         self.bodies.read_exact_at(&mut text, *offset).expect("no other process can reach this file");

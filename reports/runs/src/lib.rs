@@ -23,6 +23,7 @@ mod shard;
 mod snapshot;
 mod store;
 mod stored;
+mod totals;
 
 pub use attachment::Attachment;
 pub use chunks::Chunks;
@@ -34,11 +35,12 @@ pub use notes::{Finding, Notes};
 pub use profile::Profile;
 pub use record::{Cause, Outcome, Record, ReplyCheck, ReplyFault, Slos, Tokens};
 pub use run::{
-    Client, Cut, Gauges, HostLoad, Machine, NO_TOKENIZER, Pair, Run, RunData, SCHEMA, Server, ServerTotals,
-    Status, SuitePlace, Tool, Workload,
+    Client, Cut, Gauges, HostLoad, Machine, NO_TOKENIZER, Pair, Run, RunData, SCHEMA, Server, Status,
+    SuitePlace, Tool, Workload,
 };
 pub use scenario::{Amount, Kind, Length, Mismatch, Scenario, ScenarioGroup, with_testbed};
 pub use shard::{Shard, parse_start_time};
 pub use snapshot::Snapshot;
 pub use store::{Listing, Store};
 pub use stored::StoredRun;
+pub use totals::ServerTotals;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::analysis::{Analysis, Load};
 use crate::metrics::{self, Measured, Values};
-use crate::{Histograms, Length, Record, ReplyCheck, Scenario, Shard, Slos, Snapshot};
+use crate::{Histograms, Length, Record, ReplyCheck, Scenario, ServerTotals, Shard, Slos, Snapshot};
 
 /// The version of the stored format. Adding a field with a default does not change it.
 pub const SCHEMA: u32 = 1;
@@ -348,17 +348,6 @@ impl Server {
     pub fn is_simulated(&self) -> bool {
         self.settings.get("device").is_some_and(|device| device == "sim")
     }
-}
-
-/// How far a server's counters rose during a run, summed over its workers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct ServerTotals {
-    /// The prompt tokens that its prefix cache had, and those that were looked up.
-    pub prefix_cache: Option<[f64; 2]>,
-    /// The draft tokens that speculative decoding accepted, and those that it proposed.
-    pub speculation: Option<[f64; 2]>,
-    /// The mean power of all its GPUs.
-    pub gpu_watts: Option<f64>,
 }
 
 /// One reading of a server's `/metrics`.

@@ -1,15 +1,17 @@
 //! A source that has been opened and checked, from which conversations are drawn.
 
+mod mix;
+
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 
+use self::mix::Mix;
 use crate::draw::Collector;
 use crate::files::DataFile;
 use crate::sources::agents::AgentTrace;
 use crate::sources::custom::Custom;
-use crate::sources::mix::Mix;
 use crate::sources::replay::Log;
 use crate::sources::{lengths, sharegpt, trace, vllm_sample};
 use crate::{Draw, Drawn, FileHints, Logged, Outline, ShareGptSample, Source};

@@ -7,22 +7,7 @@ use rand::seq::SliceRandom;
 use twox_hash::XxHash64;
 
 use crate::draw::Collector;
-use crate::{Count, Dataset, Draw, FileHints, Source};
-
-/// One class of a mix.
-#[derive(Clone)]
-pub struct MixPart {
-    /// The class's name.
-    pub class: String,
-    /// Its share of the conversations, against the other weights.
-    pub weight: f64,
-    /// Where its prompts come from.
-    pub source: Source,
-    /// How its file is written.
-    pub hints: FileHints,
-    /// The length of its replies, whatever the source says.
-    pub output_len: Option<u32>,
-}
+use crate::{Count, Dataset, Draw, MixPart};
 
 pub struct Mix(pub Vec<(MixPart, Dataset)>);
 
