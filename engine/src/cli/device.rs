@@ -123,13 +123,13 @@ fn load_cpu(flags: &Serve) -> Result<Loaded> {
     model.check_kernels(&mut *backends[0]).with_context(|| {
         format!("the {kernel} kernel failed its self-check; choose another with --kernel, and report this")
     })?;
-    let (name, context, cpu::Settings { dtype, ranks, threads }) =
+    let (name, context, cpu::Settings { dtype, ranks, .. }) =
         (model.name, model.model_info.context, settings);
     let bytes_per_token = ranks * cpu::cache_bytes_per_token(&model.rank_attention);
     let cache_tokens = CPU_CACHE_BYTES / bytes_per_token;
     let capacity = Capacity { context, batch_tokens: CPU_BATCH_TOKENS, cache_tokens, bytes_per_token };
     let (sizes, weights) = (flags.batching.sizes(flags.max_model_len, &capacity)?, model.weights()?);
-    let (threads, dtype) = ((threads / ranks).max(1) * ranks, format!("{dtype:?}").to_lowercase());
+    let (threads, dtype) = (settings.threads_per_rank() * ranks, format!("{dtype:?}").to_lowercase());
     tell!("Loading {name} on the CPU: {kernel} kernel, {threads} threads, {dtype} weights");
     let executor = Box::new(Ranks::load(backends, &model.shape, weights.as_ref(), sizes.limits)?);
     let info = json!({"device": "cpu", "kernel": kernel.to_string(), "threads": threads});

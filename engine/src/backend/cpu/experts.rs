@@ -10,7 +10,7 @@ use super::matmul::Input;
 use super::matrix::Matrix;
 use super::memory::{Rows, Shared};
 use super::simd::{Job, Simd};
-use crate::backend::{Activation, Routing, Tensor, Write};
+use crate::backend::{Activation, Backend, Routing, Tensor, Write};
 
 pub struct Experts {
     routing: Routing,
@@ -120,12 +120,7 @@ impl<S: Simd> Cpu<S> {
         scratch.logits.reshape(x.len, router.outputs)?;
         scratch.inner.reshape(x.len * routing.slots(), gate_up.outputs)?;
         scratch.outputs.reshape(x.len * routing.slots(), down.outputs)?;
-        self.multiply(
-            Input { x, sources: None, counts: &[x.len] },
-            router,
-            Write::Replace,
-            &mut scratch.logits,
-        );
+        self.matmul(x, router, Write::Replace, &mut scratch.logits);
         scratch.route(*routing);
 
         let Scratch { inner, outputs, choices, counts, sources, .. } = &mut scratch;

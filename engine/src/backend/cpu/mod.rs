@@ -45,8 +45,14 @@ pub type CpuBackend = dyn Backend<Matrix = Matrix, Rows = Rows, Cache = Cache, E
 pub struct Settings {
     pub dtype: Dtype,
     pub ranks: usize,
-    /// The ranks share these evenly, and each has at least one.
     pub threads: usize,
+}
+
+impl Settings {
+    /// The ranks share the threads evenly, and each has at least one.
+    pub fn threads_per_rank(self) -> usize {
+        (self.threads / self.ranks).max(1)
+    }
 }
 
 /// How much of the KV cache one token takes.
@@ -72,9 +78,10 @@ struct Cpu<S> {
 }
 
 impl<S: Simd + 'static> Cpu<S> {
-    fn ranks(simd: S, Settings { dtype, ranks, threads }: Settings) -> Result<Vec<Box<CpuBackend>>> {
+    fn ranks(simd: S, settings: Settings) -> Result<Vec<Box<CpuBackend>>> {
+        let Settings { dtype, ranks, .. } = settings;
         let start = |link| -> Result<Box<CpuBackend>> {
-            let pool = Pool::new((threads / ranks).max(1))?;
+            let pool = Pool::new(settings.threads_per_rank())?;
             Ok(Box::new(Self {
                 simd,
                 dtype,
