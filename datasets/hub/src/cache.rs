@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 pub struct Cache {
-    root: PathBuf,
+    pub root: PathBuf,
     pub revision: &'static str,
 }
 
@@ -25,6 +25,11 @@ impl Cache {
     pub fn commit(&self) -> Option<String> {
         let commit = fs::read_to_string(self.root.join("refs").join(self.revision)).ok()?;
         Some(commit.trim().to_owned()).filter(|commit| crate::is_plain_name(commit))
+    }
+
+    /// Lets the next download choose the commit anew.
+    pub fn forget_commit(&self) -> io::Result<()> {
+        fs::remove_file(self.root.join("refs").join(self.revision))
     }
 
     pub fn look_up(&self, file: &str) -> Lookup {

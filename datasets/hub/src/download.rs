@@ -18,15 +18,7 @@ const MAX_ATTEMPTS_WITHOUT_PROGRESS: u32 = 3;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 pub fn fetch(remote: &Remote, cache: &Cache, file: &str) -> Result<Option<PathBuf>> {
-    let info =
-        match remote.describe(&cache.commit().unwrap_or_else(|| cache.revision.replace('/', "%2F")), file)? {
-            Described::Found(info) => info,
-            Described::Missing => {
-                cache.remember_missing(file);
-                return Ok(None);
-            }
-            Described::NotFound => return Ok(None),
-        };
+    let Some(info) = describe(remote, cache, file)? else { return Ok(None) };
     let blob = cache.blob(&info.etag);
     let unwritable = || format!("cannot write {}; free some space, or set HF_HOME", blob.display());
     create_parent(&blob).with_context(unwritable)?;
@@ -48,6 +40,33 @@ pub fn fetch(remote: &Remote, cache: &Cache, file: &str) -> Result<Option<PathBu
         partial.sync_all().and_then(|()| fs::rename(&path, &blob)).with_context(unwritable)?;
     }
     cache.link(&info.commit, file, &info.etag).with_context(unwritable).map(Some)
+}
+
+/// Describes `file` at the commit that the cache's other files came from.
+fn describe(remote: &Remote, cache: &Cache, file: &str) -> Result<Option<FileInfo>> {
+    let pinned = cache.commit();
+    let revision = pinned.clone().unwrap_or_else(|| cache.revision.replace('/', "%2F"));
+    match remote.describe(&revision, file)? {
+        Described::Found(info) => Ok(Some(info)),
+        Described::Missing => {
+            cache.remember_missing(file);
+            Ok(None)
+        }
+        Described::NotFound => Ok(None),
+        Described::NoRevision if pinned.is_none() => bail!("the hub has no {revision} of it; check the name"),
+        // A model's files must all be of one commit.
+        Described::NoRevision if cache.revision == "main" => {
+            bail!(
+                "the hub no longer has the cached commit; delete {} to get the newest",
+                cache.root.display()
+            )
+        }
+        // The hub squashes the history of its Parquet copies each time that it converts a dataset.
+        Described::NoRevision => {
+            cache.forget_commit().context("cannot write to the cache; set HF_HOME")?;
+            describe(remote, cache, file)
+        }
+    }
 }
 
 enum Stop {

@@ -49,15 +49,22 @@ impl Hub {
         let home = path("HF_HOME").unwrap_or_else(|| caches.join("huggingface"));
         let saved_token =
             || std::fs::read_to_string(path("HF_TOKEN_PATH").unwrap_or_else(|| home.join("token"))).ok();
-        let token = var("HF_TOKEN").or_else(|| var("HUGGING_FACE_HUB_TOKEN")).or_else(saved_token);
+        let is_on = |name| {
+            var(name)
+                .is_some_and(|value| matches!(value.to_lowercase().as_str(), "1" | "on" | "yes" | "true"))
+        };
+        let token = if is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN") {
+            None
+        } else {
+            var("HF_TOKEN").or_else(|| var("HUGGING_FACE_HUB_TOKEN")).or_else(saved_token)
+        };
         Self {
             endpoint: var("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into()),
             token: token.map(|token| token.trim().to_owned()),
             cache: path("HF_HUB_CACHE")
                 .or_else(|| path("HUGGINGFACE_HUB_CACHE"))
                 .unwrap_or_else(|| home.join("hub")),
-            offline: var("HF_HUB_OFFLINE")
-                .is_some_and(|value| matches!(value.to_lowercase().as_str(), "1" | "on" | "yes" | "true")),
+            offline: is_on("HF_HUB_OFFLINE"),
         }
     }
 

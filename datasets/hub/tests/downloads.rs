@@ -46,6 +46,10 @@ fn answer(mut stream: TcpStream, behaviour: &mut Behaviour) {
         (status, headers, 0..0)
     } else if behaviour.gated && !request.contains("Bearer letmein") {
         ("401 Unauthorized", String::new(), 0..0)
+    } else if request.contains("Bearer expired") {
+        ("401 Unauthorized", String::new(), 0..0)
+    } else if request.contains("/resolve/squashed/") {
+        ("404 Not Found", "x-error-code: RevisionNotFound\r\n".into(), 0..0)
     } else if !request.contains("/weights.bin") {
         ("404 Not Found", String::new(), 0..0)
     } else if request.starts_with("HEAD") {
@@ -170,4 +174,47 @@ fn another_revision_has_a_reference_of_its_own_in_the_cache() {
     hub.dataset_at("owner/data", "refs/convert/parquet").unwrap().file("weights.bin").unwrap();
     let has = |reference| cache.path().join("datasets--owner--data/refs").join(reference).is_file();
     assert!(has("refs/convert/parquet") && !has("main"));
+}
+
+#[test]
+fn no_token_is_sent_where_implicit_tokens_are_disabled() {
+    let token = |disabled: &'static str| {
+        let lookup = |name: &str| match name {
+            "HF_TOKEN" => Some("t".into()),
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN" => Some(disabled.into()),
+            _ => None,
+        };
+        Hub::from_variables(lookup).token
+    };
+    assert_eq!([token("1"), token("0")], [None, Some("t".into())]);
+}
+
+#[test]
+fn an_expired_login_still_gets_a_public_model_and_is_named_for_a_gated_one() {
+    let (public, _, _cache) = hub(Behaviour::default());
+    assert_eq!(weights(&Hub { token: Some("expired".into()), ..public }), Ok(content()));
+    let (gated, _, _cache) = hub(Behaviour { gated: true, ..Behaviour::default() });
+    assert!(weights(&Hub { token: Some("expired".into()), ..gated }).unwrap_err().contains("hf auth login"));
+}
+
+#[test]
+fn the_hubs_own_rate_limit_header_says_how_long_to_wait() {
+    let faults = vec![("429 Slow Down", "ratelimit: \"api\";r=0;t=0\r\nretry-after: 0\r\n".into())];
+    let (hub, _, _cache) = hub(Behaviour { faults, ..Behaviour::default() });
+    let began = std::time::Instant::now();
+    assert_eq!(weights(&hub), Ok(content()));
+    assert!(began.elapsed().as_secs() >= 1);
+}
+
+#[test]
+fn a_squashed_parquet_copy_is_followed_and_a_models_lost_commit_is_named() {
+    let (hub, _, cache) = hub(Behaviour::default());
+    let parquet = cache.path().join("datasets--owner--data/refs/refs/convert/parquet");
+    for reference in [&parquet, &cache.path().join("models--owner--model/refs/main")] {
+        std::fs::create_dir_all(reference.parent().unwrap()).unwrap();
+        std::fs::write(reference, "squashed").unwrap();
+    }
+    hub.dataset_at("owner/data", "refs/convert/parquet").unwrap().file("weights.bin").unwrap();
+    assert_eq!(std::fs::read_to_string(parquet).unwrap(), "c0ffee");
+    assert!(weights(&hub).unwrap_err().contains("no longer has the cached commit"));
 }

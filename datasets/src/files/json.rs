@@ -6,11 +6,11 @@
 use std::io::{BufRead, ErrorKind};
 use std::ops::ControlFlow;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use formats::Encoding;
 use serde_json::Value;
 
-use super::row::{Content, Place, Row, same_name};
+use super::row::{Content, Place, Row, parse_json, same_name};
 use super::{Columns, TruncatedAt, Visit, check_size, check_text, check_values};
 
 const MAX_DEPTH: usize = 64;
@@ -55,22 +55,9 @@ pub fn read(
     }
 }
 
-/// Parses one row.
-pub fn parse(text: &str) -> Result<Value> {
-    serde_json::from_str(text).or_else(|error| {
-        serde_json::from_str(&formats::json::repair(text)).map_err(|_| {
-            let reason = error.to_string();
-            anyhow!(
-                "not valid JSON ({}); correct or remove this row",
-                reason.split(" at line").next().unwrap_or(&reason)
-            )
-        })
-    })
-}
-
 /// The rows in an object that only wraps them. An object with a prompt of its own is a row.
 fn wrapped_rows(text: &str, columns: &Columns) -> Option<Vec<Value>> {
-    let Value::Object(fields) = parse(text).ok()? else { return None };
+    let Value::Object(fields) = parse_json(text).ok()? else { return None };
     let is_prompt = |name: &String| {
         !WRAPPERS.contains(&name.to_lowercase().as_str())
             && columns.names.iter().any(|known| same_name(name, known))

@@ -3,11 +3,10 @@
 use std::cell::Cell;
 use std::fmt;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
 
 use super::counts::TokenCount;
-use super::json;
 
 /// A row that may not have been parsed yet: most rows of a large file never are.
 pub struct Row {
@@ -39,7 +38,7 @@ struct Field {
 impl Row {
     pub fn fields(self) -> Result<Fields> {
         Ok(Fields::from(match self.content {
-            Content::Json(text) => json::parse(&text).with_context(|| self.place.to_string())?,
+            Content::Json(text) => parse_json(&text).with_context(|| self.place.to_string())?,
             Content::Parsed(value) => value,
         }))
     }
@@ -164,4 +163,17 @@ pub fn unpacked(value: Value) -> Value {
 /// Whether `name` is `wanted`, once it is in lower case and has only its letters and digits.
 pub(super) fn same_name(name: &str, wanted: &str) -> bool {
     name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).eq(wanted.chars())
+}
+
+/// Parses the JSON text of one row.
+pub(super) fn parse_json(text: &str) -> Result<Value> {
+    serde_json::from_str(text).or_else(|error| {
+        serde_json::from_str(&formats::json::repair(text)).map_err(|_| {
+            let reason = error.to_string();
+            anyhow!(
+                "not valid JSON ({}); correct or remove this row",
+                reason.split(" at line").next().unwrap_or(&reason)
+            )
+        })
+    })
 }

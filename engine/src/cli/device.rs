@@ -1,4 +1,4 @@
-//! Chooses the device, and loads the model onto it.
+//! Opens a model, and loads it onto the CPU or into the simulator.
 
 use std::time::Duration;
 
@@ -9,7 +9,6 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::flags::{DEFAULT_MODEL, LoadFormat, Serve};
-use super::hardware::Device;
 use super::scheduling::{Capacity, Sizes};
 use super::sim::SimCosts;
 use crate::backend::conformance::{self, Effort};
@@ -108,15 +107,7 @@ impl<'a> Model<'a> {
     }
 }
 
-pub fn load(flags: &Serve) -> Result<Loaded> {
-    match flags.hardware.gpus()? {
-        Some(gpus) => super::cuda::load(flags, &gpus),
-        None if flags.hardware.device == Device::Sim => load_sim(flags),
-        None => load_cpu(flags),
-    }
-}
-
-fn load_cpu(flags: &Serve) -> Result<Loaded> {
+pub fn load_cpu(flags: &Serve) -> Result<Loaded> {
     let (kernel, settings) =
         (flags.hardware.kernel.unwrap_or_else(Kernel::best), flags.hardware.cpu_settings());
     let (mut backends, model) = (kernel.start(settings)?, Model::open(flags)?);
@@ -159,7 +150,7 @@ fn simulated_model(flags: &Serve) -> Result<ModelInfo> {
     )
 }
 
-fn load_sim(flags: &Serve) -> Result<Loaded> {
+pub fn load_sim(flags: &Serve) -> Result<Loaded> {
     let model_info = simulated_model(flags)?;
     let capacity = Capacity {
         context: model_info.context,

@@ -45,7 +45,7 @@ pub struct Started {
 pub fn start(flags: &Serve) -> Result<Started> {
     // Bind before the download, so that a port in use is reported at once.
     let listener = Listener::bind(&flags.host, flags.port)?;
-    let Loaded { model, sizes, executor, request_delay, output, info, monitor } = device::load(flags)?;
+    let Loaded { model, sizes, executor, request_delay, output, info, monitor } = load_on_device(flags)?;
     let Sizes { max_model_len, limits: limits @ Limits { num_blocks, block_size, swap_blocks, .. } } = sizes;
     tell!(
         "KV cache: {num_blocks} blocks of {block_size} tokens, and {swap_blocks} of swap space; longest \
@@ -91,4 +91,12 @@ pub fn start(flags: &Serve) -> Result<Started> {
     };
     let http = listener.serve(App::new(served, engine, metrics, settings))?;
     Ok(Started { url: format!("http://{}", http.address), name, driver, executor, http })
+}
+
+fn load_on_device(flags: &Serve) -> Result<Loaded> {
+    match flags.hardware.gpus()? {
+        Some(gpus) => super::cuda::load(flags, &gpus),
+        None if flags.hardware.device == Device::Sim => device::load_sim(flags),
+        None => device::load_cpu(flags),
+    }
 }

@@ -1,8 +1,7 @@
 //! Beam search, by the rules of transformers' `generate` with `early_stopping=False`.
 
 use super::blocks::BlockPool;
-use super::group::StopRules;
-use super::request::Finish;
+use super::request::{Finish, StopRules};
 use super::sequence::Sequence;
 use crate::sampling::{Sample, Sampler, Sampling, Token};
 

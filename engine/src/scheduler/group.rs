@@ -9,10 +9,10 @@ use std::time::Instant;
 use super::beams::Beams;
 use super::blocks::BlockPool;
 use super::prefix::PrefixCache;
-use super::request::{Admission, Finish, Output, Request, Search};
+use super::request::{Admission, Finish, Output, Request, Search, StopRules};
 use super::sequence::Sequence;
 use crate::executor::{BlockCopy, BlockId};
-use crate::sampling::{NO_TOKEN, Token};
+use crate::sampling::NO_TOKEN;
 
 pub struct SequenceGroup<Owner> {
     pub owner: Owner,
@@ -26,21 +26,6 @@ pub struct SequenceGroup<Owner> {
     forked: bool,
     beams: Option<Beams>,
     admission: Option<Admission>,
-}
-
-/// The prompt's length, and the conditions that end a sequence.
-pub struct StopRules {
-    pub prompt_len: usize,
-    max_len: usize,
-    stop_tokens: Vec<Token>,
-}
-
-impl StopRules {
-    /// The finish reason, if `token` ends a sequence that has `len` tokens before it.
-    pub fn finish(&self, len: usize, token: Token) -> Option<Finish> {
-        let stop = self.stop_tokens.contains(&token).then_some(Finish::Stop);
-        stop.or((len + 1 == self.max_len).then_some(Finish::Length))
-    }
 }
 
 impl<Owner> SequenceGroup<Owner> {

@@ -89,3 +89,18 @@ pub struct Admission {
     /// The prompt tokens that were prefix cache hits.
     pub cached_tokens: usize,
 }
+
+/// The prompt's length, and the conditions that end a sequence.
+pub struct StopRules {
+    pub prompt_len: usize,
+    pub max_len: usize,
+    pub stop_tokens: Vec<Token>,
+}
+
+impl StopRules {
+    /// The finish reason, if `token` ends a sequence that has `len` tokens before it.
+    pub fn finish(&self, len: usize, token: Token) -> Option<Finish> {
+        let stop = self.stop_tokens.contains(&token).then_some(Finish::Stop);
+        stop.or((len + 1 == self.max_len).then_some(Finish::Length))
+    }
+}

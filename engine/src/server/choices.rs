@@ -1,8 +1,8 @@
 //! Parses `n`, `best_of`, `use_beam_search`, `length_penalty` and `logprobs`.
 
+use super::api::Api;
 use super::error::ApiError;
 use super::fields::Fields;
-use super::request::Api;
 use crate::sampling::MAX_TOP;
 use crate::scheduler::{Limits, Request, Search};
 

@@ -9,7 +9,8 @@ use serde_json::{Map, json};
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 
 use super::Served;
-use super::request::{Api, Job};
+use super::api::Api;
+use super::request::Job;
 use crate::model::{ModelInfo, Vocabulary};
 use crate::sampling::{MAX_TOP, Sampling};
 use crate::scheduler::{Limits, Search};

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::request::Api;
+use super::api::Api;
 use crate::output::Delta;
 use crate::sampling::{Candidate, Sample};
 use crate::text::Tokenizer;

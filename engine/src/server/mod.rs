@@ -1,5 +1,6 @@
 //! The OpenAI-compatible HTTP server.
 
+mod api;
 mod body;
 mod choices;
 mod connections;
@@ -36,12 +37,13 @@ use crate::metrics::Metrics;
 use crate::model::ModelInfo;
 use crate::quota::Quota;
 use crate::scheduler::Limits;
+use api::Api;
 use error::ApiError;
 use generation::Generation;
 use ignored::IgnoredFields;
 pub use listener::{Listener, Serving};
 use reply::Reply;
-use request::{Api, Job};
+use request::Job;
 
 /// A body up to this size is tokenised in less time than a hand-over to another thread can take.
 const SMALL_BODY: usize = 2048;

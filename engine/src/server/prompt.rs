@@ -3,9 +3,9 @@
 use serde_json::{Map, Value};
 
 use super::Served;
+use super::api::Api;
 use super::error::ApiError;
 use super::fields::Fields;
-use super::request::Api;
 use crate::model::ModelInfo;
 use crate::sampling::Token;
 

@@ -10,10 +10,11 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use super::api::Api;
 use super::error::ApiError;
 use super::generation::Generation;
 use super::logprobs::Logprobs;
-use super::request::{Api, Delivery, Format};
+use super::request::{Delivery, Format};
 use super::{off_thread_if, unix_time};
 use crate::metrics::Usage;
 use crate::output::Delta;

@@ -6,6 +6,7 @@ use axum::http::StatusCode;
 use rand::Rng;
 use serde::Deserialize;
 
+use super::api::Api;
 use super::error::ApiError;
 use super::fields::Fields;
 use super::{Served, choices, prompt};
@@ -20,21 +21,6 @@ const DEFAULT_MAX_TOKENS: usize = 16;
 const MAX_STOPS: usize = 64;
 /// Each sequence has its own copy, and a search costs as much as the string is long.
 const MAX_STOP_BYTES: usize = 1024;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Api {
-    Completions,
-    Chat,
-}
-
-impl Api {
-    pub fn prompt_field(self) -> &'static str {
-        match self {
-            Self::Completions => "prompt",
-            Self::Chat => "messages",
-        }
-    }
-}
 
 #[derive(Clone, Copy)]
 pub enum Delivery {

@@ -1,6 +1,7 @@
 //! Every request and its intended time, computed from the seed before the clock starts.
 
 pub mod arrivals;
+mod conversation;
 mod follow_ups;
 mod request;
 mod supply;
@@ -13,8 +14,9 @@ use datasets::{Conversation, Filler, Outline};
 use runs::{Kind, Shard};
 use sha2::{Digest, Sha256};
 
-pub use follow_ups::{Answer, FollowUps};
-pub use request::{Adapters, BodyBuilder, BodyTemplate, PlannedConversation, Request};
+pub use conversation::PlannedConversation;
+pub use follow_ups::Answer;
+pub use request::{Adapters, BodyBuilder, BodyTemplate, Request};
 pub use supply::Supply;
 
 use crate::protocol::{Fields, Protocol};

@@ -4,13 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use datasets::{Filler, Message, Outline, Turn};
+use datasets::{Filler, Message, Turn};
 use rand::SeedableRng;
 use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
 use serde_json::Value;
 
-use super::FollowUps;
 use crate::protocol::{Fields, Protocol};
 use crate::spec::features::{HANG_UP_EVERY, PREFIX_TOKENS, SYSTEM_PROMPT_TOKENS, UNICODE_TEXT};
 use crate::spec::{Feature, Features};
@@ -74,21 +73,12 @@ pub struct Request {
     pub work: u64,
 }
 
-/// One conversation, ready to start.
-pub struct PlannedConversation {
-    /// The conversation's index in the whole plan.
-    pub index: usize,
-    pub first: Request,
-    /// This is `None` for a single turn, so that a large plan keeps no prompt twice.
-    pub follow_ups: Option<Box<FollowUps>>,
-}
-
 /// Builds the requests of one conversation.
 pub(super) struct TurnBuilder {
-    builder: Arc<BodyBuilder>,
-    index: usize,
-    is_generated: bool,
-    salt: Option<u64>,
+    pub builder: Arc<BodyBuilder>,
+    pub index: usize,
+    pub is_generated: bool,
+    pub salt: Option<u64>,
 }
 
 /// The messages of a conversation so far.
@@ -117,24 +107,6 @@ impl BodyBuilder {
             adapters: Adapters::default(),
             features: Features::default(),
         }
-    }
-
-    /// The conversation at `index` of a plan, which has been through all its outlines so many `laps` times before.
-    pub(super) fn conversation(
-        self: &Arc<Self>,
-        index: usize,
-        outline: &Outline,
-        laps: u64,
-    ) -> PlannedConversation {
-        let mut conversation = outline.write(&self.filler);
-        let salt = self.salt.map(|salt| salt.wrapping_add(conversation.lap).wrapping_add(laps << 32));
-        let builder =
-            TurnBuilder { builder: self.clone(), index, is_generated: conversation.generated, salt };
-        let mut history = History::default();
-        let first = builder.request(std::mem::take(&mut conversation.turns[0]), &mut history);
-        let follow_ups = (conversation.turns.len() > 1)
-            .then(|| Box::new(FollowUps::new(builder, conversation.turns, history)));
-        PlannedConversation { index, first, follow_ups }
     }
 }
 

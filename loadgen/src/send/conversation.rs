@@ -16,7 +16,12 @@ use crate::plan::{Answer, PlannedConversation, Request};
 /// A turn's index, its answer if it succeeded, and when it ended.
 type Ended = (usize, Option<Answer>, Instant);
 
-pub async fn send(worker: &Rc<Worker>, conversation: PlannedConversation, start: Start) {
+/// Starts a conversation on the thread of `worker`, and does not wait for its end.
+pub async fn begin(worker: &Rc<Worker>, conversation: PlannedConversation, start: Start) {
+    worker.spawn(send(worker.clone(), conversation, start)).await;
+}
+
+async fn send(worker: Rc<Worker>, conversation: PlannedConversation, start: Start) {
     let PlannedConversation { index, first, follow_ups } = conversation;
     let record = Record { index, intended: start.intended, released: start.released, ..Record::default() };
     let first = send_turn(worker.clone(), first, record, None);

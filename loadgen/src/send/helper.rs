@@ -7,9 +7,9 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-use super::ThreadLoad;
 use super::pacer::Start;
 use super::worker::{Shared, Worker};
+use super::{ThreadLoad, conversation};
 use crate::plan::PlannedConversation;
 
 pub struct Helper {
@@ -26,7 +26,7 @@ impl Helper {
                     let now = Instant::now();
                     worker.tick(now);
                     match worker.wait(now, None, passed.recv()).await? {
-                        Some(Some((planned, start))) => worker.begin(planned, start).await,
+                        Some(Some((planned, start))) => conversation::begin(worker, planned, start).await,
                         Some(None) => return Ok(()),
                         None => {}
                     }

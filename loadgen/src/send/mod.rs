@@ -161,7 +161,7 @@ async fn pace(worker: &Rc<Worker>, supply: &mut Supply, helpers: &[Helper]) -> R
                 let planned = supply.next().expect("each arrival has its conversation");
                 match (start.index % (helpers.len() + 1)).checked_sub(1) {
                     Some(helper) => helpers[helper].pass(planned, start)?,
-                    None => worker.begin(planned, start).await,
+                    None => conversation::begin(worker, planned, start).await,
                 }
             }
             Step::WaitUntil(due) => {

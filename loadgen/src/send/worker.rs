@@ -15,11 +15,10 @@ use tokio::task::{LocalSet, yield_now};
 use super::coalesce::ReadCoalescer;
 use super::connection::Pool;
 use super::meter::LoadMeter;
-use super::pacer::{Pacer, Start};
+use super::pacer::Pacer;
 use super::stall::StallWatch;
 use super::timer::Timer;
-use super::{Counters, EndedRequest, Sender, ThreadLoad, conversation};
-use crate::plan::PlannedConversation;
+use super::{Counters, EndedRequest, Sender, ThreadLoad};
 use crate::protocol::Failure;
 
 /// How often a thread wakes with nothing due, to see Ctrl-C and to learn how late it wakes.
@@ -140,12 +139,13 @@ impl Worker {
         Ok((result, load))
     }
 
-    pub async fn begin(self: &Rc<Self>, planned: PlannedConversation, start: Start) {
+    /// Runs a conversation's `turns` on this thread, and tells the pacer when they have ended.
+    pub async fn spawn(self: &Rc<Self>, turns: impl Future<Output = ()> + 'static) {
         self.had_activity.set(true);
         self.open.update(|open| open + 1);
         let worker = self.clone();
         tokio::task::spawn_local(async move {
-            conversation::send(&worker, planned, start).await;
+            turns.await;
             worker.open.update(|open| open - 1);
             worker.pacer().end(worker.since_start(Instant::now()));
             worker.conversation_ended.notify_one();

@@ -6,6 +6,7 @@ use anyhow::Context;
 use datasets::{DecimalMark, Encoding, FileHints, Random, ShareGptSample, Source, TimeUnit, TraceForm};
 use runs::Kind;
 
+use super::dataset_name::{DATASET_NAMES, DatasetName, OTHER_VLLM_DATASETS};
 use super::mix::MixClass;
 use super::parse::{self, FlagValue, Parsed};
 use super::refusal::{AtKey, Refusal, exclusive, require};
@@ -53,43 +54,6 @@ settings! {
 /// How far the lengths of prompts vary, and those of replies.
 #[derive(Clone, Copy, Default)]
 pub struct RangeRatios([f64; 2]);
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum DatasetName {
-    ShareGpt,
-    Random,
-    Custom,
-    Trace,
-    Replay,
-    AgentTrace,
-    PrefixRepetition,
-    RandomMm,
-    TimedTrace,
-    Hub,
-    BurstGpt,
-    /// One of vLLM's datasets that is not built in.
-    Unsupported,
-}
-
-const DATASET_NAMES: &[(&str, DatasetName)] = &[
-    ("sharegpt", DatasetName::ShareGpt),
-    ("random", DatasetName::Random),
-    ("custom", DatasetName::Custom),
-    ("trace", DatasetName::Trace),
-    ("replay", DatasetName::Replay),
-    ("agent-trace", DatasetName::AgentTrace),
-    ("prefix_repetition", DatasetName::PrefixRepetition),
-    ("random-mm", DatasetName::RandomMm),
-    ("timed_trace", DatasetName::TimedTrace),
-    ("hf", DatasetName::Hub),
-];
-
-/// These names are refused with advice.
-const OTHER_VLLM_DATASETS: &[(&str, DatasetName)] = &[
-    ("burstgpt", DatasetName::BurstGpt),
-    ("sonnet", DatasetName::Unsupported),
-    ("spec_bench", DatasetName::Unsupported),
-];
 
 impl DataSettings {
     pub(super) fn source(&self, kind: Kind, vllm: &VllmDatasetSettings) -> Result<Source, Refusal> {

@@ -2,6 +2,7 @@
 
 mod address;
 mod data;
+mod dataset_name;
 pub mod features;
 mod load;
 mod mix;

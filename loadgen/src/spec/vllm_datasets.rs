@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use datasets::{HubDataset, PrefixRepetition, RandomImages, TraceForm};
 use formats::pattern;
 
-use super::data::DatasetName;
+use super::dataset_name::DatasetName;
 use super::parse::{self, FlagValue, Parsed};
 use super::refusal::{Refusal, require};
 use super::setting::{Settings, settings, value};

@@ -11,6 +11,7 @@ mod histograms;
 mod ids;
 mod journal;
 pub mod metrics;
+mod micros;
 mod notes;
 mod profile;
 mod record;

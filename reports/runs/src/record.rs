@@ -5,14 +5,11 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_with::{DurationMicroSeconds as Micros, serde_as, skip_serializing_none};
 
 use crate::Chunks;
 
 /// One request. `intended`, `released` and `sent` count from the start of the run, all other times
 /// from `sent`.
-#[serde_as]
-#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Record {
     /// The place in the plan of the conversation that it belongs to.
@@ -20,43 +17,42 @@ pub struct Record {
     /// Its place in that conversation.
     pub turn: usize,
     /// When the plan wanted it sent. For a later turn or batch, when the one before it ended.
-    #[serde_as(as = "Micros<u64>")]
     #[schemars(with = "u64")]
-    #[serde(rename = "intended_us")]
+    #[serde(rename = "intended_us", with = "crate::micros")]
     pub intended: Duration,
     /// When the concurrency cap let it go; `intended` if nothing held it.
-    #[serde_as(as = "Micros<u64>")]
     #[schemars(with = "u64")]
-    #[serde(rename = "released_us")]
+    #[serde(rename = "released_us", with = "crate::micros")]
     pub released: Duration,
     /// When its first byte was written or, if it needed a connection, when connecting began.
-    #[serde_as(as = "Micros<u64>")]
     #[schemars(with = "u64")]
-    #[serde(rename = "sent_us")]
+    #[serde(rename = "sent_us", with = "crate::micros")]
     pub sent: Duration,
     /// How long its new connection took to open, TLS included.
-    #[serde_as(as = "Option<Micros<u64>>")]
     #[schemars(with = "Option<u64>")]
-    #[serde(rename = "connect_us")]
+    #[serde(rename = "connect_us", default, with = "crate::micros::optional")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub connect: Option<Duration>,
     /// When each chunk of output arrived.
     #[serde(rename = "chunks_us")]
     pub chunks: Chunks,
     /// The tokens in each chunk, from servers that keep a running count.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub chunk_tokens: Option<Vec<u32>>,
     /// When the answer began, if reasoning was streamed ahead of it.
-    #[serde_as(as = "Option<Micros<u64>>")]
     #[schemars(with = "Option<u64>")]
-    #[serde(rename = "first_answer_us")]
+    #[serde(rename = "first_answer_us", default, with = "crate::micros::optional")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub first_answer: Option<Duration>,
     /// When the reply ended or failed.
-    #[serde_as(as = "Micros<u64>")]
     #[schemars(with = "u64")]
-    #[serde(rename = "closed_us")]
+    #[serde(rename = "closed_us", with = "crate::micros")]
     pub closed: Duration,
     /// The output length that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub max_tokens: Option<u32>,
     /// How many replies it asked for with `n`, if more than one. Their chunks are mixed, so it has no TPOT or ITL.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub choices: Option<u32>,
     /// Whether the reply came whole. Its one chunk is then the time of its last byte.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -65,12 +61,15 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub pooling: bool,
     /// The class of traffic that it belongs to.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub class: Option<String>,
     /// The tokens that went in and came out.
     pub tokens: Tokens,
     /// What was wrong with a reply that ended properly.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub reply_fault: Option<ReplyFault>,
     /// The slice of an `ab --resident` run that it was sent in.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub slice: Option<u32>,
     /// How it ended.
     #[serde(flatten)]
@@ -78,7 +77,6 @@ pub struct Record {
 }
 
 /// A request's token counts.
-#[skip_serializing_none]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tokens {
     /// The prompt's length.
@@ -86,12 +84,15 @@ pub struct Tokens {
     /// The reply's length.
     pub output: u32,
     /// Prompt tokens that came from a prefix cache, where the server says.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub cached: Option<u32>,
     /// Reasoning tokens that are counted in `output` but were never streamed.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub hidden: Option<u32>,
     /// The server sent no usage, so the counts are ours.
     pub estimated: bool,
     /// The prompt's length by our own count, where that is far from the server's.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub expected_input: Option<u32>,
 }
 
@@ -295,14 +296,16 @@ impl Record {
 }
 
 /// Service level objectives: the limits within which a request counts towards goodput.
-#[skip_serializing_none]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Slos {
     /// The limit on TTFT.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub ttft_ms: Option<f64>,
     /// The limit on TPOT.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub tpot_ms: Option<f64>,
     /// The limit on end-to-end latency.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub e2el_ms: Option<f64>,
 }
 

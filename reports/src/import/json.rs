@@ -1,12 +1,10 @@
-//! JSON as Python writes it, and which tool wrote it.
+//! JSON as Python writes it.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow};
 use formats::{numbers, pattern};
 use serde_json::{Deserializer, Value};
-
-use super::{Draft, aiperf, guidellm, vllm};
 
 /// Where the first line that opens an object, or a list of them, begins.
 pub fn start(text: &str) -> Option<usize> {
@@ -31,16 +29,6 @@ pub fn values(text: &str) -> Result<Vec<Value>> {
             None => return Ok(values),
         }
     }
-}
-
-/// The results in a text of JSON. What no reader knows gives none.
-pub fn drafts(text: &str) -> Result<Vec<Draft>> {
-    let mut drafts = Vec::new();
-    for value in values(text)? {
-        drafts.extend(vllm::read(&value)?.or_else(|| aiperf::read(&value)));
-        drafts.extend(guidellm::read(&value));
-    }
-    Ok(drafts)
 }
 
 /// A number, also where it was saved as a string.

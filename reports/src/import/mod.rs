@@ -258,7 +258,7 @@ fn parse(text: &str) -> Result<(Vec<Draft>, Server)> {
         return Ok((drafts, Server::default()));
     }
     if json::start(text).is_some_and(|start| text[..start].trim().is_empty()) {
-        let drafts = json::drafts(text);
+        let drafts = json_drafts(text);
         // A log may open with a line of JSON.
         if drafts.is_ok() || !printed::has_summary(text) {
             return Ok((drafts?, Server::default()));
@@ -270,11 +270,21 @@ fn parse(text: &str) -> Result<(Vec<Draft>, Server)> {
     let (mut drafts, server) = printed::read(text)?;
     drafts.extend(sweep::log(text));
     if let Some(start) = json::start(text).filter(|_| drafts.is_empty()) {
-        drafts = json::drafts(&text[start..]).unwrap_or_default();
+        drafts = json_drafts(&text[start..]).unwrap_or_default();
     }
     Copies::default().count(&server, drafts.len())?;
     drafts.iter_mut().for_each(|draft| server_log::fill(&mut draft.run.server, &server));
     Ok((drafts, server))
+}
+
+/// The results in a text of JSON. What no reader knows gives none.
+fn json_drafts(text: &str) -> Result<Vec<Draft>> {
+    let mut drafts = Vec::new();
+    for value in json::values(text)? {
+        drafts.extend(vllm::read(&value)?.or_else(|| aiperf::read(&value)));
+        drafts.extend(guidellm::read(&value));
+    }
+    Ok(drafts)
 }
 
 fn file_name(path: &Path) -> String {
