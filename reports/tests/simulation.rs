@@ -10,8 +10,8 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rand_distr::{StandardNormal, StudentT};
 use runs::RunData;
-use servemark_reports::budget::Thresholds;
 use servemark_reports::compare::{Diff, Options, Schedule, Side, Verdict};
+use servemark_reports::gate::Thresholds;
 
 use Counted::{Alarm, AlarmWithinThreePairs, Regression, SettledAsAdvised, Unchanged};
 use Design::{Blocks, Pairs, Resident};

@@ -146,7 +146,7 @@ fn a_check_with_another_gate_finds_the_interleaved_runs_that_cleared_the_alarm()
     let folder = quiet_nights(1);
     assert_eq!(night(&folder, "v2", 2, 60.0).0, 1);
     let (on_disk, options) = (Store::new(folder.path().join("runs")), Default::default());
-    let check = reports::check::Check::of(&on_disk, &on_disk.list().unwrap(), None, &options).unwrap();
+    let check = reports::nightly::Check::new(&on_disk, &on_disk.list().unwrap(), None, &options).unwrap();
     for (side, label) in check.suspects[0].trial_labels().iter().enumerate() {
         for number in 0..4 {
             let mut made = run(label, 3, 60.0 + (2 * number + side) as f64 / 100.0);

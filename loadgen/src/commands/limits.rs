@@ -1,7 +1,7 @@
 //! `--require`: fixed limits that a benchmark's figures must meet.
 
 use anyhow::{Context, Result};
-use reports::budget::Limit;
+use reports::gate::Limit;
 use runs::Run;
 use runs::metrics::Statistic;
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use reports::alerts::Commit;
+use reports::nightly::Commit;
 
 pub struct Repository {
     git_folder: PathBuf,

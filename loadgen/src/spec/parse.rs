@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use datasets::Encoding;
 use jiff::{SignedDuration, Timestamp};
-use reports::budget::{Limit, Thresholds};
+use reports::gate::{Limit, Thresholds};
 use runs::{Amount, Shard};
 
 use crate::protocol::Fields;

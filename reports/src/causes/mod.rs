@@ -3,6 +3,7 @@
 //! Differences are ranked by [`suspicion`]. The [`search`] puts them back in halves and gives leads, and only the
 //! [`proof`], from new runs, can call a lead proven. `docs/causes.md` explains the method.
 
+pub mod hunt;
 pub mod proof;
 pub mod search;
 mod suspicion;

@@ -3,7 +3,7 @@
 use formats::pattern;
 
 use super::{Axis, Chart, Ink, Mark, Shape, Spot, ys};
-use crate::annotations::Annotation;
+use crate::history::annotations::Annotation;
 use crate::history::{Cause, Night, Order, Point, Series, Track};
 use crate::text::{number, shortened};
 

@@ -10,12 +10,12 @@ use runs::{Finding, Listing, Store, StoredRun};
 
 use super::posting::{LinkFlags, NoticeFlags};
 use super::print;
-use crate::alerts::{self, Alert, Event, NightRef, State};
-use crate::check::Check;
+use super::select;
 use crate::compare::Options;
 use crate::history::NightRuns;
+use crate::nightly::Check;
+use crate::nightly::alerts::{self, Event, NightRef, Regression, State};
 use crate::render::Format;
-use crate::select;
 use crate::store::listing;
 use crate::text::count;
 
@@ -96,7 +96,7 @@ pub fn accept(store: &Store, Accept { name, answer }: &Accept) -> Result<ExitCod
     let state =
         if answer.undo { "no longer accepted" } else { "accepted, and later nights are held to its speed" };
     tell!("{name} ({}) is {state}.", count(runs.len(), "run"));
-    let is_affected = |alert: &&Alert| match answer.undo {
+    let is_affected = |alert: &&Regression| match answer.undo {
         true => {
             alert.state() == State::Accepted
                 && alert.last_event().night.as_ref().is_some_and(|own| own.label == night.label)
@@ -112,7 +112,7 @@ pub fn accept(store: &Store, Accept { name, answer }: &Accept) -> Result<ExitCod
 }
 
 impl AnswerFlags {
-    fn give_to_one(&self, store: &Store, alert: &Alert, state: State) -> Result<ExitCode> {
+    fn give_to_one(&self, store: &Store, alert: &Regression, state: State) -> Result<ExitCode> {
         let (id, now) = (alert.id(), alert.state());
         ensure!(!self.undo || now == state, "{id} is {now} and not {state}, so there is nothing to undo");
         ensure!(
@@ -126,7 +126,7 @@ impl AnswerFlags {
     fn give(
         &self,
         store: &Store,
-        chosen: &[&Alert],
+        chosen: &[&Regression],
         state: State,
         night: Option<NightRef>,
     ) -> Result<ExitCode> {
@@ -143,24 +143,25 @@ impl AnswerFlags {
             reason: (!self.undo).then(|| self.reason.clone()),
             sent_to: Vec::new(),
         };
-        let answer =
-            |alert: &&Alert| alerts::update(store, alert.number, |alert| alert.events.push(event.clone()));
+        let answer = |alert: &&Regression| {
+            alerts::update(store, alert.number, |alert| alert.events.push(event.clone()))
+        };
         let links = self.notices.links.links();
         print(&Format::Table.alerts(&chosen.iter().map(answer).collect::<Result<Vec<_>>>()?, &links)?)?;
         self.notices.destinations().notify(store, &links).map(|()| ExitCode::SUCCESS)
     }
 }
 
-fn find<'a>(all: &'a [Alert], id: &str) -> Option<&'a Alert> {
+fn find<'a>(all: &'a [Regression], id: &str) -> Option<&'a Regression> {
     all.iter().find(|alert| alert.id().eq_ignore_ascii_case(id.trim()))
 }
 
 /// The store's alerts. An alarm that the first release left on the newest night becomes one here.
-fn read(store: &Store, stored: &Listing) -> Result<Vec<Alert>> {
+fn read(store: &Store, stored: &Listing) -> Result<Vec<Regression>> {
     let newest: Vec<&StoredRun> = select::named("latest", &stored.runs);
     if newest.iter().any(|one| one.notes.finding == Some(Finding::Alarm) && one.notes.accepted.is_none()) {
         let _lock = store.lock();
-        Check::of(store, stored, None, &Options::default())?.save_alerts(store)?;
+        Check::new(store, stored, None, &Options::default())?.save_alerts(store)?;
     }
     alerts::read_all(store)
 }

@@ -12,9 +12,10 @@ use runs::{Listing, Run, Store, StoredRun, with_testbed};
 
 use super::import::date;
 use super::merge::is_merged;
+use super::select;
 use crate::store::{check_records, readable, readable_runs, recovered};
 use crate::summary::{Summary, marks};
-use crate::{select, text};
+use crate::text;
 
 #[derive(Args)]
 pub struct List {

@@ -12,11 +12,12 @@ use formats::{pattern, tell};
 use runs::{Listing, Profile, Store, StoredRun};
 
 use super::diff::GateFlags;
+use super::select;
 use super::sides::{self, Role};
+use crate::bundle;
 use crate::profiles::{self, FOLDED, ProfileDiff, Unit};
 use crate::render::{Format, print};
 use crate::text::distinct;
-use crate::{bundle, select};
 
 #[derive(Args)]
 pub struct ProfileDiffFlags {

@@ -9,8 +9,8 @@ use runs::Store;
 use super::diff::VerdictFlags;
 use super::posting::NoticeFlags;
 use super::print;
-use crate::budget::Limit;
-use crate::check::Check;
+use crate::gate::Limit;
+use crate::nightly::Check;
 use crate::store::listing;
 
 #[derive(Args)]
@@ -43,7 +43,7 @@ impl ReleaseFlag {
 
 pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
     let (lock, links) = (store.lock(), flags.notices.links.links());
-    let mut check = Check::of(store, &listing(store)?, flags.release.label(), &flags.verdict.options())?;
+    let mut check = Check::new(store, &listing(store)?, flags.release.label(), &flags.verdict.options())?;
     check.require(&flags.require);
     let text = flags.verdict.format.check(&check, &links)?;
     // A store that cannot be written is no reason to keep the verdict from those who wait for it.

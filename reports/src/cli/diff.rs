@@ -8,11 +8,11 @@ use runs::Store;
 
 use super::posting::PostFlags;
 use super::sides::{self, Role};
-use crate::budget::Thresholds;
+use crate::compare::side_by_side::SideBySide;
 use crate::compare::{Diff, ExitPolicy, Options, Verdict, parse_gated_metric};
+use crate::gate::Thresholds;
 use crate::history::{History, Order};
 use crate::render::{self, Format, print};
-use crate::side_by_side::SideBySide;
 
 #[derive(Args)]
 pub struct Flags {
@@ -164,8 +164,12 @@ fn compare(store: &Store, flags: &Flags) -> Result<Diff> {
         .chain(flags.candidates.iter().map(|name| (name, Role::Candidate)));
     let sides = sides::all(named, flags.scenario.as_deref(), store, &stored)?;
     if !flags.no_history {
-        options.history =
-            History::from_runs(&stored.runs, Order::Date, options.gate(), &crate::alerts::read_all(store)?)?;
+        options.history = History::from_runs(
+            &stored.runs,
+            Order::Date,
+            options.gate(),
+            &crate::nightly::alerts::read_all(store)?,
+        )?;
     }
     let diff = if flags.consecutive {
         Diff::consecutive(&sides, &options)

@@ -8,10 +8,10 @@ use formats::tell;
 use runs::Store;
 
 use super::import::date;
+use super::select;
 use super::{print, readable_runs};
-use crate::annotations::Annotation;
-use crate::check::SuitePass;
-use crate::select;
+use crate::history::annotations::Annotation;
+use crate::nightly::SuiteRun;
 use crate::text::{self, count, distinct, some_of};
 
 #[derive(Args)]
@@ -85,7 +85,7 @@ pub fn delete(store: &Store, Delete { names, dry_run }: Delete) -> Result<ExitCo
         let emptied = distinct(runs.iter().filter_map(|one| night_of(one)))
             .into_iter()
             .filter(|night| !left.contains(night));
-        emptied.into_iter().try_for_each(|night| SuitePass::delete(store, &night))?;
+        emptied.into_iter().try_for_each(|night| SuiteRun::delete(store, &night))?;
     }
     let row = |run: &runs::Run| {
         vec![run.id.clone(), run.label.clone(), run.started_at.strftime("%F %R").to_string()]

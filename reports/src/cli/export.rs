@@ -9,8 +9,8 @@ use clap::{Args, ValueEnum};
 use formats::tell;
 use runs::Store;
 
+use super::select;
 use crate::export::{self, Format};
-use crate::select;
 use crate::store::{check_records, readable_runs, recovered};
 use crate::text::count;
 

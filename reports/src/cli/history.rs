@@ -14,13 +14,15 @@ use super::check::ReleaseFlag;
 use super::diff::GateFlags;
 use super::posting::LinkFlags;
 use super::print;
-use crate::check::Check;
 use crate::compare::Exit;
+use crate::history::annotations;
 use crate::history::{History, Order};
+use crate::import;
+use crate::nightly::Check;
+use crate::nightly::alerts;
 use crate::render::{self, Format};
 use crate::store::listing;
 use crate::text::count;
-use crate::{alerts, annotations, import};
 
 #[derive(Args)]
 pub struct Flags {
@@ -109,7 +111,7 @@ fn unstored(files: &[PathBuf]) -> Result<Vec<StoredRun>> {
 
 pub fn site(store: &Store, flags: &Site) -> Result<ExitCode> {
     let (stored, options) = (listing(store)?, flags.gate.options());
-    let check = Check::of(store, &stored, flags.release.label(), &options)?;
+    let check = Check::new(store, &stored, flags.release.label(), &options)?;
     let history = match flags.order {
         Order::Date => check.history.clone(),
         Order::Version => History {

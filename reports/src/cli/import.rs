@@ -12,7 +12,8 @@ use runs::{Listing, Notes, Run, RunData, Store, StoredRun, with_testbed};
 
 use super::readable_runs;
 use crate::store::readable;
-use crate::{import, runs_file, text};
+use crate::store::runs_file;
+use crate::{import, text};
 
 #[derive(Args)]
 pub struct Flags {

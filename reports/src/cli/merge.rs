@@ -10,8 +10,8 @@ use formats::tell;
 use jiff::Timestamp;
 use runs::{Cut, Listing, RunData, Store, StoredRun};
 
-use crate::merge::{Merged, merge};
 use crate::render::print;
+use crate::store::merge::{Merged, merge};
 use crate::store::{readable, readable_runs};
 use crate::summary::Summary;
 use crate::text::{count, printable};

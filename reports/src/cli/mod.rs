@@ -12,6 +12,7 @@ mod import;
 mod merge;
 mod posting;
 mod prune;
+mod select;
 mod sides;
 mod values;
 

@@ -6,9 +6,11 @@ use anyhow::{Result, bail, ensure};
 use runs::{Cut, Listing, Status, Store, StoredRun};
 
 use super::merge::is_merged;
+use super::select;
 use crate::compare::Side;
+use crate::import;
+use crate::store::runs_file;
 use crate::text::{count, distinct, some_of};
-use crate::{import, runs_file, select};
 
 /// Which side of a comparison a name stands for.
 #[derive(Clone, Copy, PartialEq)]

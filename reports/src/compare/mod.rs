@@ -23,6 +23,7 @@ mod pairs;
 mod read;
 mod repeat;
 mod sequential;
+pub(crate) mod side_by_side;
 mod why;
 mod within_run;
 
@@ -47,9 +48,9 @@ pub use exit::{Exit, ExitPolicy};
 pub use sequential::Schedule;
 pub use why::Difference;
 
-use crate::budget::Thresholds;
 use crate::causes::Explanation;
 use crate::gate::Gate;
+use crate::gate::Thresholds;
 pub use crate::gate::{DEFAULT_THRESHOLD, parse_gated_metric};
 use crate::history::{History, Track};
 use crate::profiles::ProfileDiff;

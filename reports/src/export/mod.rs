@@ -41,7 +41,7 @@ pub fn write(format: Format, runs: &[&StoredRun], requests: bool, out: impl Writ
         Format::Parquet => parquet::write(tables, out),
         Format::Hlog => hlog::write(runs, &titles, out),
         Format::OpenMetrics => openmetrics::write(runs, &titles, out),
-        Format::Json => crate::runs_file::write(runs, out),
+        Format::Json => crate::store::runs_file::write(runs, out),
     }
 }
 

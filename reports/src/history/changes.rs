@@ -5,7 +5,7 @@ use runs::metrics::{Better, Metric};
 use serde::Serialize;
 
 use super::{Night, Point, Series, Track, from_log, to_log};
-use crate::alerts::{self, Alert};
+use crate::nightly::alerts::{self, Regression};
 use crate::stats::shifts::Shift;
 use crate::text::from_to;
 
@@ -82,7 +82,7 @@ pub fn read(
     points: &[Point],
     metric: &Metric,
     track: &Track,
-    alerts: &[Alert],
+    alerts: &[Regression],
 ) -> Vec<ChangePoint> {
     let threshold_of = |shift: &Shift| track.tolerance.of(metric, from_log(shift.before));
     let worse = if metric.better == Some(Better::Higher) { -1.0 } else { 1.0 };
@@ -101,7 +101,7 @@ pub fn read(
         // alerts again if it goes on.
         let known_from = if settled > night { (previous + settled).div_ceil(2) } else { previous };
         let alert = alert_of(track, known_from, settled, alerts).filter(|_| loss_at(shift.after) > 0.0);
-        let state = match alert.map(Alert::state) {
+        let state = match alert.map(Regression::state) {
             _ if loss_at(shift.after) < 0.0 => State::Gain,
             Some(alerts::State::Accepted) => State::Accepted,
             Some(alerts::State::Recovered) => State::Recovered,
@@ -148,7 +148,12 @@ fn joined(shifts: &[Shift], is_large: impl Fn(&Shift) -> bool) -> Vec<Shift> {
 
 /// The alert on `track` that was seen on the night at `known_from` or later, and began no more than a night after
 /// the change `settled`. Of several, it is the one that began nearest to `settled`.
-fn alert_of<'a>(track: &Track, known_from: usize, settled: usize, alerts: &'a [Alert]) -> Option<&'a Alert> {
+fn alert_of<'a>(
+    track: &Track,
+    known_from: usize,
+    settled: usize,
+    alerts: &'a [Regression],
+) -> Option<&'a Regression> {
     let placed = alerts
         .iter()
         .filter(|alert| alert.touches(&track.id) && alert.state() != alerts::State::Cleared)

@@ -1,6 +1,7 @@
 //! Stored runs go in, and a [`History`] comes out: each scenario's metrics night by night, with the
 //! points at which they changed. Nothing here does I/O. `docs/history.md` explains the method.
 
+pub(crate) mod annotations;
 mod changes;
 mod nights;
 mod table;
@@ -20,9 +21,9 @@ pub(crate) use table::RunTable;
 pub(crate) use track::{Night, Noise, Point, Series, Track, TrackKey};
 pub(crate) use versions::{Order, is_older};
 
-use crate::alerts::Alert;
-use crate::annotations::Annotation;
 use crate::gate::Gate;
+use crate::history::annotations::Annotation;
+use crate::nightly::alerts::Regression;
 use crate::text::distinct_by;
 
 /// Zero has no logarithm, and a throughput of zero must not be dropped, so it is fitted as this.
@@ -50,12 +51,12 @@ impl History {
         stored: &[StoredRun],
         order: Order,
         gate: Gate,
-        alerts: &[Alert],
+        alerts: &[Regression],
     ) -> Result<Self> {
         Self::from_table(&RunTable::new(stored, order)?, gate, alerts)
     }
 
-    pub(crate) fn from_table(table: &RunTable, gate: Gate, alerts: &[Alert]) -> Result<Self> {
+    pub(crate) fn from_table(table: &RunTable, gate: Gate, alerts: &[Regression]) -> Result<Self> {
         let runs_of = |group: &ScenarioGroup| group.members.iter().map(|&row| &table.runs[row].run).collect();
         let runs: Vec<Vec<_>> = table.tracks.iter().map(runs_of).collect();
         let gated: Vec<_> = runs.iter().map(|runs| followed_metrics(runs, gate)).collect();

@@ -7,7 +7,7 @@ use runs::sample::median;
 use runs::{Finding, Run, StoredRun};
 
 use super::Track;
-use crate::alerts::NightRef;
+use crate::nightly::alerts::NightRef;
 use crate::server_config;
 
 #[derive(Clone)]

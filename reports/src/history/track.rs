@@ -10,8 +10,8 @@ use runs::{Amount, Finding, Run, Scenario, Slos, StoredRun};
 
 use super::table::NightMeans;
 use super::{ChangePoint, NightRuns, Order, changes, from_log, to_log, version_of};
-use crate::alerts::{Alert, NightRef, State};
-use crate::budget::{Limit, Tolerance};
+use crate::gate::{Limit, Tolerance};
+use crate::nightly::alerts::{NightRef, Regression, State};
 use crate::stats::shifts;
 use crate::text::distinct_by;
 
@@ -157,7 +157,7 @@ impl Track {
         followed: &[Metric],
         columns: &[Metric],
         nights: &[NightMeans],
-        alerts: &[Alert],
+        alerts: &[Regression],
     ) {
         let logs = |metric| {
             let column = columns.iter().position(|other| other == metric)?;
@@ -192,7 +192,7 @@ impl Track {
         }
     }
 
-    fn place_alerts(&mut self, alerts: &[Alert]) {
+    fn place_alerts(&mut self, alerts: &[Regression]) {
         for alert in alerts.iter().filter(|alert| alert.state() != State::Cleared) {
             let lead =
                 alert.effects.iter().find(|effect| effect.track == self.id).filter(|effect| !effect.is_creep);

@@ -9,7 +9,7 @@ use super::Draft;
 use super::arguments::{self, Arguments};
 use super::server_log::{Copies, ServerLog};
 use super::titles::{Column, title};
-use crate::python_repr;
+use crate::server_config::python_repr;
 
 /// vllm-bench draws its rules this wide, and vLLM narrower.
 const VLLM_BENCH_WIDTH: usize = 60;

@@ -7,7 +7,7 @@ use formats::pattern;
 use runs::Server;
 
 use super::MAX_NAME_BYTES;
-use crate::python_repr;
+use crate::server_config::python_repr;
 use crate::text::distinct;
 
 /// Our key for each line of `collect_env` that can explain a change of speed.

@@ -7,8 +7,8 @@ use reqwest::Url;
 use runs::Store;
 
 use super::{Destinations, Outcomes, Thread, conclude, http, slack};
-use crate::alerts::{self, read_json, write_json};
-use crate::check::Check;
+use crate::nightly::Check;
+use crate::nightly::alerts::{self, read_json, write_json};
 use crate::render::{self, Block, Links, Notice};
 
 /// A channel that is added later does not get older news than this.

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::blocks::{Block, Card};
 use super::links::{Links, alert_file};
-use crate::alerts::{Alert, Commit, Effect, Event, NightRef, State};
+use crate::nightly::alerts::{Commit, Effect, Event, NightRef, Regression, State};
 use crate::text::{count, shortened};
 
 /// A card names this many commits of a range, and the alert's page names them all.
@@ -12,7 +12,7 @@ const LISTED_COMMITS: usize = 5;
 const MAX_REASON_CHARS: usize = 500;
 
 /// What is broken, by which commit, since when, and who has it. `word` is its state, or `NEW`.
-pub fn card(alert: &Alert, word: &str, event: &Event, links: &Links) -> Card {
+pub fn card(alert: &Regression, word: &str, event: &Event, links: &Links) -> Card {
     let cause = alert.explanation.as_ref().and_then(|found| found.causes.first());
     let cause = cause.map(|cause| format!("{}: {cause}.", if cause.proven { "Cause" } else { "Suspect" }));
     let lines =
@@ -30,12 +30,12 @@ pub fn card(alert: &Alert, word: &str, event: &Event, links: &Links) -> Card {
 }
 
 /// The card of an alert as it stands.
-pub fn current(alert: &Alert, links: &Links) -> Block {
+pub fn current(alert: &Regression, links: &Links) -> Block {
     Block::Card(card(alert, &alert.state().to_string(), alert.last_event(), links))
 }
 
 /// The commit that brought the loss, or the `most` oldest of those that may have.
-pub fn commits(alert: &Alert, most: usize) -> Vec<String> {
+pub fn commits(alert: &Regression, most: usize) -> Vec<String> {
     let search = &alert.search;
     let why = search
         .obstacle
@@ -53,8 +53,8 @@ pub fn commits(alert: &Alert, most: usize) -> Vec<String> {
     }
 }
 
-fn since(alert: &Alert) -> String {
-    format!("Since {}. {}.", dated(&alert.first_bad), alert.proof)
+fn since(alert: &Regression) -> String {
+    format!("Since {}. {}.", dated(&alert.first_bad), alert.confidence)
 }
 
 pub fn dated(night: &NightRef) -> String {
@@ -83,7 +83,7 @@ pub fn answer(event: &Event) -> Option<String> {
     Some(format!("{verb} {when}{why}."))
 }
 
-pub fn json(alert: &Alert) -> Value {
+pub fn json(alert: &Regression) -> Value {
     let effect = |effect: &Effect| {
         json!({
             "scenario": effect.scenario,
@@ -102,7 +102,7 @@ pub fn json(alert: &Alert) -> Value {
         "first_bad": alert.first_bad.label,
         "last_good": alert.last_good.label,
         "since": alert.first_bad.date,
-        "proof": alert.proof,
+        "proof": alert.confidence,
         "commit": alert.commit().map(|commit| &commit.id),
         "commits": alert.search.suspects,
         "causes": alert.explanation.as_ref().map_or(&[][..], |found| &found.causes),

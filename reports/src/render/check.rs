@@ -6,18 +6,22 @@ use super::blocks::{Block, Detail};
 use super::document;
 use super::links::Links;
 use super::{alerts, data};
-use crate::alerts::{Alert, Proof, State};
-use crate::check::{Check, Standing, Suspect};
 use crate::compare::Diff;
 use crate::compare::SideId::Base;
+use crate::nightly::alerts::{Confidence, Regression, State};
+use crate::nightly::{Check, Standing, Suspect};
 use crate::text::{count, distinct_by};
 
 /// The verdict in one word, and the answer in a sentence.
 pub fn answer(check: &Check) -> (String, String) {
     let label = &check.night.label;
     let doubt = check.suspects.iter().find(|suspect| !suspect.standing.is_alarm());
-    let acknowledged: Vec<_> =
-        check.alerts.iter().filter(|alert| alert.state() == State::Acknowledged).map(Alert::id).collect();
+    let acknowledged: Vec<_> = check
+        .alerts
+        .iter()
+        .filter(|alert| alert.state() == State::Acknowledged)
+        .map(Regression::id)
+        .collect();
     let (word, sentence) = match (check.open_alert(), doubt, &check.against_base) {
         (Some(alert), ..) => (verdict(check).into(), blame(check, alert)),
         _ if !check.failures.is_empty() => {
@@ -66,17 +70,18 @@ fn base_of(diff: &Diff) -> &str {
     &diff.comparisons[0].names[Base]
 }
 
-fn open(check: &Check) -> impl Iterator<Item = &Alert> {
+fn open(check: &Check) -> impl Iterator<Item = &Regression> {
     check.alerts.iter().filter(|alert| alert.state() == State::Open)
 }
 
 fn verdict(check: &Check) -> &'static str {
-    let is_shown = open(check).any(|alert| matches!(alert.proof, Proof::Confirmed | Proof::BeyondNoise));
+    let is_shown =
+        open(check).any(|alert| matches!(alert.confidence, Confidence::Confirmed | Confidence::BeyondNoise));
     if is_shown { "regression" } else { "suspected" }
 }
 
 /// A night holds many commits, so only a search can name one.
-fn blame(check: &Check, alert: &Alert) -> String {
+fn blame(check: &Check, alert: &Regression) -> String {
     let range = || format!("after {} and by {}", alert.last_good.label, alert.first_bad.label);
     let place = alert.commit().map_or_else(range, |commit| format!("from {commit}"));
     let others = open(check)
@@ -87,9 +92,10 @@ fn blame(check: &Check, alert: &Alert) -> String {
 }
 
 /// The alerts that are unresolved or that tonight changed, with the newest of the open ones first.
-fn news(check: &Check) -> Vec<&Alert> {
-    let was_tonight =
-        |alert: &Alert| alert.last_event().night.as_ref().is_some_and(|night| night.key == check.night.key);
+fn news(check: &Check) -> Vec<&Regression> {
+    let was_tonight = |alert: &Regression| {
+        alert.last_event().night.as_ref().is_some_and(|night| night.key == check.night.key)
+    };
     let mut shown: Vec<_> =
         check.alerts.iter().rev().filter(|alert| alert.is_unresolved() || was_tonight(alert)).collect();
     shown.sort_by_key(|alert| (alert.state() != State::Open, !alert.is_unresolved()));
@@ -99,7 +105,7 @@ fn news(check: &Check) -> Vec<&Alert> {
 /// What is new, what is still open and what has recovered.
 pub fn cards(check: &Check, links: &Links) -> Vec<Block> {
     let nights = check.history.nights();
-    let card = |alert: &Alert| {
+    let card = |alert: &Regression| {
         let is_new = alert.seen.key == check.night.key && alert.state() == State::Open;
         let mut card = alerts::card(
             alert,
@@ -204,7 +210,7 @@ pub fn json(check: &Check) -> Value {
 }
 
 /// An entry of `suspects` for each scenario of an alert from an earlier night.
-fn known_suspects(check: &Check, alert: &Alert) -> Vec<Value> {
+fn known_suspects(check: &Check, alert: &Regression) -> Vec<Value> {
     let entry = |track: &String| {
         let metrics =
             alert.effects.iter().filter(|effect| effect.track == *track).map(|effect| &effect.metric);
@@ -213,10 +219,10 @@ fn known_suspects(check: &Check, alert: &Alert) -> Vec<Value> {
             "base": alert.last_good.label,
             "first_bad": alert.first_bad.label,
             "metrics": metrics.collect::<Vec<_>>(),
-            "standing": match alert.proof {
-                Proof::Confirmed => Standing::Confirmed,
-                Proof::Unsettled => Standing::Unsettled,
-                Proof::Suspected | Proof::BeyondNoise => Standing::Untested,
+            "standing": match alert.confidence {
+                Confidence::Confirmed => Standing::Confirmed,
+                Confidence::Unsettled => Standing::Unsettled,
+                Confidence::Suspected | Confidence::BeyondNoise => Standing::Untested,
             },
             "trial": null,
         })

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::blocks::{Block, Detail};
-use crate::hunt::{Hunt, Lead, Searched};
+use crate::causes::hunt::{Hunt, Lead, Searched};
 use crate::text::{count, in_mid_sentence};
 
 /// A cell has its full colour from this ratio on, or its inverse.

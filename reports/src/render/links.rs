@@ -3,7 +3,7 @@
 use reqwest::Url;
 
 use super::blocks::Link;
-use crate::alerts::{Alert, NightRef};
+use crate::nightly::alerts::{NightRef, Regression};
 
 pub const INDEX: &str = "index.html";
 
@@ -16,7 +16,7 @@ pub struct Links {
     job: Option<Url>,
 }
 
-pub fn alert_file(alert: &Alert) -> String {
+pub fn alert_file(alert: &Regression) -> String {
     format!("alert-{}.html", alert.id())
 }
 
@@ -53,7 +53,7 @@ impl Links {
         Some(Link::new("commit", below(self.repository.as_ref()?, ["commit", id])))
     }
 
-    pub fn range(&self, alert: &Alert) -> Option<Link> {
+    pub fn range(&self, alert: &Regression) -> Option<Link> {
         let range = format!("{}...{}", alert.last_good.commit.as_ref()?, alert.first_bad.commit.as_ref()?);
         Some(Link::new("compare", below(self.repository.as_ref()?, ["compare", &range])))
     }

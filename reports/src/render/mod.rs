@@ -30,14 +30,14 @@ pub(crate) use markup::{markdown, terminal};
 pub(crate) use notice::Notice;
 pub(crate) use site::Site;
 
-use crate::alerts::Alert;
+use crate::causes::hunt::Hunt;
 use crate::charts;
-use crate::check::Check;
 use crate::compare::Diff;
+use crate::compare::side_by_side::SideBySide;
 use crate::history::History;
-use crate::hunt::Hunt;
+use crate::nightly::Check;
+use crate::nightly::alerts::Regression;
 use crate::profiles::ProfileDiff;
-use crate::side_by_side::SideBySide;
 use crate::text::distinct;
 use blocks::Detail;
 
@@ -105,7 +105,7 @@ impl Format {
         }
     }
 
-    pub(crate) fn alerts(self, all: &[Alert], links: &Links) -> Result<String> {
+    pub(crate) fn alerts(self, all: &[Regression], links: &Links) -> Result<String> {
         match self {
             Self::Json => {
                 Ok(format!("{:#}\n", json!({"alerts": all.iter().map(alerts::json).collect::<Vec<_>>()})))

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use super::blocks::Card;
 use super::links::{INDEX, Links, alert_file};
 use super::{alerts, check};
-use crate::alerts::Alert;
-use crate::check::Check;
+use crate::nightly::Check;
+use crate::nightly::alerts::Regression;
 use crate::text::shortened;
 
 /// A notice has room for this many of a night's failures, each of this length.
@@ -22,7 +22,7 @@ pub struct Notice {
 
 impl Notice {
     /// The notice of the event at `place` among an alert's.
-    pub fn of_event(alert: &Alert, place: usize, links: &Links) -> Self {
+    pub fn of_event(alert: &Regression, place: usize, links: &Links) -> Self {
         let event = &alert.events[place];
         let word = if place == 0 { "new".into() } else { event.state.to_string() };
         let mut json = alerts::event_json(event);

@@ -2,7 +2,7 @@
 
 use super::blocks::{Block, Detail};
 use crate::charts;
-use crate::side_by_side::{Row, SideBySide};
+use crate::compare::side_by_side::{Row, SideBySide};
 use crate::text::number;
 
 pub fn of(all: &SideBySide, detail: Detail) -> Vec<Block> {

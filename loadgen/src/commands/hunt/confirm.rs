@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use formats::tell;
+use reports::causes::hunt::{Hunt, Lead};
 use reports::compare::{Diff, Options, Verdict};
-use reports::hunt::{Hunt, Lead};
 use reports::text::in_mid_sentence;
 use runs::metrics::Better;
 use runs::redact;

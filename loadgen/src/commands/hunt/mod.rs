@@ -17,8 +17,8 @@ mod workload;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use reports::causes::hunt::Hunt;
 use reports::compare::{DEFAULT_THRESHOLD, Exit, Options};
-use reports::hunt::Hunt;
 use reports::render::{Format, print};
 
 use super::ab::{AbRunner, AbSettings, PairSettings};

@@ -6,9 +6,9 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use formats::tell;
-use reports::alerts::{self, Alert, Proof, Search};
-use reports::check::{Check, trial_metric};
 use reports::compare::{Exit, Options};
+use reports::nightly::Check;
+use reports::nightly::{self, Confidence, Regression, Search};
 use reports::render::{Format, print};
 use reports::text::{count, printable};
 use runs::{Store, StoredRun, redact};
@@ -25,7 +25,7 @@ use crate::spec::{BenchSpec, exclusive};
 /// Opens the newest night's alerts, and searches for the commit of each unresolved one, the newest first.
 pub fn of_alerts(jobs: &[Job], store: &Store, release: Option<&str>) -> Result<()> {
     let (lock, stored) = (store.lock(), reports::store::listing(store)?);
-    let check = Check::of(store, &stored, release, &Options::default())?;
+    let check = Check::new(store, &stored, release, &Options::default())?;
     check.save_alerts(store)?;
     drop(lock);
     let (began, mut lines) = (Instant::now(), String::new());
@@ -42,15 +42,15 @@ pub fn of_alerts(jobs: &[Job], store: &Store, release: Option<&str>) -> Result<(
         };
         lines += &printable(&format!("{}: {}", alert.id(), in_words(&found)));
         lines.push('\n');
-        alerts::update(store, alert.number, |alert| {
-            (alert.search, alert.proof) = (found.search, found.proof)
+        nightly::update_alert(store, alert.number, |alert| {
+            (alert.search, alert.confidence) = (found.search, found.confidence)
         })?;
         interrupted.map_or(Ok(()), Err)?;
     }
     print(if lines.is_empty() { "No alert needs a search.\n" } else { &lines })
 }
 
-fn in_words(alert: &Alert) -> String {
+fn in_words(alert: &Regression) -> String {
     let Search { suspects, obstacle, .. } = &alert.search;
     let left = || {
         format!(
@@ -63,8 +63,8 @@ fn in_words(alert: &Alert) -> String {
 }
 
 /// Narrows the alert's suspects as far as tonight's budget allows. An error leaves the search to be tried again.
-fn narrow(alert: &mut Alert, jobs: &[Job], stored: &[StoredRun], began: Instant) -> Result<()> {
-    let is_searched = alert.proof != Proof::Unsettled && !alert.effects[0].is_creep;
+fn narrow(alert: &mut Regression, jobs: &[Job], stored: &[StoredRun], began: Instant) -> Result<()> {
+    let is_searched = alert.confidence != Confidence::Unsettled && !alert.effects[0].is_creep;
     // The first bad night may only have looked slow. It is the night that raised the alarm that was confirmed.
     let (good, bad) =
         (alert.last_good.revision(), if is_searched { &alert.seen } else { &alert.first_bad }.revision());
@@ -74,7 +74,7 @@ fn narrow(alert: &mut Alert, jobs: &[Job], stored: &[StoredRun], began: Instant)
         .with_context(|| format!("this checkout has no line of commits from {good:.12} to {bad:.12}"))?;
     let commits = repository.describe(&versions)?;
     alert.search = Search { suspects: commits[1..].to_vec(), ..Search::default() };
-    let is_confirmed = alert.proof == Proof::Confirmed;
+    let is_confirmed = alert.confidence == Confidence::Confirmed;
     if !is_searched || (is_confirmed && commits.len() == 2) {
         let why = if alert.effects[0].is_creep {
             "creep has no one commit"
@@ -94,19 +94,19 @@ fn narrow(alert: &mut Alert, jobs: &[Job], stored: &[StoredRun], began: Instant)
     spec.output.label = Some(alert.id());
     // The commit that is sought carries most of the loss, and a wider margin settles each step sooner.
     let options =
-        Options { gate_on: vec![trial_metric(&effect)], no_reply_check: true, ..Options::default() };
+        Options { gate_on: vec![effect.trial_metric()], no_reply_check: true, ..Options::default() };
     let options = options.with_threshold(effect.threshold_percent.max(effect.loss() / 2.0));
     let builder = job.builder_of_commits(versions).map_err(|error| job.locate(error))?;
     let mut bisection = Bisection::new(builder, &job.pairs, &spec, options, false)?;
     if is_confirmed {
-        bisection.assume_loss(trial_metric(&effect), effect.loss())?;
+        bisection.assume_loss(effect.trial_metric(), effect.loss())?;
     }
     tell!("Searching {} for {} {}", count(commits.len() - 1, "commit"), alert.id(), alert.headline());
     for steps in 0.. {
         if let Some(suspects) = bisection.suspects() {
             alert.search.suspects = commits[suspects].to_vec();
         }
-        alert.proof = if bisection.has_shown_loss() { Proof::Confirmed } else { alert.proof };
+        alert.confidence = if bisection.has_shown_loss() { Confidence::Confirmed } else { alert.confidence };
         if !bisection.has_step() {
             break;
         }

@@ -1,9 +1,9 @@
 //! Tests the newest night's alarms as `loadgen ab` would. `report check` then reads the runs that this stores.
 
 use anyhow::Result;
-use reports::alerts::{Alert, Proof};
-use reports::check::{Check, Suspect};
 use reports::compare::{Diff, Options, Verdict};
+use reports::nightly::{Check, Suspect};
+use reports::nightly::{Confidence, Regression};
 use reports::render::print;
 use reports::text::printable;
 use runs::Store;
@@ -14,8 +14,8 @@ use crate::interrupt::Interrupted;
 use crate::server::versions::VersionBuilder;
 
 pub fn run(jobs: &[Job], store: &Store, release: Option<&str>) -> Result<()> {
-    let check = Check::of(store, &reports::store::listing(store)?, release, &Options::default())?;
-    let is_confirmed = |alert: &Alert| alert.proof == Proof::Confirmed;
+    let check = Check::new(store, &reports::store::listing(store)?, release, &Options::default())?;
+    let is_confirmed = |alert: &Regression| alert.confidence == Confidence::Confirmed;
     let mut confirmed: Vec<_> = check
         .alerts
         .iter()
@@ -23,7 +23,7 @@ pub fn run(jobs: &[Job], store: &Store, release: Option<&str>) -> Result<()> {
         .map(|alert| &alert.first_bad.key)
         .collect();
     let (mut lines, mut builds) = (Vec::new(), None);
-    for suspect in check.suspects.iter().filter(|suspect| suspect.standing.is_open()) {
+    for suspect in check.suspects.iter().filter(|suspect| suspect.needs_trial()) {
         // The losses of one night are one alert, which is confirmed once.
         let Some(job) = jobs
             .iter()

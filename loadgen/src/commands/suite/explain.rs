@@ -1,10 +1,10 @@
 //! Names the cause of each confirmed alert that has none yet, in the scenarios that ask for it.
 
 use anyhow::Result;
-use reports::alerts::{self, Alert, Proof};
 use reports::causes::Explanation;
-use reports::check::{Check, trial_metric};
 use reports::compare::Options;
+use reports::nightly::Check;
+use reports::nightly::{self, Confidence, Regression};
 use reports::render::print;
 use reports::text::printable;
 use runs::{Run, Store, redact};
@@ -17,14 +17,14 @@ use crate::interrupt::Interrupted;
 
 pub fn of_alerts(jobs: &[Job], store: &Store, release: Option<&str>) -> Result<()> {
     let (lock, stored) = (store.lock(), reports::store::listing(store)?);
-    let check = Check::of(store, &stored, release, &Options::default())?;
+    let check = Check::new(store, &stored, release, &Options::default())?;
     check.save_alerts(store)?;
     drop(lock);
-    let needs_cause = |alert: &&Alert| {
+    let needs_cause = |alert: &&Regression| {
         let is_explained = alert.explanation.as_ref().is_some_and(|found| found.finished);
         // The commit and its parent differ in less than two nights do, so a search that is under way comes first.
         let is_searching = !alert.search.suspects.is_empty() && !alert.search.has_ended;
-        alert.is_unresolved() && alert.proof == Proof::Confirmed && !is_explained && !is_searching
+        alert.is_unresolved() && alert.confidence == Confidence::Confirmed && !is_explained && !is_searching
     };
     let mut lines = String::new();
     for alert in check.alerts.iter().rev().filter(needs_cause) {
@@ -47,13 +47,13 @@ pub fn of_alerts(jobs: &[Job], store: &Store, release: Option<&str>) -> Result<(
             .first()
             .map_or_else(|| format!("no cause. {}", found.notes.join(" ")), ToString::to_string);
         lines += &(printable(&format!("{}: {answer}", alert.id())) + "\n");
-        alerts::update(store, alert.number, |alert| alert.explanation = Some(found))?;
+        nightly::update_alert(store, alert.number, |alert| alert.explanation = Some(found))?;
     }
     print(if lines.is_empty() { "No alert needs a cause.\n" } else { &lines })
 }
 
 /// Explains the alert's commit against its parent or, with no commit, the night of the alarm against the last good one.
-fn explain(alert: &Alert, job: &Job, run: &Run) -> Result<Explanation> {
+fn explain(alert: &Regression, job: &Job, run: &Run) -> Result<Explanation> {
     let mut builder = match alert.commit() {
         Some(commit) => job.builder_of_commits(
             crate::server::Repository::current()?.commits(&format!("{0}^..{0}", commit.id))?,
@@ -64,7 +64,8 @@ fn explain(alert: &Alert, job: &Job, run: &Run) -> Result<Explanation> {
         )?,
     };
     let effect = &alert.effects[0];
-    let options = Options { gate_on: vec![trial_metric(effect)], no_reply_check: true, ..Options::default() };
+    let options =
+        Options { gate_on: vec![effect.trial_metric()], no_reply_check: true, ..Options::default() };
     let options = options.with_threshold(effect.threshold_percent);
     let named =
         ["before", "after"].map(|side| AbSide { name: side.into(), label: format!("{}-{side}", alert.id()) });

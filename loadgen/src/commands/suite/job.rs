@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use reports::alerts::Effect;
-use reports::budget::Thresholds;
+use reports::gate::Thresholds;
+use reports::nightly::Effect;
 use reports::text::printable;
 use runs::{Kind, Run, SuitePlace, redact};
 use serde_json::json;

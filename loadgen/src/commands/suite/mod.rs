@@ -13,8 +13,8 @@ mod pass;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use reports::budget::Limit;
 use reports::compare::{Diff, Exit, Options};
+use reports::gate::Limit;
 use reports::render::print;
 use reports::text;
 use runs::{Shard, Store};

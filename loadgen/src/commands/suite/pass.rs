@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use formats::tell;
 use jiff::{SignedDuration, Timestamp};
-use reports::check::SuitePass;
 use reports::compare::Exit;
+use reports::nightly::SuiteRun;
 use reports::render::print;
 use reports::summary::marks;
 use reports::text::{self, count, printable};
@@ -31,7 +31,7 @@ const SHOWN: [(&str, &str, &str); 3] = [
 ];
 
 pub struct Pass {
-    state: SuitePass,
+    state: SuiteRun,
     /// The runs that this pass stored before it was interrupted.
     earlier: Vec<Run>,
     /// The current server's name, and its build or why that failed. A build is tried only once.
@@ -81,8 +81,8 @@ pub fn run(jobs: &[Job], store: &Store, mut pass: Pass) -> Result<Exit> {
 pub fn open(path: &Path, label: &str, store: &Store, settings: &SuiteSettings) -> Result<Pass> {
     let (suite, now) =
         (path.file_name().unwrap_or_default().to_string_lossy().into_owned(), Timestamp::now());
-    let is_same_work = |state: &SuitePass| state.label == label && state.suite == suite;
-    let can_resume = |state: &SuitePass| {
+    let is_same_work = |state: &SuiteRun| state.label == label && state.suite == suite;
+    let can_resume = |state: &SuiteRun| {
         !state.finished && state.shard.is_none() && now.duration_since(state.started_at) < RESUMED_WITHIN
     };
     let (night, last) = match settings.shard {
@@ -90,7 +90,7 @@ pub fn open(path: &Path, label: &str, store: &Store, settings: &SuiteSettings) -
             let job_array = || Some(format!("slurm-{}", std::env::var("SLURM_ARRAY_JOB_ID").ok()?));
             let night = settings.night.clone().or_else(job_array);
             let night = night.context("give all the shards of this pass one new name, with --night")?;
-            let last = SuitePass::of_shard(store, &night, shard);
+            let last = SuiteRun::of_shard(store, &night, shard);
             ensure!(
                 last.as_ref().is_none_or(is_same_work),
                 "the night {night:?} measured another version or suite; give --night a new name"
@@ -98,7 +98,7 @@ pub fn open(path: &Path, label: &str, store: &Store, settings: &SuiteSettings) -
             (night, last)
         }
         None if settings.restart => (runs::random_id(), None),
-        None => (runs::random_id(), SuitePass::newest(store)?.filter(is_same_work).filter(can_resume)),
+        None => (runs::random_id(), SuiteRun::newest(store)?.filter(is_same_work).filter(can_resume)),
     };
     let (night, started_at) =
         last.as_ref().map_or((night, now), |last| (last.night.clone(), last.started_at));
@@ -113,7 +113,7 @@ pub fn open(path: &Path, label: &str, store: &Store, settings: &SuiteSettings) -
     }
     // A resumed pass forgets its failures, since every scenario that failed is tried again.
     let (label, shard) = (label.into(), settings.shard);
-    let state = SuitePass { night, suite, label, shard, started_at, finished: false, failures: Vec::new() };
+    let state = SuiteRun { night, suite, label, shard, started_at, finished: false, failures: Vec::new() };
     Ok(Pass { state, earlier, built: None })
 }
 

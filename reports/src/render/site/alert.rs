@@ -3,16 +3,16 @@
 use runs::metrics::Metric;
 
 use super::{Site, file_of, header, home};
-use crate::alerts::{Alert, Effect, NightRef};
 use crate::charts::Chart;
 use crate::compare::{Diff, Options, Side};
+use crate::nightly::alerts::{Effect, NightRef, Regression};
 use crate::render::blocks::{Block, Detail};
 use crate::render::document;
 use crate::render::{alerts, causes, history};
 use crate::text::{distinct, distinct_by, number};
 
 impl Site<'_> {
-    pub(super) fn alert(&self, alert: &Alert) -> Vec<Block> {
+    pub(super) fn alert(&self, alert: &Regression) -> Vec<Block> {
         let chart = |effect: &Effect| {
             let track = self.history.track(&effect.track)?;
             let series = track
@@ -65,7 +65,7 @@ impl Site<'_> {
     }
 
     /// There is none once either night has been deleted.
-    fn comparison(&self, alert: &Alert) -> Option<Diff> {
+    fn comparison(&self, alert: &Regression) -> Option<Diff> {
         let tracks = distinct(alert.effects.iter().map(|effect| &effect.track));
         let side = |night: &NightRef| {
             let nights = tracks

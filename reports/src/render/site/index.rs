@@ -1,9 +1,9 @@
 //! The first page: what is broken, since when, by how much and by which commit, and then every scenario.
 
 use super::{LATEST, NIGHTS, Site, file_of, header};
-use crate::alerts::{Alert, State};
 use crate::charts::Chart;
 use crate::history::{Night, Track};
+use crate::nightly::alerts::{Regression, State};
 use crate::render::blocks::{Block, Link};
 use crate::render::links::alert_file;
 use crate::render::{alerts, check, history};
@@ -71,7 +71,7 @@ impl Site<'_> {
     }
 
     fn list_of_alerts(&self) -> Block {
-        let row = |alert: &Alert| {
+        let row = |alert: &Regression| {
             let commit = alert.commit().map_or("-".into(), ToString::to_string);
             let since = alert.first_bad.date.strftime("%F").to_string();
             (alert_file(alert), vec![alert.id(), alert.state().to_string(), since, alert.headline(), commit])

@@ -11,9 +11,9 @@ use runs::{Finding, StoredRun};
 use super::blocks::{Block, Link};
 use super::html;
 use super::links::{INDEX, Links, alert_file, night_file};
-use crate::alerts::{Alert, State};
-use crate::check::Check;
 use crate::history::{History, Night, Track};
+use crate::nightly::Check;
+use crate::nightly::alerts::{Regression, State};
 
 const LATEST: &str = "latest.html";
 const NIGHTS: &str = "nights.html";
@@ -52,7 +52,7 @@ impl Site<'_> {
 
     /// What became of one scenario's `night`, in a word or two.
     fn outcome(&self, track: &Track, night: &Night) -> &'static str {
-        let has_loss = |alert: &&Alert| {
+        let has_loss = |alert: &&Regression| {
             let mut own = alert.effects.iter().filter(|effect| effect.track == track.id);
             let lasted =
                 own.next().is_some_and(|effect| effect.recovered_at.is_none_or(|date| night.date < date));

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use runs::Store;
 use serde::{Deserialize, Serialize};
 
-use crate::alerts::{read_json, write_json};
+use crate::nightly::alerts::{read_json, write_json};
 
 const FOLDER: &str = ".annotations";
 

@@ -4,12 +4,12 @@ use std::fmt;
 
 use runs::metrics::Metric;
 
-use super::{Alert, Commit, Effect, Proof, State};
+use super::{Commit, Confidence, Effect, Regression, State};
 use crate::text::{distinct, from_to, in_mid_sentence, shortened, some_of};
 
 const MAX_SUBJECT_CHARS: usize = 100;
 
-impl Alert {
+impl Regression {
     /// Such as "chat, rag: median TPOT +71% (14.0 → 23.9 ms)".
     pub fn headline(&self) -> String {
         let scenarios = distinct(self.effects.iter().map(|effect| effect.scenario.clone()));
@@ -75,7 +75,7 @@ impl fmt::Display for State {
     }
 }
 
-impl fmt::Display for Proof {
+impl fmt::Display for Confidence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Confirmed => "Confirmed by interleaved runs",

@@ -1,12 +1,16 @@
 //! Chooses the metrics that a comparison shows, and those of them that decide its verdict.
 
+mod budget;
+
 use runs::metrics::{
     self, COMPLETED, ComparedRuns, E2EL, FAILURE_RATE, LATENCIES, Latency, Metric, OUTPUT_TOKENS, Role,
     SESSION, Source, Statistic, TOTALS, TPOT, TTFT, Total,
 };
 use runs::{Amount, Kind, Run};
 
-use crate::budget::{Thresholds, Tolerance};
+pub(crate) use budget::Tolerance;
+pub use budget::{Limit, Thresholds};
+
 use crate::text::distinct_by;
 
 /// The smallest loss that matters, in percent, unless a flag or a suite says otherwise.
@@ -18,7 +22,7 @@ const USUAL_TAIL: f64 = 99.0;
 
 /// What the flags say about which losses matter. They overrule what a suite stored with its runs.
 #[derive(Clone, Copy)]
-pub struct Gate<'a> {
+pub(crate) struct Gate<'a> {
     pub thresholds: &'a Thresholds,
     pub min_change_ms: Option<f64>,
     pub gate_on: &'a [String],
@@ -85,7 +89,7 @@ pub fn parse_gated_metric(name: &str) -> Result<String, &'static str> {
 }
 
 /// The metrics that the table says to compare: latencies first, then totals, and the counted ones last.
-pub fn default_metrics(runs: &[&Run]) -> Vec<(Metric, bool)> {
+pub(crate) fn default_metrics(runs: &[&Run]) -> Vec<(Metric, bool)> {
     let compared = ComparedRuns {
         kind: runs[0].scenario.kind,
         same_slos: runs.iter().all(|run| run.workload.slos == runs[0].workload.slos),

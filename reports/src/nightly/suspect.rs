@@ -6,10 +6,10 @@ use runs::metrics::{CAPACITY, CONCURRENCY_CAPACITY, GOODPUT};
 use runs::{Cut, Run, StoredRun, legacy_hash, short_hash};
 use serde::Serialize;
 
-use crate::alerts::{Alert, Effect, NightRef, Proof};
-use crate::budget::Thresholds;
 use crate::compare::{Change, Diff, Options, Side, SideId, Verdict};
+use crate::gate::Thresholds;
 use crate::history::{ChangePoint, History, NightRuns, Series, Track, version_of};
+use crate::nightly::alerts::{Confidence, Effect, NightRef, Regression};
 use crate::text::distinct_by;
 
 /// A night that raised no alarm is taken to have had a later night's loss if it shows this share of it.
@@ -26,7 +26,7 @@ pub struct Suspect {
     /// The metrics that show it. The first speaks for the rest.
     pub effects: Vec<Effect>,
     /// How the case stands.
-    pub standing: Standing,
+    pub(crate) standing: Standing,
     /// The loss in words.
     pub loss: String,
     pub(crate) track: Arc<Track>,
@@ -165,13 +165,18 @@ impl Suspect {
         history.tracks.iter().filter_map(suspect).collect()
     }
 
+    /// Whether interleaved runs of both versions could tell more.
+    pub fn needs_trial(&self) -> bool {
+        self.standing.is_open()
+    }
+
     pub(crate) fn metrics(&self) -> Vec<String> {
         self.effects.iter().map(|effect| effect.metric.clone()).collect()
     }
 
     /// Whether `alert` records this loss. That is so where the alert's night could not become the base, as when many
     /// of its requests failed.
-    pub(super) fn is_known_from(&self, alert: &Alert) -> bool {
+    pub(super) fn is_known_from(&self, alert: &Regression) -> bool {
         let own = &self.effects[0];
         let covers = |effect: &Effect| {
             effect.track == own.track && effect.metric == own.metric && !effect.is_exceeded_by(own.after)
@@ -179,12 +184,12 @@ impl Suspect {
         alert.stands() && alert.first_bad.date > self.base.date && alert.effects.iter().any(covers)
     }
 
-    pub(super) fn proof(&self) -> Proof {
+    pub(super) fn proof(&self) -> Confidence {
         match (self.standing, self.verdict) {
-            (Standing::Confirmed, _) => Proof::Confirmed,
-            (Standing::Unsettled, _) => Proof::Unsettled,
-            (_, Verdict::Regression) => Proof::BeyondNoise,
-            _ => Proof::Suspected,
+            (Standing::Confirmed, _) => Confidence::Confirmed,
+            (Standing::Unsettled, _) => Confidence::Unsettled,
+            (_, Verdict::Regression) => Confidence::BeyondNoise,
+            _ => Confidence::Suspected,
         }
     }
 
@@ -246,10 +251,17 @@ impl Suspect {
 
 /// The metric by which interleaved runs test an effect. A search for the capacity is too long to interleave, so its
 /// trial offers the load that the base could take, and counts the requests that still meet the SLOs.
-pub fn trial_metric(effect: &Effect) -> String {
+pub(super) fn trial_metric(effect: &Effect) -> String {
     let is_capacity =
         [CAPACITY, CONCURRENCY_CAPACITY].iter().any(|total| total.metric().name == effect.metric);
     if is_capacity { GOODPUT.metric().name } else { effect.metric.clone() }
+}
+
+impl Effect {
+    /// The metric by which interleaved runs test it.
+    pub fn trial_metric(&self) -> String {
+        trial_metric(self)
+    }
 }
 
 /// An effect on `track` that has no metric or figures yet.

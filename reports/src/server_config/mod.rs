@@ -1,11 +1,11 @@
 //! How a server was configured, without what differs between two starts of the same command.
 
+pub mod python_repr;
+
 use std::collections::BTreeMap;
 
 use formats::pattern;
 use runs::{Run, Server, short_hash};
-
-use crate::python_repr;
 
 /// Settings that change from one start or repeat to the next, and explain nothing.
 const INCIDENTAL: [&str; 6] = ["port", "pid", "instance_id", "run_number", "start_time", "uptime"];

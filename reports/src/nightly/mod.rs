@@ -5,10 +5,11 @@
 //! [`Suspect`], which `loadgen suite --confirm` can test. Those that are not cleared become alerts.
 
 mod alerting;
+pub(crate) mod alerts;
 mod base;
 mod gap;
 mod judge;
-mod suite_pass;
+mod suite_run;
 mod suspect;
 mod tonight;
 
@@ -16,14 +17,15 @@ use anyhow::Result;
 use jiff::Timestamp;
 use runs::{Finding, Listing, Store, StoredRun};
 
-pub use suite_pass::SuitePass;
-pub use suspect::{Standing, Suspect, trial_metric};
+pub use suite_run::SuiteRun;
+pub(crate) use suspect::Standing;
+pub use suspect::Suspect;
 
-use crate::alerts::{self, Alert, NightRef, State};
-use crate::annotations;
-use crate::budget::Limit;
 use crate::compare::{Diff, Exit, Options, Side};
+use crate::gate::Limit;
+use crate::history::annotations;
 use crate::history::{History, NightRuns, Order, RunTable};
+pub use alerts::{Commit, Confidence, Effect, NightRef, Regression, Search, State, update as update_alert};
 use gap::Gap;
 use judge::Nights;
 
@@ -37,9 +39,9 @@ pub struct Check {
     /// The new losses, the gravest first, and at most one for each scenario.
     pub suspects: Vec<Suspect>,
     /// Every alert of the store as it stands after this night, oldest first.
-    pub alerts: Vec<Alert>,
+    pub alerts: Vec<Regression>,
     /// The same as they were read.
-    stored_alerts: Vec<Alert>,
+    stored_alerts: Vec<Regression>,
     pub(crate) runs: Vec<StoredRun>,
     pub(crate) against_base: Option<Diff>,
     /// The comparison with the last good night, where earlier alerts make that another than the base.
@@ -57,7 +59,7 @@ pub struct Check {
 
 impl Check {
     /// Checks the newest night of a store, and writes nothing. `release` is the label of the last release.
-    pub fn of(store: &Store, listing: &Listing, release: Option<&str>, options: &Options) -> Result<Self> {
+    pub fn new(store: &Store, listing: &Listing, release: Option<&str>, options: &Options) -> Result<Self> {
         let (stored, alerts) = (&listing.runs, alerts::read_all(store)?);
         let table = RunTable::new(stored, Order::Date)?;
         let options =
@@ -68,7 +70,7 @@ impl Check {
         let mut check = Self {
             night: tonight.reference(),
             runs: tonight.runs.iter().map(|&one| one.clone()).collect(),
-            failures: passes.into_iter().flat_map(SuitePass::problems).collect(),
+            failures: passes.into_iter().flat_map(SuiteRun::problems).collect(),
             history: options.history.clone(),
             stored_alerts: alerts.clone(),
             alerts,
@@ -140,7 +142,7 @@ impl Check {
     }
 
     /// The newest alert that is open.
-    pub(crate) fn open_alert(&self) -> Option<&Alert> {
+    pub(crate) fn open_alert(&self) -> Option<&Regression> {
         self.alerts.iter().rfind(|alert| alert.state() == State::Open)
     }
 

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use jiff::SignedDuration;
 use runs::{Store, StoredRun};
 
-use super::SuitePass;
+use super::SuiteRun;
 use crate::history::{History, NightRuns};
 
 /// Passes of other suites that began this long before the newest are part of its night.
@@ -16,17 +16,17 @@ pub fn take<'a>(
     stored: &[StoredRun],
     nights: &mut Vec<NightRuns<'a>>,
     history: &History,
-) -> Result<(NightRuns<'a>, Vec<SuitePass>)> {
-    let was_excluded = |pass: &SuitePass| {
+) -> Result<(NightRuns<'a>, Vec<SuiteRun>)> {
+    let was_excluded = |pass: &SuiteRun| {
         let mut own = stored
             .iter()
             .filter(|one| one.run.suite.as_ref().is_some_and(|suite| suite.night == pass.night))
             .peekable();
         own.peek().is_some() && own.all(|one| one.notes.excluded.is_some())
     };
-    let last_pass = SuitePass::newest(store)?.filter(|pass| !was_excluded(pass));
+    let last_pass = SuiteRun::newest(store)?.filter(|pass| !was_excluded(pass));
     // A suite that measured nothing must not succeed on the results of the night before.
-    let stored_nothing = |pass: &&SuitePass| {
+    let stored_nothing = |pass: &&SuiteRun| {
         nights.last().is_none_or(|night| night.id != pass.night && night.date < pass.started_at)
     };
     let empty_night = last_pass.as_ref().filter(stored_nothing).map(|pass| NightRuns {
@@ -47,7 +47,7 @@ pub fn take<'a>(
 /// Moves the runs of another suite's `pass` from `nights` into `tonight`, if it is recent or was never checked.
 /// Scenarios that `tonight` has too stay where they are. Returns whether the pass is part of `tonight`.
 fn join<'a>(
-    pass: &SuitePass,
+    pass: &SuiteRun,
     tonight: &mut NightRuns<'a>,
     nights: &mut Vec<NightRuns<'a>>,
     history: &History,

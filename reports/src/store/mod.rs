@@ -1,4 +1,8 @@
-//! Reads a store's runs, with a warning on stderr for each one that is damaged.
+//! Reads a store's runs, with a warning on stderr for each one that is damaged. It also joins shards into one run, and
+//! packs runs into one file.
+
+pub(crate) mod merge;
+pub(crate) mod runs_file;
 
 use anyhow::Result;
 use formats::tell;

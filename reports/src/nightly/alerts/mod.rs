@@ -1,4 +1,4 @@
-//! An [`Alert`] is one loss: its size, the scenarios that it touches, its commits and its state.
+//! An [`Regression`] is one loss: its size, the scenarios that it touches, its commits and its state.
 //!
 //! ```text
 //! open ──▶ acknowledged ──▶ recovered, or cleared
@@ -19,7 +19,7 @@ pub(crate) use recovery::recovered_effects;
 
 /// A loss, from the night that showed it until it is mended or accepted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Alert {
+pub struct Regression {
     /// Its place among the store's alerts, from 1.
     pub number: u32,
     /// The first night that has the loss.
@@ -31,7 +31,8 @@ pub struct Alert {
     /// What got worse. The first effect leads the alert, and each scenario's first leads that scenario.
     pub effects: Vec<Effect>,
     /// How sure the loss is.
-    pub proof: Proof,
+    #[serde(rename = "proof")]
+    pub confidence: Confidence,
     /// The search for its commit.
     pub search: Search,
     /// What `loadgen explain` found, if the suite asked for it.
@@ -82,7 +83,7 @@ pub struct Effect {
 /// How sure a loss is, from the least to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Proof {
+pub enum Confidence {
     /// The nights differ clearly, but their noise is not known.
     Suspected,
     /// The nights differ by more than their noise.
@@ -146,7 +147,7 @@ pub struct Event {
     pub sent_to: Vec<String>,
 }
 
-impl Alert {
+impl Regression {
     /// Such as `A-7`.
     pub fn id(&self) -> String {
         format!("A-{}", self.number)
@@ -181,7 +182,7 @@ impl Alert {
         self.search
             .suspects
             .first()
-            .filter(|_| self.search.suspects.len() == 1 && self.proof == Proof::Confirmed)
+            .filter(|_| self.search.suspects.len() == 1 && self.confidence == Confidence::Confirmed)
     }
 }
 

@@ -9,13 +9,13 @@ use runs::metrics::Metric;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Alert;
+use super::Regression;
 
 /// The store takes no hidden folder for a label's.
 pub(crate) const FOLDER: &str = ".alerts";
 
 /// Every alert of `store`, oldest first. A damaged one is an error, since it may be open.
-pub fn read_all(store: &Store) -> Result<Vec<Alert>> {
+pub fn read_all(store: &Store) -> Result<Vec<Regression>> {
     let paths =
         fs::read_dir(store.root().join(FOLDER)).into_iter().flatten().flatten().map(|entry| entry.path());
     let is_alert = |path: &PathBuf| {
@@ -29,14 +29,14 @@ pub fn read_all(store: &Store) -> Result<Vec<Alert>> {
 }
 
 /// Changes the alert with this `number` as it is now, which another command may have changed since it was read.
-pub fn update(store: &Store, number: u32, change: impl FnOnce(&mut Alert)) -> Result<Alert> {
+pub fn update(store: &Store, number: u32, change: impl FnOnce(&mut Regression)) -> Result<Regression> {
     let _lock = store.lock();
     let mut alert = read(&path(store, number))?;
     change(&mut alert);
     alert.save(store).map(|()| alert)
 }
 
-impl Alert {
+impl Regression {
     /// The caller must have held the store's lock since it read the alert.
     pub(crate) fn save(&self, store: &Store) -> Result<()> {
         write_json(&path(store, self.number), self)
@@ -47,8 +47,8 @@ fn path(store: &Store, number: u32) -> PathBuf {
     store.root().join(FOLDER).join(format!("A-{number}.json"))
 }
 
-fn read(path: &Path) -> Result<Alert> {
-    let alert: Alert = read_json(path)?;
+fn read(path: &Path) -> Result<Regression> {
+    let alert: Regression = read_json(path)?;
     let knows_metrics = alert.effects.iter().all(|effect| Metric::named(&effect.metric).is_some());
     ensure!(knows_metrics && !alert.effects.is_empty() && !alert.events.is_empty(), damaged(path));
     Ok(alert)

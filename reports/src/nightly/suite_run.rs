@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use runs::{Shard, Store};
 use serde::{Deserialize, Serialize};
 
-use crate::alerts::{read_json, write_json};
+use crate::nightly::alerts::{read_json, write_json};
 use crate::text::distinct_by;
 
 /// The store takes no hidden folder for a label's.
@@ -16,7 +16,7 @@ const FOLDER: &str = ".suites";
 
 /// One pass of a suite.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct SuitePass {
+pub struct SuiteRun {
     /// The name that its runs share.
     pub night: String,
     /// The name of the suite's file.
@@ -34,7 +34,7 @@ pub struct SuitePass {
     pub failures: Vec<String>,
 }
 
-impl SuitePass {
+impl SuiteRun {
     /// That of the pass that began last. The passes of a pass in shards are joined into one.
     pub fn newest(store: &Store) -> Result<Option<Self>> {
         newest_first(store).first().map(|path| Ok(read_json::<Self>(path)?.joined(store))).transpose()

@@ -4,14 +4,14 @@ use runs::metrics::{ITL, Metric, TPOT, TTFT};
 
 use super::judge::Nights;
 use super::{Check, Standing, Suspect, base};
-use crate::alerts::{Alert, Effect, Event, NightRef, Search, State, recovered_effects};
 use crate::history::{Track, is_older};
+use crate::nightly::alerts::{Effect, Event, NightRef, Regression, Search, State, recovered_effects};
 use crate::text::{distinct, distinct_by};
 
 impl Check {
     /// Clears the alerts whose night is not among the store's `nights` any more.
     pub(super) fn clear_orphans(&mut self, nights: &[NightRef]) {
-        let is_gone = |alert: &&mut Alert| {
+        let is_gone = |alert: &&mut Regression| {
             alert.is_unresolved() && nights.iter().all(|night| night.key != alert.first_bad.key)
         };
         for alert in self.alerts.iter_mut().filter(is_gone) {
@@ -40,7 +40,7 @@ impl Check {
         } else {
             "a second check of its night found no loss"
         };
-        let lost_support = |alert: &&mut Alert| {
+        let lost_support = |alert: &&mut Regression| {
             alert.seen.key == self.night.key
                 && alert.state() == State::Open
                 && !supported.contains(&alert.number)
@@ -100,7 +100,7 @@ impl Check {
 
 /// Whether each scenario's leading effect is gone, and every other that is not small. End-to-end latency and
 /// throughput follow from the first token and the later ones, so another loss in either could hide that they are back.
-fn has_recovered(alert: &Alert) -> bool {
+fn has_recovered(alert: &Regression) -> bool {
     let is_direct = |metric: Metric| {
         metric.is_counted()
             || metric.of_latency.is_some_and(|(latency, _)| [TTFT, TPOT, ITL].contains(&latency))
@@ -114,10 +114,11 @@ fn has_recovered(alert: &Alert) -> bool {
 
 /// Records suspects that have one first bad night, the worst first. Returns the number of their alert, unless all of
 /// them are in one that somebody has already answered.
-fn record(alerts: &mut Vec<Alert>, mut group: Vec<&Suspect>, tonight: &NightRef) -> Option<u32> {
+fn record(alerts: &mut Vec<Regression>, mut group: Vec<&Suspect>, tonight: &NightRef) -> Option<u32> {
     let first_bad = group[0].first_bad.clone();
-    let is_tonights = |alert: &Alert| alert.first_bad.key == first_bad.key && alert.seen.key == tonight.key;
-    let is_answered = |alert: &Alert| matches!(alert.state(), State::Acknowledged | State::Accepted);
+    let is_tonights =
+        |alert: &Regression| alert.first_bad.key == first_bad.key && alert.seen.key == tonight.key;
+    let is_answered = |alert: &Regression| matches!(alert.state(), State::Acknowledged | State::Accepted);
     group.retain(|suspect| {
         !alerts
             .iter()
@@ -128,14 +129,15 @@ fn record(alerts: &mut Vec<Alert>, mut group: Vec<&Suspect>, tonight: &NightRef)
     let effects: Vec<_> = group.iter().flat_map(|suspect| suspect.effects.clone()).collect();
 
     if let Some(alert) = alerts.iter_mut().find(|alert| is_tonights(alert) && !is_answered(alert)) {
-        (alert.effects, alert.last_good, alert.proof) = (effects, last_good, proof.max(alert.proof));
+        (alert.effects, alert.last_good, alert.confidence) =
+            (effects, last_good, proof.max(alert.confidence));
         if alert.state() != State::Open {
             alert.events.push(Event::on(tonight, State::Open, None));
         }
         return Some(alert.number);
     }
     // The history may find a smaller step of the same night in another scenario some nights later.
-    let is_wider = |alert: &&mut Alert| {
+    let is_wider = |alert: &&mut Regression| {
         alert.is_unresolved()
             && alert.first_bad.key == first_bad.key
             && !group.iter().any(|suspect| alert.touches(&suspect.track.id))
@@ -146,14 +148,14 @@ fn record(alerts: &mut Vec<Alert>, mut group: Vec<&Suspect>, tonight: &NightRef)
     }
     let number = alerts.last().map_or(1, |alert| alert.number + 1);
     let (seen, events) = (tonight.clone(), vec![Event::on(tonight, State::Open, None)]);
-    alerts.push(Alert {
+    alerts.push(Regression {
         explanation: None,
         number,
         first_bad,
         last_good,
         seen,
         effects,
-        proof,
+        confidence: proof,
         search: Search::default(),
         events,
     });

@@ -5,16 +5,16 @@
 
 use runs::metrics::Metric;
 
-use super::{Alert, Effect};
+use super::{Effect, Regression};
 
 /// Every set of the losses is tried, so only the oldest so many are.
 const MAX_LOSSES: usize = 12;
 
 /// The numbers of the alerts whose effect on this `metric` of this `track` is newly gone, now that it has this `value`.
-pub fn recovered_effects(alerts: &[Alert], track: &str, metric: &Metric, value: f64) -> Vec<u32> {
+pub fn recovered_effects(alerts: &[Regression], track: &str, metric: &Metric, value: f64) -> Vec<u32> {
     let effect_of = |alert| {
         let is_wanted = |effect: &&Effect| effect.track == track && effect.metric == metric.name;
-        let alert: &Alert = alert;
+        let alert: &Regression = alert;
         alert
             .effects
             .iter()
@@ -25,7 +25,7 @@ pub fn recovered_effects(alerts: &[Alert], track: &str, metric: &Metric, value: 
     let mut all: Vec<_> = alerts.iter().filter_map(effect_of).collect();
     all.sort_by_key(|(alert, _)| alert.first_bad.date);
     let is_awaited =
-        |(alert, effect): &(&Alert, &Effect)| alert.is_unresolved() && effect.recovered_at.is_none();
+        |(alert, effect): &(&Regression, &Effect)| alert.is_unresolved() && effect.recovered_at.is_none();
     let Some(mut first) = all.iter().position(is_awaited) else { return Vec::new() };
     // A loss that was still there when a later one came is part of the level that the later one started from.
     for earlier in (0..first).rev() {
