@@ -170,7 +170,7 @@ fn an_old_run_whose_fields_the_client_changed_does_not_know_which_were_asked_for
     let fields = |change: fn(&mut runs::Workload)| {
         let mut run = Run { scenario: Default::default(), ..stored.clone() };
         change(&mut run.workload);
-        run.complete_scenario();
+        runs::legacy::upgrade(&mut run);
         run.scenario.request_fields
     };
     assert!(fields(|_| {}).is_some());

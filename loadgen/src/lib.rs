@@ -4,8 +4,10 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `cli` | turns flags into a spec, and calls a command |
-//! | `commands` | `serve-bench`, `sweep`, `tune`, `ab`, `explain`, `hunt`, `bisect` and `suite` |
+//! | `cli` | turns flags into a spec and arms, and results into text |
+//! | `suite` | reads a suite's file, and measures, confirms, bisects and explains its scenarios |
+//! | `search` | chooses the next trial of `bisect`, `explain`, `hunt`, `tune` and `sweep` |
+//! | `experiment` | starts the servers of named arms and measures them, within one budget |
 //! | `run` | takes one run from probing the server to storing the result |
 //! | `profiler` | records where a server's time goes |
 //! | `server` | starts, waits for, describes and stops the server under test |
@@ -19,7 +21,7 @@
 //! protocol would pass every test.
 
 pub mod cli;
-mod commands;
+mod experiment;
 #[doc(hidden)]
 pub mod fuzz;
 mod interrupt;
@@ -28,7 +30,9 @@ mod plan;
 mod profiler;
 mod protocol;
 mod run;
+mod search;
 mod send;
 mod server;
 mod spec;
 mod stream;
+mod suite;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use common::{assert_says, changed, diff, diff_with, in_pair, metric, side};
 use jiff::SignedDuration;
 use runs::{Cause, Cut, Outcome, Record, ReplyCheck, ReplyFault, Run, RunData, Tokens};
-use servemark_reports::compare::{Diff, Exit, ExitPolicy, Options, Schedule, Side, Verdict};
+use servemark_reports::compare::{Diff, Exit, Judge, Options, Schedule, Side, Verdict};
 use servemark_reports::summary::Summary;
 
 fn ms(ms: f64) -> Duration {
@@ -63,7 +63,9 @@ fn fail(record: &mut Record, cause: Cause) {
 }
 
 fn exit_with(base: &Side, candidate: &Side, options: &Options, fail_on: Verdict) -> Exit {
-    ExitPolicy { fail_on }.exit(&Diff::of(base, std::slice::from_ref(candidate), options).unwrap())
+    let mut judge = Judge::failing_on(fail_on);
+    judge.add_comparison(&Diff::of(base, std::slice::from_ref(candidate), options).unwrap());
+    judge.decide().exit()
 }
 
 fn exit(base: &Side, candidate: &Side) -> Exit {
@@ -162,7 +164,7 @@ fn a_small_model_that_loops_on_a_few_other_prompts_is_not_blamed_however_often_i
     assert_eq!(pairs_until_stop(&looping(10), &looping(40)), Some(1));
     assert_says(&diff(&looping(30), &looping(32))["headline"], "not shown to be sound");
     let cut = || pairs_of(4, 10, |_, record| record.reply_fault = Some(ReplyFault::Cut));
-    assert_eq!(exit(&cut(), &cut()), Exit::NotCompared);
+    assert_eq!(exit(&cut(), &cut()), Exit::CannotTell);
 }
 
 #[test]
@@ -283,10 +285,10 @@ fn a_gated_metric_that_was_not_measured_never_passes() {
     assert!(refused.to_string().starts_with("request_goodput is to be gated, but neither"));
     let with_goodput =
         changed(healthy(4, 4), |run| _ = run.metrics.insert("request_goodput".into(), Some(1.0)));
-    assert_eq!(exit_with(&with_goodput, &healthy(4, 4), &options, Verdict::Suspected), Exit::NotCompared);
+    assert_eq!(exit_with(&with_goodput, &healthy(4, 4), &options, Verdict::Suspected), Exit::CannotTell);
 
     let without_ttft = || changed(healthy(1, 4), |run| run.metrics.retain(|name, _| !name.contains("ttft")));
-    assert_eq!(exit(&healthy(1, 4), &without_ttft()), Exit::NotCompared);
+    assert_eq!(exit(&healthy(1, 4), &without_ttft()), Exit::CannotTell);
     assert_says(&diff(&without_ttft(), &without_ttft())["headline"], "neither side has a TTFT");
 }
 
@@ -294,13 +296,13 @@ fn a_gated_metric_that_was_not_measured_never_passes() {
 fn force_lifts_other_work_and_nothing_else() {
     let forced = Options { force: true, ..Options::default() };
     let longer = pairs_of(4, 4, |_, record| record.tokens.input = 40);
-    assert_eq!(exit(&healthy(4, 4), &longer), Exit::NotCompared);
+    assert_eq!(exit(&healthy(4, 4), &longer), Exit::CannotTell);
     assert_eq!(diff_with(&healthy(4, 4), &longer, &forced)["verdict"], "unchanged");
 
     let crashed = changed(healthy(4, 4), |run| run.end(Some(Cut::ServerLost)));
     let dead = pairs_of(4, 4, |_, record| fail(record, Cause::Connect));
     for base in [crashed, dead] {
-        assert_eq!(exit_with(&base, &healthy(4, 4), &forced, Verdict::Suspected), Exit::NotCompared);
+        assert_eq!(exit_with(&base, &healthy(4, 4), &forced, Verdict::Suspected), Exit::CannotTell);
     }
     let late = |run: &mut Run| {
         run.client = Some(runs::Client { bottleneck: Some("late".into()), ..Default::default() })
@@ -315,7 +317,7 @@ fn one_url_for_both_sides_is_the_first_thing_said() {
     };
     let headline =
         |other| diff(&at("http://localhost:8000"), &at(other))["headline"].as_str().unwrap().to_owned();
-    assert!(headline("http://127.0.0.1:8000/").starts_with("one server was compared with itself; "));
+    assert!(headline("http://127.0.0.1:8000/").ends_with("one server was compared with itself"));
     assert_eq!(headline("http://127.0.0.1:8001"), "no gated metric is 5% worse");
 }
 

@@ -13,7 +13,7 @@ use runs::RunData;
 use servemark_reports::compare::{Diff, Options, Schedule, Side, Verdict};
 use servemark_reports::gate::Thresholds;
 
-use Counted::{Alarm, AlarmWithinThreePairs, Regression, SettledAsAdvised, Unchanged};
+use Counted::{Alarm, AlarmWithinThreePairs, Passed, Regression, SettledAsAdvised, Unchanged};
 use Design::{Blocks, Pairs, Resident};
 use Noise::{Drifting, HeavyTailed, Normal};
 
@@ -69,6 +69,8 @@ enum Counted {
     Alarm,
     Regression,
     Unchanged,
+    /// The judge gave exit 0.
+    Passed,
     AlarmWithinThreePairs,
     /// Among inconclusive trials, those that a new `ab` with the advised `--max-pairs` settles.
     SettledAsAdvised,
@@ -181,7 +183,9 @@ impl Machine<'_> {
         }
         let schedule = Schedule::up_to(max_pairs, self.random.random());
         for pairs in 1.. {
-            for (side, data) in sides.iter_mut().zip(self.pair(schedule.order(pairs - 1))) {
+            for (side, data) in
+                sides.iter_mut().zip(self.pair(schedule.order(pairs - 1).map(|side| side as usize)))
+            {
                 side.runs.push(common::in_pair(data, pairs - 1, schedule.looks()));
             }
             // No trial here can stop after one pair, or after any other odd number but three.
@@ -206,6 +210,7 @@ fn rates(case: &Case, trials: usize, seed: u64) -> [f64; 2] {
             Alarm => diff.verdict().is_alarm(),
             Regression => diff.verdict() == Verdict::Regression,
             Unchanged => diff.verdict() == Verdict::Unchanged,
+            Passed => diff.decision().passes(),
             AlarmWithinThreePairs => diff.verdict().is_alarm() && base.runs.len() <= 3,
             SettledAsAdvised => match common::json(&diff)["comparisons"][0]["more_runs"].as_u64() {
                 Some(more) => machine.trial(12 + more as usize).0.verdict() != Verdict::Inconclusive,
@@ -217,7 +222,7 @@ fn rates(case: &Case, trials: usize, seed: u64) -> [f64; 2] {
             if name.ends_with("_ms") { ratio > 1.05 } else { ratio < 0.95 }
         };
         // A threshold has two answers, so whatever is no alarm passes for unchanged.
-        let plain = METRICS.iter().any(is_past) != (case.counted == Unchanged);
+        let plain = METRICS.iter().any(is_past) != matches!(case.counted, Unchanged | Passed);
         counts = [counts[0] + usize::from(ours), counts[1] + usize::from(plain)];
         counted += 1;
     }
@@ -253,6 +258,9 @@ fn cases() -> Vec<Case> {
     add(Blocks, &[Normal], 3.0, None, Alarm, &rarely);
     add(Blocks, &[Drifting], 8.0, None, Regression, &rarely);
     add(Blocks, &[Normal], 3.0, Some(("median_ttft_ms", 16.0)), Alarm, &nearly_always);
+    add(Pairs, all, 8.0, None, Passed, &nearly_always);
+    add(Pairs, &[Normal], 8.0, Some(("median_tpot_ms", 15.0)), Passed, &(0.0..=10.0));
+    add(Pairs, &[Normal], 30.0, Some(("median_tpot_ms", 70.0)), Passed, &rarely);
     cases
 }
 
@@ -282,6 +290,7 @@ fn check(trials: usize) {
             Alarm => "alarm",
             Regression => "`regression`",
             Unchanged => "`unchanged`",
+            Passed => "exit 0",
             AlarmWithinThreePairs => "alarm within 3 pairs",
             SettledAsAdvised => "settled by the advised pairs",
         };

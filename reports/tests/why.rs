@@ -120,6 +120,7 @@ fn what_an_imported_file_does_not_say_is_no_difference() {
         changed(repeats("side", "median_ttft_ms", &[20.0]), |run| {
             run.server.settings = settings.iter().map(|&(key, value)| (key.into(), value.into())).collect();
             run.imported_from = file.map(Into::into);
+            runs::legacy::upgrade(run);
         })
     };
     let file = with(&[("backend", "openai"), ("dtype", "fp8")], Some("result.json"));

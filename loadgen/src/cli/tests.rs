@@ -12,15 +12,20 @@ fn spec(line: &str) -> BenchSpec {
     }
 }
 
+fn command_line(spec: &BenchSpec) -> String {
+    let spec = spec.public();
+    spec.command_line(spec.benchmark_command())
+}
+
 #[test]
 fn a_spec_prints_the_command_line_that_makes_it() {
     let line = "loadgen serve-bench '--engine-args=--device sim' --backend openai-chat --header 'X-Team=a b' \
         --timeout 1.5 --no-salt --dataset-name random --random-input-len 7 --no-ignore-eos '--presence-penalty=-1' \
         --extra-body '{\"n\":2}' --request-rate inf --busy-poll on --goodput ttft:200 --goodput tpot:0.5 \
         --start-at 2020-01-01T00:00:00Z --label \"it's\" --metric-percentiles 50 --metric-percentiles 99.9";
-    assert_eq!(shlex::split(&spec(line).command_line()), shlex::split(line));
+    assert_eq!(shlex::split(&command_line(&spec(line))), shlex::split(line));
     assert_eq!(
-        spec("loadgen serve-bench --seed 0 --trust-remote-code").command_line(),
+        command_line(&spec("loadgen serve-bench --seed 0 --trust-remote-code")),
         "loadgen serve-bench"
     );
 }
@@ -31,7 +36,7 @@ fn batches_are_counted_in_requests() {
     assert_eq!(sizes(&spec("loadgen latency")), (Some(1), Some(100), 30));
     let batched = spec("loadgen latency --batch-size 8 --num-iters 3");
     assert_eq!(sizes(&batched), (Some(8), Some(24), 240));
-    assert_eq!(sizes(&spec(&batched.command_line())), sizes(&batched));
+    assert_eq!(sizes(&spec(&command_line(&batched))), sizes(&batched));
 }
 
 #[test]
@@ -42,7 +47,7 @@ fn no_secret_reaches_the_command_line_or_the_fingerprint() {
              --extra-body '{{\"api_key\": \"{key}\"}}'"
         ))
     };
-    assert!(!with("hunter22").command_line().contains("hunter22"));
+    assert!(!command_line(&with("hunter22")).contains("hunter22"));
     assert_eq!(with("hunter22").fingerprint(), with("swordfish").fingerprint());
 }
 

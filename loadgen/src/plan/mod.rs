@@ -81,7 +81,7 @@ impl Planner {
     pub fn share(&self, shard: Shard) -> Plan {
         let (count, concurrency) = (self.outlines.len(), self.concurrency.share(shard));
         let end = if self.deadline.is_some_and(|deadline| deadline.repeats) { usize::MAX } else { count };
-        let mut plan = self.plan((shard.index()..end).step_by(shard.count()), Duration::ZERO, concurrency);
+        let mut plan = self.plan((shard.index()..end).step_by(shard.count()), Duration::ZERO, concurrency, 0);
         (plan.deadline, plan.size.deadline) = (self.deadline, self.deadline.map(|deadline| deadline.at));
         plan
     }
@@ -90,18 +90,33 @@ impl Planner {
     /// slices together keep the run's rate.
     pub fn slice(&self, range: Range<usize>) -> Plan {
         let start = self.arrivals[range.start.saturating_sub(1)];
-        self.plan(range, start, self.concurrency)
+        self.plan(range, start, self.concurrency, 0)
+    }
+
+    /// The same, after a lead-in if the load is a closed loop.
+    ///
+    /// A server may go on working after its reply, and the next request then waits for that. In a slice of its own,
+    /// that work would fall into the other side's turn. So the conversations just before the slice are sent again
+    /// first, with another salt, and the slice follows them as it would in a whole run.
+    pub fn slice_with_lead_in(&self, range: Range<usize>) -> Plan {
+        let is_closed_loop = self.arrivals.last().is_some_and(Duration::is_zero);
+        match self.concurrency {
+            Concurrency::Cap(open) | Concurrency::Batches(open) if is_closed_loop => {
+                let with_lead_in = range.start.saturating_sub(open)..range.end;
+                self.plan(with_lead_in, Duration::ZERO, self.concurrency, range.start)
+            }
+            _ => self.slice(range),
+        }
     }
 
     /// Divides the conversations into the shortest slices that still put the run's load on a server.
     pub fn slices(&self) -> Vec<Range<usize>> {
         let (count, span) = (self.arrivals.len(), self.arrivals.last().copied().unwrap_or_default());
         let len = match self.concurrency {
-            Concurrency::Batches(size) => size,
+            Concurrency::Batches(size) => size.saturating_mul(2),
             _ if !span.is_zero() => {
                 ((count as f64 * SLICE_OF_A_RATE.div_duration_f64(span)) as usize).max(MIN_SLICE_OF_A_RATE)
             }
-            Concurrency::Cap(1) => 1,
             // With twice the cap, half of the requests start beside others that are already decoding.
             Concurrency::Cap(cap) => cap.saturating_mul(2),
             Concurrency::Unlimited => count,
@@ -109,12 +124,13 @@ impl Planner {
         (0..count).step_by(len).map(|start| start..count.min(start.saturating_add(len))).collect()
     }
 
-    /// `indices` may go on past the outlines, which then repeat.
+    /// `indices` may go on past the outlines, which then repeat. Those before `first_measured` get a salt of their own.
     fn plan(
         &self,
         indices: impl Iterator<Item = usize> + Clone + Send + 'static,
         start: Duration,
         concurrency: Concurrency,
+        first_measured: usize,
     ) -> Plan {
         let count = self.outlines.len();
         let first_lap = || indices.clone().take_while(|&index| index < count);
@@ -125,8 +141,10 @@ impl Planner {
             size.work += request::work(input_len, output_len);
         }
         let (builder, outlines) = (self.builder.clone(), self.outlines.clone());
-        let planned = indices
-            .map(move |index| builder.conversation(index, &outlines[index % count], (index / count) as u64));
+        let planned = indices.map(move |index| {
+            let laps = (index / count) as u64 + u64::from(index < first_measured);
+            builder.conversation(index, &outlines[index % count], laps)
+        });
         Plan { arrivals, concurrency, deadline: None, size, supply: Supply::new(planned) }
     }
 }

@@ -6,6 +6,7 @@ mod completions;
 mod embeddings;
 mod failure;
 mod openai;
+mod pooling;
 mod rerank;
 mod responses;
 
@@ -16,6 +17,7 @@ use runs::Cause;
 use serde_json::{Map, Value};
 
 pub use failure::{Failure, error_message};
+pub use pooling::POOLING_PROBES;
 
 /// Every API. The first that can carry a dataset's prompts is the default.
 pub const ALL: &[&Protocol] =

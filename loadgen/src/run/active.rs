@@ -7,7 +7,7 @@ use anyhow::Result;
 use formats::tell;
 use jiff::Timestamp;
 use reports::text::count;
-use runs::{Cause, Client, Cut, Journal, Record, Run, Shard, Store};
+use runs::{Cause, Client, Cut, Record, Run, RunWriter, Shard, Store};
 
 use super::counters::CounterWatch;
 use super::energy::EnergyWatch;
@@ -16,7 +16,7 @@ use super::observer::Observer;
 use super::sampler::GaugeSampler;
 use super::session::Session;
 use super::setup::Setup;
-use super::{audit, probe, replies, start_at};
+use super::{audit, pooling_check, probe, replies, start_at};
 use crate::interrupt::Deferred;
 use crate::plan::Plan;
 use crate::send::{Ending, ThreadLoad};
@@ -26,7 +26,7 @@ pub struct ActiveRun<'a> {
     pub setup: Setup<'a>,
     /// Why the run ended before its plan did, if it has.
     pub cut: Option<Cut>,
-    journal: Journal,
+    writer: RunWriter,
     observers: Vec<Box<dyn Observer + 'a>>,
     records: Vec<Record>,
     thread_load: ThreadLoad,
@@ -39,7 +39,7 @@ pub struct ActiveRun<'a> {
 pub(super) struct EndedRun {
     pub run: Run,
     pub records: Vec<Record>,
-    pub journal: Journal,
+    pub writer: RunWriter,
     pub deferred: Deferred,
 }
 
@@ -58,12 +58,12 @@ impl<'a> ActiveRun<'a> {
         let observers = observers.into_iter().flatten().collect();
         let deferred = Deferred::begin();
         setup.run.started_at = setup.run.started_at.max(Timestamp::now());
-        let journal = store.begin(&setup.run)?;
+        let writer = store.begin(&setup.run)?;
         let (records, thread_load, began) = (Vec::new(), ThreadLoad::default(), Instant::now());
         Ok(Self {
             setup,
             cut: None,
-            journal,
+            writer,
             observers,
             records,
             thread_load,
@@ -89,16 +89,24 @@ impl<'a> ActiveRun<'a> {
         }
         time_zero.inspect(|zero| std::thread::sleep(zero.saturating_duration_since(Instant::now())));
         run.started_at = agreed_start.unwrap_or_else(Timestamp::now);
-        active.send(plan, time_zero, None)?;
+        active.send(plan, time_zero, None, 0)?;
         Ok(active)
     }
 
-    /// Sends the conversations in `range`, as the slice with this `index`.
+    /// Sends the conversations in `range`, as the slice with this `index`, after their lead-in.
     pub fn send_slice(&mut self, index: u32, range: Range<usize>) -> Result<()> {
-        self.send(self.setup.planner.slice(range), None, Some(index))
+        let plan = self.setup.planner.slice_with_lead_in(range.clone());
+        self.send(plan, None, Some(index), range.start)
     }
 
-    fn send(&mut self, plan: Plan, time_zero: Option<Instant>, slice: Option<u32>) -> Result<()> {
+    /// The conversations before the index `first_measured` are sent, and not recorded.
+    fn send(
+        &mut self,
+        plan: Plan,
+        time_zero: Option<Instant>,
+        slice: Option<u32>,
+        first_measured: usize,
+    ) -> Result<()> {
         let Setup { sender, tokenizer, planner, .. } = &self.setup;
         // Each slice is timed from its own start, and stored on the run's clock.
         let offset = Duration::from_micros(slice.map_or(0, |_| self.began.elapsed().as_micros() as u64));
@@ -113,9 +121,10 @@ impl<'a> ActiveRun<'a> {
             record.shift(offset);
             record
         };
-        let (journal, shows_progress) = (Some(&mut self.journal), slice.is_none() && !self.setup.is_quiet);
-        let (sent, records) = Session { sender, to_record, journal, time_zero, shows_progress }
-            .send(plan, &mut self.observers)?;
+        let (writer, shows_progress) = (Some(&mut self.writer), slice.is_none() && !self.setup.is_quiet);
+        let (sent, records) =
+            Session { sender, to_record, writer, time_zero, shows_progress, first_measured }
+                .send(plan, &mut self.observers)?;
         self.thread_load.add(sent.thread_load);
         self.blank_turns += sent.blank_turns;
         self.cut = match sent.ending {
@@ -142,7 +151,9 @@ impl<'a> ActiveRun<'a> {
 
     /// Works out the run's figures, with these `percentiles` beside the standard ones.
     pub(super) fn sum_up(self, percentiles: &[f64]) -> EndedRun {
-        let Self { setup: Setup { mut run, sender, .. }, mut records, journal, deferred, .. } = self;
+        let Self {
+            setup: Setup { mut run, sender, server, planner, .. }, mut records, writer, deferred, ..
+        } = self;
         if run.workload.parameters.get("ignore_eos") == Some(&true.into()) {
             replies::mark_early_stops(&mut records);
         }
@@ -156,10 +167,14 @@ impl<'a> ActiveRun<'a> {
         run.end(self.cut);
         run.client = Some(Client::default());
         self.observers.into_iter().for_each(|observer| observer.finish(&mut run, &records));
+        // This comes after the observers have finished, so that the server's counters hold only the load.
+        if self.cut.is_none() && run.shard.is_none_or(|shard| shard.index() == 0) {
+            run.pooling_probes = pooling_check::ask(server, &planner.builder.template, &records);
+        }
         run.sum_up(&records, percentiles);
         let host = run.client.take().and_then(|client| client.host);
         run.client =
             Some(Client { host, ..audit::audit(&records, &run.metrics, &self.thread_load, &sender) });
-        EndedRun { run, records, journal, deferred }
+        EndedRun { run, records, writer, deferred }
     }
 }

@@ -1,7 +1,8 @@
 //! The reply check: whether a server answers real text as the base did.
 //!
-//! Healthy builds part at a near tie, and so do two batches on one build. So a reply is compared only up to its
-//! first difference, and the base is held against its own text too, in other batches.
+//! Two healthy builds can choose different tokens when the top two are almost equally likely, and so can two batches
+//! on one build. So a reply is compared only up to its first difference,
+//! and the base is held against its own text too, in other batches.
 
 use std::time::{Duration, Instant};
 
@@ -9,6 +10,8 @@ use anyhow::Result;
 use datasets::{Conversation, Message, Outline, Turn};
 use runs::ReplyCheck;
 
+use super::active::ActiveRun;
+use super::replies::is_sound_text;
 use super::setup::Setup;
 use crate::interrupt;
 use crate::plan::{BodyTemplate, Concurrency, Plan};
@@ -29,15 +32,33 @@ const REPLY_TOKENS: u32 = 16;
 const CHECK_CONCURRENCY: usize = 3;
 
 /// The base's greedy replies to the probes.
+#[derive(Default)]
 pub struct Reference {
     protocol: &'static Protocol,
     replies: Vec<(Outline, String)>,
 }
 
 impl Reference {
+    /// Holds the run's server to this reference. While the reference is empty, that server first writes it, within
+    /// about `time`.
+    pub fn check_or_write(&mut self, active: &mut ActiveRun, time: Duration) -> Result<()> {
+        if self.replies.is_empty() && active.cut.is_none() {
+            *self = Self::write(&active.setup, time)?;
+        }
+        self.check(active)
+    }
+
+    /// Holds the run's server to this reference, and notes the result in the run.
+    pub fn check(&self, active: &mut ActiveRun) -> Result<()> {
+        if !self.replies.is_empty() && active.cut.is_none() {
+            active.setup.run.reply_check = self.count_agreement(&active.setup)?;
+        }
+        Ok(())
+    }
+
     /// Has the server do one task on every passage, and then more tasks for as long as they fit in `time`. It uses
     /// a chat API where the server has one, so that the chat template is checked too. A pooling API has no text to check.
-    pub fn write(setup: &Setup, time: Duration) -> Result<Self> {
+    fn write(setup: &Setup, time: Duration) -> Result<Self> {
         let own = setup.planner.builder.template.protocol;
         if own.generation.is_none() {
             return Ok(Self { protocol: own, replies: Vec::new() });
@@ -51,11 +72,12 @@ impl Reference {
     }
 
     fn write_with(protocol: &'static Protocol, setup: &Setup, time: Duration) -> Result<Self> {
-        let (start, mut replies) = (Instant::now(), Vec::new());
+        let start = Instant::now();
+        let mut replies = Vec::new();
         for (done, task) in (1..).zip(TASKS) {
             let probes: Vec<_> = PASSAGES.lines().map(|passage| probe(passage, task)).collect();
             let texts = ask(setup, protocol, probes.clone(), Concurrency::Unlimited)?;
-            replies.extend(probes.into_iter().zip(texts).filter(|(_, text)| !text.trim().is_empty()));
+            replies.extend(probes.into_iter().zip(texts).filter(|(_, text)| is_sound_text(text)));
             if replies.is_empty() || start.elapsed() / done * (done + 1) > time {
                 break;
             }
@@ -64,7 +86,7 @@ impl Reference {
     }
 
     /// Counts how far the server's replies follow these. A probe that fails differs at its first word.
-    pub fn check(&self, setup: &Setup) -> Result<Option<ReplyCheck>> {
+    fn count_agreement(&self, setup: &Setup) -> Result<Option<ReplyCheck>> {
         let probes = self.replies.iter().map(|(probe, _)| probe.clone()).collect();
         let texts = ask(setup, self.protocol, probes, Concurrency::Cap(CHECK_CONCURRENCY))?;
         let mut check = ReplyCheck { positions: 0, agreed: 0 };

@@ -1,4 +1,4 @@
-//! The [`Runner`], which takes a spec through one run: start the server, probe it, draw the prompts, warm up,
+//! The [`Runner`], which takes a spec through one run on a live server: probe it, draw the prompts, warm up,
 //! send, sum up and store.
 
 mod active;
@@ -9,6 +9,7 @@ mod energy;
 mod host;
 mod observer;
 pub mod output;
+mod pooling_check;
 mod prefix_cache;
 mod probe;
 mod profile;
@@ -26,7 +27,7 @@ use std::time::Instant;
 use anyhow::{Result, bail, ensure};
 use datasets::Dataset;
 use formats::tell;
-use runs::{Cut, Record, Run, Store};
+use runs::{Cut, Record, Run};
 
 pub use active::ActiveRun;
 pub use agreement::Reference;
@@ -35,8 +36,7 @@ pub use setup::Setup;
 
 use crate::interrupt::{self, Interrupted};
 use crate::plan::arrivals;
-use crate::server::{LiveServer, check_engine_arguments};
-use crate::spec::{AtKey, BenchSpec, Features, ServerSource};
+use crate::spec::{AtKey, BenchSpec, Features};
 use active::EndedRun;
 use output::Output;
 use prompts::{Limits, Prompts};
@@ -84,7 +84,7 @@ pub enum Need {
     /// The run was stored. It is evidence even if its server went down.
     Stored,
     /// The server stayed up as well, though every request may have failed.
-    Whole,
+    LiveServer,
     /// At least one request succeeded as well.
     Success,
 }
@@ -106,7 +106,8 @@ impl Runner {
 
     /// Goes on with another load. The runs are stored and numbered as before.
     pub fn set_spec(&mut self, spec: BenchSpec) -> Result<()> {
-        (self.dataset, self.spec) = (open_dataset(&spec)?, spec);
+        self.dataset = open_dataset(&spec)?;
+        self.spec = spec;
         self.prompts.iter_mut().for_each(Prompts::forget_draw);
         Ok(())
     }
@@ -117,41 +118,25 @@ impl Runner {
     }
 
     /// Takes every step of a run that needs no server, and writes nothing.
-    pub fn dry_run(spec: &BenchSpec, source: &ServerSource) -> Result<()> {
+    pub fn dry_run(spec: &BenchSpec) -> Result<()> {
         let dataset = open_dataset(spec)?;
         Output::check_result_file(&spec.output)?;
-        if let ServerSource::BuiltIn(arguments) = source {
-            check_engine_arguments(arguments).at_key("engine_args")?;
-        }
         let mut prompts = Prompts::load(&spec.server, Vec::new(), None)?;
         let drawn = prompts.draw(&dataset, spec, Limits::default())?;
         Ok(spec.deadline(&arrivals::for_spec(spec, &drawn.outlines)?).map(drop)?)
     }
 
-    /// Makes one run on a server from `source`, and stores it. `amend` may say what the run is part of.
-    pub fn measure(&mut self, source: &ServerSource, amend: impl FnOnce(&mut Run)) -> Result<Measurement> {
-        self.measure_on(&LiveServer::start(source, &self.spec.server)?, amend)
-    }
-
-    /// The same on a server that has started.
-    pub fn measure_on(&mut self, server: &LiveServer, amend: impl FnOnce(&mut Run)) -> Result<Measurement> {
-        let mut setup = self.set_up(server)?;
-        amend(&mut setup.run);
-        Ok(self.finish(ActiveRun::send_whole(setup, &self.spec.output.store())?))
-    }
-
-    /// Makes one run that only its caller will see. Its records pass through the temporary store `scratch`.
-    pub fn trial(&mut self, server: &LiveServer, scratch: &Store) -> Result<Run> {
-        let active = ActiveRun::send_whole(self.set_up(server)?, scratch)?;
+    /// Sums up a run that only its caller will see.
+    pub fn finish_unstored(&self, active: ActiveRun) -> Result<Run> {
         let EndedRun { run, records, deferred, .. } = active.sum_up(&self.spec.output.metric_percentiles);
-        Ok(Measurement { run, records, saved: Ok(()), _deferred: deferred }.check(Need::Stored)?.0)
+        let measurement = Measurement { run, records, saved: Ok(()), _deferred: deferred };
+        Ok(measurement.check(Need::Stored)?.0)
     }
 
     /// Sums up a run whose sending is over, and stores it.
     pub fn finish(&mut self, active: ActiveRun) -> Measurement {
-        let EndedRun { run, records, journal, deferred } =
-            active.sum_up(&self.spec.output.metric_percentiles);
-        let saved = self.output.save(&run, &records, &journal);
+        let EndedRun { run, records, writer, deferred } = active.sum_up(&self.spec.output.metric_percentiles);
+        let saved = self.output.save(&run, &records, &writer);
         Measurement { run, records, saved, _deferred: deferred }
     }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use formats::tell;
-use runs::{Journal, Record, Run, Store};
+use runs::{Record, Run, RunWriter, Store};
 
 use super::vllm_json;
 use crate::spec::{AtKey, OutputSettings};
@@ -32,9 +32,9 @@ impl Output {
         Ok(())
     }
 
-    /// Finishes the run's `journal`. If the store has no room, the run is saved in the temporary folder.
-    pub fn save(&mut self, run: &Run, records: &[Record], journal: &Journal) -> Result<()> {
-        let stored = journal.finish(run, records).with_context(|| self.settings.store().unwritable());
+    /// Finishes the run's `writer`. If the store has no room, the run is saved in the temporary folder.
+    pub fn save(&mut self, run: &Run, records: &[Record], writer: &RunWriter) -> Result<()> {
+        let stored = writer.finish(run, records).with_context(|| self.settings.store().unwritable());
         let stored = stored.map_err(|error| {
             match Store::new(std::env::temp_dir().join("servemark-runs")).save(run, records) {
                 Ok(folder) => error.context(format!("the run was saved in {} instead", folder.display())),

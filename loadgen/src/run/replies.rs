@@ -10,6 +10,8 @@ use crate::send::EndedRequest;
 /// A loop repeats at most this many bytes, at least this often, over the whole latter half of a reply.
 const MAX_LOOP_BYTES: usize = 24;
 const MIN_REPEATS: usize = 8;
+/// A healthy reply may be cut off within a character, which leaves up to three bytes of it.
+const MIN_GARBAGE: usize = 4;
 /// Two counts of one reply are at odds if one is over twice the other and this many tokens more.
 const COUNT_MARGIN: u32 = 8;
 /// A server's count of a prompt may differ from ours by this factor, or from our estimate by the second.
@@ -75,6 +77,8 @@ fn fault(record: &Record, text: &str, tokenizer: &Tokenizer) -> Option<ReplyFaul
         // A token or two may be special ones, or parts of a character.
         (record.max_tokens.is_none_or(|cap| cap > CAP_MARGIN) || record.chunks.is_empty())
             .then_some(ReplyFault::Empty)
+    } else if is_garbled(text) {
+        Some(ReplyFault::Garbled)
     } else if contradicts_usage(record, text, tokenizer) {
         Some(ReplyFault::UsageMismatch)
     } else if record.finish_reason() == Some("length") && is_short(record) {
@@ -82,6 +86,19 @@ fn fault(record: &Record, text: &str, tokenizer: &Tokenizer) -> Option<ReplyFaul
     } else {
         loops(text.as_bytes()).then_some(ReplyFault::Looping)
     }
+}
+
+/// Whether `text` could be what a healthy model answers to a real prompt.
+pub fn is_sound_text(text: &str) -> bool {
+    !text.trim().is_empty() && !is_garbled(text) && !loops(text.as_bytes())
+}
+
+/// Whether most of `text` is what a broken detokenizer or a NaN leaves: U+FFFD, control characters and `<unk>`.
+fn is_garbled(text: &str) -> bool {
+    let text = text.replace("<unk>", "\u{fffd}");
+    let visible = || text.chars().filter(|c| !c.is_whitespace());
+    let garbage = visible().filter(|&c| c == char::REPLACEMENT_CHARACTER || c.is_control()).count();
+    garbage >= MIN_GARBAGE && 2 * garbage > visible().count()
 }
 
 fn is_short(record: &Record) -> bool {
@@ -149,6 +166,7 @@ mod tests {
         assert_eq!(fault("Yes, it", 3, 3), ReplyFault::Cut);
         assert_eq!(fault(&"!".repeat(20), 20, 20), ReplyFault::Looping);
         assert_eq!(fault(&format!("So{} é", " é und".repeat(9)), 20, 20), ReplyFault::Looping);
+        assert_eq!(fault(&"\u{fffd}<unk>\0 a".repeat(4), 20, 20), ReplyFault::Garbled);
         assert_eq!(fault("Yes", 1, 20), ReplyFault::UsageMismatch);
         assert_eq!(fault(PROSE, 20, 1), ReplyFault::UsageMismatch);
     }

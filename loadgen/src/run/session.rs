@@ -1,19 +1,19 @@
 //! The threads of a run. One sends; others store its records, show its progress and observe the server.
 
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use formats::tell;
-use runs::{Journal, Record};
+use runs::{Record, RunWriter};
 
 use super::observer::{Observer, Sending};
 use super::progress;
 use crate::plan::Plan;
 use crate::send::{Counters, EndedRequest, Sender, Sent};
 
-/// A request that has ended waits this long at most to be written to the journal.
+/// A request that has ended waits this long at most to be written to the store.
 const WRITE_PERIOD: Duration = Duration::from_millis(200);
 
 /// Makes the record to keep of a request. It runs on the writer's thread, so it may take its time.
@@ -23,10 +23,12 @@ pub type ToRecord<'a> = &'a (dyn Fn(EndedRequest) -> Record + Sync);
 pub struct Session<'a> {
     pub sender: &'a Sender,
     pub to_record: ToRecord<'a>,
-    pub journal: Option<&'a mut Journal>,
+    pub writer: Option<&'a mut RunWriter>,
     /// The moment that all times count from, if that is earlier than now.
     pub time_zero: Option<Instant>,
     pub shows_progress: bool,
+    /// The conversations before this index are a lead-in, and have no records.
+    pub first_measured: usize,
 }
 
 impl<'a> Session<'a> {
@@ -35,16 +37,19 @@ impl<'a> Session<'a> {
         Self {
             sender,
             to_record: &|ended| ended.record,
-            journal: None,
+            writer: None,
             time_zero: None,
             shows_progress: true,
+            first_measured: 0,
         }
     }
 
     /// Sends `plan`, and returns its records in the plan's order.
     pub fn send(self, plan: Plan, observers: &mut [Box<dyn Observer + '_>]) -> Result<(Sent, Vec<Record>)> {
-        let Self { sender, to_record, journal, time_zero, shows_progress } = self;
-        let (counters, size, (ended, to_write)) = (Arc::<Counters>::default(), plan.size, mpsc::channel());
+        let Self { sender, to_record, writer, time_zero, shows_progress, first_measured } = self;
+        let counters = Arc::<Counters>::default();
+        let size = plan.size;
+        let (ended, to_write) = mpsc::channel::<EndedRequest>();
         std::thread::scope(|scope| {
             let mut stop_on_drop = Vec::new();
             let mut subscribe = || {
@@ -60,30 +65,33 @@ impl<'a> Session<'a> {
             if shows_progress {
                 scope.spawn(move || progress::show(size, watched, &for_progress));
             }
-            let writer =
-                scope.spawn(move || collect(&to_write, size.requests, to_record, journal, &for_writer));
+            let collector = scope.spawn(move || {
+                let ended =
+                    || to_write.try_iter().filter(|request| request.record.index >= first_measured).collect();
+                collect(&ended, size.requests, to_record, writer, &for_writer)
+            });
             let sent = sender.send(plan, time_zero, counters.clone(), ended);
             drop(stop_on_drop);
-            Ok((sent?, writer.join().expect("the writer does not panic")))
+            Ok((sent?, collector.join().expect("the writer does not panic")))
         })
     }
 }
 
-/// Gathers the records and appends them to the journal. It polls `ended` and never blocks on it, so that the
+/// Gathers the records and appends them to the store. It polls `ended` and never blocks on it, so that the
 /// sending thread does not pay for waking this one.
 fn collect(
-    ended: &Receiver<EndedRequest>,
+    ended: &dyn Fn() -> Vec<EndedRequest>,
     expected: usize,
     to_record: ToRecord,
-    mut journal: Option<&mut Journal>,
+    mut writer: Option<&mut RunWriter>,
     sending: &Sending,
 ) -> Vec<Record> {
     let (mut records, mut continues) = (Vec::with_capacity(expected), true);
     while continues {
         continues = sending.continues_after(WRITE_PERIOD);
-        let (written, batch) = (records.len(), ended.try_iter().collect::<Vec<_>>());
-        records.extend(batch.into_iter().map(to_record));
-        if let Some(Err(error)) = journal.as_mut().map(|journal| journal.append(&records[written..])) {
+        let written = records.len();
+        records.extend(ended().into_iter().map(to_record));
+        if let Some(Err(error)) = writer.as_mut().map(|writer| writer.append(&records[written..])) {
             tell!("warning: cannot write to the store ({error}). The run goes on; make room before it ends.");
         }
     }

@@ -9,7 +9,7 @@ use datasets::{Filler, Outline, Tokenizer};
 use formats::tell;
 use hyper::header::HeaderName;
 use reports::text::count;
-use runs::{NO_TOKENIZER, Run, SCHEMA, Shard, Tool, Workload, redact};
+use runs::{Run, SCHEMA, Shard, Tool, Workload, redact};
 
 use super::probe::{Probed, RequestOptions, probe};
 use super::prompts::{Limits, Prompts, Selection};
@@ -69,6 +69,7 @@ impl Runner {
         let drawn = prompts.draw(&self.dataset, spec, limits)?;
         let (filler, shard) = (&prompts.filler, spec.load.shard.unwrap_or(Shard::WHOLE));
         let mut notes = self.notes(server, &prompts, &drawn, &probed);
+        let lengths_are_estimates = self.lengths_are_estimates(&prompts, &drawn, &probed);
         let (arrivals, concurrency) =
             (arrivals::for_spec(spec, &drawn.outlines)?, Concurrency::for_spec(spec));
         let (count, shards, mut outlines) = (arrivals.len(), shard.count(), drawn.outlines);
@@ -126,6 +127,11 @@ impl Runner {
             price_per_hour: spec.output.price_per_hour,
             notes,
         };
+        let mut stored_spec = spec.stored();
+        // The default of this setting depends on the command, so a run stores what it came to.
+        if protocol.generation.is_some() && !is_logged {
+            stored_spec.set("ignore_eos", options.sampling.contains_key("ignore_eos"));
+        }
         let metadata =
             spec.output.metadata.iter().map(|(key, value)| (key.clone(), redact::setting(key, value)));
         let mut run = Run {
@@ -140,6 +146,7 @@ impl Runner {
                 dataset: &self.dataset,
                 arrivals,
             })?,
+            spec: Some(stored_spec),
             workload,
             server: server.info.clone(),
             machine: machine::describe(),
@@ -147,7 +154,9 @@ impl Runner {
             shard: spec.load.shard,
             ..Run::default()
         };
-        run.complete_scenario();
+        if lengths_are_estimates {
+            run.scenario.mark_lengths_as_estimates();
+        }
         // A start counts once, however many scenarios it serves.
         if server.has_served.swap(true, Relaxed) {
             run.server.startup_s = None;
@@ -218,6 +227,12 @@ impl Runner {
         })
     }
 
+    fn lengths_are_estimates(&self, prompts: &Prompts, drawn: &Selection, probed: &Probed) -> bool {
+        // If the overhead is known, the probe has shown that each of our generated words is one token.
+        let is_counted_by_words = drawn.outlines[0].is_generated() && probed.overhead.is_some();
+        prompts.tokenizer.name().is_none() && self.dataset.logged().is_none() && !is_counted_by_words
+    }
+
     /// Says where the requests differ from what the user would assume.
     fn notes(
         &self,
@@ -227,13 +242,11 @@ impl Runner {
         probed: &Probed,
     ) -> Vec<String> {
         let mut notes = Vec::new();
-        // If the overhead is known, the probe has shown that each of our generated words is one token.
         let is_logged = self.dataset.logged().is_some();
-        let is_exact = is_logged || (drawn.outlines[0].is_generated() && probed.overhead.is_some());
-        if prompts.tokenizer.name().is_none() && !is_exact {
+        if self.lengths_are_estimates(prompts, drawn, probed) {
             let why = prompts.tokenizer_error.as_ref().map_or(String::new(), |error| format!(" ({error})"));
             notes.push(format!(
-                "{NO_TOKENIZER}{why}, so the lengths that were asked for are estimated. Name one with --tokenizer."
+                "no tokenizer was found{why}, so the lengths that were asked for are estimated. Name one with --tokenizer."
             ));
         }
         let (settings, models) = (&self.spec.server, server.models.len());

@@ -76,6 +76,14 @@ impl Repository {
         git(["cat-file", "-e", &format!("HEAD:{}", path.trim_start_matches("./"))]).is_ok()
     }
 
+    /// The text that the file at `path` has in `commit`, if the commit has that file.
+    pub fn file_at(&self, commit: &str, path: &Path) -> Option<String> {
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let object = format!("{commit}:./{}", path.file_name()?.to_str()?);
+        let show = ["cat-file", "blob", "--end-of-options", &object].map(OsStr::new);
+        git([OsStr::new("-C"), folder.as_os_str()].into_iter().chain(show)).ok()
+    }
+
     /// Checks `commit` out in a clone that borrows the objects. Unlike a worktree, it leaves no trace in the repository.
     pub fn check_out(&self, commit: &str, folder: &Path) -> Result<()> {
         let clone = ["clone", "--quiet", "--shared", "--no-checkout"].map(OsStr::new);

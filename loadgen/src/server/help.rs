@@ -6,8 +6,7 @@ use anyhow::Result;
 use formats::pattern;
 
 use super::launch::{Flag, Launch};
-use super::process::Process;
-use super::start::free_port;
+use super::process::{Process, free_port};
 
 #[derive(Default)]
 pub struct Help(Vec<HelpEntry>);

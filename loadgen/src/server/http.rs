@@ -23,6 +23,8 @@ use crate::spec::{Address, ServerSettings};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_BODY_BYTES: u64 = 16 << 20;
+/// A model on a CPU may take this long over a few short texts.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
 /// Replacing a shorter key would garble messages, and it is no secret anyway.
 const MIN_SECRET_LEN: usize = 6;
 const SEND_KEY_ANYWAY: &str =
@@ -110,6 +112,15 @@ impl Http {
         let request = self.client.post(self.address.in_root(path)).timeout(timeout);
         let response = body.into_iter().fold(request, |request, body| request.json(body)).send();
         Ok(response.map_err(|error| anyhow!("{path} did not answer: {}", error.without_url()))?.status())
+    }
+
+    /// Posts `body` to `url`, and returns the reply if that is a success in JSON.
+    pub fn post_json(&self, url: Url, body: &impl serde::Serialize) -> Option<Value> {
+        let response = self.client.post(url).timeout(ANSWER_TIMEOUT).json(body).send().ok()?;
+        serde_json::from_reader(std::io::BufReader::new(
+            response.error_for_status().ok()?.take(MAX_BODY_BYTES),
+        ))
+        .ok()
     }
 
     /// The status of `/health`, if the server answers at all.

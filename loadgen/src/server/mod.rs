@@ -1,12 +1,14 @@
 //! The server under test: building it, starting it, waiting for it, describing it and stopping it.
 
 mod cpu_clock;
+pub mod deployment;
 mod exporters;
 pub mod gauges;
 mod git;
 mod help;
 mod http;
 mod identity;
+mod instance;
 mod launch;
 mod packages;
 mod process;
@@ -15,32 +17,33 @@ mod ready;
 mod scratch;
 mod secrets;
 mod snapshot;
-mod start;
 mod startup_log;
 mod tls;
-pub mod versions;
 
 use std::io;
 use std::net::SocketAddr;
 use std::sync::atomic::AtomicBool;
 
+use anyhow::Result;
 use nix::libc::ECONNREFUSED;
 use reqwest::Method;
 use runs::{Cause, Record};
 
 pub use cpu_clock::CpuClock;
+pub use deployment::Deployment;
 pub use exporters::Exporter;
 pub use git::Repository;
 pub use help::Help;
 pub use http::Http;
 use identity::Model;
+use instance::Instance;
 pub use launch::{Flag, Launch};
 pub use process::Process;
 pub use ready::DidNotStart;
+use ready::Starting;
 pub use scratch::Scratch;
 pub use secrets::{Secrets, is_of_shell};
 pub use snapshot::Processes;
-pub use start::check_engine_arguments;
 
 /// A server that answers. If we started it, dropping this stops it.
 pub struct LiveServer {
@@ -57,10 +60,42 @@ pub struct LiveServer {
     pub launch: Option<Launch>,
     pub processes: Option<Processes>,
     pub secrets: Secrets,
-    process: Option<Process>,
+    instance: Option<Box<dyn Instance>>,
 }
 
 impl LiveServer {
+    /// Waits until the server answers, and asks it what it is.
+    fn when_ready(starting: Starting) -> Result<Self> {
+        let settings = starting.settings;
+        let began = starting.instance.as_ref().map(|(instance, _)| instance.started_at());
+        let (http, socket) = starting.wait()?;
+        let startup_s = began.map(|began| began.elapsed().as_millis() as f64 / 1e3);
+        let models = identity::models(&http)?;
+        let info = runs::Server { startup_s, ..identity::describe(&http, &models) };
+        let exporters =
+            settings.metrics_url.iter().map(|url| Exporter::open(url, settings)).collect::<Result<_>>()?;
+        Ok(Self {
+            http,
+            socket,
+            models,
+            exporters,
+            info,
+            is_built_in: false,
+            has_served: false.into(),
+            launch: None,
+            processes: None,
+            secrets: Secrets::default(),
+            instance: None,
+        })
+    }
+
+    /// Makes this a server of ours, which `instance` keeps running until it is dropped.
+    fn owning(mut self, instance: impl Instance + 'static) -> Self {
+        self.info.start_id = Some(runs::random_id());
+        self.instance = Some(Box::new(instance));
+        self
+    }
+
     /// The most tokens that the server takes in a prompt and its reply for `model`, if it says.
     pub fn context_len(&self, model: &str) -> Option<u32> {
         self.listed(model).and_then(|model| model.context_len).or_else(|| identity::context_len(&self.info))
@@ -80,7 +115,7 @@ impl LiveServer {
 
     /// The clock of the server's CPU time, if we started it.
     pub fn cpu_clock(&self) -> Option<CpuClock> {
-        CpuClock::of(&self.process.as_ref()?.family())
+        self.instance.as_ref()?.cpu_clock()
     }
 
     /// Asks the server to empty its prefix cache, and returns whether it did.

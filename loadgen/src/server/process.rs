@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{Read, Write};
+use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -131,6 +132,13 @@ impl Process {
             tell!("  | {:.300}", redact::text(line));
         }
     }
+}
+
+/// A port of the loopback address that nothing listens on.
+pub fn free_port() -> Result<u16> {
+    let listener =
+        TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("cannot find a free port; give --port")?;
+    Ok(listener.local_addr()?.port())
 }
 
 impl Drop for Process {

@@ -9,7 +9,7 @@ use reqwest::StatusCode;
 use serde_json::Value;
 
 use super::http::Http;
-use super::process::Process;
+use super::instance::Instance;
 use crate::interrupt::{self, Interrupted};
 use crate::spec::ServerSettings;
 
@@ -26,8 +26,8 @@ pub struct DidNotStart(pub String);
 pub struct Starting<'a> {
     /// This is `None` for the built-in engine, until it has printed its address.
     pub http: Option<Http>,
-    /// The server's process and how long it may take to start, if we started it.
-    pub process: Option<(&'a mut Process, Duration)>,
+    /// What runs the server and how long it may take to start, if we started it.
+    pub instance: Option<(&'a mut dyn Instance, Duration)>,
     pub settings: &'a ServerSettings,
 }
 
@@ -40,12 +40,13 @@ enum State {
 impl Starting<'_> {
     /// Returns a client for the server, and the socket address at which it answered.
     pub fn wait(mut self) -> Result<(Http, SocketAddr)> {
-        let (start, mut has_told) = (Instant::now(), self.process.is_some());
+        let start = Instant::now();
+        let mut has_told = self.instance.is_some();
         loop {
             let state = self.state()?;
             // The process is checked second, so that another program on a contested port is not taken for it.
-            if let Some((process, _)) = &mut self.process
-                && let Some(status) = process.exit_status()?
+            if let Some((instance, _)) = &mut self.instance
+                && let Some(status) = instance.ending()?
             {
                 let fix = if status.success() { "keep it in the foreground" } else { "see its output above" };
                 bail!(DidNotStart(format!("its command ended ({status}) before it answered; {fix}")));
@@ -65,8 +66,8 @@ impl Starting<'_> {
     }
 
     fn state(&mut self) -> Result<State> {
-        if let (None, Some((process, _))) = (&self.http, &mut self.process) {
-            let line: Value = serde_json::from_slice(process.output()).unwrap_or_default();
+        if let (None, Some((instance, _))) = (&self.http, &mut self.instance) {
+            let line: Value = serde_json::from_slice(instance.log()).unwrap_or_default();
             self.http = line["url"].as_str().map(|url| Http::new(url, self.settings)).transpose()?;
         }
         let Some(http) = &self.http else { return Ok(State::Loading) };
@@ -78,7 +79,7 @@ impl Starting<'_> {
         // but another's errors are for the requests that follow to explain.
         Ok(match http.health() {
             Some(StatusCode::SERVICE_UNAVAILABLE) => State::Loading,
-            health if self.process.is_some() && health.is_none_or(|status| status.is_server_error()) => {
+            health if self.instance.is_some() && health.is_none_or(|status| status.is_server_error()) => {
                 State::Loading
             }
             _ => State::Ready(socket),
@@ -88,7 +89,7 @@ impl Starting<'_> {
     /// Fails if the server may not stay in `state` any longer.
     fn check_time(&self, state: &State, elapsed: Duration) -> Result<()> {
         let (url, asked) = (self.url(), self.settings.ready_check_timeout_sec);
-        match (&self.process, state) {
+        match (&self.instance, state) {
             (Some((_, timeout)), _) if elapsed >= *timeout => {
                 bail!(DidNotStart(format!(
                     "nothing was ready at {url} within {timeout:?}; raise --startup-timeout"

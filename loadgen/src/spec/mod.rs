@@ -4,6 +4,7 @@ mod address;
 mod data;
 mod dataset_name;
 pub mod features;
+mod limits;
 mod load;
 mod mix;
 mod output;
@@ -19,10 +20,11 @@ mod vllm;
 mod vllm_datasets;
 
 use datasets::Source;
-use runs::{Kind, redact};
+use runs::{Kind, Spec, redact};
 
 pub use address::Address;
 pub use features::{Feature, Features};
+pub use limits::LimitSettings;
 pub use load::{BatchSettings, BusyPoll, Threads};
 pub use output::{DEFAULT_STORE, OutputSettings};
 pub use pace::Ramp;
@@ -219,34 +221,25 @@ impl BenchSpec {
         }
     }
 
-    /// The `loadgen` command that runs this kind of benchmark.
-    pub fn command_name(&self) -> &'static str {
-        match self.kind {
-            Kind::Serving | Kind::Capacity => "serve-bench",
-            Kind::Latency => "latency",
-            Kind::Throughput => "throughput",
-        }
+    /// All its settings, with their secrets redacted.
+    pub fn public(&self) -> Spec {
+        Spec { kind: self.kind, settings: self.redacted().values() }
     }
 
-    /// The shell command that repeats this run, with its secrets redacted.
-    pub fn command_line(&self) -> String {
-        self.command_line_as(self.command_name(), Vec::new())
-    }
-
-    /// The same for another `command`, which takes `own_flags` as well as this spec's.
-    pub fn command_line_as(&self, command: &str, own_flags: Vec<String>) -> String {
-        let flags = own_flags.into_iter().chain(self.redacted().to_flags());
-        let quoted = flags.map(|word| {
-            // Quoting fails only on a NUL, which no shell can pass anyway.
-            let word = word.replace('\0', "");
-            shlex::try_quote(&word).expect("there is no NUL").into_owned()
-        });
-        ["loadgen".into(), command.into()].into_iter().chain(quoted).collect::<Vec<_>>().join(" ")
+    /// The spec to store with a run. It leaves out where the run is kept, which the run itself says.
+    pub fn stored(&self) -> Spec {
+        let output = OutputSettings {
+            price_per_hour: self.output.price_per_hour,
+            metric_percentiles: self.output.metric_percentiles.clone(),
+            ..OutputSettings::default()
+        };
+        Self { output, ..self.clone() }.public()
     }
 
     /// A hash that changes with any setting that could change a measurement. No secret goes into it.
     pub fn fingerprint(&self) -> String {
-        runs::short_hash(Self { output: OutputSettings::default(), ..self.clone() }.command_line())
+        let measured = Self { output: OutputSettings::default(), ..self.clone() }.public();
+        runs::short_hash(serde_json::json!(measured).to_string())
     }
 
     fn redacted(&self) -> Self {

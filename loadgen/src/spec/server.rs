@@ -80,7 +80,7 @@ pub enum LoraAssignment {
     RoundRobin,
 }
 
-/// Where a run's server comes from.
+/// The server that `--base-url`, `--port` or `--engine-args` names.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ServerSource {
     /// A server that is already running.
@@ -89,7 +89,6 @@ pub enum ServerSource {
     DefaultUrl(String),
     /// The built-in engine, started with these arguments.
     BuiltIn(Vec<String>),
-    Command(ServerCommand),
 }
 
 /// A shell command that starts a server.
@@ -101,6 +100,13 @@ pub struct ServerCommand {
     /// Its whole environment, if that is not ours.
     pub variables: Option<BTreeMap<String, String>>,
     pub startup_timeout: Duration,
+}
+
+impl ServerCommand {
+    /// A command that runs in our own working directory and environment.
+    pub fn new(line: &str, startup_timeout: Duration) -> Self {
+        Self { line: line.into(), folder: None, variables: None, startup_timeout }
+    }
 }
 
 impl ServerSettings {

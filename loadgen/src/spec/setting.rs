@@ -1,6 +1,9 @@
 //! A setting is declared once, in a [`settings!`] block, and is then a struct's field, a flag with its
 //! help, and a key of a suite.
 
+use runs::{SettingValues, setting_value};
+use serde_json::Value;
+
 use super::parse::{FlagValue, Parsed};
 
 /// Declares a struct of settings, under a heading of `--help`. Each field has its help as its comment, and
@@ -37,9 +40,15 @@ pub(crate) use settings;
 pub trait Settings: Clone + Default {
     fn settings(&mut self) -> Vec<Setting<'_>>;
 
-    /// The flags that turn the defaults into these settings.
-    fn to_flags(&self) -> Vec<String> {
-        self.clone().settings().iter().flat_map(Setting::to_flags).collect()
+    /// The value of each setting that is not at its default.
+    fn values(&self) -> SettingValues {
+        let mut values = SettingValues::new();
+        for setting in self.clone().settings() {
+            if setting.current != setting.default {
+                values.insert(setting.key.into(), setting.value());
+            }
+        }
+        values
     }
 
     /// Takes over each setting of `other` that is not at its default.
@@ -111,15 +120,12 @@ impl Setting<'_> {
         (self.assign)(texts)
     }
 
-    fn to_flags(&self) -> Vec<String> {
-        let flag = self.key.replace('_', "-");
-        let words = |text: &String| match self.form.arity {
-            Arity::Toggle if text == "false" => vec![format!("--no-{flag}")],
-            Arity::Switch | Arity::Toggle => vec![format!("--{flag}")],
-            _ if text.starts_with('-') => vec![format!("--{flag}={text}")],
-            _ => vec![format!("--{flag}"), text.clone()],
-        };
-        self.current.iter().filter(|_| self.current != self.default).flat_map(words).collect()
+    fn value(&self) -> Value {
+        match self.form.arity {
+            Arity::Switch | Arity::Toggle => Value::Bool(self.current == ["true"]),
+            Arity::One => setting_value(&self.current.concat()),
+            Arity::Many => self.current.iter().map(|text| setting_value(text)).collect(),
+        }
     }
 }
 

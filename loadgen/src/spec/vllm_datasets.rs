@@ -108,7 +108,8 @@ impl VllmDatasetSettings {
             ("--timed-trace", "timed_trace", DatasetName::TimedTrace),
             ("--hf", "hf", DatasetName::Hub),
         ];
-        let flags = self.to_flags();
+        let given = self.values();
+        let flags: Vec<String> = given.keys().map(|key| format!("--{}", key.replace('_', "-"))).collect();
         for (start, word, _) in owners.into_iter().filter(|owner| Some(owner.2) != name) {
             if let Some(flag) = flags.iter().find(|flag| flag.starts_with(start)) {
                 require(

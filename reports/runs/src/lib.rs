@@ -9,11 +9,13 @@ mod chunks;
 mod files;
 mod histograms;
 mod ids;
-mod journal;
+pub mod legacy;
 pub mod metrics;
 mod micros;
 mod notes;
+mod pooling;
 mod profile;
+mod purpose;
 mod record;
 pub mod redact;
 mod run;
@@ -22,26 +24,31 @@ mod scenario;
 pub mod schema;
 mod shard;
 mod snapshot;
+mod spec;
 mod store;
 mod stored;
 mod totals;
+mod writer;
 
 pub use attachment::Attachment;
 pub use chunks::Chunks;
 pub use files::{replace_file, replace_json};
 pub use histograms::Histograms;
 pub use ids::{legacy_hash, random_id, short_hash};
-pub use journal::Journal;
 pub use notes::{Finding, Notes};
+pub use pooling::{Embedding, PoolingAnswer, PoolingProbes};
 pub use profile::Profile;
+pub use purpose::Purpose;
 pub use record::{Cause, Outcome, Record, ReplyCheck, ReplyFault, Slos, Tokens};
 pub use run::{
-    Client, Cut, Gauges, HostLoad, Machine, NO_TOKENIZER, Pair, Run, RunData, SCHEMA, Server, Status,
-    SuitePlace, Tool, Workload,
+    Client, Cut, Gauges, HostLoad, Machine, Pair, Run, RunData, SCHEMA, Server, Status, SuitePlace, Tool,
+    Workload,
 };
 pub use scenario::{Amount, Kind, Length, Mismatch, Scenario, ScenarioGroup, with_testbed};
 pub use shard::{Shard, parse_start_time};
 pub use snapshot::Snapshot;
+pub use spec::{SettingValues, Spec, setting_value};
 pub use store::{Listing, Store};
 pub use stored::StoredRun;
 pub use totals::ServerTotals;
+pub use writer::RunWriter;

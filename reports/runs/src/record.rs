@@ -127,6 +127,8 @@ pub enum ReplyFault {
     Cut,
     /// The reply repeats a few tokens over and over.
     Looping,
+    /// Most of the reply is replacement characters, control characters or unknown tokens.
+    Garbled,
     /// The server's usage counts do not fit what it streamed.
     UsageMismatch,
 }
@@ -141,7 +143,8 @@ pub struct ReplyCheck {
 }
 
 impl ReplyCheck {
-    pub(crate) fn agreement(self) -> Option<f64> {
+    /// The share of positions that agreed, or `None` if none was checked.
+    pub fn agreement(self) -> Option<f64> {
         (self.positions > 0).then(|| f64::from(self.agreed) / f64::from(self.positions))
     }
 }

@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::analysis::{Analysis, Load};
 use crate::metrics::{self, Measured, Values};
-use crate::{Histograms, Length, Record, ReplyCheck, Scenario, ServerTotals, Shard, Slos, Snapshot};
+use crate::{
+    Histograms, PoolingProbes, Purpose, Record, ReplyCheck, Scenario, ServerTotals, Shard, Slos, Snapshot,
+    Spec,
+};
 
 /// The version of the stored format. Adding a field with a default does not change it.
 pub const SCHEMA: u32 = 1;
-
-/// How the note begins which says that a run's lengths are estimates.
-pub const NO_TOKENIZER: &str = "no tokenizer was found";
 
 /// The content of `run.json`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -35,6 +35,12 @@ pub struct Run {
     pub cut_short: Option<Cut>,
     /// The load generator that measured the run.
     pub tool: Tool,
+    /// Why it was made.
+    #[serde(default)]
+    pub purpose: Purpose,
+    /// The settings that it was made with. Other tools' results and the runs of earlier releases have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spec: Option<Spec>,
     /// The work that was asked for. Only runs of one scenario are compared.
     pub scenario: Scenario,
     /// The requests in detail.
@@ -68,12 +74,15 @@ pub struct Run {
     /// Its place in a suite.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suite: Option<SuitePlace>,
-    /// Whether it was one trial in a search for the capacity. The search stores its answer as a run of its own.
+    /// Whether its purpose is `capacity_trial`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub capacity_trial: bool,
     /// How its server answered the probes of `loadgen ab`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reply_check: Option<ReplyCheck>,
+    /// How its server answered the probes of each pooling API that the run used.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub pooling_probes: PoolingProbes,
     /// For a run of `ab --resident`, the means, medians and throughputs of each slice, by the slice's index.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub slices: BTreeMap<u32, BTreeMap<String, f64>>,
@@ -112,30 +121,22 @@ impl Run {
         self.records = Some(records.len());
     }
 
-    /// Fills in the scenario's details from the workload, which a run of any release has.
-    pub fn complete_scenario(&mut self) {
-        let Self { scenario, workload, .. } = self;
-        scenario.num_prompts = scenario.num_prompts.or(workload.num_prompts);
-        // Estimated lengths are other work than counted ones, except where the file gives the text and the lengths.
-        if workload.notes.iter().any(|note| note.starts_with(NO_TOKENIZER))
-            && !scenario.dataset.as_ref().is_some_and(|name| name.starts_with("custom"))
-        {
-            const MARK: &str = " (estimated)";
-            let mark = |length: &Length| format!("{}{MARK}", length.to_string().trim_end_matches(MARK));
-            scenario.input_len = scenario.input_len.as_ref().map(mark).map(Length::Varied);
+    /// Says why it was made.
+    pub fn set_purpose(&mut self, purpose: Purpose) {
+        self.purpose = purpose;
+        self.capacity_trial = purpose == Purpose::CapacityTrial;
+    }
+
+    /// The spec that it stored, or else the nearest one that its scenario gives.
+    pub fn nearest_spec(&self) -> Spec {
+        if let Some(spec) = &self.spec {
+            return spec.clone();
         }
-        if let Some(endpoint) = workload.endpoint.as_ref().filter(|_| scenario.api.is_none()) {
-            let apis = [("/chat/completions", "openai-chat"), ("/completions", "openai")];
-            scenario.api =
-                apis.into_iter().find(|(path, _)| endpoint.ends_with(path)).map(|(_, api)| api.into());
-            scenario.streaming = workload.parameters.get("stream").and_then(serde_json::Value::as_bool);
-            // Such runs stored the fields that were sent, which may not be those that were asked for.
-            let were_changed = workload.notes.iter().any(|note| note.starts_with("the server refuses"))
-                || (workload.parameters.get("cache_prompt") == Some(&false.into())
-                    && workload.salt.is_none());
-            scenario.request_fields =
-                (!were_changed).then(|| Scenario::request_fields_from(&workload.parameters));
+        let mut spec = Spec::approximating(&self.scenario, self.workload.seed);
+        if let Some(features) = &self.workload.features {
+            spec.set("features", features.clone());
         }
+        spec
     }
 
     /// The title of each run's scenario, with the details that tell it from the others of its tool and server.
@@ -228,6 +229,9 @@ pub struct SuitePlace {
     pub scenario: String,
     /// Runs of one pass with one value are repeats.
     pub step: String,
+    /// A hash of the commands that built and started its server, which shows whether the suite was edited since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server_commands: Option<String>,
     /// The smallest loss that matters, if the suite says.
     pub threshold_percent: Option<f64>,
     /// The same for single metrics, or for all those of one latency, such as `ttft`.
@@ -241,6 +245,9 @@ pub struct SuitePlace {
     pub require: Vec<String>,
     /// If not empty, the only metrics to gate on.
     pub gate_on: Vec<String>,
+    /// Whether its replies are left unjudged.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_reply_check: bool,
 }
 
 /// A load generator.

@@ -12,7 +12,7 @@ use jiff::civil::DateTime;
 use jiff::tz::Offset;
 
 use crate::files::{PRUNED_FILE, RECORDS_FILE, RUN_FILE, UNFINISHED, folder_name, is_unfinished, lock};
-use crate::{Journal, Record, Run, StoredRun};
+use crate::{Record, Run, RunWriter, StoredRun};
 
 const TIME_IN_NAME: &str = "%Y%m%dT%H%M%SZ";
 
@@ -59,15 +59,15 @@ impl Store {
     }
 
     /// Begins to store a run that has no records or figures yet.
-    pub fn begin(&self, run: &Run) -> Result<Journal> {
-        let journal = self.journal(run)?;
-        journal.announce(run).with_context(|| self.unwritable())?;
-        Ok(journal)
+    pub fn begin(&self, run: &Run) -> Result<RunWriter> {
+        let writer = self.writer(run)?;
+        writer.announce(run).with_context(|| self.unwritable())?;
+        Ok(writer)
     }
 
     /// Saves a whole run and its records, and returns its folder.
     pub fn save(&self, run: &Run, records: &[Record]) -> Result<PathBuf> {
-        self.journal(run)?.finish(run, records).with_context(|| self.unwritable())
+        self.writer(run)?.finish(run, records).with_context(|| self.unwritable())
     }
 
     /// Opens the folder in which `run` was stored.
@@ -98,9 +98,9 @@ impl Store {
         )
     }
 
-    fn journal(&self, run: &Run) -> Result<Journal> {
+    fn writer(&self, run: &Run) -> Result<RunWriter> {
         let name = format!("{}-{}.{UNFINISHED}", run.started_at.strftime(TIME_IN_NAME), run.id);
-        Journal::create(self.root.join(folder_name(&run.label)?).join(name))
+        RunWriter::create(self.root.join(folder_name(&run.label)?).join(name))
             .with_context(|| self.unwritable())
     }
 }
@@ -155,7 +155,7 @@ impl Listing {
 
     fn of(mut folders: Vec<PathBuf>, mut skipped: Vec<(String, PathBuf)>) -> Self {
         folders.retain(|folder| match is_unfinished(folder) {
-            true => folder.join(RUN_FILE).exists() && !Journal::is_open(folder),
+            true => folder.join(RUN_FILE).exists() && !RunWriter::is_open(folder),
             false => folder.join(RUN_FILE).exists() || folder.join(RECORDS_FILE).exists(),
         });
         let mut runs = Vec::new();

@@ -44,7 +44,7 @@ impl StoredRun {
             );
         }
         let mut run = run.with_context(damaged)?;
-        run.complete_scenario();
+        crate::legacy::upgrade(&mut run);
         if is_unfinished(&folder) {
             run.end(Some(Cut::Unfinished));
         }

@@ -1,74 +1,107 @@
 //! The one command that repeats a comparison, for somebody who has none of the user's files.
 
 use runs::metrics::{COMPLETED, INPUT_TOKENS, OUTPUT_TOKENS, Total};
-use runs::{Amount, Kind, Length, Run};
-use serde_json::{Value, json};
+use runs::{Run, Spec};
+use serde_json::{Map, Value};
 
-use super::private::PRIVATE;
+use crate::compare::SideId::Candidate;
+use crate::compare::repeat;
+
+/// The settings that only the user's own server needs.
+const PRIVATE_SETTINGS: [&str; 5] = ["header", "ca_cert", "request_id_prefix", "price_per_hour", "metadata"];
+/// The settings that name the user's own data, or say how to read it.
+const DATA_SETTINGS: [&str; 11] = [
+    "dataset_name",
+    "dataset_path",
+    "mix",
+    "encoding",
+    "decimal_mark",
+    "time_unit",
+    "time_scale",
+    "self_timed",
+    "multi_turn",
+    "disable_shuffle",
+    "sample_like",
+];
 
 /// The command, and sentences on where it differs from what was measured.
-pub fn that_repeats([base, candidate]: [&Run; 2]) -> (String, String) {
-    let server = |role: &str, run: &Run| match run.server.environment.get("command") {
-        Some(command) => (format!("{role}-cmd"), Some(command.clone())),
-        None => (format!("{role}-url"), Some(format!("{}_URL", role.to_uppercase()))),
-    };
-    let (scenario, mut caveats) = (&candidate.scenario, String::new());
-    let finite = |amount: Option<Amount>| amount.and_then(Amount::finite).map(|amount| amount.to_string());
-    let is_built_in = scenario.dataset.as_deref() == Some("sharegpt-lengths");
-    let [input_len, output_len] =
-        [(&scenario.input_len, INPUT_TOKENS), (&scenario.output_len, OUTPUT_TOKENS)].map(
-            |(length, total)| match length {
-                Some(fixed @ Length::Fixed(_)) => Some(fixed.to_string()),
-                _ => mean_length(candidate, total).filter(|_| !is_built_in),
-            },
-        );
-    let is_exact = is_built_in
-        || (scenario.dataset.as_deref() == Some("random")
-            && [&scenario.input_len, &scenario.output_len]
-                .iter()
-                .all(|one| matches!(one, Some(Length::Fixed(_)))));
-    if !is_exact {
+pub fn that_repeats(runs: [&Run; 2]) -> (String, String) {
+    let candidate = runs[Candidate];
+    let mut spec = repeat::comparison(runs);
+    let mut caveats = String::new();
+    spec.remove(&PRIVATE_SETTINGS);
+    if reads_a_file(&spec) {
+        use_random_prompts(&mut spec, candidate);
         caveats += "The measured prompts are not included. The command sends random text of their mean lengths, \
-                    which may not show the loss.\n";
+                    which may not show the regression.\n";
+    } else if candidate.spec.is_none() {
+        caveats += "The runs do not hold all their settings, so the command may send other requests than they did.\n";
     }
-    let mut fields = scenario.request_fields.clone().unwrap_or_default();
-    let ignores_eos = fields.remove("ignore_eos") == Some(Value::Bool(true));
-    let count = fields.len();
-    fields.retain(|_, value| !value.to_string().contains(PRIVATE));
-    if fields.len() < count {
+    if remove_text_fields(&mut spec) {
         caveats += "The requests had fields with text in them, which the command leaves out.\n";
     }
-    let is_serving = scenario.kind == Kind::Serving;
-    let flags = [
-        (
-            "benchmark",
-            matches!(scenario.kind, Kind::Latency | Kind::Throughput).then(|| scenario.kind.to_string()),
-        ),
-        ("backend", scenario.api.clone().filter(|api| api != "openai")),
-        ("dataset-name", (!is_built_in).then(|| "random".into())),
-        ("input-len", input_len),
-        ("output-len", output_len.filter(|length| length != "0")),
-        ("request-rate", finite(scenario.request_rate).filter(|_| is_serving)),
-        ("burstiness", finite(scenario.burstiness).filter(|shape| is_serving && shape != "1")),
-        ("max-concurrency", finite(scenario.max_concurrency)),
-        ("num-prompts", scenario.num_prompts.map(|count| count.to_string())),
-        ("seed", candidate.workload.seed.map(|seed| seed.to_string())),
-        ("extra-body", (!fields.is_empty()).then(|| json!(fields).to_string())),
-    ];
-    let flag = |(name, value): (String, Option<String>)| {
-        Some(format!("--{name} {}", shlex::try_quote(&value?.replace('\0', "")).ok()?))
-    };
-    let load = flags.into_iter().filter_map(|(name, value)| flag((name.into(), value)));
-    let switches = [(!ignores_eos, "--no-ignore-eos"), (scenario.streaming == Some(false), "--no-streaming")];
-    let load: Vec<_> =
-        load.chain(switches.into_iter().filter(|(is_on, _)| *is_on).map(|(_, flag)| flag.into())).collect();
-    let servers = [server("base", base), server("candidate", candidate)].into_iter().filter_map(flag);
-    let parts: Vec<_> =
-        ["loadgen explain".into()].into_iter().chain(servers).chain([load.join(" ")]).collect();
-    (parts.join(" \\\n  "), caveats)
+    (spec.command_line("explain"), caveats)
 }
 
-fn mean_length(run: &Run, total: Total) -> Option<String> {
-    let mean = run.metric(total)? / run.metric(COMPLETED).filter(|&count| count > 0.0)?;
-    Some(format!("{:.0}", mean.max(1.0)))
+fn reads_a_file(spec: &Spec) -> bool {
+    let class_reads_a_file = |class: &Value| {
+        let settings = json_object(class).unwrap_or_default();
+        settings.keys().any(|key| ["dataset_path", "dataset-path", "dataset"].contains(&key.as_str()))
+    };
+    let mut classes = spec.settings.get("mix").and_then(Value::as_array).into_iter().flatten();
+    spec.settings.contains_key("dataset_path") || classes.any(class_reads_a_file)
+}
+
+fn use_random_prompts(spec: &mut Spec, run: &Run) {
+    spec.remove(&DATA_SETTINGS);
+    spec.settings.retain(|key, _| !key.starts_with("hf_") && !key.starts_with("timed_trace_"));
+    // A file may have decided the count, the rate and the API, so these come from the scenario.
+    let scenario = Spec::approximating(&run.scenario, None);
+    for key in ["backend", "streaming", "num_prompts", "request_rate"] {
+        let is_decided_by_duration = key == "num_prompts" && spec.settings.contains_key("duration");
+        if let Some(value) = scenario.settings.get(key)
+            && !is_decided_by_duration
+        {
+            spec.set(key, value.clone());
+        }
+    }
+    spec.set("dataset_name", "random");
+    for (key, total) in [("random_input_len", INPUT_TOKENS), ("output_len", OUTPUT_TOKENS)] {
+        if let Some(tokens) = mean_length(run, total) {
+            spec.set(key, tokens);
+        }
+    }
+}
+
+/// Takes the fields that hold text out of `--extra-body`, and returns whether there were any.
+fn remove_text_fields(spec: &mut Spec) -> bool {
+    let Some(mut fields) = spec.settings.get("extra_body").and_then(json_object) else { return false };
+    let count = fields.len();
+    fields.retain(|_, value| !holds_text(value));
+    let has_removed = fields.len() < count;
+    if fields.is_empty() {
+        spec.remove(&["extra_body"]);
+    } else {
+        spec.set("extra_body", Value::Object(fields).to_string());
+    }
+    has_removed
+}
+
+fn holds_text(value: &Value) -> bool {
+    match value {
+        Value::String(_) => true,
+        Value::Array(items) => items.iter().any(holds_text),
+        Value::Object(fields) => fields.values().any(holds_text),
+        _ => false,
+    }
+}
+
+/// A setting holds a JSON object as its text.
+fn json_object(setting: &Value) -> Option<Map<String, Value>> {
+    serde_json::from_str(setting.as_str()?).ok()
+}
+
+fn mean_length(run: &Run, total: Total) -> Option<u64> {
+    let completed = run.metric(COMPLETED).filter(|&count| count > 0.0)?;
+    Some((run.metric(total)? / completed).round().max(1.0) as u64)
 }

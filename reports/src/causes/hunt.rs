@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::causes::Cause;
+use crate::compare::Gap;
 
 /// The answer of a hunt.
 #[derive(Default, Serialize)]
@@ -20,6 +21,8 @@ pub struct Hunt {
     pub interrupted: bool,
     /// Whether a server was our simulated engine.
     pub simulated: bool,
+    /// What keeps a hunt with no finding from passing.
+    pub gaps: Vec<Gap>,
     /// What a reader should know beside that.
     pub warnings: Vec<String>,
 }

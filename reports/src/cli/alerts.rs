@@ -86,7 +86,7 @@ pub fn accept(store: &Store, Accept { name, answer }: &Accept) -> Result<ExitCod
         return answer.give_to_one(store, alert, State::Accepted);
     }
     let runs = select::named(name, &stored.runs);
-    let newest = runs.iter().rfind(|one| one.run.pair.is_none()).or(runs.last()).with_context(|| {
+    let newest = runs.iter().rfind(|one| !one.run.purpose.is_experiment()).or(runs.last()).with_context(|| {
         format!("there is no alert {name:?}, and no run has the label in {}; `report alerts` and `report list` show them", store.root().display())
     })?;
     let night = NightRuns::of_run(newest).reference();

@@ -51,5 +51,5 @@ pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
     drop(lock);
     print(&text)?;
     flags.notices.destinations().post_night(store, &check, &links).and(saved)?;
-    Ok(check.exit().into())
+    Ok(check.decision().into())
 }

@@ -9,7 +9,7 @@ use runs::Store;
 use super::posting::PostFlags;
 use super::sides::{self, Role};
 use crate::compare::side_by_side::SideBySide;
-use crate::compare::{Diff, ExitPolicy, Options, Verdict, parse_gated_metric};
+use crate::compare::{Diff, Judge, Options, Verdict, parse_gated_metric};
 use crate::gate::Thresholds;
 use crate::history::{History, Order};
 use crate::render::{self, Format, print};
@@ -106,14 +106,14 @@ enum FailOn {
 }
 
 impl ExitFlag {
-    /// The policy that the flag names.
-    pub fn policy(&self) -> ExitPolicy {
+    /// A judge that fails on the verdict that the flag names.
+    pub fn judge(&self) -> Judge {
         let fail_on = match self.fail_on {
             FailOn::Regression => Verdict::Regression,
             FailOn::Suspected => Verdict::Suspected,
             FailOn::Inconclusive => Verdict::Inconclusive,
         };
-        ExitPolicy { fail_on }
+        Judge::failing_on(fail_on)
     }
 }
 
@@ -139,7 +139,9 @@ impl VerdictFlags {
     /// Prints `diff`, and returns the exit code that its verdict earns.
     pub fn conclude(&self, diff: &Diff, exit: &ExitFlag) -> Result<ExitCode> {
         render::print_diff(diff, self.format)?;
-        Ok(exit.policy().exit(diff).into())
+        let mut judge = exit.judge();
+        judge.add_comparison(diff);
+        Ok(judge.decide().into())
     }
 }
 

@@ -14,7 +14,7 @@ use super::check::ReleaseFlag;
 use super::diff::GateFlags;
 use super::posting::LinkFlags;
 use super::print;
-use crate::compare::Exit;
+use crate::compare::{Gap, Judge, Rule};
 use crate::history::annotations;
 use crate::history::{History, Order};
 use crate::import;
@@ -89,7 +89,18 @@ pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
     }
     print(&flags.format.history(&history)?)?;
     let has_loss = history.changes().iter().any(|found| found.2.alerts());
-    Ok(Exit::new(flags.fail_on_loss && has_loss, flags.fail_on_loss && has_damage).into())
+    if !flags.fail_on_loss {
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut judge = Judge::default();
+    judge.add_answer();
+    if has_loss {
+        judge.add_failure("a version's regression is open");
+    }
+    if has_damage {
+        judge.add_gap(Gap::new(Rule::Coverage, "a run of the store is damaged"));
+    }
+    Ok(judge.decide().into())
 }
 
 fn unstored(files: &[PathBuf]) -> Result<Vec<StoredRun>> {

@@ -41,7 +41,7 @@ Examples:
   report diff v0.4.1 v0.4.2
   report diff old.json new.json --threshold 3 --format json
 
-Exit 1: a regression, or a suspected one. Exit 2: an error, or something that could not be read or compared.";
+Exit 1: a regression, or a suspected one. Exit 2: an error, or the runs could not tell.";
 
 const PROFILE_DIFF_EXAMPLES: &str = "\
 Examples:

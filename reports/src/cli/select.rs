@@ -15,7 +15,7 @@ pub fn named<'a>(name: &str, stored: &'a [StoredRun]) -> Vec<&'a StoredRun> {
     if !exact.is_empty() {
         return exact;
     }
-    let in_history = || stored.iter().filter(|one| one.run.pair.is_none());
+    let in_history = || stored.iter().filter(|one| !one.run.purpose.is_experiment());
     let night = |run: &Run| (run.label.clone(), NightRuns::id_of(run));
     let day = name.parse::<Date>().ok().filter(|_| pattern!(r"^\d{4}-\d\d-\d\d$").is_match(name));
     let nights: Vec<_> = match name {

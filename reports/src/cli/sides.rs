@@ -82,7 +82,7 @@ fn from_files(name: &str, role: Role, path: &Path) -> Result<Side> {
     };
     let imported = imported.without_partial();
     ensure!(!imported.runs.is_empty(), "{name} holds only partial runs; measure it again");
-    Ok(Side { name: name.into(), runs: imported.runs, warnings: imported.warnings, unreadable: Vec::new() })
+    Ok(Side { name: name.into(), runs: imported.runs, warnings: imported.warnings, ..Side::default() })
 }
 
 /// The side made of those runs that are whole, and not excluded. A candidate keeps those in which its server

@@ -2,9 +2,10 @@
 
 use super::SideId::{Base, Candidate};
 use super::change::Test;
-use super::evidence::{MIN_RUNS, Method, Trust};
-use super::judge::TESTS_SHARE;
-use super::sequential::last_level;
+use super::doubt::Trust;
+use super::error_rate::last_level;
+use super::evidence::{MIN_RUNS, Method};
+use super::verdicts::TESTS_SHARE;
 use super::{Change, Comparison, Schedule, Section, Verdict};
 use crate::stats::Share;
 use crate::text::{count, in_mid_sentence, span};
@@ -28,13 +29,24 @@ struct Plan {
 impl Comparison {
     /// What would settle an inconclusive verdict, or confirm a suspected one.
     pub fn advice(&self) -> Option<String> {
+        if self.verdict() == Verdict::Inconclusive && !self.is_comparable() {
+            return Some("To settle it, fix what the warnings name.".into());
+        }
+        if self.verdict() == Verdict::Inconclusive
+            && let Some((section, _)) = self.large_and_unsettled().next()
+        {
+            return Some(format!(
+                "It does not pass. To tell, run: {}",
+                self.command_that_would_tell(section)
+            ));
+        }
         let (section, change) = self.culprit()?;
         let evidence = &section.evidence;
         Some(match (self.verdict(), self.plan()) {
             (Verdict::Regression | Verdict::Suspected, _) if change.metric.is_counted() => return None,
             (Verdict::Unchanged | Verdict::Improved | Verdict::Regression, _) => return None,
             _ if evidence.trust > Trust::Partial || !self.is_comparable() => {
-                "To settle it, mend what the warnings name.".into()
+                "To settle it, fix what the warnings name.".into()
             }
             (Verdict::Suspected, _) => {
                 "To confirm it, run both versions interleaved with `loadgen ab`.".into()
@@ -59,6 +71,15 @@ impl Comparison {
                  `loadgen ab --resident`, a quieter machine or another --threshold."
             ),
         })
+    }
+
+    /// An interleaved comparison of the scenario, with more pairs if these were interleaved already.
+    fn command_that_would_tell(&self, section: &Section) -> String {
+        let mut spec = section.comparison_spec.clone();
+        if matches!(section.evidence.method, Method::Pairs { .. }) {
+            spec.set("max_pairs", self.plan().map_or(2 * fewest_runs(section), |plan| plan.runs));
+        }
+        spec.command_line("ab")
     }
 
     /// How many more runs a side should settle it.

@@ -1,8 +1,11 @@
-//! What makes a comparison less than like for like. Each caution is a warning, and some limit the verdict.
+//! What makes a comparison less than like for like. Each caution is a warning. Some also limit the verdict,
+//! or keep the comparison from passing.
 
 use std::fmt;
 
-use super::evidence::Doubt;
+use super::doubt::Doubt;
+use super::gap::{Gap, Rule};
+use super::work::Unequal;
 use crate::text::{count, some_of};
 
 /// A `side` is the name that the user gave it.
@@ -22,7 +25,17 @@ pub enum Caution {
         metric: String,
     },
     NoTtft,
-    MostlyBroken,
+    MostlyFailed {
+        side: String,
+        gap: Gap,
+    },
+    UnsoundReplies {
+        side: String,
+        gap: Gap,
+    },
+    UnansweredProbe {
+        api: String,
+    },
     MostlyLooping,
     ChunkSizes {
         tokens: [f64; 2],
@@ -39,6 +52,7 @@ pub enum Caution {
     /// `on_both_sides` says that the other side has some too, as when one scenario was changed.
     UnmatchedScenarios {
         side: String,
+        is_base: bool,
         titles: Vec<String>,
         on_both_sides: bool,
     },
@@ -49,7 +63,8 @@ pub enum Caution {
         names: Vec<String>,
         how_to_repeat: String,
     },
-    Workloads(Vec<(&'static str, [f64; 2])>),
+    Workloads(Vec<Unequal>),
+    OneSidedClasses(Vec<String>),
     Crashes {
         sides: [String; 2],
         runs: [usize; 2],
@@ -58,7 +73,10 @@ pub enum Caution {
     Plans,
     Machines,
     Slos,
-    SameRun,
+    /// `is_all` says that the candidate has no run of its own.
+    SameRun {
+        is_all: bool,
+    },
     StartedOnce,
     ClientBottleneck {
         side: String,
@@ -83,6 +101,30 @@ pub enum Caution {
 }
 
 impl Caution {
+    /// The gap that it leaves in the evidence for a pass. `--force` lifts only those that say the work was different.
+    pub fn gap(&self, force: bool) -> Option<Gap> {
+        if let Some(doubt) = self.doubt(force) {
+            return doubt.gap();
+        }
+        Some(match self {
+            Self::UnmatchedScenarios { is_base: true, .. } if !force => {
+                Gap::new(Rule::Coverage, "the candidate did not run a scenario that the base ran")
+            }
+            Self::OneSidedClasses(_) if !force => {
+                Gap::new(Rule::Coverage, "only one side has requests of some class")
+            }
+            Self::SameServer { .. } => Gap::new(Rule::Coverage, "one server was compared with itself"),
+            Self::SameRun { is_all: true } => Gap::new(Rule::Coverage, "the same runs are on both sides"),
+            Self::Crashes { .. } => Gap::new(Rule::Coverage, "the candidate's server went down"),
+            Self::MostlyFailed { gap, .. } | Self::UnsoundReplies { gap, .. } => gap.clone(),
+            Self::UnansweredProbe { .. } => Gap::new(
+                Rule::SoundReplies,
+                "the base gave no answer to hold the candidate's replies against",
+            ),
+            _ => return None,
+        })
+    }
+
     /// The limit that it puts on the verdict. `--force` lifts only those that say the work was different.
     pub fn doubt(&self, force: bool) -> Option<Doubt> {
         match *self {
@@ -90,7 +132,6 @@ impl Caution {
             Self::UnmatchedScenarios { on_both_sides: true, .. } => Some(Doubt::Unmatched),
             Self::Unreadable(_) => Some(Doubt::Unreadable),
             Self::Unmeasured { .. } => Some(Doubt::Unmeasured),
-            Self::MostlyBroken => Some(Doubt::BadReplies),
             Self::Tools { .. } => Some(Doubt::Tools),
             Self::Workloads(_) => Some(Doubt::Workloads),
             // A candidate's crash is evidence against it, but a base that crashed is no reference.
@@ -118,8 +159,16 @@ impl fmt::Display for Caution {
                  or name other metrics with --gate-on."
             ),
             Self::NoTtft => "Neither side has a TTFT.".into(),
-            Self::MostlyBroken => "Most replies of both sides are empty, cut or at odds with their usage counts. If \
-                 that is expected, add --no-reply-check.".into(),
+            Self::MostlyFailed { side, gap } => {
+                format!("In the runs of {side}, {gap}. See `report show` for the causes, or lower the load.")
+            }
+            Self::UnsoundReplies { side, gap } => {
+                format!("In the runs of {side}, {gap}. If that is expected, add --no-reply-check.")
+            }
+            Self::UnansweredProbe { api } => format!(
+                "The base gave no usable answer to the reply check of {api}, which sends eight texts in one request. \
+                 If that is expected, add --no-reply-check."
+            ),
             Self::MostlyLooping => "Most replies of both sides loop, as a small model's do when it is forced past \
                  its end. A rise in loops may go unseen.".into(),
             Self::ChunkSizes { tokens: [base, candidate] } => format!(
@@ -129,6 +178,11 @@ impl fmt::Display for Caution {
             Self::SameServer { url } => format!("Both sides are the one server at {url}; check the two URLs."),
             Self::Forced { conflicts } => format!("Compared by force, though the sides differ in {}.", conflicts.join(", ")),
             Self::AssumedEqual { fields } => format!("Taken to be equal, since a side does not say: {}.", fields.join(", ")),
+            Self::UnmatchedScenarios { side, titles, is_base: true, .. } => format!(
+                "Not compared, since only {side} has it: {}. Measure it on both sides, or choose what to compare \
+                 with --scenario or --force.",
+                some_of(titles, 3)
+            ),
             Self::UnmatchedScenarios { side, titles, .. } => format!("Not compared, since only {side} has it: {}.", some_of(titles, 3)),
             Self::OutsidePairs { runs } => format!("Left out {} outside the interleaved pairs.", count(*runs, "run")),
             Self::Tools { names, how_to_repeat } => format!(
@@ -137,13 +191,17 @@ impl fmt::Display for Caution {
                 names.join(" and ")
             ),
             Self::Workloads(sizes) => {
-                let size = |(what, [base, candidate]): &(_, [f64; 2])| format!("{base:.0} and {candidate:.0} {what}");
+                let size = |Unequal { what, sizes: [base, candidate] }: &Unequal| format!("{base:.0} and {candidate:.0} {what}");
                 format!(
                     "The sides ran different workloads: {}. Send both the same prompts with --ignore-eos, \
                      or add --force.",
                     sizes.iter().map(size).collect::<Vec<_>>().join(", ")
                 )
             }
+            Self::OneSidedClasses(classes) => format!(
+                "Only one side has requests of these classes: {}. Send both the same traffic, or add --force.",
+                classes.join(", ")
+            ),
             Self::Crashes { sides: [base, candidate], runs: [of_base, of_candidate] } => format!(
                 "The server went down in {} of {base} and {of_candidate} of {candidate}. Those runs are stored \
                  as partial; `report exclude` any for which the version is not to blame.",
@@ -153,7 +211,7 @@ impl fmt::Display for Caution {
             Self::Plans => "The sides sent different prompts or arrival times; give both one --seed.".into(),
             Self::Machines => "The sides were measured from different machines.".into(),
             Self::Slos => "Goodput is not compared, since the runs had different SLOs.".into(),
-            Self::SameRun => "The same run is on both sides.".into(),
+            Self::SameRun { .. } => "The same run is on both sides; name two different versions.".into(),
             Self::StartedOnce => "Each server was started once, so the verdict is on these two processes: two \
                  starts of one version can differ too. Give `loadgen ab` commands to have it start a server \
                  for each run."

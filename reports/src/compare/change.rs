@@ -147,6 +147,16 @@ impl Change {
         self.decides && in_each && self.loss() > 2.0 * self.threshold
     }
 
+    /// Whether a deciding metric was measured worse by twice its threshold, though that raised no alarm. The runs
+    /// then cannot tell it from noise, and must not pass it.
+    pub fn is_large_and_unsettled(&self) -> bool {
+        let is_large = match self.test {
+            Test::Counts(counts) => self.gated && counts.is_large(),
+            _ => self.decides && self.loss() > 2.0 * self.threshold,
+        };
+        is_large && !self.verdict.is_alarm()
+    }
+
     /// `None` from a base of zero.
     pub fn percent(&self) -> Option<f64> {
         (self.base > 0.0).then(|| 100.0 * (self.candidate - self.base) / self.base)

@@ -1,19 +1,22 @@
 //! The tests that count events: failed requests, bad replies, tokens that disagree, and stalls.
 
 use runs::metrics::{
-    BAD_REPLY_RATE, COMPLETED, CUT_REPLIES, EMPTY_REPLIES, FAILED, FAILURE_RATE, LOOPING_REPLIES, Latency,
-    Metric, Total, USAGE_MISMATCHES,
+    BAD_REPLY_RATE, COMPLETED, FAILED, FAILURE_RATE, LOOPING_REPLIES, Latency, Metric, Total,
 };
 use runs::{Run, RunData};
 
 use super::SideId::{Base, Candidate};
-use super::{Sides, Verdict, all_runs, pairs};
+use super::agreement::{self, Agreement};
+use super::soundness::BROKEN_REPLIES;
+use super::{Sides, Verdict, all_runs};
 use crate::stats::Share;
 
 /// The smallest rise in failures or broken replies that matters, in points, less a margin for floating point.
 pub const MIN_RISE_POINTS: f64 = 1.0 - 1e-9;
 /// The smallest rise in looping replies that matters.
 const LOOPING_POINTS: f64 = 5.0;
+/// A healthy small model loops on other prompts in each run, so only a rise this large is in sight without a test.
+const LARGE_LOOPING_POINTS: f64 = 50.0;
 /// The smallest fall in agreement that matters. On SmolLM2, rounding to 8 bits costs 7 points, and a fault 19 or more.
 const AGREEMENT_POINTS: f64 = 10.0;
 /// The level of those two tests. Repeats add nothing to them, so looking again does not raise their error.
@@ -67,6 +70,14 @@ impl Counts {
         if self.pooled.is_some() { self.rise() >= MIN_RISE_POINTS } else { self.loss > AGREEMENT_POINTS }
     }
 
+    /// Whether it was measured worse by twice what matters, be that by chance or not.
+    pub fn is_large(&self) -> bool {
+        match self.pooled {
+            Some(_) => self.rise() >= 2.0 * MIN_RISE_POINTS || self.loss >= LARGE_LOOPING_POINTS,
+            None => self.loss > 2.0 * AGREEMENT_POINTS,
+        }
+    }
+
     fn of_events(runs: &[Vec<Share>; 2]) -> Self {
         let pooled @ [base, candidate] = runs.each_ref().map(|side| Share::pooled(side));
         let loss = candidate.percent() - base.percent();
@@ -107,27 +118,17 @@ impl Counts {
         })
     }
 
-    /// Every start gets the same probes, so the sample is one start's positions. Only the runs of one
-    /// series share a reference text.
+    /// The check in which the candidate fell furthest below the base.
     fn of_agreement(sides: &Sides) -> Option<Self> {
-        let checks = |side: &Vec<&RunData>| {
-            let measured =
-                side.iter().filter_map(|data| data.run.reply_check).filter(|check| check.positions > 0);
-            let each: Vec<_> = measured
-                .map(|check| Share {
-                    events: check.agreed.min(check.positions).into(),
-                    trials: check.positions.into(),
-                })
-                .collect();
-            (!each.is_empty()).then(|| (Share::pooled(&each), each.len()))
+        let of_check = |both: [Agreement; 2]| {
+            let values = both.map(|side| side.pooled.percent() / 100.0);
+            let [base, candidate] = both.map(|side| side.pooled.per_run(side.checks));
+            let loss = 100.0 * (values[Base] - values[Candidate]);
+            let is_worse = loss > AGREEMENT_POINTS && base.p_above(candidate) <= SINGLE_RUN_LEVEL;
+            let alarm = if is_worse { Some(Verdict::Regression) } else { None };
+            Self { values, loss, pooled: None, alarm }
         };
-        let [base, candidate] = sides.each_ref().map(checks);
-        let both = [base.filter(|_| pairs::are_paired(sides))?, candidate?];
-        let values = both.map(|(pooled, _)| pooled.percent() / 100.0);
-        let [base, candidate] = both.map(|(pooled, runs)| pooled.per_run(runs));
-        let loss = 100.0 * (values[Base] - values[Candidate]);
-        let is_worse = loss > AGREEMENT_POINTS && base.p_above(candidate) <= SINGLE_RUN_LEVEL;
-        Some(Self { values, loss, pooled: None, alarm: is_worse.then_some(Verdict::Regression) })
+        agreement::checks(sides).into_iter().map(of_check).max_by(|a, b| a.loss.total_cmp(&b.loss))
     }
 }
 
@@ -158,11 +159,14 @@ fn in_every_run(runs: usize) -> Option<Verdict> {
     }
 }
 
-/// Each run's empty, cut and miscounted replies. Runs of the first release know only the empty ones.
-pub fn broken_replies(sides: &Sides) -> Option<[Vec<Share>; 2]> {
-    let knows_all = all_runs(sides).all(|run| run.metric(CUT_REPLIES).is_some());
-    let faults = [EMPTY_REPLIES, CUT_REPLIES, USAGE_MISMATCHES];
-    shares(sides, &faults[..if knows_all { 3 } else { 1 }], &[COMPLETED])
+/// Each run's broken replies, of the kinds that all the runs counted. An earlier release knew fewer kinds.
+fn broken_replies(sides: &Sides) -> Option<[Vec<Share>; 2]> {
+    let mut faults = BROKEN_REPLIES.to_vec();
+    faults.retain(|&fault| all_runs(sides).all(|run| run.metric(fault).is_some()));
+    if faults.is_empty() {
+        return None;
+    }
+    shares(sides, &faults, &[COMPLETED])
 }
 
 /// For each run, the sum of `events` out of the sum of `trials`. `None` if a run lacks a count, or a side

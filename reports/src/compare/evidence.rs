@@ -7,8 +7,9 @@ use jiff::SignedDuration;
 use jiff::tz::Offset;
 
 use super::SideId::{Base, Candidate};
-use super::sequential::ERROR_RATE;
-use super::{Sides, Verdict, all_runs, pairs, sequential, within_run};
+use super::doubt::{Doubt, Trust};
+use super::error_rate::{ERROR_RATE, last_level};
+use super::{Sides, all_runs, pairs, within_run};
 use crate::history::{Noise, Track};
 use crate::text::{count, distinct};
 
@@ -28,65 +29,6 @@ pub enum Method {
     Records,
     /// Nowhere.
     Summaries,
-}
-
-/// Which verdicts the runs can carry, from all to none.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Trust {
-    Full,
-    /// Some noise is out of sight, so a loss is at most suspected.
-    Partial,
-    /// The figures may hide a loss too, so they clear nothing.
-    AlarmsOnly,
-    /// Part of the comparison could not be made. A loss can still be seen, but nothing can pass.
-    Incomplete,
-    /// The figures cannot be compared at all.
-    None,
-}
-
-/// A reason why runs cannot carry every verdict.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Doubt {
-    Tools,
-    Workloads,
-    BaseCrashed,
-    ClientBottleneck,
-    NoSuccess,
-    Processors,
-    FewRuns,
-    SharedStart,
-    Machines,
-    Days,
-    Blocks,
-    Unreadable,
-    Unmatched,
-    Unmeasured,
-    BadReplies,
-}
-
-impl Doubt {
-    /// The trust that it leaves, and the words that follow "since".
-    pub fn effect(self) -> (Trust, &'static str) {
-        match self {
-            Self::Tools => (Trust::None, "the sides were measured by different tools"),
-            Self::Workloads => (Trust::Incomplete, "the sides did different amounts of work"),
-            Self::BaseCrashed => (Trust::Incomplete, "the base's server went down"),
-            Self::ClientBottleneck => (Trust::AlarmsOnly, "the client was the bottleneck"),
-            Self::NoSuccess => (Trust::Incomplete, "no request succeeded on one side"),
-            Self::Unreadable => (Trust::Incomplete, "a run could not be read, or did not finish"),
-            Self::Unmatched => (Trust::Incomplete, "each side ran a scenario that the other did not"),
-            Self::Unmeasured => (Trust::Incomplete, "a gated metric is missing on one side"),
-            Self::BadReplies => (Trust::Incomplete, "most replies of both sides are bad"),
-            Self::Blocks => {
-                (Trust::Partial, "one side ran before the other, and the machine may have drifted")
-            }
-            Self::Processors => (Trust::Partial, "the runs were made on different processors"),
-            Self::FewRuns => (Trust::Partial, "the noise between runs is unknown"),
-            Self::SharedStart => (Trust::Partial, "the runs are not known to have had a fresh server each"),
-            Self::Machines => (Trust::Partial, "the runs were made on different machines"),
-            Self::Days => (Trust::Partial, "the sides ran on different days"),
-        }
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -117,7 +59,7 @@ impl Evidence {
         // Repeats on fresh servers, made together for this comparison, need no night-to-night noise.
         let suffice = has_repeats
             && unseen_by_repeats(sides).is_none()
-            && all_runs(sides).all(|run| run.suite.is_none());
+            && all_runs(sides).all(|run| run.purpose != runs::Purpose::Night);
         let noise = track.filter(|_| !suffice).map(|track| track.noise_without(&judged)).unwrap_or_default();
         let method = match (pair, noise.values().map(|noise| noise.nights).max()) {
             (Some(pair), _) if has_repeats => Method::Pairs { looks: pair.looks.clamp(1, 1000) },
@@ -157,7 +99,7 @@ impl Evidence {
     /// Any of `shared_by` intervals can raise an alarm, so their milder ends share one error rate.
     pub(super) fn set_levels(&mut self, spent: f64, shared_by: usize) {
         let looks = if let Method::Pairs { looks } = self.method { looks } else { 1 };
-        self.level = spent * sequential::last_level(looks);
+        self.level = spent * last_level(looks);
         self.alarm_level = self.level / shared_by as f64;
     }
 
@@ -197,18 +139,6 @@ impl Method {
             Self::Repeats => "welch",
             Self::Records => "bootstrap",
             Self::Summaries => "none",
-        }
-    }
-}
-
-impl Trust {
-    /// What is left of a verdict.
-    pub fn allows(self, verdict: Verdict) -> Verdict {
-        match self {
-            Self::Full => verdict,
-            Self::Partial => verdict.min(Verdict::Suspected),
-            Self::AlarmsOnly | Self::Incomplete => verdict.clamp(Verdict::Inconclusive, Verdict::Suspected),
-            Self::None => Verdict::Inconclusive,
         }
     }
 }

@@ -5,7 +5,6 @@ use runs::metrics::{STARTUP, Statistic};
 use super::cautions::Caution;
 use super::change::Test;
 use super::counts::MIN_RISE_POINTS;
-use super::evidence::Trust;
 use super::{Change, Comparison, Section, Verdict};
 use crate::text::{distinct, from_to, in_mid_sentence};
 
@@ -17,7 +16,13 @@ impl Comparison {
         let mut answer = match (self.verdict(), self.culprit()) {
             (Verdict::Regression | Verdict::Suspected, Some(loss)) => self.loss_and_gain(loss),
             (Verdict::Improved, Some(gain)) => format!("{}; {}", self.moved(gain, "is"), self.cleared()),
-            (Verdict::Inconclusive, Some(open)) => self.open_question(open),
+            (Verdict::Inconclusive, _) if !self.gaps.is_empty() => {
+                format!("no verdict, since {}", self.gaps[0])
+            }
+            (Verdict::Inconclusive, open) => match self.large_and_unsettled().next().or(open) {
+                Some(open) => self.open_question(open),
+                None => self.cleared(),
+            },
             _ => self.cleared(),
         };
         let classes = self.sections.iter().flat_map(Section::class_verdicts);
@@ -29,7 +34,9 @@ impl Comparison {
         if !self.verdict().is_alarm() && self.cautions.contains(&Caution::MostlyLooping) {
             answer += "; most replies of both sides loop, so they were not shown to be sound";
         }
-        if self.cautions.iter().any(|caution| matches!(caution, Caution::SameServer { .. })) {
+        let is_same_server =
+            self.cautions.iter().any(|caution| matches!(caution, Caution::SameServer { .. }));
+        if is_same_server && self.verdict().is_alarm() {
             answer = format!("one server was compared with itself; {}", in_mid_sentence(&answer));
         }
         if self.is_simulated() { answer + " [simulated]" } else { answer }
@@ -81,12 +88,8 @@ impl Comparison {
     }
 
     fn open_question(&self, found @ (section, change): Found) -> String {
-        let doubts = self.sections.iter().filter_map(|section| Some(section.evidence.doubt?.effect()));
-        if let Some((_, reason)) = doubts.max().filter(|(trust, _)| *trust > Trust::Partial) {
-            return format!("no verdict, since {reason}");
-        }
         let size = section.evidence.size();
-        if is_large(found) && change.loss() > 0.0 {
+        if (is_large(found) && change.loss() > 0.0) || change.is_large_and_unsettled() {
             return format!("{}, which could be noise; {size}", self.moved(found, "looks"));
         }
         let gain = self.gated().find(|(_, change)| change.effect == Verdict::Improved);
@@ -132,7 +135,7 @@ impl Comparison {
         format!("no loss {loss} in {titles}{rest}")
     }
 
-    fn moved(&self, (section, change): Found, verb: &str) -> String {
+    pub(super) fn moved(&self, (section, change): Found, verb: &str) -> String {
         let way = if change.loss() > 0.0 { "worse" } else { "better" };
         let unit = if change.metric.is_counted() { " points" } else { "%" };
         let figures = from_to(change.base, change.candidate, change.metric.unit);

@@ -1,107 +1,162 @@
-//! Verdicts. A few metrics decide `unchanged`, and all gated metrics of all scenarios can raise an alarm.
+//! The one judge. Every command that judges hands it the evidence, and ends with the exit code that it decides.
+//!
+//! A pass is earned. With no evidence, or with a gap in it, the answer is "could not tell".
 
-use super::change::{Change, Test};
-use super::counts::MIN_RISE_POINTS;
-use super::evidence::{Evidence, Trust};
-use super::{Section, Verdict};
-use crate::stats::benjamini_hochberg;
+use std::process::ExitCode;
 
-/// The share of the error rate that the tests against no change get. The rest is left for the intervals
-/// that lie past the threshold.
-pub const TESTS_SHARE: f64 = 0.8;
+use runs::Run;
 
-/// Gives each change its interval, and each gated one its verdict. The error rate is split evenly among
-/// `candidates`, and an early look uses only the share `spent` of it.
-pub fn all(sections: &mut [Section], candidates: usize, spent: f64) {
-    let changes = || sections.iter().flat_map(|section| &section.changes);
-    let deciding = changes().filter(|change| change.decides && !change.metric.is_counted()).count();
-    for section in sections.iter_mut() {
-        section.evidence.set_levels(spent, deciding.max(1) * candidates);
+use super::gap::{Gap, Rule};
+use super::{Diff, Verdict, soundness};
+
+/// How a command that judges ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    /// The evidence meets every [`Rule`].
+    Pass = 0,
+    /// A regression was found, or a scenario or a limit failed.
+    Fail = 1,
+    /// Nothing failed, but the evidence has a gap.
+    CannotTell = 2,
+}
+
+/// Collects the evidence of one command.
+#[derive(Clone, Debug)]
+pub struct Judge {
+    /// The mildest verdict that fails.
+    fail_on: Verdict,
+    has_evidence: bool,
+    failures: Vec<String>,
+    gaps: Vec<Gap>,
+}
+
+/// What the judge decided, and why. Only a [`Judge`] makes one.
+#[derive(Clone, Debug, PartialEq)]
+#[must_use]
+pub struct Decision {
+    failures: Vec<String>,
+    gaps: Vec<Gap>,
+}
+
+impl Default for Judge {
+    fn default() -> Self {
+        Self::failing_on(Verdict::Suspected)
     }
-    let [worse, better] =
-        [|[worse, _]: [f64; 2]| worse, |[_, better]: [f64; 2]| better].map(|pick| corrected(sections, pick));
-    let passes =
-        |corrected: f64, evidence: &Evidence| corrected <= TESTS_SHARE * evidence.level / candidates as f64;
-    let mut tests = worse.into_iter().zip(better);
-    for Section { changes, evidence, .. } in sections {
-        // Requests that fail are often the slow ones, and a broken reply is often a quick one.
-        let replies_worsened = changes.iter().any(|change| match change.test {
-            Test::Counts(counts) => change.gated && (counts.alarm.is_some() || counts.is_in_doubt()),
-            _ => false,
-        });
-        for change in changes.iter_mut() {
-            change.set_interval(evidence);
-            if !change.gated {
-                continue;
+}
+
+impl Judge {
+    /// A judge that fails a comparison whose verdict is `fail_on` or worse.
+    pub fn failing_on(fail_on: Verdict) -> Self {
+        Self { fail_on, has_evidence: false, failures: Vec::new(), gaps: Vec::new() }
+    }
+
+    /// Adds a comparison of a candidate with its base.
+    pub fn add_comparison(&mut self, diff: &Diff) {
+        self.has_evidence = true;
+        let verdict = diff.verdict();
+        // An inconclusive verdict on sides that do not compare says nothing against the candidate.
+        if verdict >= self.fail_on && (verdict.is_alarm() || diff.is_comparable()) {
+            self.failures.push(diff.headline());
+        }
+        // A user who lets a suspected regression pass has let a less certain one pass too.
+        let needs_certainty = self.fail_on == Verdict::Regression;
+        for gap in diff.gaps() {
+            if gap.rule != Rule::NoLargeRegression || !needs_certainty {
+                self.gaps.push(gap);
             }
-            let tested = change.p_values().and_then(|_| tests.next());
-            let [worse, better] =
-                tested.map_or([true; 2], |(worse, better)| [worse, better].map(|p| passes(p, evidence)));
-            change.verdict = match verdict(change, [worse, better], evidence) {
-                Verdict::Improved if replies_worsened => Verdict::Inconclusive,
-                // Neither the noise between runs nor a slow client explains failures or bad replies.
-                alarm if alarm.is_alarm() && change.metric.is_counted() && evidence.trust < Trust::None => {
-                    alarm
-                }
-                // Two pairs show no noise, but a huge loss needs no estimate of it.
-                alarm if change.is_huge() && evidence.trust == Trust::Partial => alarm,
-                verdict => evidence.trust.allows(verdict),
-            };
-            change.effect = effect(change, better);
         }
     }
+
+    /// Adds the repeats of a scenario that has no base. Most of their requests must have succeeded and, if
+    /// `checks_replies` is set, most of their replies must be sound.
+    pub fn add_measurement(&mut self, repeats: &[&Run], checks_replies: bool) {
+        self.has_evidence |= !repeats.is_empty();
+        self.gaps.extend(soundness::failed_requests(repeats));
+        if checks_replies {
+            self.gaps.extend(soundness::unsound_replies(repeats));
+        }
+    }
+
+    /// Adds that a search established its answer. Each of its steps must have been decided by a judge.
+    pub fn add_answer(&mut self) {
+        self.has_evidence = true;
+    }
+
+    /// Adds something that fails the command, such as an open alert or a missed limit.
+    pub fn add_failure(&mut self, reason: impl Into<String>) {
+        self.failures.push(reason.into());
+    }
+
+    /// Adds something that was asked for and could not be shown.
+    pub fn add_gap(&mut self, gap: Gap) {
+        self.gaps.push(gap);
+    }
+
+    /// Decides from all that was added.
+    pub fn decide(mut self) -> Decision {
+        if !self.has_evidence && self.failures.is_empty() && self.gaps.is_empty() {
+            self.gaps.push(Gap::new(Rule::Coverage, "nothing was measured"));
+        }
+        Decision { failures: self.failures, gaps: self.gaps }
+    }
 }
 
-/// The p-value of each gated change that has one, corrected for the others.
-fn corrected(sections: &[Section], pick: fn([f64; 2]) -> f64) -> Vec<f64> {
-    let gated = sections.iter().flat_map(|section| &section.changes).filter(|change| change.gated);
-    benjamini_hochberg(&gated.filter_map(Change::p_values).map(pick).collect::<Vec<_>>())
-}
-
-/// `worse` and `better` say whether the corrected tests passed. They are true if there were none.
-fn verdict(change: &Change, [worse, better]: [bool; 2], evidence: &Evidence) -> Verdict {
-    let (loss, threshold) = (change.loss(), change.threshold);
-    let [least, most] = change.loss_interval().unwrap_or([f64::NEG_INFINITY, f64::INFINITY]);
-    let no_alarm = |is_clear: bool| {
-        if is_clear && evidence.sees_noise_between_runs() {
-            Verdict::Unchanged
+impl Decision {
+    /// A failure stands even if the rest of the evidence has gaps.
+    pub fn exit(&self) -> Exit {
+        if !self.failures.is_empty() {
+            Exit::Fail
+        } else if !self.gaps.is_empty() {
+            Exit::CannotTell
         } else {
-            Verdict::Inconclusive
+            Exit::Pass
         }
-    };
-    match change.test {
-        _ if change.is_huge() => Verdict::Regression,
-        Test::BetweenRuns { .. } if least > threshold || (worse && loss > threshold) => Verdict::Regression,
-        Test::BetweenRuns { .. } if most < 0.0 && loss < -threshold => Verdict::Improved,
-        Test::BetweenRuns { .. } => no_alarm(most < threshold),
-        Test::FewRuns { loss: noise, apart } => {
-            let is_large = apart && loss.abs() > if noise.is_some() { threshold } else { 2.0 * threshold };
-            match is_large {
-                _ if least > threshold => Verdict::Suspected,
-                true if loss > 0.0 && worse => Verdict::Suspected,
-                true if loss < 0.0 && better => Verdict::Improved,
-                _ => Verdict::Inconclusive,
-            }
-        }
-        Test::Counts(counts) => match counts.rise() {
-            rise if rise >= MIN_RISE_POINTS && worse => Verdict::Regression,
-            rise if rise <= -MIN_RISE_POINTS && better && loss < 0.0 => Verdict::Improved,
-            _ => counts.alarm.unwrap_or(no_alarm(!counts.is_in_doubt())),
-        },
-        Test::Stalls(stalls) => stalls.alarm.unwrap_or(no_alarm(stalls.stalled_runs == 0)),
+    }
+
+    /// Whether the evidence earned a pass.
+    pub fn passes(&self) -> bool {
+        self.exit() == Exit::Pass
+    }
+
+    /// Why the command fails, if it does.
+    pub fn failures(&self) -> &[String] {
+        &self.failures
+    }
+
+    /// What the evidence lacks.
+    pub fn gaps(&self) -> &[Gap] {
+        &self.gaps
     }
 }
 
-/// What a change's verdict means for the whole comparison.
-fn effect(change: &Change, gain_is_sure: bool) -> Verdict {
-    let shows_a_loss = match change.test {
-        Test::Stalls(stalls) => stalls.stalled_runs > 1,
-        _ => change.loss() > change.threshold && change.loss_interval().is_some_and(|[least, _]| least > 0.0),
-    };
-    match change.verdict {
-        // Among a dozen metrics, one interval often lies below zero by chance.
-        Verdict::Improved if !gain_is_sure => Verdict::Unchanged,
-        Verdict::Inconclusive if !change.decides && !shows_a_loss => Verdict::Unchanged,
-        verdict => verdict,
+impl From<Decision> for ExitCode {
+    fn from(decision: Decision) -> Self {
+        Self::from(decision.exit() as u8)
+    }
+}
+
+impl Diff {
+    /// The judge's decision on this comparison alone.
+    pub fn decision(&self) -> Decision {
+        let mut judge = Judge::default();
+        judge.add_comparison(self);
+        judge.decide()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_evidence_with_no_gap_passes_and_a_failure_outweighs_a_gap() {
+        let mut judge = Judge::default();
+        assert_eq!(judge.clone().decide().exit(), Exit::CannotTell);
+        judge.add_answer();
+        assert_eq!(judge.clone().decide().exit(), Exit::Pass);
+        judge.add_gap(Gap::new(Rule::Coverage, "the budget ended"));
+        assert_eq!(judge.clone().decide().exit(), Exit::CannotTell);
+        judge.add_failure("a limit was missed");
+        assert_eq!(judge.decide().exit(), Exit::Fail);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 use runs::{Amount, Kind, Mismatch, RunData, Scenario, with_testbed};
 
-use super::SideId::{Base, Candidate};
+use super::SideId::{self, Base, Candidate};
 use super::cautions::Caution;
 use super::{Side, Sides};
 use crate::text::{distinct, some_of};
@@ -29,8 +29,12 @@ pub fn by_scenario<'a>(
     // Two searches try other rates, so only their answers compare.
     let has_capacity = |side: &&Side| side.runs.iter().any(|data| data.run.scenario.kind == Kind::Capacity);
     let skips_trials = sides.iter().all(has_capacity);
-    let runs =
-        |side: &'a Side| side.runs.iter().filter(|data| !(skips_trials && data.run.capacity_trial)).collect();
+    let runs = |side: &'a Side| {
+        side.runs
+            .iter()
+            .filter(|data| !(skips_trials && data.run.purpose == runs::Purpose::CapacityTrial))
+            .collect()
+    };
     let [mut bases, mut candidates] = sides.map(|side| groups(runs(side), by_testbed));
     let (mut matches, mut unknown) = (Vec::new(), Vec::new());
     let mut matched = take_twins(&mut bases, &mut candidates);
@@ -65,8 +69,14 @@ pub fn by_scenario<'a>(
     }
     cautions.extend((!unknown.is_empty()).then(|| Caution::AssumedEqual { fields: distinct(unknown) }));
     let on_both_sides = unmatched.iter().all(|titles| !titles.is_empty());
-    for (side, titles) in sides.iter().zip(unmatched).filter(|(_, titles)| !titles.is_empty()) {
-        cautions.push(Caution::UnmatchedScenarios { side: side.name.clone(), titles, on_both_sides });
+    for (side, titles) in SideId::BOTH.into_iter().zip(unmatched).filter(|(_, titles)| !titles.is_empty()) {
+        let name = sides[side].name.clone();
+        cautions.push(Caution::UnmatchedScenarios {
+            side: name,
+            is_base: side == Base,
+            titles,
+            on_both_sides,
+        });
     }
     Ok(matches)
 }

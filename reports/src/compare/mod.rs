@@ -2,50 +2,58 @@
 //!
 //! Runs are matched by scenario (`matching`, `pairs`), and the way they were made decides what they can
 //! prove (`evidence`). Each metric is measured (`change`, `counts`), `comparability` finds what is not like
-//! for like, and all are judged together (`judge`). `exit` turns that into an exit code.
+//! for like, and all get their verdicts together (`verdicts`). The [`Judge`] turns that into an exit code.
 //! `docs/verdicts.md` explains the method.
 
 mod advice;
+mod agreement;
 mod capacity;
 mod cautions;
 mod change;
 mod comparability;
 mod counts;
 mod curves;
+mod doubt;
+mod error_rate;
 mod evidence;
-mod exit;
 mod explained;
+mod gap;
 mod headline;
 mod judge;
 mod load;
 mod matching;
 mod pairs;
 mod read;
-mod repeat;
+pub(crate) mod repeat;
 mod sequential;
+mod side;
 pub(crate) mod side_by_side;
+mod soundness;
+mod verdicts;
 mod why;
 mod within_run;
+mod work;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::Index;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use runs::metrics::{
     self, E2EL, FAILURE_RATE, ITL, PREFIX_CACHE_HIT_RATE, REPLY_AGREEMENT, SESSION, Statistic, TTFT,
 };
-use runs::{Run, RunData};
+use runs::{Run, RunData, Spec};
 use serde::{Deserialize, Serialize};
 
 use cautions::Caution;
 pub(crate) use change::Change;
 use change::Test;
 pub(crate) use curves::Curves;
-use evidence::{Evidence, Trust};
-pub use exit::{Exit, ExitPolicy};
+use evidence::Evidence;
+pub use gap::{Gap, Rule};
+pub use judge::{Decision, Exit, Judge};
 pub use sequential::Schedule;
+pub use side::{Side, SideId};
 pub use why::Difference;
 
 use crate::causes::Explanation;
@@ -54,45 +62,10 @@ use crate::gate::Thresholds;
 pub use crate::gate::{DEFAULT_THRESHOLD, parse_gated_metric};
 use crate::history::{History, Track};
 use crate::profiles::ProfileDiff;
-use crate::text::distinct;
+use crate::text::{distinct, in_mid_sentence};
 
 /// A loss with a p-value up to this is near to being an alarm.
 const NEAR_ALARM: f64 = 0.1;
-
-/// The runs of one version.
-#[derive(Clone, Debug, Default)]
-pub struct Side {
-    /// What the user calls it.
-    pub name: String,
-    /// Its runs, of any scenarios.
-    pub runs: Vec<RunData>,
-    /// What a reader should know about how they were chosen.
-    pub warnings: Vec<String>,
-    /// Why each run that belongs to it could not be used.
-    pub unreadable: Vec<String>,
-}
-
-/// Names a side. It indexes any array that holds the base's item and then the candidate's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SideId {
-    /// The version that the other is measured against.
-    Base,
-    /// The version under test.
-    Candidate,
-}
-
-impl SideId {
-    /// Both, in the order of such an array.
-    pub const BOTH: [Self; 2] = [Self::Base, Self::Candidate];
-}
-
-impl<T> Index<SideId> for [T; 2] {
-    type Output = T;
-
-    fn index(&self, side: SideId) -> &T {
-        &self[side as usize]
-    }
-}
 
 /// How to judge.
 #[derive(Clone, Debug, Default)]
@@ -182,6 +155,8 @@ pub(crate) struct Comparison {
     pub sections: Vec<Section>,
     pub differences: Vec<Difference>,
     cautions: Vec<Caution>,
+    /// The gaps that the sides and the cautions leave, the gravest first.
+    gaps: Vec<Gap>,
     pub warnings: Vec<String>,
 }
 
@@ -211,6 +186,10 @@ pub(crate) struct Section {
     pub curves: [Curves; 2],
     /// The scenario's history, if it has one.
     pub track: Option<Arc<Track>>,
+    /// The gaps in this scenario's own evidence, apart from a large regression that is in sight.
+    pub gaps: Vec<Gap>,
+    /// The spec of an interleaved comparison that would measure it again.
+    comparison_spec: Spec,
 }
 
 /// The base's runs of one scenario, then the candidate's. Neither is empty.
@@ -226,6 +205,11 @@ impl Diff {
     pub fn of(base: &Side, candidates: &[Side], options: &Options) -> Result<Self> {
         let compare = |candidate| Comparison::of([base, candidate], options, candidates.len());
         Ok(Self { comparisons: candidates.iter().map(compare).collect::<Result<_>>()? })
+    }
+
+    /// Compares the second of `sides` with the first.
+    pub fn between(sides: &[Side; 2], options: &Options) -> Result<Self> {
+        Ok(Self { comparisons: vec![Comparison::of(sides.each_ref(), options, 1)?] })
     }
 
     /// Compares each of `sides` with the one before it.
@@ -271,11 +255,15 @@ impl Diff {
         self.comparisons.iter().all(Comparison::is_comparable)
     }
 
+    /// Everything that keeps it from passing, apart from an alarm. The gravest comes first.
+    pub fn gaps(&self) -> Vec<Gap> {
+        distinct(self.comparisons.iter().flat_map(Comparison::all_gaps))
+    }
+
     /// The gravest reason why it is not comparable, in a few words.
-    pub(crate) fn why_incomparable(&self) -> Option<&'static str> {
-        let sections = self.comparisons.iter().flat_map(|one| &one.sections);
-        let (trust, reason) = sections.filter_map(|section| Some(section.evidence.doubt?.effect())).max()?;
-        (trust >= Trust::Incomplete).then_some(reason)
+    pub(crate) fn why_incomparable(&self) -> Option<&str> {
+        let mut gaps = self.comparisons.iter().flat_map(|comparison| &comparison.gaps);
+        gaps.find(|gap| gap.rule != Rule::NoLargeRegression).map(|gap| gap.reason.as_str())
     }
 
     fn gated(&self) -> impl Iterator<Item = (&Section, &Change)> {
@@ -301,12 +289,12 @@ impl Diff {
     /// The same comparison, judged with only the share `spent` of its error rate.
     fn at_early_look(&self, spent: f64) -> Self {
         let mut early = self.clone();
-        early.comparisons.iter_mut().for_each(|one| judge::all(&mut one.sections, one.tries, spent));
+        early.comparisons.iter_mut().for_each(|one| verdicts::all(&mut one.sections, one.tries, spent));
         early
     }
 
     fn worst(&self) -> Option<&Comparison> {
-        self.comparisons.iter().max_by_key(|one| one.verdict())
+        self.comparisons.iter().max_by_key(|comparison| (comparison.verdict(), comparison.all_gaps().len()))
     }
 }
 
@@ -323,6 +311,7 @@ impl Comparison {
             let (mut section, found) = Section::measure(title, runs, &names, options);
             let doubts = found.iter().filter_map(|caution| caution.doubt(options.force));
             section.evidence.limit(doubts.chain(of_all.iter().copied()));
+            section.gaps = found.iter().filter_map(|caution| caution.gap(options.force)).collect();
             sections.push(section);
             cautions.extend(found);
         }
@@ -353,13 +342,17 @@ impl Comparison {
             names.join(" and ")
         );
         let tries = candidates + options.other_tries;
-        judge::all(&mut sections, tries, 1.0);
+        verdicts::all(&mut sections, tries, 1.0);
         for (section, (_, runs)) in sections.iter_mut().zip(&matches) {
             section.why = why::explain(runs, &section.changes, section.threshold_percent);
         }
         let warnings = sides.iter().flat_map(|side| side.warnings.clone());
+        let mut gaps: Vec<_> = sides.iter().flat_map(|side| side.gaps.clone()).collect();
+        gaps.extend(cautions.iter().filter_map(|caution| caution.gap(options.force)));
+        gaps.sort_by_key(|gap| gap.rule);
         Ok(Self {
             names,
+            gaps,
             tries,
             threshold_percent: sections.iter().map(|section| section.threshold_percent).fold(0.0, f64::max),
             sections,
@@ -371,11 +364,28 @@ impl Comparison {
 
     pub fn verdict(&self) -> Verdict {
         let worst = self.gated().map(|(_, change)| change.effect).max().unwrap_or(Verdict::Inconclusive);
-        if self.is_comparable() { worst } else { worst.max(Verdict::Inconclusive) }
+        if self.gaps.is_empty() && self.large_and_unsettled().next().is_none() {
+            worst
+        } else {
+            worst.max(Verdict::Inconclusive)
+        }
     }
 
     pub fn is_comparable(&self) -> bool {
-        self.sections.iter().all(|section| section.evidence.trust < Trust::Incomplete)
+        self.gaps.iter().all(|gap| gap.rule == Rule::NoLargeRegression)
+    }
+
+    fn all_gaps(&self) -> Vec<Gap> {
+        let mut gaps = self.gaps.clone();
+        for found in self.large_and_unsettled() {
+            let reason = format!("{}, which could be noise", in_mid_sentence(&self.moved(found, "looks")));
+            gaps.push(Gap::new(Rule::NoLargeRegression, reason));
+        }
+        gaps
+    }
+
+    fn large_and_unsettled(&self) -> impl Iterator<Item = (&Section, &Change)> {
+        self.gated().filter(|(_, change)| change.is_large_and_unsettled())
     }
 
     pub fn is_simulated(&self) -> bool {
@@ -459,6 +469,8 @@ impl Section {
             load: load::meaning(&base.scenario, runs),
             curves: runs.each_ref().map(|side| Curves::of(side)),
             track: track.cloned(),
+            gaps: Vec::new(),
+            comparison_spec: repeat::comparison([base, candidate]),
             why: Vec::new(),
             explanation: None,
             profiles: Vec::new(),

@@ -4,11 +4,8 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::evidence::MIN_RUNS;
-use super::{Diff, Verdict};
+use super::{Diff, SideId, Verdict};
 
-/// The chance of a false alarm that a whole comparison is allowed, and the chance that it clears a loss as
-/// large as the threshold.
-pub(super) const ERROR_RATE: f64 = 0.05;
 /// With fewer pairs, Student's t is too wide for a look to be worth its share of the error rate.
 const FIRST_LOOK: usize = 4;
 
@@ -28,13 +25,20 @@ impl Schedule {
         Self { looks: early.chain([max_pairs]).collect(), seed }
     }
 
-    /// The sides in the order that this pair runs them, where 0 is the base. Each two pairs are ABBA
-    /// or BAAB, so a steady drift falls on both sides alike, and no cycle can stay in step. The base always
-    /// goes first of all, since it writes the text that the candidate's replies are held against.
-    pub fn order(&self, pair: usize) -> [usize; 2] {
+    /// The sides in the order that this pair runs them. Each two pairs are ABBA or BAAB, so a steady drift falls on
+    /// both sides alike, and no cycle can stay in step. The base always goes first of all, since it writes the text
+    /// that the candidate's replies are held against.
+    pub fn order(&self, pair: usize) -> [SideId; 2] {
         let mut random = ChaCha8Rng::seed_from_u64(self.seed);
         random.set_stream(pair as u64 / 2);
-        if (pair < 2 || random.random::<bool>()) == pair.is_multiple_of(2) { [0, 1] } else { [1, 0] }
+        let base_opens_block = pair < 2 || random.random::<bool>();
+        let first = if base_opens_block == pair.is_multiple_of(2) { SideId::Base } else { SideId::Candidate };
+        [first, first.other()]
+    }
+
+    /// The number of pairs at the first look. A comparison that is cut short before then has not been made.
+    pub fn fewest_pairs(&self) -> usize {
+        self.looks[0]
     }
 
     /// How many looks there are.
@@ -59,10 +63,4 @@ impl Schedule {
             _ => !diff.has_open_loss() && diff.at_early_look(spent).verdict() < Verdict::Inconclusive,
         }
     }
-}
-
-/// The level of the last of so many looks. Look k of K has (k/K)^1.5 of it. Looks share most of their runs,
-/// so the levels may add up to more than the error rate; `reports/tests/simulation.rs` holds them to it.
-pub(super) fn last_level(looks: usize) -> f64 {
-    ERROR_RATE / (0.4 + 0.6 * looks as f64).sqrt()
 }

@@ -60,7 +60,8 @@ impl SideBySide {
 
 /// Each run of `side` with the title of its column, which names its server and its model where the side has several.
 fn columns(side: &Side) -> Vec<(String, &Run)> {
-    let runs = || side.runs.iter().map(|data| &data.run).filter(|run| !run.capacity_trial);
+    let runs =
+        || side.runs.iter().map(|data| &data.run).filter(|run| run.purpose != runs::Purpose::CapacityTrial);
     let fields: [fn(&Run) -> &Option<String>; 2] = [|run| &run.server.testbed, |run| &run.scenario.model];
     let varying: Vec<_> = fields.into_iter().filter(|field| distinct(runs().map(field)).len() > 1).collect();
     let title = |run| {

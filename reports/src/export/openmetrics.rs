@@ -12,8 +12,7 @@ use crate::text::printable;
 pub fn write(runs: &[&StoredRun], titles: &[String], mut out: impl Write) -> Result<()> {
     // The format keeps each family together, and each series within it.
     let mut families = BTreeMap::<String, BTreeMap<String, Vec<String>>>::new();
-    let is_history =
-        |one: &StoredRun| one.flaw().is_none() && one.run.pair.is_none() && !one.run.capacity_trial;
+    let is_history = |one: &StoredRun| one.flaw().is_none() && one.run.purpose.is_for_history();
     for (StoredRun { run, .. }, title) in runs.iter().copied().zip(titles).filter(|(one, _)| is_history(one))
     {
         let labels = [

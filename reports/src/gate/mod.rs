@@ -59,9 +59,11 @@ impl<'a> Gate<'a> {
         let mut listed = default_metrics(runs);
         let known = named.iter().filter_map(|name| Metric::named(name));
         listed.extend(known.filter(|metric| metric.better.is_some()).map(|metric| (metric, true)));
+        let no_reply_check =
+            self.no_reply_check || newest.suite.as_ref().is_some_and(|suite| suite.no_reply_check);
         for (metric, gated) in &mut listed {
             let stays = match metric.is_counted() {
-                true => !self.no_reply_check || (named.is_empty() && *metric == FAILURE_RATE.metric()),
+                true => !no_reply_check || (named.is_empty() && *metric == FAILURE_RATE.metric()),
                 false => named.is_empty(),
             };
             *gated = named.contains(&metric.name) || (*gated && stays);

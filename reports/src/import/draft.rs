@@ -57,13 +57,19 @@ impl Draft {
     pub fn finish(mut self, server: &Server) -> RunData {
         server_log::fill(&mut self.run.server, server);
         let run = &mut self.run;
-        run.scenario.model = run.scenario.model.take().or_else(|| run.server.settings.get("model").cloned());
+        if run.scenario.model.is_none() {
+            // SGLang calls the model `model_path`.
+            let settings = &run.server.settings;
+            run.scenario.model = settings.get("model").or(settings.get("model_path")).cloned();
+        }
         self.derive_totals();
         self.read_records();
         self.redact();
         let Self { mut run, records, date, file_date, .. } = self;
         run.schema = SCHEMA;
-        run.complete_scenario();
+        run.set_purpose(runs::Purpose::Import);
+        // A result that an earlier release saved as vLLM's JSON holds that release's workload.
+        runs::legacy::upgrade(&mut run);
         run.started_at = date.or(file_date).unwrap_or_default();
         let source = format!("imported from {}", run.imported_from.as_deref().unwrap_or("a file"));
         run.workload.description =

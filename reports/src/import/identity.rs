@@ -102,7 +102,7 @@ impl Identity {
 
 fn is_same_result(run: &Run, other: &Run) -> bool {
     let agrees = |name: &String| other.metric(name).is_none_or(|value| run.metric(name) == Some(value));
-    other.imported_from.is_some()
+    other.purpose == runs::Purpose::Import
         && run.scenario.is_same_work(&other.scenario)
         && run.metrics.keys().all(agrees)
 }

@@ -35,7 +35,7 @@ impl Gap {
     pub(super) fn of_partial_runs(stored: &[StoredRun], tonight: &NightRuns) -> Vec<Self> {
         let is_missing = |StoredRun { run, notes, .. }: &StoredRun| {
             let counts = run.status == Status::Partial
-                && run.pair.is_none()
+                && !run.purpose.is_experiment()
                 && run.shard.is_none()
                 && notes.excluded.is_none();
             let is_recent = || {

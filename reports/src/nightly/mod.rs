@@ -21,7 +21,7 @@ pub use suite_run::SuiteRun;
 pub(crate) use suspect::Standing;
 pub use suspect::Suspect;
 
-use crate::compare::{Diff, Exit, Options, Side};
+use crate::compare::{Decision, Diff, Judge, Options, Rule, Side};
 use crate::gate::Limit;
 use crate::history::annotations;
 use crate::history::{History, NightRuns, Order, RunTable};
@@ -147,8 +147,17 @@ impl Check {
     }
 
     /// How the job should end.
-    pub fn exit(&self) -> Exit {
-        Exit::new(self.open_alert().is_some() || !self.failures.is_empty(), !self.gaps.is_empty())
+    pub fn decision(&self) -> Decision {
+        let mut judge = Judge::default();
+        judge.add_answer();
+        for failure in self.open_alert().map(Regression::headline).iter().chain(&self.failures) {
+            judge.add_failure(failure);
+        }
+        if !self.gaps.is_empty() {
+            judge
+                .add_gap(crate::compare::Gap::new(Rule::Coverage, "something could not be read or compared"));
+        }
+        judge.decide()
     }
 
     /// Stores the alerts that it opened or changed. Hold the store's lock from before the check until this is done.

@@ -14,6 +14,9 @@ pub fn headline(hunt: &Hunt) -> String {
     let simulated = if hunt.simulated && hunt.findings.is_empty() { " [simulated]" } else { "" };
     match (hunt.findings.first(), hunt.unconfirmed.len()) {
         (Some(worst), _) => format!("{}{stopped}", sentence(worst)),
+        (None, 0) if !hunt.gaps.is_empty() && !hunt.interrupted => {
+            format!("no verdict, since {}{simulated}", hunt.gaps[0])
+        }
         (None, 0) => format!("no loss was found{stopped}{simulated}"),
         (None, leads) => {
             format!("no loss was confirmed, and {} stayed open{stopped}{simulated}", count(leads, "lead"))
@@ -22,7 +25,13 @@ pub fn headline(hunt: &Hunt) -> String {
 }
 
 pub fn of(hunt: &Hunt, detail: Detail) -> Vec<Block> {
-    let word = if hunt.findings.is_empty() { "NOTHING FOUND" } else { "REGRESSION" };
+    let word = if !hunt.findings.is_empty() {
+        "REGRESSION"
+    } else if !hunt.gaps.is_empty() {
+        "INCONCLUSIVE"
+    } else {
+        "NOTHING FOUND"
+    };
     let mut blocks = vec![Block::Answer(word.into(), headline(hunt))];
     for (number, finding) in (1..).zip(&hunt.findings) {
         blocks.push(Block::Heading(format!("Finding {number}: {}", sentence(finding))));

@@ -45,6 +45,6 @@ pub fn fingerprint(server: &Server) -> String {
 /// The fingerprint of a run that was given no `--label`. Such runs are repeats only if theirs are equal.
 pub fn of_unlabelled(run: &Run) -> Option<String> {
     let is_default = run.server.version.as_deref().unwrap_or("unlabelled") == run.label;
-    let is_plain = run.pair.is_none() && run.suite.is_none() && run.imported_from.is_none();
+    let is_plain = matches!(run.purpose, runs::Purpose::Benchmark | runs::Purpose::CapacityTrial);
     (is_default && is_plain).then(|| fingerprint(&run.server))
 }

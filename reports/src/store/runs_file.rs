@@ -57,7 +57,7 @@ fn parse(bytes: &[u8]) -> Result<Vec<RunData>> {
     }
     for RunData { run, records } in &mut runs {
         ensure!(records.is_empty() || run.records.is_none_or(|count| count == records.len()), DAMAGED);
-        run.complete_scenario();
+        runs::legacy::upgrade(run);
     }
     Ok(runs)
 }

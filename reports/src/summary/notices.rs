@@ -48,7 +48,7 @@ pub fn marks(run: &Run) -> String {
     let marks = [
         (run.status == Status::Partial).then(|| "partial".into()),
         run.shard.map(|shard| format!("shard {shard}")),
-        run.capacity_trial.then(|| "trial".into()),
+        (run.purpose == runs::Purpose::CapacityTrial).then(|| "trial".into()),
         run.client_bottleneck().map(|_| "client bottleneck".into()),
         run.contended_host().map(|_| "busy host".into()),
         run.is_overloaded().then(|| "overloaded".into()),

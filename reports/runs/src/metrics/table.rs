@@ -22,6 +22,7 @@ pub const TOTALS: &[Total] = &[
     EMPTY_REPLIES,
     CUT_REPLIES,
     LOOPING_REPLIES,
+    GARBLED_REPLIES,
     USAGE_MISMATCHES,
     REPLY_AGREEMENT,
     DURATION,
@@ -110,6 +111,10 @@ pub const CUT_REPLIES: Total = Total {
 pub const LOOPING_REPLIES: Total = Total {
     printed_at_zero: false,
     ..total("looping_replies", "Looping replies", "", None, |run| run.replies_with(ReplyFault::Looping))
+};
+pub const GARBLED_REPLIES: Total = Total {
+    printed_at_zero: false,
+    ..total("garbled_replies", "Garbled replies", "", None, |run| run.replies_with(ReplyFault::Garbled))
 };
 pub const USAGE_MISMATCHES: Total = Total {
     printed_at_zero: false,

@@ -63,6 +63,19 @@ impl Scenario {
         size.map_or(1, |size| (size as usize).max(1))
     }
 
+    /// Notes that the prompts' lengths are estimates, which are other work than counted lengths. A custom file
+    /// gives its own text, so its work is the same either way.
+    pub fn mark_lengths_as_estimates(&mut self) {
+        const MARK: &str = " (estimated)";
+        if self.dataset.as_ref().is_some_and(|name| name.starts_with("custom")) {
+            return;
+        }
+        if let Some(length) = &self.input_len {
+            let words = length.to_string();
+            self.input_len = Some(Length::Varied(format!("{}{MARK}", words.trim_end_matches(MARK))));
+        }
+    }
+
     /// The entries of a workload's `parameters` that change the work, with one spelling for equal values.
     pub fn request_fields_from(parameters: &BTreeMap<String, Value>) -> BTreeMap<String, Value> {
         let fields = parameters

@@ -46,7 +46,8 @@ pub fn differences(matches: &[(String, Sides)]) -> Vec<Difference> {
 
 fn of_scenario(sides: &Sides) -> impl Iterator<Item = Difference> + use<> {
     let facts = sides.each_ref().map(|side| facts(side));
-    let is_imported = sides.each_ref().map(|side| side.iter().any(|data| data.run.imported_from.is_some()));
+    let is_imported =
+        sides.each_ref().map(|side| side.iter().any(|data| data.run.purpose == runs::Purpose::Import));
     // A side that reports no settings at all does not differ in each of them.
     let unknown = |topic: Topic| match topic {
         Topic::Metadata => false,

@@ -6,7 +6,8 @@ mod numbers;
 mod shape;
 
 use runs::metrics::{
-    BAD_REPLY_RATE, CUT_REPLIES, EMPTY_REPLIES, ITL, LOOPING_REPLIES, TPOT, TTFT, Total, USAGE_MISMATCHES,
+    BAD_REPLY_RATE, CUT_REPLIES, EMPTY_REPLIES, GARBLED_REPLIES, ITL, LOOPING_REPLIES, TPOT, TTFT, Total,
+    USAGE_MISMATCHES,
 };
 use runs::{Gauges, RunData};
 
@@ -45,8 +46,9 @@ fn bad_replies(sides: &Sides) -> String {
         let (base, candidate) = base.zip(candidate.filter(|&count| count > 0.0))?;
         Some(format!("{} {base} → {candidate}", total.metric().title.to_lowercase()))
     };
-    let faults =
-        [EMPTY_REPLIES, CUT_REPLIES, LOOPING_REPLIES, USAGE_MISMATCHES].into_iter().filter_map(counts);
+    let faults = [EMPTY_REPLIES, CUT_REPLIES, LOOPING_REPLIES, GARBLED_REPLIES, USAGE_MISMATCHES]
+        .into_iter()
+        .filter_map(counts);
     format!("Bad replies, over all runs: {}.", faults.collect::<Vec<_>>().join(", "))
 }
 

@@ -1,0 +1,199 @@
+//! One pair of runs, in which first one side is started and measured, and then the other.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use reports::compare::Options;
+use reports::compare::SideId::{self, Base, Candidate};
+use runs::{Cut, Pair, RunData, Scenario};
+
+use super::Experiment;
+use super::arm::{Arm, OnSide};
+use crate::run::{ActiveRun, Measurement, Need, NotTried, Reference, Setup};
+use crate::server::LiveServer;
+use crate::spec::Features;
+
+/// Writing the reference for the reply check may take this share of one start and its run. The check asks three
+/// times, and settling a comparison takes eight runs or more, so it adds under a tenth.
+const REPLY_CHECK_SHARE: f64 = 0.25;
+
+/// The runs of one pair: one for each side and scenario.
+pub type PairRuns = [Vec<RunData>; 2];
+
+/// Makes the pairs of one comparison.
+pub struct PairMaker<'a> {
+    pub experiment: &'a mut Experiment,
+    pub arms: &'a [Arm; 2],
+    options: &'a Options,
+    /// The features of each scenario.
+    pub scenarios: Vec<Features>,
+    /// Why any scenario was dropped.
+    not_tried: Vec<String>,
+    /// The base's plain scenario, once its server has been probed.
+    base_scenario: Option<Scenario>,
+    reference: Reference,
+    /// For each side, the most cores that it has used while it was idle.
+    pub idle_cores: [Option<f64>; 2],
+}
+
+impl<'a> PairMaker<'a> {
+    pub fn new(experiment: &'a mut Experiment, arms: &'a [Arm; 2], options: &'a Options) -> Self {
+        Self {
+            scenarios: experiment.spec().variants(),
+            experiment,
+            arms,
+            options,
+            not_tried: Vec::new(),
+            base_scenario: None,
+            reference: Reference::default(),
+            idle_cores: [None; 2],
+        }
+    }
+
+    /// Starts each side in `order`, measures every scenario on it, and stops it.
+    pub fn in_turn(&mut self, pair: &Pair, order: [SideId; 2]) -> Result<PairRuns> {
+        let mut runs = PairRuns::default();
+        for side in order {
+            runs[side] = self.measure_side(side, pair)?;
+        }
+        Ok(runs)
+    }
+
+    fn measure_side(&mut self, side: SideId, pair: &Pair) -> Result<Vec<RunData>> {
+        let mut runs = Vec::new();
+        let mut running = None;
+        self.prepare(side)?;
+        for features in self.scenarios.clone() {
+            let began = Instant::now();
+            let server = match running.take() {
+                Some(server) => server,
+                None => self.start(side)?,
+            };
+            if let Some(setup) = self.set_up(side, &server, pair, features)? {
+                let active = ActiveRun::send_whole(setup, &self.experiment.store())?;
+                let measurement = self.finish(side, pair, active, began.elapsed())?;
+                runs.push(self.accept(side, pair, measurement)?);
+            }
+            // A server that one scenario brought down is started again for the next.
+            if !went_down(&runs) {
+                running = Some(server);
+            }
+        }
+        Ok(runs)
+    }
+
+    /// Builds a side's server, which must not count towards the time that its reply check may take.
+    pub fn prepare(&self, side: SideId) -> Result<()> {
+        self.arms[side].deployment.prepare().context(self.on(side))
+    }
+
+    pub fn start(&self, side: SideId) -> Result<LiveServer> {
+        self.experiment.say(format!("Starting {}", self.arms[side].name));
+        self.experiment.start(&self.arms[side]).context(self.on(side))
+    }
+
+    /// Returns `None` for features that the base refuses in its first run, and drops them. After that, a refusal is
+    /// measured as failures.
+    pub fn set_up<'s>(
+        &mut self,
+        side: SideId,
+        server: &'s LiveServer,
+        pair: &Pair,
+        features: Features,
+    ) -> Result<Option<Setup<'s>>> {
+        let arm = &self.arms[side];
+        self.experiment.set_features(features, !is_first_run(side, pair));
+        let setup = match self.experiment.set_up(arm, server, Some(pair.clone())) {
+            Err(error) if error.is::<NotTried>() && self.scenarios.len() > 1 => {
+                self.scenarios.retain(|&kept| kept != features);
+                self.not_tried.push(format!("On {}, {error}.", arm.name));
+                return Ok(None);
+            }
+            setup => setup.context(self.on(side))?,
+        };
+        if pair.number == 0 && features == self.scenarios[0] {
+            self.check_same_scenario(side, &setup.run.scenario)?;
+        }
+        Ok(Some(setup))
+    }
+
+    /// Fails as soon as the candidate's server shows that its runs could not be compared with the base's.
+    fn check_same_scenario(&mut self, side: SideId, scenario: &Scenario) -> Result<()> {
+        if side == Base {
+            self.base_scenario = Some(scenario.clone());
+        } else if let Some(base) = &self.base_scenario {
+            let conflicts = base.mismatch(scenario).conflicts;
+            if !conflicts.is_empty() && !self.options.force {
+                bail!(
+                    "{} and {} have no scenario in common: they differ in {}; add --force to compare them anyway",
+                    self.arms[Base].name,
+                    self.arms[Candidate].name,
+                    conflicts.join(", ")
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores a run that `took` so long. In the first pair, its server then answers the reply check, which comes
+    /// last so that it cannot warm that server more than the others.
+    pub fn finish(
+        &mut self,
+        side: SideId,
+        pair: &Pair,
+        mut active: ActiveRun,
+        took: Duration,
+    ) -> Result<Measurement> {
+        let is_plain = active.setup.run.workload.features.is_none();
+        if !self.options.no_reply_check && is_plain && pair.number == 0 {
+            self.experiment.say(format!("Checking the replies of {}", self.arms[side].name));
+            match side {
+                Base => self.reference.check_or_write(&mut active, took.mul_f64(REPLY_CHECK_SHARE))?,
+                Candidate => self.reference.check(&mut active)?,
+            }
+        }
+        Ok(self.experiment.runner.finish(active))
+    }
+
+    pub fn accept(&self, side: SideId, pair: &Pair, measurement: Measurement) -> Result<RunData> {
+        let need = if is_first_run(side, pair) && measurement.run.workload.features.is_none() {
+            // If every request of the base's first run fails, the load is at fault. Later, that is evidence.
+            Need::Success
+        } else if self.experiment.budget.is_spent() {
+            // Past the budget a silent server gets little time, so losing it is no evidence against it.
+            Need::LiveServer
+        } else {
+            Need::Stored
+        };
+        let (run, records) = measurement.check(need).context(self.on(side))?;
+        Ok(RunData { run, records })
+    }
+
+    /// Says which features were not tried, and which sides used the CPU while they were idle.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = self.not_tried.clone();
+        for side in SideId::BOTH {
+            if let Some(cores) = self.idle_cores[side] {
+                warnings.push(format!(
+                    "{} used {:.0}% of a core while it was idle, which may have slowed the other side.",
+                    self.arms[side].name,
+                    100.0 * cores
+                ));
+            }
+        }
+        warnings
+    }
+
+    pub fn on(&self, side: SideId) -> OnSide {
+        OnSide::new(self.arms, side)
+    }
+}
+
+/// Whether the server went down in the last of `runs`.
+pub fn went_down(runs: &[RunData]) -> bool {
+    runs.last().is_some_and(|data| data.run.cut_short == Some(Cut::ServerLost))
+}
+
+fn is_first_run(side: SideId, pair: &Pair) -> bool {
+    side == Base && pair.number == 0
+}

@@ -1,0 +1,54 @@
+//! The limits of an interleaved comparison.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use crate::spec::setting::{settings, switch, value};
+use crate::spec::{BenchSpec, ServerCommand, parse};
+
+settings! {
+    /// The limits of an interleaved comparison, which `ab`, `bisect` and suites share.
+    pub struct PairSettings under "Pairs" {
+        /// Keep both servers up, and have them take the load in short alternating slices
+        resident: bool = switch(),
+        /// Give up on a comparison after this many pairs
+        max_pairs: usize = value("N", |text| parse::whole(text, 1..=1000)).or(12),
+        /// Start no pair that would end after this long, such as 90s, 20m or 1h30m
+        budget: Option<Duration> = value("DURATION", parse::duration),
+        /// How long a server may take to answer, in seconds or with units
+        startup_timeout: Duration = value("DURATION", parse::duration).or(Duration::from_secs(600)),
+    }
+}
+
+impl PairSettings {
+    pub fn server_command(&self, line: &str) -> ServerCommand {
+        ServerCommand::new(line, self.startup_timeout)
+    }
+
+    /// Refuses a spec that cannot be measured in pairs.
+    pub(super) fn check(&self, spec: &BenchSpec) -> Result<()> {
+        spec.check_unsharded("a comparison")?;
+        ensure!(
+            spec.output.repeats == 1,
+            "the number of runs follows the evidence; use --max-pairs, not --repeats"
+        );
+        ensure!(
+            spec.server.engine_args.is_none(),
+            "--engine-args does not apply; put its flags in the server's command"
+        );
+        if !self.resident {
+            return Ok(());
+        }
+        ensure!(
+            spec.server.port.is_none(),
+            "--resident runs two servers at once; put {{port}} in their commands, and leave out --port"
+        );
+        let has_deadline = matches!(spec.deadline(&[]), Ok(Some(_)));
+        ensure!(
+            !has_deadline || spec.dataset()?.is_recording(),
+            "--resident gives both sides the same slices of a count; give --num-prompts in place of --duration"
+        );
+        Ok(())
+    }
+}

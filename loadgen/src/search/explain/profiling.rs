@@ -1,0 +1,119 @@
+//! Profiles both sides, and names the functions and kernels that hold the part of a regression which no experiment explained.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use reports::causes::{Cause, Explanation};
+use reports::compare::Side;
+use reports::compare::SideId::{self, Base, Candidate};
+use reports::profiles::{self, FunctionChange, HOST_TRACE, ProfileDiff, Trend, Unit};
+use reports::text::number;
+use runs::sample::{median, ms};
+use runs::{Attachment, Profile, Record, RunData, StoredRun};
+
+use super::servers::Servers;
+use crate::experiment::stop;
+use crate::profiler::enable_tracing;
+use crate::server::Launch;
+
+/// The order of the starts, in which a steady drift falls on both sides alike.
+const ORDER: [SideId; 8] = [Base, Candidate, Candidate, Base, Candidate, Base, Base, Candidate];
+/// A function is named only if it may hold this much of the loss.
+const MIN_PERCENT: f64 = 15.0;
+const MAX_FUNCTIONS: usize = 3;
+
+/// Profiles the `launches`, or else the sides as the user wrote them. The profiles are kept with the `stored` runs.
+pub fn run(
+    servers: &mut Servers,
+    mut launches: Option<[Launch; 2]>,
+    confirmed: &[Side; 2],
+    stored: &[Vec<StoredRun>; 2],
+    found: &mut Explanation,
+) -> Result<()> {
+    let folder = servers.scratch().join("traces");
+    std::fs::create_dir_all(&folder)?;
+    for (launch, side) in launches.iter_mut().flatten().zip(confirmed) {
+        enable_tracing(launch, &side.runs[0].run.server, &folder);
+    }
+    // An earlier attempt may have made some of the starts.
+    let mut profiles = SideId::BOTH.map(|side| profiles::of_runs(&[&stored[side][0]]).unwrap_or_default());
+    let starts = |made: &Vec<Profile>| made.iter().filter(|profile| profile.source == made[0].source).count();
+    let done = profiles.iter().map(starts).sum();
+    for (place, side) in ORDER.into_iter().enumerate().skip(done) {
+        servers.experiment.say(format!("Profile {} of {}: the {side}", place + 1, ORDER.len()));
+        let launch = launches.as_ref().map(|both| &both[side]);
+        let profiled = match stop::unless_stopped(servers.profile(side, launch))? {
+            Ok(profiled) => profiled,
+            Err(error) => {
+                let reason = runs::redact::text(&format!("{error:#}"));
+                found.notes.push(format!("The {side} could not be profiled: {reason}."));
+                return Ok(());
+            }
+        };
+        for failure in &profiled.failures {
+            let note = format!("A profile is missing: {failure}.");
+            if !found.notes.contains(&note) {
+                found.notes.push(note);
+            }
+        }
+        if profiled.profiles.is_empty() {
+            return Ok(());
+        }
+        profiles[side].extend(profiled.profiles);
+        <Vec<Profile>>::write(&profiles[side], &stored[side][0].folder)?;
+    }
+    if found.causes.iter().any(|cause| cause.proven) {
+        found.notes.push("The candidate was profiled with the proven causes reverted.".into());
+    }
+    let causes = causes(&ProfileDiff::all(&profiles, Unit::MsPerRequest, false), confirmed);
+    if causes.is_empty() {
+        found.notes.push("The profiles show no function or kernel that holds much of the regression.".into());
+    }
+    let proven = found.causes.iter().filter(|cause| cause.proven).count();
+    found.causes.splice(proven..proven, causes);
+    Ok(())
+}
+
+fn causes(diffs: &[ProfileDiff], confirmed: &[Side; 2]) -> Vec<Cause> {
+    let [base, candidate] =
+        confirmed.each_ref().map(|side| median(side.runs.iter().filter_map(busy_ms_per_request)));
+    let loss = base.zip(candidate).map(|(base, candidate)| candidate - base).filter(|&loss| loss > 0.0);
+    let percent = |ms: f64| loss.map(|loss| 100.0 * ms / loss);
+    let holds_much = |one: &&FunctionChange| {
+        one.verdict == Trend::Slower && percent(one.change).is_none_or(|own| own >= MIN_PERCENT)
+    };
+    let mut slower: Vec<_> = diffs
+        .iter()
+        .flat_map(|diff| diff.functions.iter().filter(holds_much).map(move |one| (diff, one)))
+        .collect();
+    // Several sources see one loss. A sampler names it more finely than a span of the host's trace does, and of
+    // py-spy's two passes the first leaves out the threads that only wait for the culprit.
+    let is_minor = |one: &FunctionChange| percent(one.change).is_some_and(|own| own < 50.0);
+    slower.sort_by_key(|(diff, one)| (is_minor(one), diff.source == HOST_TRACE));
+    let mut causes: Vec<Cause> = Vec::new();
+    for (_, one) in slower {
+        if causes.len() < MAX_FUNCTIONS && causes.iter().all(|cause| cause.name != one.name) {
+            causes.push(Cause {
+                // Threads that run side by side can spend more time than a request loses. The interval of the
+                // time is in the profile's table, and that of the share would need the loss's too.
+                explains_percent: percent(one.change).map(|own| own.min(100.0)),
+                ..Cause::suspected(
+                    one.kind,
+                    &one.name,
+                    [one.base, one.candidate].map(|ms| Some(number(ms, "ms"))),
+                )
+            });
+        }
+    }
+    causes
+}
+
+/// The time in which the server had any request open, for each request. At a concurrency of 1 that is the latency.
+fn busy_ms_per_request(RunData { records, .. }: &RunData) -> Option<f64> {
+    let mut spans: Vec<_> = records.iter().map(|record| (record.sent, Record::ended(record))).collect();
+    spans.sort_unstable();
+    let (busy, _) = spans.iter().fold((Duration::ZERO, Duration::ZERO), |(busy, until), &(sent, ended)| {
+        (busy + ended.saturating_sub(sent.max(until)), until.max(ended))
+    });
+    (!records.is_empty()).then(|| ms(busy) / records.len() as f64)
+}
