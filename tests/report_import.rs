@@ -301,7 +301,7 @@ fn a_small_file_cannot_take_much_memory() {
     assert_refused(ragged, "30001 columns and 15002 rows");
     assert_refused(history(&"x".repeat(257), "abc", json!(1_727_259_300)), "is too long");
 
-    let long_key = "k".repeat(300);
+    let long_key = "key_".repeat(75) + "config";
     let run = &imported(format!("args: Namespace({long_key}=C(a=1, b=2))\nAvg latency: 1"))[0];
     assert_eq!(run.server.settings[&long_key], "C(a=1, b=2)");
 }

@@ -89,7 +89,8 @@ fn a_key_that_the_shell_puts_into_a_flag_is_not_stored() {
     let command = server("0 --sim-jitter $LOGIN");
     folder.run(&format!("LOGIN=0.00123456789 loadgen ab --base-cmd '{command}' --candidate-cmd '{command}' {LOAD} --max-pairs 1"));
     let snapshot = folder.runs()[0].run_with_snapshot().unwrap().server.snapshot.unwrap();
-    assert_eq!((&*snapshot.flags["--sim-jitter"], snapshot.variables.get("LOGIN")), ("<redacted>", None));
+    assert_eq!(snapshot.flags["--sim-jitter"], runs::redact::digest("0.00123456789"));
+    assert_eq!(snapshot.variables.get("LOGIN"), None);
 }
 
 #[test]

@@ -58,7 +58,8 @@ fn a_run_with_no_success_exits_2_with_null_latencies() {
     let folder = Folder::new();
     let ran = folder.run(&format!("{} --result-filename r.json", bench(&mock)));
     assert_eq!(ran.code, 2);
-    assert_says(&ran.stderr, "no request succeeded (HTTP 500 broken)");
+    assert_says(&ran.stderr, "HTTP 500 broken");
+    assert_says(&ran.stderr, "no request succeeded (HTTP 500 <hidden:");
     assert_eq!(
         (folder.json("r.json").get("mean_ttft_ms"), &folder.json("r.json")["failed"]),
         (Some(&json!(null)), &json!(4))

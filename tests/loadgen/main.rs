@@ -19,6 +19,7 @@ mod hangs;
 mod hunt;
 mod mock;
 mod operators;
+mod privacy;
 mod replay;
 mod replies;
 mod resident;

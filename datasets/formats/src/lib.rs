@@ -20,4 +20,4 @@ macro_rules! pattern {
     }};
 }
 #[doc(hidden)]
-pub use regex::Regex;
+pub use regex::{Captures, Regex};

@@ -69,7 +69,7 @@ fn json(ranking: &Ranking, template: &str) -> String {
     let answer = json!({
         "headline": headline(ranking),
         "best": ranking.winner().map(describe),
-        "command": ranking.winner().map(|winner| redact::text(&ranking.grid.command(winner, template))),
+        "command": ranking.winner().map(|winner| redact::for_terminal(&ranking.grid.command(winner, template))),
         "starts": ranking.starts,
         "simulated": is_simulated(ranking),
         "tried": ranking.ranked().into_iter().map(describe).collect::<Vec<_>>(),

@@ -1,4 +1,4 @@
-//! Why a request failed, in words that are fit to store and print.
+//! Why a request failed, in words that are fit for the terminal. `Record::redact` decides what is stored.
 
 use runs::{Cause, redact};
 use serde_json::Value;
@@ -11,14 +11,18 @@ pub struct Failure {
     pub cause: Cause,
     /// The HTTP status, if that was not a success.
     pub status: Option<u16>,
-    /// One redacted line.
+    /// One line, without known keys.
     pub message: String,
 }
 
 impl Failure {
     pub fn new(cause: Cause, message: impl AsRef<str>) -> Self {
         let line = message.as_ref().split_whitespace().collect::<Vec<_>>().join(" ");
-        Self { cause, status: None, message: redact::text(&line).chars().take(MAX_MESSAGE_CHARS).collect() }
+        Self {
+            cause,
+            status: None,
+            message: redact::for_terminal(&line).chars().take(MAX_MESSAGE_CHARS).collect(),
+        }
     }
 
     /// The failure of a reply whose status is not a success.

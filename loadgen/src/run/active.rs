@@ -11,6 +11,7 @@ use runs::{Cause, Client, Cut, Record, Run, RunWriter, Shard, Store};
 
 use super::counters::CounterWatch;
 use super::energy::EnergyWatch;
+use super::first_errors::FirstErrors;
 use super::host::HostSampler;
 use super::observer::Observer;
 use super::sampler::GaugeSampler;
@@ -31,6 +32,7 @@ pub struct ActiveRun<'a> {
     records: Vec<Record>,
     thread_load: ThreadLoad,
     blank_turns: u64,
+    first_errors: FirstErrors,
     began: Instant,
     deferred: Deferred,
 }
@@ -68,6 +70,7 @@ impl<'a> ActiveRun<'a> {
             records,
             thread_load,
             blank_turns: 0,
+            first_errors: FirstErrors::default(),
             began,
             deferred,
         })
@@ -119,6 +122,8 @@ impl<'a> ActiveRun<'a> {
                     replies::count_logged(&outline.write(&planner.builder.filler).turns[0].fields, tokenizer);
             }
             record.shift(offset);
+            self.first_errors.note(&record);
+            record.redact();
             record
         };
         let (writer, shows_progress) = (Some(&mut self.writer), slice.is_none() && !self.setup.is_quiet);
@@ -164,6 +169,7 @@ impl<'a> ActiveRun<'a> {
                 count(self.blank_turns as usize, "turn")
             ));
         }
+        self.first_errors.print();
         run.end(self.cut);
         run.client = Some(Client::default());
         self.observers.into_iter().for_each(|observer| observer.finish(&mut run, &records));

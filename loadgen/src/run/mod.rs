@@ -6,6 +6,7 @@ mod agreement;
 mod audit;
 mod counters;
 mod energy;
+mod first_errors;
 mod host;
 mod observer;
 pub mod output;

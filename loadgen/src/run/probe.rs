@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use datasets::{Filler, Outline};
 use reports::text::span;
 use runs::sample::ms;
-use runs::{Cause, Outcome};
+use runs::{Cause, Outcome, redact};
 
 use crate::plan::{BodyTemplate, Concurrency, Plan};
 use crate::protocol::{self, Fields, Protocol};
@@ -91,7 +91,7 @@ pub fn probe(
         // The lengths must be counted as on a server that has the features, or the runs would be two scenarios.
         let plain = RequestOptions { features: None, is_streamed: true, ..options.clone() };
         let overhead = probe(server, sender, &plain, filler).ok().and_then(|probed| probed.overhead);
-        let refusal = Some(message.into());
+        let refusal = Some(redact::text(message));
         return Ok(Probed { template: options.template(&[]), overhead, left_out: Vec::new(), refusal });
     }
     explain_refusal(telling, server, options)?;

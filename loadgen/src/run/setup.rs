@@ -9,7 +9,7 @@ use datasets::{Filler, Outline, Tokenizer};
 use formats::tell;
 use hyper::header::HeaderName;
 use reports::text::count;
-use runs::{Run, SCHEMA, Shard, Tool, Workload, redact};
+use runs::{Run, SCHEMA, Shard, Tool, Workload};
 
 use super::probe::{Probed, RequestOptions, probe};
 use super::prompts::{Limits, Prompts, Selection};
@@ -108,7 +108,7 @@ impl Runner {
         let parameters = template.fields.iter().filter(|_| !is_logged).chain(&builder.overrides);
         let parameters = parameters
             .filter(|(name, _)| *name != "cache_salt")
-            .map(|(name, value)| (name.clone(), redact::json(name, value)));
+            .map(|(name, value)| (name.clone(), value.clone()));
         let workload = Workload {
             description: self.dataset.description(),
             num_prompts: Some(count),
@@ -132,8 +132,6 @@ impl Runner {
         if protocol.generation.is_some() && !is_logged {
             stored_spec.set("ignore_eos", options.sampling.contains_key("ignore_eos"));
         }
-        let metadata =
-            spec.output.metadata.iter().map(|(key, value)| (key.clone(), redact::setting(key, value)));
         let mut run = Run {
             schema: SCHEMA,
             id: runs::random_id(),
@@ -150,13 +148,14 @@ impl Runner {
             workload,
             server: server.info.clone(),
             machine: machine::describe(),
-            metadata: metadata.collect(),
+            metadata: spec.output.metadata.iter().cloned().collect(),
             shard: spec.load.shard,
             ..Run::default()
         };
         if lengths_are_estimates {
             run.scenario.mark_lengths_as_estimates();
         }
+        run.redact();
         // A start counts once, however many scenarios it serves.
         if server.has_served.swap(true, Relaxed) {
             run.server.startup_s = None;

@@ -31,7 +31,7 @@ pub fn cache_settings(text: &str) -> Vec<(String, String)> {
     let labels = series(text, "vllm:cache_config_info").next().map_or("", |(labels, _)| labels);
     let setting = |label: &str| {
         let (name, value) = label.split_once("=\"")?;
-        Some((name.to_owned(), redact::setting(name, value.trim_end_matches('"'))))
+        Some((name.to_owned(), redact::setting_without_keys(name, value.trim_end_matches('"'))))
     };
     labels.split("\",").filter_map(setting).collect()
 }

@@ -61,7 +61,7 @@ pub fn describe(http: &Http, models: &[Model]) -> Server {
     let found = routes.iter().find_map(|(path, name)| Some((http.object(path)?, *name)));
     let (info, name_by_route) = found.unwrap_or_default();
     let mut settings = BTreeMap::new();
-    flatten("", &redact::json("", &info), &mut settings);
+    flatten("", &redact::json_without_keys("", &info), &mut settings);
     settings.extend(http.text("/metrics").iter().flat_map(|metrics| gauges::cache_settings(metrics)));
     for secret in http.secrets() {
         settings.values_mut().for_each(|value| *value = value.replace(&secret, redact::REDACTED));

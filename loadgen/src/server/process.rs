@@ -129,7 +129,7 @@ impl Process {
         let output = String::from_utf8_lossy(self.output());
         let lines: Vec<_> = output.lines().filter(|line| !line.trim().is_empty()).collect();
         for line in &lines[lines.len().saturating_sub(LAST_LINES)..] {
-            tell!("  | {:.300}", redact::text(line));
+            tell!("  | {:.300}", redact::for_terminal(line));
         }
     }
 }

@@ -1,7 +1,7 @@
-//! Decides what may be stored or shown of a server's flags, variables and log.
+//! Decides what may be stored of a server's flags, variables and log, beyond the allow-list of `runs::redact`.
 //!
-//! A variable of any name can hold a key, and a shell can put it into a flag or a log. So a value counts as a secret
-//! unless it is known to be none.
+//! A password can be a word that the allow-list knows. A variable of any name can hold one, and a shell can put it into
+//! a flag or a log. So a variable's value is hidden wherever it appears, unless it is known to be no secret.
 
 use std::collections::BTreeMap;
 
@@ -10,40 +10,49 @@ use runs::redact::{self, REDACTED};
 
 use super::launch::Launch;
 
-/// Stands for the value of a variable that could be a secret.
-const HIDDEN: &str = "<hidden>";
 /// Replacing a shorter text would garble the log, and it is no key anyway.
 const MIN_SECRET_LEN: usize = 6;
 
-/// The texts that must not be stored or shown, the longest first.
+/// Each text that must not be stored, the longest first, with what stands in its place.
 #[derive(Clone, Default)]
-pub struct Secrets(Vec<String>);
+pub struct Secrets(Vec<(String, String)>);
 
 impl Secrets {
-    /// `known` are the keys that we send to the server, and `command` is what the user wrote to start it.
-    pub fn of(launch: Option<&Launch>, command: &str, known: Vec<String>) -> Self {
-        let mut all = known;
-        for flag in
-            launch.iter().flat_map(|launch| &launch.flags).filter(|flag| redact::is_secret(flag.name()))
-        {
-            all.extend(flag.value().split(' ').map(String::from));
+    /// `keys` are those that we send to the server, and `command` is what the user wrote to start it.
+    pub fn new(launch: Option<&Launch>, command: &str, mut keys: Vec<String>) -> Self {
+        let mut unknown = Vec::new();
+        for flag in launch.iter().flat_map(|launch| &launch.flags) {
+            if redact::is_secret(flag.name()) {
+                keys.extend(flag.value().split(' ').map(String::from));
+            }
         }
         for (name, value) in launch.iter().flat_map(|launch| &launch.variables) {
-            let is_harmless = value.starts_with('/') || is_of_shell(name) || is_public(name, value, command);
-            all.extend((redact::is_secret(name) || !is_harmless).then(|| value.clone()));
+            if redact::is_secret(name) {
+                keys.push(value.clone());
+            } else if !value.starts_with('/') && !is_of_shell(name) && !is_public(name, value, command) {
+                unknown.push((value.clone(), redact::digest(value)));
+            }
         }
-        all.retain(|secret| secret.len() >= MIN_SECRET_LEN);
-        all.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        let mut all: Vec<_> = keys.into_iter().map(|key| (key, REDACTED.to_owned())).chain(unknown).collect();
+        all.retain(|(secret, _)| secret.len() >= MIN_SECRET_LEN);
+        all.sort_by_key(|(secret, _)| std::cmp::Reverse(secret.len()));
         Self(all)
     }
 
-    pub fn text(&self, text: &str) -> String {
-        self.0.iter().fold(redact::text(text), |text, secret| text.replace(secret, REDACTED))
+    /// `text` without these secrets. It has yet to go through the allow-list.
+    pub fn remove_from(&self, text: &str) -> String {
+        self.0.iter().fold(redact::for_terminal(text), |text, (secret, mark)| text.replace(secret, mark))
     }
 
-    /// The value of the flag or variable `name`.
+    /// `text` without those secrets that are known to be keys.
+    pub(super) fn remove_keys_from(&self, text: &str) -> String {
+        let keys = self.0.iter().filter(|(_, mark)| mark == REDACTED);
+        keys.fold(text.to_owned(), |text, (key, _)| text.replace(key, REDACTED))
+    }
+
+    /// The value of the flag or variable `name`, fit to be stored.
     pub fn setting(&self, name: &str, value: &str) -> String {
-        self.text(&redact::setting(name, value))
+        redact::setting(name, &self.remove_from(value))
     }
 
     /// The server's variables, without those that it only inherited and that no server is known to read.
@@ -53,16 +62,14 @@ impl Secrets {
             tunes_servers(name) || !(is_of_shell(name) || is_inherited(name, value))
         };
         let shown = |(name, value): (&String, &String)| {
-            (
-                name.clone(),
-                if is_public(name, value, command) { self.setting(name, value) } else { HIDDEN.into() },
-            )
+            let is_shown = redact::is_secret(name) || is_public(name, value, command);
+            (name.clone(), if is_shown { self.setting(name, value) } else { redact::digest(value) })
         };
         launch.variables.iter().filter(tells).map(shown).collect()
     }
 }
 
-/// Whether a value tunes the server, is a small number or a switch, or stands in the `command`, which is stored anyway.
+/// Whether a value tunes the server, is a small number or a switch, or stands in the `command`. The allow-list then decides.
 fn is_public(name: &str, value: &str, command: &str) -> bool {
     tunes_servers(name)
         || pattern!(r"(?i)^(-?\d{1,5}(\.\d{1,3})?|true|false|on|off|yes|no|auto|none|)$").is_match(value)

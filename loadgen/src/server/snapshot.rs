@@ -61,10 +61,10 @@ impl LiveServer {
 
     fn take_snapshot(&mut self, command: &str, log: &[u8]) {
         let mut snapshot = Snapshot::default();
-        self.secrets = Secrets::of(self.launch.as_ref(), command, self.http.secrets());
+        self.secrets = Secrets::new(self.launch.as_ref(), command, self.http.secrets());
         if let Some(launch) = &self.launch {
             let flag = |flag: &Flag| {
-                (self.secrets.text(flag.name()), self.secrets.setting(flag.name(), &flag.value()))
+                (self.secrets.remove_from(flag.name()), self.secrets.setting(flag.name(), &flag.value()))
             };
             snapshot.flags = launch.flags.iter().map(flag).collect();
             snapshot.variables = self.secrets.variables(launch, command);
@@ -83,6 +83,12 @@ impl LiveServer {
         }
         snapshot.log = startup_log::lines(log, &self.secrets);
         reports::describe_from_log(&mut self.info, log);
-        self.info.snapshot = (snapshot != Snapshot::default()).then(|| snapshot.into());
+        for value in self.info.settings.values_mut() {
+            *value = self.secrets.remove_keys_from(value);
+        }
+        if snapshot != Snapshot::default() {
+            snapshot.redact();
+            self.info.snapshot = Some(snapshot.into());
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! A server's start-up log, in a form that is the same for two starts and safe to store.
 
 use formats::pattern;
+use runs::redact;
 
 use super::secrets::Secrets;
 
@@ -8,7 +9,7 @@ const MAX_LINES: usize = 500;
 /// A longer line is a dump of settings, which are stored one by one.
 const MAX_LINE_BYTES: usize = 400;
 
-/// The distinct lines before the first request, with `secrets` redacted and with masks for whatever differs at each start.
+/// The distinct lines before the first request, fit to be stored, with masks for whatever differs at each start.
 pub fn lines(log: &[u8], secrets: &Secrets) -> Vec<String> {
     let log = String::from_utf8_lossy(log);
     let log = pattern!(r"\x1b\[[0-9;?]*[A-Za-z]").replace_all(&log, "");
@@ -22,7 +23,7 @@ pub fn lines(log: &[u8], secrets: &Secrets) -> Vec<String> {
         before_requests.take_while(|line| !of_request.is_match(line) || line.contains("Route: "));
     let mut lines = Vec::new();
     for line in before_requests.filter(|line| !is_poll(line)) {
-        let line = masked(&secrets.text(line));
+        let line = redact::log_line(&masked(&secrets.remove_from(line)));
         if lines.len() < MAX_LINES && line.contains(char::is_alphabetic) && !lines.contains(&line) {
             lines.push(line);
         }
@@ -63,7 +64,7 @@ mod tests {
             )
         };
         let lines = |log: String| {
-            super::lines(log.as_bytes(), &super::Secrets::of(None, "", vec!["swordfish".into()]))
+            super::lines(log.as_bytes(), &super::Secrets::new(None, "", vec!["swordfish".into()]))
         };
         let expected = [
             "INFO KV cache size: 93,184 tokens",

@@ -22,8 +22,12 @@ impl Address {
     /// `base` may end at the host, at `/v1` or at the endpoint itself.
     pub fn parse(base: &str, endpoint: Option<&str>) -> Result<Self> {
         let base = base.trim();
-        let advice =
-            || format!("{:?} is not a server's URL; write it like http://127.0.0.1:8000", redact::text(base));
+        let advice = || {
+            format!(
+                "{:?} is not a server's URL; write it like http://127.0.0.1:8000",
+                redact::for_terminal(base)
+            )
+        };
         let url = Url::parse(&if base.contains("://") { base.into() } else { format!("http://{base}") })
             .with_context(advice)?;
         ensure!(["http", "https"].contains(&url.scheme()) && url.has_host(), advice());

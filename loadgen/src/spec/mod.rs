@@ -221,7 +221,7 @@ impl BenchSpec {
         }
     }
 
-    /// All its settings, with their secrets redacted.
+    /// All its settings, without the keys that are known. That is fit for the terminal, and `Spec::redact` for a file.
     pub fn public(&self) -> Spec {
         Spec { kind: self.kind, settings: self.redacted().values() }
     }
@@ -248,14 +248,14 @@ impl BenchSpec {
             spec.sampling.features = vec![features::Asked::One(self.active_features)];
         }
         for (name, value) in spec.server.header.iter_mut().chain(&mut spec.output.metadata) {
-            *value = redact::setting(name, value);
+            *value = redact::setting_without_keys(name, value);
         }
         for (name, value) in &mut spec.sampling.extra_body {
-            *value = redact::json(name, value);
+            *value = redact::json_without_keys(name, value);
         }
         let ServerSettings { base_url, endpoint, engine_args, metrics_url, .. } = &mut spec.server;
         for text in [base_url, endpoint, engine_args].into_iter().flatten().chain(metrics_url) {
-            *text = redact::text(text);
+            *text = redact::for_terminal(text);
         }
         spec
     }

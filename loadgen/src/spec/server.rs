@@ -142,7 +142,8 @@ impl ServerSettings {
     /// Refuses a server's command if its port could not be known.
     pub fn check_command(&self, line: &str) -> Result<(), Refusal> {
         let advice = "put that where its port goes, or give its fixed port with --port";
-        let message = format!("the command {:?} has no {PORT_PLACEHOLDER}; {advice}", redact::text(line));
+        let message =
+            format!("the command {:?} has no {PORT_PLACEHOLDER}; {advice}", redact::for_terminal(line));
         require(line.contains(PORT_PLACEHOLDER) || self.port.is_some(), "command", message)
     }
 

@@ -77,7 +77,8 @@ impl SuiteServer {
     /// A hash of the commands that make a night's server. It is stored, so no key may go into it.
     pub fn commands_hash(&self) -> String {
         let build = if self.command.is_some() { &self.build } else { &None };
-        let commands = [&self.engine, &self.command, build].map(|line| line.as_deref().map(redact::text));
+        let commands =
+            [&self.engine, &self.command, build].map(|line| line.as_deref().map(redact::for_terminal));
         runs::short_hash(json!(commands).to_string())
     }
 }

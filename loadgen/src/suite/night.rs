@@ -128,7 +128,11 @@ impl<'a> Night<'a> {
 
     fn note_failure(&mut self, job: &Job, error: anyhow::Error) {
         let reason = format!("{:#}", job.locate(error));
-        (self.progress)(&printable(&format!("error: {} failed: {}", job.title(), redact::text(&reason))));
+        (self.progress)(&printable(&format!(
+            "error: {} failed: {}",
+            job.title(),
+            redact::for_terminal(&reason)
+        )));
         self.state.failures.push(printable(&format!("{} failed: {}", job.title(), redact::text(&reason))));
     }
 

@@ -19,12 +19,18 @@ pub trait Attachment: Serialize + DeserializeOwned {
     fn read(folder: &Path) -> Result<Option<Self>> {
         let path = folder.join(Self::FILE);
         let damaged = || format!("{} is damaged; restore it, or delete it", path.display());
-        match fs::read_to_string(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            text => serde_json::from_str(text.with_context(damaged)?.trim_start_matches('\u{feff}'))
-                .with_context(damaged),
-        }
+        let text = match fs::read_to_string(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            text => text.with_context(damaged)?,
+        };
+        let mut value: Self =
+            serde_json::from_str(text.trim_start_matches('\u{feff}')).with_context(damaged)?;
+        value.after_reading();
+        Ok(Some(value))
     }
+
+    /// Removes what an earlier release stored and this one would not.
+    fn after_reading(&mut self) {}
 
     /// Replaces the value in `folder`.
     fn write(&self, folder: &Path) -> Result<()> {

@@ -8,8 +8,11 @@ use crate::{Purpose, Run, Scenario};
 const NO_TOKENIZER_NOTE: &str = "no tokenizer was found";
 const REFUSED_FIELD_NOTE: &str = "the server refuses";
 
-/// Fills in what an earlier release did not store. A run of this release stays as it is.
+/// Fills in what an earlier release did not store, and takes out what it should not have. A run of this release stays as it is.
 pub fn upgrade(run: &mut Run) {
+    if !run.allow_listed {
+        run.redact();
+    }
     if run.purpose == Purpose::Benchmark {
         run.set_purpose(implied_purpose(run));
     }

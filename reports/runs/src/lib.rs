@@ -6,6 +6,7 @@
 pub mod analysis;
 mod attachment;
 mod chunks;
+mod cleaning;
 mod files;
 mod histograms;
 mod ids;

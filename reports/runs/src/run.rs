@@ -89,6 +89,9 @@ pub struct Run {
     /// The name of the file that it was imported from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub imported_from: Option<String>,
+    /// Whether its text went through the allow-list. That of an earlier release goes through it when it is read.
+    #[serde(default)]
+    pub allow_listed: bool,
 }
 
 /// A run with its records in memory.

@@ -25,8 +25,14 @@ pub struct Snapshot {
     pub log: Vec<String>,
     /// How far each of its Prometheus counters rose during the run, for each request.
     pub counters: BTreeMap<String, f64>,
+    /// Whether its text went through the allow-list. That of an earlier release goes through it when it is read.
+    pub allow_listed: bool,
 }
 
 impl Attachment for Snapshot {
     const FILE: &str = "server.json";
+
+    fn after_reading(&mut self) {
+        self.redact();
+    }
 }

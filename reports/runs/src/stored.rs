@@ -151,9 +151,10 @@ impl StoredRun {
             let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
             count += usize::from(!line.is_empty());
             if !line.is_empty() && leading_index(line).is_none_or(&wanted) {
-                let record: Record = serde_json::from_slice(line).with_context(|| {
+                let mut record: Record = serde_json::from_slice(line).with_context(|| {
                     format!("line {number} of {} is damaged; restore the file", path.display())
                 })?;
+                record.redact();
                 records.extend(wanted(record.index).then_some(record));
             }
         }

@@ -99,6 +99,7 @@ fn run(label: &str, id: &str) -> Run {
         metrics: metrics::compute(Measured::serving(&records), &[]),
         analysis: Some(Analysis::of(&records)),
         histograms: Histograms::of(&records),
+        allow_listed: true,
         ..Run::default()
     }
 }
@@ -140,10 +141,10 @@ fn secrets_are_redacted_and_their_neighbours_are_not() {
         ("Authorization: Bearer abc", "Authorization: Bearer <redacted>"),
         ("https://me:abc@host/v1?key=abc&v=1", "https://<redacted>@host/v1?key=<redacted>&v=1"),
     ] {
-        assert_eq!(redact::text(before), after);
+        assert_eq!(redact::for_terminal(before), after);
     }
     let settings =
         json!({"admin_api_key": "abc", "api_key": null, "argv": ["--hf-token", "abc", "x"], "max_tokens": 5});
     let expected = json!({"admin_api_key": "<redacted>", "api_key": null, "argv": ["--hf-token", "<redacted>", "x"], "max_tokens": 5});
-    assert_eq!(redact::json("", &settings), expected);
+    assert_eq!(redact::json_without_keys("", &settings), expected);
 }

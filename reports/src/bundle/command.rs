@@ -1,7 +1,7 @@
 //! The one command that repeats a comparison, for somebody who has none of the user's files.
 
 use runs::metrics::{COMPLETED, INPUT_TOKENS, OUTPUT_TOKENS, Total};
-use runs::{Run, Spec};
+use runs::{Run, Spec, redact};
 use serde_json::{Map, Value};
 
 use crate::compare::SideId::Candidate;
@@ -40,7 +40,11 @@ pub fn that_repeats(runs: [&Run; 2]) -> (String, String) {
     if remove_text_fields(&mut spec) {
         caveats += "The requests had fields with text in them, which the command leaves out.\n";
     }
-    (spec.command_line("explain"), caveats)
+    let line = spec.command_line("explain");
+    if redact::hides(&line) {
+        caveats += "Parts of the command were not stored, since they could be secrets. Fill them in first.\n";
+    }
+    (line, caveats)
 }
 
 fn reads_a_file(spec: &Spec) -> bool {
@@ -73,11 +77,11 @@ fn use_random_prompts(spec: &mut Spec, run: &Run) {
     }
 }
 
-/// Takes the fields that hold text out of `--extra-body`, and returns whether there were any.
+/// Takes the fields whose text was not stored out of `--extra-body`, and returns whether there were any.
 fn remove_text_fields(spec: &mut Spec) -> bool {
     let Some(mut fields) = spec.settings.get("extra_body").and_then(json_object) else { return false };
     let count = fields.len();
-    fields.retain(|_, value| !holds_text(value));
+    fields.retain(|_, value| !redact::hides(&value.to_string()));
     let has_removed = fields.len() < count;
     if fields.is_empty() {
         spec.remove(&["extra_body"]);
@@ -85,15 +89,6 @@ fn remove_text_fields(spec: &mut Spec) -> bool {
         spec.set("extra_body", Value::Object(fields).to_string());
     }
     has_removed
-}
-
-fn holds_text(value: &Value) -> bool {
-    match value {
-        Value::String(_) => true,
-        Value::Array(items) => items.iter().any(holds_text),
-        Value::Object(fields) => fields.values().any(holds_text),
-        _ => false,
-    }
 }
 
 /// A setting holds a JSON object as its text.

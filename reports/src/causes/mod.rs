@@ -10,7 +10,7 @@ mod suspicion;
 
 use std::fmt;
 
-use runs::Attachment;
+use runs::{Attachment, redact};
 use serde::{Deserialize, Serialize};
 
 pub use suspicion::{Suspicion, suspicion};
@@ -36,6 +36,20 @@ pub struct Explanation {
 
 impl Attachment for Explanation {
     const FILE: &str = "causes.json";
+
+    fn after_reading(&mut self) {
+        self.redact();
+    }
+}
+
+impl Explanation {
+    /// Leaves only what is fit to be stored. Notes may quote a server's errors.
+    pub fn redact(&mut self) {
+        self.causes.iter_mut().for_each(Cause::redact);
+        for note in &mut self.notes {
+            *note = redact::text(note);
+        }
+    }
 }
 
 /// One thing that explains a loss, or may.
@@ -85,6 +99,22 @@ impl Cause {
     pub fn suspected(kind: CauseKind, name: &str, [base, candidate]: [Option<String>; 2]) -> Self {
         let name = name.into();
         Self { kind, name, base, candidate, explains_percent: None, interval_percent: None, proven: false }
+    }
+
+    /// Leaves only what is fit to be stored.
+    pub fn redact(&mut self) {
+        let values = [&mut self.base, &mut self.candidate].into_iter().flatten();
+        match self.kind {
+            CauseKind::Flag | CauseKind::Variable | CauseKind::Setting => {
+                values.for_each(|value| *value = redact::setting(&self.name, value));
+                self.name = redact::name(&self.name);
+            }
+            CauseKind::Log => {
+                values.for_each(|line| *line = redact::log_line(line));
+                self.name = redact::log_line(&self.name);
+            }
+            CauseKind::Package | CauseKind::Function | CauseKind::Kernel | CauseKind::Counter => {}
+        }
     }
 
     /// The value on each side, with its unit.

@@ -12,6 +12,7 @@ mod import;
 mod merge;
 mod posting;
 mod prune;
+mod redact;
 mod select;
 mod sides;
 mod values;
@@ -112,6 +113,8 @@ enum Command {
     Delete(edit::Delete),
     /// Delete the per-request records of old runs, and keep their figures
     Prune(prune::Flags),
+    /// Remove from the store what earlier releases kept of logs, commands, settings and errors
+    Redact,
     /// Print the JSON Schema of a stored run's files
     Schema {
         #[arg(default_value = "run")]
@@ -173,6 +176,7 @@ pub fn run(cli: Cli) -> Result<ExitCode> {
         Command::Relabel(flags) => edit::relabel(&store, flags),
         Command::Exclude(flags) => edit::exclude(&store, flags),
         Command::Prune(flags) => prune::run(&store, &flags),
+        Command::Redact => redact::run(&store),
         Command::Schema { file } => schema(file),
     }
 }

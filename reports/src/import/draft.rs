@@ -1,11 +1,9 @@
 //! A run while it is being read, and the rules that every imported run obeys.
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 use runs::analysis::Analysis;
 use runs::metrics::{self, *};
-use runs::{Histograms, Kind, Record, Run, RunData, SCHEMA, Server, redact};
+use runs::{Histograms, Kind, Record, Run, RunData, SCHEMA, Server};
 
 use super::server_log;
 
@@ -64,7 +62,7 @@ impl Draft {
         }
         self.derive_totals();
         self.read_records();
-        self.redact();
+        self.run.redact();
         let Self { mut run, records, date, file_date, .. } = self;
         run.schema = SCHEMA;
         run.set_purpose(runs::Purpose::Import);
@@ -122,17 +120,5 @@ impl Draft {
         }
         let has_send_times = self.records.iter().any(|record| !record.sent.is_zero());
         self.run.analysis = (has_send_times && kind != Kind::Latency).then(|| Analysis::of(&self.records));
-    }
-
-    fn redact(&mut self) {
-        let run = &mut self.run;
-        let maps: [&mut BTreeMap<_, String>; 3] =
-            [&mut run.server.settings, &mut run.server.environment, &mut run.metadata];
-        for (name, value) in maps.into_iter().flatten() {
-            *value = redact::setting(name, value);
-        }
-        for text in [&mut run.server.url, &mut run.scenario.model].into_iter().flatten() {
-            *text = redact::text(text);
-        }
     }
 }

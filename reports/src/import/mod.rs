@@ -121,7 +121,7 @@ pub fn describe_from_log(server: &mut Server, log: &[u8]) {
     for (name, value) in
         std::mem::take(&mut read.server.settings).into_iter().filter(|(name, _)| Server::is_setting(name))
     {
-        let value = runs::redact::setting(&name, &value);
+        let value = runs::redact::setting_without_keys(&name, &value);
         server.settings.entry(name).or_insert(value);
     }
     server_log::fill(server, &Server { environment: Default::default(), ..read.server });

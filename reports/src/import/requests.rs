@@ -6,7 +6,6 @@ use runs::{Cause, Chunks, Outcome, Record, Tokens, redact};
 
 use super::{Draft, plain};
 
-const MAX_MESSAGE_CHARS: usize = 200;
 /// No request takes a year, and sums of times below this cannot overflow.
 const MAX_SECONDS: f64 = 3e7;
 
@@ -64,10 +63,10 @@ impl Request {
             None => Outcome::Completed { finish_reason: "unknown".into() },
             Some(error) => {
                 // Of a Python traceback, the last line says what happened.
-                let message = redact::text(error.trim().lines().last().unwrap_or(""));
+                let last_line = error.trim().lines().last().unwrap_or("");
                 Outcome::Failed {
                     cause: Cause::Unstated,
-                    message: message.chars().take(MAX_MESSAGE_CHARS).collect(),
+                    message: redact::failure(Cause::Unstated, last_line),
                 }
             }
         };

@@ -32,7 +32,7 @@ impl Deployment for ServerCommand {
             let error = match LiveServer::when_ready(starting) {
                 Ok(mut server) => {
                     server.inspect_started(process.family(), &self.line, process.output());
-                    server.info.environment.insert("command".into(), redact::text(&self.line));
+                    server.info.environment.insert("command".into(), redact::command(&self.line));
                     return Ok(server.owning(process));
                 }
                 Err(error) => error,

@@ -17,7 +17,7 @@ pub fn of_commands(lines: &[&str]) -> String {
 
 /// A hash of the commands' text alone. No secret goes into it.
 pub fn of_text(lines: &[&str]) -> String {
-    let redacted: Vec<_> = lines.iter().map(|line| redact::text(line)).collect();
+    let redacted: Vec<_> = lines.iter().map(|line| redact::for_terminal(line)).collect();
     runs::short_hash(json!(redacted).to_string())
 }
 

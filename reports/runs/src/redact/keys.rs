@@ -1,4 +1,6 @@
-//! Keeps keys and passwords out of what is stored or printed.
+//! Removes what is known to be a key or a password. That is enough for a terminal, and never for a file.
+//!
+//! These leave no digest, because a weak password could be guessed from one.
 
 use serde_json::Value;
 
@@ -23,7 +25,7 @@ pub fn is_secret(name: &str) -> bool {
 
 /// `text` with its secrets replaced: `--api-key X`, `token=X`, `Bearer X`, a URL's user and password,
 /// and words that begin as API keys do.
-pub fn text(text: &str) -> String {
+pub fn for_terminal(text: &str) -> String {
     let is_separator = |c: char| c.is_whitespace() || ",&?;'\"[](){}".contains(c);
     let (mut secret_follows, mut in_key_list) = (false, false);
     let redact_piece = |piece: &str| {
@@ -71,28 +73,30 @@ fn one_word(word: &str) -> String {
     if looks_like_a_key { REDACTED.into() } else { word.into() }
 }
 
-/// The value of the setting `name`, fit to be stored.
-pub fn setting(name: &str, value: &str) -> String {
+/// The value of the setting `name`, without the keys that are known by their names or their forms.
+pub fn setting_without_keys(name: &str, value: &str) -> String {
     let unset = ["", "none", "null", "true", "false"].contains(&value.to_lowercase().as_str());
-    if is_secret(name) && !unset { REDACTED.into() } else { text(value) }
+    if is_secret(name) && !unset { REDACTED.into() } else { for_terminal(value) }
 }
 
-/// The JSON value of the setting `name`, fit to be stored.
-pub fn json<'a>(name: &str, value: &'a Value) -> Value {
+/// The same for a JSON value.
+pub fn json_without_keys<'a>(name: &str, value: &'a Value) -> Value {
     match value {
         Value::Null | Value::Bool(_) => value.clone(),
-        Value::String(string) => setting(name, string).into(),
+        Value::String(string) => setting_without_keys(name, string).into(),
         _ if is_secret(name) => REDACTED.into(),
         Value::Object(fields) => {
-            fields.iter().map(|(name, value)| (name.clone(), json(name, value))).collect()
+            fields.iter().map(|(name, value)| (name.clone(), json_without_keys(name, value))).collect()
         }
         Value::Array(items) => {
             // In a list of arguments, an item's name is the flag before it.
             let mut name = "";
             let redact_item = |item: &'a Value| {
                 let flag = item.as_str().filter(|flag| flag.starts_with('-'));
-                let redacted =
-                    json(if flag.is_some_and(|flag| flag.starts_with("--")) { "" } else { name }, item);
+                let redacted = json_without_keys(
+                    if flag.is_some_and(|flag| flag.starts_with("--")) { "" } else { name },
+                    item,
+                );
                 let goes_on = flag.is_none() && KEY_LIST_FLAGS.contains(&name);
                 name = if goes_on { name } else { flag.filter(|flag| !flag.contains('=')).unwrap_or("") };
                 redacted
@@ -109,10 +113,13 @@ mod tests {
 
     #[test]
     fn every_key_of_a_list_is_redacted_and_nothing_after_it() {
-        let redacted = super::text("serve m --api-key one two --port 1; echo done");
+        let redacted = super::for_terminal("serve m --api-key one two --port 1; echo done");
         assert_eq!(redacted, "serve m --api-key <redacted> <redacted> --port 1; echo done");
-        assert_eq!(super::text("serve --api-key one; echo done"), "serve --api-key <redacted>; echo done");
-        let words = super::json("argv", &json!(["--api-key", "one", "two", "--port", "1"]));
+        assert_eq!(
+            super::for_terminal("serve --api-key one; echo done"),
+            "serve --api-key <redacted>; echo done"
+        );
+        let words = super::json_without_keys("argv", &json!(["--api-key", "one", "two", "--port", "1"]));
         assert_eq!(words, json!(["--api-key", "<redacted>", "<redacted>", "--port", "1"]));
     }
 
