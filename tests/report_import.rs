@@ -398,3 +398,35 @@ fn a_sweep_tables_cells_may_repeat_their_unit_and_no_other() {
     folder.write("other.csv", "request_rate,Median TTFT (s)\n1,27.5 ms\n");
     folder.run("report import other.csv --label v1").exits(2).says("is not a number");
 }
+
+#[test]
+fn sglangs_log_describes_the_server_of_its_result() {
+    let result = r#"{"completed": 9, "median_e2e_latency_ms": 660.0, "server_info": {"version": "1.0.1", "tp_size": 2}}"#;
+    for arguments in [
+        "ServerArgs(attention_backend='flashinfer', port=1)",
+        "{'attention_backend': 'flashinfer', 'port': 1}",
+    ] {
+        let folder = Folder::new();
+        folder.write("result.jsonl", result);
+        let sizes = "max_total_num_tokens=90000, chunked_prefill_size=-1, context_len=32768, available_gpu_mem=9.10 GB";
+        folder.write("server.log", format!("[10:00:00] server_args={arguments}\n[10:00:40 TP0] {sizes}\n"));
+        folder.ok("report import result.jsonl server.log --label a");
+        let expected = serde_json::json!({"attention_backend": "flashinfer", "chunked_prefill_size": "-1", "context_len": "32768", "max_total_num_tokens": "90000", "tp_size": "2"});
+        assert_eq!(serde_json::json!(folder.last_run().server.settings), expected);
+    }
+}
+
+#[test]
+fn a_unit_in_data_js_may_name_its_statistic() {
+    for (unit, metric, value) in [
+        ("median ms", "avg_latency", 0.05),
+        ("ms (p95)", "p95_e2el_ms", 50.0),
+        ("mean ops/s", "request_throughput", 50.0),
+    ] {
+        let folder = Folder::new();
+        let entry = serde_json::json!({"commit": {"id": "abc"}, "date": 1_772_323_200_000_u64, "benches": [{"name": "scan", "unit": unit, "value": 50}]});
+        folder.write("data.js", format!("window.BENCHMARK_DATA = {{\"entries\": {{\"B\": [{entry}]}}}}"));
+        folder.ok("report import data.js");
+        assert_eq!(folder.last_run().metric(metric), Some(value), "{unit}");
+    }
+}

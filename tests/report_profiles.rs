@@ -84,7 +84,7 @@ fn a_trace_gives_each_kernel_and_each_host_function_its_own_time() {
 }
 
 #[test]
-fn the_traces_of_one_pass_are_added_up_and_those_of_the_next_are_a_repeat() {
+fn the_mean_of_the_ranks_and_the_front_end_are_one_pass_and_the_next_traces_are_a_repeat() {
     let folder = Folder::new();
     for (pass, pid) in [(1, 410), (2, 977)] {
         for process in ["rank0".into(), "rank1".into(), format!("host_{pid}.async_llm")] {
@@ -94,7 +94,7 @@ fn the_traces_of_one_pass_are_added_up_and_those_of_the_next_are_a_repeat() {
     }
     folder.write("traces/rank0.profiler_out.txt", "a table");
     let profile = folder.ok("report profile-diff traces traces --format json").json()["profiles"][0].take();
-    assert_eq!((&profile["repeats"], &profile["functions"][0]["base"]), (&json!([2, 2]), &json!(3.0)));
+    assert_eq!((&profile["repeats"], &profile["functions"][0]["base"]), (&json!([2, 2]), &json!(2.0)));
 }
 
 #[test]
@@ -131,4 +131,123 @@ fn what_is_no_profile_is_refused_with_its_cause() {
         .exits(2)
         .says("the base is in samples and the candidate in ms");
     folder.run("report profile-diff good.txt v2").exits(2).says("is not a label");
+}
+
+/// A trace of kernels in one stream, each with its start and its length in microseconds.
+fn kernels(kernels: &[(&str, u32, u32)]) -> Value {
+    let event = |&(name, ts, dur): &(&str, u32, u32)| json!({"ph": "X", "cat": "kernel", "name": name, "pid": 0, "tid": 7, "ts": ts, "dur": dur});
+    json!({"traceEvents": kernels.iter().map(event).collect::<Vec<_>>()})
+}
+
+/// Each function's name and its time in the candidate, as they are listed.
+fn times(folder: &Folder, arguments: &str) -> Value {
+    functions(folder, arguments)
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|found| json!([found["name"], found["candidate"]]))
+        .collect()
+}
+
+#[test]
+fn a_kernel_that_was_launched_early_is_charged_from_the_end_of_the_one_before() {
+    let folder = Folder::new();
+    folder.write(
+        "old.json",
+        kernels(&[("gemm", 0, 4000), ("norm", 4000, 1000), ("attn", 5000, 3000)]).to_string(),
+    );
+    folder.write(
+        "new.json",
+        kernels(&[("gemm", 0, 6000), ("norm", 1000, 5500), ("attn", 2000, 7500)]).to_string(),
+    );
+    assert_eq!(times(&folder, "old.json new.json"), json!([["gemm", 6.0], ["attn", 3.0], ["norm", 0.5]]));
+}
+
+#[test]
+fn ranks_give_their_mean_and_stages_their_sum_however_their_files_are_named() {
+    for (names, repeats, ms) in [
+        (["17.5-TP-0.trace.json", "17.5-TP-1.trace.json"], 1, 3.0),
+        (["17.5-TP-0-EXTEND.trace.json", "17.5-TP-0-DECODE.trace.json"], 1, 6.0),
+        (["17.5-TP-0-PP-0.trace.json", "17.5-TP-0-PP-1.trace.json"], 1, 6.0),
+        (["17.5-TP-0.trace.json", "18.5-TP-0.trace.json"], 2, 3.0),
+        (["rank-0.json", "rank-1.json"], 1, 3.0),
+        (
+            ["dp0_pp0_tp0_rank0.1700000001.pt.trace.json", "dp0_pp1_tp0_rank1.1700000001.pt.trace.json"],
+            1,
+            6.0,
+        ),
+        (["host_41.1700000001.pt.trace.json", "host_42.1700000001.pt.trace.json"], 1, 3.0),
+    ] {
+        let folder = Folder::new();
+        for (rank, name) in (0..).zip(names) {
+            let events = &kernels(&[("gemm", 0, 2000 + 2000 * rank)])["traceEvents"];
+            let trace = json!({"distributedInfo": {"backend": "nccl", "rank": rank}, "traceEvents": events});
+            folder.write(&format!("traces/{name}"), trace.to_string());
+        }
+        let profile =
+            folder.ok("report profile-diff traces traces --format json").json()["profiles"][0].take();
+        assert_eq!(
+            json!([profile["repeats"][0], profile["functions"][0]["base"]]),
+            json!([repeats, ms]),
+            "{names:?}"
+        );
+    }
+    let folder = Folder::new();
+    let worker = |rank| format!("process 1:\"vllm\";process 2{rank}:\"VLLM::Worker_TP{rank}\";forward 40\n");
+    folder.write("stacks.txt", worker(0) + &worker(1) + "process 1:\"vllm\";detokenize 10\n");
+    assert_eq!(times(&folder, "stacks.txt stacks.txt"), json!([["detokenize", 10.0], ["forward", 40.0]]));
+}
+
+#[test]
+fn a_collective_waits_for_a_slower_kernel_and_is_named_only_where_none_is() {
+    let folder = Folder::new();
+    for (name, gemm, all_reduce) in [("old", 4000, 1000), ("straggler", 5000, 8000), ("network", 4000, 8000)]
+    {
+        folder.write(
+            name,
+            kernels(&[("gemm", 0, gemm), ("ncclDevKernel_AllReduce_Sum", gemm, all_reduce)]).to_string(),
+        );
+    }
+    assert_eq!(functions(&folder, "old straggler")[0]["name"], "gemm");
+    assert_eq!(functions(&folder, "old network")[0]["name"], "ncclDevKernel_AllReduce_Sum");
+    folder.write(
+        "old.txt",
+        "step;synchronize (torch/cuda/streams.py:9) 10\nstep;cuStreamSynchronize 10\nstep;pack 10\n",
+    );
+    folder.write(
+        "new.txt",
+        "step;synchronize (torch/cuda/streams.py:9) 90\nstep;cuStreamSynchronize 90\nstep;pack 20\n",
+    );
+    assert_eq!(functions(&folder, "old.txt new.txt")[0]["name"], "pack");
+}
+
+#[test]
+fn a_trace_is_read_with_the_faults_that_pytorch_writes_and_with_an_open_list() {
+    let folder = Folder::new();
+    let gemm = r#"{"ph": "X", "cat": "kernel", "name": "gemm", "pid": 0, "tid": 7, "ts": 0, "dur": 4000}"#;
+    let names: [&[u8]; 4] =
+        [br#"{"device": "cpu"}(12): run"#, b"a.py(0): \xf0\x9d", br"C:\dir\a.py", b"tab\there"];
+    for name in names {
+        let start = format!("{{\"traceEvents\": [{gemm},\n{{\"ph\": \"X\", \"name\": \"");
+        let end = b"\", \"pid\": 9,\n\"ts\": 0, \"dur\": 1, \"args\": {\"group\": , \"rate\": inf}}]}";
+        folder.write("broken.json", [start.as_bytes(), name, end].concat());
+        assert_eq!(times(&folder, "broken.json broken.json"), json!([["gemm", 4.0]]));
+    }
+    for end in [",\n", ""] {
+        folder.write("open.json", format!("[{gemm}{end}"));
+        assert_eq!(times(&folder, "open.json open.json"), json!([["gemm", 4.0]]));
+    }
+}
+
+#[test]
+fn folded_stacks_are_the_same_with_any_line_end_in_utf_16_and_from_another_build() {
+    let folder = Folder::new();
+    let stacks = "main;srv::step::h1111111111111111 500\nmain;srv::pack::h2222222222222222 400\n";
+    folder.write("old.txt", stacks);
+    let rebuilt = stacks.replace("h1", "h3").replace("h2", "h4").replace("400", "480");
+    let utf16 = format!("\u{feff}{rebuilt}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for saved in [rebuilt.replace('\n', "\r").into_bytes(), utf16] {
+        folder.write("new.txt", saved);
+        assert_eq!(times(&folder, "old.txt new.txt"), json!([["srv::pack", 480.0], ["srv::step", 500.0]]));
+    }
 }

@@ -57,6 +57,9 @@ pub struct Deferred {
     pub text: Vec<(u64, u32)>,
     /// The images that follow the text.
     pub images: Vec<Image>,
+    /// For a batch of texts, how many of the parts make each. Every text is then a message of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parts_per_text: Option<usize>,
 }
 
 impl Turn {

@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
+use crate::accounts::{Accounts, LeftOut, RowCounts};
 use crate::{Conversation, Filler, Outline, SALT_TOKENS, Tokenizer, classes};
 
 /// As in vLLM.
@@ -53,6 +54,8 @@ pub struct Drawn<C = Conversation> {
     pub conversations: Vec<C>,
     /// How many prompts did not fit the server's context.
     pub dropped: usize,
+    /// What became of the rows of its file.
+    pub rows: RowCounts,
     /// Where the result differs from what was asked, in words.
     pub notes: Vec<String>,
 }
@@ -66,7 +69,8 @@ pub struct Collector<'a> {
 
 impl<'a> Collector<'a> {
     pub fn new(draw: &'a Draw<'a>) -> Self {
-        let drawn = Drawn { conversations: Vec::new(), dropped: 0, notes: Vec::new() };
+        let drawn =
+            Drawn { conversations: Vec::new(), dropped: 0, rows: RowCounts::default(), notes: Vec::new() };
         Self { draw, drawn, smallest_dropped: u64::MAX }
     }
 
@@ -139,8 +143,26 @@ impl<'a> Collector<'a> {
     /// Notes what another draw left out, and returns its conversations.
     pub fn absorb(&mut self, other: Drawn<Outline>) -> Vec<Outline> {
         self.drawn.dropped += other.dropped;
+        self.drawn.rows.add(other.rows);
         other.notes.into_iter().for_each(|note| self.note(note));
         other.conversations
+    }
+
+    /// Closes the `accounts` of a file, and notes all that was left out of it.
+    pub fn close(&mut self, accounts: Accounts) {
+        debug_assert!(accounts.counts.add_up(), "a reader lost rows: {:?}", accounts.counts);
+        for sentence in accounts.sentences() {
+            self.note(sentence);
+        }
+        self.drawn.rows.add(accounts.counts);
+    }
+
+    /// Says that only a sample of a file was sent, unless the user gave its size.
+    pub fn note_sample(&mut self) {
+        let RowCounts { in_file, sent, left_out } = &self.drawn.rows;
+        if self.draw.count == Count::Default && left_out.contains_key(&LeftOut::NotDrawn) {
+            self.note(format!("sent {sent} of the file's {in_file} rows. Add --num-prompts -1 to send all."));
+        }
     }
 
     /// Says how much of a recording was taken, unless that is just what was asked for.
@@ -207,7 +229,8 @@ impl<'a> Collector<'a> {
         }
     }
 
-    fn fits(&mut self, input_len: u64, output_len: u32) -> bool {
+    /// Whether a request fits the context. One that does not is counted as dropped.
+    pub fn fits(&mut self, input_len: u64, output_len: u32) -> bool {
         let tokens = input_len + u64::from(output_len);
         let is_within = |limit: Option<u32>, tokens| limit.is_none_or(|limit| tokens <= u64::from(limit));
         let fits = is_within(self.draw.context, tokens) && is_within(self.draw.max_input_len, input_len);

@@ -8,7 +8,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::json;
 
-use crate::{Conversation, Message, Tokenizer, Turn};
+use crate::{Conversation, Deferred, Message, Tokenizer, Turn};
 
 /// The length of the salt that keeps a prompt out of a prefix cache.
 pub const SALT_TOKENS: u32 = 4;
@@ -85,6 +85,14 @@ impl Filler {
     /// keeps its length, and real text grows.
     pub fn complete(&self, turn: &mut Turn, is_generated: bool, salt: Option<u64>) {
         let deferred = turn.deferred.take();
+        if let Some(Deferred { text, parts_per_text: Some(parts), .. }) = &deferred {
+            for parts in text.chunks(*parts) {
+                let mut single = Turn::generated(Deferred { text: parts.into(), ..Deferred::default() }, 0);
+                self.complete(&mut single, true, salt);
+                turn.messages.append(&mut single.messages);
+            }
+            return;
+        }
         turn.messages.extend(deferred.as_ref().map(|deferred| self.message(&deferred.text)));
         if let Some(salt) = salt {
             self.salt(turn, is_generated || deferred.is_some(), salt);

@@ -3,6 +3,7 @@
 //! [`Dataset::open`] checks a source without a tokenizer or a server, so that a wrong path fails at
 //! once. [`Dataset::draw`] then makes the conversations. One seed always gives the same ones.
 
+mod accounts;
 mod classes;
 mod conversation;
 mod dataset;
@@ -12,11 +13,13 @@ mod filler;
 #[doc(hidden)]
 pub mod fuzz;
 mod image;
+mod kind;
 mod outline;
 mod source;
 mod sources;
 mod tokenizer;
 
+pub use accounts::{LeftOut, RowCounts};
 pub use classes::{MAX_CLASSES, class_name};
 pub use conversation::{Conversation, Deferred, Links, Message, Turn};
 pub use dataset::Dataset;
@@ -25,6 +28,7 @@ pub use files::DecimalMark;
 pub use filler::{Filler, SALT_TOKENS};
 pub use formats::Encoding;
 pub use image::Image;
+pub use kind::FileKind;
 pub use outline::Outline;
 pub use source::{FileHints, MixPart, ShareGptSample, Source};
 pub use sources::hf::HubDataset;

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Conversation, Filler, Turn};
+use crate::{Conversation, Filler, Message, Turn};
 
 /// All that is needed to write a [`Conversation`]. Copies share their text.
 #[derive(Clone, Debug)]
@@ -53,6 +53,15 @@ impl Outline {
             Content::Text(turns) => turns.iter().all(|turn| turn.deferred.is_some()),
             Content::Logged { .. } => false,
         }
+    }
+
+    /// Whether it is known to hold an image or the like.
+    pub fn has_media(&self) -> bool {
+        let Content::Text(turns) = &self.content else { return false };
+        turns.iter().any(|turn| {
+            let has_images = turn.deferred.as_ref().is_some_and(|deferred| !deferred.images.is_empty());
+            has_images || turn.messages.iter().any(Message::has_media)
+        })
     }
 
     /// Whether it is a request from a log.

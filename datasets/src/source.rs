@@ -1,9 +1,10 @@
 //! Where prompts come from, as the user's settings say. Nothing here reads a file.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::{
-    Api, DecimalMark, Encoding, HubDataset, PrefixRepetition, Random, RandomImages, TimeUnit, TraceForm,
+    Api, DecimalMark, Encoding, FileKind, HubDataset, PrefixRepetition, Random, RandomImages, TimeUnit,
+    TraceForm,
 };
 
 /// Where prompts come from.
@@ -15,7 +16,9 @@ pub enum Source {
     ShareGpt(Option<PathBuf>, ShareGptSample),
     /// Generated text of chosen lengths.
     Random(Random),
-    /// The same, with images.
+    /// The same, with so many texts in each request for embeddings.
+    RandomBatches(Random, u32),
+    /// Generated text with images.
     RandomMm(Random, RandomImages),
     /// Generated text that opens with one of a few prefixes.
     PrefixRepetition(PrefixRepetition),
@@ -94,6 +97,10 @@ impl Source {
     pub fn lengths(&self) -> Option<[String; 2]> {
         match self {
             Self::Random(random) => Some(random.lengths()),
+            Self::RandomBatches(random, size) => {
+                let [input, output] = random.lengths();
+                Some([format!("{size} texts of {input}"), output])
+            }
             Self::RandomMm(random, images) => {
                 let [input, output] = random.lengths();
                 Some([format!("{input} and {images}"), output])
@@ -103,6 +110,18 @@ impl Source {
                     format!("{} ({prefix_len} shared, {num_prefixes} prefixes)", prefix_len + suffix_len);
                 Some([input, output_len.to_string()])
             }
+            _ => None,
+        }
+    }
+
+    /// The user's file, and the kind that it is to be read as.
+    pub(crate) fn file(&self) -> Option<(FileKind, &Path)> {
+        match self {
+            Self::ShareGpt(Some(path), _) => Some((FileKind::ShareGpt, path)),
+            Self::Custom(path) => Some((FileKind::Custom, path)),
+            Self::Trace(path, _) => Some((FileKind::Trace, path)),
+            Self::Replay(path, _) => Some((FileKind::Replay, path)),
+            Self::AgentTrace(path) => Some((FileKind::AgentTrace, path)),
             _ => None,
         }
     }

@@ -43,7 +43,7 @@ fn a_log_of_four_apis_goes_out_as_it_was_written_in_order_of_time() {
     let (folder, mock) = (Folder::new(), server());
     replay(&folder, &mock, &rows, "--time-scale 0.25")
         .exits(0)
-        .says("left out 1 of the log's rows, which no API here can time: /health")
+        .says("left out 1 of the file's 5 rows: requests that no API here can time")
         .says("`status`");
     let paths = ["/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1/embeddings"];
     let expected =

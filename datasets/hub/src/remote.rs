@@ -172,7 +172,7 @@ impl Remote {
             ),
             status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => bail!(
                 "the hub answered {status}; check the name, and for a gated or private repository \
-                 accept its terms, set HF_TOKEN and unset HF_HUB_DISABLE_IMPLICIT_TOKEN"
+                 accept its terms and set HF_TOKEN, with HF_HUB_DISABLE_IMPLICIT_TOKEN unset"
             ),
             StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
                 bail!("the proxy wants a password; set HTTPS_PROXY to http://USER:PASSWORD@HOST:PORT")

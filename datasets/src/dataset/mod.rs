@@ -5,7 +5,7 @@ mod mix;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use self::mix::Mix;
 use crate::draw::Collector;
@@ -14,7 +14,7 @@ use crate::sources::agents::AgentTrace;
 use crate::sources::custom::Custom;
 use crate::sources::replay::Log;
 use crate::sources::{lengths, sharegpt, trace, vllm_sample};
-use crate::{Draw, Drawn, FileHints, Logged, Outline, ShareGptSample, Source};
+use crate::{Draw, Drawn, FileHints, FileKind, Logged, Outline, ShareGptSample, Source};
 
 /// A source that has been checked.
 pub struct Dataset {
@@ -39,6 +39,17 @@ type Drawer = Box<dyn Fn(&mut Collector) -> Result<()> + Send + Sync>;
 impl Dataset {
     /// Finds the source's file, downloading it if need be, and checks that it is of the right kind.
     pub fn open(source: Source, hints: FileHints) -> Result<Self> {
+        let named = source.file().map(|(kind, path)| (kind, path.to_owned()));
+        Self::open_as_named(source, hints).map_err(|error| {
+            let Some((named, path)) = named else { return error };
+            match FileKind::detect(&path, hints) {
+                Some(kind) if kind != named => anyhow!("{error:#}. {}", kind.advice()),
+                _ => error,
+            }
+        })
+    }
+
+    fn open_as_named(source: Source, hints: FileHints) -> Result<Self> {
         let FileHints { encoding, decimal_mark, time_unit } = hints;
         let file = |path: PathBuf| DataFile { path, encoding: encoding.unwrap_or_default(), decimal_mark };
         Ok(match source {
@@ -48,6 +59,9 @@ impl Dataset {
                 lengths::draw,
             ),
             Source::Random(random) => Self::generated("random", "(random)", move |to| random.draw(to)),
+            Source::RandomBatches(random, size) => {
+                Self::generated("random", "in batches (random)", move |to| random.draw_batches(size, to))
+            }
             Source::RandomMm(text, images) => {
                 Self::generated("random-mm", "and images (random-mm)", move |to| images.draw(&text, to))
                     .needing_chat(true)
@@ -155,9 +169,9 @@ impl Dataset {
 
     /// Makes the conversations.
     pub fn draw(&self, draw: &Draw) -> Result<Drawn> {
-        let Drawn { conversations, dropped, notes } = self.outline(draw)?;
+        let Drawn { conversations, dropped, rows, notes } = self.outline(draw)?;
         let conversations = conversations.iter().map(|outline| outline.write(draw.filler)).collect();
-        Ok(Drawn { conversations, dropped, notes })
+        Ok(Drawn { conversations, dropped, rows, notes })
     }
 
     /// Chooses the same conversations, and leaves their generated text to be written when it is needed.
@@ -191,7 +205,7 @@ impl Dataset {
     }
 
     fn sharegpt(file: DataFile, sample: ShareGptSample) -> Result<Self> {
-        sharegpt::check(&file)?;
+        sharegpt::check(&file, sample)?;
         let (own, multi_turn) = (file.clone(), sample == ShareGptSample::MultiTurn);
         let (kind, words) = match sample {
             ShareGptSample::FirstTurn => ("sharegpt", "ShareGPT text from"),

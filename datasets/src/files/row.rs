@@ -2,8 +2,10 @@
 
 use std::cell::Cell;
 use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use anyhow::{Context, Result, anyhow};
+use formats::{numbers, pattern};
 use serde_json::Value;
 
 use super::counts::TokenCount;
@@ -41,6 +43,11 @@ impl Row {
             Content::Json(text) => parse_json(&text).with_context(|| self.place.to_string())?,
             Content::Parsed(value) => value,
         }))
+    }
+
+    /// Whether it is a line of plain text.
+    pub fn is_plain_text(&self) -> bool {
+        matches!(self.content, Content::Parsed(Value::String(_)))
     }
 
     /// Roughly how many bytes of memory the row takes.
@@ -104,8 +111,41 @@ impl Fields {
         self.0.iter().any(|field| names.iter().any(|wanted| same_name(&field.name, wanted)))
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    /// Whether no field holds anything.
+    pub fn is_blank(&self) -> bool {
+        self.0.iter().all(Field::is_blank)
+    }
+
+    /// Whether the row sums up a spreadsheet: it has a word such as "Total", and then only numbers.
+    pub fn is_row_of_totals(&self) -> bool {
+        let mut filled = self.0.iter().filter(|field| !field.is_blank());
+        let Some(first) = filled.next() else { return false };
+        let total = pattern!(r"(?i)^\s*(?:(?:sub|grand )?totals?|sum|average|mean):?\s*$");
+        if !first.value.as_str().is_some_and(|cell| total.is_match(cell)) {
+            return false;
+        }
+        let is_label = ["class", "sessionid", "requestid"].iter().any(|label| same_name(&first.name, label));
+        let is_number = |field: &Field| {
+            field.value.is_number() || field.value.as_str().and_then(numbers::parse_alone).is_some()
+        };
+        let others: Vec<_> = filled.collect();
+        !is_label && !others.is_empty() && others.into_iter().all(is_number)
+    }
+
+    /// A number that is equal for equal rows, within one process.
+    pub fn content_hash(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        for field in &self.0 {
+            (&field.name, &field.value).hash(&mut hasher);
+        }
+        hasher.finish()
+    }
+
+    /// Counts these fields as read. They only label the row, or repeat what its other fields say.
+    pub fn ignore(&self, names: &[&str]) {
+        for name in names {
+            self.get(&[name]);
+        }
     }
 
     /// The row's own names, for an error message.

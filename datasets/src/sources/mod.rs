@@ -3,7 +3,6 @@
 pub mod agents;
 pub mod custom;
 pub mod hf;
-mod left_out;
 pub mod lengths;
 mod numpy;
 pub mod prefix_repetition;

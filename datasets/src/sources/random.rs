@@ -5,6 +5,7 @@ use rand_distr::{Distribution, Exp1};
 
 use super::numpy::Generator;
 use crate::draw::Collector;
+use crate::{Conversation, Deferred, Turn};
 
 /// The lengths of a `random` dataset. A prompt's length is the one that the server counts.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,6 +45,29 @@ impl Random {
     pub(crate) fn draw(&self, collector: &mut Collector) {
         self.draw_with(collector, |collector, parts, output_len| {
             _ = collector.offer_filler(parts, output_len)
+        });
+    }
+
+    /// Draws requests that each hold `size` prompts. The server's context limits each prompt, and not their sum.
+    pub(crate) fn draw_batches(&self, size: u32, collector: &mut Collector) {
+        let mut text = Vec::new();
+        self.draw_with(collector, |collector, parts, output_len| {
+            let overhead = collector.draw.overhead;
+            let input_len = parts.iter().map(|part| u64::from(part.1)).sum::<u64>();
+            if collector.fits(input_len + u64::from(overhead), 0) {
+                text.extend(parts);
+            }
+            if text.len() == size as usize * parts.len() {
+                let batch = Deferred {
+                    text: std::mem::take(&mut text),
+                    images: Vec::new(),
+                    parts_per_text: Some(parts.len()),
+                };
+                let mut turn = Turn::generated(batch, output_len);
+                // The server adds its tokens to each text.
+                turn.input_len = turn.input_len.saturating_add((size - 1) * overhead);
+                collector.add(Conversation::single(turn).into());
+            }
         });
     }
 

@@ -29,7 +29,11 @@ impl RandomImages {
                     self.sizes.choose_weighted(&mut rng, |size| size.1).expect("the weights were checked");
                 Image { seed: rng.random(), height, width }
             };
-            let deferred = Deferred { text: parts.into(), images: (0..count).map(image).collect() };
+            let deferred = Deferred {
+                text: parts.into(),
+                images: (0..count).map(image).collect(),
+                parts_per_text: None,
+            };
             collector.offer_whole(Conversation::single(Turn::generated(deferred, output_len)));
         });
     }

@@ -6,7 +6,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::ops::ControlFlow;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,8 +13,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value};
 
-use super::left_out::LeftOut;
 use super::timestamps::{self, Stamp, TimeUnit};
+use crate::accounts::{Accounts, LeftOut, Reading};
 use crate::draw::Collector;
 use crate::files::{Columns, DataFile, Fields, unpacked};
 use crate::outline::RequestLog;
@@ -55,13 +54,18 @@ pub struct Logged {
     pub streams: bool,
 }
 
-#[derive(Debug)]
 pub struct Log {
     bodies: File,
     /// In order of time.
     rows: Vec<Row>,
     pub about: Logged,
-    notes: Vec<String>,
+    accounts: Accounts,
+}
+
+impl std::fmt::Debug for Log {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.about.fmt(f)
+    }
 }
 
 #[derive(Debug)]
@@ -78,19 +82,22 @@ struct Row {
 impl Log {
     pub fn read(file: &DataFile, apis: &[Api], time_unit: Option<TimeUnit>) -> Result<Self> {
         let mut bodies = BufWriter::new(tempfile::tempfile().context(NO_ROOM)?);
-        let (mut rows, mut stamps, mut offset, mut about) = (Vec::new(), Vec::new(), 0, None);
-        let (mut left_out, mut skipped) = (LeftOut::default(), Skipped::default());
-        file.read_whole(&COLUMNS, &mut |row| {
-            let (place, fields) = (row.place, row.fields()?);
-            let Some((api, body)) = request(&fields, apis, &mut skipped).context(place)? else {
-                return Ok(ControlFlow::Continue(()));
+        let mut rows = Vec::new();
+        let mut stamps = Vec::new();
+        let mut offset = 0;
+        let mut about = None;
+        let mut other_routes = BTreeSet::new();
+        let mut accounts = Accounts::default();
+        accounts.read_file(file, &COLUMNS, |fields, _| {
+            let Some((api, body)) = request(fields, apis, &mut other_routes)? else {
+                return Ok(Reading::LeftOut(LeftOut::OtherRoute));
             };
-            stamps.extend(
-                fields.get(&["timestamp", "time", "ts"]).map(Stamp::parse).transpose().context(place)?,
-            );
+            if let Some(time) = fields.get(&["timestamp", "time", "ts"]) {
+                stamps.push(Stamp::parse(time)?);
+            }
             ensure!(
                 [0, rows.len() + 1].contains(&stamps.len()),
-                "{place}: only some rows have a timestamp; give each one, or none"
+                "only some rows have a timestamp; give each one, or none"
             );
             let model = || Some(body.get("model")?.as_str()?.to_owned());
             let about =
@@ -99,18 +106,17 @@ impl Log {
             let cap = CAPS.iter().find_map(|&name| body.get(name)?.as_u64()?.try_into().ok());
             let text = serde_json::to_vec(&body)?;
             bodies.write_all(&text).context(NO_ROOM)?;
-            let (bytes, class) = (text.len() as u32, classes::of_row(&fields));
+            let (bytes, class) = (text.len() as u32, classes::of_row(fields));
             rows.push(Row { time: None, offset, bytes, output_len: cap.unwrap_or(0), path: api.path, class });
             offset += u64::from(bytes);
-            left_out.add_unread(&fields);
-            Ok(ControlFlow::Continue(()))
+            Ok(Reading::Used(()))
         })?;
         let path = file.path.display();
         let about = about.with_context(|| {
             format!("{path} holds no request for an API that can be timed; {}", COLUMNS.advice)
         })?;
-        let unit = || Ok(time_unit.or(timestamps::unit_since_1970(&stamps)).unwrap_or(TimeUnit::Seconds));
-        let times = timestamps::offsets(&stamps, unit).context(path.to_string())?;
+        let times =
+            timestamps::offsets(&stamps, time_unit, || Ok(TimeUnit::Seconds)).context(path.to_string())?;
         rows.iter_mut().zip(times).for_each(|(row, time)| row.time = Some(time));
         rows.sort_by_key(|row| row.time);
         if rows.iter().all(|row| row.class.is_none()) {
@@ -122,21 +128,31 @@ impl Log {
             && stamps.iter().all(is_whole)
             && time_unit.or(timestamps::unit_since_1970(&stamps)).is_none()
         {
-            left_out.add_note("the timestamps were read as seconds. If they are not, add --time-unit ms.");
+            accounts.note("the timestamps were read as seconds. If they are not, add --time-unit ms.");
+        }
+        if !other_routes.is_empty() {
+            accounts.note(&format!(
+                "the log's requests for {} were not sent.",
+                Vec::from_iter(other_routes).join(", ")
+            ));
         }
         let bodies = bodies.into_inner().context(NO_ROOM)?;
-        Ok(Self { bodies, rows, about, notes: left_out.notes().chain(skipped.note()).collect() })
+        Ok(Self { bodies, rows, about, accounts })
     }
 
     /// Takes the requests in order, and all of them unless there is a count.
     pub fn draw(self: &Arc<Self>, collector: &mut Collector) {
-        self.notes.iter().for_each(|note| collector.note(note.clone()));
         let count = if let Count::Exactly(count) = collector.draw.count { count } else { usize::MAX };
         for (index, row) in (0..).zip(&self.rows).take(count) {
             let outline = collector.add(Outline::logged(self.clone(), index));
             (outline.recorded_at, outline.class) = (row.time, row.class.clone());
         }
-        collector.note_share(count.min(self.rows.len()), self.rows.len(), "requests");
+        let sent = count.min(self.rows.len());
+        collector.note_share(sent, self.rows.len(), "requests");
+        let mut accounts = self.accounts.clone();
+        accounts.count_offer(sent, true);
+        accounts.leave_out(LeftOut::NotDrawn, self.rows.len() - sent);
+        collector.close(accounts);
     }
 }
 
@@ -154,33 +170,15 @@ impl RequestLog for Log {
     }
 }
 
-/// The rows that are no request for a known API, such as those for `/health`.
-#[derive(Default)]
-struct Skipped {
-    rows: usize,
-    paths: BTreeSet<String>,
-}
-
-impl Skipped {
-    fn note(self) -> Option<String> {
-        let paths = Vec::from_iter(self.paths).join(", ");
-        (self.rows > 0).then(|| {
-            format!("left out {} of the log's rows, which no API here can time: {paths}.", self.rows)
-        })
-    }
-}
-
 /// A row's API and body. The URL's host and query are never used, since the log was made elsewhere.
+/// A row for a route that no API has, such as `/health`, adds that to `other_routes`.
 fn request(
     fields: &Fields,
     apis: &[Api],
-    skipped: &mut Skipped,
+    other_routes: &mut BTreeSet<String>,
 ) -> Result<Option<(Api, Map<String, Value>)>> {
     let (url, body) = (fields.text(&["url", "path", "endpoint"]), fields.get(BODY).cloned().map(unpacked));
-    if url.is_none() && body.is_none() {
-        ensure!(fields.unread().next().is_none(), "no body among {}; {}", fields.names(), COLUMNS.advice);
-        return Ok(None);
-    }
+    ensure!(url.is_some() || body.is_some(), "no body among {}; {}", fields.names(), COLUMNS.advice);
     let is_post = fields.text(&["method"]).is_none_or(|method| method.trim().eq_ignore_ascii_case("post"));
     let path = url.as_deref().map(path_of);
     let api = match (path, &body) {
@@ -200,10 +198,13 @@ fn request(
         }
     };
     let Some(&api) = api.filter(|_| is_post) else {
-        skipped.rows += 1;
-        skipped
-            .paths
-            .extend(path.filter(|_| skipped.paths.len() < MAX_NAMED_PATHS).map(|path| format!("{path:.60}")));
+        if let Some(path) = path
+            && other_routes.len() < MAX_NAMED_PATHS
+        {
+            // The later parts of a path are ids, and the note is stored.
+            let route: Vec<_> = path.split('/').take(3).collect();
+            other_routes.insert(format!("{:.60}", route.join("/")));
+        }
         return Ok(None);
     };
     let body = body.and_then(|body| if let Value::Object(body) = body { Some(body) } else { None });

@@ -5,15 +5,18 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use hub::Hub;
-use serde_json::Value;
 
 use super::shuffle::visit_rows;
+use crate::accounts::{Accounts, LeftOut, Reading};
 use crate::draw::{Collector, Draw};
 use crate::files::{Columns, DataFile, Fields};
-use crate::{Conversation, Message, Turn};
+use crate::{Conversation, Message, ShareGptSample, Turn};
 
 const HUB_DATASET: &str = "anon8231489123/ShareGPT_Vicuna_unfiltered";
 const HUB_FILE: &str = "ShareGPT_V3_unfiltered_cleaned_split.json";
+
+/// A file is refused at once if none of its first so many rows can be used.
+const CHECKED_ROWS: usize = 1000;
 
 const MIN_TOKENS: u32 = 4;
 const MAX_PROMPT_TOKENS: u32 = 1024;
@@ -33,33 +36,42 @@ pub fn download() -> Result<PathBuf> {
     path.context("no --dataset-path was given, so ShareGPT must be downloaded")
 }
 
-/// Checks that the file's first records look like ShareGPT.
-pub fn check(file: &DataFile) -> Result<()> {
-    let (mut rows, mut found) = (0, false);
+/// Checks that the file's first records are conversations of which a `sample` can be drawn.
+pub fn check(file: &DataFile, sample: ShareGptSample) -> Result<()> {
+    let mut rows = 0;
+    let mut has_lists = false;
+    let mut is_usable = false;
     file.read(&COLUMNS, &mut |row| {
         rows += 1;
-        found = row.fields()?.list(COLUMNS.names).is_some();
-        Ok(if found || rows == 100 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        let fields = row.fields()?;
+        has_lists |= fields.list(COLUMNS.names).is_some();
+        is_usable = has_an_answer(&fields) || (has_lists && sample == ShareGptSample::LikeVllm);
+        Ok(if is_usable || rows == CHECKED_ROWS { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     })?;
-    ensure!(found, "{} holds no conversations. {}", file.path.display(), COLUMNS.advice);
+    let path = file.path.display();
+    ensure!(has_lists, "{path} holds no conversations. {}", COLUMNS.advice);
+    ensure!(is_usable, "{path} has no usable prompt; ShareGPT needs a user's turn and the reply to it");
     Ok(())
 }
 
+/// Whether a row is a conversation in which a user's turn was answered.
+pub fn has_an_answer(row: &Fields) -> bool {
+    let (_, pairs) = pair_by_role(row, &mut Accounts::default());
+    !pairs.is_empty()
+}
+
 pub fn draw(file: &DataFile, multi_turn: bool, collector: &mut Collector) -> Result<()> {
-    let truncated_at = visit_rows(file, &COLUMNS, collector, |row, collector| {
-        let fields = row.fields().with_context(|| file.path.display().to_string())?;
-        let (system, pairs) = pair_by_role(fields.list(COLUMNS.names).unwrap_or_default(), collector);
-        let pairs = pairs.into_iter().take(if multi_turn { usize::MAX } else { 1 });
-        let mut turns: Vec<_> =
-            pairs.map_while(|(prompt, reply)| turn(prompt, &reply, 0, collector.draw)).collect();
-        let Some(first) = turns.first_mut() else { return Ok(()) };
-        if let Some(system) = system.filter(|_| multi_turn) {
-            first.input_len += collector.draw.tokenizer.count(&system);
-            first.messages.insert(0, Message::new("system", system));
+    let mut accounts = Accounts::default();
+    let truncated_at = visit_rows(file, &COLUMNS, collector, &mut accounts, |row, collector, accounts| {
+        let read =
+            accounts.read_row(row, |fields, accounts| Ok(read(fields, multi_turn, collector.draw, accounts)));
+        if let Some(conversation) = read.with_context(|| file.path.display().to_string())? {
+            accounts.count_offer(1, collector.offer(conversation).is_some());
         }
-        collector.offer(Conversation::of(turns));
         Ok(())
     })?;
+    collector.close(accounts);
+    collector.note_sample();
     // A sample of part of the file is still a sample of ShareGPT, so this is no reason to stop.
     if let Some(line) = truncated_at {
         collector.note(format!(
@@ -70,10 +82,34 @@ pub fn draw(file: &DataFile, multi_turn: bool, collector: &mut Collector) -> Res
     Ok(())
 }
 
+fn read(row: &Fields, multi_turn: bool, draw: &Draw, accounts: &mut Accounts) -> Reading<Conversation> {
+    row.ignore(&["id"]);
+    let (system, pairs) = pair_by_role(row, accounts);
+    if pairs.is_empty() {
+        return Reading::LeftOut(LeftOut::NoAnswer);
+    }
+    let pairs = pairs.into_iter().take(if multi_turn { usize::MAX } else { 1 });
+    let mut turns: Vec<_> = pairs.map_while(|(prompt, reply)| turn(prompt, &reply, 0, draw)).collect();
+    let Some(first) = turns.first_mut() else { return Reading::LeftOut(LeftOut::LengthFilter) };
+    match system {
+        Some(system) if multi_turn => {
+            first.input_len += draw.tokenizer.count(&system);
+            first.messages.insert(0, Message::new("system", system));
+        }
+        Some(_) => {
+            accounts.note("system prompts were not sent. --multi-turn and --dataset-name custom send them.")
+        }
+        None => {}
+    }
+    Reading::Used(Conversation::of(turns))
+}
+
 /// The system prompt, and each user's turn that the assistant answered, with its answer.
-fn pair_by_role(entries: Vec<Value>, collector: &mut Collector) -> (Option<String>, Vec<(String, String)>) {
-    let (mut system, mut asked, mut pairs) = (None, None, Vec::new());
-    for entry in entries.into_iter().map(Fields::from_cell) {
+fn pair_by_role(row: &Fields, accounts: &mut Accounts) -> (Option<String>, Vec<(String, String)>) {
+    let mut system = None;
+    let mut asked = None;
+    let mut pairs = Vec::new();
+    for entry in row.list(COLUMNS.names).unwrap_or_default().into_iter().map(Fields::from_cell) {
         let Some(text) = entry.text(&["value", "content", "text"]) else { continue };
         match entry.text(&["from", "role"]).unwrap_or_default().trim().to_lowercase().as_str() {
             "human" | "user" => asked = Some(text),
@@ -82,8 +118,7 @@ fn pair_by_role(entries: Vec<Value>, collector: &mut Collector) -> (Option<Strin
             }
             "system" if pairs.is_empty() => system = Some(text),
             "system" => {}
-            _ => collector
-                .note("turns whose role is not a user's, an assistant's or `system` were left out.".into()),
+            _ => accounts.note("turns whose role is not a user's, an assistant's or `system` were left out."),
         }
     }
     (system, pairs)

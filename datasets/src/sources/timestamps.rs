@@ -12,6 +12,11 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
+/// The year 2100 is below this many nanoseconds since 1970.
+const MAX_NUMBER: f64 = 5e18;
+/// A clock can still count this far ahead.
+const MAX_OFFSET: Duration = Duration::from_secs(500_000_000_000_000);
+
 #[derive(Clone, Copy)]
 pub struct Stamp {
     american: Option<SignedDuration>,
@@ -28,6 +33,31 @@ pub struct Stamp {
 pub enum TimeUnit {
     Seconds,
     Milliseconds,
+    Microseconds,
+    Nanoseconds,
+}
+
+impl TimeUnit {
+    /// The unit of a time that is large enough to count from 1970.
+    pub fn since_1970(number: f64) -> Option<Self> {
+        match number {
+            1e18.. => Some(Self::Nanoseconds),
+            1e15.. => Some(Self::Microseconds),
+            1e12.. => Some(Self::Milliseconds),
+            1e9.. => Some(Self::Seconds),
+            _ => None,
+        }
+    }
+
+    /// The true length of a `time` in this unit that was read as milliseconds.
+    pub fn correct(self, time: Duration) -> Duration {
+        match self {
+            Self::Seconds => time.saturating_mul(1000),
+            Self::Milliseconds => time,
+            Self::Microseconds => time / 1000,
+            Self::Nanoseconds => time / 1_000_000,
+        }
+    }
 }
 
 impl Stamp {
@@ -38,8 +68,8 @@ impl Stamp {
         let reading = |european| {
             let number = value.as_f64().or_else(|| numbers::parse(text, european));
             number
+                .filter(|number| number.abs() < MAX_NUMBER)
                 .and_then(|number| SignedDuration::try_from_secs_f64(number / 1e3).ok())
-                .filter(|time| Timestamp::from_duration(*time).is_ok())
                 .or_else(|| text.parse().ok().map(Timestamp::as_duration))
                 .or_else(|| since_epoch(text.parse().ok().or_else(|| local_format(text, european))?))
         };
@@ -60,25 +90,32 @@ impl Stamp {
 
 /// The unit of stamps that are large enough to count from 1970.
 pub fn unit_since_1970(stamps: &[Stamp]) -> Option<TimeUnit> {
-    match stamps.iter().filter_map(|stamp| stamp.number).fold(f64::MAX, f64::min) {
-        1e12.. => Some(TimeUnit::Milliseconds),
-        1e9.. => Some(TimeUnit::Seconds),
-        _ => None,
-    }
+    TimeUnit::since_1970(stamps.iter().filter_map(|stamp| stamp.number).reduce(f64::min)?)
 }
 
-/// Each stamp's time since the earliest. `unit` is asked for only if the stamps are numbers.
-pub fn offsets(stamps: &[Stamp], unit: impl FnOnce() -> Result<TimeUnit>) -> Result<Vec<Duration>> {
+/// Each stamp's time since the earliest.
+///
+/// Every reader has one rule for the unit of numbers: it is the one that the user has `given`, else the one in which
+/// they count from 1970, else the `usual` one of the file's columns.
+pub fn offsets(
+    stamps: &[Stamp],
+    given: Option<TimeUnit>,
+    usual: impl FnOnce() -> Result<TimeUnit>,
+) -> Result<Vec<Duration>> {
     let numbers = stamps.iter().filter(|stamp| stamp.number.is_some()).count();
     ensure!(
         [0, stamps.len()].contains(&numbers),
         "some timestamps are numbers and some are dates; write them all alike"
     );
-    let factor = if numbers > 0 && unit()? == TimeUnit::Seconds { 1000 } else { 1 };
+    let unit = match given.or(unit_since_1970(stamps)) {
+        _ if numbers == 0 => TimeUnit::Milliseconds,
+        Some(unit) => unit,
+        None => usual()?,
+    };
     let under = |reading: fn(&Stamp) -> Option<SignedDuration>| {
         let times: Vec<_> = stamps.iter().map(reading).collect::<Option<_>>()?;
         let earliest = times.iter().copied().min().unwrap_or_default();
-        Some(times.into_iter().map(|time| (time - earliest).unsigned_abs() * factor).collect::<Vec<_>>())
+        Some(times.into_iter().map(|time| unit.correct((time - earliest).unsigned_abs())).collect::<Vec<_>>())
     };
     let chosen = match (under(|stamp| stamp.american), under(|stamp| stamp.european)) {
         (Some(american), Some(european)) if american != european => {
@@ -90,10 +127,15 @@ pub fn offsets(stamps: &[Stamp], unit: impl FnOnce() -> Result<TimeUnit>) -> Res
         }
         (american, european) => american.or(european),
     };
-    chosen.context(
+    let offsets = chosen.context(
         "cannot tell whether the timestamps put the day or the month first, or what a comma in them means; \
          write them as 2024-01-31 18:15:46.680, or as 1185.5",
-    )
+    )?;
+    ensure!(
+        offsets.iter().all(|&offset| offset < MAX_OFFSET),
+        "the timestamps are too far apart; write them all alike"
+    );
+    Ok(offsets)
 }
 
 /// Such as `11/16/2023 6:15:46 PM`, `16.11.2023 18:15:46,68` or `16 Nov 2023 18:15`.

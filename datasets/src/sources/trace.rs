@@ -1,19 +1,19 @@
 //! Recorded arrivals from Azure, Mooncake, Qwen, BurstGPT or Vidur. They hold lengths and no text.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use rand::Rng;
 
-use super::left_out::LeftOut;
+use super::custom::{DEFAULT_OUTPUT_LEN, NO_OUTPUT_LEN};
 use super::timestamps::{self, Stamp, TimeUnit};
+use crate::accounts::{Accounts, LeftOut, Reading, has_failed};
 use crate::classes;
 use crate::draw::Collector;
 use crate::files::{Columns, CountColumn, DataFile, Fields, TokenCount, whole_number};
 
-const TIME: &[&str] = &["timestamp", "arrivedat", "arrivaltime"];
+pub const TIME: &[&str] = &["timestamp", "arrivedat", "arrivaltime"];
 pub const INPUT: &[&str] =
     &["contexttokens", "requesttokens", "inputlength", "numprefilltokens", "inputtokens", "prompttokens"];
 pub const OUTPUT: &[&str] = &[
@@ -52,13 +52,13 @@ pub struct Trace {
     /// In order of arrival.
     requests: Vec<(Duration, Request<u32>)>,
     block_tokens: u32,
-    failed: usize,
-    left_out: LeftOut,
+    accounts: Accounts,
 }
 
 struct Request<Length> {
     input_len: Length,
-    output_len: Length,
+    /// A trace need not have this column.
+    output_len: Option<Length>,
     block_hashes: Vec<u64>,
     class: Option<Arc<str>>,
 }
@@ -69,39 +69,34 @@ pub fn read(file: &DataFile, form: &TraceForm, time_unit: Option<TimeUnit>) -> R
     let usual = [TIME, INPUT, OUTPUT, &["hashids"]];
     let names: [Vec<&str>; 4] =
         std::array::from_fn(|column| labels[column].as_deref().map_or(usual[column].into(), |own| vec![own]));
-    let (mut stamps, mut rows, mut left_out, mut has_mooncake_names) =
-        (Vec::new(), Vec::new(), LeftOut::default(), false);
-    file.read_whole(&COLUMNS, &mut |row| {
-        let (place, fields) = (row.place, row.fields()?);
-        if !fields.text(TIME).is_some_and(|cell| left_out.is_total_row(&cell)) {
-            let (stamp, request) = parse(&fields, &names).with_context(|| place.to_string())?;
-            has_mooncake_names |= fields.has(&["inputlength"]);
-            left_out.add_unread(&fields);
-            stamps.push(stamp);
-            rows.push(request);
-        }
-        Ok(ControlFlow::Continue(()))
+    let mut stamps = Vec::new();
+    let mut rows = Vec::new();
+    let mut has_mooncake_names = false;
+    let mut accounts = Accounts::default();
+    accounts.read_file(file, &COLUMNS, |fields, _| {
+        let (stamp, request) = parse(fields, &names)?;
+        has_mooncake_names |= fields.has(&["inputlength"]);
+        stamps.push(stamp);
+        rows.push(request);
+        Ok(Reading::Used(()))
     })?;
     let in_file = || file.path.display().to_string();
     let requests = with_lengths(rows, file).with_context(in_file)?;
     let hashed = || requests.iter().map(|request| (request.input_len, request.block_hashes.len()));
     let block_tokens = form.block_tokens.map_or_else(|| block_tokens(hashed()), Ok).with_context(in_file)?;
-    let unit = || time_unit.map_or_else(|| usual_unit(&stamps, has_mooncake_names, block_tokens), Ok);
-    let mut times = timestamps::offsets(&stamps, unit).with_context(in_file)?;
+    let usual = || usual_unit(&stamps, has_mooncake_names, block_tokens);
+    let mut times = timestamps::offsets(&stamps, time_unit, usual).with_context(in_file)?;
     if let Some(seconds) = form.seconds_per_unit {
         let scaled = |time: &Duration| Duration::try_from_secs_f64(time.as_secs_f64() * seconds);
         let all = times.iter().map(scaled).collect::<Result<_, _>>();
         times = all.context("the times are too large; lower --timed-trace-sec-multiplier")?;
     }
-    // A row with no tokens records a request that failed.
-    let mut requests: Vec<_> = times
-        .into_iter()
-        .zip(requests)
-        .filter(|(_, request)| request.input_len > 0 && request.output_len > 0)
-        .collect();
+    let mut requests: Vec<_> = times.into_iter().zip(requests).collect();
+    requests.retain(|(_, request)| !has_failed(Some(request.input_len), request.output_len));
+    accounts.leave_out(LeftOut::Failed, stamps.len() - requests.len());
     ensure!(!requests.is_empty(), "{} holds no request with both a prompt and a reply", in_file());
     requests.sort_by_key(|(time, _)| *time);
-    Ok(Trace { failed: stamps.len() - requests.len(), requests, block_tokens, left_out })
+    Ok(Trace { requests, block_tokens, accounts })
 }
 
 fn parse(
@@ -120,7 +115,7 @@ fn parse(
     };
     let request = Request {
         input_len: length(input, "input length")?,
-        output_len: length(output, "output length")?,
+        output_len: if fields.has(output) { Some(length(output, "output length")?) } else { None },
         block_hashes: block_hashes(fields, hashes)?,
         class: classes::of_row(fields),
     };
@@ -141,13 +136,15 @@ fn with_lengths(rows: Vec<Request<TokenCount>>, file: &DataFile) -> Result<Vec<R
     let (mut inputs, mut outputs) = (CountColumn::default(), CountColumn::default());
     for row in &rows {
         inputs.add(row.input_len);
-        outputs.add(row.output_len);
+        if let Some(output_len) = row.output_len {
+            outputs.add(output_len);
+        }
     }
     let input_mark = inputs.decimal_mark("input lengths", file.decimal_mark)?;
     let output_mark = outputs.decimal_mark("output lengths", file.decimal_mark)?;
     let request = |Request { input_len, output_len, block_hashes, class }: Request<TokenCount>| Request {
         input_len: input_len.get(input_mark),
-        output_len: output_len.get(output_mark),
+        output_len: output_len.map(|count| count.get(output_mark)),
         block_hashes,
         class,
     };
@@ -165,9 +162,6 @@ pub fn block_tokens(prompts: impl Iterator<Item = (u32, usize)> + Clone) -> Resu
 
 /// Mooncake counts whole milliseconds. Qwen has the same columns, but smaller blocks and fractions of seconds.
 fn usual_unit(stamps: &[Stamp], has_mooncake_names: bool, block_tokens: u32) -> Result<TimeUnit> {
-    if let Some(unit) = timestamps::unit_since_1970(stamps) {
-        return Ok(unit);
-    }
     let has_fractions = stamps.iter().filter_map(|stamp| stamp.number).any(|time| time.fract() != 0.0);
     match (has_fractions, block_tokens == MOONCAKE_BLOCK) {
         _ if !has_mooncake_names => Ok(TimeUnit::Seconds),
@@ -197,7 +191,7 @@ pub fn blocks(
 
 impl Trace {
     pub fn draw(&self, collector: &mut Collector) -> Result<()> {
-        self.left_out.report(collector);
+        let mut accounts = self.accounts.clone();
         let mut rng = collector.rng();
         let hash_seed: u64 = rng.random();
         let count = collector.wanted().min(self.requests.len());
@@ -213,16 +207,19 @@ impl Trace {
         for (time, request) in &self.requests[..count] {
             let tokens = collector.without_overhead(request.input_len);
             let parts = blocks(tokens, &request.block_hashes, self.block_tokens, [hash_seed, rng.random()]);
-            if let Some(conversation) = collector.offer_filler(&parts, request.output_len) {
+            if request.output_len.or(collector.draw.output_len).is_none() {
+                accounts.note(NO_OUTPUT_LEN);
+            }
+            let offered = collector.offer_filler(&parts, request.output_len.unwrap_or(DEFAULT_OUTPUT_LEN));
+            accounts.count_offer(1, offered.is_some());
+            if let Some(conversation) = offered {
                 conversation.recorded_at = Some(*time - *start.get_or_insert(*time));
                 conversation.class.clone_from(&request.class);
             }
         }
         collector.note_share(count, self.requests.len(), "requests");
-        if self.failed > 0 {
-            collector
-                .note(format!("left out {} of the trace's rows, which record failed requests.", self.failed));
-        }
+        accounts.leave_out(LeftOut::NotDrawn, self.requests.len() - count);
+        collector.close(accounts);
         Ok(())
     }
 }

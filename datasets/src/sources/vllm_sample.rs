@@ -7,9 +7,10 @@ use rand_mt::Mt;
 
 use super::sharegpt::{COLUMNS, turn};
 use super::shuffle::visit_in_order;
+use crate::accounts::{Accounts, LeftOut, Reading};
 use crate::draw::Collector;
 use crate::files::{DataFile, Fields};
-use crate::{Conversation, Count, Draw};
+use crate::{Conversation, Count, Draw, Turn};
 
 /// Python's `random` module.
 struct PythonRandom(Mt);
@@ -23,16 +24,15 @@ pub fn draw(file: &DataFile, collector: &mut Collector) -> Result<()> {
     );
     let ranks = ranks(file, draw.shuffle.then(|| PythonRandom::new(draw.seed)))?;
     let rank_of = |place: usize| *ranks.get(place)?;
-    visit_in_order(file, &COLUMNS, collector, rank_of, |row, collector| {
-        let entries =
-            row.fields()?.list(COLUMNS.names).unwrap_or_default().into_iter().map(Fields::from_cell);
-        let mut texts = entries.map(|entry| entry.text(&["value", "content"]).unwrap_or_default());
-        let (prompt, reply) = texts.next().zip(texts.next()).context("the file changed while it was read")?;
-        if let Some(turn) = turn(prompt, &reply, draw.tokenizer.special_tokens(), draw) {
-            collector.offer(Conversation::single(turn));
+    let mut accounts = Accounts::default();
+    visit_in_order(file, &COLUMNS, collector, &mut accounts, rank_of, |row, collector, accounts| {
+        if let Some(turn) = accounts.read_row(row, |fields, _| read(fields, draw))? {
+            accounts.count_offer(1, collector.offer(Conversation::single(turn)).is_some());
         }
         Ok(())
     })?;
+    collector.close(accounts);
+    collector.note_sample();
     let (distinct, missing) = (collector.taken().len(), collector.wanted());
     if distinct > 0 && missing > 0 && draw.count != Count::All {
         let mut random = PythonRandom::new(draw.seed);
@@ -44,6 +44,16 @@ pub fn draw(file: &DataFile, collector: &mut Collector) -> Result<()> {
         ));
     }
     Ok(())
+}
+
+/// vLLM takes a row's first two entries, whoever wrote them.
+fn read(row: &Fields, draw: &Draw) -> Result<Reading<Turn>> {
+    row.ignore(&["id"]);
+    let entries = row.list(COLUMNS.names).unwrap_or_default().into_iter().map(Fields::from_cell);
+    let mut texts = entries.map(|entry| entry.text(&["value", "content"]).unwrap_or_default());
+    let (prompt, reply) = texts.next().zip(texts.next()).context("the file changed while it was read")?;
+    let turn = turn(prompt, &reply, draw.tokenizer.special_tokens(), draw);
+    Ok(turn.map_or(Reading::LeftOut(LeftOut::LengthFilter), Reading::Used))
 }
 
 /// For each row, its place in vLLM's order. A row of fewer than two turns has none.

@@ -92,8 +92,8 @@ fn a_weka_subagents_times_may_count_from_its_own_start() {
             agent(vec![call(origin + 0.2, 1.0, 3)]),
             call(3.7, 0.3, 5),
         ];
-        let trace = json!({"id": "one", "block_size": 64, "requests": requests});
-        let drawn = read(&[trace.clone(), trace]).unwrap();
+        let trace = |id: &str| json!({"id": id, "block_size": 64, "requests": requests});
+        let drawn = read(&[trace("one"), trace("two")]).unwrap();
         assert_eq!(graph(&drawn, 0), fork_and_join());
         let opening = |session: usize, call: usize| {
             drawn.conversations[session].turns[call].deferred.as_ref().unwrap().text[0]
@@ -144,4 +144,74 @@ fn a_circle_or_an_unknown_id_is_refused() {
         let error = read(&rows).unwrap_err();
         assert!(error.contains(message), "{error}");
     }
+}
+
+/// A span that runs between two times in milliseconds.
+fn span(id: &str, parent: &str, [start, end]: [u64; 2], attributes: Value) -> Value {
+    json!({"traceId": "t", "spanId": id, "parentSpanId": parent, "startTimeUnixNano": start * 1_000_000, "endTimeUnixNano": end * 1_000_000, "attributes": attributes})
+}
+
+fn usage(output: u32) -> Value {
+    json!({"gen_ai.usage.input_tokens": 50, "gen_ai.usage.output_tokens": output})
+}
+
+#[test]
+fn a_call_that_names_the_one_before_as_its_parent_follows_it() {
+    let chain = [
+        span("a", "", [0, 500], usage(1)),
+        span("b", "a", [800, 900], usage(2)),
+        span("c", "b", [1000, 1100], usage(3)),
+    ];
+    assert_eq!(graph(&read(&chain).unwrap(), 0), [(1, vec![], 0), (2, vec![0], 300), (3, vec![1], 100)]);
+}
+
+#[test]
+fn a_span_that_sums_up_several_calls_gives_way_to_them() {
+    let spans = [
+        span("all", "", [0, 900], usage(3)),
+        span("a", "all", [0, 400], usage(1)),
+        span("b", "all", [500, 900], usage(2)),
+    ];
+    assert_eq!(graph(&read(&spans).unwrap(), 0), [(1, vec![], 0), (2, vec![0], 100)]);
+}
+
+#[test]
+fn a_reply_has_its_recorded_length_in_each_convention_and_a_cap_is_named() {
+    let parts = |text: &str| json!([{"role": "user", "parts": [{"type": "text", "content": text}]}]);
+    for attributes in [
+        json!({"gen_ai.input.messages": parts("Rain?"), "gen_ai.output.messages": parts("not till noon"), "gen_ai.request.max_tokens": 400}),
+        json!({"llm.request.type": "chat", "gen_ai.prompt.0.role": "user", "gen_ai.prompt.0.content": "Rain?", "gen_ai.completion.0.content": "not till noon"}),
+        json!({"openinference.span.kind": "LLM", "llm.input_messages.0.message.content": "Rain?", "llm.token_count.completion": 3}),
+    ] {
+        let embedding = json!({"llm.request.type": "embedding", "gen_ai.usage.prompt_tokens": 9});
+        let drawn = read(&[span("a", "", [0, 1], attributes), span("b", "", [2, 3], embedding)]).unwrap();
+        assert_eq!((crate::requests(&drawn), drawn.rows.sent), (vec![("Rain?".into(), 3)], 1));
+    }
+    let capped = json!({"gen_ai.usage.input_tokens": 9, "gen_ai.request.max_tokens": 400});
+    let drawn = read(&[span("a", "", [0, 1], capped)]).unwrap();
+    assert!(drawn.conversations[0].turns[0].output_len == 400 && drawn.notes[0].contains("max_tokens"));
+}
+
+#[test]
+fn a_think_time_counts_from_the_same_agents_last_call() {
+    let call = |t: f64, out: u32, think: f64| json!({"t": t, "in": 40, "out": out, "api_time": 0.1, "think_time": think});
+    let subagent = json!({"t": 1.0, "duration_ms": 500, "requests": [call(0.0, 2, 0.0), call(0.4, 3, 0.3)]});
+    let trace = json!({"block_size": 16, "requests": [call(0.0, 1, 0.0), subagent, call(2.0, 4, 1.9)]});
+    let expected = [(1, vec![], 0), (2, vec![0], 900), (3, vec![1], 300), (4, vec![2], 500)];
+    assert_eq!(graph(&read(&[trace]).unwrap(), 0), expected);
+}
+
+#[test]
+fn burstgpts_sessions_keep_its_seconds_and_lose_its_failed_rows() {
+    let rows = "Timestamp,Session ID,Request tokens,Response tokens\n10,a,90,14\n10,,0,0\n11,,40,10\n11,,8,0\n12,a,120,12\n";
+    let drawn = draw_file("burst.csv", rows, Source::AgentTrace, |_| {}).unwrap();
+    assert_eq!(graph(&drawn, 0), [(14, vec![], 0), (12, vec![], 2000)]);
+    assert_eq!((drawn.conversations[1].recorded_at.unwrap().as_secs(), drawn.rows.sent), (1, 3));
+}
+
+#[test]
+fn a_call_that_waited_for_a_failed_one_waits_for_what_that_one_did() {
+    let row = |id: u32, tokens: u32, wait_for: Value| json!({"request_id": id, "input_length": 9, "output_length": tokens, "wait_for": wait_for});
+    let rows = [row(1, 1, json!([])), row(2, 0, json!([1])), row(3, 3, json!([2]))];
+    assert_eq!(graph(&read(&rows).unwrap(), 0), [(1, vec![], 0), (3, vec![0], 0)]);
 }

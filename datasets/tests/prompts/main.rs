@@ -1,9 +1,11 @@
 //! Datasets from files that the tests write, drawn with tokenizers that the tests define.
 
+mod accounting;
 mod agents;
 mod content_hash;
 mod custom;
 mod generated;
+mod kinds;
 mod peoples_files;
 mod sharegpt;
 mod traces;

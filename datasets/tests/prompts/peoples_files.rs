@@ -101,7 +101,7 @@ fn sessions_and_lists_of_turns_become_conversations() {
 fn no_row_is_lost_or_made_up_in_silence() {
     let drawn = custom("p.csv", "prompt,output_tokens\na,5\nb,n/a\nTotal,5\n").unwrap();
     assert_eq!(lengths(&drawn), [5, 256]);
-    ["row of totals", "no output length"].into_iter().for_each(|words| assert_notes(&drawn, words));
+    ["rows of totals", "no output length"].into_iter().for_each(|words| assert_notes(&drawn, words));
 
     let prompts = |name, content: &str| {
         custom(name, content).unwrap().conversations.iter().map(prompt).collect::<Vec<_>>()

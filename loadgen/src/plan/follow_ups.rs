@@ -3,12 +3,15 @@
 use std::mem::take;
 
 use datasets::{Message, Turn};
+use serde_json::Value;
 
 use super::request::{History, Request, TurnBuilder, work};
 
 /// What later turns need of a reply.
 pub struct Answer {
     pub text: String,
+    /// In the form of the chat API.
+    pub tool_calls: Vec<Value>,
     /// The length of the history, with this reply.
     pub total_tokens: u32,
 }
@@ -59,7 +62,11 @@ impl FollowUps {
     pub fn after(&mut self, index: usize, answer: Answer) -> Vec<(usize, Request)> {
         let call = &mut self.calls[index];
         if call.heirs > 0 {
-            call.history.messages.push(Message::new("assistant", answer.text));
+            let mut reply = Message::new("assistant", answer.text);
+            if !answer.tool_calls.is_empty() {
+                reply.other.insert("tool_calls".into(), answer.tool_calls.into());
+            }
+            call.history.messages.push(reply);
             call.history.tokens = answer.total_tokens;
         }
         let followers = take(&mut call.followers);
@@ -92,16 +99,30 @@ impl FollowUps {
 
     fn build_if_ready(&mut self, index: usize) -> Option<(usize, Request)> {
         let call = &mut self.calls[index];
-        let (turn, continues) = (call.turn.take_if(|_| call.unmet == 0)?, call.continues);
+        let mut turn = call.turn.take_if(|_| call.unmet == 0)?;
+        let continues = call.continues;
         let mut history = continues.map_or_else(History::default, |earlier| {
             let earlier = &mut self.calls[earlier];
             earlier.heirs -= 1;
             if earlier.heirs == 0 { take(&mut earlier.history) } else { earlier.history.clone() }
         });
+        answer_tool_calls(&history, &mut turn);
         let request = self.builder.request(turn, &mut history);
         if self.is_continued(index) {
             self.calls[index].history = history;
         }
         Some((index, request))
+    }
+}
+
+/// Servers want a result for each tool call that `history` ends with. The results that `turn` opens with get the ids of
+/// those calls, and an empty one is added for each call that is left.
+fn answer_tool_calls(history: &History, turn: &mut Turn) {
+    let calls = history.messages.last().and_then(|reply| reply.other.get("tool_calls")?.as_array());
+    for (place, call) in calls.into_iter().flatten().enumerate() {
+        if turn.messages.get(place).is_none_or(|message| message.role != "tool") {
+            turn.messages.insert(place, Message::new("tool", ""));
+        }
+        turn.messages[place].other.insert("tool_call_id".into(), call["id"].clone());
     }
 }

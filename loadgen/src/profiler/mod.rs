@@ -7,6 +7,7 @@ use anyhow::Result;
 use runs::Profile;
 
 pub use routes::{enable_tracing, tracing_flag};
+pub use sampler::{FellBehind, RATES};
 
 use crate::server::LiveServer;
 
@@ -27,7 +28,7 @@ pub enum Profiler {
 
 /// A profiler that has started.
 pub trait Recording {
-    /// Stops, and returns the milliseconds in all. Each part of a server may give profiles of its own.
+    /// Stops, and returns the milliseconds in all.
     fn stop(self: Box<Self>) -> Result<Vec<Profile>>;
 }
 
@@ -46,11 +47,12 @@ impl Profiler {
         if self == Self::Routes { TRACED_CONVERSATIONS } else { SAMPLED_CONVERSATIONS }
     }
 
-    /// Returns `None` if the server has no such profiler. An error says how to get or allow it.
-    pub fn start(self, server: &LiveServer) -> Result<Option<Box<dyn Recording + '_>>> {
+    /// Returns `None` if the server has no such profiler. An error says how to get or allow it. A sampler takes
+    /// `rate` samples a second.
+    pub fn start(self, server: &LiveServer, rate: u32) -> Result<Option<Box<dyn Recording + '_>>> {
         Ok(match (self, &server.processes) {
             (Self::Routes, _) => routes::start(server)?.map(|tracing| Box::new(tracing) as _),
-            (_, Some(processes)) => Some(Box::new(sampler::start(self, processes)?)),
+            (_, Some(processes)) => Some(Box::new(sampler::start(self, processes, rate)?)),
             (_, None) => None,
         })
     }

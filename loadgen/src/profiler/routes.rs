@@ -57,7 +57,8 @@ pub fn enable_tracing(launch: &mut Launch, server: &Server, folder: &Path) {
 /// Returns `None` if the server has no such routes, and is not known to have them at all.
 pub fn start(server: &LiveServer) -> Result<Option<Tracing<'_>>> {
     let (name, is_local) = (server.info.name.as_deref(), server.socket.ip().is_loopback());
-    let scratch = (name == Some("sglang") && is_local).then(Scratch::new).transpose()?;
+    let takes_a_folder = matches!(name, Some("sglang" | "tensorrt_llm"));
+    let scratch = if takes_a_folder && is_local { Some(Scratch::new()?) } else { None };
     let body = scratch.as_ref().map(|folder| json!({"output_dir": folder.path()}));
     let told = || Some(server.http.object("/server_info")?["torch_profiler_dir"].as_str()?.into());
     let logged = || {
@@ -100,8 +101,7 @@ impl Recording for Tracing<'_> {
             let mut new = traces(folder);
             new.retain(|path, size| self.earlier.get(path) != Some(size));
             if !new.is_empty() && new == last {
-                let read = new.keys().map(|path| profiles::read_file(path)).collect::<Result<Vec<_>>>()?;
-                return Ok(read.concat());
+                return profiles::read_pass(&new.into_keys().collect::<Vec<_>>());
             }
             let (limit, place) = (if new.is_empty() { FILE_TIMEOUT } else { TIMEOUT }, folder.display());
             ensure!(

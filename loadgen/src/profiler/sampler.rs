@@ -12,33 +12,44 @@ use runs::Profile;
 use super::{Profiler, Recording};
 use crate::server::{Process, Processes, Scratch};
 
-/// Samples a second. An odd rate does not keep step with a server's timers.
-const RATE: u32 = 199;
+/// The samples a second to try, one after another. An odd rate does not keep step with a server's timers.
+pub const RATES: [u32; 3] = [199, 47, 11];
 /// How long a sampler may take to attach, and to write its file.
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// The exit status with which a shell says that a program is missing.
 const NOT_FOUND: i32 = 127;
 
+/// The error of a pass in which py-spy took fewer samples than it was to, so that each stands for an unknown time.
+#[derive(Debug)]
+pub struct FellBehind;
+
+impl std::fmt::Display for FellBehind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("py-spy fell behind in sampling, so its times would be wrong; leave it a free core")
+    }
+}
+
 pub struct Sampler {
     kind: Profiler,
+    rate: u32,
     process: Process,
     output: PathBuf,
     _folder: Scratch,
 }
 
-pub fn start(kind: Profiler, server: &Processes) -> Result<Sampler> {
+pub fn start(kind: Profiler, server: &Processes, rate: u32) -> Result<Sampler> {
     let folder = Scratch::new()?;
     let output = folder.path().join("samples");
     let file = shlex::try_quote(&output.to_string_lossy())?.into_owned();
     let line = if kind == Profiler::Perf {
         // Release builds have no frame pointers, and virtual machines often have no cycle counter.
         let pids = server.all.iter().map(|pid| pid.0.to_string()).collect::<Vec<_>>().join(",");
-        format!("exec perf record -N -B -e cpu-clock -F {RATE} --call-graph dwarf,16384 -p {pids} -o {file}")
+        format!("exec perf record -N -B -e cpu-clock -F {rate} --call-graph dwarf,16384 -p {pids} -o {file}")
     } else {
         let (pid, idle) = (server.main.0, if kind == Profiler::PySpyIdle { " --idle" } else { "" });
-        format!("exec py-spy record -p {pid} --subprocesses --nonblocking -r {RATE} -f raw -o {file}{idle}")
+        format!("exec py-spy record -p {pid} --subprocesses --nonblocking -r {rate} -f raw -o {file}{idle}")
     };
-    let mut sampler = Sampler { kind, process: Process::shell(&line, None)?, output, _folder: folder };
+    let mut sampler = Sampler { kind, rate, process: Process::shell(&line, None)?, output, _folder: folder };
     sampler.wait_until_attached().map(|()| sampler)
 }
 
@@ -112,9 +123,10 @@ impl Recording for Sampler {
         let status = self.process.wait_at_most(TIMEOUT)?;
         let status = status.with_context(|| format!("{} did not stop within {TIMEOUT:?}", self.source()))?;
         ensure!(self.output.exists(), self.failure(status.code()));
+        ensure!(!String::from_utf8_lossy(self.process.output()).contains("behind in sampling"), FellBehind);
         let (read, ms_each) = match self.kind {
             Profiler::Perf => (vec![self.perf_stacks()?], 1e-6),
-            _ => (profiles::read_file(&self.output)?, 1e3 / f64::from(RATE)),
+            _ => (profiles::read_file(&self.output)?, 1e3 / f64::from(self.rate)),
         };
         Ok(profiles::summed(
             read.into_iter().map(|one| Profile { source: self.source().into(), ..one }),

@@ -11,12 +11,19 @@ pub const API: Protocol = Protocol {
     path: "/embeddings",
     headers: &[],
     takes_messages: false,
-    prompt_fields: |messages| {
-        Fields::from_iter([("input".into(), messages.iter().map(Message::text).collect::<String>().into())])
-    },
+    prompt_fields,
     decode_whole,
     generation: None,
 };
+
+/// Each message is a text of the batch.
+fn prompt_fields(messages: &[Message]) -> Fields {
+    let input = match messages {
+        [only] => only.text().into(),
+        batch => batch.iter().map(Message::text).collect(),
+    };
+    Fields::from_iter([("input".into(), input)])
+}
 
 /// A broken kernel gives zeros, or NaNs that JSON writes as null.
 fn decode_whole(body: &str) -> Result<Event<'_>, Failure> {

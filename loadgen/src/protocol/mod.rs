@@ -24,6 +24,7 @@ pub const ALL: &[&Protocol] =
     &[&completions::API, &chat::API, &responses::API, &anthropic::API, &embeddings::API, &rerank::API];
 
 pub const CHAT: &Protocol = &chat::API;
+pub const EMBEDDINGS: &Protocol = &embeddings::API;
 
 /// The fields of a body that hold its prompt, in any API.
 pub const PROMPT_FIELDS: [&str; 8] =
@@ -83,6 +84,8 @@ pub struct Delta<'a> {
     pub reasoning: Option<Cow<'a, str>>,
     /// The names and arguments of the tool calls, joined.
     pub tool_calls: Option<String>,
+    /// The same calls as the chat API streams them, to go into a conversation's history.
+    pub chat_tool_calls: Vec<Value>,
     pub finish_reason: Option<String>,
     /// Whether the chunk names the speaker, as one that only opens a reply does.
     pub has_role: bool,
@@ -155,12 +158,33 @@ fn count(tokens: &Value) -> Option<u32> {
 
 /// The one event of a pooling API's sound `reply`.
 fn pooled(reply: &Value) -> Event<'static> {
-    let input = count(&reply["usage"]["prompt_tokens"]).or(count(&reply["usage"]["total_tokens"]));
+    let usage = &reply["usage"];
+    let input = [&usage["prompt_tokens"], &usage["total_tokens"], &reply[0]["meta_info"]["prompt_tokens"]]
+        .into_iter()
+        .find_map(count);
     let delta = Delta { finish_reason: Some("stop".into()), ..Delta::default() };
     Event::Chunk { deltas: vec![delta], usage: Some(Usage { input, ..Usage::default() }) }
 }
 
 impl Usage {
+    /// These counts, with the reasoning in the output. Some servers count it apart, which only their `total` shows.
+    fn with_total(self, total: Option<u32>) -> Self {
+        let (Some(input @ 1..), Some(output), Some(total)) = (self.input, self.output, total) else {
+            return self;
+        };
+        let beyond = total.saturating_sub(input).saturating_sub(output);
+        let is_reasoning = match self.reasoning {
+            Some(reasoning) => reasoning == beyond,
+            // Some gateways add the cached tokens to the total a second time.
+            None => self.cached != Some(beyond),
+        };
+        if beyond > 0 && is_reasoning {
+            Self { output: Some(output + beyond), reasoning: Some(beyond), ..self }
+        } else {
+            self
+        }
+    }
+
     /// These counts, with the `earlier` ones where an event leaves some out.
     pub fn or(self, earlier: Self) -> Self {
         Self {

@@ -70,6 +70,10 @@ struct ChatDelta<'a> {
     reasoning_content: Option<Text<'a>>,
     #[serde(borrow)]
     reasoning: Option<Text<'a>>,
+    #[serde(borrow)]
+    reasoning_details: Option<Text<'a>>,
+    #[serde(borrow)]
+    thinking: Option<Text<'a>>,
     tool_calls: Option<Vec<Value>>,
     function_call: Option<Value>,
 }
@@ -78,6 +82,7 @@ struct ChatDelta<'a> {
 struct ChunkUsage {
     prompt_tokens: Option<u32>,
     completion_tokens: Option<u32>,
+    total_tokens: Option<u32>,
     prompt_tokens_details: Option<UsageDetails>,
     completion_tokens_details: Option<UsageDetails>,
 }
@@ -104,12 +109,15 @@ impl<'a> Choice<'a> {
             Some("error") => Err(Failure::new(Cause::StreamError, "the finish reason was \"error\"")),
             _ => {
                 let chat = self.delta.unwrap_or_default();
+                let reasoning =
+                    longest([chat.reasoning_content, chat.reasoning, chat.reasoning_details, chat.thinking]);
                 Ok(Delta {
                     has_role: chat.role.is_some(),
                     choice: self.index.unwrap_or(0),
                     answer: longest([self.text, chat.content, chat.refusal]),
-                    reasoning: longest([chat.reasoning_content, chat.reasoning]),
+                    reasoning: chat.content.and_then(Text::thinking).or(reasoning),
                     tool_calls: chat.tool_call_text(),
+                    chat_tool_calls: chat.tool_calls.unwrap_or_default(),
                     // TGI sends an empty finish reason until the end.
                     finish_reason: self.finish_reason.filter(|reason| !reason.is_empty()),
                 })
@@ -135,6 +143,7 @@ impl From<ChunkUsage> for Usage {
             cached: usage.prompt_tokens_details.and_then(|details| details.cached_tokens),
             reasoning: usage.completion_tokens_details.and_then(|details| details.reasoning_tokens),
         }
+        .with_total(usage.total_tokens)
     }
 }
 
@@ -143,7 +152,28 @@ fn longest<const N: usize>(texts: [Option<Text<'_>>; N]) -> Option<Cow<'_, str>>
     texts.into_iter().flatten().map(Text::decode).max_by_key(|text| text.len())
 }
 
+/// A part of a reasoning's details may be a summary.
+fn text_of_part(part: &Value) -> Option<&str> {
+    part["text"].as_str().or(part["summary"].as_str())
+}
+
 impl<'a> Text<'a> {
+    /// The reasoning among a content's parts, where Mistral and Databricks put it.
+    fn thinking(self) -> Option<Cow<'a, str>> {
+        let raw = self.0.get();
+        if !raw.starts_with('[') {
+            return None;
+        }
+        let mut text = String::new();
+        for part in serde_json::from_str::<Vec<Value>>(raw).ok()? {
+            text += part["thinking"].as_str().unwrap_or_default();
+            let pieces =
+                [&part["thinking"], &part["summary"]].into_iter().filter_map(Value::as_array).flatten();
+            text.extend(pieces.filter_map(text_of_part));
+        }
+        if text.is_empty() { None } else { Some(text.into()) }
+    }
+
     fn decode(self) -> Cow<'a, str> {
         let raw = self.0.get();
         if let Some(plain) = raw.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'))
@@ -153,7 +183,7 @@ impl<'a> Text<'a> {
         }
         match serde_json::from_str(raw) {
             Ok(Value::String(text)) => text.into(),
-            Ok(Value::Array(parts)) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
+            Ok(Value::Array(parts)) => parts.iter().filter_map(text_of_part).collect(),
             // Half of a surrogate pair is not valid text, but it still counts as output.
             _ => char::REPLACEMENT_CHARACTER.to_string().into(),
         }

@@ -1,4 +1,4 @@
-//! The Rerank API of vLLM, llama.cpp, Jina and Cohere, which scores documents against a query.
+//! The Rerank API of vLLM, SGLang, llama.cpp, Jina and Cohere, which scores documents against a query.
 
 use datasets::Message;
 use runs::Cause;
@@ -30,8 +30,11 @@ fn prompt_fields(messages: &[Message]) -> Fields {
 
 fn decode_whole(body: &str) -> Result<Event<'_>, Failure> {
     let reply = json_reply(body)?;
-    let has_score = reply["results"][0]["relevance_score"].is_number();
-    has_score
-        .then(|| pooled(&reply))
-        .ok_or_else(|| Failure::new(Cause::Malformed, "the reply has no relevance_score"))
+    // SGLang and TEI answer with a bare list.
+    let has_score = reply["results"][0]["relevance_score"].is_number() || reply[0]["score"].is_number();
+    if has_score {
+        Ok(pooled(&reply))
+    } else {
+        Err(Failure::new(Cause::Malformed, "the reply has no relevance_score"))
+    }
 }

@@ -84,6 +84,6 @@ fn ending<'a>(response: &Value, delta: Delta<'a>) -> Result<Event<'a>, Failure> 
     };
     Ok(Event::Chunk {
         deltas: vec![Delta { finish_reason: Some(finish_reason.into()), ..delta }],
-        usage: Some(usage),
+        usage: Some(usage.with_total(count(&response["usage"]["total_tokens"]))),
     })
 }

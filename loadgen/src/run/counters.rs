@@ -9,13 +9,14 @@ use super::observer::{Observer, Sending};
 use crate::server::{LiveServer, gauges};
 
 /// How the counters of a part and of its whole end, in each server that has them.
-const PREFIX_CACHE: [[&str; 2]; 3] = [
+const PREFIX_CACHE: [[&str; 2]; 4] = [
     [":prefix_cache_hits_total", ":prefix_cache_queries_total"],
     [":gpu_prefix_cache_hits_total", ":gpu_prefix_cache_queries_total"],
     ["sglang:cached_tokens_total", "sglang:prompt_tokens_total"],
+    ["trtllm_prompt_cached_tokens_total", "trtllm_prompt_tokens_total"],
 ];
 const SPECULATION: [[&str; 2]; 1] =
-    [[":spec_decode_num_accepted_tokens_total", ":spec_decode_num_draft_tokens_total"]];
+    [["spec_decode_num_accepted_tokens_total", "spec_decode_num_draft_tokens_total"]];
 
 type Counters = BTreeMap<String, f64>;
 
@@ -41,6 +42,10 @@ impl<'a> CounterWatch<'a> {
                 let rise = Some(value - before.get(name).unwrap_or(&0.0)).filter(|&rise| rise >= 0.0);
                 *rises.entry(name.clone()).or_default() += rise.unwrap_or(f64::NAN);
             }
+        }
+        // SGLang has no series of cached tokens until its first hit.
+        if rises.contains_key("sglang:prompt_tokens_total") {
+            rises.entry("sglang:cached_tokens_total".into()).or_default();
         }
         rises.retain(|_, rise| rise.is_finite());
         rises

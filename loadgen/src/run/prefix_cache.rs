@@ -2,7 +2,9 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use datasets::Outline;
 use jiff::Timestamp;
+use reqwest::Method;
 use sha2::{Digest, Sha256};
 
 use crate::machine::random_seed;
@@ -17,21 +19,26 @@ pub fn avoid(
     server: &LiveServer,
     builder: &mut BodyBuilder,
     repeats_prompts: bool,
-    is_generated: bool,
+    outlines: &[Outline],
 ) -> Vec<String> {
-    let (mut is_empty, mut notes) =
-        (server.info.start_id.is_some() && !server.has_served.load(Relaxed), Vec::new());
+    let mut is_empty = server.info.start_id.is_some() && !server.has_served.load(Relaxed);
+    let mut notes = Vec::new();
     if spec.server.reset_prefix_cache && !is_empty {
         is_empty = if server.info.name.as_deref() == Some("llama.cpp") {
             builder.overrides.insert("cache_prompt".into(), false.into());
             true
         } else {
-            server.reset_prefix_cache()
+            reset_text_cache(server)
         };
         if !is_empty {
             notes.push(
                 "the server would not reset its prefix cache (vLLM needs VLLM_SERVER_DEV_MODE=1).".into(),
             );
+        } else if !reset_media_caches(server) && outlines.iter().any(Outline::has_media) {
+            notes.push(
+                "the server would not reset its caches of images, so the prompts were salted too.".into(),
+            );
+            is_empty = false;
         }
     }
     if (is_empty && !repeats_prompts) || spec.server.no_salt {
@@ -40,12 +47,31 @@ pub fn avoid(
     salt_anew(spec, server, builder);
     let tokens = datasets::SALT_TOKENS;
     notes.extend(match builder.salt {
-        Some(_) if is_generated => None,
+        Some(_) if outlines[0].is_generated() => None,
         Some(_) => Some(format!("each prompt began with {tokens} added tokens, new for this run, to keep it out of a prefix cache.")),
         None if builder.overrides.contains_key("cache_salt") => Some("each request had a `cache_salt`, new for this run, to keep it out of the prefix cache.".into()),
         None => Some("the prompts were sent unchanged, so a prefix cache may have held them. Add --reset-prefix-cache, or start the server afresh.".into()),
     });
     notes
+}
+
+/// Asks vLLM or SGLang to empty its prefix cache, and returns whether it did.
+fn reset_text_cache(server: &LiveServer) -> bool {
+    ["/reset_prefix_cache?reset_external=true", "/flush_cache"].iter().any(|route| resets(server, route))
+}
+
+/// vLLM also keeps the images that it has processed, and those that it has encoded.
+fn reset_media_caches(server: &LiveServer) -> bool {
+    let processed = resets(server, "/reset_mm_cache");
+    let encoded = resets(server, "/reset_encoder_cache");
+    processed && encoded
+}
+
+fn resets(server: &LiveServer, route: &str) -> bool {
+    let answer = server.http.call(Method::POST, server.http.address.in_root(route));
+    answer.is_ok_and(|(status, body)| {
+        status.is_success() && !body.replace(' ', "").contains("\"success\":false")
+    })
 }
 
 /// Gives `builder` a new salt. Prompts that must not change get vLLM's field for it, where the server has a cache.

@@ -58,6 +58,7 @@ pub fn probe(
     options: &RequestOptions,
     filler: &Filler,
 ) -> Result<Probed> {
+    let options = &RequestOptions { model: server.name_in_requests(&options.model), ..options.clone() };
     let output_len = Cell::new(OUTPUT_LEN);
     let attempt = |rejected: &[&str], prompt_len| {
         let send = || {

@@ -11,13 +11,13 @@ use super::setup::Setup;
 use super::{Runner, prefix_cache};
 use crate::interrupt::{self, Deferred, Interrupted};
 use crate::plan::BodyBuilder;
-use crate::profiler::Profiler;
+use crate::profiler::{FellBehind, Profiler, RATES};
 use crate::server::LiveServer;
 
 #[derive(Default)]
 pub struct Profiled {
     pub profiles: Vec<Profile>,
-    /// Why each profiler that should have worked did not, and how to mend that.
+    /// Why each profiler that should have worked did not, and how to fix that.
     pub failures: Vec<String>,
 }
 
@@ -27,13 +27,7 @@ impl Runner {
         for profiler in Profiler::all_for(server) {
             // A server's own profiler would go on recording if we ended without stopping it.
             let _deferred = Deferred::begin();
-            let recorded = profiler.start(server).and_then(|recording| {
-                let Some(recording) = recording else { return Ok(Vec::new()) };
-                let completed = self.send_again(&mut setup, profiler.conversations());
-                let parts = recording.stop()?;
-                Ok(profiles::summed(parts, 1.0 / completed? as f64))
-            });
-            match recorded {
+            match self.record(profiler, &mut setup) {
                 _ if interrupt::requested() => bail!(Interrupted),
                 Ok(profiles) => profiled.profiles.extend(profiles),
                 Err(error) => profiled.failures.push(format!("{error:#}")),
@@ -47,6 +41,21 @@ impl Runner {
             );
         }
         Ok(profiled)
+    }
+
+    /// The milliseconds for each request in one pass. A sampler that falls behind gets another pass, at a lower rate.
+    fn record(&self, profiler: Profiler, setup: &mut Setup) -> Result<Vec<Profile>> {
+        for rate in RATES {
+            let Some(recording) = profiler.start(setup.server, rate)? else { return Ok(Vec::new()) };
+            let completed = self.send_again(setup, profiler.conversations());
+            match recording.stop() {
+                Err(error) if error.is::<FellBehind>() && !interrupt::requested() => {
+                    tell!("py-spy fell behind at {rate} samples a second");
+                }
+                in_all => return Ok(profiles::summed(in_all?, 1.0 / completed? as f64)),
+            }
+        }
+        bail!(FellBehind)
     }
 
     /// Sends at most so many `conversations`, with a salt of their own. Returns how many requests succeeded.

@@ -88,7 +88,7 @@ impl Prompts {
             tokenizer: &self.tokenizer,
             filler: &self.filler,
         };
-        let Drawn { conversations, dropped, notes } = dataset.outline(&draw).at_key(spec.data.key())?;
+        let Drawn { conversations, dropped, notes, .. } = dataset.outline(&draw).at_key(spec.data.key())?;
         let selection = Selection { outlines: conversations.into(), dropped, notes };
         self.drawn = Some((limits, selection.clone()));
         Ok(selection)

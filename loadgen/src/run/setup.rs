@@ -93,13 +93,7 @@ impl Runner {
         };
         let repeats_prompts =
             (deadline.is_some() && repeats) || outlines.iter().any(|outline| outline.lap > 0);
-        notes.extend(prefix_cache::avoid(
-            spec,
-            server,
-            &mut builder,
-            repeats_prompts,
-            outlines[0].is_generated(),
-        ));
+        notes.extend(prefix_cache::avoid(spec, server, &mut builder, repeats_prompts, &outlines));
         let planner = Planner { outlines, arrivals, concurrency, deadline, builder: builder.into() };
         let Planner { outlines, arrivals, builder, .. } = &planner;
         sender.threads = threads(spec.load.client_threads, &planner, server);
@@ -277,6 +271,13 @@ impl Runner {
                 server.socket.ip()
             ));
         }
+        if server.info.name.as_deref() == Some("sglang") && probed.template.protocol.name() == "anthropic" {
+            notes.push(
+                "SGLang ends an aborted request with `end_turn` on this API, so an abort counts as a short reply. \
+                 Use --backend openai-chat to count it as a failure."
+                    .into(),
+            );
+        }
         if self.spec.active_features.has(Feature::HangUp) {
             notes.push(format!(
                 "one client in {HANG_UP_EVERY} hung up after its first token, and is in no figure."
@@ -295,6 +296,7 @@ impl Runner {
             bail!("the server lists no adapter {name:?}; start it with --lora-modules {name}=PATH");
         }
         let is_random = self.spec.server.lora_assignment == LoraAssignment::Random && !names.is_empty();
+        let names = names.iter().map(|name| server.name_in_requests(name)).collect();
         Ok(Adapters { names, seed: is_random.then_some(self.spec.load.seed) })
     }
 

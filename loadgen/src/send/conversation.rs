@@ -39,7 +39,9 @@ async fn send(worker: Rc<Worker>, conversation: PlannedConversation, start: Star
         }
         let Some(Ok((turn, answer, ended))) = open.join_next().await else { break };
         if let Some(answer) = answer {
-            let is_blank = follow_ups.is_continued(turn) && answer.text.trim().is_empty();
+            let is_blank = follow_ups.is_continued(turn)
+                && answer.text.trim().is_empty()
+                && answer.tool_calls.is_empty();
             worker.counters.blank_turns.fetch_add(is_blank.into(), Relaxed);
             (ready, since) = (follow_ups.after(turn, answer), ended);
         }

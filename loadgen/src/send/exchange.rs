@@ -70,9 +70,19 @@ impl<'a> Exchange<'a> {
                 self.worker.failed(failure)
             }
         };
-        let tokens = self.reply.timeline.tokens(self.request.input_len);
-        let total_tokens = tokens.input.saturating_add(tokens.output);
-        self.record.completed().then(|| Answer { text: self.reply.timeline.answer.clone(), total_tokens })
+        if self.record.completed() { Some(self.answer()) } else { None }
+    }
+
+    /// A tool call that cannot go into the history as one goes there as text, so that the history keeps its length.
+    fn answer(&self) -> Answer {
+        let timeline = &self.reply.timeline;
+        let tokens = timeline.tokens(self.request.input_len);
+        let tool_calls = timeline.tool_calls.for_history();
+        let mut text = timeline.answer.clone();
+        if tool_calls.is_empty() {
+            text += &timeline.tool_calls.text;
+        }
+        Answer { text, tool_calls, total_tokens: tokens.input.saturating_add(tokens.output) }
     }
 
     async fn send_and_read(&mut self) -> Result<Outcome, Failure> {

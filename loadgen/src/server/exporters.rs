@@ -21,7 +21,7 @@ impl Exporter {
         let text =
             exporter.read().with_context(|| format!("{name} gives no metrics; correct --metrics-url"))?;
         exporter.is_worker = gauges::parse(&text) != Gauges::default()
-            || gauges::counters(&text).keys().any(|name| name.contains(':'));
+            || gauges::counters(&text).keys().any(|name| name.contains(':') || name.starts_with("trtllm_"));
         exporter.has_energy = gauges::gpu_joules(&text).is_some();
         ensure!(
             exporter.is_worker || exporter.has_energy,
@@ -31,7 +31,7 @@ impl Exporter {
         Ok(exporter)
     }
 
-    /// The URL may end at the host or at `/metrics`.
+    /// The URL may end at the host or at the route of the metrics.
     pub fn read(&self) -> Option<String> {
         self.http.text(if self.http.address.in_root("").path() == "/" { "/metrics" } else { "" })
     }
@@ -44,7 +44,7 @@ impl LiveServer {
         if workers.peek().is_some() {
             workers.map(Exporter::read).collect()
         } else {
-            Some(vec![self.http.text("/metrics")?])
+            Some(vec![self.http.text(gauges::route(self.info.name.as_deref()))?])
         }
     }
 }

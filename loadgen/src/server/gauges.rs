@@ -1,23 +1,30 @@
-//! Reads a server's Prometheus metrics, under the names that vLLM, SGLang, llama.cpp and TGI give them.
+//! Reads a server's Prometheus metrics, under the names that vLLM, SGLang, TensorRT-LLM, llama.cpp and TGI give them.
 
 use std::collections::BTreeMap;
 
 use formats::pattern;
 use runs::{Gauges, redact};
 
-const WAITING: &[&str] =
-    &["vllm:num_requests_waiting", "sglang:num_queue_reqs", "llamacpp:requests_deferred", "tgi_queue_size"];
+const WAITING: &[&str] = &[
+    "vllm:num_requests_waiting",
+    "sglang:num_queue_reqs",
+    "llamacpp:requests_deferred",
+    "tgi_queue_size",
+    "trtllm_num_requests_waiting",
+];
 const RUNNING: &[&str] = &[
     "vllm:num_requests_running",
     "sglang:num_running_reqs",
     "llamacpp:requests_processing",
     "tgi_batch_current_size",
+    "trtllm_num_requests_running",
 ];
 const KV_USAGE: &[&str] = &[
     "vllm:kv_cache_usage_perc",
     "vllm:gpu_cache_usage_perc",
     "sglang:token_usage",
     "llamacpp:kv_cache_usage_ratio",
+    "trtllm_kv_cache_utilization",
 ];
 const PREEMPTIONS: &[&str] = &["vllm:num_preemptions_total", "sglang:num_retracted_requests_total"];
 
@@ -25,6 +32,11 @@ const PREEMPTIONS: &[&str] = &["vllm:num_preemptions_total", "sglang:num_retract
 pub const GPU_ENERGY: &str = "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION";
 
 const MAX_COUNTERS: usize = 1000;
+
+/// TensorRT-LLM's `/metrics` is a queue of JSON records, which reading empties.
+pub fn route(server_name: Option<&str>) -> &'static str {
+    if server_name == Some("tensorrt_llm") { "/prometheus/metrics" } else { "/metrics" }
+}
 
 /// vLLM's cache settings, which it gives as the labels of one metric.
 pub fn cache_settings(text: &str) -> Vec<(String, String)> {

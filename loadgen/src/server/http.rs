@@ -130,6 +130,14 @@ impl Http {
         if status.is_success() && body.contains("alive") {
             return Some(status);
         }
+        // SGLang's `/health` generates a token and sleeps for a second, which would count as start-up time.
+        if let Ok((status @ (StatusCode::OK | StatusCode::SERVICE_UNAVAILABLE), body)) =
+            self.call(Method::GET, self.address.in_root("/ready"))
+            && body.is_empty()
+            && self.object("/model_info").is_some()
+        {
+            return Some(status);
+        }
         self.call(Method::GET, self.address.in_root("/health")).ok().map(|(status, _)| status)
     }
 

@@ -20,6 +20,8 @@ pub struct Model {
     /// Where the model's weights came from.
     pub root: Option<String>,
     pub context_len: Option<u32>,
+    /// The model that it adapts, if it is a LoRA adapter.
+    pub parent: Option<String>,
     owner: Option<String>,
 }
 
@@ -44,7 +46,13 @@ pub fn models(http: &Http) -> Result<Vec<Model>> {
     let model = |entry: &Value| {
         let text = |key: &str| entry[key].as_str().map(String::from);
         let context_len = entry["max_model_len"].as_u64().and_then(|tokens| tokens.try_into().ok());
-        Some(Model { id: text("id")?, root: text("root"), context_len, owner: text("owned_by") })
+        Some(Model {
+            id: text("id")?,
+            root: text("root"),
+            context_len,
+            parent: text("parent"),
+            owner: text("owned_by"),
+        })
     };
     Ok(json["data"].as_array().into_iter().flatten().filter_map(model).collect())
 }
@@ -62,13 +70,15 @@ pub fn describe(http: &Http, models: &[Model]) -> Server {
     let (info, name_by_route) = found.unwrap_or_default();
     let mut settings = BTreeMap::new();
     flatten("", &redact::json_without_keys("", &info), &mut settings);
-    settings.extend(http.text("/metrics").iter().flat_map(|metrics| gauges::cache_settings(metrics)));
+    let owner = models.first().and_then(|model| model.owner.clone());
+    if let Some(metrics) = http.text(gauges::route(owner.as_deref())) {
+        settings.extend(gauges::cache_settings(&metrics));
+    }
     for secret in http.secrets() {
         settings.values_mut().for_each(|value| *value = value.replace(&secret, redact::REDACTED));
     }
 
     let version = http.object("/version").and_then(|answer| answer["version"].as_str().map(String::from));
-    let owner = models.first().and_then(|model| model.owner.clone());
     Server {
         url: Some(http.address.public()),
         name: settings.remove("server").or(name_by_route.map(String::from)).or(owner),

@@ -26,7 +26,6 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
 use nix::libc::ECONNREFUSED;
-use reqwest::Method;
 use runs::{Cause, Record};
 
 pub use cpu_clock::CpuClock;
@@ -98,12 +97,28 @@ impl LiveServer {
 
     /// The most tokens that the server takes in a prompt and its reply for `model`, if it says.
     pub fn context_len(&self, model: &str) -> Option<u32> {
-        self.listed(model).and_then(|model| model.context_len).or_else(|| identity::context_len(&self.info))
+        let of_model = self.listed(model).and_then(|model| model.context_len);
+        // SGLang also refuses a request that its KV cache could not hold.
+        let of_cache = self.info.settings.get("max_req_len").and_then(|tokens| tokens.parse().ok());
+        of_model.or_else(|| identity::context_len(&self.info)).into_iter().chain(of_cache).min()
     }
 
-    /// The most tokens that the server takes in a prompt, if it has such a limit, as TGI does.
+    /// The most tokens that the server takes in a prompt, if it has such a limit, as TGI and SGLang do.
     pub fn max_input_len(&self) -> Option<u32> {
-        self.info.settings.get("max_input_tokens")?.parse().ok()
+        ["max_input_tokens", "max_req_input_len"]
+            .iter()
+            .find_map(|key| self.info.settings.get(*key)?.parse().ok())
+    }
+
+    /// The name by which a request asks for `model`. SGLang takes an adapter as `BASE:ADAPTER`, and would serve its
+    /// bare name with the base model.
+    pub fn name_in_requests(&self, model: &str) -> String {
+        let base =
+            self.models.iter().find(|listed| listed.id == model).and_then(|listed| listed.parent.as_ref());
+        match base {
+            Some(base) if self.info.name.as_deref() == Some("sglang") => format!("{base}:{model}"),
+            _ => model.into(),
+        }
     }
 
     /// Names under which the tokenizer of `model` might be found, the likeliest first.
@@ -116,16 +131,6 @@ impl LiveServer {
     /// The clock of the server's CPU time, if we started it.
     pub fn cpu_clock(&self) -> Option<CpuClock> {
         self.instance.as_ref()?.cpu_clock()
-    }
-
-    /// Asks the server to empty its prefix cache, and returns whether it did.
-    pub fn reset_prefix_cache(&self) -> bool {
-        ["/reset_prefix_cache?reset_external=true", "/flush_cache"].iter().any(|path| {
-            let answer = self.http.call(Method::POST, self.http.address.in_root(path));
-            answer.is_ok_and(|(status, body)| {
-                status.is_success() && !body.replace(' ', "").contains("\"success\":false")
-            })
-        })
     }
 
     /// Whether the failures among `records` were caused by the server going down, for good or for a while.

@@ -14,10 +14,13 @@ use super::setting::{choice, repeated, settings, switch, value};
 use super::vllm_datasets::VllmDatasetSettings;
 use crate::protocol;
 
+/// OpenAI takes this many texts in a request.
+const MAX_BATCH_SIZE: u32 = 2048;
+
 settings! {
     pub struct DataSettings under "Data" {
         /// The kind of dataset: real conversations, generated text, your own prompts, a trace of times and lengths,
-        /// a request log, or agents' sessions [default: sharegpt for a path, random for lengths, else built-in ShareGPT lengths]
+        /// a request log, or agents' sessions [default: what the file holds, random for lengths, else built-in ShareGPT lengths]
         dataset_name: Option<DatasetName> = choice(DATASET_NAMES, OTHER_VLLM_DATASETS),
         /// The dataset's file, or for hf its name on the hub. With none, sharegpt is downloaded
         dataset_path: Option<PathBuf> = value("FILE", parse::path).aliases(&["dataset"]),
@@ -26,7 +29,7 @@ settings! {
         /// The decimal mark of the file's lengths, where they could be read either way
         decimal_mark: Option<DecimalMark> = choice(&[("point", DecimalMark::Point), ("comma", DecimalMark::Comma)], &[]),
         /// The unit of a trace's timestamps, if they are numbers [default: what the trace's columns and values show]
-        time_unit: Option<TimeUnit> = choice(&[("s", TimeUnit::Seconds), ("ms", TimeUnit::Milliseconds)], &[]),
+        time_unit: Option<TimeUnit> = choice(&[("s", TimeUnit::Seconds), ("ms", TimeUnit::Milliseconds), ("us", TimeUnit::Microseconds), ("ns", TimeUnit::Nanoseconds)], &[]),
         /// The prompts' length, for random [default: 1024]
         random_input_len: Option<u32> = value("TOKENS", parse::tokens).aliases(&["input_len"]),
         /// The replies' length, for random [default: 128]
@@ -35,6 +38,8 @@ settings! {
         random_range_ratio: Option<RangeRatios> = value("RATIO", range_ratios),
         /// Add a prefix of this length that all prompts share
         random_prefix_len: Option<u32> = value("TOKENS", parse::tokens_or_zero),
+        /// Put this many texts in each request for embeddings
+        random_batch_size: Option<u32> = value("N", |text| parse::whole(text, 1..=MAX_BATCH_SIZE)),
         /// Skew the replies' lengths: exponential with the mean --random-output-len, cut off here
         random_output_cap: Option<u32> = value("TOKENS", parse::tokens),
         /// The replies' length, whatever the dataset says
@@ -88,7 +93,10 @@ impl DataSettings {
                 "dataset_path",
                 "this dataset is generated, and reads no file; remove --dataset-path, or use --dataset-name custom",
             ),
-            DatasetName::Random => Ok(Source::Random(self.random(kind))),
+            DatasetName::Random => Ok(match self.random_batch_size {
+                Some(size @ 2..) => Source::RandomBatches(self.random(kind), size),
+                _ => Source::Random(self.random(kind)),
+            }),
             DatasetName::RandomMm => Ok(Source::RandomMm(self.random(kind), vllm.images()?)),
             DatasetName::PrefixRepetition => {
                 Ok(Source::PrefixRepetition(vllm.prefix_repetition(self.output_len)))
@@ -156,14 +164,19 @@ impl DataSettings {
     }
 
     fn name(&self, kind: Kind) -> Option<DatasetName> {
-        let by_path = self.dataset_path.as_ref().map(|_| DatasetName::ShareGpt);
+        let by_content = || Some(DatasetName::for_file(self.dataset_path.as_ref()?, self.hints()));
         let is_random = self.has_random_settings() || kind != Kind::Serving;
-        self.dataset_name.or(by_path).or(is_random.then_some(DatasetName::Random))
+        self.dataset_name.or_else(by_content).or(is_random.then_some(DatasetName::Random))
     }
 
     fn has_random_settings(&self) -> bool {
-        let lengths =
-            [self.random_input_len, self.random_output_len, self.random_prefix_len, self.random_output_cap];
+        let lengths = [
+            self.random_input_len,
+            self.random_output_len,
+            self.random_prefix_len,
+            self.random_output_cap,
+            self.random_batch_size,
+        ];
         lengths.iter().any(Option::is_some) || self.random_range_ratio.is_some()
     }
 

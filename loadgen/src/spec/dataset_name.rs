@@ -1,5 +1,9 @@
 //! The values of `--dataset-name`.
 
+use std::path::Path;
+
+use datasets::{FileHints, FileKind};
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum DatasetName {
     ShareGpt,
@@ -36,3 +40,16 @@ pub const OTHER_VLLM_DATASETS: &[(&str, DatasetName)] = &[
     ("sonnet", DatasetName::Unsupported),
     ("spec_bench", DatasetName::Unsupported),
 ];
+
+impl DatasetName {
+    /// The kind that the file's first rows show. If they show none, ShareGPT's reader says what is wrong with it.
+    pub fn for_file(path: &Path, hints: FileHints) -> Self {
+        match FileKind::detect(path, hints) {
+            Some(FileKind::ShareGpt) | None => Self::ShareGpt,
+            Some(FileKind::Custom) => Self::Custom,
+            Some(FileKind::Trace) => Self::Trace,
+            Some(FileKind::Replay) => Self::Replay,
+            Some(FileKind::AgentTrace) => Self::AgentTrace,
+        }
+    }
+}

@@ -65,7 +65,8 @@ impl BenchSpec {
         Self { kind, ..self }
     }
 
-    /// Refuses settings that contradict each other. It reads no file and reaches no server.
+    /// Refuses settings that contradict each other. It reaches no server, and reads only the start of a dataset
+    /// whose kind is not named.
     pub fn check(&self) -> Result<(), Refusal> {
         let Self { kind, server, data, load, .. } = self;
         server.check()?;
@@ -167,6 +168,9 @@ impl BenchSpec {
         };
         let advice = "images are sent in the chat API's form; use --backend openai-chat";
         require(!has_images || !needs_messages || protocol == protocol::CHAT, "backend", advice)?;
+        let has_batches = matches!(self.dataset()?, Source::RandomBatches(..));
+        let advice = "only a request for embeddings holds several texts; add --backend openai-embeddings";
+        require(!has_batches || protocol == protocol::EMBEDDINGS, "random_batch_size", advice)?;
         let is_pooling = protocol.generation.is_none();
         let asked = self
             .sampling

@@ -6,6 +6,7 @@ mod sse;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod tool_calls;
 
 use std::time::Duration;
 

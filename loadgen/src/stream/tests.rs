@@ -347,3 +347,42 @@ proptest! {
         prop_assert!(read_cut(&[bytes], None).map_or(0, |record| record.chunks.len()) <= 4);
     }
 }
+
+#[test]
+fn reasoning_that_a_server_counts_apart_is_added_to_the_output() {
+    let tokens = |counts: Value| {
+        let ending = finish("stop") + &event(json!({"choices": [], "usage": counts}));
+        let record = read(&[text("a"), text("b"), text("c"), ending]);
+        (record.tokens.output, record.tpot().unwrap().as_millis())
+    };
+    let details = json!({"reasoning_tokens": 20});
+    let apart = json!({"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 30, "completion_tokens_details": details});
+    let within = json!({"prompt_tokens": 7, "completion_tokens": 23, "total_tokens": 30, "completion_tokens_details": details});
+    let only_in_the_total = json!({"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 30});
+    assert_eq!([apart, within, only_in_the_total].map(tokens), [(23, 10); 3]);
+    let cached_twice = json!({"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 15, "prompt_tokens_details": {"cached_tokens": 5}});
+    assert_eq!(tokens(cached_twice), (3, 10));
+}
+
+#[test]
+fn reasoning_in_parts_or_details_delays_the_first_answer() {
+    for thought in [
+        json!({"content": [{"type": "thinking", "thinking": [{"type": "text", "text": "hm"}]}]}),
+        json!({"content": [{"type": "reasoning", "summary": [{"type": "summary_text", "text": "hm"}]}]}),
+        json!({"content": "", "reasoning_details": [{"type": "reasoning.text", "text": "hm"}]}),
+        json!({"reasoning_details": [{"type": "reasoning.summary", "summary": "hm"}]}),
+    ] {
+        let record = read(&[delta(thought.clone()), delta(thought), text("a"), ending(3)]);
+        assert_eq!([record.ttft(), record.first_answer], [10, 30].map(|ms| Some(Duration::from_millis(ms))));
+    }
+}
+
+#[test]
+fn a_tool_call_that_a_parser_held_has_no_tpot_and_a_streamed_one_has() {
+    let call = || delta(json!({"tool_calls": [{"index": 0, "function": {"arguments": "x"}}]}));
+    let after_a_wait = |chunks: Vec<String>| read(&[vec![String::new(); 40], chunks].concat());
+    assert_eq!(after_a_wait(vec![call() + &call(), ending(8)]).tpot(), None);
+    assert_eq!(after_a_wait(vec![call(), call(), ending(40)]).tpot(), None);
+    assert!(after_a_wait(vec![call(), ending(40)]).was_buffered());
+    assert_eq!(after_a_wait(vec![call(), call(), ending(2)]).tpot(), Some(Duration::from_millis(10)));
+}

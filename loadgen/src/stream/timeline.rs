@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use runs::Tokens;
 
+use super::tool_calls::ToolCalls;
 use crate::protocol::{Delta, Event, Usage};
 
 const MAX_LEADING_BLANKS: usize = 4096;
@@ -27,6 +28,8 @@ pub struct Timeline {
     pub done: bool,
     /// The text of the first choice.
     pub answer: String,
+    /// The tool calls of the first choice.
+    pub tool_calls: ToolCalls,
     /// The text of reasoning, tool calls and other choices.
     pub other_output: String,
     /// The server's count of output tokens at each chunk, where it gives one.
@@ -110,7 +113,7 @@ impl Timeline {
 
     /// Keeps the delta's text, and returns whether the delta is output.
     fn add_delta(&mut self, delta: Delta, at: Duration) -> bool {
-        let Delta { choice, answer, reasoning, tool_calls, finish_reason, .. } = delta;
+        let Delta { choice, answer, reasoning, tool_calls, chat_tool_calls, finish_reason, .. } = delta;
         // Some servers number the chunks of a single choice.
         let choice = if self.choices > 1 { choice } else { 0 };
         if finish_reason.is_some() {
@@ -126,6 +129,9 @@ impl Timeline {
         self.other_output.extend([&reasoning, tool_calls.as_deref().unwrap_or("")]);
         if choice > 0 {
             self.other_output.push_str(&answer);
+        } else if let Some(text) = &tool_calls {
+            self.tool_calls.text.push_str(text);
+            self.tool_calls.add_pieces(&chat_tool_calls);
         }
         let is_answer = (choice == 0 && self.add_answer_text(&answer)) || tool_calls.is_some();
         if is_answer && self.has_reasoning {

@@ -241,13 +241,29 @@ impl Record {
         self.output().filter(|_| self.choices.is_none() && !self.was_buffered())
     }
 
-    /// Whether the reply came in one burst, faster than any model writes, as it does through a proxy that buffers.
+    /// Whether the reply came in one burst, as it does through a proxy that buffers, or a parser that holds a tool call
+    /// until it is whole. The time between its chunks then says nothing of the model.
     pub fn was_buffered(&self) -> bool {
-        const MIN_CHUNKS: u32 = 4;
+        const MIN_PIECES: u32 = 4;
+        /// No model writes a token this fast.
         const MAX_GAP: Duration = Duration::from_micros(200);
+        /// Speculative decoding puts fewer tokens than this in a chunk.
+        const MIN_TOKENS_IN_A_HELD_CHUNK: u32 = 16;
         let (Some(first), Some(last)) = (self.ttft(), self.e2el()) else { return false };
-        let (gaps, span) = (self.chunks.len() as u32 - 1, last.saturating_sub(first));
-        gaps + 1 >= MIN_CHUNKS && span < MAX_GAP * gaps && span * 10 < first
+        let span = last.saturating_sub(first);
+        let chunks = self.chunks.len() as u32;
+        let has_true_count = self.choices.is_none() && self.reply_fault != Some(ReplyFault::UsageMismatch);
+        let tokens = if has_true_count { self.streamed_tokens() } else { 0 };
+        let pieces = if chunks > 1 { chunks.max(tokens) } else { 1 };
+        let is_too_fast = pieces >= MIN_PIECES && span < MAX_GAP * (pieces - 1);
+        let was_held = chunks < MIN_PIECES
+            && self.chunk_tokens.is_none()
+            && tokens >= chunks * MIN_TOKENS_IN_A_HELD_CHUNK;
+        (is_too_fast || was_held) && span * 10 < first
+    }
+
+    fn streamed_tokens(&self) -> u32 {
+        self.tokens.output.saturating_sub(self.tokens.hidden.unwrap_or(0))
     }
 
     /// Time to first token, which only a stream shows.
@@ -266,8 +282,7 @@ impl Record {
         let chunks = self
             .one_stream()
             .filter(|chunks| chunks.len() > 1 && self.reply_fault != Some(ReplyFault::UsageMismatch))?;
-        let streamed = self.tokens.output.saturating_sub(self.tokens.hidden.unwrap_or(0));
-        chunks.last()?.saturating_sub(chunks.first()?).checked_div(streamed.checked_sub(1)?)
+        chunks.last()?.saturating_sub(chunks.first()?).checked_div(self.streamed_tokens().checked_sub(1)?)
     }
 
     /// Inter-token latencies: the gaps between chunks of output.

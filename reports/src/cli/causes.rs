@@ -1,6 +1,5 @@
 //! `report profile-diff` and `report bundle`.
 
-use std::fs;
 use std::io::Write;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
@@ -8,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use formats::{pattern, tell};
+use formats::tell;
 use runs::{Listing, Profile, Store, StoredRun};
 
 use super::diff::GateFlags;
@@ -130,12 +129,9 @@ impl ProfileDiffFlags {
 
     fn files(&self, path: &Path) -> Result<Profiled> {
         let mut all = Vec::new();
-        for repeat in repeats(path)? {
-            let parts = repeat.iter().map(|file| profiles::read_file(file)).collect::<Result<Vec<_>>>()?;
-            all.extend(profiles::summed(
-                parts.concat(),
-                1.0 / self.requests.map_or(1.0, |count| count.get().into()),
-            ));
+        let requests = self.requests.map_or(1.0, |count| count.get().into());
+        for files in profiles::passes_in(path)? {
+            all.extend(profiles::summed(profiles::read_pass(&files)?, 1.0 / requests));
         }
         all.retain(|one| !one.stacks.is_empty());
         ensure!(
@@ -163,41 +159,6 @@ impl ProfileDiffFlags {
         };
         Ok(Profiled { profiles: all, unit, runs: Vec::new() })
     }
-}
-
-/// The files of each repeat in `path`. Each file or folder in it is one, except that PyTorch writes a trace for each
-/// process of a pass, under the process's name and the time.
-fn repeats(path: &Path) -> Result<Vec<Vec<PathBuf>>> {
-    let (mut passes, mut others, mut seen) = (Vec::<Vec<_>>::new(), Vec::new(), Vec::new());
-    for entry in entries(path)? {
-        let name = entry.file_name().unwrap_or_default().to_string_lossy();
-        let Some(named) = pattern!(r"^(.*)\.\d{10,}\.pt\.trace\.json").captures(&name) else {
-            others.push(entries(&entry)?);
-            continue;
-        };
-        // A process's id differs between starts, and its rank does not.
-        let process = pattern!(r"_\d+\b").replace_all(&named[1], "").into_owned();
-        let pass = seen.iter().filter(|&earlier| *earlier == process).count();
-        seen.push(process);
-        passes.resize(passes.len().max(pass + 1), Vec::new());
-        passes[pass].push(entry);
-    }
-    Ok([passes, others].concat())
-}
-
-/// What is in the folder `path`, or else `path` itself. vLLM writes a table of its own beside its traces.
-fn entries(path: &Path) -> Result<Vec<PathBuf>> {
-    if !path.is_dir() {
-        return Ok(vec![path.into()]);
-    }
-    let listed = fs::read_dir(path).with_context(|| format!("cannot read {}", path.display()))?.flatten();
-    let is_profile = |name: &str| !name.starts_with('.') && !name.contains("profiler_out");
-    let mut paths: Vec<_> = listed
-        .filter(|entry| is_profile(&entry.file_name().to_string_lossy()))
-        .map(|entry| entry.path())
-        .collect();
-    paths.sort();
-    Ok(paths)
 }
 
 pub fn bundle(store: &Store, flags: &BundleFlags) -> Result<ExitCode> {

@@ -32,7 +32,7 @@ pub fn importers(input: &[u8], folder: &Path) -> bool {
 
 /// Reads `input` as a trace or as folded stacks, compares it with its double, and tells whether it holds any time.
 pub fn profiles(input: &[u8]) -> bool {
-    let Ok(read) = profiles::read(std::io::BufReader::new(input)) else { return false };
+    let Ok(read) = profiles::read(input) else { return false };
     assert!(read.iter().flat_map(|one| one.stacks.values()).all(|time| time.is_finite() && *time > 0.0));
     let doubled = profiles::summed(read.clone(), 2.0);
     let diffs = ProfileDiff::all(

@@ -103,8 +103,9 @@ impl Figure {
         // Neural Magic's vLLM benchmarks, and those that copied them, pack an object into the name.
         let packed: Value = serde_json::from_str(name).unwrap_or_default();
         let name = packed["name"].as_str().unwrap_or(name);
-        let (metric, rest) = named_metric(name, unit)
-            .or_else(|| Some((percentile(name, unit).or_else(|| by_unit(unit))?, name.into())))?;
+        let (metric, rest) = named_metric(name, unit).or_else(|| {
+            Some((percentile(&format!("{name} {unit}"), unit).or_else(|| by_unit(unit))?, name.into()))
+        })?;
         let factor = match metric.unit {
             "ms" => milliseconds(unit).or(unit.is_empty().then_some(1.0))?,
             "s" => milliseconds(unit).map_or(1.0, |ms| ms / 1e3),
@@ -162,7 +163,9 @@ fn by_unit(unit: &str) -> Option<Metric> {
 
 /// The length of a unit of time such as `us` or `ns/iter`.
 fn milliseconds(unit: &str) -> Option<f64> {
-    match unit.split('/').next()?.trim().to_lowercase().as_str() {
+    // A unit may say which statistic it is, as in `median ms` or `ms (p95)`.
+    let statistic = pattern!(r"(?i)\b(?:median|mean|average|avg|min|max|p\d\d(?:\.\d+)?)\b|[(),]");
+    match statistic.replace_all(unit, "").split('/').next()?.trim().to_lowercase().as_str() {
         "ns" | "nanoseconds" => Some(1e-6),
         "us" | "µs" | "μs" | "microseconds" => Some(1e-3),
         "ms" | "msec" | "milliseconds" => Some(1.0),

@@ -54,6 +54,12 @@ impl Draft {
     /// `server` is what other files say of the server.
     pub fn finish(mut self, server: &Server) -> RunData {
         server_log::fill(&mut self.run.server, server);
+        // SGLang's result holds some of the settings, and its log holds the others.
+        if self.run.tool.name == "sglang" && server.name.as_deref() == Some("sglang") {
+            for (name, value) in &server.settings {
+                self.run.server.settings.entry(name.clone()).or_insert_with(|| value.clone());
+            }
+        }
         let run = &mut self.run;
         if run.scenario.model.is_none() {
             // SGLang calls the model `model_path`.

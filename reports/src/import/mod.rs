@@ -35,7 +35,7 @@ use identity::Identity;
 use server_log::Copies;
 
 const FORMATS: &str = "give the output of vLLM, SGLang, GuideLLM (benchmarks.json), AIPerf (profile_export_aiperf.json) \
-     or github-action-benchmark (data.js)";
+     or github-action-benchmark (data.js). Of servers' logs, only vLLM's and SGLang's are read";
 /// Commands that read result files without storing them have no `--encoding`, so this names the one that has.
 const ENCODING_ADVICE: &str = "save it as UTF-8, or name its encoding with `report import --encoding`, such as \
      windows-1252 or utf-16le";
@@ -112,7 +112,7 @@ pub fn read_encoded(paths: &[PathBuf], encoding: Encoding) -> Result<Imported> {
     Ok(imported)
 }
 
-/// Adds to `server` what its log says: vLLM's version, its engine's arguments and its KV blocks.
+/// Adds to `server` what its log says: the version, the engine's arguments and the size of the KV cache.
 pub fn describe_from_log(server: &mut Server, log: &[u8]) {
     let mut read = server_log::ServerLog::default();
     for line in plain::clean(&String::from_utf8_lossy(log)).lines() {

@@ -1,4 +1,4 @@
-//! What vLLM's start-up log and its `collect_env` say of the server.
+//! What the start-up logs of vLLM and SGLang, and vLLM's `collect_env`, say of the server.
 
 use std::collections::BTreeMap;
 
@@ -61,7 +61,22 @@ pub struct ServerLog {
 impl ServerLog {
     /// Whether `line` was about the server.
     pub fn read(&mut self, line: &str) -> bool {
-        self.start_up(line) || self.environment(line)
+        self.start_up(line) || self.sglang_start_up(line) || self.environment(line)
+    }
+
+    fn sglang_start_up(&mut self, line: &str) -> bool {
+        if let Some(found) = pattern!(r"\bserver_args=(?:ServerArgs\(|\{)(.*)").captures(line) {
+            self.server.name = Some("sglang".into());
+            self.server.settings = python_repr::settings(&found[1]);
+            self.server.settings.retain(|name, _| Server::is_setting(name));
+        } else if let Some(sizes) =
+            pattern!(r"\bmax_total_num_tokens=\d+(?:, \w+=-?\d+\b)*?, context_len=\d+").find(line)
+        {
+            self.server.settings.extend(python_repr::settings(sizes.as_str()));
+        } else {
+            return false;
+        }
+        true
     }
 
     fn start_up(&mut self, line: &str) -> bool {

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use formats::pattern;
 use runs::Profile;
 use serde::Serialize;
 
+use super::names::{is_collective, is_waiting};
 use super::owners::{MeanStacks, Owners};
 use super::tree::OTHER_CALLERS;
 use super::{GPU_TRACE, HOST_TRACE};
@@ -17,8 +17,13 @@ use crate::text::distinct;
 const MIN_SHARE: f64 = 0.01;
 /// The chance of naming any function where nothing changed.
 const LEVEL: f64 = 0.05;
+/// Equal times that were added up in another order differ by less than this share.
+const ROUNDING: f64 = 1e-9;
 /// Each end of an interval leaves out this much.
 const TAIL: f64 = 0.05;
+
+/// One slow rank of sixteen raises the mean of its kernel by about this share of what the others wait in a collective.
+const MIN_SHARE_OF_COLLECTIVE: f64 = 1.0 / 16.0;
 
 /// Two sides' profiles from one source.
 #[derive(Clone, Debug)]
@@ -81,23 +86,52 @@ pub enum Trend {
     Faster,
     /// Its change could be noise.
     Inconclusive,
-    /// It waits for other work, so it follows a loss and does not cause one.
+    /// It waits for other work, so it follows a regression and does not cause one.
     Waiting,
 }
 
 impl ProfileDiff {
-    /// One diff for each source that both sides have.
+    /// One diff for each source that both sides have. The GPU's comes first, since the host may only wait for it.
+    ///
+    /// Collectives count as waits, unless no other work rose enough for them to have waited for it.
     pub fn all(sides: &[Vec<Profile>; 2], unit: Unit, simulated: bool) -> Vec<Self> {
-        let of_source = |source: &String| {
-            let sides = sides
-                .each_ref()
-                .map(|all| all.iter().filter(|one| one.source == *source).collect::<Vec<_>>());
-            sides.iter().all(|side| !side.is_empty()).then(|| Self::of(&sides, unit, simulated))
-        };
-        distinct(sides[1].iter().map(|one| &one.source)).into_iter().filter_map(of_source).collect()
+        let diffs = Self::by_source(sides, unit, simulated, |name| is_waiting(name) || is_collective(name));
+        let mut collective_rise = 0.0_f64;
+        let mut other_rise = 0.0_f64;
+        for function in diffs.iter().flat_map(|diff| &diff.functions) {
+            if is_collective(&function.name) {
+                collective_rise = collective_rise.max(function.change);
+            } else if function.verdict <= Trend::Untested {
+                other_rise = other_rise.max(function.change);
+            }
+        }
+        if other_rise < MIN_SHARE_OF_COLLECTIVE * collective_rise {
+            return Self::by_source(sides, unit, simulated, is_waiting);
+        }
+        diffs
     }
 
-    fn of(sides: &[Vec<&Profile>; 2], unit: Unit, simulated: bool) -> Self {
+    fn by_source(
+        sides: &[Vec<Profile>; 2],
+        unit: Unit,
+        simulated: bool,
+        is_waiting: fn(&str) -> bool,
+    ) -> Vec<Self> {
+        let mut sources = distinct(sides[1].iter().map(|profile| &profile.source));
+        sources.sort_by_key(|source| *source != GPU_TRACE);
+        let mut diffs = Vec::new();
+        for source in sources {
+            let sides = sides
+                .each_ref()
+                .map(|all| all.iter().filter(|profile| profile.source == *source).collect::<Vec<_>>());
+            if sides.iter().all(|side| !side.is_empty()) {
+                diffs.push(Self::new(&sides, unit, simulated, is_waiting));
+            }
+        }
+        diffs
+    }
+
+    fn new(sides: &[Vec<&Profile>; 2], unit: Unit, simulated: bool, is_waiting: fn(&str) -> bool) -> Self {
         let (source, repeats) = (sides[0][0].source.clone(), sides.each_ref().map(Vec::len));
         let means = sides.each_ref().map(|side| mean_stacks(side));
         let (owners, mut stacks) = (Owners::new(&means), BTreeMap::<_, [f64; 2]>::new());
@@ -131,7 +165,8 @@ impl ProfileDiff {
         );
         let changes = times.iter().zip(rises).zip(p_values).map(|(((&name, sides), rise), p_value)| {
             let [base, candidate] = sides.each_ref().map(|side| mean(side));
-            let change = candidate - base;
+            let is_rounding = (candidate - base).abs() < ROUNDING * base;
+            let change = if is_rounding { 0.0 } else { candidate - base };
             let verdict = match rise {
                 _ if is_waiting(name) => Trend::Waiting,
                 None => Trend::Untested,
@@ -189,14 +224,4 @@ fn kind_of(source: &str, name: &str) -> CauseKind {
     } else {
         CauseKind::Function
     }
-}
-
-/// Whether a thread with this frame at its top is blocked or spinning, until another thread or the GPU has done its work.
-fn is_waiting(name: &str) -> bool {
-    pattern!(concat!(
-        r"\(([\w./]*/)?(selectors|threading|queue|socket|socketserver|connection|runners|thread|poll|shm_broadcast|resource_tracker)\.py\)$",
-        r"|^<built-in (method|function) (acquire|poll|select|sched_yield|wait|get|recv\w*) ?",
-        r"|^(cuda\w*Synchronize|gomp_\w*barrier\w*|__kmp_\w*(wait|barrier)\w*|ggml_barrier)$|^_*sched_yield\b",
-    ))
-    .is_match(name)
 }

@@ -1,7 +1,7 @@
 //! Folded stacks, as `py-spy record --format raw` and the flame graph tools write them: `main;work;sort 12`.
 
-use std::collections::BTreeMap;
-use std::io::{BufRead, Read};
+use std::collections::{BTreeMap, HashSet};
+use std::io::{self, BufRead};
 
 use anyhow::{Context, Result, ensure};
 use formats::pattern;
@@ -9,21 +9,28 @@ use inferno::collapse::{Collapse, perf};
 
 use super::tree::CallTree;
 
-const MAX_LINE_BYTES: u64 = 1 << 20;
+const MAX_LINE_BYTES: usize = 1 << 20;
 /// Counts above this could add up to infinity.
 const MAX_COUNT: f64 = 1e20;
 
-/// The count at the top of each stack.
+/// The count at the top of each stack. The processes of a server's ranks give their mean.
 pub fn read(mut text: impl BufRead) -> Result<BTreeMap<String, f64>> {
-    let (mut tree, mut bytes) = (CallTree::default(), Vec::new());
+    let mut of_ranks = CallTree::default();
+    let mut of_others = CallTree::default();
+    let mut ranks = HashSet::new();
+    let mut bytes = Vec::new();
     for number in 1_u64.. {
-        bytes.clear();
-        let length = text.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes)? as u64;
-        ensure!(length < MAX_LINE_BYTES, "line {number} is over 1 MiB; give folded stacks or a Chrome trace");
-        let line = String::from_utf8_lossy(&bytes);
-        if length == 0 {
+        if !read_line(&mut text, &mut bytes)? {
             break;
-        } else if line.trim().is_empty() || line.starts_with('#') {
+        }
+        ensure!(
+            bytes.len() < MAX_LINE_BYTES,
+            "line {number} is over 1 MiB; give folded stacks or a Chrome trace"
+        );
+        let line = String::from_utf8_lossy(&bytes);
+        // Joined files keep each one's byte-order mark, and old Windows tools end a file with 0x1a.
+        let line = line.trim_matches(['\u{feff}', '\u{1a}']);
+        if line.trim().is_empty() || line.starts_with('#') {
             continue;
         }
         let (stack, count) = line.trim().rsplit_once([' ', '\t']).unwrap_or(("", line.trim()));
@@ -35,8 +42,18 @@ pub fn read(mut text: impl BufRead) -> Result<BTreeMap<String, f64>> {
         })?;
         // py-spy begins a stack with its process's id and command line, and gives each frame a line number.
         // None of them is the same in another version, and the command line may hold a key.
-        let stack = pattern!(r#"(?s)^process \d+:".*"(;|$)"#).replace(stack, "");
-        let stack = pattern!(r"\.py:\d+\)").replace_all(&stack, ".py)");
+        let processes =
+            pattern!(r#"(?s)^process \d+:".*"(;|$)"#).find(stack).map_or("", |found| found.as_str());
+        let stack = &stack[processes.len()..];
+        // vLLM and SGLang put a worker's rank in its title, as in `VLLM::Worker_TP3`.
+        let tree = match pattern!(r"::\w*?_((?:DP\d+_)?)(?:PP\d+_)?(TP\d+)").captures(processes) {
+            Some(rank) => {
+                ranks.insert(format!("{}{}", &rank[1], &rank[2]));
+                &mut of_ranks
+            }
+            None => &mut of_others,
+        };
+        let stack = pattern!(r"\.py:\d+\)").replace_all(stack, ".py)");
         let mut node = None;
         for frame in stack.split(';').map(str::trim).filter(|frame| !frame.is_empty()) {
             let name = tree.name(frame)?;
@@ -44,7 +61,34 @@ pub fn read(mut text: impl BufRead) -> Result<BTreeMap<String, f64>> {
         }
         tree.add(node, count);
     }
-    Ok(tree.stacks())
+    let mut stacks = of_others.stacks();
+    for (stack, count) in of_ranks.stacks() {
+        *stacks.entry(stack).or_default() += count / ranks.len() as f64;
+    }
+    Ok(stacks)
+}
+
+/// Reads a line that ends in LF, CRLF or CR, or its start if it is too long. Returns whether there was one.
+fn read_line(text: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
+    line.clear();
+    while line.len() < MAX_LINE_BYTES {
+        let bytes = text.fill_buf()?;
+        if bytes.is_empty() {
+            return Ok(!line.is_empty());
+        }
+        let end = bytes.iter().position(|byte| b"\r\n".contains(byte));
+        let length = end.unwrap_or(bytes.len());
+        let ends_in_cr = bytes.get(length) == Some(&b'\r');
+        line.extend(&bytes[..length]);
+        text.consume(length + usize::from(end.is_some()));
+        if ends_in_cr && text.fill_buf()?.starts_with(b"\n") {
+            text.consume(1);
+        }
+        if end.is_some() {
+            break;
+        }
+    }
+    Ok(true)
 }
 
 /// The nanoseconds at the top of each stack, in what `perf script` prints for the event `cpu-clock`.

@@ -1,22 +1,23 @@
 //! Profiles go in, from `perf`, `py-spy` or a Chrome trace, and a [`ProfileDiff`] comes out.
 
 mod diff;
+mod file;
 mod flame;
 mod folded;
+mod names;
 mod owners;
+mod passes;
+mod repair;
 mod trace;
 mod tree;
 
-use std::fs::File;
-use std::io::{BufRead, BufReader};
-use std::path::Path;
-
-use anyhow::{Context, Result};
-use flate2::bufread::MultiGzDecoder;
+use anyhow::Result;
 use runs::{Attachment, Profile, StoredRun};
 
 pub use diff::{FunctionChange, ProfileDiff, Trend, Unit};
+pub use file::{read, read_file};
 pub use folded::from_perf_script;
+pub use passes::{passes_in, read_pass};
 
 /// The source of a profile that was read from folded stacks. Its values are the file's own counts.
 pub const FOLDED: &str = "folded stacks";
@@ -27,39 +28,24 @@ pub const HOST_TRACE: &str = "host trace";
 
 /// The profiles that are stored with `runs`.
 pub fn of_runs(runs: &[&StoredRun]) -> Result<Vec<Profile>> {
-    let each = runs.iter().map(|one| <Vec<Profile>>::read(&one.folder)).collect::<Result<Vec<_>>>()?;
-    Ok(each.into_iter().flatten().flatten().collect())
-}
-
-/// The profiles in a Chrome trace or a file of folded stacks, which may be gzipped. A trace gives milliseconds in all.
-pub fn read_file(path: &Path) -> Result<Vec<Profile>> {
-    let open = || {
-        let mut file = BufReader::with_capacity(1 << 16, File::open(path)?);
-        if file.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
-            read(BufReader::with_capacity(1 << 16, MultiGzDecoder::new(file)))
-        } else {
-            read(file)
-        }
-    };
-    open().with_context(|| format!("cannot read the profile {}", path.display()))
-}
-
-/// The same for bytes that are not compressed.
-pub fn read<R: std::io::Read>(mut text: BufReader<R>) -> Result<Vec<Profile>> {
-    if text.fill_buf()?.starts_with("\u{feff}".as_bytes()) {
-        text.consume(3);
+    let mut profiles = Vec::new();
+    for stored in runs {
+        profiles.extend(<Vec<Profile>>::read(&stored.folder)?.into_iter().flatten().map(with_stable_names));
     }
-    // A stack may begin with a bracket too, as in `[unknown];main 3`.
-    let start = String::from_utf8_lossy(text.fill_buf()?);
-    if formats::pattern!(r#"^\s*(\{\s*("|\}|$)|\[\s*(\{|\]|$))"#).is_match(&start) {
-        trace::read(text)
-    } else {
-        Ok(vec![Profile { source: FOLDED.into(), stacks: folded::read(text)? }])
-    }
+    Ok(profiles)
 }
 
-/// Adds up the `parts` of one pass that have one source, such as the traces of several ranks, and multiplies the
-/// sums by `factor`.
+/// An earlier release kept more of what differs at each build in the names that it stored.
+fn with_stable_names(profile: Profile) -> Profile {
+    let mut stable = Profile { source: profile.source, ..Profile::default() };
+    for (stack, time) in profile.stacks {
+        let frames: Vec<_> = stack.split(';').map(names::stable).collect();
+        *stable.stacks.entry(frames.join(";")).or_default() += time;
+    }
+    stable
+}
+
+/// Adds up the `parts` that have one source, and multiplies the sums by `factor`.
 pub fn summed(parts: impl IntoIterator<Item = Profile>, factor: f64) -> Vec<Profile> {
     let mut sums: Vec<Profile> = Vec::new();
     for Profile { source, stacks } in parts {

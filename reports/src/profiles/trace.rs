@@ -11,6 +11,7 @@ use formats::pattern;
 use runs::Profile;
 use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::error::Category;
 
 use super::tree::{CallTree, Name, Node};
 use super::{GPU_TRACE, HOST_TRACE};
@@ -22,9 +23,11 @@ const MAX_EVENT_BYTES: u64 = 64 << 20;
 /// The names that are remembered as they were written, so that most events need no cleaning.
 const MAX_RAW_NAMES: usize = 50_000;
 const MAX_RAW_NAME_BYTES: usize = 1000;
-const GPU_CATEGORIES: [&str; 3] = ["kernel", "gpu_memcpy", "gpu_memset"];
+const GPU_CATEGORIES: [&str; 5] = ["kernel", "gpu_memcpy", "gpu_memset", "memcpy", "memset"];
 /// These lie over other events, and hold no time of their own.
-const SKIPPED_CATEGORIES: [&str; 3] = ["trace", "gpu_user_annotation", "overhead"];
+const SKIPPED_CATEGORIES: [&str; 4] = ["trace", "gpu_user_annotation", "overhead", "cuda_sync"];
+/// A GPU that is busy for less than this share of the busiest one's time is no rank. It only takes a few copies.
+const MIN_SHARE_OF_A_RANK: f64 = 0.1;
 
 #[derive(Deserialize)]
 struct Event {
@@ -73,6 +76,16 @@ struct Trace<'a> {
     allowance: &'a std::cell::Cell<u64>,
 }
 
+/// The error of a trace that may be readable once it is repaired.
+#[derive(Debug)]
+pub struct BrokenJson(String);
+
+impl fmt::Display for BrokenJson {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
 /// Reads no more than its allowance.
 struct Rationed<'a, R>(R, &'a std::cell::Cell<u64>);
 
@@ -82,19 +95,29 @@ pub fn read(text: impl Read) -> Result<Vec<Profile>> {
     let mut trace =
         Trace { host: Device::default(), gpu: Device::default(), events: 0, allowance: &allowance };
     let mut json = serde_json::Deserializer::from_reader(BufReader::new(Rationed(text, &allowance)));
-    (&mut trace).deserialize(&mut json).and_then(|()| json.end()).map_err(|error| match error.is_eof() {
-        true => anyhow!("the trace is cut short; wait for the profiler to finish writing it"),
-        false => anyhow!("{error}"),
+    (&mut trace).deserialize(&mut json).and_then(|()| json.end()).map_err(|error| {
+        match error.classify() {
+            Category::Eof => anyhow!(BrokenJson(
+                "the trace is cut short; wait for the profiler to finish writing it".into()
+            )),
+            Category::Syntax => {
+                anyhow!(BrokenJson(format!("it is not valid JSON ({error}); correct or remove that event")))
+            }
+            Category::Io | Category::Data => anyhow!("{error}"),
+        }
     })?;
     ensure!(
         trace.events > 0,
         "it has no timed events; give a Chrome trace, such as vLLM's *.pt.trace.json.gz"
     );
-    let devices = [(GPU_TRACE, trace.gpu), (HOST_TRACE, trace.host)];
-    let recorded = devices.into_iter().filter(|(_, device)| !device.threads.is_empty());
-    recorded
-        .map(|(source, device)| Ok(Profile { source: source.into(), stacks: device.fold()?.stacks() }))
-        .collect()
+    let mut profiles = Vec::new();
+    if !trace.gpu.threads.is_empty() {
+        profiles.push(Profile { source: GPU_TRACE.into(), stacks: trace.gpu.fold_streams()?.stacks() });
+    }
+    if !trace.host.threads.is_empty() {
+        profiles.push(Profile { source: HOST_TRACE.into(), stacks: trace.host.fold_calls()?.stacks() });
+    }
+    Ok(profiles)
 }
 
 impl Trace<'_> {
@@ -128,26 +151,56 @@ fn length(microseconds: f64) -> f32 {
 }
 
 impl Device {
-    /// Leaves out of a name what differs between versions and starts: addresses, line numbers, and the batch's
-    /// sizes in an annotation.
+    /// Leaves out of a name what only a trace adds to it: a Python file's folder and line, and the batch's sizes in an
+    /// annotation.
     fn name(&mut self, raw: String, is_annotation: bool) -> Result<Name> {
         if let Some(&name) = self.raw_names.get(&raw) {
             return Ok(name);
         }
-        let text = pattern!(r" at 0x[0-9a-f]+").replace_all(&raw, "");
         let text = pattern!(r"^(?:.*/(?:site-packages|dist-packages|python3\.\d+)/)?(.*)\(\d+\): (.*)$")
-            .replace(&text, "$2 ($1)");
+            .replace(&raw, "$2 ($1)");
         let text =
             if is_annotation { pattern!(r"\d+").replace_all(&text, "N") } else { text.as_ref().into() };
-        let name = self.tree.name(if text.trim().is_empty() { "(unnamed)" } else { text.trim() })?;
+        let name = self.tree.name(&text)?;
         if self.raw_names.len() < MAX_RAW_NAMES && raw.len() <= MAX_RAW_NAME_BYTES {
             self.raw_names.insert(raw, name);
         }
         Ok(name)
     }
 
+    /// Kernels never call each other. With dependent launch, a kernel starts while the one before it in its stream still
+    /// runs, and waits for it. So each is charged only from the end of those before it. Several GPUs give their mean.
+    fn fold_streams(mut self) -> Result<CallTree> {
+        let gpus = self.busy_gpus() as f64;
+        for Thread { mut spans, .. } in self.threads.into_values() {
+            spans.sort_unstable_by(|a, b| {
+                a.start_us.total_cmp(&b.start_us).then(a.length_us.total_cmp(&b.length_us))
+            });
+            let mut latest_end = f64::MIN;
+            for Span { start_us, length_us, name } in spans {
+                let overlap_us = (latest_end - start_us).max(0.0);
+                let charged_us = (f64::from(length_us) - overlap_us).max(0.0);
+                let node = self.tree.child(None, name)?;
+                self.tree.add(node, charged_us / 1e3 / gpus);
+                latest_end = latest_end.max(start_us + f64::from(length_us));
+            }
+        }
+        Ok(self.tree)
+    }
+
+    /// A trace gives each GPU a process id of its own.
+    fn busy_gpus(&self) -> usize {
+        let mut busy_us = HashMap::<_, f64>::new();
+        for ((gpu, _), stream) in &self.threads {
+            *busy_us.entry(gpu).or_default() +=
+                stream.spans.iter().map(|span| f64::from(span.length_us)).sum::<f64>();
+        }
+        let most = busy_us.values().copied().fold(0.0, f64::max);
+        busy_us.values().filter(|&&busy| busy >= MIN_SHARE_OF_A_RANK * most).count()
+    }
+
     /// Nests each thread's spans by their times, and gives each stack the time that its children leave.
-    fn fold(mut self) -> Result<CallTree> {
+    fn fold_calls(mut self) -> Result<CallTree> {
         for Thread { mut spans, .. } in self.threads.into_values() {
             spans.sort_unstable_by(|a, b| {
                 a.start_us.total_cmp(&b.start_us).then(b.length_us.total_cmp(&a.length_us))

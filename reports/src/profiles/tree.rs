@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Result, ensure};
 
+use super::names;
 use crate::text::{printable, shortened};
 
 const MAX_NAMES: usize = 100_000;
@@ -32,7 +33,10 @@ impl CallTree {
         if let Some(&name) = self.ids.get(text) {
             return Ok(name);
         }
-        let (next, text) = (self.ids.len(), shortened(&printable(text).replace(';', ":"), MAX_NAME_CHARS));
+        let stable = names::stable(text);
+        let stable = if stable.trim().is_empty() { "(unnamed)" } else { stable.trim() };
+        let text = shortened(&printable(stable).replace(';', ":"), MAX_NAME_CHARS);
+        let next = self.ids.len();
         ensure!(next < MAX_NAMES, "it has over {MAX_NAMES} different names; record fewer requests");
         Ok(*self.ids.entry(text).or_insert(next as Name))
     }

@@ -163,8 +163,8 @@ impl fmt::Display for Notice<'_> {
                 count(requests, "request")
             ),
             Self::Buffered(requests) => format!(
-                "the chunks of {} came all at once, as through a proxy that buffers the stream. They have no TPOT or \
-                 ITL, and their TTFT is the time of the whole reply.",
+                "the chunks of {} came all at once, as through a proxy that buffers the stream or a parser that \
+                 holds a tool call. They have no TPOT or ITL, and their TTFT is the time of the whole reply.",
                 count(requests, "request")
             ),
             Self::FalseCounts(requests) => format!(

@@ -8,9 +8,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{Call, Form, MAX_CALLS, Prompt, Session, check_session_len, millis, tokens};
+use crate::accounts::{Accounts, LeftOut, Reading, SeenRows};
 use crate::files::Fields;
 use crate::sources::custom::message;
-use crate::sources::left_out::LeftOut;
 use crate::{Links, classes};
 
 const MAX_DEPTH: usize = 64;
@@ -21,6 +21,7 @@ const RESERVED_FIELDS: [&str; 2] = ["stream", "stream_options"];
 pub struct Conversations {
     all: Vec<Conversation>,
     by_id: HashMap<String, usize>,
+    seen: SeenRows,
 }
 
 struct Conversation {
@@ -54,8 +55,11 @@ enum Branch {
 }
 
 impl Form for Conversations {
-    fn add(&mut self, row: &Fields, left_out: &mut LeftOut) -> Result<()> {
+    fn add(&mut self, row: &Fields, accounts: &mut Accounts) -> Result<Reading<()>> {
         let id = row.text(&["sessionid"]).context("the row has no session_id; give it one")?;
+        if self.seen.is_duplicate(id.clone(), row) {
+            return Ok(Reading::LeftOut(LeftOut::Duplicate));
+        }
         ensure!(
             self.by_id.insert(id.clone(), self.all.len()).is_none(),
             "two rows have the session_id {id:?}; give each its own"
@@ -63,27 +67,29 @@ impl Form for Conversations {
         let background = children(row, "presessionspawns", None)?;
         let mut steps = vec![Step { children: background, ..Step::default() }];
         for turn in row.list(&["turns"]).unwrap_or_default() {
-            steps.push(turn_step(&turn.into(), steps.len(), left_out)?);
+            steps.push(turn_step(&turn.into(), steps.len(), accounts)?);
         }
         if row.get(&["orchestrator"]) == Some(&true.into()) {
             steps.extend(rounds(row)?);
         }
         let keeps_history = row.text(&["contextmode"]).is_none_or(|mode| !mode.starts_with("message_array"));
         self.all.push(Conversation { class: classes::of_row(row), keeps_history, steps });
-        left_out.add_unread(row);
-        Ok(())
+        Ok(Reading::Used(()))
     }
 
-    fn sessions(self: Box<Self>) -> Result<Vec<Session>> {
+    fn sessions(self: Box<Self>, _: &mut Accounts) -> Result<Vec<Session>> {
         let steps = self.all.iter().flat_map(|conversation| &conversation.steps);
         let named = steps.flat_map(|step| &step.children).map(|child| self.index_of(child));
         let (children, mut sessions): (HashSet<_>, _) = (named.collect::<Result<_>>()?, Vec::new());
         let mut expansion =
             Expansion { conversations: &self, calls: Vec::new(), reached: HashSet::new(), steps: 0 };
         for root in (0..self.all.len()).filter(|index| !children.contains(index)) {
+            // A row that several sessions start counts with the first of them.
+            let reached_before = expansion.reached.len();
             expansion.add(root, Links::default(), Duration::ZERO, 0)?;
             let calls = std::mem::take(&mut expansion.calls);
-            sessions.push(Session { start: None, class: self.all[root].class.clone(), calls });
+            let rows = expansion.reached.len() - reached_before;
+            sessions.push(Session { start: None, class: self.all[root].class.clone(), calls, rows });
         }
         ensure!(
             expansion.reached.len() == self.all.len(),
@@ -164,7 +170,7 @@ fn merged(mut calls: Vec<usize>, more: Vec<usize>) -> Vec<usize> {
     calls
 }
 
-fn turn_step(turn: &Fields, place: usize, left_out: &mut LeftOut) -> Result<Step> {
+fn turn_step(turn: &Fields, place: usize, accounts: &mut Accounts) -> Result<Step> {
     let messages = turn
         .list(&["messages"])
         .filter(|all| !all.is_empty())
@@ -179,7 +185,7 @@ fn turn_step(turn: &Fields, place: usize, left_out: &mut LeftOut) -> Result<Step
     let mut all = children(turn, "spawns", Some(place + 1))?;
     all.extend(children(turn, "forks", None)?);
     let step = Step { call: Some(call), delay: millis(turn, "delay")?, children: all };
-    left_out.add_unread(turn);
+    accounts.add_unread(turn);
     Ok(step)
 }
 

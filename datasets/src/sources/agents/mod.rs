@@ -2,6 +2,7 @@
 
 mod dag;
 mod mooncake;
+mod span_call;
 mod spans;
 mod timeline;
 mod weka;
@@ -15,9 +16,9 @@ use rand::Rng;
 use serde_json::{Map, Value};
 
 use super::custom::DEFAULT_OUTPUT_LEN;
-use super::left_out::LeftOut;
 use super::timestamps::TimeUnit;
 use super::trace::{self, MAX_TOKENS};
+use crate::accounts::{Accounts, LeftOut, Reading};
 use crate::draw::Collector;
 use crate::files::{Columns, DataFile, Fields};
 use crate::{Conversation, Deferred, Links, Message, Turn};
@@ -36,7 +37,7 @@ const MAX_CALLS: usize = 5_000_000;
 pub struct AgentTrace {
     /// In order of their start, if they have one.
     sessions: Vec<Session>,
-    left_out: LeftOut,
+    accounts: Accounts,
 }
 
 /// Each call comes after those that it waits for, and the first waits for nothing.
@@ -45,12 +46,16 @@ struct Session {
     start: Option<Duration>,
     class: Option<Arc<str>>,
     calls: Vec<Call>,
+    /// How many of the file's rows it is made of.
+    rows: usize,
 }
 
 #[derive(Clone)]
 struct Call {
     prompt: Prompt,
     output_len: Option<u32>,
+    /// The reply that was recorded, whose length stands in for a missing `output_len`.
+    reply: Option<String>,
     fields: Map<String, Value>,
     links: Links,
     delay: Duration,
@@ -70,38 +75,47 @@ enum Prompt {
 
 /// Takes a trace's rows, and then makes its sessions.
 trait Form {
-    fn add(&mut self, row: &Fields, left_out: &mut LeftOut) -> Result<()>;
-    fn sessions(self: Box<Self>) -> Result<Vec<Session>>;
+    fn add(&mut self, row: &Fields, accounts: &mut Accounts) -> Result<Reading<()>>;
+    fn sessions(self: Box<Self>, accounts: &mut Accounts) -> Result<Vec<Session>>;
 }
 
 impl AgentTrace {
     pub fn read(file: &DataFile, time_unit: Option<TimeUnit>) -> Result<Self> {
-        let (mut form, mut left_out, mut bytes) = (None, LeftOut::default(), 0);
+        let mut form = None;
+        let mut accounts = Accounts::default();
+        let mut bytes = 0;
         file.read_whole(&COLUMNS, &mut |row| {
             bytes += row.size();
             ensure!(bytes <= MAX_BYTES, "an agent trace may be {} GiB; take a part of it", MAX_BYTES >> 30);
-            let (place, fields) = (row.place, row.fields()?);
-            if fields.unread().next().is_some() {
+            accounts.read_row(row, |fields, accounts| {
                 let form = match &mut form {
                     Some(form) => form,
-                    None => form.insert(form_of(&fields, time_unit).context(place)?),
+                    None => form.insert(form_of(fields, time_unit)?),
                 };
-                form.add(&fields, &mut left_out).context(place)?;
-            }
+                form.add(fields, accounts)
+            })?;
             Ok(ControlFlow::Continue(()))
         })?;
         let path = file.path.display();
-        let mut sessions = form.map_or(Ok(Vec::new()), Form::sessions).context(path.to_string())?;
-        sessions.retain(|session| !session.calls.is_empty());
+        let mut sessions = match form {
+            Some(form) => form.sessions(&mut accounts).context(path.to_string())?,
+            None => Vec::new(),
+        };
+        for empty in sessions.extract_if(.., |session| session.calls.is_empty()) {
+            accounts.leave_out(LeftOut::NoCall, empty.rows);
+        }
         ensure!(!sessions.is_empty(), "{path} holds no call to a model; {}", COLUMNS.advice);
-        if sessions.iter().any(|session| session.start.is_none()) {
+        let with_times = sessions.iter().filter(|session| session.start.is_some()).count();
+        if (1..sessions.len()).contains(&with_times) {
+            accounts.note("only some sessions have a timestamp, so none starts at its recorded time.");
             sessions.iter_mut().for_each(|session| session.start = None);
         }
         sessions.sort_by_key(|session| session.start);
-        if sessions.iter().flat_map(|session| &session.calls).any(|call| call.output_len.is_none()) {
-            left_out.add_note("some calls have no output length, and asked for the default of 256 tokens.");
+        let mut calls = sessions.iter().flat_map(|session| &session.calls);
+        if calls.any(|call| call.output_len.is_none() && call.reply.is_none()) {
+            accounts.note("some calls have no output length, and asked for the default of 256 tokens.");
         }
-        Ok(Self { sessions, left_out })
+        Ok(Self { sessions, accounts })
     }
 
     /// Whether any call has messages, and not only a length.
@@ -111,17 +125,22 @@ impl AgentTrace {
     }
 
     pub fn draw(&self, collector: &mut Collector) {
-        self.left_out.report(collector);
+        let mut accounts = self.accounts.clone();
         let (mut rng, mut first_start) = (collector.rng(), None);
         let (hash_seed, count) = (rng.random(), collector.wanted().min(self.sessions.len()));
         for session in &self.sessions[..count] {
             let seeds = [hash_seed, rng.random()];
             let turns = session.calls.iter().map(|call| call.turn(seeds, collector)).collect();
-            if let Some(outline) = collector.offer_whole(Conversation::of(turns)) {
+            let offered = collector.offer_whole(Conversation::of(turns));
+            accounts.count_offer(session.rows, offered.is_some());
+            if let Some(outline) = offered {
                 outline.recorded_at = session.start.map(|start| start - *first_start.get_or_insert(start));
                 outline.class.clone_from(&session.class);
             }
         }
+        accounts
+            .leave_out(LeftOut::NotDrawn, self.sessions[count..].iter().map(|session| session.rows).sum());
+        collector.close(accounts);
         if self.sessions[0].start.is_none() {
             collector.repeat_to_count();
         }
@@ -141,13 +160,21 @@ fn form_of(first_row: &Fields, time_unit: Option<TimeUnit>) -> Result<Box<dyn Fo
 
 impl Call {
     fn new(prompt: Prompt, output_len: Option<u32>) -> Self {
-        // A call that was recorded with no output is still a call that others wait for.
+        // Servers refuse a cap of 0.
         let output_len = output_len.map(|tokens| tokens.max(1));
-        Self { prompt, output_len, fields: Map::new(), links: Links::default(), delay: Duration::ZERO }
+        Self {
+            prompt,
+            output_len,
+            reply: None,
+            fields: Map::new(),
+            links: Links::default(),
+            delay: Duration::ZERO,
+        }
     }
 
     fn turn(&self, [hash_seed, session_seed]: [u64; 2], collector: &mut Collector) -> Turn {
-        let output_len = self.output_len.unwrap_or(DEFAULT_OUTPUT_LEN);
+        let as_recorded = self.reply.as_ref().map(|reply| collector.draw.tokenizer.count(reply).max(1));
+        let output_len = self.output_len.or(as_recorded).unwrap_or(DEFAULT_OUTPUT_LEN);
         let turn = match &self.prompt {
             Prompt::Messages(messages) => Turn {
                 input_len: messages.iter().map(|one| collector.draw.tokenizer.count(&one.text())).sum(),
@@ -158,7 +185,7 @@ impl Call {
             Prompt::Generated { tokens, hashes, block_tokens, thread } => {
                 let seeds = [hash_seed, session_seed.wrapping_add(*thread)];
                 let text = trace::blocks(collector.without_overhead(*tokens), hashes, *block_tokens, seeds);
-                Turn::generated(Deferred { text, images: Vec::new() }, output_len)
+                Turn::generated(Deferred { text, ..Deferred::default() }, output_len)
             }
         };
         Turn { fields: self.fields.clone(), delay: self.delay, links: Some(self.links.clone()), ..turn }

@@ -8,16 +8,19 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use super::{Call, Form, Prompt, Session, check_session_len, millis, tokens};
+use crate::accounts::{Accounts, LeftOut, Reading, SeenRows, has_failed};
 use crate::files::{Fields, unpacked};
 use crate::sources::custom::message;
-use crate::sources::left_out::LeftOut;
 use crate::sources::timestamps::{self, Stamp, TimeUnit};
-use crate::sources::trace::{self, INPUT, OUTPUT};
+use crate::sources::trace::{self, INPUT, OUTPUT, TIME};
 use crate::{Message, classes};
 
 pub struct Rows {
     rows: Vec<Row>,
-    time_unit: TimeUnit,
+    seen: SeenRows,
+    given_unit: Option<TimeUnit>,
+    /// Mooncake counts milliseconds, and the traces that have other names for their lengths count seconds.
+    usual_unit: TimeUnit,
 }
 
 struct Row {
@@ -29,11 +32,20 @@ struct Row {
     wait_for: Option<Vec<String>>,
     /// Whether its prompt is a new message only, to follow the history.
     needs_history: bool,
+    has_failed: bool,
     call: Call,
 }
 
 impl Form for Rows {
-    fn add(&mut self, row: &Fields, left_out: &mut LeftOut) -> Result<()> {
+    fn add(&mut self, row: &Fields, _: &mut Accounts) -> Result<Reading<()>> {
+        let request_id = row.text(&["requestid"]);
+        let session = row.text(&["sessionid"]);
+        if request_id.is_some() && self.seen.is_duplicate(format!("{session:?} {request_id:?}"), row) {
+            return Ok(Reading::LeftOut(LeftOut::Duplicate));
+        }
+        if row.has(INPUT) && !row.has(&["inputlength"]) {
+            self.usual_unit = TimeUnit::Seconds;
+        }
         let (messages, text) = (row.list(&["messages"]), row.text(&["textinput", "prompt"]));
         let needs_history = messages.is_none() && text.is_some();
         let prompt = match (messages, text) {
@@ -49,57 +61,94 @@ impl Form for Rows {
                 thread: self.rows.len() as u64,
             },
         };
-        let mut call = Call::new(prompt, tokens(row, OUTPUT)?.or(tokens(row, &["maxtokens"])?));
+        let input_len = if let Prompt::Generated { tokens, .. } = prompt { Some(tokens) } else { None };
+        let output_len = tokens(row, OUTPUT)?;
+        let mut call = Call::new(prompt, output_len.or(tokens(row, &["maxtokens"])?));
         call.delay = millis(row, "delay")? + millis(row, "tool_wait_ms")?;
         call.fields.extend(row.get(&["tools"]).map(|tools| ("tools".into(), unpacked(tools.clone()))));
         let id = |id: Value| id.as_str().map_or_else(|| id.to_string(), String::from);
         let listed = row.list(&["waitfor"]).map(|ids| ids.into_iter().map(id).collect());
+        let mut wait_for = listed.or_else(|| Some(vec![row.text(&["waitfor"])?]));
+        let stamp = row.get(TIME).map(Stamp::parse).transpose()?;
+        // A row that says only when it was sent, and needs no reply, is sent at that time.
+        let has_delay = row.get(&["delay", "toolwaitms"]).is_some();
+        if wait_for.is_none() && stamp.is_some() && !has_delay && !needs_history {
+            wait_for = Some(Vec::new());
+        }
         self.rows.push(Row {
-            id: row.text(&["requestid"]),
-            session: row.text(&["sessionid"]),
-            stamp: row.get(&["timestamp"]).map(Stamp::parse).transpose()?,
+            id: request_id,
+            session,
+            stamp,
             class: classes::of_row(row),
-            wait_for: listed.or_else(|| Some(vec![row.text(&["waitfor"])?])),
+            wait_for,
             needs_history,
+            has_failed: has_failed(input_len, output_len),
             call,
         });
-        // These only repeat what `wait_for` and `tool_wait_ms` say.
-        _ = (row.get(&["branches"]), row.get(&["toolevents"]));
-        left_out.add_unread(row);
-        Ok(())
+        row.ignore(&["branches", "toolevents"]);
+        Ok(Reading::Used(()))
     }
 
-    fn sessions(mut self: Box<Self>) -> Result<Vec<Session>> {
+    fn sessions(mut self: Box<Self>, accounts: &mut Accounts) -> Result<Vec<Session>> {
         self.set_block_tokens()?;
-        let (times, waits) = (self.times()?, self.waits()?);
-        let session = |members: Vec<usize>| {
+        let times = self.times()?;
+        let waits = self.waits()?;
+        accounts.leave_out(LeftOut::Failed, self.rows.iter().filter(|row| row.has_failed).count());
+        if times.iter().zip(&waits).any(|(time, waits)| time.is_some() && !waits.is_empty()) {
+            accounts.note(
+                "a call that waits for another left when that had ended, and not at its own timestamp.",
+            );
+        }
+        let mut sessions = Vec::new();
+        for members in self.groups(&waits) {
             check_session_len(members.len())?;
-            let order = in_order(&members, &waits, &times)?;
-            let places: HashMap<_, _> = order.iter().zip(0..).collect();
-            let start = times[order[0]];
-            let call = |&index: &usize| {
-                let (row, mut call) = (&self.rows[index], self.rows[index].call.clone());
-                call.links.waits_for = waits[index].iter().map(|earlier| places[earlier]).collect();
-                call.links.waits_for.sort_unstable();
-                let is_own = |&earlier: &usize| self.rows[order[earlier]].session == row.session;
-                call.links.continues =
-                    call.links.waits_for.iter().copied().rfind(is_own).filter(|_| row.needs_history);
-                if waits[index].is_empty() {
-                    call.delay =
-                        times[index].zip(start).map_or(call.delay, |(own, start)| own.saturating_sub(start));
-                }
-                call
-            };
-            let class = order.iter().find_map(|&index| self.rows[index].class.clone());
-            Ok(Session { start, class, calls: order.iter().map(call).collect() })
-        };
-        self.groups(&waits).into_iter().map(session).collect()
+            sessions.push(self.session(&in_order(&members, &waits, &times)?, &waits, &times));
+        }
+        Ok(sessions)
     }
 }
 
 impl Rows {
     pub fn new(time_unit: Option<TimeUnit>) -> Self {
-        Self { rows: Vec::new(), time_unit: time_unit.unwrap_or(TimeUnit::Milliseconds) }
+        Self {
+            rows: Vec::new(),
+            seen: SeenRows::default(),
+            given_unit: time_unit,
+            usual_unit: TimeUnit::Milliseconds,
+        }
+    }
+
+    /// The session of the rows in `order`. A call that waited for a failed one waits for what that one waited for.
+    fn session(&self, order: &[usize], waits: &[Vec<usize>], times: &[Option<Duration>]) -> Session {
+        let sent: Vec<_> = order.iter().copied().filter(|&index| !self.rows[index].has_failed).collect();
+        let start = sent.first().and_then(|&first| times[first]).or(times[order[0]]);
+        // For each row, the calls that must have ended before those that wait for it may leave.
+        let mut ends_with = HashMap::<usize, BTreeSet<usize>>::new();
+        let mut calls = Vec::new();
+        for &index in order {
+            let row = &self.rows[index];
+            let waits_for: BTreeSet<_> =
+                waits[index].iter().flat_map(|earlier| &ends_with[earlier]).copied().collect();
+            if row.has_failed {
+                ends_with.insert(index, waits_for);
+                continue;
+            }
+            let mut call = row.call.clone();
+            if row.needs_history {
+                let is_of_its_session = |&earlier: &usize| self.rows[sent[earlier]].session == row.session;
+                call.links.continues = waits_for.iter().copied().rfind(is_of_its_session);
+            }
+            if let Some((time, start)) = times[index].zip(start)
+                && waits_for.is_empty()
+            {
+                call.delay = time.saturating_sub(start);
+            }
+            call.links.waits_for = waits_for.into_iter().collect();
+            ends_with.insert(index, BTreeSet::from([calls.len()]));
+            calls.push(call);
+        }
+        let class = order.iter().find_map(|&index| self.rows[index].class.clone());
+        Session { start, class, rows: calls.len(), calls }
     }
 
     fn set_block_tokens(&mut self) -> Result<()> {
@@ -118,8 +167,7 @@ impl Rows {
 
     fn times(&self) -> Result<Vec<Option<Duration>>> {
         let stamps: Vec<_> = self.rows.iter().filter_map(|row| row.stamp).collect();
-        let unit = || Ok(timestamps::unit_since_1970(&stamps).unwrap_or(self.time_unit));
-        let mut times = timestamps::offsets(&stamps, unit)?.into_iter();
+        let mut times = timestamps::offsets(&stamps, self.given_unit, || Ok(self.usual_unit))?.into_iter();
         Ok(self.rows.iter().map(|row| row.stamp.and_then(|_| times.next())).collect())
     }
 

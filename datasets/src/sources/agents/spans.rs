@@ -8,185 +8,149 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::timeline::{self, Span, TimedCall};
-use super::{Call, Form, Prompt, Session, tokens};
+use super::{Call, Form, Prompt, Session, check_session_len, span_call};
+use crate::accounts::{Accounts, LeftOut, Reading, SeenRows};
+use crate::classes;
 use crate::files::{Fields, unpacked};
-use crate::sources::custom::message;
-use crate::sources::left_out::LeftOut;
-use crate::{Message, classes};
+use crate::sources::timestamps::TimeUnit;
 
-const CALLS: [&str; 3] = ["chat", "text_completion", "generate_content"];
 const MAX_DEPTH: usize = 256;
 
 #[derive(Default)]
 pub struct Spans {
     by_trace: BTreeMap<String, Vec<Recorded>>,
+    seen: SeenRows,
 }
 
 struct Recorded {
     id: Option<String>,
     parent: Option<String>,
-    times: [Duration; 2],
+    start: Duration,
+    end: Duration,
     class: Option<std::sync::Arc<str>>,
     call: Option<Call>,
 }
 
 impl Form for Spans {
-    fn add(&mut self, row: &Fields, left_out: &mut LeftOut) -> Result<()> {
-        self.add_within(row, None, left_out)
+    fn add(&mut self, row: &Fields, accounts: &mut Accounts) -> Result<Reading<()>> {
+        accounts.row_name = Some("spans");
+        self.add_within(row, None, accounts).map(Reading::Used)
     }
 
-    fn sessions(self: Box<Self>) -> Result<Vec<Session>> {
-        self.by_trace.into_values().map(session).collect()
+    fn sessions(self: Box<Self>, accounts: &mut Accounts) -> Result<Vec<Session>> {
+        self.by_trace.into_values().map(|spans| session(&spans, accounts)).collect()
     }
 }
 
 impl Spans {
     /// Adds a span, or all that an envelope holds.
-    fn add_within(&mut self, fields: &Fields, trace: Option<String>, left_out: &mut LeftOut) -> Result<()> {
+    fn add_within(&mut self, fields: &Fields, trace: Option<String>, accounts: &mut Accounts) -> Result<()> {
         let context = Fields::from_cell(fields.get(&["context"]).cloned().unwrap_or_default());
         let id = |name| fields.text(&[name]).or_else(|| context.text(&[name]));
         let trace = id("traceid").or(trace);
-        if let Some(inner) =
-            ["resourcespans", "scopespans", "spans"].into_iter().find_map(|name| fields.list(&[name]))
-        {
-            return inner
-                .into_iter()
-                .try_for_each(|one| self.add_within(&Fields::from_cell(one), trace.clone(), left_out));
-        }
-        if fields.has(&["resource", "scope"]) && !fields.has(&["name"]) && trace.is_none() {
+        fields.ignore(&["resource", "scope", "name", "kind", "flags", "schemaurl"]);
+        let inner =
+            ["resourcespans", "scopespans", "spans"].into_iter().find_map(|name| fields.list(&[name]));
+        let is_empty_envelope =
+            fields.has(&["resource", "scope"]) && !fields.has(&["name"]) && trace.is_none();
+        if inner.is_some() || is_empty_envelope {
+            let inner = inner.unwrap_or_default();
+            accounts.split_row(inner.len());
+            for part in inner {
+                self.add_within(&Fields::from_cell(part), trace.clone(), accounts)?;
+            }
             return Ok(());
         }
-        let attributes = Fields::from(
-            fields.get(&["attributes"]).cloned().map(unpacked).map_or_else(|| json!({}), attributes),
-        );
-        let recorded = Recorded {
+        let trace = trace.context("a span has no trace id")?;
+        let written = fields.get(&["attributes"]).cloned().map(unpacked);
+        let attributes = Fields::from(written.map_or_else(|| json!({}), attributes));
+        let mut recorded = Recorded {
             id: id("spanid"),
             parent: fields.text(&["parentspanid", "parentid"]),
-            times: [
-                time(fields, &["starttimeunixnano", "starttime"])?,
-                time(fields, &["endtimeunixnano", "endtime"])?,
-            ],
+            start: time(fields, "starttime")?,
+            end: time(fields, "endtime")?,
             class: classes::of_row(&attributes),
-            call: call(&attributes, left_out)?,
+            call: None,
         };
-        self.by_trace.entry(trace.context("a span has no trace id")?).or_default().push(recorded);
+        let reading = span_call::read(fields, &attributes, accounts)?;
+        // An exporter that retries writes a span twice.
+        if recorded.id.as_ref().is_some_and(|id| self.seen.is_duplicate(format!("{trace} {id}"), fields)) {
+            accounts.leave_out(LeftOut::Duplicate, 1);
+            return Ok(());
+        }
+        match reading {
+            Reading::Used(call) => {
+                accounts.add_unread(fields);
+                accounts.add_unread(&attributes);
+                recorded.call = Some(call);
+            }
+            Reading::LeftOut(reason) => accounts.leave_out(reason, 1),
+        }
+        self.by_trace.entry(trace).or_default().push(recorded);
         Ok(())
     }
 }
 
-fn session(spans: Vec<Recorded>) -> Result<Session> {
-    let by_id: HashMap<_, _> =
-        spans.iter().zip(0_usize..).filter_map(|(span, index)| Some((span.id.as_ref()?, index))).collect();
+/// The session of one trace's `spans`.
+///
+/// A framework and the client below it may both record one call, and then the outer span is sent. A span that holds
+/// several calls only sums them up, and then they are sent.
+fn session(spans: &[Recorded], accounts: &mut Accounts) -> Result<Session> {
+    let lineages = lineages(spans)?;
+    let outer_call =
+        |lineage: &[usize]| lineage[1..].iter().copied().find(|&outer| spans[outer].call.is_some());
+    let mut calls_within = vec![0; spans.len()];
+    for outer in lineages.iter().filter_map(|(_, lineage)| outer_call(lineage)) {
+        calls_within[outer] += 1;
+    }
     let mut calls = Vec::new();
-    for (index, call) in
-        spans.iter().enumerate().filter_map(|(index, span)| Some((index, span.call.as_ref()?)))
-    {
-        let parent = |&child: &usize| by_id.get(spans[child].parent.as_ref()?).copied();
-        let lineage: Vec<_> = std::iter::successors(Some(index), parent).take(MAX_DEPTH).collect();
-        ensure!(lineage.len() < MAX_DEPTH, "some spans are their own ancestors; correct their parents' ids");
-        // A framework and the client below it may both record one call.
-        if lineage[1..].iter().any(|&outer| spans[outer].call.is_some()) {
+    for (call, lineage) in lineages {
+        let sums_up = calls_within[lineage[0]] > 1;
+        if sums_up || outer_call(&lineage).is_some_and(|outer| calls_within[outer] == 1) {
+            accounts.leave_out(LeftOut::Duplicate, 1);
             continue;
         }
         let mut call = call.clone();
         if let Prompt::Generated { thread, .. } = &mut call.prompt {
             *thread = lineage.get(1).map_or(u64::MAX, |&parent| parent as u64);
         }
-        let span = |&id: &usize| Span { id, start: spans[id].times[0], end: spans[id].times[1] };
+        let span = |&id: &usize| Span { id, start: spans[id].start, end: spans[id].end };
         calls.push(TimedCall { call, spans: lineage.iter().rev().map(span).collect(), pause: None });
     }
-    let start = calls.iter().map(|call| call.own().start).min();
     Ok(Session {
-        start,
+        start: calls.iter().map(|call| call.own().start).min(),
         class: spans.iter().find_map(|span| span.class.clone()),
+        rows: calls.len(),
         calls: timeline::link(calls)?,
     })
 }
 
-/// The call that a span records, if it records one.
-fn call(attributes: &Fields, left_out: &mut LeftOut) -> Result<Option<Call>> {
-    let operation = attributes.text(&["genaioperationname"]);
-    if operation.as_deref() == Some("embeddings") {
-        left_out.add_note("spans of embeddings were not sent, and count as a tool's time.");
-    }
-    if operation.as_ref().is_some_and(|name| !CALLS.contains(&name.as_str())) {
-        return Ok(None);
-    }
-    let mut messages = Vec::new();
-    let system =
-        attributes.list(&["genaisysteminstructions"]).map(|parts| json!({"role": "system", "parts": parts}));
-    for recorded in attributes
-        .list(&["genaiinputmessages"])
-        .into_iter()
-        .flat_map(|all| system.clone().into_iter().chain(all))
-    {
-        messages.extend(chat_messages(recorded, left_out)?);
-    }
-    let prompt = match tokens(attributes, &["genaiusageinputtokens", "genaiusageprompttokens"])? {
-        _ if !messages.is_empty() => Prompt::Messages(messages),
-        Some(tokens) => Prompt::Generated { tokens, hashes: Vec::new(), block_tokens: 0, thread: 0 },
-        None => {
-            operation.inspect(|_| {
-                left_out.add_note("calls with neither messages nor a token count were left out.")
-            });
-            return Ok(None);
-        }
-    };
-    let output_len = tokens(
-        attributes,
-        &["genaiusageoutputtokens", "genaiusagecompletiontokens", "genairequestmaxtokens"],
-    )?;
-    let mut call = Call::new(prompt, output_len);
-    // The recorded count of tokens has the tools in it, so they go with recorded messages only.
-    if let Some(tools) = attributes
-        .list(&["genaitooldefinitions"])
-        .filter(|tools| !tools.is_empty() && matches!(call.prompt, Prompt::Messages(_)))
-    {
-        call.fields.insert("tools".into(), tools.into_iter().map(chat_tool).collect());
-    }
-    Ok(Some(call))
-}
-
-/// OpenAI's messages for one of OpenTelemetry's, which has `parts`. Each result of a tool is a message of its own.
-fn chat_messages(recorded: Value, left_out: &mut LeftOut) -> Result<Vec<Message>> {
-    let Some(parts) = recorded["parts"].as_array() else { return Ok(vec![message(recorded)?]) };
-    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
-    let (mut content, mut calls, mut messages) = (String::new(), Vec::new(), Vec::new());
-    for part in parts {
-        match part["type"].as_str().unwrap_or_default() {
-            "text" => content += &text(&part["content"]),
-            "tool_call" => {
-                let function = json!({"name": part["name"], "arguments": text(&part["arguments"])});
-                calls.push(json!({"id": part["id"], "type": "function", "function": function}));
+/// Each call, with the indices of its own span and then of the spans that hold it.
+fn lineages(spans: &[Recorded]) -> Result<Vec<(&Call, Vec<usize>)>> {
+    let by_id: HashMap<_, _> =
+        spans.iter().zip(0_usize..).filter_map(|(span, index)| Some((span.id.as_ref()?, index))).collect();
+    let parent = |&child: &usize| by_id.get(spans[child].parent.as_ref()?).copied();
+    let mut lineages = Vec::new();
+    for (index, span) in spans.iter().enumerate() {
+        let Some(call) = &span.call else { continue };
+        let mut lineage = vec![index];
+        for (steps, outer) in std::iter::successors(parent(&index), parent).enumerate() {
+            let is_sound = steps < spans.len() && lineage.len() < MAX_DEPTH;
+            ensure!(is_sound, "some spans are their own ancestors; correct their parents' ids");
+            // Some tools name the call before as a call's parent, which then does not hold it.
+            let came_before = spans[outer].call.is_some() && spans[outer].end <= span.start;
+            if !came_before {
+                lineage.push(outer);
             }
-            "tool_call_response" => {
-                let other = Map::from_iter([("tool_call_id".into(), part["id"].clone())]);
-                messages.push(Message {
-                    other,
-                    ..Message::new("tool", text(part.get("response").unwrap_or(&part["result"])))
-                });
-            }
-            _ => left_out.add_note("parts of messages other than text and tool calls were left out."),
         }
+        lineages.push((call, lineage));
+        // Each call may have been recorded twice.
+        check_session_len(lineages.len() / 2)?;
     }
-    if messages.is_empty() || !content.is_empty() || !calls.is_empty() {
-        let other = Map::from_iter((!calls.is_empty()).then(|| ("tool_calls".into(), calls.into())));
-        messages
-            .push(Message { other, ..Message::new(recorded["role"].as_str().unwrap_or("user"), content) });
-    }
-    Ok(messages)
-}
-
-/// OpenTelemetry has a function's name and parameters beside its `type`, and OpenAI has them one level down.
-fn chat_tool(mut tool: Value) -> Value {
-    if tool.get("function").is_some() {
-        return tool;
-    }
-    tool.as_object_mut().map(|fields| fields.shift_remove("type"));
-    json!({"type": "function", "function": tool})
+    Ok(lineages)
 }
 
 /// Attributes as one object. OTLP lists them, each value wrapped in the name of its type.
@@ -205,12 +169,20 @@ fn attributes(written: Value) -> Value {
     pairs.iter().filter_map(|pair| Some((pair["key"].as_str()?, plain(&pair["value"])))).collect()
 }
 
-/// A time since 1970, which is written in nanoseconds or as a date.
-fn time(span: &Fields, names: &[&str]) -> Result<Duration> {
-    let text = span.text(names).context("a span lacks its start or its end")?;
+/// A time since 1970, which is written as a number or as a date.
+fn time(span: &Fields, name: &str) -> Result<Duration> {
+    let in_nanoseconds = span.text(&[&format!("{name}unixnano")]);
+    let is_in_nanoseconds = in_nanoseconds.is_some();
+    let text = in_nanoseconds.or_else(|| span.text(&[name])).context("a span lacks its start or its end")?;
+    let as_number = || match TimeUnit::since_1970(text.parse().ok()?) {
+        Some(unit) if !is_in_nanoseconds && unit != TimeUnit::Nanoseconds => {
+            Duration::try_from_secs_f64(text.parse::<f64>().ok()? / 1e3).ok().map(|time| unit.correct(time))
+        }
+        _ => text.parse().ok().map(Duration::from_nanos),
+    };
     let in_utc = || TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
     let as_date = || Duration::try_from(text.parse::<Timestamp>().ok().or_else(in_utc)?.as_duration()).ok();
-    let time = text.parse().ok().map(Duration::from_nanos).or_else(as_date);
+    let time = as_number().or_else(as_date);
     time.with_context(|| {
         format!("cannot read the time {text:?}; write nanoseconds since 1970, or 2024-01-31T18:15:46.680Z")
     })

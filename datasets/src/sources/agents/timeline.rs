@@ -20,7 +20,7 @@ pub struct TimedCall {
     pub call: Call,
     /// The spans that hold it, from the outermost, and then its own.
     pub spans: Vec<Span>,
-    /// The pause before it, if the trace says. Otherwise that is the time since the calls before it ended.
+    /// The pause since the same agent's last call, if the trace says.
     pub pause: Option<Duration>,
 }
 
@@ -34,9 +34,14 @@ pub fn link(mut timed: Vec<TimedCall>) -> Result<Vec<Call>> {
         if let Some(&last) = waits_for.last() {
             waits_for.retain(|&earlier| earlier == last || !timed[earlier].precedes(&timed[last]));
         }
-        let ended = waits_for.iter().map(|&earlier| timed[earlier].own().end).max();
-        let gap = timed[index].own().start.saturating_sub(ended.unwrap_or(timed[0].own().start));
-        timed[index].call.delay = timed[index].pause.filter(|_| ended.is_some()).unwrap_or(gap);
+        let call = &timed[index];
+        let ended_last =
+            waits_for.iter().map(|&earlier| &timed[earlier]).max_by_key(|earlier| earlier.own().end);
+        timed[index].call.delay = match (ended_last, call.pause) {
+            (Some(earlier), Some(pause)) if earlier.agent() == call.agent() => pause,
+            (Some(earlier), _) => call.own().start.saturating_sub(earlier.own().end),
+            (None, _) => call.own().start.saturating_sub(timed[0].own().start),
+        };
         waits_for.shrink_to_fit();
         timed[index].call.links.waits_for = waits_for;
     }
@@ -46,6 +51,11 @@ pub fn link(mut timed: Vec<TimedCall>) -> Result<Vec<Call>> {
 impl TimedCall {
     pub fn own(&self) -> Span {
         self.spans[self.spans.len() - 1]
+    }
+
+    /// The id of the span that holds it.
+    fn agent(&self) -> Option<usize> {
+        self.spans.iter().rev().nth(1).map(|span| span.id)
     }
 
     fn precedes(&self, later: &Self) -> bool {

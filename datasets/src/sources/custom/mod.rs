@@ -9,8 +9,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use rand::seq::SliceRandom;
 
-use super::left_out::LeftOut;
 use super::shuffle::visit_rows;
+use crate::accounts::{Accounts, LeftOut};
 use crate::draw::Collector;
 use crate::files::{CountColumn, DataFile, DecimalMark};
 use crate::{Conversation, Tokenizer, Turn};
@@ -19,6 +19,9 @@ use request::{COLUMNS, Request};
 
 /// The same default as vLLM's.
 pub const DEFAULT_OUTPUT_LEN: u32 = 256;
+pub const NO_OUTPUT_LEN: &str = "some rows have no output length, and asked for the default of 256 tokens.";
+/// The columns that may hold a prompt.
+pub const PROMPT_NAMES: &[&str] = COLUMNS.names;
 
 /// What one pass over all of a file's rows has found.
 pub struct Custom {
@@ -27,7 +30,9 @@ pub struct Custom {
     decimal_mark: Option<DecimalMark>,
     /// If any rows share a session: all the sessions, in the order of their first rows.
     sessions: Option<Vec<Session>>,
-    left_out: LeftOut,
+    /// How many rows hold a request.
+    requests: usize,
+    accounts: Accounts,
     /// Whether to send only the first of a row's turns.
     first_turn_only: bool,
 }
@@ -39,13 +44,23 @@ enum Session {
     Lone(usize),
 }
 
+/// The rows of one session, on their way to the collector.
+#[derive(Default)]
+struct DrawnSession {
+    turns: Vec<Turn>,
+    /// The index of each row's first turn.
+    row_starts: Vec<usize>,
+    class: Option<Arc<str>>,
+}
+
 impl Custom {
     /// Checks every row.
     pub fn survey(file: &DataFile) -> Result<Self> {
-        let (mut left_out, mut lengths) = (LeftOut::default(), CountColumn::default());
+        let mut accounts = Accounts::default();
+        let mut lengths = CountColumn::default();
         let (mut requests, mut with_length, mut needs_chat) = (0, 0, false);
         let (mut names, mut shares_sessions) = (HashSet::new(), false);
-        for_each_request(file, &mut left_out, |request, _| {
+        for_each_request(file, &mut accounts, |request, _| {
             requests += 1;
             with_length += usize::from(request.output_len.is_some() || request.reference_answer.is_some());
             request.output_len.inspect(|&count| lengths.add(count));
@@ -55,7 +70,7 @@ impl Custom {
         let path = file.path.display();
         ensure!(requests > 0, "{path} holds no prompts; {}", COLUMNS.advice);
         if (1..requests).contains(&with_length) {
-            left_out.add_note("some rows have no output length, and asked for the default of 256 tokens.");
+            accounts.note(NO_OUTPUT_LEN);
         }
         let decimal_mark =
             lengths.decimal_mark("output lengths", file.decimal_mark).context(path.to_string())?;
@@ -64,7 +79,8 @@ impl Custom {
             needs_chat: needs_chat || shares_sessions,
             decimal_mark,
             sessions,
-            left_out,
+            requests,
+            accounts,
             first_turn_only: false,
         })
     }
@@ -75,18 +91,26 @@ impl Custom {
     }
 
     pub fn draw(&self, file: &DataFile, collector: &mut Collector) -> Result<()> {
-        self.left_out.report(collector);
-        if let Some(sessions) = &self.sessions {
-            return self.draw_sessions(file, sessions.clone(), collector);
-        }
-        let visited = visit_rows(file, &COLUMNS, collector, |row, collector| {
-            if let Some(request) = Request::read(row, &mut LeftOut::default())? {
-                let (class, turns) = (request.class.clone(), self.turns(request, collector.draw.tokenizer));
-                offer(collector, turns, class);
+        let accounts = match &self.sessions {
+            Some(sessions) => self.draw_sessions(file, sessions.clone(), collector)?,
+            None => self.draw_rows(file, collector)?,
+        };
+        collector.close(accounts);
+        collector.note_sample();
+        Ok(())
+    }
+
+    fn draw_rows(&self, file: &DataFile, collector: &mut Collector) -> Result<Accounts> {
+        let mut accounts = self.accounts.for_another_pass();
+        visit_rows(file, &COLUMNS, collector, &mut accounts, |row, collector, accounts| {
+            if let Some(request) = accounts.read_row(row, Request::read)? {
+                let mut drawn = DrawnSession::default();
+                self.add_row(&mut drawn, request, collector.draw.tokenizer);
+                drawn.offer(collector, accounts);
             }
             Ok(())
-        });
-        visited.map(drop)
+        })?;
+        Ok(accounts)
     }
 
     /// Each pass over the file keeps only the rows of the next few sessions.
@@ -95,7 +119,9 @@ impl Custom {
         file: &DataFile,
         mut sessions: Vec<Session>,
         collector: &mut Collector,
-    ) -> Result<()> {
+    ) -> Result<Accounts> {
+        let mut accounts = self.accounts.clone();
+        let mut undrawn_rows = self.requests;
         if collector.draw.shuffle {
             sessions.shuffle(&mut collector.rng());
         }
@@ -104,22 +130,31 @@ impl Custom {
             let batch;
             (batch, rest) = rest.split_at(batch_len.min(rest.len()));
             batch_len = batch_len.saturating_mul(2);
-            let mut turns: BTreeMap<_, _> =
-                batch.iter().map(|session| (session.clone(), (Vec::new(), None))).collect();
-            for_each_request(file, &mut LeftOut::default(), |request, session| {
-                if let Some((turns, class)) = turns.get_mut(&session) {
-                    *class = class.take().or(request.class.clone());
-                    turns.extend(self.turns(request, collector.draw.tokenizer));
+            let mut drawn: BTreeMap<_, _> =
+                batch.iter().map(|session| (session.clone(), DrawnSession::default())).collect();
+            for_each_request(file, &mut Accounts::default(), |request, session| {
+                if let Some(drawn) = drawn.get_mut(&session) {
+                    self.add_row(drawn, request, collector.draw.tokenizer);
                 }
             })?;
-            for (turns, class) in batch.iter().filter_map(|session| turns.remove(session)) {
+            for session in batch.iter().filter_map(|session| drawn.remove(session)) {
                 if collector.wanted() > 0 {
-                    offer(collector, turns, class);
+                    undrawn_rows = undrawn_rows.saturating_sub(session.row_starts.len());
+                    session.offer(collector, &mut accounts);
                 }
             }
         }
+        accounts.leave_out(LeftOut::NotDrawn, undrawn_rows);
         collector.repeat_to_count();
-        Ok(())
+        Ok(accounts)
+    }
+
+    fn add_row(&self, session: &mut DrawnSession, request: Request, tokenizer: &Tokenizer) {
+        if session.class.is_none() {
+            session.class.clone_from(&request.class);
+        }
+        session.row_starts.push(session.turns.len());
+        session.turns.extend(self.turns(request, tokenizer));
     }
 
     fn turns(&self, request: Request, tokenizer: &Tokenizer) -> Vec<Turn> {
@@ -138,15 +173,23 @@ impl Custom {
     }
 }
 
-fn offer(collector: &mut Collector, turns: Vec<Turn>, class: Option<Arc<str>>) {
-    if let Some(outline) = collector.offer(Conversation::of(turns)) {
-        outline.class = class;
+impl DrawnSession {
+    /// A session is cut to the turns that fit the context, so its later rows may be left out.
+    fn offer(self, collector: &mut Collector, accounts: &mut Accounts) {
+        let mut fitting_turns = 0;
+        if let Some(outline) = collector.offer(Conversation::of(self.turns)) {
+            outline.class = self.class;
+            fitting_turns = outline.lengths().len();
+        }
+        for start in self.row_starts {
+            accounts.count_offer(1, start < fitting_turns);
+        }
     }
 }
 
 fn sessions(file: &DataFile) -> Result<Vec<Session>> {
     let (mut sessions, mut seen) = (Vec::new(), HashSet::new());
-    for_each_request(file, &mut LeftOut::default(), |_, session| {
+    for_each_request(file, &mut Accounts::default(), |_, session| {
         sessions.extend(seen.insert(session.clone()).then_some(session));
     })?;
     Ok(sessions)
@@ -154,12 +197,12 @@ fn sessions(file: &DataFile) -> Result<Vec<Session>> {
 
 fn for_each_request(
     file: &DataFile,
-    left_out: &mut LeftOut,
+    accounts: &mut Accounts,
     mut visit: impl FnMut(Request, Session),
 ) -> Result<()> {
     let mut place = 0;
     file.read_whole(&COLUMNS, &mut |row| {
-        if let Some(request) = Request::read(row, left_out)? {
+        if let Some(request) = accounts.read_row(row, Request::read)? {
             let session = request.session.clone().map_or(Session::Lone(place), Session::Named);
             visit(request, session);
             place += 1;

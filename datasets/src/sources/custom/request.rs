@@ -7,8 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 use formats::numbers;
 use serde_json::{Map, Value};
 
-use crate::files::{Columns, Fields, Row, TokenCount, unpacked};
-use crate::sources::left_out::LeftOut;
+use crate::accounts::{Accounts, LeftOut, Reading};
+use crate::files::{Columns, Fields, TokenCount, unpacked};
 use crate::{Message, classes};
 
 /// `messages`, then the names of a prompt, in order of preference. `text` comes late, since instruction datasets
@@ -74,23 +74,22 @@ pub struct Request {
 }
 
 impl Request {
-    /// Returns `None` for a row that holds no request.
-    pub fn read(row: Row, left_out: &mut LeftOut) -> Result<Option<Self>> {
-        let (place, fields) = (row.place, row.fields()?);
-        let class = classes::of_row(&fields);
+    pub fn read(fields: &Fields, accounts: &mut Accounts) -> Result<Reading<Self>> {
+        let class = classes::of_row(fields);
         let request = match fields.get(&["body"]).filter(|body| body.is_object()) {
-            Some(body) => Self::from_batch_line(&fields, &body.clone().into(), left_out),
-            None => Self::from_columns(&fields, left_out),
+            Some(body) => Self::from_batch_line(fields, &body.clone().into(), accounts)?,
+            None => Self::from_columns(fields, accounts)?,
         };
-        Ok(request.context(place)?.map(|request| Self { class, ..request }))
+        Ok(request
+            .map_or(Reading::LeftOut(LeftOut::Blank), |request| Reading::Used(Self { class, ..request })))
     }
 
     /// Reads a line of OpenAI's batch format.
-    fn from_batch_line(line: &Fields, body: &Fields, left_out: &mut LeftOut) -> Result<Option<Self>> {
+    fn from_batch_line(line: &Fields, body: &Fields, accounts: &mut Accounts) -> Result<Option<Self>> {
         let url = line.text(&["url"]).unwrap_or_default();
-        let Some(mut request) = Self::from_prompt(body, left_out)? else { return Ok(None) };
+        let Some(mut request) = Self::from_prompt(body, accounts)? else { return Ok(None) };
         if url.ends_with("/responses") {
-            left_out.add_note("requests for the Responses API were sent to the chat API.");
+            accounts.note("requests for the Responses API were sent to the chat API.");
         } else {
             ensure!(
                 url.is_empty() || url.ends_with("/completions"),
@@ -102,16 +101,13 @@ impl Request {
         }
         request.needs_chat |= url.ends_with("/chat/completions") || url.ends_with("/responses");
         // These two only say how to deliver the line.
-        _ = (line.get(&["customid"]), line.get(&["method"]));
-        [line, body].into_iter().for_each(|fields| left_out.add_unread(fields));
+        line.ignore(&["customid", "method"]);
+        accounts.add_unread(body);
         Ok(Some(request))
     }
 
-    fn from_columns(fields: &Fields, left_out: &mut LeftOut) -> Result<Option<Self>> {
-        let Some(mut request) = Self::from_prompt(fields, left_out)? else { return Ok(None) };
-        if request.output_len.is_some() && left_out.is_total_row(&request.turns[0][0].text()) {
-            return Ok(None);
-        }
+    fn from_columns(fields: &Fields, accounts: &mut Accounts) -> Result<Option<Self>> {
+        let Some(mut request) = Self::from_prompt(fields, accounts)? else { return Ok(None) };
         for name in REQUEST_FIELDS {
             let Some(cell) = fields.get(&[&Fields::plain_name(name)]) else { continue };
             let number = cell.as_str().and_then(numbers::parse_alone).filter(|number| number.fract() != 0.0);
@@ -124,21 +120,19 @@ impl Request {
             request.delay = (seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()))
                 .with_context(|| format!("the delay {delay:?} is not a number of milliseconds"))?;
         }
-        left_out.add_unread(fields);
         Ok(Some(request))
     }
 
     /// Reads the messages and the output length.
-    fn from_prompt(fields: &Fields, left_out: &mut LeftOut) -> Result<Option<Self>> {
+    fn from_prompt(fields: &Fields, accounts: &mut Accounts) -> Result<Option<Self>> {
         let mut turns = turns(fields)?;
         let Some(first) = turns.first_mut().filter(|messages| !messages.is_empty()) else {
-            left_out.add_note("rows with a blank prompt were left out.");
             return Ok(None);
         };
         let reference_answer = first.pop_if(|last| last.role == "assistant").map(|last| last.text());
         ensure!(!first.is_empty(), "the only message is the assistant's; give the user's too");
         if reference_answer.is_some() {
-            left_out.add_note("an assistant's message at the end of a row is its answer, and was not sent.");
+            accounts.note("an assistant's message at the end of a row is its answer, and was not sent.");
         }
         let system = fields.text(&["system", "systemprompt", "instructions"]);
         first.splice(0..0, system.map(|text| Message::new("system", text)));
@@ -164,7 +158,7 @@ fn turns(fields: &Fields) -> Result<Vec<Vec<Message>>> {
     let user = |text: &str| vec![Message::new("user", text)];
     let Some(name) = COLUMNS.names.iter().copied().find(|name| fields.get(&[name]).is_some()) else {
         ensure!(
-            fields.has(COLUMNS.names) || fields.is_empty(),
+            fields.has(COLUMNS.names) || fields.is_blank(),
             "no prompt among {}; {}",
             fields.names(),
             COLUMNS.advice

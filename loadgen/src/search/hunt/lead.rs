@@ -42,6 +42,7 @@ pub fn describe(
 
 fn command(spec: &BenchSpec, servers: &SettingValues, options: &Options) -> String {
     let mut spec = spec.public().after(servers.clone());
+    spec.redact();
     spec.remove(&["label", "base_label", "budget"]);
     let thresholds = options.thresholds.to_string();
     if !thresholds.is_empty() {
