@@ -42,7 +42,7 @@ fn flags_move_the_exit_code() {
     folder.report(&["diff", "old.txt", "new.txt", "--fail-on", "regression"]).exits(0);
     folder.report(&["diff", "old.txt", "new.txt", "--threshold", "15"]).exits(0);
     folder.report(&["diff", "old.txt", "new.txt", "--gate-on", "median_tpot_ms"]).exits(0);
-    folder.report(&["diff", "old.txt", "same.txt"]).exits(0).says("no loss seen; one run a side");
+    folder.report(&["diff", "old.txt", "same.txt"]).exits(0).says("no regression seen; one run a side");
     folder.report(&["diff", "old.txt", "same.txt", "--fail-on", "inconclusive"]).exits(1);
     folder.report(&["diff", "old.txt", "nowhere"]).exits(2).says("is not a label");
     folder.report(&["diff", "old.txt", "new.txt", "--threshold", "nan"]).exits(2);

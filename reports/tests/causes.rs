@@ -9,7 +9,7 @@ use servemark_reports::causes::search::{Search, Trials};
 
 const BASE: f64 = 100.0;
 
-/// `loss` gives what a candidate loses with a set of differences put back, or `None` if it does not start.
+/// `loss` gives what a candidate loses with a set of differences reverted, or `None` if it does not start.
 struct Model {
     loss: fn(&[usize]) -> Option<f64>,
     noise: LogNormal<f64>,
@@ -86,7 +86,7 @@ fn a_noisy_machine_seldom_hides_the_cause() {
     assert!(found >= 270, "{found} of 300");
 }
 
-/// Whether twelve rounds ever prove an arm that undoes `gain` of a loss of 80, and whether four rounds' interval holds the truth.
+/// Whether twelve rounds ever prove an arm that undoes `gain` of a regression of 80, and whether four rounds' interval holds the truth.
 fn proves(gain: f64, noise: f64, seed: u64) -> (bool, bool) {
     let mut model = Model::new(|_| None, noise, seed);
     let mut round = |number: u32| {

@@ -119,9 +119,9 @@ fn a_noisy_tail_does_not_hold_up_unchanged_and_the_answer_says_what_was_ruled_ou
     );
     assert_eq!(
         found["headline"],
-        "no loss of 5% in median TTFT or median TPOT; in the other metrics, none above 13% (P95 TTFT)"
+        "no regression of 5% in median TTFT or median TPOT; in the other metrics, none above 13% (P95 TTFT)"
     );
-    assert_eq!(found["scenarios"][0]["not_ruled_out"][0], "A loss of up to 12.3% in P95 TTFT.");
+    assert_eq!(found["scenarios"][0]["not_ruled_out"][0], "A regression of up to 12.3% in P95 TTFT.");
 }
 
 #[test]

@@ -170,7 +170,7 @@ fn single_summaries_are_suspected_past_twice_the_threshold_and_never_unchanged()
     assert_eq!(against(&[111.0])["verdict"], "suspected");
     assert!(metric(&against(&[111.0]), TTFT)["interval_percent"].is_null());
     assert_eq!(against(&[109.0])["verdict"], "inconclusive");
-    assert_eq!(against(&[100.0])["headline"], "no loss seen; one run a side");
+    assert_eq!(against(&[100.0])["headline"], "no regression seen; one run a side");
     assert_eq!(against(&[99.0, 140.0])["verdict"], "inconclusive", "one of the two runs shows no loss");
 }
 

@@ -1,4 +1,4 @@
-//! What records add: an interval from single runs, and the shape of a loss that was planted.
+//! What records add: an interval from single runs, and the shape of a regression that was planted.
 
 mod common;
 
@@ -94,7 +94,7 @@ fn records_alone_never_prove_that_nothing_changed() {
     let diff = diff(&measure(HEALTHY, 2), &measure(HEALTHY, 3));
     assert_eq!(
         (&diff["verdict"], &diff["headline"]),
-        (&json!("inconclusive"), &json!("no loss seen; one run a side"))
+        (&json!("inconclusive"), &json!("no regression seen; one run a side"))
     );
     assert_eq!(diff["scenarios"][0]["why"], json!([]));
 }

@@ -37,7 +37,7 @@ fn a_planted_delay_is_a_regression_and_the_stored_runs_say_the_same() {
         order.as_bytes().chunks(4).all(|block| b"ABBA".starts_with(block) || b"BAAB".starts_with(block)),
         "{order}"
     );
-    assert!(runs.len() < 24, "so clear a loss needs no twelve pairs");
+    assert!(runs.len() < 24, "so clear a regression needs no twelve pairs");
     assert_eq!(runs.iter().map(|run| &run.server.start_id).collect::<BTreeSet<_>>().len(), runs.len());
     assert!(runs.iter().all(|run| run.workload.plan_hash == runs[0].workload.plan_hash));
     assert!(runs.iter().all(|run| run.workload.parameters["ignore_eos"] == true));
@@ -88,7 +88,7 @@ fn saved_results_keep_their_tool_their_records_and_the_mark_of_a_simulation() {
 
 #[test]
 fn a_spent_budget_ends_with_no_claim_that_nothing_changed() {
-    let ran = Folder::new().ok(&ab(&server("400"), &server("400"), "--budget 1ms"));
+    let ran = Folder::new().run(&ab(&server("400"), &server("400"), "--budget 1ms")).exits(2);
     assert_eq!(ran.says("The budget ended after 1 pair").json()["verdict"], "inconclusive");
 }
 

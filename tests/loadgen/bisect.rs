@@ -62,8 +62,8 @@ fn a_range_with_no_loss_blames_nobody() {
 fn a_newest_version_that_does_not_start_is_named_and_a_closed_stdout_keeps_the_exit_code() {
     let (folder, bisect) = versions(&[FAST, FAST, "broken"]);
     let bisect = format!("{bisect} --max-pairs 1");
-    folder.run(&bisect).exits(1).says("v3 did not start, so a loss there would go unseen");
-    assert_eq!(folder.code_with_stdout_closed(&bisect), 1);
+    folder.run(&bisect).exits(2).says("v3 did not start, so a regression there would go unseen");
+    assert_eq!(folder.code_with_stdout_closed(&bisect), 2);
 }
 
 #[test]

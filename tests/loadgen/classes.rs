@@ -68,3 +68,26 @@ fn a_suites_mix_gives_each_class_its_share_its_data_and_its_limits() {
         .exits(2)
         .says("`rate` is no key of a class");
 }
+
+#[test]
+fn less_work_in_one_small_class_gives_no_verdict() {
+    let base = Mock::start(|request| request.is_load().then(|| request.stream(100)));
+    let candidate = Mock::start(|request| {
+        let mut shortened = request.clone();
+        if request.prompt().contains("Summarise") {
+            shortened.body["prompt"] = "Summarise".into();
+            shortened.body["messages"] = json!([]);
+        }
+        request.is_load().then(|| shortened.stream(100))
+    });
+    let mut rows = vec![json!({"prompt": "Hello there. ".repeat(40), "class": "chat"}); 18];
+    rows.extend(vec![json!({"prompt": "Summarise this. ".repeat(20), "class": "summary"}); 2]);
+    let folder = Folder::new();
+    folder.write("rows.jsonl", lines(&rows));
+    let sides = format!("--base-url {} --candidate-url {}", base.url, candidate.url);
+    let data = "--dataset-name custom --dataset-path rows.jsonl --output-len 3";
+    folder
+        .run(&format!("loadgen ab {sides} {data} --threshold 100 --max-pairs 4"))
+        .exits(2)
+        .says("input tokens a request of the class summary");
+}

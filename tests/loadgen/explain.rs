@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{Folder, assert_says, server};
 
-/// The planted losses are hundreds of milliseconds, far above a busy machine's jitter.
+/// The planted regressions are hundreds of milliseconds, far above a busy machine's jitter.
 const LOAD: &str =
     "--input-len 16 --output-len 1 --num-prompts 3 --num-warmups 0 --no-reply-check --threshold 20";
 
@@ -174,4 +174,19 @@ fn a_bisection_goes_on_to_the_cause() {
         (&found["first_bad"], first_cause(&found)),
         (&json!("600"), json!(["flag", "--sim-request-ms", "100", "600", true]))
     );
+}
+
+#[test]
+fn an_explanation_is_not_resumed_once_the_candidate_has_been_fixed() {
+    let folder = Folder::new();
+    folder.write("serve.sh", format!("exec {}", server("$(cat delay)").replace("{port}", "$1")));
+    folder.write("delay", "600");
+    let line = explain(&server("100"), "sh serve.sh {port}", "");
+    let mut first = folder.shell(&format!("exec {line} 2> progress")).spawn().unwrap();
+    crate::wait_until("the search has begun", || folder.read("progress").contains("Search"));
+    folder.ok(&format!("kill -s INT {}", first.id()));
+    assert_eq!(first.wait().unwrap().code(), Some(130));
+
+    folder.write("delay", "50");
+    folder.ok(&line).says("The candidate has changed since the last attempt");
 }

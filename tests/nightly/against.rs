@@ -51,3 +51,29 @@ fn what_would_compare_one_server_with_itself_is_refused() {
         folder.run("loadgen suite suite.toml --label v1 --threshold 2").exits(2).says("--against");
     }
 }
+
+#[test]
+fn each_commit_is_started_as_its_own_suite_file_says() {
+    let server = |flags: &str| format!("command = \"{} {flags}\"", sim("$(cat delay)"));
+    let folder = repository(&server(""));
+    folder.git("add suite.toml");
+    commit(&folder, "100");
+    folder.git("switch --quiet --create work");
+    let slower = folder.read("suite.toml").replace(&server(""), &server("--sim-step-ms 500"));
+    folder.write("suite.toml", slower);
+    folder.git("commit --quiet --all --message 'Change a flag'");
+    folder.run("loadgen suite suite.toml --against main").exits(1).says("REGRESSION");
+}
+
+#[test]
+fn a_branch_does_not_pass_by_removing_a_scenario() {
+    let folder = repository(&format!("command = \"{}\"", sim("$(cat delay)")));
+    let without = folder.read("suite.toml");
+    folder.write("suite.toml", format!("{without}[scenarios.heavy]\nnum_prompts = 9\n"));
+    folder.git("add suite.toml");
+    commit(&folder, "100");
+    folder.git("switch --quiet --create work");
+    folder.write("suite.toml", without);
+    folder.git("commit --quiet --all --message 'Remove a scenario'");
+    folder.run("loadgen suite suite.toml --against main").exits(2).says("heavy");
+}

@@ -235,12 +235,12 @@ pub struct SuitePlace {
     /// A hash of the commands that built and started its server, which shows whether the suite was edited since.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server_commands: Option<String>,
-    /// The smallest loss that matters, if the suite says.
+    /// The smallest regression that matters, if the suite says.
     pub threshold_percent: Option<f64>,
     /// The same for single metrics, or for all those of one latency, such as `ttft`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub thresholds: BTreeMap<String, f64>,
-    /// A latency that changes by less than this is no loss.
+    /// A latency that changes by less than this is no regression.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_change_ms: Option<f64>,
     /// Fixed limits, such as `p99_ttft_ms<500`.

@@ -1,4 +1,4 @@
-//! `report bundle`: a folder that tells a server's maintainers of a loss, and holds nothing private.
+//! `report bundle`: a folder that tells a server's maintainers of a regression, and holds nothing private.
 
 mod command;
 mod private;

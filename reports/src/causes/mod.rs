@@ -1,9 +1,8 @@
-//! What caused a loss. `loadgen explain` makes the runs; this module decides which to make, and what they show.
+//! What caused a regression. `loadgen explain` makes the runs; this module decides which to make, and what they show.
 //!
-//! Differences are ranked by [`suspicion`]. The [`search`] puts them back in halves and gives leads, and only the
+//! Differences are ranked by [`suspicion`]. The [`search`] reverts them in halves and gives leads, and only the
 //! [`proof`], from new runs, can call a lead proven. `docs/causes.md` explains the method.
 
-pub mod hunt;
 pub mod proof;
 pub mod search;
 mod suspicion;
@@ -24,7 +23,7 @@ const MAX_WORDS_CHARS: usize = 100;
 pub struct Explanation {
     /// The id of the base's last run. The explanation holds only against that base.
     pub base_run: String,
-    /// The metric whose loss is explained.
+    /// The metric whose regression is explained.
     pub metric: String,
     /// The causes, the likeliest first.
     pub causes: Vec<Cause>,
@@ -52,7 +51,7 @@ impl Explanation {
     }
 }
 
-/// One thing that explains a loss, or may.
+/// One thing that explains a regression, or may.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cause {
     /// What sort of thing it is.
@@ -64,7 +63,7 @@ pub struct Cause {
     pub base: Option<String>,
     /// The same for the candidate.
     pub candidate: Option<String>,
-    /// How much of the loss it explains, if that was measured.
+    /// How much of the regression it explains, if that was measured.
     pub explains_percent: Option<f64>,
     /// The 90% interval of that share.
     pub interval_percent: Option<[f64; 2]>,
@@ -137,7 +136,7 @@ impl fmt::Display for CauseKind {
 }
 
 impl fmt::Display for Cause {
-    /// Such as "the flag --parallel (1 → 4) explains 97% of the loss (88% to 106%), proven by putting it back".
+    /// Such as "the flag --parallel (1 → 4) explains 97% of the regression (88% to 106%), proven by reverting it".
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (name, [base, candidate]) = (shortened(&self.name, MAX_WORDS_CHARS), self.values());
         match (self.kind, &self.candidate) {
@@ -147,10 +146,14 @@ impl fmt::Display for Cause {
             _ => write!(f, "the {} {name} ({base} → {candidate})", self.kind)?,
         }
         let Some(percent) = self.explains_percent else { return Ok(()) };
-        write!(f, " {} {percent:.0}% of the loss", if self.proven { "explains" } else { "may explain" })?;
+        write!(
+            f,
+            " {} {percent:.0}% of the regression",
+            if self.proven { "explains" } else { "may explain" }
+        )?;
         if let Some([low, high]) = self.interval_percent {
             write!(f, " ({low:.0}% to {high:.0}%)")?;
         }
-        f.write_str(if self.proven { ", proven by putting it back" } else { "" })
+        f.write_str(if self.proven { ", proven by reverting it" } else { "" })
     }
 }

@@ -1,6 +1,6 @@
-//! Tests leads on new runs, and measures how much of the loss each explains.
+//! Tests leads on new runs, and measures how much of the regression each explains.
 //!
-//! A round runs every arm once: the base, the candidate, and the candidate with each lead put back. Drift that
+//! A round runs every arm once: the base, the candidate, and the candidate with each lead reverted. Drift that
 //! is slower than a round cancels, and what is left once the arms and the rounds are accounted for is the noise.
 
 use crate::stats::{Estimate, mean};
@@ -24,11 +24,11 @@ pub struct Rounds<'a>(pub &'a [Vec<f64>]);
 /// What the rounds show of one arm.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Share {
-    /// How much of the loss the arm undoes, where 1 is all of it.
+    /// How much of the regression the arm undoes, where 1 is all of it.
     pub value: f64,
-    /// The 90% interval. There is none while the rounds do not show the loss itself.
+    /// The 90% interval. There is none while the rounds do not show the regression itself.
     pub interval: Option<[f64; 2]>,
-    /// Whether the arm surely undoes a part of the loss that matters.
+    /// Whether the arm surely undoes a part of the regression that matters.
     pub is_proven: bool,
 }
 
@@ -62,9 +62,9 @@ impl Rounds<'_> {
         let standard_error = (residuals.sum::<f64>() / degrees_of_freedom / rounds as f64).sqrt();
         let of_one_arm = Estimate { value: 0.0, standard_error, degrees_of_freedom };
         let share = |&arm: &f64| {
-            let costs @ [base, candidate, put_back] = [of_arm[0], of_arm[1], arm].map(f64::exp);
+            let costs @ [base, candidate, reverted] = [of_arm[0], of_arm[1], arm].map(f64::exp);
             let (value, interval) =
-                ((candidate - put_back) / (candidate - base), fieller(costs, of_one_arm.reach(TAIL)));
+                ((candidate - reverted) / (candidate - base), fieller(costs, of_one_arm.reach(TAIL)));
             let gain = Estimate {
                 value: of_arm[1] - arm,
                 standard_error: standard_error * 2_f64.sqrt(),
@@ -78,12 +78,12 @@ impl Rounds<'_> {
     }
 }
 
-/// Fieller's interval for (candidate − put_back) / (candidate − base), where each cost may be off by the share `reach`.
-fn fieller([base, candidate, put_back]: [f64; 3], reach: f64) -> Option<[f64; 2]> {
-    let (gain, loss) = (candidate - put_back, candidate - base);
-    let [base, candidate, put_back] = [base, candidate, put_back].map(|cost| (cost * reach).powi(2));
+/// Fieller's interval for (candidate − reverted) / (candidate − base), where each cost may be off by the share `reach`.
+fn fieller([base, candidate, reverted]: [f64; 3], reach: f64) -> Option<[f64; 2]> {
+    let (gain, loss) = (candidate - reverted, candidate - base);
+    let [base, candidate, reverted] = [base, candidate, reverted].map(|cost| (cost * reach).powi(2));
     let (a, b, c) =
-        (loss * loss - candidate - base, gain * loss - candidate, gain * gain - candidate - put_back);
+        (loss * loss - candidate - base, gain * loss - candidate, gain * gain - candidate - reverted);
     let half_width = (b * b - a * c).max(0.0).sqrt();
     (loss > 0.0 && a > 0.0).then(|| [(b - half_width) / a, (b + half_width) / a])
 }

@@ -1,6 +1,6 @@
-//! Finds the differences that carry a loss, by putting them back on the candidate in halves.
+//! Finds the differences that carry a regression, by reverting them on the candidate in halves.
 //!
-//! With the differences in a row, the cost of the candidate falls as a longer and longer prefix of them is put back.
+//! With the differences in a row, the cost of the candidate falls as a longer and longer prefix of them is reverted.
 //! It falls in a step at each cause, and bisection finds the steps. Causes that add up are then several steps.
 //! Of two that help only together, the step is at the later one, and the other shows once that one is moved to the front.
 
@@ -10,7 +10,7 @@ use anyhow::Result;
 
 use crate::stats::{mean, variance};
 
-/// A step must be this share of the loss to be followed.
+/// A step must be this share of the regression to be followed.
 const MIN_SHARE: f64 = 0.15;
 /// A step that is surely under this share is dropped without more runs.
 const SMALL_SHARE: f64 = 0.4;
@@ -22,7 +22,7 @@ const MAX_PASSES: usize = 3;
 /// Makes the runs of an experiment. A difference is known by its index, and a cost is that of
 /// [`Metric::cost`](runs::metrics::Metric::cost).
 pub trait Trials {
-    /// The cost of the candidate in its run of this `number`, with the differences in `set` put back. It is `None` if
+    /// The cost of the candidate in its run of this `number`, with the differences in `set` reverted. It is `None` if
     /// the candidate does not work like that.
     fn cost(&mut self, set: &[usize], number: usize) -> Result<Option<f64>>;
 }
@@ -35,14 +35,14 @@ pub struct Search {
     /// The differences with which the candidate does not work.
     pub unusable: Vec<usize>,
     order: Vec<usize>,
-    /// The costs of the base and of the candidate in the comparison that showed the loss.
+    /// The costs of the base and of the candidate in the comparison that showed the regression.
     confirmed: [Vec<f64>; 2],
     costs: BTreeMap<Vec<usize>, Vec<f64>>,
 }
 
 /// Why a pass stopped early.
 enum Stop {
-    /// The candidate does not work with this many of the first differences put back.
+    /// The candidate does not work with this many of the first differences reverted.
     Broken(usize),
     Failed(anyhow::Error),
 }
@@ -54,8 +54,8 @@ impl Search {
         Self { leads, unusable, order: (0..count).collect(), confirmed, costs }
     }
 
-    /// Searches until the leads hold all that putting back can undo. Returns false if the candidate does not work
-    /// even with nothing put back.
+    /// Searches until the leads hold all that reverting can undo. Returns false if the candidate does not work
+    /// even with nothing reverted.
     pub fn run(&mut self, trials: &mut impl Trials) -> Result<bool> {
         let mut passes = 0;
         while passes < MAX_PASSES {
@@ -107,7 +107,7 @@ impl Search {
         }
     }
 
-    /// The fall in cost from the first set to the second and its standard error, as shares of the loss.
+    /// The fall in cost from the first set to the second and its standard error, as shares of the regression.
     fn step(&self, sets: &[Vec<usize>; 2]) -> (f64, f64) {
         let loss = mean(&self.confirmed[1]) - mean(&self.confirmed[0]);
         let [before, after] = sets.each_ref().map(|set| &self.costs[set]);

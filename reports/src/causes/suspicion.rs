@@ -9,7 +9,7 @@ use super::CauseKind;
 pub enum Suspicion {
     /// It decides how requests are batched, or which code computes them.
     High,
-    /// It is of a sort that has caused losses.
+    /// It is of a sort that has caused regressions.
     Raised,
     /// Nothing is known of it.
     Plain,

@@ -71,14 +71,14 @@ pub struct VerdictFlags {
     force: bool,
 }
 
-/// Which losses matter.
+/// Which regressions matter.
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Verdict")]
 pub struct GateFlags {
-    /// The smallest loss that matters, for all metrics or for some: 5,median_ttft_ms=10 [default: the suite's, else 5]
+    /// The smallest regression that matters, for all metrics or for some: 5,median_ttft_ms=10 [default: the suite's, else 5]
     #[arg(long, value_name = "PERCENT")]
     threshold: Option<Thresholds>,
-    /// A latency that changes by less than this is no loss [default: the suite's, else 0]
+    /// A latency that changes by less than this is no regression [default: the suite's, else 0]
     #[arg(long, value_name = "MS", value_parser = milliseconds)]
     min_change_ms: Option<f64>,
     /// Gate on these speeds only, such as median_ttft_ms,output_throughput. Failures and bad replies still count

@@ -15,7 +15,7 @@ const MOST_RUNS: usize = 200;
 /// New runs will give another estimate. A plan leaves this many standard errors of room, so that three
 /// metrics all settle about four times in five.
 const ROOM: f64 = 1.5;
-/// A loss with a larger p-value than this is taken for noise.
+/// A regression with a larger p-value than this is taken for noise.
 const LIKELY_REAL: f64 = 0.05;
 
 /// The runs a side that should settle a comparison.
@@ -111,7 +111,7 @@ impl Comparison {
 }
 
 impl Section {
-    /// For a scenario with no alarm: the losses that its runs leave possible, beyond the deciding metrics.
+    /// For a scenario with no alarm: the regressions that its runs leave possible, beyond the deciding metrics.
     pub fn not_ruled_out(&self) -> Vec<String> {
         if self.changes.iter().any(|change| change.verdict.is_alarm()) || self.evidence.trust > Trust::Partial
         {
@@ -142,14 +142,14 @@ impl Section {
             )
         });
         bounds
-            .map(|bounds| format!("A loss of up to {bounds}."))
+            .map(|bounds| format!("A regression of up to {bounds}."))
             .into_iter()
             .chain(stalls)
             .chain(rare)
             .collect()
     }
 
-    /// The gated metrics that do not decide and are not cleared, each with the greatest loss in its interval.
+    /// The gated metrics that do not decide and are not cleared, each with the greatest regression in its interval.
     pub(super) fn loose_bounds(&self) -> impl Iterator<Item = (&Change, f64)> {
         self.changes.iter().filter_map(|change| {
             let is_loose = change.gated && !change.decides && change.verdict == Verdict::Inconclusive;

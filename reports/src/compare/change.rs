@@ -16,9 +16,9 @@ pub struct Change {
     pub metric: Metric,
     /// Whether it can raise an alarm.
     pub gated: bool,
-    /// Whether a loss in it must be ruled out before the comparison is `unchanged`.
+    /// Whether a regression in it must be ruled out before the comparison is `unchanged`.
     pub decides: bool,
-    /// The smallest loss in it that matters, in percent.
+    /// The smallest regression in it that matters, in percent.
     pub threshold: f64,
     pub base: f64,
     pub candidate: f64,
@@ -133,7 +133,7 @@ impl Change {
         self.interval_percent = Some([a.min(b), a.max(b)]);
     }
 
-    /// The least loss and the greatest that its interval holds, in percent.
+    /// The least regression and the greatest that its interval holds, in percent.
     pub fn loss_interval(&self) -> Option<[f64; 2]> {
         let [low, high] = self.interval_percent?;
         Some(if self.worse_sign() > 0.0 { [low, high] } else { [-high, -low] })
@@ -155,6 +155,13 @@ impl Change {
             _ => self.decides && self.loss() > 2.0 * self.threshold,
         };
         is_large && !self.verdict.is_alarm()
+    }
+
+    /// Whether runs that are too few to show their noise still differ by enough to be mentioned.
+    pub(super) fn stands_out(&self) -> bool {
+        let Test::FewRuns { loss: noise_within_runs, apart } = self.test else { return false };
+        let least = if noise_within_runs.is_some() { self.threshold } else { 2.0 * self.threshold };
+        apart && self.loss().abs() > least
     }
 
     /// `None` from a base of zero.
@@ -190,7 +197,7 @@ impl Change {
         }
     }
 
-    /// 1 if a rise is a loss, and -1 if a fall is.
+    /// 1 if a rise is a regression, and -1 if a fall is.
     pub fn worse_sign(&self) -> f64 {
         if self.metric.better == Some(Better::Higher) { -1.0 } else { 1.0 }
     }

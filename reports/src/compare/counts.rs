@@ -65,7 +65,7 @@ impl Counts {
         self.pooled.map_or(0.0, |[base, candidate]| candidate.percent() - base.percent())
     }
 
-    /// Whether more runs could show a loss, or the agreement is already low by more than its margin.
+    /// Whether more runs could show a regression, or the agreement is already low by more than its margin.
     pub fn is_in_doubt(&self) -> bool {
         if self.pooled.is_some() { self.rise() >= MIN_RISE_POINTS } else { self.loss > AGREEMENT_POINTS }
     }

@@ -7,11 +7,11 @@ use super::gap::{Gap, Rule};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Trust {
     Full,
-    /// Some noise is out of sight, so a loss is at most suspected.
+    /// Some noise is out of sight, so a regression is at most suspected.
     Partial,
-    /// The figures may hide a loss too, so they clear nothing.
+    /// The figures may hide a regression too, so they clear nothing.
     AlarmsOnly,
-    /// Part of the comparison could not be made. A loss can still be seen, but nothing can pass.
+    /// Part of the comparison could not be made. A regression can still be seen, but nothing can pass.
     Incomplete,
     /// The figures cannot be compared at all.
     None,

@@ -38,12 +38,14 @@ pub struct Evidence {
     pub runs: [usize; 2],
     /// Whether the runs are interleaved pairs, though perhaps too few for that method.
     paired: bool,
+    /// Whether the pairs took the load in alternating slices, whose ratios then give the candidate's figures.
+    sliced: bool,
     pub trust: Trust,
     /// Why the trust is not full.
     pub doubt: Option<Doubt>,
     /// By metric, if the method is the history.
     pub noise: BTreeMap<String, Noise>,
-    /// The chance that the true loss is above an interval, and the chance that it is below.
+    /// The chance that the true regression is above an interval, and the chance that it is below.
     pub(super) level: f64,
     pub(super) alarm_level: f64,
 }
@@ -80,6 +82,7 @@ impl Evidence {
             method,
             runs,
             paired: pair.is_some(),
+            sliced: pair.is_some() && all_runs(sides).any(|run| !run.slices.is_empty()),
             trust: Trust::Full,
             doubt: None,
             noise,
@@ -153,6 +156,9 @@ impl fmt::Display for Evidence {
             Method::Summaries => "no intervals, so a change counts past twice the threshold".into(),
         };
         write!(f, "{}; {method}.", self.size())?;
+        if self.sliced {
+            f.write_str(" The candidate's speeds are derived: the base's, times the typical ratio of neighbouring slices.")?;
+        }
         let Some((_, doubt)) = self.doubt.map(Doubt::effect) else { return Ok(()) };
         match self.trust {
             Trust::None => write!(f, " No verdict, since {doubt}."),

@@ -29,7 +29,7 @@ impl Comparison {
         let named = self.culprit().and_then(|(_, change)| change.metric.class.as_deref());
         let hurt = distinct(classes.filter(|(_, verdict)| verdict.is_alarm()).map(|(class, _)| class));
         if hurt.iter().any(|&class| Some(class) != named) {
-            answer += &format!("; classes with a loss: {}", hurt.join(", "));
+            answer += &format!("; classes with a regression: {}", hurt.join(", "));
         }
         if !self.verdict().is_alarm() && self.cautions.contains(&Caution::MostlyLooping) {
             answer += "; most replies of both sides loop, so they were not shown to be sound";
@@ -68,18 +68,16 @@ impl Comparison {
 
     fn loss_and_gain(&self, loss: Found) -> String {
         let latency = |change: &Change| change.metric.of_latency.map(|(latency, _)| latency);
-        // A huge loss ends `ab` before a gain can pass its test, so one that every pair shows counts too.
+        // A huge regression ends `ab` before a gain can pass its test, so one that every pair shows counts too.
         let is_shown = |change: &Change| {
             change.verdict == Verdict::Improved
                 || (change.decides
                     && change.slowdowns.len() > 1
                     && change.slowdowns.iter().all(|&one| one < 1.0))
         };
-        // With no interval, a gain in a mean or a median is only reported, as the loss is.
-        let is_untested = |change: &Change| change.p_value().is_none() && !is_tail(change);
         let gains = self.gated().filter(|&found @ (_, change)| {
             let is_gain = change.loss() < 0.0 && is_large(found) && !loss.1.metric.is_counted();
-            is_gain && (is_shown(change) || is_untested(change))
+            is_gain && (is_shown(change) || is_untested_gain(change))
         });
         let gain = gains.min_by_key(|(_, change)| (is_tail(change), latency(change) == latency(loss.1)));
         let Some(gain) = gain else { return self.moved(loss, "is") };
@@ -93,25 +91,31 @@ impl Comparison {
             return format!("{}, which could be noise; {size}", self.moved(found, "looks"));
         }
         let gain = self.gated().find(|(_, change)| change.effect == Verdict::Improved);
-        let gain = gain.map_or(String::new(), |gain| format!(". {}", self.moved(gain, "is")));
+        let untested_gain = self.gated().find(|(_, change)| change.decides && is_untested_gain(change));
+        let gain = match (gain, untested_gain) {
+            (Some(gain), _) => format!(". {}", self.moved(gain, "is")),
+            (None, Some(gain)) => format!(". {}, which could be noise", self.moved(gain, "looks")),
+            (None, None) => String::new(),
+        };
         if matches!(change.test, Test::BetweenRuns { .. }) {
             let (title, threshold) = (in_mid_sentence(&change.metric.title), change.threshold);
-            return format!("{size} cannot rule out a loss of {threshold}% in {title}{gain}");
+            return format!("{size} cannot rule out a regression of {threshold}% in {title}{gain}");
         }
         if self.cautions.contains(&Caution::NoTtft) {
-            return format!("neither side has a TTFT, so a loss in it would go unseen; {size}{gain}");
+            return format!("neither side has a TTFT, so a regression in it would go unseen; {size}{gain}");
         }
-        format!("no loss seen; {size}{gain}")
+        format!("no regression seen; {size}{gain}")
     }
 
-    /// What was ruled out: the threshold in the deciding metrics, and perhaps only a larger loss in the rest.
+    /// What was ruled out: the threshold in the deciding metrics, and perhaps only a larger regression in the rest.
     fn cleared(&self) -> String {
         let is_startup = |change: &Change| change.metric == STARTUP.metric();
         let speeds = || self.gated().filter(|(_, change)| !change.metric.is_counted() && !is_startup(change));
         let threshold = speeds().next().map_or(self.threshold_percent, |(_, change)| change.threshold);
-        let (worse, loss) = match speeds().all(|(_, change)| change.threshold == threshold) {
-            true => (format!("{threshold}% worse"), format!("of {threshold}%")),
-            false => ("worse by its threshold".into(), "as large as its threshold".into()),
+        let (worse, size) = if speeds().all(|(_, change)| change.threshold == threshold) {
+            (format!("{threshold}% worse"), format!("of {threshold}%"))
+        } else {
+            ("worse by its threshold".into(), "as large as its threshold".into())
         };
         if self.gated().all(|(_, change)| change.verdict < Verdict::Inconclusive) {
             let is_wider = |(_, change): Found| is_startup(change) && change.threshold > threshold;
@@ -132,7 +136,7 @@ impl Comparison {
                 in_mid_sentence(&change.metric.title)
             )
         });
-        format!("no loss {loss} in {titles}{rest}")
+        format!("no regression {size} in {titles}{rest}")
     }
 
     pub(super) fn moved(&self, (section, change): Found, verb: &str) -> String {
@@ -162,6 +166,14 @@ fn is_large((_, change): Found) -> bool {
         Test::Counts(counts) => counts.is_in_doubt() || counts.rise() <= -MIN_RISE_POINTS,
         _ => change.loss().abs() > change.threshold,
     }
+}
+
+/// Too few runs prove no gain, but one in a mean or a median is still reported.
+fn is_untested_gain(change: &Change) -> bool {
+    if change.loss() >= -change.threshold || is_tail(change) {
+        return false;
+    }
+    change.p_value().is_none() || change.stands_out()
 }
 
 fn is_tail(change: &Change) -> bool {

@@ -19,6 +19,7 @@ mod evidence;
 mod explained;
 mod gap;
 mod headline;
+pub mod hunt;
 mod judge;
 mod load;
 mod matching;
@@ -64,15 +65,15 @@ use crate::history::{History, Track};
 use crate::profiles::ProfileDiff;
 use crate::text::{distinct, in_mid_sentence};
 
-/// A loss with a p-value up to this is near to being an alarm.
+/// A regression with a p-value up to this is near to being an alarm.
 const NEAR_ALARM: f64 = 0.1;
 
 /// How to judge.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// The smallest loss that matters. With none, it is the suite's, or else [`DEFAULT_THRESHOLD`].
+    /// The smallest regression that matters. With none, it is the suite's, or else [`DEFAULT_THRESHOLD`].
     pub thresholds: Thresholds,
-    /// A latency that changes by less than this is no loss.
+    /// A latency that changes by less than this is no regression.
     pub min_change_ms: Option<f64>,
     /// Whether to judge sides that differ in scenario, tool or workload as if they did not.
     pub force: bool,
@@ -112,7 +113,7 @@ impl Options {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
-    /// A loss as large as the threshold is ruled out.
+    /// A regression as large as the threshold is ruled out.
     Unchanged,
     /// Better by more than the threshold.
     Improved,
@@ -176,7 +177,7 @@ pub(crate) struct Section {
     pub changes: Vec<Change>,
     /// What the offered load lets the figures mean.
     pub load: Option<String>,
-    /// The shape of the loss, and what the server's own metrics add.
+    /// The shape of the regression, and what the server's own metrics add.
     pub why: Vec<String>,
     /// What `loadgen explain` found, if it has explained these runs.
     pub explanation: Option<Explanation>,
@@ -419,7 +420,7 @@ impl Section {
         verdicts
     }
 
-    /// Its alarms or, if it has none, the losses that came near to being one.
+    /// Its alarms or, if it has none, the regressions that came near to being one.
     pub fn worries(&self) -> Vec<&Change> {
         let gated = || self.changes.iter().filter(|change| change.gated);
         let is_near = |change: &&Change| {

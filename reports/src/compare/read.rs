@@ -6,7 +6,7 @@ use runs::{Kind, RunData, StoredRun};
 use super::Side;
 
 /// About this many conversations of a run are read at most. Its figures are stored with it, and records
-/// serve only the interval within a run, the reason for a loss, and charts.
+/// serve only the interval within a run, the reason for a regression, and charts.
 const MAX_CONVERSATIONS: usize = 50_000;
 /// They are read in stretches of this many, since neighbours share a queue.
 const STRETCH: usize = 500;

@@ -44,7 +44,7 @@ pub fn all(sections: &mut [Section], candidates: usize, spent: f64) {
                 alarm if alarm.is_alarm() && change.metric.is_counted() && evidence.trust < Trust::None => {
                     alarm
                 }
-                // Two pairs show no noise, but a huge loss needs no estimate of it.
+                // Two pairs show no noise, but a huge regression needs no estimate of it.
                 alarm if change.is_huge() && evidence.trust == Trust::Partial => alarm,
                 verdict => evidence.trust.allows(verdict),
             };
@@ -75,15 +75,11 @@ fn verdict(change: &Change, [worse, better]: [bool; 2], evidence: &Evidence) -> 
         Test::BetweenRuns { .. } if least > threshold || (worse && loss > threshold) => Verdict::Regression,
         Test::BetweenRuns { .. } if most < 0.0 && loss < -threshold => Verdict::Improved,
         Test::BetweenRuns { .. } => no_alarm(most < threshold),
-        Test::FewRuns { loss: noise, apart } => {
-            let is_large = apart && loss.abs() > if noise.is_some() { threshold } else { 2.0 * threshold };
-            match is_large {
-                _ if least > threshold => Verdict::Suspected,
-                true if loss > 0.0 && worse => Verdict::Suspected,
-                true if loss < 0.0 && better => Verdict::Improved,
-                _ => Verdict::Inconclusive,
-            }
+        // These runs cannot carry a regression, so they cannot carry a gain either.
+        Test::FewRuns { .. } if least > threshold || (worse && loss > 0.0 && change.stands_out()) => {
+            Verdict::Suspected
         }
+        Test::FewRuns { .. } => Verdict::Inconclusive,
         Test::Counts(counts) => match counts.rise() {
             rise if rise >= MIN_RISE_POINTS && worse => Verdict::Regression,
             rise if rise <= -MIN_RISE_POINTS && better && loss < 0.0 => Verdict::Improved,

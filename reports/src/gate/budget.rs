@@ -24,7 +24,7 @@ pub struct Thresholds {
     pub by_metric: BTreeMap<String, f64>,
 }
 
-/// The smallest loss that matters in each metric of one scenario.
+/// The smallest regression that matters in each metric of one scenario.
 #[derive(Clone, Debug)]
 pub(crate) struct Tolerance {
     pub percent: f64,

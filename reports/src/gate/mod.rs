@@ -13,14 +13,14 @@ pub use budget::{Limit, Thresholds};
 
 use crate::text::distinct_by;
 
-/// The smallest loss that matters, in percent, unless a flag or a suite says otherwise.
+/// The smallest regression that matters, in percent, unless a flag or a suite says otherwise.
 pub const DEFAULT_THRESHOLD: f64 = 5.0;
 /// A percentile with fewer samples beyond it depends on too few requests to be gated.
 const MIN_BEYOND: f64 = 10.0;
 /// The tail that people ask about, shown even where it cannot be gated.
 const USUAL_TAIL: f64 = 99.0;
 
-/// What the flags say about which losses matter. They overrule what a suite stored with its runs.
+/// What the flags say about which regressions matter. They overrule what a suite stored with its runs.
 #[derive(Clone, Copy)]
 pub(crate) struct Gate<'a> {
     pub thresholds: &'a Thresholds,

@@ -1,4 +1,4 @@
-//! The causes of a loss, for people and for programs.
+//! The causes of a regression, for people and for programs.
 
 use runs::metrics::Metric;
 use serde_json::{Value, json};
@@ -19,14 +19,14 @@ pub fn of(one: &Comparison) -> Vec<Block> {
         let (word, answer) = match found.causes.first() {
             Some(cause) if cause.proven => ("CAUSE", cause.to_string()),
             Some(cause) => ("SUSPECT", format!("{cause}; no experiment has shown it")),
-            None => ("NO CAUSE", "nothing that was tried explains the loss".into()),
+            None => ("NO CAUSE", "nothing that was tried explains the regression".into()),
         };
         let metric =
             Metric::named(&found.metric).map_or(found.metric.clone(), |own| in_mid_sentence(&own.title));
         let answer = Block::Answer(word.into(), format!("{answer}{place}{simulated}"));
         [answer]
             .into_iter()
-            .chain(details(found, format!("Causes of the loss in {metric}{place}{simulated}")))
+            .chain(details(found, format!("Causes of the regression in {metric}{place}{simulated}")))
     };
     one.sections
         .iter()

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::blocks::{Block, Detail};
-use crate::causes::hunt::{Hunt, Lead, Searched};
+use crate::compare::hunt::{Hunt, Lead, Searched};
 use crate::text::{count, in_mid_sentence};
 
 /// A cell has its full colour from this ratio on, or its inverse.
@@ -17,9 +17,12 @@ pub fn headline(hunt: &Hunt) -> String {
         (None, 0) if !hunt.gaps.is_empty() && !hunt.interrupted => {
             format!("no verdict, since {}{simulated}", hunt.gaps[0])
         }
-        (None, 0) => format!("no loss was found{stopped}{simulated}"),
+        (None, 0) => format!("no regression was found{stopped}{simulated}"),
         (None, leads) => {
-            format!("no loss was confirmed, and {} stayed open{stopped}{simulated}", count(leads, "lead"))
+            format!(
+                "no regression was confirmed, and {} stayed open{stopped}{simulated}",
+                count(leads, "lead")
+            )
         }
     }
 }
@@ -58,7 +61,7 @@ pub fn of(hunt: &Hunt, detail: Detail) -> Vec<Block> {
     if detail == Detail::Charts && !hunt.searched.properties.is_empty() {
         blocks.push(Block::Paragraph(
             "Each cell says how many times as slow the candidate was, in the mildest workload that had both properties. \
-             A loss behind one property fills its row and its column. These are short trials, and no verdicts."
+             A regression behind one property fills its row and its column. These are short trials, and no verdicts."
                 .into(),
         ));
         blocks.push(Block::Markup(map(&hunt.searched)));
@@ -73,8 +76,11 @@ fn sentence(lead: &Lead) -> String {
 fn coverage(Hunt { searched, warnings, .. }: &Hunt) -> Vec<String> {
     let Searched { trials, properties, not_tried, pairs, pairs_covered, visible_percent, .. } = searched;
     let hidden = match visible_percent {
-        Some(percent) => format!("A loss of up to {percent:.0}% could hide behind a pair that was covered"),
-        None => "There were too few trials to know their noise, so a loss of any size could hide here".into(),
+        Some(percent) => {
+            format!("A regression of up to {percent:.0}% could hide behind a pair that was covered")
+        }
+        None => "There were too few trials to know their noise, so a regression of any size could hide here"
+            .into(),
     };
     let lines = [
         format!(

@@ -30,9 +30,9 @@ pub(crate) use markup::{markdown, terminal};
 pub(crate) use notice::Notice;
 pub(crate) use site::Site;
 
-use crate::causes::hunt::Hunt;
 use crate::charts;
 use crate::compare::Diff;
+use crate::compare::hunt::Hunt;
 use crate::compare::side_by_side::SideBySide;
 use crate::history::History;
 use crate::nightly::Check;

@@ -18,7 +18,7 @@ use crate::server::Launch;
 
 /// The order of the starts, in which a steady drift falls on both sides alike.
 const ORDER: [SideId; 8] = [Base, Candidate, Candidate, Base, Candidate, Base, Base, Candidate];
-/// A function is named only if it may hold this much of the loss.
+/// A function is named only if it may hold this much of the regression.
 const MIN_PERCENT: f64 = 15.0;
 const MAX_FUNCTIONS: usize = 3;
 
@@ -86,7 +86,7 @@ fn causes(diffs: &[ProfileDiff], confirmed: &[Side; 2]) -> Vec<Cause> {
         .iter()
         .flat_map(|diff| diff.functions.iter().filter(holds_much).map(move |one| (diff, one)))
         .collect();
-    // Several sources see one loss. A sampler names it more finely than a span of the host's trace does, and of
+    // Several sources see one regression. A sampler names it more finely than a span of the host's trace does, and of
     // py-spy's two passes the first leaves out the threads that only wait for the culprit.
     let is_minor = |one: &FunctionChange| percent(one.change).is_some_and(|own| own < 50.0);
     slower.sort_by_key(|(diff, one)| (is_minor(one), diff.source == HOST_TRACE));
@@ -95,7 +95,7 @@ fn causes(diffs: &[ProfileDiff], confirmed: &[Side; 2]) -> Vec<Cause> {
         if causes.len() < MAX_FUNCTIONS && causes.iter().all(|cause| cause.name != one.name) {
             causes.push(Cause {
                 // Threads that run side by side can spend more time than a request loses. The interval of the
-                // time is in the profile's table, and that of the share would need the loss's too.
+                // time is in the profile's table, and that of the share would need the regression's too.
                 explains_percent: percent(one.change).map(|own| own.min(100.0)),
                 ..Cause::suspected(
                     one.kind,

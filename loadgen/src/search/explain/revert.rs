@@ -134,6 +134,13 @@ fn packages(
             reverts.push(Revert { cause, change: Change::Overlay(overlay) });
         }
     }
+    names.retain(|&name| !reverts.iter().any(|revert| revert.cause.name == name));
+    if !names.is_empty() {
+        notes.push(format!(
+            "These packages differ, but the base has no files of them to link: {}.",
+            names.join(", ")
+        ));
+    }
     reverts
 }
 

@@ -1,7 +1,7 @@
 //! Turns a lead into a finding, or drops it, by a comparison on fresh starts.
 
 use anyhow::Result;
-use reports::causes::hunt::{Hunt, Lead};
+use reports::compare::hunt::{Hunt, Lead};
 use reports::compare::{Diff, Gap, Judge, Options, Rule, Verdict};
 use reports::text::in_mid_sentence;
 

@@ -1,7 +1,7 @@
 //! A lead as the search left it: its size, the command that shows it, and the lines that guard it in a suite.
 
-use reports::causes::hunt::Lead;
 use reports::compare::Options;
+use reports::compare::hunt::Lead;
 use runs::SettingValues;
 use runs::metrics::Better;
 

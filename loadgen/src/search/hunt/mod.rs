@@ -18,7 +18,7 @@ mod workload;
 use std::time::Duration;
 
 use anyhow::Result;
-use reports::causes::hunt::Hunt;
+use reports::compare::hunt::Hunt;
 use reports::compare::{DEFAULT_THRESHOLD, Decision, Gap, Judge, Options, Rule};
 use runs::SettingValues;
 

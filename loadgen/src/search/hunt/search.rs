@@ -10,7 +10,7 @@ use anyhow::{Result, bail};
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use reports::causes::hunt::Searched;
+use reports::compare::hunt::Searched;
 
 use super::cover::{self, Pair};
 use super::shrink::shrink;

@@ -38,7 +38,7 @@ pub fn differences(matches: &[(String, Sides)]) -> Vec<Difference> {
     let of_scenarios =
         matches.iter().flat_map(|(_, sides)| of_scenario(sides).chain(numbers::counters(sides)));
     let totals = [INPUT_TOKENS, OUTPUT_TOKENS].map(|name| total(name, matches));
-    let mut all = distinct(of_scenarios.chain(totals).filter(|found| found.base != found.candidate));
+    let mut all = distinct(of_scenarios.chain(totals).filter(Difference::is_real));
     // A value that changed tells more than a setting that only one version has.
     all.sort_by_key(|found| (found.suspicion, found.base.is_none() || found.candidate.is_none()));
     all

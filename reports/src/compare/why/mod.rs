@@ -1,4 +1,4 @@
-//! Why a side is slower: what else differs, what shape the loss has, and what the server saw.
+//! Why a side is slower: what else differs, what shape the regression has, and what the server saw.
 
 mod difference;
 mod facts;
@@ -18,7 +18,7 @@ use super::{Change, Sides};
 use crate::stats::mean;
 use crate::text::from_to;
 
-/// Sentences about a scenario's loss, if it has one.
+/// Sentences about a scenario's regression, if it has one.
 pub fn explain(sides: &Sides, changes: &[Change], threshold_percent: f64) -> Vec<String> {
     let alarms: Vec<_> = changes.iter().filter(|change| change.verdict.is_alarm()).collect();
     if alarms.is_empty() {

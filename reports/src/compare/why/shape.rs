@@ -1,4 +1,4 @@
-//! Which requests paid for a loss. These are readings of the records, not tests.
+//! Which requests paid for a regression. These are readings of the records, not tests.
 //!
 //! Each side's TTFT is fitted as a fixed time, a time for each prompt token, and a time for each
 //! request that was open already. The rise in mean TTFT then splits into those three parts.
@@ -36,7 +36,7 @@ struct Fit {
     queueing: f64,
 }
 
-/// The shapes of a loss in TTFT. `threshold` is the share by which a figure must move to count.
+/// The shapes of a regression in TTFT. `threshold` is the share by which a figure must move to count.
 pub fn of_ttft(sides: &Sides, threshold: f64) -> Vec<String> {
     let [Some(base), Some(candidate)] = sides.each_ref().map(|side| Fit::of(side)) else { return Vec::new() };
     let rise = candidate.ttfts.mean() - base.ttfts.mean();
@@ -54,7 +54,7 @@ pub fn of_ttft(sides: &Sides, threshold: f64) -> Vec<String> {
     });
     let shapes: Vec<_> = [own.flatten(), queued, tail].into_iter().flatten().collect();
     if shapes.is_empty() {
-        vec!["The records show no clear shape to the loss in TTFT.".into()]
+        vec!["The records show no clear shape to the regression in TTFT.".into()]
     } else {
         shapes
     }
@@ -83,7 +83,7 @@ fn own_cost([base, candidate]: [&Fit; 2], cost: f64) -> Option<String> {
     })
 }
 
-/// The shape of a loss in decoding, where `latency` is TPOT or ITL.
+/// The shape of a regression in decoding, where `latency` is TPOT or ITL.
 pub fn of_decoding(latency: Latency, sides: &Sides, threshold: f64) -> Option<String> {
     let [base, candidate] = sides.each_ref().map(|side| {
         Sample::new(side.iter().flat_map(|data| latency.values(Measured::serving(&data.records))).map(ms))

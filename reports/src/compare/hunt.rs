@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::Gap;
 use crate::causes::Cause;
-use crate::compare::Gap;
 
 /// The answer of a hunt.
 #[derive(Default, Serialize)]
 pub struct Hunt {
-    /// The confirmed losses, the worst first.
+    /// The confirmed regressions, the worst first.
     pub findings: Vec<Lead>,
     /// The leads that new measurements neither confirmed nor ruled out.
     pub unconfirmed: Vec<Lead>,
@@ -27,14 +27,14 @@ pub struct Hunt {
     pub warnings: Vec<String>,
 }
 
-/// The smallest workload that showed a loss.
+/// The smallest workload that showed a regression.
 #[derive(Serialize)]
 pub struct Lead {
     /// The properties that could not be removed, such as `feature` and `min_input_len`.
     pub trigger: serde_json::Map<String, Value>,
     /// The same in words, such as "requests with stop strings".
     pub words: String,
-    /// The metric that shows the loss.
+    /// The metric that shows the regression.
     pub metric: String,
     /// Its change. That of an unconfirmed lead may come from the search, which flatters it.
     pub change_percent: f64,
@@ -63,7 +63,7 @@ pub struct Searched {
     pub pairs: usize,
     /// How many of those were tried together.
     pub pairs_covered: usize,
-    /// The loss that would have shown behind a covered pair, given the trials' noise.
+    /// The regression that would have shown behind a covered pair, given the trials' noise.
     pub visible_percent: Option<f64>,
     /// For each property and each up to it, how many times as slow the candidate was in the mildest workload with both.
     pub ratios: Vec<Vec<Option<f64>>>,
