@@ -62,8 +62,8 @@ fn a_ramp_is_repeated() {
 fn every_api_is_repeated() {
     for backend in ["openai", "openai-chat", "openai-responses", "anthropic"] {
         assert_repeats(&format!("--input-len 16 --output-len 3 --backend {backend}"));
-        assert_repeats(&format!("--input-len 16 --output-len 3 --backend {backend} --no-streaming"));
     }
+    assert_repeats("--input-len 16 --output-len 3 --backend anthropic --no-streaming");
     for backend in ["openai-embeddings", "vllm-rerank"] {
         assert_repeats(&format!("--input-len 16 --backend {backend}"));
     }

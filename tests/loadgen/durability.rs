@@ -99,7 +99,7 @@ fn a_candidates_crash_counts_against_it_until_it_is_excluded() {
     assert_says(&blamed.stdout, "The server went down in 0 runs of old and 1 of new");
     assert_says(&diff("new old").stdout, "Left out 1 run of new");
     folder.ok(&format!("report exclude {} --reason 'a power cut'", folder.last_run().id));
-    assert_eq!(diff("old new").code, 0);
+    diff("old new").exits(0);
 }
 
 #[test]

@@ -20,7 +20,7 @@ fn a_loss_is_found_on_fresh_starts_and_the_stored_runs_say_the_same() {
     let runs: Vec<_> = folder.runs().into_iter().map(|stored| stored.run).collect();
     assert_eq!(runs.iter().map(|run| &run.server.start_id).collect::<BTreeSet<_>>().len(), runs.len());
     for run in runs.iter().filter(|run| run.label == "old") {
-        assert_eq!(run.slices.len(), 5);
+        assert_eq!(run.slices.len(), 3);
         // The candidate's 1.25 seconds lie between these slices, and are no part of the run.
         assert_metric(run, "duration", 0.5..=1.5);
     }
@@ -36,7 +36,8 @@ fn the_sides_take_turns_in_balanced_order_with_the_same_prompts() {
     let urls = format!("--base-url {} --candidate-url {}", base.url, candidate.url);
     let load = "--output-len 3 --num-prompts 12 --max-concurrency 2 --no-salt";
     Folder::new().run(&format!("loadgen ab --resident {urls} {load} --max-pairs 1 --no-reply-check"));
-    assert_eq!(*order.lock().unwrap(), "AAAABBBBBBBBAAAAAAAABBBB");
+    // Each slice has four requests, and all but the first follow a lead-in of two.
+    assert_eq!(*order.lock().unwrap(), ["AAAA", "BBBB", "BBBBBB", "AAAAAA", "AAAAAA", "BBBBBB"].concat());
     let prompts = |mock: &Mock| mock.load().iter().map(|request| request.prompt()).collect::<BTreeSet<_>>();
     assert_eq!((prompts(&base).len(), prompts(&base)), (12, prompts(&candidate)));
 }

@@ -81,7 +81,7 @@ impl Comparison {
         });
         let gain = gains.min_by_key(|(_, change)| (is_tail(change), latency(change) == latency(loss.1)));
         let Some(gain) = gain else { return self.moved(loss, "is") };
-        let trade = if is_shown(gain.1) { ": a trade" } else { "" };
+        let trade = if is_shown(gain.1) || gain.1.stands_out() { ": a trade" } else { "" };
         format!("{}; {}{trade}", self.moved(loss, "is"), in_mid_sentence(&self.moved(gain, "is")))
     }
 
