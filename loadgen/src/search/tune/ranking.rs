@@ -42,13 +42,13 @@ pub struct Ranking {
     checks_replies: bool,
     /// How many settings the budget had no room for.
     untried: usize,
-    /// The confirmations that are still to run, the next one last. It is `None` until every setting has had its turn.
-    queue: Option<Vec<Trial>>,
+    /// The confirmations that are still to run, the next one last.
+    queue: Vec<Trial>,
 }
 
 impl Ranking {
     pub fn new(grid: Grid, checks_replies: bool) -> Self {
-        Self { grid, tried: Vec::new(), starts: 0, checks_replies, untried: 0, queue: None }
+        Self { grid, tried: Vec::new(), starts: 0, checks_replies, untried: 0, queue: Vec::new() }
     }
 
     /// The next run to make. Unless the budget `has_time`, no new setting is tried, but the leaders are still confirmed.
@@ -64,13 +64,13 @@ impl Ranking {
                 return Some(Trial { setting: self.tried.len(), round: 0 });
             }
         }
-        if self.queue.is_none() {
+        self.queue.retain(|trial| self.tried[trial.setting].left_out.is_none());
+        // If every finalist has dropped out, the next best settings take their places.
+        if self.queue.is_empty() && self.tried.iter().all(|tried| tried.confirmed().is_none()) {
             self.drop_unsound_settings();
-            self.queue = Some(self.confirmations());
+            self.queue = self.confirmations();
         }
-        let queue = self.queue.as_mut()?;
-        queue.retain(|trial| self.tried[trial.setting].left_out.is_none());
-        queue.pop()
+        self.queue.pop()
     }
 
     /// Notes the run of a `trial`, or why its server failed.
@@ -79,18 +79,19 @@ impl Ranking {
         if trial.round == 0 {
             self.tried.push(Tried::default());
         }
-        let fault = match &result {
-            Ok(run) if trial.round == 0 => self.fault_alone(run),
-            Ok(run) => self.fault_beside_reference(run),
-            Err(reason) => Some(reason.clone()),
+        let fault = match result {
+            Ok(run) if trial.round == 0 => {
+                let fault = self.fault_alone(&run);
+                self.tried[trial.setting].first = Some(run);
+                fault
+            }
+            Ok(run) => {
+                self.tried[trial.setting].confirmations.push(run);
+                self.fault_beside_reference(&self.tried[trial.setting])
+            }
+            Err(reason) => Some(reason),
         };
-        let tried = &mut self.tried[trial.setting];
-        tried.left_out = fault;
-        if trial.round == 0 {
-            tried.first = result.ok();
-        } else {
-            tried.confirmations.extend(result.ok());
-        }
+        self.tried[trial.setting].left_out = fault;
     }
 
     /// The settings that were confirmed, the best first, and then the others by their first runs.
@@ -149,9 +150,7 @@ impl Ranking {
     }
 
     fn drop_unsound_settings(&mut self) {
-        let fault = |tried: &Tried| {
-            tried.left_out.clone().or_else(|| self.fault_beside_reference(tried.first.as_ref()?))
-        };
+        let fault = |tried: &Tried| tried.left_out.clone().or_else(|| self.fault_beside_reference(tried));
         let faults: Vec<_> = self.tried.iter().map(fault).collect();
         for (tried, fault) in self.tried.iter_mut().zip(faults) {
             tried.left_out = fault;
@@ -165,13 +164,19 @@ impl Ranking {
         judge.decide().gaps().first().map(|gap| format!("out: {gap}"))
     }
 
-    /// A broken setting is often the fastest, so each run is held against the reference as `ab` would hold it: on its
-    /// failures, its replies and its work.
-    fn fault_beside_reference(&self, run: &Run) -> Option<String> {
-        let reference = self.reference().filter(|reference| reference.id != run.id)?;
+    /// A broken setting is often the fastest, so its runs are held against the reference as `ab` would hold them: on
+    /// their failures, their replies and their work.
+    fn fault_beside_reference(&self, tried: &Tried) -> Option<String> {
+        let reference = self.reference()?;
+        let first = tried.first.as_ref()?;
+        let runs = match &tried.confirmations[..] {
+            [] if first.id == reference.id => return None,
+            [] => std::slice::from_ref(first),
+            confirmations => confirmations,
+        };
         let gate_on = vec![FAILURE_RATE.metric().name];
         let options = Options { gate_on, no_reply_check: !self.checks_replies, ..Options::default() };
-        let diff = match Diff::between(&[side([reference]), side([run])], &options) {
+        let diff = match Diff::between(&[side([reference]), side(runs)], &options) {
             Ok(diff) => diff,
             Err(error) => return Some(format!("out: {error:#}")),
         };
