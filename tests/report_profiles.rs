@@ -251,3 +251,18 @@ fn folded_stacks_are_the_same_with_any_line_end_in_utf_16_and_from_another_build
         assert_eq!(times(&folder, "old.txt new.txt"), json!([["srv::pack", 480.0], ["srv::step", 500.0]]));
     }
 }
+
+#[test]
+fn an_event_that_cannot_be_timed_is_counted_in_a_warning() {
+    let folder = Folder::new();
+    let events = json!([
+        {"ph": "X", "name": "gemm", "ts": "0", "dur": "2000"},
+        {"ph": "X", "name": "no length", "ts": 5000},
+        {"ph": "X.", "name": "no kind", "ts": 6000, "dur": 1},
+        {"ph": "B", "name": "no end", "ts": 7000},
+        {"ph": "i", "name": "a mark", "ts": 8000},
+    ]);
+    folder.write("trace.json", events.to_string());
+    folder.ok("report profile-diff trace.json trace.json").says("left out 3 events");
+    assert_eq!(times(&folder, "trace.json trace.json"), json!([["gemm", 2.0]]));
+}

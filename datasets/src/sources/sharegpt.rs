@@ -15,8 +15,8 @@ use crate::{Conversation, Message, ShareGptSample, Turn};
 const HUB_DATASET: &str = "anon8231489123/ShareGPT_Vicuna_unfiltered";
 const HUB_FILE: &str = "ShareGPT_V3_unfiltered_cleaned_split.json";
 
-/// A file is refused at once if none of its first so many rows can be used.
-const CHECKED_ROWS: usize = 1000;
+/// So much of a file is parsed when it is checked. The rest is only split into rows, since the whole can be 670 MB.
+const CHECKED_BYTES: usize = 32 << 20;
 
 const MIN_TOKENS: u32 = 4;
 const MAX_PROMPT_TOKENS: u32 = 1024;
@@ -27,7 +27,7 @@ const MAX_BYTES: usize = 64 * MAX_TOTAL_TOKENS as usize;
 pub const COLUMNS: Columns = Columns {
     names: &["conversations", "conversation", "messages"],
     plain_text: false,
-    advice: "ShareGPT records have a `conversations` list; for other files, use --dataset-name custom or trace",
+    advice: "ShareGPT records have a `conversations` list, prompts a `prompt` or `messages`, and traces a `timestamp`; for other files, use --dataset-name custom or trace",
 };
 
 /// The path of the full ShareGPT file, which is downloaded unless it is cached.
@@ -36,17 +36,21 @@ pub fn download() -> Result<PathBuf> {
     path.context("no --dataset-path was given, so ShareGPT must be downloaded")
 }
 
-/// Checks that the file's first records are conversations of which a `sample` can be drawn.
+/// Checks that the file is sound, and holds conversations of which a `sample` can be drawn.
 pub fn check(file: &DataFile, sample: ShareGptSample) -> Result<()> {
-    let mut rows = 0;
+    let mut bytes = 0;
     let mut has_lists = false;
     let mut is_usable = false;
     file.read(&COLUMNS, &mut |row| {
-        rows += 1;
-        let fields = row.fields()?;
-        has_lists |= fields.list(COLUMNS.names).is_some();
-        is_usable = has_an_answer(&fields) || (has_lists && sample == ShareGptSample::LikeVllm);
-        Ok(if is_usable || rows == CHECKED_ROWS { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        if bytes < CHECKED_BYTES {
+            bytes += row.size();
+            let fields = row.fields()?;
+            has_lists = has_lists || fields.list(COLUMNS.names).is_some();
+            is_usable =
+                is_usable || has_an_answer(&fields) || (has_lists && sample == ShareGptSample::LikeVllm);
+        }
+        let is_refused = bytes >= CHECKED_BYTES && !is_usable;
+        Ok(if is_refused { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     })?;
     let path = file.path.display();
     ensure!(has_lists, "{path} holds no conversations. {}", COLUMNS.advice);

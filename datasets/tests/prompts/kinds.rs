@@ -68,3 +68,13 @@ fn a_trace_needs_no_output_length() {
         assert_eq!((requests(&drawn)[0].1, drawn.notes.len()), (asked, usize::from(given.is_none())));
     }
 }
+
+#[test]
+fn a_mistake_far_down_a_sharegpt_file_is_found_when_it_is_opened() {
+    let row = json!({"conversations": [{"from": "human", "value": "a"}, {"from": "gpt", "value": "b"}]});
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("chats.jsonl");
+    std::fs::write(&path, format!("{row}\n").repeat(2000) + "{\"conversations\": oops}\n").unwrap();
+    let opened = Dataset::open(Source::ShareGpt(Some(path), ShareGptSample::FirstTurn), Default::default());
+    assert!(format!("{:#}", opened.err().unwrap()).contains("line 2001"));
+}

@@ -153,5 +153,7 @@ pub fn add_requests(draft: &mut Draft, lines: &[Value]) {
     let mean = draft.run.metric(TTFT.metric(Statistic::Mean)).unwrap_or(f64::NAN) / 1e3;
     if (crate::stats::mean(&ttfts) / mean - 1.0).abs() < 1e-3 {
         requests::keep(draft, requests);
+    } else {
+        draft.note("the per-request file is damaged or does not agree with the summary, and was left out.");
     }
 }

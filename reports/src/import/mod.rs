@@ -277,12 +277,24 @@ fn parse(text: &str) -> Result<(Vec<Draft>, Server)> {
     Ok((drafts, server))
 }
 
-/// The results in a text of JSON. What no reader knows gives none.
+/// The results in a text of JSON. The values beside them that no reader knows are counted in a warning.
 fn json_drafts(text: &str) -> Result<Vec<Draft>> {
     let mut drafts = Vec::new();
-    for value in json::values(text)? {
-        drafts.extend(vllm::read(&value)?.or_else(|| aiperf::read(&value)));
-        drafts.extend(guidellm::read(&value));
+    let mut unknown = 0;
+    let values = json::values(text)?;
+    for value in &values {
+        let before = drafts.len();
+        drafts.extend(vllm::read(value)?.or_else(|| aiperf::read(value)));
+        drafts.extend(guidellm::read(value));
+        unknown += usize::from(drafts.len() == before);
+    }
+    if let Some(first) = drafts.first_mut()
+        && unknown > 0
+    {
+        first.warnings.push(format!(
+            "Left out {unknown} of a file's {} JSON values, which hold no result.",
+            values.len()
+        ));
     }
     Ok(drafts)
 }

@@ -9,7 +9,7 @@ use runs::{Amount, Kind, Length};
 
 use super::titles::Column;
 use super::{Draft, plain};
-use crate::text::{distinct, some_of};
+use crate::text::{count, distinct, some_of};
 
 /// Turning a table fills out its short rows, so a small file can make very many cells.
 const MAX_TURNED_CELLS: usize = 1_000_000;
@@ -45,9 +45,18 @@ pub fn table(text: &str) -> Result<Option<Vec<Draft>>> {
         .iter()
         .map(|heading| Heading { heading, holds: holds(heading), decimal_comma: false })
         .collect();
-    rows.retain(|row| is_run(row, &columns));
+    let others: Vec<_> = rows.extract_if(.., |row| !is_run(row, &columns)).collect();
+    let with_figures =
+        others.iter().filter(|row| row.iter().any(|cell| numbers::parse_alone(cell).is_some())).count();
     choose_decimal_marks(&mut columns, &rows, delimiter);
     let mut drafts = rows.iter().map(|row| run(&columns, row)).collect::<Result<Vec<_>>>()?;
+    if let Some(first) = drafts.first_mut()
+        && with_figures > 0
+    {
+        first
+            .warnings
+            .push(format!("Left out {} that held totals or a lone number.", count(with_figures, "row")));
+    }
     let varies = |&(place, column): &(usize, &Heading)| {
         column.holds.is_none() && !column.heading.is_empty() && distinct(cells(&rows, place)).len() > 1
     };

@@ -7,7 +7,7 @@ use std::fmt;
 use std::io::{self, BufReader, Read};
 
 use anyhow::{Result, anyhow, ensure};
-use formats::pattern;
+use formats::{pattern, tell};
 use runs::Profile;
 use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
@@ -15,6 +15,7 @@ use serde_json::error::Category;
 
 use super::tree::{CallTree, Name, Node};
 use super::{GPU_TRACE, HOST_TRACE};
+use crate::text::count;
 
 const MAX_EVENTS: usize = 1 << 24;
 const MAX_THREADS: usize = 100_000;
@@ -31,17 +32,17 @@ const MIN_SHARE_OF_A_RANK: f64 = 0.1;
 
 #[derive(Deserialize)]
 struct Event {
-    #[serde(default)]
-    ph: String,
-    #[serde(default)]
-    cat: String,
-    #[serde(default)]
-    name: String,
-    ts: Option<f64>,
-    dur: Option<f64>,
+    ph: Option<String>,
+    cat: Option<String>,
+    name: Option<String>,
+    ts: Option<Microseconds>,
+    dur: Option<Microseconds>,
     pid: Option<Id>,
     tid: Option<Id>,
 }
+
+/// A time, which some writers put in quotes.
+struct Microseconds(f64);
 
 /// A process or a thread, which a trace names by a number or a string.
 #[derive(PartialEq, Eq, Hash)]
@@ -72,6 +73,8 @@ struct Trace<'a> {
     host: Device,
     gpu: Device,
     events: usize,
+    /// The events that should have a time, and whose kind, start or length cannot be read.
+    unreadable: usize,
     /// How many more bytes may be read before the next event must have ended.
     allowance: &'a std::cell::Cell<u64>,
 }
@@ -92,8 +95,13 @@ struct Rationed<'a, R>(R, &'a std::cell::Cell<u64>);
 /// A profile of the GPU and one of the host, where the trace has such events. Their times are in milliseconds.
 pub fn read(text: impl Read) -> Result<Vec<Profile>> {
     let allowance = MAX_EVENT_BYTES.into();
-    let mut trace =
-        Trace { host: Device::default(), gpu: Device::default(), events: 0, allowance: &allowance };
+    let mut trace = Trace {
+        host: Device::default(),
+        gpu: Device::default(),
+        events: 0,
+        unreadable: 0,
+        allowance: &allowance,
+    };
     let mut json = serde_json::Deserializer::from_reader(BufReader::new(Rationed(text, &allowance)));
     (&mut trace).deserialize(&mut json).and_then(|()| json.end()).map_err(|error| {
         match error.classify() {
@@ -110,6 +118,11 @@ pub fn read(text: impl Read) -> Result<Vec<Profile>> {
         trace.events > 0,
         "it has no timed events; give a Chrome trace, such as vLLM's *.pt.trace.json.gz"
     );
+    let threads = trace.host.threads.values().chain(trace.gpu.threads.values());
+    let left_out = trace.unreadable + threads.map(|thread| thread.open.len()).sum::<usize>();
+    if left_out > 0 {
+        tell!("warning: left out {} of a trace, with no known kind, start or end", count(left_out, "event"));
+    }
     let mut profiles = Vec::new();
     if !trace.gpu.threads.is_empty() {
         profiles.push(Profile { source: GPU_TRACE.into(), stacks: trace.gpu.fold_streams()?.stacks() });
@@ -123,14 +136,25 @@ pub fn read(text: impl Read) -> Result<Vec<Profile>> {
 impl Trace<'_> {
     fn add(&mut self, Event { ph, cat, name, ts, dur, pid, tid }: Event) -> Result<()> {
         self.allowance.set(MAX_EVENT_BYTES);
+        let ph = ph.as_deref().unwrap_or_default().trim();
+        let cat = cat.as_deref().unwrap_or_default().trim();
         let is_in = |list: &[&str]| list.iter().any(|category| cat.eq_ignore_ascii_case(category));
-        let Some(start_us) = ts.filter(|_| matches!(&*ph, "X" | "B" | "E") && !is_in(&SKIPPED_CATEGORIES))
-        else {
+        // Marks, counters and arrows hold no time.
+        let is_timed = matches!(ph, "X" | "B" | "E") || (dur.is_some() && ph.len() != 1);
+        if !is_timed || is_in(&SKIPPED_CATEGORIES) {
             return Ok(());
+        }
+        let (start_us, length_us) = match (ph, ts, dur) {
+            ("X", Some(start), Some(length)) => (start.0, length.0),
+            ("B" | "E", Some(start), _) => (start.0, 0.0),
+            _ => {
+                self.unreadable += 1;
+                return Ok(());
+            }
         };
         let device = if is_in(&GPU_CATEGORIES) { &mut self.gpu } else { &mut self.host };
         ensure!(device.threads.len() < MAX_THREADS, "it has over {MAX_THREADS} threads");
-        let name = device.name(name, cat == "user_annotation")?;
+        let name = device.name(name.unwrap_or_default(), cat == "user_annotation")?;
         let thread = device.threads.entry((pid, tid)).or_default();
         if ph == "E" {
             if let Some(span) = thread.open.pop().map(|place| &mut thread.spans[place]) {
@@ -140,8 +164,10 @@ impl Trace<'_> {
         }
         self.events += 1;
         ensure!(self.events <= MAX_EVENTS, "it has over {MAX_EVENTS} events; record fewer requests");
-        thread.open.extend((ph == "B").then_some(thread.spans.len()));
-        thread.spans.push(Span { start_us, length_us: length(dur.unwrap_or(0.0)), name });
+        if ph == "B" {
+            thread.open.push(thread.spans.len());
+        }
+        thread.spans.push(Span { start_us, length_us: length(length_us), name });
         Ok(())
     }
 }
@@ -262,6 +288,19 @@ impl<'de> Visitor<'de> for &mut Trace<'_> {
             }
         }
         Ok(())
+    }
+}
+
+impl<'de> Deserialize<'de> for Microseconds {
+    fn deserialize<D: de::Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
+        let value = serde_json::Value::deserialize(json)?;
+        let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
+        match number {
+            Some(number) if number.is_finite() => Ok(Self(number)),
+            _ => Err(de::Error::custom(
+                "an event's `ts` or `dur` is not a number; correct or remove that event",
+            )),
+        }
     }
 }
 

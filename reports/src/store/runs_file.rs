@@ -58,6 +58,7 @@ fn parse(bytes: &[u8]) -> Result<Vec<RunData>> {
     for RunData { run, records } in &mut runs {
         ensure!(records.is_empty() || run.records.is_none_or(|count| count == records.len()), DAMAGED);
         runs::legacy::upgrade(run);
+        records.iter_mut().for_each(runs::Record::redact);
     }
     Ok(runs)
 }

@@ -104,7 +104,10 @@ impl AgentTrace {
         for empty in sessions.extract_if(.., |session| session.calls.is_empty()) {
             accounts.leave_out(LeftOut::NoCall, empty.rows);
         }
-        ensure!(!sessions.is_empty(), "{path} holds no call to a model; {}", COLUMNS.advice);
+        if sessions.is_empty() {
+            let left_out: String = accounts.sentences().iter().map(|note| format!(" Note: {note}")).collect();
+            bail!("{path} holds no call to a model; {}.{left_out}", COLUMNS.advice);
+        }
         let with_times = sessions.iter().filter(|session| session.start.is_some()).count();
         if (1..sessions.len()).contains(&with_times) {
             accounts.note("only some sessions have a timestamp, so none starts at its recorded time.");

@@ -22,9 +22,10 @@ pub fn failure(cause: Cause, message: &str) -> String {
     if is_whole { kept } else { format!("{kept} {}", digest(message)).trim_start().to_owned() }
 }
 
+/// The causes that are listed have messages of our own or of the system's. Any other may quote the server.
 fn quotes_the_server(cause: Cause) -> bool {
-    use Cause::{Malformed, RateLimited, Rejected, ServerError, StreamError, Unstated};
-    matches!(cause, Malformed | RateLimited | Rejected | ServerError | StreamError | Unstated)
+    use Cause::{Aborted, ClientLimit, Connect, Filtered, Overrun, Timeout, Truncated};
+    !matches!(cause, Aborted | ClientLimit | Connect | Filtered | Overrun | Timeout | Truncated)
 }
 
 fn harmless_part(cause: Cause, message: &str) -> String {

@@ -50,6 +50,7 @@ fn what_explains_a_regression_is_kept() {
     for kept in [
         "VLLM_ATTENTION_BACKEND=FLASH_ATTN vllm serve acme/Tiny-3B --port {port} --brand-new-flag 0.85 --dtype bfloat16",
         "taskset -c 0-3 llama-server -m zephyrine.gguf -np 4 -ctk q8_0 --kv-cache-dtype fp8_e4m3 --bytes 8589934592",
+        "PYTHONHASHSEED=0 PYTHONDONTWRITEBYTECODE=1",
         "GPU KV cache size: 93,184 tokens, 22.50 MiB",
         "compilation_config=CompilationConfig(cudagraph_mode=<CUDAGraphMode.PIECEWISE: 1>), seed=4294967295",
         "Connection refused (os error 111)",

@@ -56,7 +56,7 @@ fn is_harmless_part(part: &str, place: Place) -> bool {
     let runs: Vec<_> = pattern!(r"[0-9]+|[^0-9]+").find_iter(part).map(|run| run.as_str()).collect();
     if let [only] = runs[..]
         && place == Place::Name
-        && looks_like_a_word(only)
+        && (looks_like_a_word(only) || is_compound(only))
     {
         return true;
     }
@@ -69,6 +69,18 @@ fn is_harmless_part(part: &str, place: Place) -> bool {
 
 fn looks_like_a_word(letters: &str) -> bool {
     letters.len() <= MAX_NEW_WORD_LETTERS && pattern!("^([A-Z]?[a-z]+|[A-Z]+)$").is_match(letters)
+}
+
+/// Whether `letters` are known words with nothing between them, as in `PYTHONHASHSEED`.
+fn is_compound(letters: &str) -> bool {
+    const MIN_WORD_LETTERS: usize = 4;
+    const MAX_LETTERS: usize = 32;
+    if !letters.is_ascii() || letters.len() > MAX_LETTERS {
+        return false;
+    }
+    let splits_at =
+        |end: usize| is_known(&letters[..end]) && (end == letters.len() || is_compound(&letters[end..]));
+    (MIN_WORD_LETTERS..=letters.len()).any(splits_at)
 }
 
 fn is_known(letters: &str) -> bool {
