@@ -16,18 +16,18 @@ inputs:
     description: The branch that keeps the runs.
     default: servemark-data
   push:
-    description: Whether to add the runs to that branch. The default is to add only the default branch's. Any other commit is measured against its merge base.
-    default: ${{ github.event_name == 'schedule' || (!github.event.pull_request && github.ref_name == github.event.repository.default_branch) }}
+    description: Whether to add the runs to that branch. The default is to add a schedule's, and those of any other commit of the default branch. Any other commit is measured against its merge base.
+    default: ${{ github.event_name == 'schedule' || (!github.event.pull_request && github.ref == format('refs/heads/{0}', github.event.repository.default_branch) && 'auto') }}
   against:
     description: The branch to find that merge base with. The default is the pull request's target, or else the default branch.
   accept:
-    description: An alert or a version whose loss is meant. It is accepted, and nothing is measured.
+    description: An alert or a version whose regression is meant. It is accepted, and nothing is measured.
   acknowledge:
     description: An alert that somebody now owns. It stops failing the job, and nothing is measured.
   reason:
     description: Why it is accepted or acknowledged.
   pages:
-    description: "Whether to publish the site with GitHub Pages, in place of whatever is there. The job needs `pages: write` and `id-token: write`."
+    description: "Whether to publish the site with GitHub Pages, in place of whatever is there. The job needs `environment: github-pages`, `pages: write` and `id-token: write`."
     default: "false"
   site-url:
     description: Where the site is published, if a later step does that, so that notices link to it.
@@ -64,7 +64,7 @@ runs:
       working-directory: ${{ github.action_path }}
       run: cargo install --locked --path . --root "$RUNNER_TEMP/servemark"
 
-    # Saved now, since a job that finds a loss fails, and would then save nothing.
+    # Saved now, since a job that finds a regression fails, and would then save nothing.
     - if: steps.cache.outputs.cache-hit != 'true'
       uses: actions/cache/save@v5
       with:
@@ -72,10 +72,11 @@ runs:
         key: ${{ steps.source.outputs.key }}
 
     - id: pages
-      if: inputs.pages == 'true' && inputs.push == 'true'
+      if: inputs.pages == 'true' && inputs.push != 'false'
       uses: actions/configure-pages@v5
 
-    - name: Measure, judge and post
+    - id: job
+      name: Measure, judge and post
       shell: bash
       env:
         SERVEMARK_SUITE: ${{ inputs.suite }}
@@ -111,9 +112,9 @@ runs:
         if-no-files-found: ignore
         overwrite: true
 
-    # A night that finds a loss fails, and its pages matter most.
+    # A night that finds a regression fails, and its pages matter most.
     - id: site
-      if: ${{ !cancelled() && steps.pages.outcome == 'success' && hashFiles('servemark-site/index.html') != '' }}
+      if: ${{ !cancelled() && steps.pages.outcome == 'success' && steps.job.outputs.pushes == 'true' && hashFiles('servemark-site/index.html') != '' }}
       uses: actions/upload-pages-artifact@v4
       with:
         path: servemark-site

@@ -3,11 +3,12 @@
 #
 #   SERVEMARK_PUSH=true nightly.sh            measure, judge, bisect, post, keep the runs and build the site
 #   nightly.sh                                measure a branch against its merge base, and post; keep nothing
-#   nightly.sh acknowledge ALERT [REASON]     own a loss, so that it no longer fails the job
-#   nightly.sh accept ALERT|LABEL [REASON]    make a loss the new standard
+#   nightly.sh acknowledge ALERT [REASON]     own a regression, so that it no longer fails the job
+#   nightly.sh accept ALERT|LABEL [REASON]    make a regression the new standard
 #   nightly.sh report ARGUMENT…               run any `report` command on the kept runs, and keep what it changes
 #
-# docs/nightly.md lists the variables. Exit 1: a loss, or a scenario that failed. Exit 2: an error.
+# docs/nightly.md lists the variables. Exit 1: a regression, or a scenario that failed. Exit 2: an error, or the
+# runs could not tell.
 set -euo pipefail
 
 fail() {
@@ -38,6 +39,13 @@ is_scheduled() {
 pushes=false
 if (($#)) || is_scheduled; then pushes=true; fi
 pushes=${SERVEMARK_PUSH:-$pushes}
+# An event such as a comment runs in the default branch's name, and may still have checked out a pull request.
+if [[ $pushes == auto ]]; then
+  git fetch --quiet --no-tags "$remote" HEAD || fail "cannot fetch the default branch of $remote; set SERVEMARK_PUSH"
+  if git merge-base --is-ancestor HEAD FETCH_HEAD; then pushes=true; else pushes=false; fi
+fi
+[[ $pushes == true || $pushes == false ]] || fail "SERVEMARK_PUSH is \"$pushes\"; set it to true, false or auto"
+[[ -z ${GITHUB_OUTPUT:-} ]] || echo "pushes=$pushes" >>"$GITHUB_OUTPUT"
 if [[ $pushes != true ]]; then
   # Runs that are not to be kept stay out of the folder that a later job pushes.
   scratch=$(mktemp -d)
@@ -66,6 +74,17 @@ restore() {
   restored=$(data_git write-tree)
 }
 
+# Somebody may have answered an alert while a night was measured. The answer stays, and the next check adds what this
+# night found.
+keep_answers() {
+  [[ ${command[0]} == night && -n $tip ]] || return 0
+  local path
+  data_git diff-tree -r -z --name-only --diff-filter=M "$restored" "$tip" -- runs/.alerts |
+    while IFS= read -r -d '' path; do
+      data_git ls-tree -z "$tip" -- "$path" | data_git update-index -z --index-info || return 1
+    done
+}
+
 # Pushes the files that changed here on top of the branch, wherever another job has moved it since.
 # It runs in a trap, where a bare `return` would give the status from before the trap.
 push() {
@@ -80,6 +99,7 @@ push() {
     refused_at=$tip
     data_git read-tree "${tip:---empty}" &&
       data_git diff-tree -r -z --name-only "$restored" "$ours" | data_git update-index --add --remove -z --stdin &&
+      keep_answers &&
       commit=$(data_git -c user.name="${GIT_AUTHOR_NAME:-servemark}" -c user.email="${GIT_AUTHOR_EMAIL:-}" \
         commit-tree --no-gpg-sign ${tip:+-p "$tip"} -m "$1" "$(data_git write-tree)") &&
       git push --quiet --no-verify "$remote" "$commit:refs/heads/$branch" &&
@@ -116,16 +136,16 @@ stop() {
   exit 130
 }
 
-# Servers and builds have no use for the tokens.
+# Runs the suite with these flags, and sets `measured` to its exit code. Servers and builds have no use for the tokens.
 measure() {
-  local child status=0
+  local child
+  measured=0
   env -u GITHUB_TOKEN -u GH_TOKEN -u SLACK_WEBHOOK_URL -u SERVEMARK_WEBHOOK_URL loadgen suite "$suite" "$@" &
   child=$!
   trap 'stop "$child"' INT TERM
-  wait "$child" || status=$?
+  wait "$child" || measured=$?
   trap - INT TERM
-  # 1 is a loss or a scenario that failed, which the report that follows tells of.
-  ((status <= 1)) || exit "$status"
+  ((measured <= 2)) || exit "$measured"
 }
 
 posts=()
@@ -147,8 +167,12 @@ night() {
   message="Add the runs of $version"
 
   measure "--label=$version" "--metadata=commit=$(git rev-parse HEAD)"
+  # After an error there may be no new night, and the check must not pass on the one before.
+  ((measured < 2)) || exit 2
+  # The check that follows reads these runs, and gives their verdict again.
   measure --confirm "--release=$release"
   measure --bisect "--release=$release"
+  ((measured < 2)) || status=2
   report check "--release=$release" ${posts[@]+"${posts[@]}"} || status=$?
   report prune "--keep-records=${SERVEMARK_KEEP_RECORDS:-90d}" >&2 || status=2
   report html "--release=$release" "--out=$site" || status=2
@@ -166,9 +190,11 @@ answer() {
 # A commit that its target branch already has is no pull request, and is judged as a night is.
 pull_request() {
   local target=${SERVEMARK_AGAINST:-} sides=(head-base head) status=0
-  if [[ -z $target ]]; then
-    git fetch --quiet --no-tags "$remote" "${GITHUB_BASE_REF:-HEAD}" ||
-      fail "cannot fetch the branch that this commit is to join; name it in SERVEMARK_AGAINST, or set SERVEMARK_PUSH=true"
+  # After actions/checkout, another branch exists only under the remote's name, if it was fetched at all.
+  if [[ -z $target ]] || ! git rev-parse --verify --quiet "$target^{commit}" >/dev/null; then
+    target=${target:-${GITHUB_BASE_REF:-HEAD}}
+    git fetch --quiet --no-tags "$remote" -- "${target#"$remote"/}" ||
+      fail "cannot fetch $target, which this commit is to join; name a branch in SERVEMARK_AGAINST, or set SERVEMARK_PUSH=true"
     target=$(git rev-parse FETCH_HEAD)
   fi
   if git merge-base --is-ancestor HEAD "$target"; then
@@ -177,6 +203,8 @@ pull_request() {
   fi
   export SERVEMARK_STORE=$scratch/pull-request
   measure "--against=$target" --label=head
+  # The stored runs do not show a scenario that could not be measured, so a pass needs both exit codes.
+  status=$measured
   mkdir -p "$site"
   report diff "${sides[@]}" --format=html >"$site/index.html" || status=$?
   ((${#posts[@]} == 0)) || report post "${sides[@]}" "${posts[@]}" >/dev/null || status=$?

@@ -419,7 +419,7 @@ fn sglangs_log_describes_the_server_of_its_result() {
 #[test]
 fn a_unit_in_data_js_may_name_its_statistic() {
     for (unit, metric, value) in [
-        ("median ms", "avg_latency", 0.05),
+        ("median ms", "median_e2el_ms", 50.0),
         ("ms (p95)", "p95_e2el_ms", 50.0),
         ("mean ops/s", "request_throughput", 50.0),
     ] {

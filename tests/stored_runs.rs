@@ -1,4 +1,5 @@
-//! `tests/stored/first-release` holds a store as the first release wrote it, and the files that it was made from.
+//! `tests/stored/first-release` and `second-release` each hold a store as that release wrote it, and the files that it
+//! was made from.
 
 mod support;
 
@@ -21,11 +22,23 @@ const OLD_FLAGS: [&str; 9] = [
     "1",
 ];
 
-fn old_store() -> Folder {
+fn copy_of(release: &str) -> Folder {
     let folder = Folder::new();
-    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored/first-release/.");
+    let fixture = format!("{}/tests/stored/{release}/.", env!("CARGO_MANIFEST_DIR"));
     assert!(Command::new("cp").arg("-R").arg(fixture).arg(folder.path()).status().unwrap().success());
     folder
+}
+
+fn old_store() -> Folder {
+    copy_of("first-release")
+}
+
+/// Each alert as "A-1 open v8".
+fn alerts(folder: &Folder) -> Vec<String> {
+    let all = folder.ok("report alerts --all --format json").json();
+    let words =
+        |alert: &Value| ["id", "state", "first_bad"].map(|key| alert[key].as_str().unwrap()).join(" ");
+    all["alerts"].as_array().unwrap().iter().map(words).collect()
 }
 
 fn labelled(folder: &Folder, label: &str) -> Run {
@@ -179,4 +192,76 @@ fn an_old_run_whose_fields_the_client_changed_does_not_know_which_were_asked_for
         None
     );
     assert_eq!(fields(|old| _ = old.parameters.insert("cache_prompt".into(), false.into())), None);
+}
+
+#[test]
+fn an_alarm_of_the_first_release_becomes_an_alert_and_what_it_accepted_stays_accepted() {
+    let original = old_store().json("runs/v1/20261229T171120Z-5b1d6c90/run.json");
+    let folder = Folder::new();
+    // These are all the forms of `notes.json` that the first release wrote.
+    let nights = [
+        (1.0, json!({"label": null, "excluded": null, "finding": "good"})),
+        (1.0, json!({"label": null, "excluded": null, "finding": "doubtful"})),
+        (2.0, json!({"label": null, "excluded": null, "accepted": "meant", "finding": "alarm"})),
+        (
+            2.0,
+            json!({"label": null, "excluded": null, "finding": {"cleared": {"base": "v3", "metrics": ["median_ttft_ms"]}}}),
+        ),
+        (4.0, json!({"label": null, "excluded": null, "finding": "alarm"})),
+        (4.0, json!({"label": null, "excluded": null, "finding": "alarm"})),
+    ];
+    for (day, (factor, notes)) in (1..).zip(nights) {
+        let mut run = original.clone();
+        run["id"] = format!("{day:08}").into();
+        run["label"] = format!("v{day}").into();
+        run["started_at"] = format!("2026-01-0{day}T00:00:00Z").into();
+        run["metrics"]["median_ttft_ms"] = (50.0 * factor).into();
+        let path = format!("runs/v{day}/2026010{day}T000000Z-{day:08}");
+        folder.write(&format!("{path}/run.json"), run.to_string());
+        folder.write(&format!("{path}/notes.json"), notes.to_string());
+        folder.write(&format!("{path}/pruned"), "");
+    }
+    assert_eq!(alerts(&folder), ["A-1 open v5"]);
+    assert_eq!(folder.run("report check --format json").exits(1).json()["alerts"][0]["last_good"], "v4");
+    folder.ok("report accept v6");
+    folder.ok("report check");
+}
+
+#[test]
+fn a_store_of_the_second_release_opens_whole_with_its_alerts_answers_and_causes() {
+    let folder = copy_of("second-release");
+    assert_eq!(folder.ok("report list").stderr, "");
+    assert_eq!(
+        folder.runs().iter().map(|stored| stored.records().unwrap().len()).collect::<Vec<_>>(),
+        [3; 12]
+    );
+
+    let check = folder.run("report check --format json").exits(1).json();
+    assert_eq!(alerts(&folder), ["A-1 accepted v2", "A-2 acknowledged v3", "A-3 open v4"]);
+    let [open, acknowledged] = &check["alerts"].as_array().unwrap()[..] else { panic!("{check:#}") };
+    assert_eq!([&open["proof"], &open["causes"][0]["name"]], ["confirmed", "--sim-request-ms"]);
+    assert_eq!(
+        [&acknowledged["events"][1]["by"], &acknowledged["events"][1]["reason"]],
+        ["owner", "a fix is in review"]
+    );
+    assert_eq!(check["suspects"][0]["trial"]["verdict"], "regression");
+
+    let diff = folder.run("report diff A-3-before A-3-after --format json").exits(1).json();
+    assert_eq!(diff["causes"][0]["proven"], true);
+    let history = folder.ok("report history --format json").json();
+    assert_eq!(history["annotations"][0]["text"], "a new driver");
+    let accepted = folder.runs().into_iter().find(|stored| stored.run.label == "v2").unwrap().notes.accepted;
+    assert_eq!(accepted.as_deref(), Some("a safer sampler"));
+
+    folder.ok("report html --out site");
+    assert!(folder.read("site/alert-A-3.html").contains("--sim-request-ms"));
+}
+
+#[test]
+fn a_new_night_continues_a_store_of_the_second_release() {
+    let folder = copy_of("second-release");
+    folder.write("v5.delay", "300");
+    folder.ok("loadgen suite nightly.toml --label v5");
+    assert_eq!(folder.ok("report check --format json").json()["outcome"], "acknowledged");
+    assert_eq!(alerts(&folder), ["A-1 accepted v2", "A-2 acknowledged v3", "A-3 recovered v4"]);
 }

@@ -7,7 +7,7 @@ on:
   workflow_dispatch:
     inputs:
       accept:
-        description: An alert whose loss is meant, such as A-7. Leave both empty to measure.
+        description: An alert whose regression is meant, such as A-7. Leave both empty to measure.
       acknowledge:
         description: An alert that you now own.
       reason:
@@ -17,7 +17,8 @@ permissions:
   contents: write
   issues: write
 
-concurrency: nightly
+# GitHub keeps one waiting run in a group and cancels the one before it, so each answer has a group of its own.
+concurrency: nightly-${{ (inputs.accept || inputs.acknowledge) && github.run_id || 'measure' }}
 
 jobs:
   nightly:

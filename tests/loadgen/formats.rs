@@ -33,7 +33,7 @@ fn validate_files(stored: &StoredRun) {
 
 #[test]
 fn the_published_schemas_are_those_of_the_code() {
-    for name in ["run", "request", "notes", "server", "profiles"] {
+    for name in ["run", "request", "notes", "server", "profiles", "diff", "check"] {
         let command = format!("report schema {name}");
         assert!(
             Folder::new().ok(&command).stdout == published(name),

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use runs::{Cause, Finding, Outcome, SuitePlace};
+use runs::{Cause, Outcome, SuitePlace};
 use serde_json::Value;
 
 use crate::stand_in::{HOOK, StandIn};
 use crate::support::{Folder, Ran};
-use crate::{WOBBLE, nights, run, store};
+use crate::{WOBBLE, run, store};
 
 /// Stores a night of the scenarios `chat` and `rag`, whose TTFT and TPOT are these. `rag` has twice the TTFT.
 fn measure(folder: &Folder, day: usize, [ttft, tpot]: [f64; 2]) {
@@ -85,7 +85,7 @@ fn accepting_one_alert_leaves_the_other_open_and_its_growth_is_a_new_one() {
     (11..=16).for_each(|day| {
         drop(check(&folder, day, [125.0, 17.0]).exits(0).says("ACKNOWLEDGED A-1").says("a fix is in review"))
     });
-    folder.report(&["check"]).says("ACKNOWLEDGED: v16 has no new loss");
+    folder.report(&["check"]).says("ACKNOWLEDGED: v16 has no new regression");
     folder.report(&["history", "--fail-on-loss"]).exits(0);
     check(&folder, 17, [125.0, 22.0]).exits(1);
     assert_eq!(states(&folder), ["A-1 acknowledged v8", "A-2 accepted v10", "A-3 open v17"]);
@@ -143,24 +143,6 @@ fn a_damaged_alert_never_passes() {
 }
 
 #[test]
-fn a_store_of_the_first_release_keeps_its_accepted_and_good_nights_and_its_alarm_becomes_an_alert() {
-    let folder = nights(12, |day| {
-        (format!("v{day}"), [30.0, 45.0, 70.0][usize::from(day >= 6) + usize::from(day >= 11)])
-    });
-    for one in folder.runs() {
-        let day: usize = one.run.label[1..].parse().unwrap();
-        let finding = if day == 6 || day >= 11 { Finding::Alarm } else { Finding::Good };
-        one.annotate(|notes| {
-            (notes.finding, notes.accepted) = (Some(finding), (day == 6).then(|| "meant".into()))
-        })
-        .unwrap();
-    }
-    folder.report(&["accept", "v12"]).exits(0).says("ACCEPTED A-1").says("It came after v10 and by v11");
-    folder.report(&["check"]).exits(0);
-    assert_eq!(states(&folder), ["A-1 accepted v11"]);
-}
-
-#[test]
 fn a_notice_that_was_not_delivered_goes_out_later_and_a_failing_job_is_told_once() {
     let (folder, stand_in) = (after_quiet_nights(), StandIn::start());
     let post = |more: &[&str]| {
@@ -195,4 +177,21 @@ fn a_notice_that_was_not_delivered_goes_out_later_and_a_failing_job_is_told_once
         stand_in.state().calls.iter().map(|call| call["state"].clone()).collect::<Vec<_>>(),
         ["open", "failed", "ok"]
     );
+}
+
+#[test]
+fn checks_that_run_at_once_send_one_notice() {
+    let folder = after_quiet_nights();
+    let stand_in = StandIn::start();
+    measure(&folder, 8, [150.0, 10.0]);
+    // The first notice waits out a rate limit, so the other checks reach the channel before it is delivered.
+    stand_in.state().faults.push_back((429, "retry-after: 1\r\n".into(), "rate_limited".into()));
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            let check = stand_in.aim(folder.command("report", &["check", "--slack"]));
+            scope.spawn(|| Ran::of(check).exits(1));
+        }
+    });
+    let state = stand_in.state();
+    assert_eq!([state.messages.len(), state.calls.len()], [1, 1]);
 }

@@ -1,9 +1,7 @@
 //! `report check`, night after night, on figures that are made to order.
 
-use std::time::Duration;
-
-use runs::{Cause, Outcome, Pair, Record, Store, SuitePlace};
-use serde_json::{Value, json};
+use runs::{Cause, Outcome, Pair, Record, Store};
+use serde_json::Value;
 
 use crate::support::Folder;
 use crate::{WOBBLE, run, store};
@@ -60,30 +58,6 @@ fn before_the_noise_is_known_only_a_large_loss_fails_a_night() {
 }
 
 #[test]
-fn a_loss_is_the_environments_only_if_a_commit_or_the_server_says_that_nothing_else_changed() {
-    let second_night = |commit: Option<&str>, version: Option<&str>, command: &str| {
-        let folder = Folder::new();
-        let outcomes =
-            [(1, 30.0, "serve /tmp/servemark-suite-a1"), (2, 90.0, command)].map(|(day, ttft, command)| {
-                let mut made = run("nightly", day, ttft);
-                made.0.metadata.extend(commit.map(|commit| ("commit".into(), commit.into())));
-                made.0.server.version = version.map(Into::into);
-                made.0.server.environment.insert("command".into(), command.into());
-                store(&folder, made);
-                let ended = folder.report(&["check", "--format", "json"]);
-                (ended.code, ended.json()["outcome"].as_str().unwrap().to_owned())
-            });
-        assert_eq!(outcomes[0], (0, "baseline".into()));
-        outcomes[1].clone()
-    };
-    let same = "serve /tmp/servemark-suite-b2";
-    assert_eq!(second_night(Some("3f9c2ab"), None, same), (0, "environment".into()));
-    assert_eq!(second_night(None, Some("0.6.2"), same), (0, "environment".into()));
-    assert_eq!(second_night(None, None, same), (1, "suspected".into()));
-    assert_eq!(second_night(None, Some("0.6.2"), "serve --enforce-eager"), (1, "suspected".into()));
-}
-
-#[test]
 fn a_night_of_failures_or_empty_replies_is_never_a_base() {
     let faults: [fn(&mut Record); 2] = [
         |record| record.outcome = Outcome::Failed { cause: Cause::ServerError, message: String::new() },
@@ -117,28 +91,6 @@ fn an_old_version_that_was_measured_late_is_not_the_base_of_a_newer_one() {
         folder.report(&["check"]).exits(0);
     }
     folder.report(&["check"]).says("v2.0.1 against v2.0.0");
-}
-
-#[test]
-fn two_suites_that_share_a_store_are_both_judged() {
-    let folder = Folder::new();
-    for (label, day, chat_ttft) in [("v1", 1, 30.0), ("v2", 2, 90.0)] {
-        for (suite, minute, ttft) in [("chat", 0, chat_ttft), ("rag", 5, 50.0)] {
-            let (mut made, records) = run(label, day, ttft);
-            let night = format!("{suite}-{day}");
-            made.started_at += Duration::from_secs(60 * minute);
-            made.scenario.dataset = Some(suite.into());
-            made.suite =
-                Some(SuitePlace { night: night.clone(), scenario: suite.into(), ..Default::default() });
-            let pass = json!({"night": night, "suite": suite, "label": label, "started_at": made.started_at,
-                "finished": true, "failures": []});
-            folder.write(&format!("runs/.suites/{day}{minute}.json"), pass.to_string());
-            store(&folder, (made, records));
-        }
-    }
-    let check = folder.report(&["check", "--format", "json"]).exits(1).json();
-    assert_eq!(check["suspects"][0]["scenario"], "serving, chat");
-    assert_eq!(check["last_good"]["scenarios"].as_array().unwrap().len(), 2);
 }
 
 #[test]

@@ -173,3 +173,20 @@ fn our_temporary_folder_is_no_difference_between_two_runs() {
     }
     assert_says(&folder.ok("report diff v1 v2").stdout, "{dir}/serve  {dir}/serve --eager");
 }
+
+#[test]
+fn the_runs_of_a_comparison_export_as_openmetrics_with_a_series_for_each_side() {
+    let folder = Folder::new();
+    for (label, ttft) in [("base", 30.0), ("candidate", 40.0)] {
+        let mut made = run(label, 1, ttft);
+        made.0.set_purpose(runs::Purpose::Comparison);
+        store(&folder, made);
+    }
+    let text = folder.ok("report export --format openmetrics").stdout;
+    let samples: Vec<_> = text.lines().filter(|line| line.starts_with("servemark_completed{")).collect();
+    assert_eq!(samples.len(), 2, "{text}");
+    assert!(samples[0].contains(r#"version="base""#) && samples[1].contains(r#"version="candidate""#));
+
+    folder.ok("report exclude base candidate");
+    assert_eq!(folder.run("report export --format openmetrics").exits(2).stdout, "");
+}

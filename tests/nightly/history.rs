@@ -33,10 +33,10 @@ fn a_step_names_its_first_version_and_alerts_until_it_is_accepted() {
 }
 
 #[test]
-fn a_step_within_one_version_is_the_environments() {
+fn a_step_within_one_version_is_the_environments_and_fails_too() {
     let folder = nights(20, |day| ("v1-4-g3f9c2ab".into(), stepped(day).1));
     assert_eq!(change_points(&folder, &[])[0]["cause"], "environment");
-    folder.report(&["history", "--fail-on-loss"]).exits(0).says("ENVIRONMENT: ");
+    folder.report(&["history", "--fail-on-loss"]).exits(1);
 }
 
 #[test]
@@ -102,7 +102,7 @@ fn nights_on_which_the_client_fell_behind_are_neither_noise_nor_the_base() {
         made.0.client =
             is_junk.then(|| runs::Client { bottleneck: Some("late".into()), ..Default::default() });
         store(&folder, made);
-        folder.report(&["check", "--threshold", "500"]).exits(0);
+        folder.report(&["check", "--threshold", "500"]).exits(if is_junk { 2 } else { 0 });
     }
     folder.report(&["check"]).exits(1).says("REGRESSION: A-1").says("after v7 and by v9");
 }
@@ -177,4 +177,62 @@ fn other_configurations_that_were_tried_within_an_hour_are_not_noise() {
             .exits(0);
     }
     folder.report(&["diff", "old", "new"]).exits(1).says("SUSPECTED: Median TTFT is 50.0% worse");
+}
+
+/// A folder with a `data.js` of twenty entries, each with the figures that `benches` gives for its day.
+fn data_js(benches: impl Fn(u64) -> Value) -> Folder {
+    let entry = |day: u64| json!({"commit": {"id": format!("c{day:02}abcd")}, "date": (19_723 + day) * 86_400_000, "benches": benches(day)});
+    let data = json!({"entries": {"Benchmark": (1..=20).map(entry).collect::<Vec<_>>()}});
+    let folder = Folder::new();
+    folder.write("data.js", format!("window.BENCHMARK_DATA = {data};"));
+    folder
+}
+
+/// 50 until the eighth day, and 80 from the ninth.
+fn step_on_day_nine(day: u64) -> f64 {
+    crate::WOBBLE[day as usize % 7] * if day < 9 { 50.0 } else { 80.0 }
+}
+
+#[test]
+fn a_name_that_an_entry_has_twice_is_followed_twice() {
+    let folder = data_js(|day| {
+        json!([
+            {"name": "decode", "unit": "ms", "value": step_on_day_nine(day)},
+            {"name": "decode", "unit": "ms", "value": 20},
+        ])
+    });
+    let history =
+        folder.report(&["history", "data.js", "--fail-on-loss", "--format", "json"]).exits(1).json();
+    assert_eq!(history["scenarios"].as_array().unwrap().len(), 2);
+    assert_eq!(history["change_points"][0]["label"], "c09abcd");
+}
+
+#[test]
+fn a_unit_may_name_its_statistic() {
+    for (unit, metric, before) in [
+        ("median ms", "median_e2el_ms", 50.0),
+        ("us (p95)", "p95_e2el_ms", 0.05),
+        ("mean ms", "avg_latency", 0.05),
+    ] {
+        let folder =
+            data_js(|day| json!([{"name": "scan rows", "unit": unit, "value": step_on_day_nine(day)}]));
+        let step =
+            folder.report(&["history", "data.js", "--format", "json"]).exits(0).json()["change_points"][0]
+                .take();
+        assert_eq!([&step["metric"], &step["label"]], [metric, "c09abcd"], "{unit}");
+        assert!((step["before"].as_f64().unwrap() / before - 1.0).abs() < 0.02, "{step}");
+    }
+}
+
+#[test]
+fn a_newest_night_that_is_no_change_point_yet_does_not_pass_in_either_order() {
+    let folder = nights(8, |day| (format!("v{day}"), if day == 8 { 90.0 } else { 30.0 }));
+    assert!(change_points(&folder, &[]).is_empty());
+    for order in ["date", "version"] {
+        folder.report(&["history", "--fail-on-loss", "--order", order]).exits(1);
+    }
+    folder.report(&["accept", "v8"]).exits(0);
+    for order in ["date", "version"] {
+        folder.report(&["history", "--fail-on-loss", "--order", order]).exits(0);
+    }
 }

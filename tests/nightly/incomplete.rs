@@ -83,7 +83,9 @@ fn the_night_before_does_not_pass_for_a_newest_run_that_is_damaged_or_partial() 
         folder.report(&["check"]).exits(2).says("INCOMPLETE");
         folder.report(&["diff", "v2", "v3"]).exits(2).says("no usable run");
     }
-    let folder = nights(3, stepped);
+    let folder = nights(2, stepped);
+    folder.report(&["check"]).exits(0);
+    store(&folder, run("v3", 3, 30.0));
     fs::write(folder_of(&folder, "v1").join("run.json"), "{").unwrap();
     folder.report(&["check"]).exits(0).says("skipped a run");
 }
@@ -122,6 +124,18 @@ fn pruned_runs_open_compare_and_keep_their_history() {
     folder.report(&["accept", "v20"]).exits(0);
     folder.report(&["check"]).exits(0).says("v21 against v20");
     folder.report(&["html", "--out", "site"]).exits(0);
+}
+
+#[test]
+fn pruning_refuses_what_may_mean_months_and_a_dry_run_deletes_nothing() {
+    let folder = nights(3, stepped);
+    for duration in ["6m", "6M", "1y6m", "6 m"] {
+        folder.report(&["prune", "--keep-records", duration]).exits(2).says("min or mo");
+    }
+    for duration in ["6mo", "6min", "P6M"] {
+        folder.report(&["prune", "--keep-records", duration, "--dry-run"]).exits(0).says("3 runs");
+    }
+    assert!(folder.runs().iter().all(|stored| stored.records().unwrap().len() == 40));
 }
 
 #[test]

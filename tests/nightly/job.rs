@@ -207,7 +207,8 @@ fn a_night_that_only_looked_slow_does_not_get_its_commit_blamed() {
     // One more digit makes the delay ten times as long.
     night(project.commit_as("Ada", "Tidy up", "50"), "0");
     night(project.commit_as("Ben", "Check every token", "500"), "");
-    folder.ok("loadgen suite ci/nightly.toml --confirm && loadgen suite ci/nightly.toml --bisect");
+    folder.run("loadgen suite ci/nightly.toml --confirm").exits(1);
+    folder.ok("loadgen suite ci/nightly.toml --bisect");
     let alert = folder.ok("report alerts --format json").json()["alerts"][0].take();
     assert_eq!(alert["commit"], folder.git("rev-parse HEAD"), "{alert:#}");
 }
@@ -274,4 +275,43 @@ fn a_job_that_pushed_in_the_meantime_is_not_overwritten() {
         (project.runs_on_branch(), project.folder.git("-C origin.git show servemark-data:delay")),
         (1, "0".into())
     );
+}
+
+#[test]
+fn an_event_in_the_default_branchs_name_keeps_only_a_commit_of_that_branch() {
+    let project = Project::new("");
+    let folder = &project.folder;
+    project.commit("0");
+    folder.git("push --quiet origin HEAD:refs/heads/trunk");
+    folder.git("-C origin.git symbolic-ref HEAD refs/heads/trunk");
+    let on_comment = || {
+        let mut job = project.script(&[]);
+        job.env("GITHUB_EVENT_NAME", "issue_comment").env("SERVEMARK_PUSH", "auto");
+        // As after actions/checkout, no local branch has this name.
+        job.env("SERVEMARK_AGAINST", "trunk").env("GITHUB_OUTPUT", folder.file("outputs"));
+        Ran::of(job)
+    };
+    on_comment().exits(0);
+    project.commit("400");
+    on_comment().exits(1).says("merge base");
+    assert_eq!(project.runs_on_branch(), 1);
+    assert_eq!(folder.read("outputs"), "pushes=true\npushes=false\n");
+}
+
+#[test]
+fn an_answer_that_is_given_while_a_night_is_measured_outlasts_that_night() {
+    let project = Project::new("sh ./meanwhile.sh >&2; ");
+    let folder = &project.folder;
+    folder.write("meanwhile.sh", "");
+    for (delay, exit) in [("0", 0), ("300", 1)] {
+        project.commit(delay);
+        Ran::of(project.script(&[])).exits(exit);
+    }
+    // The third night finds the alert recovered, and so changes its file too.
+    folder.git("clone --quiet origin.git other");
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/ci/nightly.sh");
+    folder.write("meanwhile.sh", format!("cd other && env -i PATH=\"$PATH\" '{script}' accept A-1 meant"));
+    project.commit("0");
+    Ran::of(project.script(&[])).exits(0);
+    assert_says(&folder.git("-C origin.git show servemark-data:runs/.alerts/A-1.json"), "\"meant\"");
 }

@@ -8,8 +8,12 @@ mod chores;
 mod history;
 mod incomplete;
 mod job;
+mod made_to_order;
 mod outputs;
+mod passes;
 mod posting;
+mod schemas;
+mod sequences;
 mod stand_in;
 mod suite;
 #[path = "../support/mod.rs"]

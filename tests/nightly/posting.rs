@@ -54,6 +54,7 @@ fn a_report_that_is_too_long_is_cut_to_fit() {
     let (folder, stand_in) = (Folder::new(), StandIn::start());
     for (rate, label) in (1..=90).flat_map(|rate| [(rate, "a"), (rate, "b")]) {
         let mut made = run(label, rate, 30.0);
+        made.0.id = format!("{label}{rate:07}");
         made.0.scenario.request_rate = Some(Amount(rate as f64));
         store(&folder, made);
     }

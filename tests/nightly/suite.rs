@@ -117,7 +117,7 @@ fn an_interrupted_suite_makes_only_the_runs_that_are_missing() {
 }
 
 #[test]
-fn an_alarm_that_the_machine_caused_is_cleared_by_running_both_versions() {
+fn a_flag_that_changed_between_the_nights_is_not_cleared_by_runs_that_both_have_it() {
     let folder = Folder::new();
     let server =
         format!("build = 'echo {{version}} >> builds'\ncommand = \"{} # {{dir}}\"", sim("$(cat delay)"));
@@ -126,12 +126,42 @@ fn an_alarm_that_the_machine_caused_is_cleared_by_running_both_versions() {
         folder.write("delay", delay);
         suite(&folder, &["--label", label]).exits(0);
     }
-    folder.report(&["check"]).exits(1).says("Not tested side by side");
-    suite(&folder, &["--confirm"]).exits(0).says("v2 against v1: UNCHANGED");
-    folder.report(&["check"]).exits(0).says("CLEARED");
+    folder.report(&["check"]).exits(1);
+    suite(&folder, &["--confirm"]).exits(1).says("v2 against v1: UNCHANGED");
+    let alert = folder.report(&["check", "--format", "json"]).exits(1).json()["alerts"][0].take();
+    assert_eq!([&alert["proof"], &alert["differences"][0]["name"]], ["unsettled", "--sim-request-ms"]);
     assert_eq!(std::fs::read_to_string(folder.path().join("builds")).unwrap().lines().count(), 4);
     suite(&folder, &["--label", "$(touch planted)"]).exits(1).says("not safe in a shell command");
     assert!(!folder.path().join("planted").exists());
+}
+
+#[test]
+fn a_night_catches_a_slower_tpot_at_the_default_threshold() {
+    let folder = Folder::new();
+    // A step is long, so that a busy machine cannot move it by the threshold. Each token takes one.
+    let server = "engine serve --device sim --port {port} --sim-step-ms $(cat {version}.step)";
+    let load = "input_len = 16\noutput_len = 6\nnum_prompts = 4\nmax_concurrency = 1\n";
+    folder.write("suite.toml", format!("[servers.sim]\ncommand = '{server}'\n[scenarios.chat]\n{load}"));
+    for (label, step_ms, exit) in [("v1", "60", 0), ("v2", "78", 1)] {
+        folder.write(&format!("{label}.step"), step_ms);
+        suite(&folder, &["--label", label]).exits(0);
+        folder.report(&["check"]).exits(exit);
+    }
+    let alert = folder.report(&["alerts", "--format", "json"]).json()["alerts"][0].take();
+    let mut effects = alert["effects"].as_array().unwrap().iter();
+    let tpot =
+        effects.find(|effect| effect["metric"] == "median_tpot_ms").expect("TPOT is among the effects");
+    assert!((15.0..50.0).contains(&tpot["change_percent"].as_f64().unwrap()), "{alert:#}");
+}
+
+#[test]
+fn suites_of_one_name_in_two_folders_are_two_suites() {
+    let folder = Folder::new();
+    folder.write("a/nightly.toml", format!("{SMALL}[servers.sim]\ncommand = 'exit 3 # {{port}}'\n{PROBE}"));
+    folder.write("b/nightly.toml", format!("{SMALL}[servers.sim]\nengine = '--device sim'\n{PROBE}"));
+    folder.run("loadgen suite a/nightly.toml --label v1").exits(1);
+    folder.ok("loadgen suite b/nightly.toml --label v1");
+    assert_eq!(folder.run("report check --format json").exits(1).json()["outcome"], "failed");
 }
 
 #[test]

@@ -9,7 +9,7 @@ use formats::tell;
 use reports::cli::{ExitFlag, ReleaseFlag, VerdictFlags};
 use reports::compare::Options;
 use reports::gate::Limit;
-use reports::nightly::Check;
+use reports::nightly::{Check, SuiteRun};
 use reports::render::{print, print_diff};
 use reports::text::{self, printable};
 use runs::{Shard, Store};
@@ -179,7 +179,7 @@ impl<'a> Suite<'a> {
         if let Some(shard) = self.settings.shard {
             settings.shard = Some((shard, night::shared_name(self.settings.night.as_deref())?));
         }
-        let name = self.flags.file.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let name = SuiteRun::suite_name(&self.flags.file);
         let mut night = Night::open(name, &self.jobs, &self.store, settings, progress::show)?;
         let (outcomes, decision) = advise_if_interrupted(night.run(), "The same command goes on from here.")?;
         print(&suite_table::render(&self.jobs, &outcomes))?;

@@ -25,6 +25,17 @@ impl Failure {
         }
     }
 
+    /// The failure that an error event reports under HTTP 200. `data` is the event's JSON.
+    pub fn in_stream(data: &str) -> Self {
+        let json: Value = serde_json::from_str(data).unwrap_or_default();
+        let cause = if says_overloaded(&json) || says_overloaded(&json["error"]) {
+            Cause::Shed
+        } else {
+            Cause::StreamError
+        };
+        Self::new(cause, error_message(data))
+    }
+
     /// The failure of a reply whose status is not a success.
     pub fn http(status: u16, body: &[u8]) -> Self {
         let cause = match status {
@@ -35,6 +46,25 @@ impl Failure {
         let message = error_message(&String::from_utf8_lossy(body));
         Self { status: Some(status), ..Self::new(cause, format!("HTTP {status} {message}")) }
     }
+}
+
+/// Whether an error's code or type says that the server turned the request away. SGLang and vLLM give an HTTP status,
+/// and Anthropic, OpenAI and TGI a word.
+pub fn says_overloaded(error: &Value) -> bool {
+    const SIGNS: [&str; 8] = [
+        "429",
+        "503",
+        "529",
+        "service_unavailable",
+        "overloaded",
+        "overloaded_error",
+        "rate_limit_error",
+        "rate_limit_exceeded",
+    ];
+    ["code", "type", "error_type"].into_iter().any(|key| {
+        let value = error[key].to_string().to_lowercase();
+        SIGNS.contains(&value.trim_matches('"'))
+    })
 }
 
 /// The message in an error's body. Servers keep it under different keys, and some send plain text.

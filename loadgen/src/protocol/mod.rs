@@ -16,7 +16,7 @@ use datasets::Message;
 use runs::Cause;
 use serde_json::{Map, Value};
 
-pub use failure::{Failure, error_message};
+pub use failure::Failure;
 pub use pooling::POOLING_PROBES;
 
 /// Every API. The first that can carry a dataset's prompts is the default.
@@ -147,7 +147,7 @@ fn json_reply(data: &str) -> Result<Value, Failure> {
     let json: Value = serde_json::from_str(data)
         .map_err(|error| Failure::new(Cause::Malformed, format!("not JSON ({error}): {data:.200}")))?;
     if json["type"] == "error" || !json["error"].is_null() {
-        return Err(Failure::new(Cause::StreamError, error_message(data)));
+        return Err(Failure::in_stream(data));
     }
     Ok(json)
 }

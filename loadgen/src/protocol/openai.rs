@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::{Delta, Event, Failure, Fields, Generation, Usage, error_message};
+use super::{Delta, Event, Failure, Fields, Generation, Usage};
 
 pub const GENERATION: Generation = Generation {
     stream_fields: || {
@@ -33,7 +33,7 @@ pub fn decode(data: &str) -> Result<Event<'_>, Failure> {
     })?;
     // Old vLLM marks an error with `object`, and the others with `error`.
     if chunk.error.is_some() || chunk.object.is_some_and(|object| object.0.get() == "\"error\"") {
-        return Err(Failure::new(Cause::StreamError, error_message(data)));
+        return Err(Failure::in_stream(data));
     }
     let deltas = chunk.choices.unwrap_or_default().into_iter().map(Choice::into_delta);
     Ok(Event::Chunk { deltas: deltas.collect::<Result<_, _>>()?, usage: chunk.usage.map(Usage::from) })

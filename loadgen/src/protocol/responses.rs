@@ -72,7 +72,8 @@ fn ending<'a>(response: &Value, delta: Delta<'a>) -> Result<Event<'a>, Failure> 
         (status, _) => {
             let message =
                 response["error"]["message"].as_str().or(status).unwrap_or("the reply has no status");
-            return Err(Failure::new(Cause::StreamError, message));
+            let is_shed = super::failure::says_overloaded(&response["error"]);
+            return Err(Failure::new(if is_shed { Cause::Shed } else { Cause::StreamError }, message));
         }
     };
     let usage = &response["usage"];

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use runs::Cause;
 
-use crate::protocol::{Decode, Failure, Protocol, error_message};
+use crate::protocol::{Decode, Failure, Protocol};
 use sse::{Frame, Parser};
 use timeline::Timeline;
 
@@ -123,7 +123,7 @@ impl StreamReader {
             return Failure::new(Cause::Truncated, self.timeline.what_is_missing());
         }
         match (self.protocol.decode_whole)(&opening) {
-            Err(failure) if failure.cause == Cause::StreamError => failure,
+            Err(failure) if matches!(failure.cause, Cause::StreamError | Cause::Shed) => failure,
             _ => Failure::new(Cause::Malformed, format!("not an event stream: {opening}")),
         }
     }
@@ -135,7 +135,7 @@ fn decode(decoder: Decode, frame: Frame, at: Duration, timeline: &mut Timeline) 
     let data = str::from_utf8(data).map_or_else(|_| String::from_utf8_lossy(data), Into::into);
     match (frame, data.trim_ascii()) {
         _ if timeline.done => {}
-        (Frame::Error(_), _) => return Err(Failure::new(Cause::StreamError, error_message(&data))),
+        (Frame::Error(_), _) => return Err(Failure::in_stream(&data)),
         (_, "") => {}
         (_, data) => {
             timeline.events += 1;

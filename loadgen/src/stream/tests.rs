@@ -306,6 +306,10 @@ fn each_other_bad_ending_has_its_cause() {
     assert_eq!(cause(&["data: <html>\n\n"]), Cause::Malformed);
     assert_eq!(cause(&[r#"{"choices": [{"text": "not streamed"}]}"#]), Cause::Malformed);
     assert_eq!(cause(&[r#"{"error": {"message": "no"}}"#]), Cause::StreamError);
+    assert_eq!(cause(&[r#"{"error": {"message": "no", "code": 500}}"#]), Cause::StreamError);
+    assert_eq!(cause(&[r#"{"error": {"message": "full", "code": 503}}"#]), Cause::Shed);
+    assert_eq!(cause(&[r#"{"error": {"message": "full", "type": "overloaded_error"}}"#]), Cause::Shed);
+    assert_eq!(cause(&[r#"{"error": "full", "error_type": "overloaded"}"#]), Cause::Shed);
 }
 
 fn events<'a>(pieces: impl Iterator<Item = &'a [u8]>) -> Vec<Vec<u8>> {

@@ -15,7 +15,7 @@ use crate::server::Deployment;
 /// The builds of the last comparison, which the next can often reuse.
 struct Builds<'a> {
     server_name: &'a str,
-    base: &'a NightRef,
+    nights: [&'a NightRef; 2],
     deployments: [Rc<dyn Deployment>; 2],
 }
 
@@ -37,7 +37,7 @@ pub fn run(jobs: &[Job], store: &Store, release: Option<&str>, progress: Progres
         if confirmed_nights.contains(&&suspect.first_bad.key) {
             continue;
         }
-        let nights = [&suspect.base, &check.night];
+        let nights = [&suspect.base, &suspect.night];
         let compared = deployments(job, nights, &stored.runs, &mut builds)
             .and_then(|deployments| compare(job, suspect, nights, deployments, progress));
         let outcome = match stop::unless_stopped(compared)? {
@@ -67,13 +67,12 @@ fn deployments<'a>(
 ) -> Result<[Rc<dyn Deployment>; 2]> {
     if let Some(last) = builds
         && last.server_name == job.server_name
-        && last.base == nights[Base]
+        && last.nights == nights
     {
         return Ok(last.deployments.clone());
     }
     let deployments = job.deployments_of_nights(nights, stored)?;
-    *builds =
-        Some(Builds { server_name: &job.server_name, base: nights[Base], deployments: deployments.clone() });
+    *builds = Some(Builds { server_name: &job.server_name, nights, deployments: deployments.clone() });
     Ok(deployments)
 }
 

@@ -13,9 +13,3 @@ pub fn short_hash(bytes: impl AsRef<[u8]>) -> String {
 pub fn random_id() -> String {
     format!("{:016x}", OsRng.try_next_u64().expect("the system has a random source"))
 }
-
-/// The 8 digits that the first release made from the `Debug` form of a tuple. Stores, published pages and
-/// GitHub comments still hold such hashes, so this finds them again. It must never make a run's id.
-pub fn legacy_hash(text: &str) -> String {
-    short_hash(text)[..8].into()
-}

@@ -16,32 +16,26 @@ pub struct Notes {
     /// Set, to the reason, when its speed is the one that later runs are held to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accepted: Option<String>,
-    /// What the check of its night found.
+    /// Set once a check has judged the run.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub finding: Option<Finding>,
+    pub checked: Option<Checked>,
 }
 
-/// The outcome of a night's check.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Finding {
-    /// No new alarm. An earlier alert may still be open.
-    Good,
-    /// No alarm, but a loss that is neither shown nor ruled out.
-    Doubtful,
-    /// An alarm that an interleaved comparison cleared.
-    Cleared {
-        /// The version that it was compared with.
-        base: String,
-        /// The metrics in which it was no slower.
-        metrics: Vec<String>,
-    },
-    /// An alarm that opened an alert. Later nights are judged against this one, so that a second loss shows.
-    Alerted,
-    /// An alarm that no alert records, as in a store of the first release.
-    Alarm,
-    /// The run could not be compared, so it is never a base for later nights.
-    NotCompared,
+/// What later checks must know of a run's check. How a regression stands is stored only in its alert.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Checked {
+    /// Whether it was judged in full and showed no regression, apart from those of `alerts`.
+    pub passed: bool,
+    /// The label of the night that it was compared with, unless it is of its scenario's first night.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base: Option<String>,
+    /// The numbers of the alerts whose regression it has. It is no base once one of them is deleted or cleared.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub alerts: Vec<u32>,
+    /// The metrics in which interleaved runs found its version and the base's alike.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub alike_in: Vec<String>,
 }
 
 impl Attachment for Notes {

@@ -165,6 +165,8 @@ pub enum Cause {
     ServerError,
     /// An error event under HTTP 200.
     StreamError,
+    /// An error event under HTTP 200 which says that the server is overloaded.
+    Shed,
     /// The finish reason was `abort`.
     Aborted,
     /// The finish reason was `content_filter`.
@@ -190,6 +192,7 @@ impl fmt::Display for Cause {
             Self::Rejected => "HTTP 4xx",
             Self::ServerError => "HTTP 5xx",
             Self::StreamError => "error in the stream",
+            Self::Shed => "turned away in the stream",
             Self::Aborted => "aborted by the server",
             Self::Filtered => "stopped by a content filter",
             Self::Truncated => "stream cut short",

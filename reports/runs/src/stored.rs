@@ -48,7 +48,7 @@ impl StoredRun {
         if is_unfinished(&folder) {
             run.end(Some(Cut::Unfinished));
         }
-        let notes = Notes::read(&folder)?.unwrap_or_default();
+        let notes = crate::legacy::read_notes(&folder)?;
         run.label = notes.label.clone().unwrap_or(run.label);
         Ok(Self { run, notes, folder })
     }
@@ -82,7 +82,7 @@ impl StoredRun {
     /// files stay as they are.
     pub fn annotate(&self, change: impl FnOnce(&mut Notes)) -> Result<()> {
         let _lock = lock(&self.folder);
-        let mut notes = Notes::read(&self.folder)?.unwrap_or_default();
+        let mut notes = crate::legacy::read_notes(&self.folder)?;
         change(&mut notes);
         notes.label.as_deref().map(folder_name).transpose()?;
         notes.write(&self.folder)

@@ -7,7 +7,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rand_distr::{Distribution, Exp};
 use servemark_runs::analysis::{Analysis, Load, Sign};
-use servemark_runs::{Cause, Outcome, Record};
+use servemark_runs::{Cause, Outcome, Record, Run};
 
 const SEEDS: u64 = 40;
 
@@ -123,4 +123,63 @@ fn a_server_that_sheds_half_of_the_load_is_overloaded_though_nobody_waits() {
         );
     }
     assert_eq!(load(Cause::Rejected, "HTTP 400 too long"), Load::Sustained);
+}
+
+/// Forty requests, each due at `due_ms` and sent at `sent_ms`, whose TTFT is `ttft_ms`. All three take its place.
+fn requests(due_ms: fn(u64) -> u64, sent_ms: fn(u64) -> u64, ttft_ms: fn(u64) -> u64) -> Vec<Record> {
+    let record = |place: u64| Record {
+        index: place as usize,
+        intended: Duration::from_millis(due_ms(place)),
+        released: Duration::from_millis(sent_ms(place)),
+        sent: Duration::from_millis(sent_ms(place)),
+        chunks: [Duration::from_millis(ttft_ms(place))].into_iter().collect(),
+        closed: Duration::from_millis(ttft_ms(place)),
+        outcome: Outcome::Completed { finish_reason: "length".into() },
+        ..Record::default()
+    };
+    (0..40).map(record).collect()
+}
+
+#[test]
+fn a_closed_loop_has_no_intended_times_and_no_backlog_but_a_capped_rate_has_both() {
+    let intended_ttft = |records: &[Record]| {
+        let mut run = Run::default();
+        run.sum_up(records, &[]);
+        run.metric("p99_intended_ttft_ms")
+    };
+    let most_open = |records: &[Record]| Analysis::of(records).backlog.open.into_iter().fold(0.0, f64::max);
+
+    let closed_loop = requests(|_| 0, |place| 100 * place, |_| 100);
+    assert_eq!(intended_ttft(&closed_loop), None);
+    assert_eq!(most_open(&closed_loop), 1.0);
+    assert_eq!(Analysis::of(&closed_loop).held_by_cap, 0);
+
+    let capped_rate = requests(|place| 10 * place, |place| 100 * place, |_| 100);
+    assert!(intended_ttft(&capped_rate) > Some(3000.0));
+    assert!(most_open(&capped_rate) > 30.0);
+}
+
+#[test]
+fn a_latency_that_keeps_rising_or_falling_is_a_drift_and_a_slow_start_is_not() {
+    let analyse = |ttft_ms| Analysis::of(&requests(|place| 500 * place, |place| 500 * place, ttft_ms));
+    let rising = analyse(|place| 31 + 2 * place);
+    assert_eq!(rising.drift.unwrap().medians_ms, [40.0, 60.0, 80.0, 100.0]);
+    assert!(!rising.backlog.steady);
+    assert!(analyse(|place| 110 - 2 * place).drift.is_some());
+
+    let slow_start = analyse(|place| if place < 8 { 200 } else { 50 });
+    assert!(slow_start.drift.is_none() && slow_start.backlog.steady);
+}
+
+#[test]
+fn requests_that_are_turned_away_inside_the_stream_are_an_overload() {
+    let load_with = |cause: Cause| {
+        let mut records = requests(|place| 500 * place, |place| 500 * place, |_| 50);
+        for record in records.iter_mut().step_by(3) {
+            record.outcome = Outcome::Failed { cause, message: String::new() };
+        }
+        Analysis::of(&records).load
+    };
+    assert!(matches!(load_with(Cause::Shed), Load::Overloaded { sign: Sign::Shed, .. }));
+    assert_eq!(load_with(Cause::StreamError), Load::Sustained);
 }

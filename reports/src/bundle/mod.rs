@@ -29,7 +29,7 @@ pub fn write(
     sides.iter_mut().flat_map(|side| &mut side.runs).for_each(private::remove_from);
     let diff = Diff::of(&sides[0], &sides[1..], options)?.with_explanations(stored)?;
     let comparison = &diff.comparisons[0];
-    let worst = comparison.worries().first().map_or(&comparison.sections[0], |(section, ..)| section);
+    let worst = comparison.worst_section();
     let [base, candidate] = [Base, Candidate].map(|side| {
         let mut runs = sides[side as usize].runs.iter().map(|data| &data.run);
         runs.rfind(|run| worst.runs[side].contains(&run.id)).expect("a scenario has runs on both sides")

@@ -10,6 +10,7 @@ mod suspicion;
 use std::fmt;
 
 use runs::{Attachment, redact};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use suspicion::{Suspicion, suspicion};
@@ -52,7 +53,7 @@ impl Explanation {
 }
 
 /// One thing that explains a regression, or may.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Cause {
     /// What sort of thing it is.
     pub kind: CauseKind,
@@ -72,7 +73,7 @@ pub struct Cause {
 }
 
 /// The sorts of cause.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CauseKind {
     /// A flag of the server, or a default that a flag sets.

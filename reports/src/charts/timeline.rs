@@ -62,7 +62,7 @@ pub fn history(
         let night = &track.nights[change.night];
         let what = match change.cause {
             _ if change.alert.is_some() => format!("A-{}", change.alert.unwrap_or_default()),
-            Cause::Environment => format!("on {}: the environment", night.date.strftime("%F")),
+            Cause::Environment => format!("on {}: not the version", night.date.strftime("%F")),
             Cause::Version if change.is_creep() => format!("of creep from {}", night.label),
             Cause::Version => format!("in {}", night.label),
         };
@@ -72,11 +72,10 @@ pub fn history(
         // The page lists them all; a legend has room for the last few.
         marks.push(if age < 3 { mark.named(&format!("{size} {what}")) } else { mark });
     }
-    for &(place, number) in track
-        .alerts
-        .iter()
-        .filter(|(_, number)| series.changes.iter().all(|change| change.alert != Some(*number)))
-    {
+    for (place, number) in track.alert_steps() {
+        if series.changes.iter().any(|change| change.alert == Some(number)) {
+            continue;
+        }
         let at = place as f64 - 0.5;
         marks.push(
             Mark::new(Ink::Red, Shape::Dashes, [(at, y.span.start), (at, y.span.end)])

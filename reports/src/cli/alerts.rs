@@ -6,15 +6,14 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use formats::tell;
 use jiff::Timestamp;
-use runs::{Finding, Listing, Store, StoredRun};
+use runs::{Listing, Store, legacy};
 
 use super::posting::{LinkFlags, NoticeFlags};
 use super::print;
 use super::select;
 use crate::compare::Options;
 use crate::history::NightRuns;
-use crate::nightly::Check;
-use crate::nightly::alerts::{self, Event, NightRef, Regression, State};
+use crate::nightly::{Check, Event, NightRef, Regression, State, read_alerts, update_alert};
 use crate::render::Format;
 use crate::store::listing;
 use crate::text::count;
@@ -41,7 +40,7 @@ pub struct Acknowledge {
 
 #[derive(Args)]
 pub struct Accept {
-    /// An alert, such as A-7; or a version, for all the losses that it has
+    /// An alert, such as A-7; or a version, for all the regressions that it has
     #[arg(value_name = "ALERT|LABEL")]
     name: String,
     #[command(flatten)]
@@ -89,7 +88,7 @@ pub fn accept(store: &Store, Accept { name, answer }: &Accept) -> Result<ExitCod
     let newest = runs.iter().rfind(|one| !one.run.purpose.is_experiment()).or(runs.last()).with_context(|| {
         format!("there is no alert {name:?}, and no run has the label in {}; `report alerts` and `report list` show them", store.root().display())
     })?;
-    let night = NightRuns::of_run(newest).reference();
+    let night = NightRuns::new(vec![newest]).reference();
     runs.iter().try_for_each(|one| {
         one.annotate(|notes| notes.accepted = (!answer.undo).then(|| answer.reason.clone()))
     })?;
@@ -143,9 +142,8 @@ impl AnswerFlags {
             reason: (!self.undo).then(|| self.reason.clone()),
             sent_to: Vec::new(),
         };
-        let answer = |alert: &&Regression| {
-            alerts::update(store, alert.number, |alert| alert.events.push(event.clone()))
-        };
+        let answer =
+            |alert: &&Regression| update_alert(store, alert.number, |alert| alert.events.push(event.clone()));
         let links = self.notices.links.links();
         print(&Format::Table.alerts(&chosen.iter().map(answer).collect::<Result<Vec<_>>>()?, &links)?)?;
         self.notices.destinations().notify(store, &links).map(|()| ExitCode::SUCCESS)
@@ -158,10 +156,10 @@ fn find<'a>(all: &'a [Regression], id: &str) -> Option<&'a Regression> {
 
 /// The store's alerts. An alarm that the first release left on the newest night becomes one here.
 fn read(store: &Store, stored: &Listing) -> Result<Vec<Regression>> {
-    let newest: Vec<&StoredRun> = select::named("latest", &stored.runs);
-    if newest.iter().any(|one| one.notes.finding == Some(Finding::Alarm) && one.notes.accepted.is_none()) {
+    let newest = select::named("latest", &stored.runs);
+    if newest.iter().any(|stored| legacy::may_hold_unrecorded_alarm(&stored.notes)) {
         let _lock = store.lock();
         Check::new(store, stored, None, &Options::default())?.save_alerts(store)?;
     }
-    alerts::read_all(store)
+    read_alerts(store)
 }

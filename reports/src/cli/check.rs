@@ -42,12 +42,13 @@ impl ReleaseFlag {
 }
 
 pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
-    let (lock, links) = (store.lock(), flags.notices.links.links());
-    let mut check = Check::new(store, &listing(store)?, flags.release.label(), &flags.verdict.options())?;
-    check.require(&flags.require);
+    let links = flags.notices.links.links();
+    let lock = store.lock();
+    let check = Check::new(store, &listing(store)?, flags.release.label(), &flags.verdict.options())?;
+    let check = check.with_limits(&flags.require);
     let text = flags.verdict.format.check(&check, &links)?;
     // A store that cannot be written is no reason to keep the verdict from those who wait for it.
-    let saved = check.save_alerts(store).and_then(|()| check.save_findings());
+    let saved = check.save(store);
     drop(lock);
     print(&text)?;
     flags.notices.destinations().post_night(store, &check, &links).and(saved)?;

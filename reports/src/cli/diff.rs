@@ -11,7 +11,8 @@ use super::sides::{self, Role};
 use crate::compare::side_by_side::SideBySide;
 use crate::compare::{Diff, Judge, Options, Verdict, parse_gated_metric};
 use crate::gate::Thresholds;
-use crate::history::{History, Order};
+use crate::history::{Order, RunTable};
+use crate::nightly::{history_with_alerts, read_alerts};
 use crate::render::{self, Format, print};
 
 #[derive(Args)]
@@ -166,12 +167,8 @@ fn compare(store: &Store, flags: &Flags) -> Result<Diff> {
         .chain(flags.candidates.iter().map(|name| (name, Role::Candidate)));
     let sides = sides::all(named, flags.scenario.as_deref(), store, &stored)?;
     if !flags.no_history {
-        options.history = History::from_runs(
-            &stored.runs,
-            Order::Date,
-            options.gate(),
-            &crate::nightly::alerts::read_all(store)?,
-        )?;
+        let table = RunTable::new(&stored.runs, Order::Date)?;
+        options.history = history_with_alerts(&table, options.gate(), &read_alerts(store)?)?;
     }
     let diff = if flags.consecutive {
         Diff::consecutive(&sides, &options)

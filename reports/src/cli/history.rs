@@ -8,18 +8,15 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use formats::tell;
-use runs::{Store, StoredRun};
+use runs::{Listing, Store, StoredRun};
 
 use super::check::ReleaseFlag;
 use super::diff::GateFlags;
 use super::posting::LinkFlags;
 use super::print;
-use crate::compare::{Gap, Judge, Rule};
-use crate::history::annotations;
-use crate::history::{History, Order};
+use crate::history::{History, Order, RunTable, annotations};
 use crate::import;
-use crate::nightly::Check;
-use crate::nightly::alerts;
+use crate::nightly::{Check, SuiteRun, decide_on_history, history_with_alerts, read_alerts};
 use crate::render::{self, Format};
 use crate::store::listing;
 use crate::text::count;
@@ -35,7 +32,7 @@ pub struct Flags {
     /// Only the scenarios whose names hold this text
     #[arg(long, value_name = "TEXT")]
     scenario: Option<String>,
-    /// Exit with 1 while a version's loss is open, and nobody has acknowledged it
+    /// Exit with 1 while a regression is open, and with 2 if the newest night cannot be judged
     #[arg(long)]
     fail_on_loss: bool,
     /// How to print the result
@@ -63,14 +60,14 @@ pub struct Site {
 
 pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
     let options = flags.gate.options();
-    let (has_damage, mut history) = if flags.files.is_empty() {
-        let stored = listing(store)?;
-        let history =
-            History::from_runs(&stored.runs, flags.order, options.gate(), &alerts::read_all(store)?)?;
-        (!stored.skipped.is_empty(), History { annotations: annotations::read_all(store)?, ..history })
-    } else {
-        (false, History::from_runs(&unstored(&flags.files)?, flags.order, options.gate(), &[])?)
-    };
+    let reads_store = flags.files.is_empty();
+    let stored = if reads_store { listing(store)? } else { unstored(&flags.files)? };
+    let alerts = if reads_store { read_alerts(store)? } else { Vec::new() };
+    let mut history =
+        history_with_alerts(&RunTable::new(&stored.runs, flags.order)?, options.gate(), &alerts)?;
+    if reads_store {
+        history.annotations = annotations::read_all(store)?;
+    }
     ensure!(
         history.warnings.is_empty() || !history.tracks.is_empty(),
         "no label has a version number; use --order date"
@@ -87,37 +84,38 @@ pub fn run(store: &Store, flags: &Flags) -> Result<ExitCode> {
             "no scenario's name holds {wanted:?}; leave out --scenario to see them"
         );
     }
-    print(&flags.format.history(&history)?)?;
-    let has_loss = history.changes().iter().any(|found| found.2.alerts());
+    print(&flags.format.history(&history, &alerts)?)?;
     if !flags.fail_on_loss {
         return Ok(ExitCode::SUCCESS);
     }
-    let mut judge = Judge::default();
-    judge.add_answer();
-    if has_loss {
-        judge.add_failure("a version's regression is open");
+
+    let suite_runs = if reads_store { SuiteRun::newest_first(store)? } else { Vec::new() };
+    let decision = decide_on_history(&history, flags.order, &stored, &alerts, suite_runs, &options)?;
+    for failure in decision.failures() {
+        tell!("Failed: {failure}");
     }
-    if has_damage {
-        judge.add_gap(Gap::new(Rule::Coverage, "a run of the store is damaged"));
+    for gap in decision.gaps() {
+        tell!("Could not tell: {gap}");
     }
-    Ok(judge.decide().into())
+    Ok(decision.into())
 }
 
-fn unstored(files: &[PathBuf]) -> Result<Vec<StoredRun>> {
+/// The runs in `files`, as if they were a store's.
+fn unstored(files: &[PathBuf]) -> Result<Listing> {
     let imported = import::read(files)?;
-    imported.warnings.iter().for_each(|warning| tell!("warning: {}", warning));
-    let runs = imported.runs.into_iter().map(|data| StoredRun {
-        run: data.run,
-        notes: Default::default(),
-        folder: PathBuf::new(),
-    });
-    let mut runs: Vec<_> = runs.collect();
-    ensure!(
-        runs.iter().all(|one| !one.run.label.is_empty()),
-        "only a data.js holds a history; store other results with `report import FILE --label VERSION`"
-    );
-    runs.sort_by_key(|one| one.run.started_at);
-    Ok(runs)
+    for warning in &imported.warnings {
+        tell!("warning: {}", warning);
+    }
+    let mut listing = Listing::default();
+    for data in imported.runs {
+        ensure!(
+            !data.run.label.is_empty(),
+            "only a data.js holds a history; store other results with `report import FILE --label VERSION`"
+        );
+        listing.runs.push(StoredRun { run: data.run, notes: Default::default(), folder: PathBuf::new() });
+    }
+    listing.runs.sort_by_key(|stored| stored.run.started_at);
+    Ok(listing)
 }
 
 pub fn site(store: &Store, flags: &Site) -> Result<ExitCode> {
@@ -127,7 +125,7 @@ pub fn site(store: &Store, flags: &Site) -> Result<ExitCode> {
         Order::Date => check.history.clone(),
         Order::Version => History {
             annotations: check.history.annotations.clone(),
-            ..History::from_runs(&stored.runs, flags.order, options.gate(), &check.alerts)?
+            ..history_with_alerts(&RunTable::new(&stored.runs, flags.order)?, options.gate(), &check.alerts)?
         },
     };
     let site = render::Site {

@@ -28,7 +28,7 @@ use crate::store::readable_runs;
 pub use check::ReleaseFlag;
 pub use diff::{ExitFlag, GateFlags, VerdictFlags};
 
-use crate::render::print;
+use crate::render::{self, print};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -92,7 +92,7 @@ enum Command {
     Alerts(alerts::List),
     /// Own an alert, so that it no longer fails the job
     Acknowledge(alerts::Acknowledge),
-    /// Take an alert's loss, or a version's speed, as the new standard
+    /// Take an alert's regression, or a version's speed, as the new standard
     Accept(alerts::Accept),
     /// Put a note on the history, such as a new driver
     Annotate(edit::Annotate),
@@ -115,7 +115,7 @@ enum Command {
     Prune(prune::Flags),
     /// Remove from the store what earlier releases kept of logs, commands, settings and errors
     Redact,
-    /// Print the JSON Schema of a stored run's files
+    /// Print the JSON Schema of a stored run's files, of a comparison or of a check
     Schema {
         #[arg(default_value = "run")]
         file: File,
@@ -134,6 +134,10 @@ enum File {
     Server,
     /// profiles.json
     Profiles,
+    /// What diff, ab and explain print with --format json
+    Diff,
+    /// What check prints with --format json
+    Check,
 }
 
 /// The `--store` flag, which every command has.
@@ -188,6 +192,8 @@ fn schema(file: File) -> Result<ExitCode> {
         File::Notes => runs::schema::notes(),
         File::Server => runs::schema::server(),
         File::Profiles => runs::schema::profiles(),
+        File::Diff => render::diff_schema(),
+        File::Check => render::check_schema(),
     };
     print(&format!("{schema:#}\n")).map(|()| ExitCode::SUCCESS)
 }

@@ -5,7 +5,7 @@ use runs::metrics::{STARTUP, Statistic};
 use super::cautions::Caution;
 use super::change::Test;
 use super::counts::MIN_RISE_POINTS;
-use super::{Change, Comparison, Section, Verdict};
+use super::{Change, Comparison, NEAR_ALARM, Section, Verdict};
 use crate::text::{distinct, from_to, in_mid_sentence};
 
 type Found<'a> = (&'a Section, &'a Change);
@@ -42,22 +42,9 @@ impl Comparison {
         if self.is_simulated() { answer + " [simulated]" } else { answer }
     }
 
-    /// Each scenario with worries, the one that speaks for them, and that in words; the gravest first.
-    pub fn worries(&self) -> Vec<(&Section, &Change, String)> {
-        let of_section = |place: usize| {
-            let section = &self.sections[place];
-            let worries = section.worries();
-            let verdict = worries.iter().map(|change| change.verdict).max()?;
-            speaker(
-                worries
-                    .into_iter()
-                    .filter(|change| change.verdict == verdict)
-                    .map(|change| (section, change)),
-            )
-        };
-        let mut found: Vec<_> = (0..self.sections.len()).filter_map(of_section).collect();
-        found.sort_by(|a, b| b.1.verdict.cmp(&a.1.verdict).then(b.1.loss().total_cmp(&a.1.loss())));
-        found.into_iter().map(|found| (found.0, found.1, self.moved(found, "is"))).collect()
+    /// The scenario of the change that speaks for the verdict, or else the first.
+    pub fn worst_section(&self) -> &Section {
+        self.culprit().map_or(&self.sections[0], |(section, _)| section)
     }
 
     /// The change that speaks for the verdict.
@@ -147,6 +134,32 @@ impl Comparison {
             if self.sections.len() > 1 { format!(" in [{}]", section.heading()) } else { String::new() };
         format!("{} {verb} {:.1}{unit} {way} ({figures}){place}", change.metric.title, change.loss().abs())
     }
+}
+
+impl Section {
+    /// The changes that raised an alarm or, with none, came near to one, and those that are too large to pass. The
+    /// first speaks for the rest.
+    pub fn concerns(&self) -> Vec<&Change> {
+        let gated = || self.changes.iter().filter(|change| change.gated);
+        let has_alarm = gated().any(|change| change.verdict.is_alarm());
+        let is_concern = |change: &&Change| {
+            change.verdict.is_alarm()
+                || change.is_large_and_unsettled()
+                || (!has_alarm && is_near_alarm(change))
+        };
+        let mut concerns: Vec<_> = gated().filter(is_concern).collect();
+        let worst = concerns.iter().map(|change| change.verdict).max();
+        let gravest = concerns.iter().filter(|change| Some(change.verdict) == worst);
+        if let Some((_, lead)) = speaker(gravest.map(|&change| (self, change))) {
+            concerns.sort_by_key(|change| change.metric != lead.metric);
+        }
+        concerns
+    }
+}
+
+fn is_near_alarm(change: &Change) -> bool {
+    let thresholds = if change.p_value().is_some_and(|p| p <= NEAR_ALARM) { 1.0 } else { 2.0 };
+    !change.metric.is_counted() && change.loss() > thresholds * change.threshold
 }
 
 /// The weightiest of changes that have one verdict.

@@ -44,6 +44,7 @@ use runs::metrics::{
     self, E2EL, FAILURE_RATE, ITL, PREFIX_CACHE_HIT_RATE, REPLY_AGREEMENT, SESSION, Statistic, TTFT,
 };
 use runs::{Run, RunData, Spec};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use cautions::Caution;
@@ -55,6 +56,7 @@ pub use gap::{Gap, Rule};
 pub use judge::{Decision, Exit, Judge};
 pub use sequential::Schedule;
 pub use side::{Side, SideId};
+pub(crate) use soundness::BROKEN_REPLIES;
 pub use why::Difference;
 
 use crate::causes::Explanation;
@@ -110,7 +112,7 @@ impl Options {
 }
 
 /// What the evidence says, from the best to the worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     /// A regression as large as the threshold is ruled out.
@@ -261,10 +263,9 @@ impl Diff {
         distinct(self.comparisons.iter().flat_map(Comparison::all_gaps))
     }
 
-    /// The gravest reason why it is not comparable, in a few words.
-    pub(crate) fn why_incomparable(&self) -> Option<&str> {
-        let mut gaps = self.comparisons.iter().flat_map(|comparison| &comparison.gaps);
-        gaps.find(|gap| gap.rule != Rule::NoLargeRegression).map(|gap| gap.reason.as_str())
+    /// The same, without the large changes that could be noise.
+    pub(crate) fn gaps_in_evidence(&self) -> Vec<Gap> {
+        distinct(self.comparisons.iter().flat_map(|comparison| comparison.gaps.clone()))
     }
 
     fn gated(&self) -> impl Iterator<Item = (&Section, &Change)> {
@@ -418,17 +419,6 @@ impl Section {
             }
         }
         verdicts
-    }
-
-    /// Its alarms or, if it has none, the regressions that came near to being one.
-    pub fn worries(&self) -> Vec<&Change> {
-        let gated = || self.changes.iter().filter(|change| change.gated);
-        let is_near = |change: &&Change| {
-            let thresholds = if change.p_value().is_some_and(|p| p <= NEAR_ALARM) { 1.0 } else { 2.0 };
-            !change.metric.is_counted() && change.loss() > thresholds * change.threshold
-        };
-        let alarms: Vec<_> = gated().filter(|change| change.verdict.is_alarm()).collect();
-        if alarms.is_empty() { gated().filter(is_near).collect() } else { alarms }
     }
 
     fn measure(title: &str, runs: &Sides, names: &[String; 2], options: &Options) -> (Self, Vec<Caution>) {

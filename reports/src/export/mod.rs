@@ -1,5 +1,6 @@
 //! Stored runs go in, and files for other tools come out: CSV, Parquet, OpenMetrics and HdrHistogram logs.
 
+mod csv;
 mod hlog;
 mod openmetrics;
 mod parquet;
@@ -8,11 +9,10 @@ mod table;
 use std::io::Write;
 
 use anyhow::Result;
+use polars_core::prelude::DataFrame;
 use runs::{Run, StoredRun};
 
 use crate::store::warn_of_skipped;
-use crate::text::escape_csv_formula;
-use table::{Cells, Table};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Format {
@@ -26,52 +26,29 @@ pub enum Format {
 /// Writes a row for each run or, with `requests`, for each request. `runs` is not empty.
 pub fn write(format: Format, runs: &[&StoredRun], requests: bool, out: impl Write + Send) -> Result<()> {
     let titles = Run::scenario_titles(runs.iter().map(|stored| &stored.run));
-    // One run's records at a time, since a year of them, with every chunk's time, would fill the memory.
-    let tables: Box<dyn Iterator<Item = Result<Table>>> = if requests {
-        let table = |(stored, title): (&&StoredRun, &String)| {
-            let records = stored.records().map_err(|error| warn_of_skipped(&format!("{error:#}")));
-            table::of_requests(&stored.run, title, &records.unwrap_or_default())
-        };
-        Box::new(runs.iter().zip(&titles).map(table).map(Ok))
-    } else {
-        Box::new([Ok(table::of_runs(runs, &titles))].into_iter())
-    };
     match format {
-        Format::Csv => csv(tables, out),
-        Format::Parquet => parquet::write(tables, out),
+        Format::Csv => csv::write(frames(runs, &titles, requests), out),
+        Format::Parquet => parquet::write(frames(runs, &titles, requests), out),
         Format::Hlog => hlog::write(runs, &titles, out),
         Format::OpenMetrics => openmetrics::write(runs, &titles, out),
         Format::Json => crate::store::runs_file::write(runs, out),
     }
 }
 
-fn csv(tables: impl Iterator<Item = Result<Table>>, out: impl Write) -> Result<()> {
-    let mut writer = csv::Writer::from_writer(out);
-    // As an I/O error, a closed pipe is known for what it is.
-    let mut write = |row: Vec<String>| {
-        writer.write_record(row).map_err(|error| match error.into_kind() {
-            csv::ErrorKind::Io(error) => error,
-            other => std::io::Error::other(format!("{other:?}")),
-        })
-    };
-    for (place, table) in tables.enumerate() {
-        let table = table?;
-        if place == 0 {
-            write(table.iter().map(|(name, _)| escape_csv_formula(name)).collect())?;
-        }
-        for row in 0..table[0].1.len() {
-            write(table.iter().map(|(_, cells)| cell(cells, row).unwrap_or_default()).collect())?;
-        }
+/// One frame of all the runs or, with `requests`, one for each run. A year of records would not fit the memory at once.
+fn frames<'a>(
+    runs: &'a [&StoredRun],
+    titles: &'a [String],
+    requests: bool,
+) -> Box<dyn Iterator<Item = Result<DataFrame>> + 'a> {
+    if !requests {
+        return Box::new(std::iter::once(table::runs_frame(runs, titles)));
     }
-    Ok(writer.flush()?)
-}
-
-fn cell(cells: &Cells, row: usize) -> Option<String> {
-    match cells {
-        Cells::Text(texts) => texts[row].as_deref().map(escape_csv_formula),
-        Cells::Number(numbers) => numbers[row].map(|number| number.to_string()),
-        Cells::Count(counts) => counts[row].map(|count| count.to_string()),
-        Cells::Flag(flags) => Some(flags[row].to_string()),
-        Cells::Time(times) => Some(times[row].to_string()),
-    }
+    Box::new(runs.iter().zip(titles).map(|(stored, title)| {
+        let records = stored.records().unwrap_or_else(|error| {
+            warn_of_skipped(&format!("{error:#}"));
+            Vec::new()
+        });
+        table::requests_frame(&stored.run, title, &records)
+    }))
 }

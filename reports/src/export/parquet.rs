@@ -1,4 +1,4 @@
-//! Tables of one shape as the row groups of a Parquet file.
+//! Frames of one shape as the row groups of a Parquet file.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -9,59 +9,56 @@ use parquet::data_type::{BoolType, ByteArrayType, DataType, DoubleType, Int64Typ
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::types::Type;
+use polars_core::prelude::{Column, DataFrame, DataType as FrameType};
 
-use super::table::{Cells, Table};
+use super::table::DATE;
 
-pub fn write(mut tables: impl Iterator<Item = Result<Table>>, out: impl Write + Send) -> Result<()> {
-    let first = tables.next().context("there is nothing to export")??;
-    let fields = first.iter().map(|(name, cells)| field(name, cells).map(Arc::new)).collect::<Result<_>>()?;
+pub fn write(mut frames: impl Iterator<Item = Result<DataFrame>>, out: impl Write + Send) -> Result<()> {
+    let first = frames.next().context("there is nothing to export")??;
+    let fields = first.get_columns().iter().map(field).collect::<Result<_>>()?;
     let schema = Type::group_type_builder("servemark").with_fields(fields).build()?;
     let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
     let mut file = SerializedFileWriter::new(out, Arc::new(schema), Arc::new(properties))?;
-    for table in [Ok(first)].into_iter().chain(tables) {
+    for frame in [Ok(first)].into_iter().chain(frames) {
         let mut group = file.next_row_group()?;
-        for (_, cells) in table? {
-            let column = group.next_column()?.expect("every table has the first one's columns");
-            match cells {
-                Cells::Text(texts) => {
-                    put::<ByteArrayType>(column, texts.iter().map(|text| Some(text.as_deref()?.into())))
-                }
-                Cells::Number(numbers) => put::<DoubleType>(column, numbers),
-                Cells::Count(counts) => put::<Int64Type>(column, counts),
-                Cells::Flag(flags) => put::<BoolType>(column, flags.into_iter().map(Some)),
-                Cells::Time(times) => {
-                    put::<Int64Type>(column, times.iter().map(|time| Some(time.as_microsecond())))
-                }
-            }?;
+        for column in frame?.get_columns() {
+            let writer = group.next_column()?.expect("every frame has the first one's columns");
+            match column.dtype() {
+                FrameType::Float64 => put::<DoubleType>(writer, column.f64()?.iter())?,
+                FrameType::Int64 => put::<Int64Type>(writer, column.i64()?.iter())?,
+                FrameType::Boolean => put::<BoolType>(writer, column.bool()?.iter())?,
+                _ => put::<ByteArrayType>(writer, column.str()?.iter().map(|cell| cell.map(Into::into)))?,
+            }
         }
         group.close()?;
     }
     Ok(file.into_inner()?.flush()?)
 }
 
-fn field(name: &str, cells: &Cells) -> Result<Type> {
-    let (physical, logical) = match cells {
-        Cells::Text(_) => (Physical::BYTE_ARRAY, Some(LogicalType::String)),
-        Cells::Number(_) => (Physical::DOUBLE, None),
-        Cells::Count(_) => (Physical::INT64, None),
-        Cells::Flag(_) => (Physical::BOOLEAN, None),
-        Cells::Time(_) => (
-            Physical::INT64,
-            Some(LogicalType::Timestamp { is_adjusted_to_u_t_c: true, unit: TimeUnit::MICROS }),
-        ),
+fn field(column: &Column) -> Result<Arc<Type>> {
+    let timestamp = LogicalType::Timestamp { is_adjusted_to_u_t_c: true, unit: TimeUnit::MICROS };
+    let (physical, logical) = match column.dtype() {
+        FrameType::Int64 if column.name() == DATE => (Physical::INT64, Some(timestamp)),
+        FrameType::Int64 => (Physical::INT64, None),
+        FrameType::Float64 => (Physical::DOUBLE, None),
+        FrameType::Boolean => (Physical::BOOLEAN, None),
+        _ => (Physical::BYTE_ARRAY, Some(LogicalType::String)),
     };
-    let field = Type::primitive_type_builder(name, physical).with_repetition(Repetition::OPTIONAL);
-    Ok(field.with_logical_type(logical).build()?)
+    let field = Type::primitive_type_builder(column.name(), physical).with_repetition(Repetition::OPTIONAL);
+    Ok(Arc::new(field.with_logical_type(logical).build()?))
 }
 
 fn put<T: DataType>(
     mut column: SerializedColumnWriter,
     cells: impl IntoIterator<Item = Option<T::T>>,
 ) -> Result<()> {
-    let (mut present, mut values) = (Vec::new(), Vec::new());
+    let mut present = Vec::new();
+    let mut values = Vec::new();
     for cell in cells {
         present.push(i16::from(cell.is_some()));
-        values.extend(cell);
+        if let Some(value) = cell {
+            values.push(value);
+        }
     }
     column.typed::<T>().write_batch(&values, Some(&present), None)?;
     Ok(column.close()?)

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use runs::Store;
 use serde::{Deserialize, Serialize};
 
-use crate::nightly::alerts::{read_json, write_json};
+use crate::store::{json_files, read_json, write_json};
 
 const FOLDER: &str = ".annotations";
 
@@ -20,10 +20,10 @@ pub struct Annotation {
 
 /// Every annotation of `store`, oldest first.
 pub fn read_all(store: &Store) -> Result<Vec<Annotation>> {
-    let paths =
-        fs::read_dir(store.root().join(FOLDER)).into_iter().flatten().flatten().map(|entry| entry.path());
-    let files = paths.filter(|path| path.extension().is_some_and(|end| end == "json"));
-    let mut all = files.map(|path| read_json(&path)).collect::<Result<Vec<Annotation>>>()?;
+    let mut all: Vec<Annotation> = Vec::new();
+    for path in json_files(&store.root().join(FOLDER))? {
+        all.push(read_json(&path)?);
+    }
     all.sort_by(|a, b| (a.date, &a.text).cmp(&(b.date, &b.text)));
     Ok(all)
 }

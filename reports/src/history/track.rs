@@ -3,106 +3,27 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use jiff::civil::Date;
-use jiff::tz::Offset;
-use runs::metrics::{FAILURE_RATE, Metric, SLO_ATTAINMENT, Statistic, TPOT, TTFT};
-use runs::{Amount, Finding, Run, Scenario, Slos, StoredRun};
+use runs::{Amount, Run, Scenario, Slos};
 
-use super::table::NightMeans;
-use super::{ChangePoint, NightRuns, Order, changes, from_log, to_log, version_of};
+use super::nights::{Night, NightRef};
+use super::series::{ChangePoint, Noise, Point, Series, to_log};
+use super::versions::Order;
 use crate::gate::{Limit, Tolerance};
-use crate::nightly::alerts::{NightRef, Regression, State};
 use crate::stats::shifts;
-use crate::text::distinct_by;
 
 /// The chance that a scenario in which nothing changed shows a shift in any of its metrics.
-const ERROR_RATE: f64 = 0.02;
-/// The fewest nights whose scatter is taken for the noise, and the most: noise changes too.
+pub const ERROR_RATE: f64 = 0.02;
+/// The fewest nights whose scatter is taken for the noise.
 const MIN_NIGHTS: usize = 5;
+/// Noise changes too, so only this many of the last nights measure it.
 const RECENT_NIGHTS: usize = 30;
 
 /// What runs must share, beside their scenario, to be points of one series.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct TrackKey {
-    pub(super) testbed: Option<String>,
-    pub(super) tool: String,
+pub struct TrackKey {
+    pub testbed: Option<String>,
+    pub tool: String,
     pub simulated: bool,
-}
-
-/// One scenario on one server.
-#[derive(Debug)]
-pub(crate) struct Track {
-    pub key: TrackKey,
-    /// The scenario as its best-described run has it.
-    pub scenario: Scenario,
-    /// Every form in which its runs store the scenario, such as with and without a dataset hash.
-    pub(super) variants: Vec<Scenario>,
-    /// A name that is safe in a path, and that stays the same as runs are added.
-    pub id: String,
-    /// What its suite calls it, or else its title.
-    pub name: String,
-    pub title: String,
-    pub order: Order,
-    pub tolerance: Tolerance,
-    /// The SLOs and the fixed limits of its newest run.
-    pub slos: Option<Slos>,
-    pub limits: Vec<Limit>,
-    pub nights: Vec<Night>,
-    /// The place of each of its nights, by the night's key.
-    pub places: BTreeMap<String, usize>,
-    pub series: Vec<Series>,
-    /// The tails and rates that people look for, though no change point is sought in them.
-    pub ungated: Vec<Series>,
-    /// The place of the first bad night of each of its alerts, and the alert's number.
-    pub alerts: Vec<(usize, u32)>,
-    /// The places of the nights on which an alert began or ended. They start a new level, however few nights show it.
-    pub(super) breaks: Vec<usize>,
-}
-
-/// What a track keeps of one night.
-#[derive(Clone, Debug)]
-pub(crate) struct Night {
-    pub key: String,
-    pub label: String,
-    pub date: Timestamp,
-    pub commit: Option<String>,
-    pub runs: Vec<String>,
-    pub accepted: bool,
-    pub finding: Option<Finding>,
-    client_kept_up: bool,
-    pub(super) version: Option<String>,
-    /// The day, unless a suite or a commit shows that the night was part of a routine.
-    loose_day: Option<Date>,
-    pub(super) cpu: Option<String>,
-    pub(super) plan_hash: Option<String>,
-}
-
-/// One metric of a track.
-#[derive(Debug)]
-pub(crate) struct Series {
-    pub metric: Metric,
-    pub points: Vec<Point>,
-    pub changes: Vec<ChangePoint>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Point {
-    /// Its place among the track's nights.
-    pub night: usize,
-    /// The geometric mean of the night's runs.
-    pub value: f64,
-    /// The value without its noise.
-    pub level: f64,
-}
-
-/// How much a metric varies from night to night when nothing changes.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Noise {
-    /// The standard deviation of its logarithm.
-    pub spread: f64,
-    pub degrees_of_freedom: f64,
-    pub nights: usize,
-    pub runs_a_night: f64,
 }
 
 impl TrackKey {
@@ -115,128 +36,80 @@ impl TrackKey {
     }
 }
 
-impl Night {
-    pub(super) fn new(night: &NightRuns) -> Self {
-        let StoredRun { run, notes, .. } = night.runs[0];
-        let NightRef { key, label, date, commit } = night.reference();
-        Self {
-            key,
-            label,
-            date,
-            commit,
-            runs: night.runs.iter().map(|stored| stored.run.id.clone()).collect(),
-            accepted: night.is_accepted(),
-            finding: notes.finding.clone(),
-            client_kept_up: night.client_kept_up(),
-            version: version_of(run),
-            loose_day: (run.suite.is_none() && !run.metadata.contains_key("commit"))
-                .then(|| Offset::UTC.to_datetime(night.date).date()),
-            cpu: run.machine.cpu.clone(),
-            plan_hash: run.workload.plan_hash.clone(),
-        }
-    }
+/// The nights of one track that an alert covers.
+#[derive(Clone, Debug)]
+pub struct AlertSpan {
+    pub number: u32,
+    /// The id of the track.
+    pub track: String,
+    pub first_bad: NightRef,
+    /// The night whose check opened the alert.
+    pub seen: NightRef,
+    pub recovered_at: Option<Timestamp>,
+    pub is_creep: bool,
+}
 
-    pub fn reference(&self) -> NightRef {
-        NightRef {
-            key: self.key.clone(),
-            label: self.label.clone(),
-            date: self.date,
-            commit: self.commit.clone(),
-        }
-    }
-
-    pub fn had_alarm(&self) -> bool {
-        matches!(self.finding, Some(Finding::Alarm | Finding::Alerted))
-    }
+/// One scenario on one server.
+#[derive(Debug)]
+pub struct Track {
+    pub key: TrackKey,
+    /// The scenario as its best-described run has it.
+    pub scenario: Scenario,
+    /// Every form in which its runs store the scenario, such as with and without a dataset hash.
+    pub(super) variants: Vec<Scenario>,
+    /// A name that is safe in a path, and that stays the same as runs are added.
+    pub id: String,
+    /// What its suite calls it, or else its title.
+    pub name: String,
+    pub title: String,
+    pub order: Order,
+    pub tolerance: Tolerance,
+    /// The SLOs of its newest run.
+    pub slos: Option<Slos>,
+    /// The fixed limits of its newest run.
+    pub limits: Vec<Limit>,
+    pub nights: Vec<Night>,
+    /// The place of each of its nights, by the night's key.
+    pub places: BTreeMap<String, usize>,
+    pub series: Vec<Series>,
+    /// The tails and rates that people look for, though no change point is sought in them.
+    pub ungated: Vec<Series>,
+    pub(super) alerts: Vec<AlertSpan>,
 }
 
 impl Track {
-    /// Adds a series for each of `followed` that has values. `columns` names the means that `nights` hold.
-    pub(super) fn fit_series(
-        &mut self,
-        followed: &[Metric],
-        columns: &[Metric],
-        nights: &[NightMeans],
-        alerts: &[Regression],
-    ) {
-        let logs = |metric| {
-            let column = columns.iter().position(|other| other == metric)?;
-            let measured =
-                nights.iter().enumerate().filter_map(|(night, (_, logs))| Some((night, logs[column]?)));
-            let (nights, logs): (Vec<_>, Vec<_>) = measured.unzip();
-            (!logs.is_empty()).then_some((metric, nights, logs))
-        };
-        self.places = self.nights.iter().map(|night| night.key.clone()).zip(0..).collect();
-        self.place_alerts(alerts);
-        let measured: Vec<_> = followed.iter().filter_map(logs).collect();
-        for &(metric, ref nights, ref logs) in &measured {
-            let fit = shifts::fit(logs, ERROR_RATE / measured.len() as f64);
-            let point = |index: usize| Point {
-                night: nights[index],
-                value: from_log(logs[index]),
-                level: from_log(fit.levels[index]),
-            };
-            let mut points: Vec<_> = (0..logs.len()).map(point).collect();
-            let changes = changes::read(&fit.shifts, &points, metric, self, alerts);
-            for stretch in points
-                .chunk_by_mut(|a, b| self.has_one_level(a, b))
-                .filter(|stretch| stretch.len() < logs.len())
-            {
-                let logs: Vec<_> = stretch.iter().map(|point| to_log(point.value)).collect();
-                stretch
-                    .iter_mut()
-                    .zip(shifts::fit(&logs, ERROR_RATE).levels)
-                    .for_each(|(point, level)| point.level = from_log(level));
-            }
-            self.series.push(Series { metric: metric.clone(), points, changes });
-        }
+    /// The place of the first bad night of each alert that is a step, with the alert's number.
+    pub fn alert_steps(&self) -> Vec<(usize, u32)> {
+        let steps = self.alerts.iter().filter(|alert| !alert.is_creep);
+        steps.filter_map(|alert| Some((self.place_of(&alert.first_bad)?, alert.number))).collect()
     }
 
-    fn place_alerts(&mut self, alerts: &[Regression]) {
-        for alert in alerts.iter().filter(|alert| alert.state() != State::Cleared) {
-            let lead =
-                alert.effects.iter().find(|effect| effect.track == self.id).filter(|effect| !effect.is_creep);
-            if let Some((lead, began)) = lead.and_then(|lead| Some((lead, self.place_of(&alert.first_bad)?)))
-            {
-                self.alerts.push((began, alert.number));
-                self.breaks.extend(
-                    [Some(began), lead.recovered_at.and_then(|date| self.place_at(date))]
-                        .into_iter()
-                        .flatten(),
-                );
-            }
+    /// The places of the nights on which an alert began or ended. Each starts a new level, however few nights show it.
+    pub(super) fn level_breaks(&self) -> Vec<usize> {
+        let mut breaks = Vec::new();
+        for alert in self.alerts.iter().filter(|alert| !alert.is_creep) {
+            let began = self.place_of(&alert.first_bad);
+            let ended = alert.recovered_at.and_then(|date| self.place_at(date));
+            breaks.extend([began, ended].into_iter().flatten());
         }
+        breaks
     }
 
-    fn has_one_level(&self, a: &Point, b: &Point) -> bool {
-        self.breaks.iter().all(|&place| (a.night < place) == (b.night < place))
-    }
-
-    pub(super) fn add_ungated_series(&mut self, nights: &[NightMeans]) {
-        let tails = [TTFT, TPOT].map(|latency| latency.metric(Statistic::Percentile(99.0)));
-        let rates = [SLO_ATTAINMENT, FAILURE_RATE].map(|rate| rate.metric());
-        let wanted =
-            tails.into_iter().chain(rates).chain(self.limits.iter().map(|limit| limit.metric.clone()));
-        for metric in distinct_by(wanted, |metric| metric.name.clone()) {
-            let point = |(night, (runs, _)): (usize, &NightMeans)| {
-                runs.figure(&metric).map(|value| Point { night, value, level: value })
-            };
-            let points: Vec<_> = nights.iter().enumerate().filter_map(point).collect();
-            if !points.is_empty() && self.series.iter().all(|series| series.metric != metric) {
-                self.ungated.push(Series { metric, points, changes: Vec::new() });
-            }
-        }
+    /// Whether the check of `night` opened an alert on this track.
+    pub fn raised_alert(&self, night: &Night) -> bool {
+        self.alerts.iter().any(|alert| alert.seen.key == night.key)
     }
 
     /// The series that are worth a chart. At a fixed rate a throughput only echoes that rate, unless it has changed.
     pub fn charted(&self) -> impl Iterator<Item = &Series> {
         let has_rate = self.scenario.request_rate.and_then(Amount::finite).is_some();
-        let is_telling = move |series: &&Series| {
-            !(has_rate && series.metric.unit.ends_with("/s") && series.changes.is_empty())
-        };
-        let telling = self.series.iter().filter(is_telling);
-        let all = self.series.iter().filter(move |_| !self.series.iter().any(|series| is_telling(&series)));
-        telling.chain(all).chain(&self.ungated)
+        let echoes_rate =
+            |series: &Series| has_rate && series.metric.unit.ends_with("/s") && series.changes.is_empty();
+        let mut charted: Vec<_> = self.series.iter().filter(|series| !echoes_rate(series)).collect();
+        if charted.is_empty() {
+            charted.extend(&self.series);
+        }
+        charted.into_iter().chain(&self.ungated)
     }
 
     /// The place of `night` among its own or, if it did not run then, of the next on which it did.
@@ -273,36 +146,55 @@ impl Track {
         self.series.iter().flat_map(|series| series.changes.iter().map(move |change| (series, change)))
     }
 
-    /// The noise of each metric with enough recent nights, apart from those that hold one of these runs.
-    pub fn noise_without(&self, runs: &[&str]) -> BTreeMap<String, Noise> {
-        // A night under an alarm is thought to be on another level, of which it may be the only one yet.
-        let counts = |night: &Night| {
-            night.client_kept_up
-                && (night.accepted || !night.had_alarm())
-                && !night.runs.iter().any(|id| runs.contains(&id.as_str()))
-        };
-        let noise = |series: &Series| {
-            let usable = series.points.iter().rev().filter(|point| counts(&self.nights[point.night]));
-            // Several labels within a day are more likely configurations that somebody tried than noise.
-            let mut days = BTreeSet::new();
-            let usable =
-                usable.filter(|point| self.nights[point.night].loose_day.is_none_or(|day| days.insert(day)));
-            let recent: Vec<_> = usable.take(RECENT_NIGHTS).collect();
-            (recent.len() >= MIN_NIGHTS).then(|| (series.metric.name.clone(), self.noise(&recent)))
-        };
-        self.series.iter().filter_map(noise).collect()
+    /// The noise of each metric with enough recent nights, apart from the nights that hold one of these runs.
+    pub fn noise_without(&self, run_ids: &[&str]) -> BTreeMap<String, Noise> {
+        let mut noise = BTreeMap::new();
+        for series in &self.series {
+            let points = self.points_for_noise(series, run_ids);
+            if points.len() >= MIN_NIGHTS {
+                noise.insert(series.metric.name.clone(), self.noise(&points));
+            }
+        }
+        noise
     }
 
-    fn noise(&self, points: &[&Point]) -> Noise {
-        let fit = |stretch: &[&Point]| {
-            shifts::fit(&stretch.iter().map(|point| to_log(point.value)).collect::<Vec<_>>(), ERROR_RATE)
-        };
-        let fits: Vec<_> = points.chunk_by(|a, b| self.has_one_level(a, b)).map(fit).collect();
-        let free: usize =
-            fits.iter().map(|fit| fit.residuals.len().saturating_sub(1 + fit.shifts.len())).sum();
-        let degrees_of_freedom = free.max(1) as f64;
-        let squares: f64 =
-            fits.iter().flat_map(|fit| &fit.residuals).map(|residual| residual * residual).sum();
+    /// The recent points whose scatter is noise, newest first.
+    fn points_for_noise(&self, series: &Series, run_ids: &[&str]) -> Vec<Point> {
+        let mut days = BTreeSet::new();
+        let mut points = Vec::new();
+        for point in series.points.iter().rev() {
+            let night = &self.nights[point.night];
+            let is_left_out = night.runs.iter().any(|id| run_ids.contains(&id.as_str()));
+            // A night that raised an alert is on another level, of which it may be the only night yet.
+            let is_on_other_level = self.raised_alert(night) && !night.accepted;
+            if is_left_out || is_on_other_level || !night.client_kept_up {
+                continue;
+            }
+            // Several labels within a day are more likely configurations that somebody tried than noise.
+            if let Some(day) = night.ad_hoc_day
+                && !days.insert(day)
+            {
+                continue;
+            }
+            points.push(*point);
+            if points.len() == RECENT_NIGHTS {
+                break;
+            }
+        }
+        points
+    }
+
+    fn noise(&self, points: &[Point]) -> Noise {
+        let breaks = self.level_breaks();
+        let mut free_points = 0;
+        let mut squares = 0.0;
+        for stretch in points.chunk_by(|a, b| have_one_level(a, b, &breaks)) {
+            let logs: Vec<_> = stretch.iter().map(|point| to_log(point.value)).collect();
+            let fit = shifts::fit(&logs, ERROR_RATE);
+            free_points += fit.residuals.len().saturating_sub(1 + fit.shifts.len());
+            squares += fit.residuals.iter().map(|residual| residual * residual).sum::<f64>();
+        }
+        let degrees_of_freedom = free_points.max(1) as f64;
         let runs: usize = points.iter().map(|point| self.nights[point.night].runs.len()).sum();
         Noise {
             spread: (squares / degrees_of_freedom).sqrt().max(shifts::MIN_SPREAD),
@@ -318,9 +210,7 @@ impl Track {
     }
 }
 
-impl Series {
-    /// Its value on the track's night at `place`.
-    pub fn value_at(&self, place: usize) -> Option<f64> {
-        self.points.binary_search_by_key(&place, |point| point.night).ok().map(|at| self.points[at].value)
-    }
+/// Whether none of the `breaks` lies between two points.
+pub fn have_one_level(a: &Point, b: &Point, breaks: &[usize]) -> bool {
+    breaks.iter().all(|&place| (a.night < place) == (b.night < place))
 }

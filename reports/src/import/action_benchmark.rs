@@ -63,12 +63,19 @@ fn read_entry(suite: &str, entry: &Value, unread: &mut Vec<String>) -> Result<BT
     let date = json::number(&entry["date"]).and_then(plain::epoch);
     let date = date.context("it has no date from 2000 to 2099; give `date` in milliseconds since 1970")?;
     let mut drafts = BTreeMap::new();
+    let mut uses_of_name = BTreeMap::new();
     for bench in json::items(&entry["benches"]) {
         let name = bench["name"].as_str().unwrap_or("");
-        let Some(figure) = Figure::of(name, bench["unit"].as_str().unwrap_or(""), suite) else {
+        let Some(mut figure) = Figure::of(name, bench["unit"].as_str().unwrap_or(""), suite) else {
             unread.push(name.chars().take(60).collect());
             continue;
         };
+        // Figures that share a name are told apart by their order, so that none hides another.
+        let uses = uses_of_name.entry((figure.subject.clone(), figure.metric.name.clone())).or_insert(0);
+        *uses += 1;
+        if *uses > 1 {
+            figure.subject.description += &format!("\n#{uses}");
+        }
         let draft = drafts.entry(figure.subject).or_insert_with(|| Draft::new(TOOL, Kind::Serving));
         draft.set(&figure.metric.name, json::number(&bench["value"]).map(|value| value * figure.factor));
         draft.run.label = commit.chars().take(SHORT_COMMIT).collect();
@@ -103,9 +110,15 @@ impl Figure {
         // Neural Magic's vLLM benchmarks, and those that copied them, pack an object into the name.
         let packed: Value = serde_json::from_str(name).unwrap_or_default();
         let name = packed["name"].as_str().unwrap_or(name);
-        let (metric, rest) = named_metric(name, unit).or_else(|| {
-            Some((percentile(&format!("{name} {unit}"), unit).or_else(|| by_unit(unit))?, name.into()))
-        })?;
+        let (statistic, unit) = split_statistic(unit);
+        let unit = unit.as_str();
+        let (metric, rest) = match named_metric(name, unit) {
+            Some(named) => named,
+            None => {
+                let latency = percentile(name, unit).or_else(|| statistic_of_latency(&statistic, unit));
+                (latency.or_else(|| by_unit(unit))?, name.into())
+            }
+        };
         let factor = match metric.unit {
             "ms" => milliseconds(unit).or(unit.is_empty().then_some(1.0))?,
             "s" => milliseconds(unit).map_or(1.0, |ms| ms / 1e3),
@@ -142,6 +155,27 @@ fn named_metric(name: &str, unit: &str) -> Option<(Metric, String)> {
     Some((Metric::named(&key).filter(|_| unit != "%")?, mention.replace(name, "").into()))
 }
 
+/// Takes the statistic out of a unit such as `median ms` or `ms (p95)`. It is empty if the unit names none.
+fn split_statistic(unit: &str) -> (String, String) {
+    // After a slash, `min` is a minute.
+    let statistic =
+        pattern!(r"(?i)(?:^|[ ,(]+)(median|mean|average|avg|min|max|p\d\d(?:\.\d+)?)(?:$|[ ,)]+)");
+    match statistic.captures(unit) {
+        Some(found) => (found[1].to_lowercase(), statistic.replace(unit, "").trim().into()),
+        None => (String::new(), unit.into()),
+    }
+}
+
+/// A time whose unit names a median or a percentile is that statistic of an end-to-end latency.
+fn statistic_of_latency(statistic: &str, unit: &str) -> Option<Metric> {
+    let is_quantile = statistic == "median" || statistic.starts_with('p');
+    if is_quantile && milliseconds(unit).is_some() {
+        Metric::named(&format!("{statistic}_e2el_ms"))
+    } else {
+        None
+    }
+}
+
 /// A time whose name holds a percentile is that percentile of an end-to-end latency.
 fn percentile(name: &str, unit: &str) -> Option<Metric> {
     let found = pattern!(r"(?i)(?:^|[^a-z0-9])p(\d\d(?:\.\d+)?)(?:$|[^a-z0-9])").captures(name)?;
@@ -163,9 +197,7 @@ fn by_unit(unit: &str) -> Option<Metric> {
 
 /// The length of a unit of time such as `us` or `ns/iter`.
 fn milliseconds(unit: &str) -> Option<f64> {
-    // A unit may say which statistic it is, as in `median ms` or `ms (p95)`.
-    let statistic = pattern!(r"(?i)\b(?:median|mean|average|avg|min|max|p\d\d(?:\.\d+)?)\b|[(),]");
-    match statistic.replace_all(unit, "").split('/').next()?.trim().to_lowercase().as_str() {
+    match unit.split('/').next()?.trim().to_lowercase().as_str() {
         "ns" | "nanoseconds" => Some(1e-6),
         "us" | "µs" | "μs" | "microseconds" => Some(1e-3),
         "ms" | "msec" | "milliseconds" => Some(1.0),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use runs::metrics::*;
-use runs::{Run, Scenario, legacy_hash, short_hash};
+use runs::{Run, Scenario, legacy, short_hash};
 use serde_json::json;
 
 /// The figures that enter an id. Never add to these lists: a new metric must not change old ids.
@@ -70,13 +70,13 @@ impl Identity {
         let (label, testbed) = (&run.label, &run.server.testbed);
         let scenario =
             json!([kind, model, dataset, input_len, output_len, request_rate, burstiness, max_concurrency]);
-        let mut legacy_id = legacy_hash(&format!(
+        let mut legacy_id = legacy::run_id(&format_args!(
             "(Scenario {{ kind: {kind:?}, model: {model:?}, dataset: {dataset:?}, input_len: {input_len:?}, \
              output_len: {output_len:?}, request_rate: {request_rate:?}, burstiness: {burstiness:?}, \
              max_concurrency: {max_concurrency:?} }}, {figures:?}, {date:?})"
         ));
         if !label.is_empty() {
-            legacy_id = legacy_hash(&format!("{:?}", (legacy_id, label, testbed)));
+            legacy_id = legacy::run_id(&(legacy_id, label, testbed));
         }
         Self { id: short_hash(json!([scenario, figures, date, label, testbed]).to_string()), legacy_id }
     }
@@ -85,7 +85,7 @@ impl Identity {
     pub fn labelled(&self, label: &str, date: Option<Timestamp>) -> Self {
         Self {
             id: short_hash(json!([self.id, label, date]).to_string()),
-            legacy_id: legacy_hash(&format!("{:?}", (&self.legacy_id, label, date))),
+            legacy_id: legacy::run_id(&(&self.legacy_id, label, date)),
         }
     }
 

@@ -1,163 +1,185 @@
-//! Turns a night's suspects into alerts, and closes the alerts whose loss is gone.
+//! Records tonight's alarms as regressions, and clears the regressions that were never there.
 
-use runs::metrics::{ITL, Metric, TPOT, TTFT};
-
-use super::judge::Nights;
-use super::{Check, Standing, Suspect, base};
-use crate::history::{Track, is_older};
-use crate::nightly::alerts::{Effect, Event, NightRef, Regression, Search, State, recovered_effects};
+use super::effect::Effect;
+use super::gaps::NightGap;
+use super::regression::{Confidence, Event, Regression, Search, State};
+use super::suspect::Suspect;
+use super::tonight::Tonight;
+use crate::history::History;
 use crate::text::{distinct, distinct_by};
 
-impl Check {
-    /// Clears the alerts whose night is not among the store's `nights` any more.
-    pub(super) fn clear_orphans(&mut self, nights: &[NightRef]) {
-        let is_gone = |alert: &&mut Regression| {
-            alert.is_unresolved() && nights.iter().all(|night| night.key != alert.first_bad.key)
-        };
-        for alert in self.alerts.iter_mut().filter(is_gone) {
-            alert.events.push(Event::on(
-                &self.night,
-                State::Cleared,
-                Some("its night was excluded, deleted or relabelled"),
-            ));
-        }
-    }
+/// An alert keeps this many of the differences between its nights.
+const MAX_DIFFERENCES: usize = 5;
 
-    /// Scenarios that stepped on one night are one alert. Checking a night again brings its alerts up to date.
-    pub(super) fn open_alerts(&mut self) {
-        let mut alarms: Vec<_> = self.suspects.iter().filter(|suspect| suspect.standing.is_alarm()).collect();
-        let weight =
-            |suspect: &Suspect| (suspect.effects[0].metric().is_counted(), suspect.effects[0].loss());
-        alarms.sort_by(|a, b| weight(b).partial_cmp(&weight(a)).unwrap_or(std::cmp::Ordering::Equal));
-        let mut supported = Vec::new();
-        for key in distinct(alarms.iter().map(|suspect| &suspect.first_bad.key)) {
-            let group = alarms.iter().copied().filter(|suspect| suspect.first_bad.key == *key).collect();
-            supported.extend(record(&mut self.alerts, group, &self.night));
-        }
-        let was_ruled_out = self.suspects.iter().any(|suspect| suspect.standing == Standing::Cleared);
-        let reason = if was_ruled_out {
-            "interleaved runs ruled the loss out"
-        } else {
-            "a second check of its night found no loss"
-        };
-        let lost_support = |alert: &&mut Regression| {
-            alert.seen.key == self.night.key
-                && alert.state() == State::Open
-                && !supported.contains(&alert.number)
-        };
-        for alert in self.alerts.iter_mut().filter(lost_support).filter(|_| self.gaps.is_empty()) {
-            alert.events.push(Event::on(&self.night, State::Cleared, Some(reason)));
-        }
-    }
-
-    pub(super) fn close_recovered(&mut self, nights: &Nights) {
-        for track in nights.tracks() {
-            let own = nights.tonight.only(track);
-            // A broken server is often a fast one.
-            if base::is_sound(&own, nights.options) && !self.gaps.iter().any(|gap| gap.affects(&track.title))
-            {
-                self.mark_recovered_effects(track, nights);
-            }
-        }
-        for alert in self.alerts.iter_mut().filter(|alert| alert.is_unresolved() && has_recovered(alert)) {
-            alert.events.push(Event::on(&self.night, State::Recovered, None));
-        }
-    }
-
-    fn mark_recovered_effects(&mut self, track: &Track, nights: &Nights) {
-        let effects =
-            self.alerts.iter().filter(|alert| alert.is_unresolved()).flat_map(|alert| &alert.effects);
-        let metrics =
-            distinct_by(effects.filter(|effect| effect.track == track.id).map(Effect::metric), |metric| {
-                metric.name.clone()
-            });
-        let last_night =
-            nights.earlier.iter().rev().map(|night| night.only(track)).find(|night| !night.runs.is_empty());
-        let both = [Some(nights.tonight.only(track)), last_night];
-        for metric in metrics {
-            let [gone, gone_last_night] = both.each_ref().map(|night| {
-                let value = night.as_ref().and_then(|night| night.figure(&metric));
-                value
-                    .map(|value| recovered_effects(&self.alerts, &track.id, &metric, value))
-                    .unwrap_or_default()
-            });
-            for alert in self.alerts.iter_mut().filter(|alert| gone.contains(&alert.number)) {
-                // An old release that is measured late never had the loss.
-                let comes_after =
-                    alert.seen.date < self.night.date && !is_older(&self.night.label, &alert.first_bad.label);
-                let is_sure = !alert.effects[0].is_small() || gone_last_night.contains(&alert.number);
-                let mut own = alert
-                    .effects
-                    .iter_mut()
-                    .filter(|effect| effect.track == track.id && effect.metric == metric.name);
-                if let Some(effect) = own.next().filter(|_| comes_after && is_sure) {
-                    effect.recovered_at = Some(self.night.date);
-                }
-            }
-        }
-    }
+/// What tonight's check found.
+pub struct Findings<'f> {
+    pub tonight: &'f Tonight<'f>,
+    pub suspects: &'f [Suspect],
+    pub gaps: &'f [NightGap],
+    pub history: &'f History,
+    /// Whether every run of the store could be read.
+    pub store_is_whole: bool,
+    /// The number that a new alert gets, unless a stored alert has it.
+    pub first_free_number: u32,
 }
 
-/// Whether each scenario's leading effect is gone, and every other that is not small. End-to-end latency and
-/// throughput follow from the first token and the later ones, so another loss in either could hide that they are back.
-fn has_recovered(alert: &Regression) -> bool {
-    let is_direct = |metric: Metric| {
-        metric.is_counted()
-            || metric.of_latency.is_some_and(|(latency, _)| [TTFT, TPOT, ITL].contains(&latency))
-    };
-    let others = alert.effects.iter().filter(|effect| !effect.is_small() && is_direct(effect.metric()));
-    distinct_by(&alert.effects, |&effect| &effect.track)
-        .into_iter()
-        .chain(others)
-        .all(|effect| effect.recovered_at.is_some())
-}
+impl Findings<'_> {
+    /// Returns the `stored` regressions with tonight's alarms added, and with those cleared that lost their evidence.
+    pub fn apply_to(&self, stored: &[Regression]) -> Vec<Regression> {
+        let mut alerts: Vec<_> = stored.iter().map(|alert| self.revise(alert)).collect();
+        for mut group in self.alarm_groups() {
+            group.retain(|suspect| !alerts.iter().any(|alert| is_recorded(suspect, alert)));
+            if !group.is_empty() {
+                self.record(&group, &mut alerts);
+            }
+        }
+        alerts
+    }
 
-/// Records suspects that have one first bad night, the worst first. Returns the number of their alert, unless all of
-/// them are in one that somebody has already answered.
-fn record(alerts: &mut Vec<Regression>, mut group: Vec<&Suspect>, tonight: &NightRef) -> Option<u32> {
-    let first_bad = group[0].first_bad.clone();
-    let is_tonights =
-        |alert: &Regression| alert.first_bad.key == first_bad.key && alert.seen.key == tonight.key;
-    let is_answered = |alert: &Regression| matches!(alert.state(), State::Acknowledged | State::Accepted);
-    group.retain(|suspect| {
-        !alerts
-            .iter()
-            .any(|alert| is_tonights(alert) && is_answered(alert) && alert.touches(&suspect.track.id))
-    });
-    let proof = group.iter().map(|suspect| suspect.proof()).max()?;
-    let last_good = group.iter().map(|suspect| &suspect.base).min_by_key(|night| night.date)?.clone();
-    let effects: Vec<_> = group.iter().flat_map(|suspect| suspect.effects.clone()).collect();
+    /// The scenarios that got worse on one night are one alert. The worst group comes first, and in each the worst.
+    fn alarm_groups(&self) -> Vec<Vec<&Suspect>> {
+        let mut alarms: Vec<_> =
+            self.suspects.iter().filter(|suspect| suspect.confidence.is_alarm()).collect();
+        alarms.sort_by(|a, b| worst_first(&a.effects[0], &b.effects[0]));
+        let nights = |suspect: &Suspect| (suspect.first_bad.key.clone(), suspect.night.key.clone());
+        let mut groups = Vec::new();
+        for group_nights in distinct(alarms.iter().map(|suspect| nights(suspect))) {
+            groups.push(alarms.iter().copied().filter(|suspect| nights(suspect) == group_nights).collect());
+        }
+        groups
+    }
 
-    if let Some(alert) = alerts.iter_mut().find(|alert| is_tonights(alert) && !is_answered(alert)) {
-        (alert.effects, alert.last_good, alert.confidence) =
-            (effects, last_good, proof.max(alert.confidence));
+    /// A stored regression after tonight. Only evidence clears it: a base that is gone is none.
+    fn revise(&self, stored: &Regression) -> Regression {
+        let mut alert = stored.clone();
+        if alert.is_unresolved() && self.store_is_whole && self.has_lost_its_nights(&alert) {
+            let reason = "its nights were excluded or deleted";
+            alert.events.push(Event::by_check(&self.tonight.night, State::Cleared, Some(reason)));
+            return alert;
+        }
         if alert.state() != State::Open {
-            alert.events.push(Event::on(tonight, State::Open, None));
+            return alert;
         }
-        return Some(alert.number);
+        let mut refuted = stored.tracks();
+        refuted.retain(|track| self.refutes(stored, track));
+        if refuted.len() < stored.tracks().len() {
+            alert.effects.retain(|effect| !refuted.contains(&effect.track.as_str()));
+            return alert;
+        }
+        let was_ruled_out = self.suspects.iter().any(|suspect| stored.touches(&suspect.track.id));
+        let reason = if was_ruled_out {
+            "interleaved runs ruled it out"
+        } else {
+            "a second check of its night found no regression"
+        };
+        alert.events.push(Event::by_check(&stored.seen, State::Cleared, Some(reason)));
+        alert
     }
-    // The history may find a smaller step of the same night in another scenario some nights later.
-    let is_wider = |alert: &&mut Regression| {
-        alert.is_unresolved()
-            && alert.first_bad.key == first_bad.key
-            && !group.iter().any(|suspect| alert.touches(&suspect.track.id))
-    };
-    if let Some(alert) = alerts.iter_mut().find(is_wider) {
-        alert.effects.extend(effects);
-        return Some(alert.number);
+
+    /// Whether none of the nights that had the regression is left.
+    fn has_lost_its_nights(&self, alert: &Regression) -> bool {
+        let tracks = alert.tracks().into_iter().filter_map(|id| self.history.track(id));
+        let mut nights = tracks.flat_map(|track| &track.nights);
+        !nights.any(|night| night.key == alert.first_bad.key || night.date >= alert.first_bad.date)
     }
-    let number = alerts.last().map_or(1, |alert| alert.number + 1);
-    let (seen, events) = (tonight.clone(), vec![Event::on(tonight, State::Open, None)]);
-    alerts.push(Regression {
-        explanation: None,
+
+    /// Whether this check judged the alert's own night again, on the same evidence, and found one scenario unharmed.
+    fn refutes(&self, alert: &Regression, track: &str) -> bool {
+        let Some(scenario) = self.tonight.scenario(track) else { return false };
+        if !scenario.opened(alert)
+            || scenario.newest.is_accepted()
+            || self.gaps.iter().any(|gap| gap.affects(track))
+        {
+            return false;
+        }
+        if let Some(suspect) = self.suspects.iter().find(|suspect| suspect.track.id == track) {
+            return suspect.confidence == Confidence::RuledOut;
+        }
+        let has_last_good = scenario.earlier.iter().any(|night| night.key() == alert.last_good.key);
+        let is_gated = |effect: &Effect| {
+            effect.metric().is_counted()
+                || scenario.track.series.iter().any(|series| series.metric.name == effect.metric)
+        };
+        scenario.base.is_some() && has_last_good && alert.effects_in(track).all(is_gated)
+    }
+
+    /// Records one group of alarms, in an alert that has the same nights or else in a new one.
+    fn record(&self, group: &[&Suspect], alerts: &mut Vec<Regression>) {
+        let stored_numbers = alerts.iter().map(|alert| alert.number + 1);
+        let found = new_regression(group, stored_numbers.fold(self.first_free_number, u32::max));
+        let is_same_finding = |alert: &&mut Regression| {
+            let shares_scenario = found.tracks().iter().any(|track| alert.touches(track));
+            alert.seen.key == found.seen.key
+                && matches!(alert.state(), State::Open | State::Cleared)
+                && (alert.first_bad.key == found.first_bad.key || shares_scenario)
+        };
+        if let Some(alert) = alerts.iter_mut().find(is_same_finding) {
+            update_from(alert, found);
+            return;
+        }
+        // The history may find a smaller step of the same night in another scenario some nights later.
+        let is_same_step = |alert: &&mut Regression| {
+            alert.state() == State::Open
+                && alert.first_bad.key == found.first_bad.key
+                && found.tracks().iter().all(|track| !alert.touches(track))
+        };
+        match alerts.iter_mut().find(is_same_step) {
+            Some(alert) => alert.effects.extend(found.effects),
+            None => alerts.push(found),
+        }
+    }
+}
+
+/// Whether somebody has already answered an alert that an earlier check of the same night opened for this suspect.
+fn is_recorded(suspect: &Suspect, alert: &Regression) -> bool {
+    matches!(alert.state(), State::Acknowledged | State::Accepted)
+        && alert.seen.key == suspect.night.key
+        && alert.touches(&suspect.track.id)
+}
+
+fn new_regression(group: &[&Suspect], number: u32) -> Regression {
+    let lead = group[0];
+    let confidence = group.iter().map(|suspect| suspect.confidence).fold(lead.confidence, Confidence::max);
+    let oldest_base = group.iter().map(|suspect| &suspect.base).min_by_key(|night| night.date);
+    let all_differences = group.iter().flat_map(|suspect| suspect.setup.differences.clone());
+    let mut differences = distinct_by(all_differences, |cause| (cause.kind, cause.name.clone()));
+    differences.truncate(MAX_DIFFERENCES);
+    // No commit brought a regression that the version is not to blame for.
+    let has_no_commit =
+        confidence == Confidence::Environment || group.iter().all(|suspect| suspect.setup.is_one_version);
+    Regression {
         number,
-        first_bad,
-        last_good,
-        seen,
-        effects,
-        confidence: proof,
-        search: Search::default(),
-        events,
-    });
-    Some(number)
+        first_bad: lead.first_bad.clone(),
+        last_good: oldest_base.unwrap_or(&lead.base).clone(),
+        seen: lead.night.clone(),
+        effects: group.iter().flat_map(|suspect| suspect.effects.clone()).collect(),
+        confidence,
+        differences,
+        search: Search { has_ended: has_no_commit, ..Search::default() },
+        explanation: None,
+        events: vec![Event::by_check(&lead.night, State::Open, None)],
+    }
+}
+
+/// Brings an alert up to date with what a second check of its night `found`.
+fn update_from(alert: &mut Regression, found: Regression) {
+    let mut other_effects = std::mem::take(&mut alert.effects);
+    other_effects.retain(|effect| alert.state() == State::Open && !found.touches(&effect.track));
+    alert.effects = [found.effects, other_effects].concat();
+    alert.first_bad = found.first_bad;
+    alert.last_good = found.last_good;
+    alert.differences = found.differences;
+    alert.search.has_ended |= found.search.has_ended;
+    // A bisection may have confirmed it, with runs that a check does not read.
+    if alert.confidence != Confidence::Confirmed {
+        alert.confidence = found.confidence;
+    }
+    if alert.state() != State::Open {
+        alert.events.extend(found.events);
+    }
+}
+
+/// Failures and bad replies come before any slowdown.
+fn worst_first(a: &Effect, b: &Effect) -> std::cmp::Ordering {
+    b.metric().is_counted().cmp(&a.metric().is_counted()).then(b.loss().total_cmp(&a.loss()))
 }

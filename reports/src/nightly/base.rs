@@ -1,126 +1,103 @@
-//! Chooses the night that each of tonight's scenarios is compared with, or says why there is none.
+//! Chooses the earlier nights that a scenario is held against. What has not passed is never among them.
 
-use runs::metrics::{COMPLETED, CUT_REPLIES, EMPTY_REPLIES, FAILED, Metric, Total, USAGE_MISMATCHES};
-use runs::{Finding, Run, StoredRun};
+use runs::metrics::{COMPLETED, FAILED, Total};
 
-use super::gap::Gap;
-use crate::compare::Options;
-use crate::history::{NightRuns, Track, is_older};
+use super::regression::{Regression, State};
+use crate::compare::{BROKEN_REPLIES, Options};
+use crate::history::{NightRuns, is_older};
 
 /// A night on which this share of the requests failed or came back broken is no base unless it is accepted.
 const UNSOUND_SHARE: f64 = 0.1;
 
-/// The newest night with `track` whose losses, if any, are all in alerts; or else the newest that was never checked.
-/// A night that was
-/// doubtful, or on which the client fell behind, is used only if there is no better one.
-pub fn newest_usable<'a>(
-    track: &Track,
-    tonight: &str,
-    earlier: &'a [NightRuns<'a>],
-    options: &Options,
-) -> Option<&'a NightRuns<'a>> {
-    let usable: Vec<_> = earlier
-        .iter()
-        .filter(|night| !night.has_alarm() && can_be_base(&night.only(track), options))
-        .collect();
-    // An old release that was measured late must not take the place of a newer one.
-    let is_late = |place: usize| {
-        let label = &usable[place].label;
-        is_older(label, tonight)
-            && usable[..place]
-                .iter()
-                .any(|before| is_older(label, &before.label) && !is_older(tonight, &before.label))
-    };
-    let newest = |wanted: &dyn Fn(&NightRuns) -> bool| {
-        (0..usable.len()).rfind(|&place| wanted(usable[place]) && !is_late(place))
-    };
-    let is_reliable = |own: NightRuns| own.client_kept_up() && !own.has_finding(Finding::Doubtful);
-    let place = newest(&|night| night.is_accepted() || (night.is_good() && is_reliable(night.only(track))))
-        .or_else(|| newest(&|night| night.is_good()))
-        .or_else(|| newest(&|_| true))?;
-    Some(usable[place])
+/// The rules by which one scenario's nights can be bases.
+pub struct BaseRules<'a> {
+    /// The id of the scenario's track.
+    pub track: &'a str,
+    pub alerts: &'a [Regression],
+    pub options: &'a Options,
 }
 
-/// Why `track`, which has no base, cannot pass as a new scenario. `with_base` are tonight's runs that have one.
-pub fn why_none(
-    track: &Track,
-    tonight: &NightRuns,
-    with_base: &[&Run],
-    earlier: &[NightRuns],
-    options: &Options,
-) -> Option<Gap> {
-    let own = tonight.only(track);
-    let (run, scenario) = (&own.runs.first()?.run, track.title.clone());
-    // A sweep's rates can differ from night to night.
-    if with_base.iter().any(|other| {
-        name_of(run).is_some() && name_of(other) == name_of(run) && other.server.testbed == run.server.testbed
-    }) {
-        return None;
-    }
-    let is_still_run = |old: &Run| {
-        let is_same = |new: &Run| {
-            new.server.testbed == old.server.testbed
-                && new.scenario.is_same_work(&old.scenario)
-                && new.server.is_simulated() == old.server.is_simulated()
-        };
-        tonight.runs.iter().any(|one| is_same(&one.run))
-    };
-    let was_this = |StoredRun { run: old, notes, .. }: &StoredRun| {
-        let is_alike = name_of(old) == name_of(run)
-            && old.tool.name == run.tool.name
-            && old.scenario.kind == run.scenario.kind;
-        is_alike && !is_still_run(old) && notes.finding != Some(Finding::NotCompared)
-    };
-    // A suite's scenario is known by its name. Other runs only have the night before to go by.
-    let compared = earlier
-        .iter()
-        .rev()
-        .filter(|night| night.runs.iter().any(|one| one.notes.finding != Some(Finding::NotCompared)));
-    let nights = compared.take(if name_of(run).is_some() { usize::MAX } else { 1 });
-    let before = nights.flat_map(|night| night.runs.iter().copied()).filter(|one| was_this(one));
-    let nearest = before.min_by_key(|one| {
-        (
-            one.run.server.testbed != run.server.testbed,
-            one.run.scenario.mismatch(&run.scenario).conflicts.len(),
-        )
-    });
-    match nearest {
-        Some(StoredRun { run: old, .. }) => {
-            let mismatch = old.scenario.mismatch(&run.scenario);
-            let known_once = mismatch.half_known.into_iter().map(String::from);
-            let differences =
-                if mismatch.conflicts.is_empty() { known_once.collect() } else { mismatch.conflicts };
-            Some(Gap::LostBase { scenario, base: old.label.clone(), differences })
+impl BaseRules<'_> {
+    /// The nights among `earlier` that passed or were accepted, oldest first, with only the runs that did.
+    pub fn passed_nights<'r>(&self, earlier: &[NightRuns<'r>], tonights_label: &str) -> Vec<NightRuns<'r>> {
+        let mut passed: Vec<NightRuns> = Vec::new();
+        for night in earlier {
+            let Some(night) = self.passed_part(night) else { continue };
+            // An old release that was measured late must not take the place of a newer one.
+            let is_late = passed.iter().any(|before| {
+                is_older(&night.label, &before.label)
+                    && is_older(&night.label, tonights_label)
+                    && !is_older(tonights_label, &before.label)
+            });
+            if !is_late {
+                passed.push(night);
+            }
         }
-        None => (!is_sound(&own, options)).then_some(Gap::Unsound { scenario }),
+        passed
+    }
+
+    /// The runs of `night` that can be a base, if it has any. A run that joined it after its check cannot.
+    pub fn passed_part<'r>(&self, night: &NightRuns<'r>) -> Option<NightRuns<'r>> {
+        let mut accepted = night.runs.clone();
+        accepted.retain(|stored| stored.notes.accepted.is_some());
+        if accepted.iter().any(|stored| !stored.run.all_failed()) {
+            return Some(night.with_runs(accepted));
+        }
+        let mut runs = night.runs.clone();
+        runs.retain(|stored| match &stored.notes.checked {
+            Some(checked) => checked.passed && checked.alerts.iter().all(|&number| self.is_on_record(number)),
+            None => false,
+        });
+        let passed = night.with_runs(runs);
+        let can_be_base = !passed.runs.is_empty()
+            && is_reliable(&passed, self.options)
+            && !self.had_regression_that_is_gone(&passed);
+        if can_be_base { Some(passed) } else { None }
+    }
+
+    /// A night that had an alert's regression passed only because that alert recorded it. Once the alert is deleted or
+    /// cleared, nothing does.
+    fn is_on_record(&self, number: u32) -> bool {
+        self.alerts.iter().any(|alert| alert.number == number && alert.state() != State::Cleared)
+    }
+
+    /// Against such a night, the regression could come back unseen.
+    fn had_regression_that_is_gone(&self, night: &NightRuns) -> bool {
+        self.alerts.iter().any(|alert| {
+            !alert.is_present_in(self.track) && alert.was_present_on(self.track, &night.key(), night.date)
+        })
+    }
+
+    /// The first night of a scenario that no check has seen yet. It passes as any first night does, by being sound.
+    pub fn first_night<'r>(&self, earlier: &[NightRuns<'r>], newest: &NightRuns) -> Option<NightRuns<'r>> {
+        // If a night was compared with a base that is gone, the oldest one left may have a regression.
+        if was_ever_compared(earlier, newest) {
+            return None;
+        }
+        let first = earlier.iter().find(|night| is_reliable(night, self.options))?;
+        let has_alert =
+            self.alerts.iter().any(|alert| alert.was_present_on(self.track, &first.key(), first.date));
+        if first.checked().is_none() && !has_alert { Some(first.clone()) } else { None }
     }
 }
 
-fn name_of(run: &Run) -> Option<&str> {
-    Some(&run.suite.as_ref()?.scenario)
+/// Whether a check has compared any of a scenario's nights with a base.
+pub fn was_ever_compared(earlier: &[NightRuns], newest: &NightRuns) -> bool {
+    let mut notes = earlier.iter().chain([newest]).filter_map(NightRuns::checked);
+    notes.any(|checked| checked.base.is_some())
 }
 
-/// `night` holds the runs of one track.
-fn can_be_base(night: &NightRuns, options: &Options) -> bool {
-    // Interleaved runs can clear the version of a rise in failures, but the night's own runs still have it.
-    let had_bad_replies = |one: &&StoredRun| match &one.notes.finding {
-        Some(Finding::Cleared { metrics, .. }) => {
-            metrics.iter().filter_map(|name| Metric::named(name)).any(|metric| metric.is_counted())
-        }
-        _ => false,
-    };
-    let is_trusted = is_sound(night, options)
-        && !night.has_finding(Finding::NotCompared)
-        && !night.runs.iter().any(had_bad_replies);
-    night.runs.iter().any(|one| !one.run.all_failed()) && (night.is_accepted() || is_trusted)
+/// Whether a night's figures can stand for its version.
+pub fn is_reliable(night: &NightRuns, options: &Options) -> bool {
+    night.client_kept_up() && is_sound(night, options)
 }
 
+/// Whether under a tenth of a night's requests failed or came back broken.
 pub fn is_sound(night: &NightRuns, options: &Options) -> bool {
-    let sum = |totals: &[Total]| -> f64 {
-        night.runs.iter().flat_map(|one| totals.iter().filter_map(|total| one.run.metric(total))).sum()
-    };
-    let broken =
-        if options.no_reply_check { 0.0 } else { sum(&[EMPTY_REPLIES, CUT_REPLIES, USAGE_MISMATCHES]) };
-    let bad = sum(&[FAILED]) + broken;
-    bad == 0.0 || bad < UNSOUND_SHARE * sum(&[COMPLETED, FAILED])
+    let sum = |total: Total| -> f64 { night.runs.iter().filter_map(|stored| stored.run.metric(total)).sum() };
+    let mut bad = sum(FAILED);
+    if !options.no_reply_check {
+        bad += BROKEN_REPLIES.into_iter().map(sum).sum::<f64>();
+    }
+    bad == 0.0 || bad < UNSOUND_SHARE * (sum(COMPLETED) + sum(FAILED))
 }

@@ -1,25 +1,25 @@
-//! What one pass of a suite says of itself, apart from its runs: whether it ended, and what failed.
+//! What one run of a suite says of itself, apart from its measurements: whether it ended, and what failed.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use runs::{Shard, Store};
 use serde::{Deserialize, Serialize};
 
-use crate::nightly::alerts::{read_json, write_json};
+use crate::store::{json_files, read_json, write_json};
 use crate::text::distinct_by;
 
-/// The store takes no hidden folder for a label's.
+/// The folder is hidden, so that the store does not take it for a label's.
 const FOLDER: &str = ".suites";
 
-/// One pass of a suite.
+/// One run of a suite.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SuiteRun {
-    /// The name that its runs share.
+    /// The name that its measurements share.
     pub night: String,
-    /// The name of the suite's file.
+    /// The [name](Self::suite_name) of the suite.
     pub suite: String,
     /// The version under test.
     pub label: String,
@@ -35,80 +35,87 @@ pub struct SuiteRun {
 }
 
 impl SuiteRun {
-    /// That of the pass that began last. The passes of a pass in shards are joined into one.
+    /// The name of the suite in this file: its path from the working directory. Two files of one name in different
+    /// folders are two suites.
+    pub fn suite_name(path: &Path) -> String {
+        let whole = path.canonicalize().unwrap_or_else(|_| path.into());
+        let working_directory = Path::new(".").canonicalize().unwrap_or_default();
+        whole.strip_prefix(working_directory).unwrap_or(&whole).to_string_lossy().into_owned()
+    }
+
+    /// Returns the newest suite run. The shards of one suite run count as one.
     pub fn newest(store: &Store) -> Result<Option<Self>> {
-        newest_first(store).first().map(|path| Ok(read_json::<Self>(path)?.joined(store))).transpose()
+        Ok(Self::newest_first(store)?.into_iter().next())
     }
 
-    /// The newest pass of each suite but that of `self`.
-    pub(super) fn of_other_suites(&self, store: &Store) -> Vec<Self> {
-        let passes = newest_first(store).into_iter().filter_map(|path| read_json::<Self>(&path).ok());
-        let newest = distinct_by(passes.filter(|pass| pass.suite != self.suite), |pass| pass.suite.clone());
-        newest.into_iter().map(|pass| pass.joined(store)).collect()
-    }
-
-    fn joined(self, store: &Store) -> Self {
-        let mut pass = self;
-        let Some(own) = pass.shard else { return pass };
-        let passes: Vec<_> = Self::of_night(store, &pass.night).collect();
-        pass.failures.clear();
-        for shard in own.all() {
-            let Some(part) = passes.iter().find(|part| part.shard == Some(shard)) else {
-                pass.failures.push(format!("Shard {shard} of the suite has not run."));
-                continue;
-            };
-            pass.started_at = pass.started_at.min(part.started_at);
-            pass.finished &= part.finished;
-            pass.failures.extend(part.failures.iter().cloned());
+    /// Returns every suite run, with the shards of each joined. It fails if the newest file is damaged, since that may
+    /// hide a failure. An older one is skipped.
+    pub(crate) fn newest_first(store: &Store) -> Result<Vec<Self>> {
+        let mut parts: Vec<Self> = Vec::new();
+        for (age, path) in json_files(&folder(store))?.iter().rev().enumerate() {
+            match read_json(path) {
+                Ok(part) => parts.push(part),
+                Err(error) if age == 0 => return Err(error),
+                Err(_) => {}
+            }
         }
-        pass
+        let newest_parts = distinct_by(&parts, |part| part.night.clone());
+        Ok(newest_parts.into_iter().map(|part| part.joined_with(&parts)).collect())
     }
 
-    /// That of one shard of a pass, if it has begun.
+    fn joined_with(&self, all_parts: &[Self]) -> Self {
+        let mut whole = self.clone();
+        let Some(own_shard) = self.shard else { return whole };
+        whole.failures.clear();
+        for shard in own_shard.all() {
+            match all_parts.iter().find(|part| part.night == self.night && part.shard == Some(shard)) {
+                Some(part) => {
+                    whole.started_at = whole.started_at.min(part.started_at);
+                    whole.finished &= part.finished;
+                    whole.failures.extend(part.failures.iter().cloned());
+                }
+                None => whole.failures.push(format!("Shard {shard} of the suite has not run.")),
+            }
+        }
+        whole
+    }
+
+    /// Returns one shard of a suite run, if it has begun.
     pub fn of_shard(store: &Store, night: &str, shard: Shard) -> Option<Self> {
-        Self::of_night(store, night).find(|pass| pass.shard == Some(shard))
-    }
-
-    fn of_night(store: &Store, night: &str) -> impl Iterator<Item = Self> {
-        newest_first(store)
-            .into_iter()
-            .filter_map(|path| read_json::<Self>(&path).ok())
-            .filter(move |pass| pass.night == night)
+        let paths = json_files(&folder(store)).ok()?;
+        let mut parts = paths.iter().rev().filter_map(|path| read_json::<Self>(path).ok());
+        parts.find(|part| part.night == night && part.shard == Some(shard))
     }
 
     /// Writes it, in place of its earlier state.
     pub fn save(&self, store: &Store) -> Result<()> {
-        let shard = self.shard.map_or(String::new(), |shard| format!("-{}", shard.index()));
-        let path =
-            folder(store).join(format!("{}{shard}.json", self.started_at.strftime("%Y%m%dT%H%M%S%6fZ")));
-        write_json(&path, self)
+        let mut name = self.started_at.strftime("%Y%m%dT%H%M%S%6fZ").to_string();
+        if let Some(shard) = self.shard {
+            name += &format!("-{}", shard.index());
+        }
+        write_json(&folder(store).join(name + ".json"), self)
     }
 
-    /// Deletes the passes of a night whose runs are deleted.
+    /// Deletes the suite run of a night whose measurements are deleted.
     pub(crate) fn delete(store: &Store, night: &str) -> Result<()> {
-        let mut own = newest_first(store)
-            .into_iter()
-            .filter(|path| read_json::<Self>(path).is_ok_and(|pass| pass.night == night));
-        own.try_for_each(|path| {
-            fs::remove_file(&path).with_context(|| format!("cannot delete {}", path.display()))
-        })
+        for path in json_files(&folder(store))? {
+            if read_json::<Self>(&path).is_ok_and(|part| part.night == night) {
+                fs::remove_file(&path).with_context(|| format!("cannot delete {}", path.display()))?;
+            }
+        }
+        Ok(())
     }
 
-    pub(super) fn problems(mut self) -> Vec<String> {
-        self.failures
-            .extend((!self.finished).then(|| "The suite was interrupted; run it again to go on.".into()));
-        self.failures
+    /// One sentence for each reason why it fails the job.
+    pub(super) fn problems(&self) -> Vec<String> {
+        let mut problems = self.failures.clone();
+        if !self.finished {
+            problems.push("The suite was interrupted; run it again to go on.".into());
+        }
+        problems
     }
 }
 
 fn folder(store: &Store) -> PathBuf {
     store.root().join(FOLDER)
-}
-
-fn newest_first(store: &Store) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder(store)).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut paths: Vec<_> =
-        entries.filter(|path| path.extension().is_some_and(|end| end == "json")).collect();
-    paths.sort_by(|a, b| b.cmp(a));
-    paths
 }

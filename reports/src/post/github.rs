@@ -58,7 +58,7 @@ impl Thread {
 
     fn write(&self, key: &str, markdown: &str, alarm: Option<&str>) -> Result<String> {
         let api = Api::from_environment()?;
-        let marker = format!("<!-- servemark {} -->\n", runs::legacy_hash(key));
+        let marker = format!("<!-- servemark {} -->\n", runs::legacy::comment_id(key));
         let body = json!({"body": marker.clone() + &within(markdown, MAX_COMMENT_BYTES - marker.len())});
         let Self { repository, number } = self;
         // Each attempt looks first: one whose answer was lost may have made the comment.

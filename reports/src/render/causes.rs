@@ -1,7 +1,6 @@
-//! The causes of a regression, for people and for programs.
+//! The causes of a regression, for people.
 
 use runs::metrics::Metric;
-use serde_json::{Value, json};
 
 use super::blocks::Block;
 use crate::causes::{Cause, Explanation};
@@ -52,18 +51,4 @@ pub fn details(found: &Explanation, heading: String) -> Vec<Block> {
     let table = (!found.causes.is_empty())
         .then(|| Block::Table(header.into(), found.causes.iter().map(row).collect()));
     [Block::Heading(heading)].into_iter().chain(table).chain([Block::List(found.notes.clone())]).collect()
-}
-
-pub fn json(one: &Comparison) -> Vec<Value> {
-    let mut entries = Vec::new();
-    for section in &one.sections {
-        for cause in section.explanation.iter().flat_map(|found| &found.causes) {
-            let mut entry = json!(cause);
-            if one.sections.len() > 1 {
-                entry["scenario"] = section.title.as_str().into();
-            }
-            entries.push(entry);
-        }
-    }
-    entries
 }

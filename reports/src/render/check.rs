@@ -1,103 +1,125 @@
-//! A night's check, for people and for programs.
-
-use serde_json::{Value, json};
+//! A night's check, for people. What it says of a regression comes from that regression's record alone.
 
 use super::blocks::{Block, Detail};
-use super::document;
 use super::links::Links;
-use super::{alerts, data};
+use super::{alerts, document};
 use crate::compare::Diff;
 use crate::compare::SideId::Base;
-use crate::nightly::alerts::{Confidence, Regression, State};
-use crate::nightly::{Check, Standing, Suspect};
-use crate::text::{count, distinct_by};
+use crate::nightly::{Check, Confidence, NightGap, Regression, State, Suspect};
+use crate::text::{count, distinct};
 
-/// The verdict in one word, and the answer in a sentence.
-pub fn answer(check: &Check) -> (String, String) {
+/// The first line of a check.
+pub struct Answer {
+    /// The outcome in one word.
+    pub word: String,
+    pub sentence: String,
+}
+
+pub fn answer(check: &Check) -> Answer {
+    let (word, mut sentence) = outcome(check);
+    if is_simulated(check) && !sentence.contains("[simulated]") {
+        sentence += " [simulated]";
+    }
+    Answer { word: word.to_uppercase(), sentence }
+}
+
+/// The gravest thing that the check found, in a word and in a sentence.
+fn outcome(check: &Check) -> (String, String) {
     let label = &check.night.label;
-    let doubt = check.suspects.iter().find(|suspect| !suspect.standing.is_alarm());
-    let acknowledged: Vec<_> = check
-        .alerts
-        .iter()
-        .filter(|alert| alert.state() == State::Acknowledged)
-        .map(Regression::id)
-        .collect();
-    let (word, sentence) = match (check.open_alert(), doubt, &check.against_base) {
-        (Some(alert), ..) => (verdict(check).into(), blame(check, alert)),
-        _ if !check.failures.is_empty() => {
-            ("failed".into(), format!("{label} had {}", count(check.failures.len(), "failure")))
+    if let Some(newest) = check.open_alerts().next() {
+        return (word_for_open_alerts(check).into(), open_alerts_in_words(check, newest));
+    }
+    if !check.failures.is_empty() {
+        return ("failed".into(), format!("{label} had {}", count(check.failures.len(), "failure")));
+    }
+    if let Some(NightGap { gap, .. }) = check.gaps.first() {
+        return ("incomplete".into(), format!("{label} was not fully judged: {gap}"));
+    }
+    if let Some(suspect) = without_alert(check).next() {
+        let base = &suspect.base.label;
+        if suspect.confidence == Confidence::RuledOut {
+            return (
+                "cleared".into(),
+                format!("{label} looked slower than {base}, but run side by side it is not"),
+            );
         }
-        _ if !check.gaps.is_empty() => {
-            ("incomplete".into(), format!("{label} was not fully judged: {}", check.gaps[0]))
-        }
-        (_, Some(Suspect { standing: Standing::Doubtful, base, loss, .. }), _) => (
-            "inconclusive".into(),
-            format!("{label} may be slower than {}, but it could be noise. {loss}", base.label),
-        ),
-        (_, Some(Suspect { standing: Standing::Environment, loss, .. }), _) => {
-            ("environment".into(), format!("the version is still {label}, so something else changed. {loss}"))
-        }
-        (_, Some(Suspect { base, .. }), _) => (
-            "cleared".into(),
-            format!("{label} looked slower than {}, but run side by side it is not", base.label),
-        ),
-        _ if !acknowledged.is_empty() => (
+        let consequence = if suspect.cannot_be_told() { ", and does not pass" } else { "" };
+        let sentence =
+            format!("{label} may be slower than {base}{consequence}. {}", suspect_in_words(suspect));
+        return ("inconclusive".into(), sentence);
+    }
+    let acknowledged = check.alerts.iter().filter(|alert| alert.state() == State::Acknowledged);
+    let ids: Vec<_> = acknowledged.map(Regression::id).collect();
+    if !ids.is_empty() {
+        return (
             "acknowledged".into(),
-            format!("{label} has no new loss; not mended yet: {}", acknowledged.join(", ")),
-        ),
-        _ if check.is_accepted()
-            || check
-                .alerts
-                .iter()
-                .any(|alert| alert.seen == check.night && alert.state() == State::Accepted) =>
-        {
-            ("accepted".into(), format!("later nights are held to the speed of {label}"))
+            format!("{label} has no new regression; not fixed yet: {}", ids.join(", ")),
+        );
+    }
+    let was_accepted_tonight =
+        |alert: &Regression| check.judged(&alert.seen) && alert.state() == State::Accepted;
+    if check.is_accepted() || check.alerts.iter().any(was_accepted_tonight) {
+        return ("accepted".into(), format!("later nights are held to the speed of {label}"));
+    }
+    match &check.last_good {
+        Some(diff) if diff.verdict().is_alarm() => {
+            ("accepted".into(), format!("{label} has no regression but those that were accepted"))
         }
-        (_, _, Some(diff)) => {
-            (diff.verdict().to_string(), format!("{label} against {}: {}", base_of(diff), diff.headline()))
+        Some(diff) => {
+            (diff.verdict().to_string(), format!("{label} against {}: {}", base_name(diff), diff.headline()))
         }
-        _ => ("baseline".into(), format!("{label} has no earlier night to be compared with")),
-    };
-    let unmarked = is_simulated(check) && !sentence.contains("[simulated]");
-    (word.to_uppercase(), if unmarked { sentence + " [simulated]" } else { sentence })
+        None => ("baseline".into(), format!("{label} has no earlier night to be compared with")),
+    }
 }
 
-fn is_simulated(check: &Check) -> bool {
-    check.runs.iter().any(|one| one.run.server.is_simulated())
+pub fn is_simulated(check: &Check) -> bool {
+    check.runs.iter().any(|stored| stored.run.server.is_simulated())
 }
 
-fn base_of(diff: &Diff) -> &str {
+fn base_name(diff: &Diff) -> &str {
     &diff.comparisons[0].names[Base]
 }
 
-fn open(check: &Check) -> impl Iterator<Item = &Regression> {
-    check.alerts.iter().filter(|alert| alert.state() == State::Open)
+/// The suspects that are in doubt or were ruled out. An alert speaks for each of the others.
+fn without_alert(check: &Check) -> impl Iterator<Item = &Suspect> {
+    check.suspects.iter().filter(|suspect| !suspect.confidence.is_alarm())
 }
 
-fn verdict(check: &Check) -> &'static str {
-    let is_shown =
-        open(check).any(|alert| matches!(alert.confidence, Confidence::Confirmed | Confidence::BeyondNoise));
-    if is_shown { "regression" } else { "suspected" }
+fn word_for_open_alerts(check: &Check) -> &'static str {
+    let confidences: Vec<_> = check.open_alerts().map(|alert| alert.confidence).collect();
+    if confidences.contains(&Confidence::Confirmed) || confidences.contains(&Confidence::BeyondNoise) {
+        "regression"
+    } else if confidences.iter().all(|&confidence| confidence == Confidence::Environment) {
+        "environment"
+    } else {
+        "suspected"
+    }
 }
 
-/// A night holds many commits, so only a search can name one.
-fn blame(check: &Check, alert: &Regression) -> String {
-    let range = || format!("after {} and by {}", alert.last_good.label, alert.first_bad.label);
-    let place = alert.commit().map_or_else(range, |commit| format!("from {commit}"));
-    let others = open(check)
-        .count()
-        .checked_sub(2)
-        .map_or(String::new(), |more| format!("; and {}", count(more + 1, "older alert")));
-    format!("{} {}, {place}{others}", alert.id(), alert.headline())
+fn open_alerts_in_words(check: &Check, newest: &Regression) -> String {
+    // A night holds many commits, so only a search can name one.
+    let origin = match newest.commit() {
+        Some(commit) => format!("from {commit}"),
+        None => alerts::between_nights(newest),
+    };
+    let mut sentence = format!("{} {}, {origin}", newest.id(), newest.headline());
+    let older = check.open_alerts().count() - 1;
+    if older > 0 {
+        sentence += &format!("; and {}", count(older, "older alert"));
+    }
+    sentence
+}
+
+fn suspect_in_words(suspect: &Suspect) -> String {
+    format!("[{}] has {}. {}", suspect.track.name, suspect.effects[0], suspect.confidence)
 }
 
 /// The alerts that are unresolved or that tonight changed, with the newest of the open ones first.
-fn news(check: &Check) -> Vec<&Regression> {
-    let was_tonight = |alert: &Regression| {
-        alert.last_event().night.as_ref().is_some_and(|night| night.key == check.night.key)
-    };
+pub fn news(check: &Check) -> Vec<&Regression> {
+    let changed_tonight =
+        |alert: &Regression| alert.last_event().night.as_ref().is_some_and(|night| check.judged(night));
     let mut shown: Vec<_> =
-        check.alerts.iter().rev().filter(|alert| alert.is_unresolved() || was_tonight(alert)).collect();
+        check.alerts.iter().rev().filter(|alert| alert.is_unresolved() || changed_tonight(alert)).collect();
     shown.sort_by_key(|alert| (alert.state() != State::Open, !alert.is_unresolved()));
     shown
 }
@@ -105,130 +127,76 @@ fn news(check: &Check) -> Vec<&Regression> {
 /// What is new, what is still open and what has recovered.
 pub fn cards(check: &Check, links: &Links) -> Vec<Block> {
     let nights = check.history.nights();
-    let card = |alert: &Regression| {
-        let is_new = alert.seen.key == check.night.key && alert.state() == State::Open;
-        let mut card = alerts::card(
-            alert,
-            &if is_new { "new".into() } else { alert.state().to_string() },
-            alert.last_event(),
-            links,
-        );
+    let mut cards = Vec::new();
+    for alert in news(check) {
+        let is_new = check.judged(&alert.seen) && alert.state() == State::Open;
+        let word = if is_new { "new".into() } else { alert.state().to_string() };
+        let mut card = alerts::card(alert, &word, alert.last_event(), links);
         let lasted = nights.iter().filter(|night| night.date >= alert.first_bad.date).count();
         if alert.is_unresolved() && lasted > 1 {
             card.title += &format!(", for {}", count(lasted, "night"));
         }
-        Block::Card(card)
-    };
-    news(check).into_iter().map(card).collect()
+        cards.push(Block::Card(card));
+    }
+    cards
 }
 
 /// What else a reader must know, in a few lines.
 pub fn remarks(check: &Check) -> Option<Block> {
-    let case = |suspect: &Suspect| {
-        let trial = suspect
-            .trial
-            .as_ref()
-            .map(|trial| (trial.comparisons[0].sections[0].evidence.size(), trial.headline()));
-        let outcome = match (suspect.standing, trial) {
-            (Standing::Confirmed, Some((size, found))) => format!("Confirmed by {size}: {found}"),
-            (Standing::Cleared, Some((size, found))) => format!("Cleared by {size}: {found}"),
-            (_, Some((size, found))) => format!("Not settled by {size}: {found}"),
-            (Standing::Environment, _) => "The version and its settings are the same on both sides".into(),
-            _ => "Not tested side by side".into(),
-        };
-        format!("Against {}: {}. {outcome}.", suspect.base.label, suspect.loss)
-    };
-    let advice = check.open_alert().map(|alert| {
-        let id = alert.id();
-        format!("To own the loss, run report acknowledge {id} --reason TEXT. If it is meant, run report accept {id} --reason TEXT.")
-    });
-    let new_start = check.gaps.iter().any(|gap| gap.can_be_accepted()).then(|| {
-        format!(
-            "If the change is meant, run report accept {}, and later nights start from it.",
-            check.night.label
-        )
-    });
-    let gaps = check.gaps.iter().map(|gap| format!("Not judged: {gap}."));
-    let lines = check.failures.iter().cloned().chain(gaps).chain(check.suspects.iter().map(case));
-    let lines: Vec<_> = lines.chain(check.remarks.clone()).chain(advice).chain(new_start).collect();
-    (!lines.is_empty()).then_some(Block::List(lines))
+    let mut lines = check.failures.clone();
+    lines.extend(distinct(check.gaps.iter().map(|night_gap| format!("Not judged: {}.", night_gap.gap))));
+    for suspect in without_alert(check) {
+        lines.push(format!("Against {}: {}.", suspect.base.label, suspect_in_words(suspect)));
+    }
+    lines.extend(check.remarks.iter().cloned());
+
+    if let Some(id) = check.open_alerts().next().map(Regression::id) {
+        lines.push(format!(
+            "To own the regression, run report acknowledge {id} --reason TEXT. If it is meant, run report accept {id} \
+             --reason TEXT."
+        ));
+    }
+    let undecided: Vec<_> = check.suspects.iter().filter(|suspect| suspect.cannot_be_told()).collect();
+    if undecided.iter().any(|suspect| suspect.needs_trial()) {
+        lines.push("To tell, run loadgen suite FILE --confirm, which interleaves both versions.".into());
+    } else if !undecided.is_empty() {
+        lines.push("Both nights ran one version. To tell, run the suite again.".into());
+    }
+    if check.gaps.iter().any(|night_gap| night_gap.can_be_accepted) {
+        let label = &check.night.label;
+        lines.push(format!(
+            "If the change is meant, run report accept {label}, and later nights start from it."
+        ));
+    }
+    if lines.is_empty() { None } else { Some(Block::List(lines)) }
 }
 
-pub fn of(check: &Check, detail: Detail, links: &Links) -> Vec<Block> {
-    let (word, sentence) = answer(check);
+pub fn blocks(check: &Check, detail: Detail, links: &Links) -> Vec<Block> {
+    let Answer { word, sentence } = answer(check);
     let mut blocks = vec![Block::Answer(word, sentence)];
-    blocks.extend(cards(check, links).into_iter().chain(remarks(check)));
-    if let Some(diff) = check.last_good() {
-        blocks.push(Block::Title(format!("Against the last good night, {}", base_of(diff))));
-        blocks.extend(document::of(diff, detail));
+    blocks.extend(cards(check, links));
+    if let Some(remarks) = remarks(check) {
+        blocks.push(remarks);
     }
-    let since_alerts = check.against_base.as_ref().filter(|_| check.before_alerts.is_some());
-    for (what, diff) in
-        [("the level that the alerts left", since_alerts), ("the last release", check.release.as_ref())]
-    {
-        let fold = |diff| {
-            Block::Folded(
-                format!("Against {what}, {}: {}", base_of(diff), diff.verdict()),
-                document::of(diff, detail),
-            )
-        };
-        blocks.extend(diff.map(fold));
+    if let Some(diff) = &check.last_good {
+        blocks.push(Block::Title(format!("Against the last good night, {}", base_name(diff))));
+        blocks.extend(document::figures(diff, detail));
+    }
+
+    let folded = |title: String, diff: &Diff| Block::Folded(title, document::figures(diff, detail));
+    for suspect in &check.suspects {
+        if let Some(trial) = &suspect.trial {
+            blocks.push(folded(format!("The interleaved runs of [{}]", suspect.track.name), trial));
+        }
+    }
+    if let Some(diff) = &check.since_alerts {
+        let title =
+            format!("Against the level that the alerts left, {}: {}", base_name(diff), diff.verdict());
+        blocks.push(folded(title, diff));
+    }
+    if let Some(diff) = &check.release {
+        blocks
+            .push(folded(format!("Against the last release, {}: {}", base_name(diff), diff.verdict()), diff));
     }
     blocks
-}
-
-pub fn json(check: &Check) -> Value {
-    let new = check.suspects.iter().map(|suspect| {
-        json!({
-            "scenario": suspect.track.title,
-            "base": suspect.base.label,
-            "first_bad": suspect.first_bad.label,
-            "metrics": suspect.metrics(),
-            "standing": suspect.standing,
-            "trial": suspect.trial.as_ref().map(data::json),
-        })
-    });
-    let known = open(check)
-        .filter(|alert| alert.seen.key != check.night.key)
-        .flat_map(|alert| known_suspects(check, alert));
-    let (word, headline) = answer(check);
-    json!({
-        "outcome": word.to_lowercase(),
-        "headline": headline,
-        "label": check.night.label,
-        "date": check.night.date,
-        "first_bad": check.open_alert().map(|alert| &alert.first_bad.label),
-        "simulated": is_simulated(check),
-        "alerts": news(check).into_iter().map(alerts::json).collect::<Vec<_>>(),
-        "failures": check.failures,
-        "not_compared": check.gaps.iter().map(ToString::to_string).collect::<Vec<_>>(),
-        "suspects": new.chain(known).collect::<Vec<_>>(),
-        "last_good": check.last_good().map(data::json),
-        "release": check.release.as_ref().map(data::json),
-        "warnings": check.remarks,
-    })
-}
-
-/// An entry of `suspects` for each scenario of an alert from an earlier night.
-fn known_suspects(check: &Check, alert: &Regression) -> Vec<Value> {
-    let entry = |track: &String| {
-        let metrics =
-            alert.effects.iter().filter(|effect| effect.track == *track).map(|effect| &effect.metric);
-        json!({
-            "scenario": check.history.track(track).map(|track| &track.title),
-            "base": alert.last_good.label,
-            "first_bad": alert.first_bad.label,
-            "metrics": metrics.collect::<Vec<_>>(),
-            "standing": match alert.confidence {
-                Confidence::Confirmed => Standing::Confirmed,
-                Confidence::Unsettled => Standing::Unsettled,
-                Confidence::Suspected | Confidence::BeyondNoise => Standing::Untested,
-            },
-            "trial": null,
-        })
-    };
-    distinct_by(alert.effects.iter().map(|effect| &effect.track), |&track| track)
-        .into_iter()
-        .map(entry)
-        .collect()
 }

@@ -12,7 +12,7 @@ const MAX_DIFFERENCES: usize = 20;
 const MAX_NAME_CHARS: usize = 24;
 const MAX_VALUE_CHARS: usize = 60;
 
-pub fn of(diff: &Diff, detail: Detail) -> Vec<Block> {
+pub fn blocks(diff: &Diff, detail: Detail) -> Vec<Block> {
     let all = &diff.comparisons;
     let mut worst_first: Vec<_> = all.iter().collect();
     worst_first.sort_by_key(|one| std::cmp::Reverse(one.verdict()));
@@ -23,6 +23,14 @@ pub fn of(diff: &Diff, detail: Detail) -> Vec<Block> {
         blocks.extend(one.advice().map(Block::Paragraph));
         blocks.extend(causes::of(one));
     }
+    blocks.extend(figures(diff, detail));
+    blocks
+}
+
+/// The comparison without its answer and its advice, for a page on which something else gives the verdict.
+pub fn figures(diff: &Diff, detail: Detail) -> Vec<Block> {
+    let all = &diff.comparisons;
+    let mut blocks = Vec::new();
     blocks.extend(detail.charts(|| all.iter().flat_map(sweeps).collect()));
     blocks.extend(scenarios(all, detail));
     let profiled = all.iter().flat_map(|one| &one.sections).flat_map(|section| &section.profiles);

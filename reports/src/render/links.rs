@@ -3,7 +3,7 @@
 use reqwest::Url;
 
 use super::blocks::Link;
-use crate::nightly::alerts::{NightRef, Regression};
+use crate::nightly::{NightRef, Regression};
 
 pub const INDEX: &str = "index.html";
 

@@ -5,11 +5,12 @@ mod alerts;
 mod blocks;
 mod causes;
 mod check;
-mod data;
+mod csv;
 mod document;
 mod history;
 mod html;
 mod hunt;
+mod json;
 mod links;
 mod markup;
 mod notice;
@@ -22,7 +23,6 @@ use std::io::{ErrorKind, Write, stdout};
 use anyhow::{Result, bail};
 use formats::tell;
 use runs::Run;
-use serde_json::json;
 
 pub(crate) use blocks::{Block, Card};
 pub(crate) use links::Links;
@@ -35,11 +35,11 @@ use crate::compare::Diff;
 use crate::compare::hunt::Hunt;
 use crate::compare::side_by_side::SideBySide;
 use crate::history::History;
-use crate::nightly::Check;
-use crate::nightly::alerts::Regression;
+use crate::nightly::{Check, Regression};
 use crate::profiles::ProfileDiff;
 use crate::text::distinct;
 use blocks::Detail;
+use json::{AlertJson, AlertsJson, CheckJson, DiffJson, HistoryJson, HuntJson};
 
 /// How to print a comparison.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,44 +72,52 @@ pub fn print(text: &str) -> Result<()> {
 }
 
 pub(crate) fn diff_blocks(diff: &Diff) -> Vec<Block> {
-    document::of(diff, Detail::Text)
+    document::blocks(diff, Detail::Text)
 }
 
 pub(crate) fn check_blocks(night: &Check, links: &Links) -> Vec<Block> {
-    check::of(night, Detail::Text, links)
+    check::blocks(night, Detail::Text, links)
+}
+
+/// The JSON Schema of a comparison.
+pub(crate) fn diff_schema() -> serde_json::Value {
+    json::schema::<DiffJson>()
+}
+
+/// The JSON Schema of a night's check.
+pub(crate) fn check_schema() -> serde_json::Value {
+    json::schema::<CheckJson>()
 }
 
 impl Format {
     /// `diff` in this format.
     pub fn render(self, diff: &Diff) -> Result<String> {
         match self {
-            Self::Json => Ok(format!("{:#}\n", data::json(diff))),
-            Self::Csv => data::csv(diff),
-            _ => self.for_people(&diff.headline(), &document::of(diff, self.detail())),
+            Self::Json => json::text(&DiffJson::new(diff)),
+            Self::Csv => csv::diff(diff),
+            _ => self.for_people(&diff.headline(), &document::blocks(diff, self.detail())),
         }
     }
 
-    pub(crate) fn history(self, all: &History) -> Result<String> {
+    pub(crate) fn history(self, all: &History, alerts: &[Regression]) -> Result<String> {
         match self {
-            Self::Json => Ok(format!("{:#}\n", history::json(all))),
-            Self::Csv => history::csv(all),
-            _ => self.for_people("History", &history::of(all, self.detail())),
+            Self::Json => json::text(&HistoryJson::new(all, alerts)),
+            Self::Csv => csv::history(all),
+            _ => self.for_people("History", &history::blocks(all, alerts, self.detail())),
         }
     }
 
     pub(crate) fn check(self, night: &Check, links: &Links) -> Result<String> {
         match self {
-            Self::Json => Ok(format!("{:#}\n", check::json(night))),
+            Self::Json => json::text(&CheckJson::new(night)),
             Self::Csv => bail!("a check is more than one table; use --format json, or `report diff`"),
-            _ => self.for_people(&night.night.label, &check::of(night, self.detail(), links)),
+            _ => self.for_people(&night.night.label, &check::blocks(night, self.detail(), links)),
         }
     }
 
     pub(crate) fn alerts(self, all: &[Regression], links: &Links) -> Result<String> {
         match self {
-            Self::Json => {
-                Ok(format!("{:#}\n", json!({"alerts": all.iter().map(alerts::json).collect::<Vec<_>>()})))
-            }
+            Self::Json => json::text(&AlertsJson { alerts: all.iter().map(AlertJson::new).collect() }),
             Self::Csv => bail!("an alert is more than one row; use --format json"),
             _ => {
                 let cards: Vec<_> = all.iter().rev().map(|alert| alerts::current(alert, links)).collect();
@@ -120,8 +128,8 @@ impl Format {
 
     pub(crate) fn side_by_side(self, all: &SideBySide) -> Result<String> {
         match self {
-            Self::Json => Ok(format!("{:#}\n", json!(all))),
-            Self::Csv => data::plain_csv(side_by_side::rows(all)),
+            Self::Json => json::text(all),
+            Self::Csv => csv::table(side_by_side::rows(all)),
             _ => self
                 .for_people("Side by side", &side_by_side::of(all, self.detail()))
                 .map(|text| text.trim_start().into()),
@@ -131,7 +139,7 @@ impl Format {
     pub(crate) fn profile_diffs(self, all: &[ProfileDiff]) -> Result<String> {
         match self {
             Self::Json => Ok(format!("{:#}\n", profiles::json(all))),
-            Self::Csv => data::plain_csv(profiles::csv_rows(all)),
+            Self::Csv => csv::table(profiles::csv_rows(all)),
             _ => self.for_people("Profiles", &profiles::of(all, self.detail())),
         }
     }
@@ -139,11 +147,7 @@ impl Format {
     /// The answer of a hunt. A page also has its map.
     pub fn hunt(self, found: &Hunt) -> Result<String> {
         match self {
-            Self::Json => {
-                let mut answer = json!(found);
-                answer["headline"] = hunt::headline(found).into();
-                Ok(format!("{answer:#}\n"))
-            }
+            Self::Json => json::text(&HuntJson { hunt: found, headline: hunt::headline(found) }),
             Self::Csv => bail!("a hunt is more than one table; use --format json"),
             _ => self.for_people(&hunt::headline(found), &hunt::of(found, self.detail())),
         }
@@ -186,12 +190,12 @@ impl Format {
     ) -> Result<String> {
         let header = header.iter().map(|&title| title.into()).collect();
         if self == Self::Csv {
-            return data::plain_csv([header].into_iter().chain(rows));
+            return csv::table([header].into_iter().chain(rows));
         }
         let mut blocks = vec![Block::Answer(word.into(), answer.into()), Block::Table(header, rows)];
         if let Some(diff) = diff {
             blocks.push(Block::Title("The last comparison".into()));
-            blocks.extend(document::of(diff, self.detail()));
+            blocks.extend(document::blocks(diff, self.detail()));
         }
         self.for_people(answer, &blocks)
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use runs::metrics::{Metric, Statistic};
 use runs::sample::ms;
-use runs::{Client, Cut, Record, Run, RunData, Scenario, Shard, Status, legacy_hash, short_hash};
+use runs::{Client, Cut, Record, Run, RunData, Scenario, Shard, Status, legacy, short_hash};
 use serde_json::json;
 
 use crate::text::{distinct, distinct_by, some_of, span};
@@ -71,7 +71,7 @@ pub fn merge(mut shards: Vec<RunData>, tolerance: Duration) -> Result<Merged> {
 
     let merged_from: Vec<_> = runs.iter().map(|run| run.id.clone()).collect();
     let origin = (&merged_from, &runs[0].label, faults.is_empty());
-    let legacy_id = legacy_hash(&format!("{origin:?}"));
+    let legacy_id = legacy::run_id(&origin);
     let mut run = Run {
         // The same merge again finds its own id, so that one run never counts as two.
         id: short_hash(json!(origin).to_string()),

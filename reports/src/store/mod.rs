@@ -4,9 +4,15 @@
 pub(crate) mod merge;
 pub(crate) mod runs_file;
 
-use anyhow::Result;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
 use formats::tell;
 use runs::{Listing, Store, StoredRun};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 /// The runs of `store` that can be read, oldest first.
 pub fn readable_runs(store: &Store) -> Result<Vec<StoredRun>> {
@@ -43,4 +49,39 @@ pub(crate) fn recovered(mut runs: Vec<StoredRun>) -> Vec<StoredRun> {
 
 pub(crate) fn warn_of_skipped(problem: &str) {
     tell!("warning: skipped a run: {problem}");
+}
+
+/// Reads one of the JSON files that a store keeps beside its runs.
+pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let bytes = fs::read(path).with_context(|| damaged(path))?;
+    serde_json::from_slice(&bytes).with_context(|| damaged(path))
+}
+
+/// Writes such a file, all at once or not at all.
+pub(crate) fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    let unwritable = || format!("cannot write {}; choose another --store", path.display());
+    fs::create_dir_all(path.parent().unwrap_or(path)).with_context(unwritable)?;
+    runs::replace_json(path, value).with_context(unwritable)
+}
+
+pub(crate) fn damaged(path: &Path) -> String {
+    format!("{} is damaged; restore it, or delete it", path.display())
+}
+
+/// The JSON files in one of a store's hidden folders, in order of name. A folder that does not exist is empty.
+pub(crate) fn json_files(folder: &Path) -> Result<Vec<PathBuf>> {
+    let unreadable = || format!("cannot read {}; make the folder readable", folder.display());
+    let entries = match fs::read_dir(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.with_context(unreadable)?,
+    };
+    let mut paths = Vec::new();
+    for entry in entries {
+        let path = entry.with_context(unreadable)?.path();
+        if path.extension().is_some_and(|extension| extension == "json") {
+            paths.push(path);
+        }
+    }
+    paths.sort();
+    Ok(paths)
 }

@@ -6,7 +6,7 @@ use std::fmt::{self, Display, Formatter};
 
 use runs::analysis::{Analysis, Backlog};
 use runs::metrics::{
-    self, CONNECT, FAILED, ITL, Metric, Printed, SEND_LAG, Statistic, TOTALS, TTFT_PER_TOKEN,
+    self, CLIENT_LAG, CONNECT, FAILED, ITL, Metric, Printed, SEND_LAG, Statistic, TOTALS, TTFT_PER_TOKEN,
 };
 use runs::{Amount, Gauges, Kind, Run, Status};
 
@@ -210,9 +210,11 @@ fn server_gauges(samples: &[Gauges], f: &mut Formatter<'_>) -> fmt::Result {
 
 fn client(run: &Run, f: &mut Formatter<'_>) -> fmt::Result {
     let Some(client) = &run.client else { return Ok(()) };
+    // A closed loop has no intended times, so its only lag is the client's own.
+    let lag = if run.metric(SEND_LAG.median()).is_some() { SEND_LAG } else { CLIENT_LAG };
     let rows = [
-        ("Median send lag", "ms", run.metric(SEND_LAG.median())),
-        ("P99 send lag", "ms", run.metric(SEND_LAG.metric(Statistic::Percentile(99.0)))),
+        ("Median send lag", "ms", run.metric(lag.median())),
+        ("P99 send lag", "ms", run.metric(lag.metric(Statistic::Percentile(99.0)))),
         ("Median connect time", "ms", run.metric(CONNECT.median())),
         ("Sending threads", "", client.threads.map(|threads| threads as f64)),
         ("CPU headroom", "%", Some(client.cpu_headroom * 100.0)),

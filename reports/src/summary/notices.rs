@@ -2,8 +2,10 @@
 
 use std::fmt;
 
-use runs::analysis::{Failures, Load, MiscountedPrompts, Sign};
-use runs::metrics::{CACHED_TOKENS, COMPLETED, FAILED, INPUT_TOKENS, LOOPING_REPLIES, USAGE_MISMATCHES};
+use runs::analysis::{Drift, Failures, Load, MiscountedPrompts, Sign};
+use runs::metrics::{
+    CACHED_TOKENS, COMPLETED, FAILED, INPUT_TOKENS, LOOPING_REPLIES, SEND_LAG, USAGE_MISMATCHES,
+};
 use runs::{Cut, HostLoad, Run, Shard, Status};
 
 use crate::text::{count, number, span};
@@ -15,6 +17,7 @@ enum Notice<'a> {
     ClientBottleneck(&'a str),
     BusyHost(HostLoad),
     Overloaded { load: &'a Load, capped: bool },
+    Drifted(&'a Drift),
     Simulated,
     Failed(&'a Failures),
     CutOff(usize),
@@ -61,6 +64,7 @@ pub fn marks(run: &Run) -> String {
 /// Whether requests went out later than intended, by enough to matter.
 pub(super) fn was_sent_late(run: &Run) -> bool {
     run.analysis.as_ref().is_some_and(|found| found.held_by_cap > 0 || run.client_bottleneck().is_some())
+        && run.metric(SEND_LAG.median()).is_some()
 }
 
 fn grave(run: &Run) -> impl Iterator<Item = Notice<'_>> {
@@ -71,6 +75,7 @@ fn grave(run: &Run) -> impl Iterator<Item = Notice<'_>> {
         run.client_bottleneck().map(Notice::ClientBottleneck),
         run.contended_host().map(Notice::BusyHost),
         overloaded.map(|found| Notice::Overloaded { load: &found.load, capped: found.held_by_cap > 0 }),
+        run.analysis.as_ref().and_then(|found| found.drift.as_ref()).map(Notice::Drifted),
         run.server.is_simulated().then_some(Notice::Simulated),
     ];
     found
@@ -129,6 +134,12 @@ impl fmt::Display for Notice<'_> {
                 100.0 * steal
             ),
             Self::Overloaded { load, capped } => overload(load, capped),
+            Self::Drifted(Drift { latency, medians_ms }) => format!(
+                "DRIFT: median {} went {} over the four quarters of the run, so the figures depend on its length. \
+                 Warm the server up for longer, or look for what changes in it.",
+                latency.to_uppercase(),
+                medians_ms.map(span).join(", ")
+            ),
             Self::Simulated => "SIMULATED: the server slept for set costs and ran no model.".into(),
             Self::Failed(Failures { cause, count: requests, example }) => {
                 format!("FAILED: {} ({cause}), such as: {example}", count(*requests, "request"))

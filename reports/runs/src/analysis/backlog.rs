@@ -27,7 +27,7 @@ pub struct Backlog {
     pub open: Vec<f64>,
     /// Those of them that had no output yet.
     pub waiting: Vec<f64>,
-    /// Whether the number of requests at the server had levelled off before sending ended.
+    /// Whether the number of requests at the server had levelled off before sending ended, and no latency drifted.
     pub steady: bool,
 }
 
@@ -38,19 +38,16 @@ impl Backlog {
         peak >= 2.0 && 4.0 * self.sending_s < self.slice_s * self.open.len() as f64
     }
 
-    pub(super) fn of(records: &[Record], load: &Load) -> Self {
+    pub(super) fn of(records: &[Record], load: &Load, is_closed_loop: bool) -> Self {
+        let due = |record: &Record| if is_closed_loop { record.released } else { record.intended };
         let latest = |time: fn(&Record) -> Duration| records.iter().map(time).max().unwrap_or_default();
         let (end, sending) = (latest(Record::ended).as_secs_f64(), latest(|r| r.sent).as_secs_f64());
         let first_output = |record: &Record| record.sent + record.chunks.first().unwrap_or(record.closed);
         Self {
             slice_s: end / SLICES as f64,
             sending_s: sending,
-            open: occupancy(records.iter().map(|record| (record.intended, record.ended())), end, SLICES),
-            waiting: occupancy(
-                records.iter().map(|record| (record.intended, first_output(record))),
-                end,
-                SLICES,
-            ),
+            open: occupancy(records.iter().map(|record| (due(record), record.ended())), end, SLICES),
+            waiting: occupancy(records.iter().map(|record| (due(record), first_output(record))), end, SLICES),
             steady: !matches!(load, Load::Overloaded { .. }) && levelled_off(records, sending),
         }
     }

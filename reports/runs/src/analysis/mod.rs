@@ -1,7 +1,9 @@
 //! What records show beyond the metrics: who waited, whether a queue grew, and what failed.
 
 mod backlog;
+mod drift;
 mod overload;
+mod trend;
 
 use std::collections::BTreeMap;
 
@@ -9,8 +11,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use backlog::Backlog;
+pub use drift::Drift;
 pub use overload::{Load, Sign};
 
+use crate::closed_loop::is_closed_loop;
 use crate::sample::{Sample, ms};
 use crate::{Cause, Record, ReplyFault};
 
@@ -21,6 +25,9 @@ pub struct Analysis {
     pub load: Load,
     /// Open requests over time.
     pub backlog: Backlog,
+    /// A latency that rose or fell throughout a run which was otherwise steady.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drift: Option<Drift>,
     /// TTFT for short and long prompts apart.
     pub ttft_by_prompt_length: Vec<LengthBand>,
     /// Failures by cause, the commonest first.
@@ -38,7 +45,7 @@ pub struct Analysis {
     /// The prompts that the server counted far otherwise than we did, if there were any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub miscounted_prompts: Option<MiscountedPrompts>,
-    /// Requests that waited for a concurrency cap.
+    /// Requests that arrived at a rate, and waited for a concurrency cap.
     pub held_by_cap: usize,
 }
 
@@ -90,8 +97,15 @@ impl Analysis {
         };
         let cap = |record: &Record| Some(record.max_tokens?.saturating_mul(record.choices.unwrap_or(1)));
         let load = Load::of(records);
+        let is_closed_loop = is_closed_loop(records);
+        let mut backlog = Backlog::of(records, &load, is_closed_loop);
+        // In a burst or an overload, a latency that rises is only the queue.
+        let drift = if backlog.steady { Drift::find(records) } else { None };
+        backlog.steady &= drift.is_none();
+        let was_held = |record: &&Record| !is_closed_loop && record.released > record.intended;
         Self {
-            backlog: Backlog::of(records, &load),
+            backlog,
+            drift,
             load,
             ttft_by_prompt_length: length_bands(records),
             failures: failures(records),
@@ -103,7 +117,7 @@ impl Analysis {
                 .count(),
             buffered_replies: completed().filter(|record| record.was_buffered()).count(),
             miscounted_prompts: miscounted_prompts(records),
-            held_by_cap: records.iter().filter(|record| record.released > record.intended).count(),
+            held_by_cap: records.iter().filter(was_held).count(),
         }
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::trend::{Series, steady_slope};
 use crate::sample::median;
 use crate::{Cause, Record};
 
@@ -22,8 +23,6 @@ const MIN_SHED_SHARE: f64 = 0.05;
 const SUGGESTED_SHARE: f64 = 0.7;
 /// The gap between tokens is averaged within this many slices of the time of sending.
 const PACE_SLICES: usize = 40;
-/// Requests are pooled into at most this many groups, which bounds the cost of a trend.
-const MAX_GROUPS: usize = 100;
 
 /// The verdict on the offered rate.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -56,12 +55,9 @@ pub enum Sign {
     FirstToken,
     /// Requests wait in a batch that keeps growing.
     BetweenTokens,
-    /// The server sheds requests with HTTP 429 or 503.
+    /// The server sheds requests with the status 429, 503 or 529, in its answer or inside the stream.
     Shed,
 }
-
-/// Seconds of waiting against seconds since the start, in order of time.
-type Series = [(f64, f64)];
 
 impl Load {
     pub(super) fn of(records: &[Record]) -> Self {
@@ -98,9 +94,13 @@ impl Load {
 }
 
 fn was_shed(record: &Record) -> bool {
-    record.failure().is_some_and(|(cause, message)| {
-        cause == Cause::RateLimited || (cause == Cause::ServerError && message.starts_with("HTTP 503"))
-    })
+    match record.failure() {
+        Some((Cause::RateLimited | Cause::Shed, _)) => true,
+        Some((Cause::ServerError, message)) => {
+            message.starts_with("HTTP 503") || message.starts_with("HTTP 529")
+        }
+        _ => false,
+    }
 }
 
 /// When a request was due, and how long it then waited for its first token or its timeout.
@@ -176,17 +176,6 @@ fn ends(series: &Series) -> Option<(f64, f64)> {
     let fifth = series.len().div_ceil(5);
     let middle = |part: &Series| median(part.iter().map(|point| point.1));
     middle(&series[..fifth]).zip(middle(&series[series.len() - fifth..]))
-}
-
-/// Theil and Sen's slope of a series, if it climbs steadily by Kendall's test at 1%.
-fn steady_slope(series: &Series) -> Option<f64> {
-    let centre = |group: &Series| median(group.iter().map(|p| p.0)).zip(median(group.iter().map(|p| p.1)));
-    let points: Vec<_> = series.chunks(series.len().div_ceil(MAX_GROUPS).max(1)).filter_map(centre).collect();
-    let pairs = points.iter().enumerate().flat_map(|(i, a)| points[i + 1..].iter().map(move |b| (a, b)));
-    let slopes: Vec<f64> = pairs.filter(|(a, b)| b.0 > a.0).map(|(a, b)| (b.1 - a.1) / (b.0 - a.0)).collect();
-    let agreement: f64 = slopes.iter().filter(|&&slope| slope != 0.0).map(|slope| slope.signum()).sum();
-    let n = points.len() as f64;
-    median(slopes).filter(|_| agreement > 2.33 * (n * (n - 1.0) * (2.0 * n + 5.0) / 18.0).sqrt())
 }
 
 /// `value` rounded down to two significant digits.

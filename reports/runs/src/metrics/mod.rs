@@ -97,8 +97,11 @@ pub fn compute(measured: Measured, percentiles: &[f64]) -> Values {
 fn compute_these(measured: Measured, totals: &[Total], latencies: &[Latency], percentiles: &[f64]) -> Values {
     let totals = totals.iter().filter(|total| total.only.is_none_or(|kind| kind == measured.kind));
     let mut values: Values = totals.map(|total| (total.name.into(), (total.formula)(&measured))).collect();
+    let is_closed_loop = crate::closed_loop::is_closed_loop(measured.records);
     for latency in latencies.iter().filter(|latency| latency.only.is_none_or(|kind| kind == measured.kind)) {
-        let summarise = summariser(*latency, measured);
+        let needs_intended_times = [INTENDED_TTFT, INTENDED_E2EL, SEND_LAG].contains(latency);
+        let records = if is_closed_loop && needs_intended_times { &[] } else { measured.records };
+        let summarise = summariser(*latency, Measured { records, ..measured });
         let tails = STANDARD_PERCENTILES.iter().chain(percentiles).map(|&p| Statistic::Percentile(p));
         for statistic in [Statistic::Mean, Statistic::Median, Statistic::Std].into_iter().chain(tails) {
             values.insert(latency.metric(statistic).name, summarise(statistic));

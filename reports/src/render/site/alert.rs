@@ -5,7 +5,7 @@ use runs::metrics::Metric;
 use super::{Site, file_of, header, home};
 use crate::charts::Chart;
 use crate::compare::{Diff, Options, Side};
-use crate::nightly::alerts::{Effect, NightRef, Regression};
+use crate::nightly::{Effect, NightRef, Regression};
 use crate::render::blocks::{Block, Detail};
 use crate::render::document;
 use crate::render::{alerts, causes, history};
@@ -50,16 +50,16 @@ impl Site<'_> {
                 alert.effects.iter().map(row).collect(),
             ),
             Block::Heading("The commit".into()),
-            Block::List(alerts::commits(alert, usize::MAX - 1)),
+            Block::List(alerts::commits(alert, usize::MAX)),
             Block::Heading("Events".into()),
             Block::List(
-                [opening].into_iter().chain(alert.events.iter().filter_map(alerts::answer)).collect(),
+                [opening].into_iter().chain(alert.events.iter().filter_map(alerts::event_in_words)).collect(),
             ),
         ];
         blocks.extend(alert.explanation.iter().flat_map(|found| causes::details(found, "Causes".into())));
         if let Some(diff) = self.comparison(alert) {
             let title = format!("{} against {}", alert.seen.label, alert.last_good.label);
-            blocks.push(Block::Folded(title, document::of(&diff, Detail::Charts)));
+            blocks.push(Block::Folded(title, document::figures(&diff, Detail::Charts)));
         }
         blocks
     }

@@ -3,7 +3,7 @@
 use super::{LATEST, NIGHTS, Site, file_of, header};
 use crate::charts::Chart;
 use crate::history::{Night, Track};
-use crate::nightly::alerts::{Regression, State};
+use crate::nightly::{Regression, State, state_of_change};
 use crate::render::blocks::{Block, Link};
 use crate::render::links::alert_file;
 use crate::render::{alerts, check, history};
@@ -13,7 +13,7 @@ const LISTED_NIGHTS: usize = 7;
 
 impl Site<'_> {
     pub(super) fn index(&self, nights: &[&Night]) -> Vec<Block> {
-        let (word, sentence) = check::answer(self.check);
+        let check::Answer { word, sentence } = check::answer(self.check);
         let (open, tonight) = (
             self.check.alerts.iter().filter(|alert| alert.state() == State::Open).count(),
             alerts::dated(&self.check.night),
@@ -57,9 +57,10 @@ impl Site<'_> {
         let alerted = effects
             .filter_map(|effect| track.charted().find(|series| series.metric.name == effect.metric))
             .next();
-        let moved = track
-            .changes()
-            .max_by_key(|(_, change)| (change.alerts(), change.night, change.percent().abs() as u64));
+        let moved = track.changes().max_by_key(|(_, change)| {
+            let is_open = state_of_change(change, &self.check.alerts) == Some(State::Open);
+            (is_open, change.night, change.percent().abs() as u64)
+        });
         let series = alerted.or(moved.map(|(series, _)| series)).or(track.series.first())?;
         let ids: String = unresolved.iter().map(|alert| format!(" · {}", alert.id())).collect();
         let title = format!("{}: {} ({}){ids}", track.marked_name(), series.metric.title, series.metric.unit);
@@ -77,7 +78,7 @@ impl Site<'_> {
             (alert_file(alert), vec![alert.id(), alert.state().to_string(), since, alert.headline(), commit])
         };
         Block::LinkedTable(
-            header(["Alert", "Verdict", "Since", "Loss", "Commit"]),
+            header(["Alert", "Verdict", "Since", "Regression", "Commit"]),
             self.check.alerts.iter().rev().map(row).collect(),
         )
     }

@@ -6,14 +6,13 @@ mod night;
 mod scenario;
 
 use anyhow::Result;
-use runs::{Finding, StoredRun};
+use runs::StoredRun;
 
 use super::blocks::{Block, Link};
 use super::html;
 use super::links::{INDEX, Links, alert_file, night_file};
 use crate::history::{History, Night, Track};
-use crate::nightly::Check;
-use crate::nightly::alerts::{Regression, State};
+use crate::nightly::{Check, State};
 
 const LATEST: &str = "latest.html";
 const NIGHTS: &str = "nights.html";
@@ -52,22 +51,18 @@ impl Site<'_> {
 
     /// What became of one scenario's `night`, in a word or two.
     fn outcome(&self, track: &Track, night: &Night) -> &'static str {
-        let has_loss = |alert: &&Regression| {
-            let mut own = alert.effects.iter().filter(|effect| effect.track == track.id);
-            let lasted =
-                own.next().is_some_and(|effect| effect.recovered_at.is_none_or(|date| night.date < date));
-            lasted && night.date >= alert.first_bad.date && alert.state() != State::Cleared
-        };
-        let mut losses = self.check.alerts.iter().filter(has_loss).peekable();
-        let is_slower = losses.peek().is_some();
-        match night.finding {
-            _ if losses.any(|alert| alert.state() != State::Accepted) => "slower",
-            _ if night.accepted || (is_slower && night.had_alarm()) => "accepted",
-            Some(Finding::Alarm | Finding::Alerted) => "slower",
-            Some(Finding::Cleared { .. }) => "cleared",
-            Some(Finding::Doubtful) => "doubtful",
-            Some(Finding::NotCompared) => "not compared",
-            Some(Finding::Good) => "good",
+        let mut present =
+            self.check.alerts.iter().filter(|alert| alert.was_present_on(&track.id, &night.key, night.date));
+        if present.any(|alert| alert.state() != State::Accepted) {
+            return "slower";
+        }
+        if night.accepted || track.raised_alert(night) {
+            return "accepted";
+        }
+        match &night.checked {
+            Some(checked) if !checked.alike_in.is_empty() => "cleared",
+            Some(checked) if checked.passed => "good",
+            Some(_) => "not passed",
             None => "-",
         }
     }

@@ -78,9 +78,9 @@ impl Site<'_> {
     }
 
     pub(super) fn latest(&self) -> Vec<Block> {
-        let mut blocks = check::of(self.check, Detail::Charts, &self.links);
+        let mut blocks = check::blocks(self.check, Detail::Charts, &self.links);
         blocks.insert(1, home());
-        if self.check.last_good().is_none() {
+        if self.check.last_good.is_none() {
             blocks.extend(self.alone());
         }
         blocks

@@ -18,10 +18,17 @@ impl Site<'_> {
         if blocks.is_empty() {
             blocks.push(history::answer(
                 &track.changes().map(|(series, change)| (track, series, change)).collect::<Vec<_>>(),
+                &self.check.alerts,
             ));
         }
         blocks.extend([home(), Block::Title(track.heading())]);
-        blocks.extend(history::of_track(self.history, track, Detail::Charts, &self.links));
+        blocks.extend(history::track_blocks(
+            self.history,
+            track,
+            &self.check.alerts,
+            Detail::Charts,
+            &self.links,
+        ));
         let listed = track.nights.len().min(LISTED_NIGHTS);
         blocks.extend([
             Block::Heading(format!("The last {}", count(listed, "night"))),

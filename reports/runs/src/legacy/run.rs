@@ -1,4 +1,4 @@
-//! The rules for what earlier releases stored. They are applied when a run is loaded, so no other code knows them.
+//! Fills in the parts of `run.json` that earlier releases did not store.
 
 use serde_json::Value;
 
