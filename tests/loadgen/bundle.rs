@@ -7,12 +7,15 @@ use serde_json::json;
 use crate::mock::{Mock, json};
 use crate::{Folder, apis};
 
-fn server_of_every_api() -> Mock {
-    Mock::start(|request| match request.path.as_str() {
+/// A request with stop strings waits `stop_ms` for its first token.
+fn server_of_every_api(stop_ms: u64) -> Mock {
+    Mock::start(move |request| match request.path.as_str() {
         "/v1/responses" => Some(apis::responses(request)),
         "/v1/messages" => Some(apis::anthropic(request)),
         "/v1/embeddings" => Some(json(200, json!({"data": [{"embedding": [0.1, 0.5]}]}))),
         "/v1/rerank" => Some(json(200, json!({"results": [{"index": 0, "relevance_score": 0.2}]}))),
+        _ if request.is_load() && request.body["stop"].is_array() => Some(request.stream(stop_ms)),
+        _ if request.is_load() => Some(request.stream(100)),
         _ => None,
     })
 }
@@ -24,8 +27,8 @@ fn plan_hashes(folder: &Folder) -> BTreeSet<String> {
 /// Compares two servers under `load`, and then runs the bundle's script in another folder.
 #[track_caller]
 fn assert_repeats(load: &str) {
-    let base = server_of_every_api();
-    let candidate = server_of_every_api();
+    let base = server_of_every_api(100);
+    let candidate = server_of_every_api(1000);
     let limits = "--max-pairs 1 --no-reply-check";
     let ours = Folder::new();
     let sides = format!("--base-url {} --candidate-url {}", base.url, candidate.url);
@@ -41,7 +44,7 @@ fn assert_repeats(load: &str) {
 
 #[test]
 fn features_and_sampling_are_repeated() {
-    assert_repeats("--input-len 16 --output-len 3 --features stop,logprobs");
+    assert_repeats("--input-len 16 --output-len 3 --features stop+logprobs");
     assert_repeats("--input-len 16 --output-len 3 --random-range-ratio 0.5 --temperature 0.7 --seed 9");
 }
 

@@ -50,8 +50,13 @@ enum Stop {
 impl Search {
     /// A search among `count` differences, of which the first is the most suspicious.
     pub fn new(count: usize, confirmed: [Vec<f64>; 2]) -> Self {
-        let (leads, unusable, costs) = Default::default();
-        Self { leads, unusable, order: (0..count).collect(), confirmed, costs }
+        Self {
+            leads: Vec::new(),
+            unusable: Vec::new(),
+            order: (0..count).collect(),
+            confirmed,
+            costs: BTreeMap::new(),
+        }
     }
 
     /// Searches until the leads hold all that reverting can undo. Returns false if the candidate does not work
@@ -91,37 +96,45 @@ impl Search {
     fn has_step(&mut self, lengths: [usize; 2], trials: &mut impl Trials) -> Result<bool, Stop> {
         let sets = lengths.map(|length| self.prefix(length));
         loop {
-            let runs = sets.each_ref().map(|set| self.costs.get(set).map_or(0, Vec::len));
-            let next = usize::from(runs[1] < runs[0]);
-            if runs[next] > 0 {
+            // The prefix with fewer runs gets the next one.
+            let runs_of = |length: &usize| self.costs.get(&self.prefix(*length)).map_or(0, Vec::len);
+            let length = lengths.into_iter().min_by_key(runs_of).expect("there are two");
+            let runs = runs_of(&length);
+            if runs > 0 {
                 let (step, error) = self.step(&sets);
-                if step - 2.0 * error > MIN_SHARE
-                    || step + 2.0 * error < SMALL_SHARE
-                    || runs[next] == MAX_RUNS
-                {
+                let is_surely_large = step - 2.0 * error > MIN_SHARE;
+                let is_surely_small = step + 2.0 * error < SMALL_SHARE;
+                if is_surely_large || is_surely_small || runs == MAX_RUNS {
                     return Ok(step > MIN_SHARE.max(1.3 * error));
                 }
             }
-            let cost = trials.cost(&sets[next], runs[next]).map_err(Stop::Failed)?;
-            self.costs.entry(sets[next].clone()).or_default().push(cost.ok_or(Stop::Broken(lengths[next]))?);
+            let set = self.prefix(length);
+            let cost = trials.cost(&set, runs).map_err(Stop::Failed)?;
+            self.costs.entry(set).or_default().push(cost.ok_or(Stop::Broken(length))?);
         }
     }
 
     /// The fall in cost from the first set to the second and its standard error, as shares of the regression.
     fn step(&self, sets: &[Vec<usize>; 2]) -> (f64, f64) {
-        let loss = mean(&self.confirmed[1]) - mean(&self.confirmed[0]);
+        let [base, candidate] = &self.confirmed;
+        let regression = mean(candidate) - mean(base);
         let [before, after] = sets.each_ref().map(|set| &self.costs[set]);
-        let squared = |costs: &[f64]| (self.noise() * mean(costs)).powi(2) / costs.len() as f64;
-        ((mean(before) - mean(after)) / loss, (squared(before) + squared(after)).sqrt() / loss)
+        let variance_of_mean = |costs: &[f64]| (self.noise() * mean(costs)).powi(2) / costs.len() as f64;
+        let fall = mean(before) - mean(after);
+        let error = (variance_of_mean(before) + variance_of_mean(after)).sqrt();
+        (fall / regression, error / regression)
     }
 
     /// The relative standard deviation of a run, from all that were repeated.
     fn noise(&self) -> f64 {
         let repeated = self.confirmed.iter().chain(self.costs.values()).filter(|costs| costs.len() > 1);
-        let (squares, degrees_of_freedom) = repeated.fold((0.0, 0.0), |(squares, count), costs| {
-            let own = costs.len() as f64 - 1.0;
-            (squares + own * variance(costs) / mean(costs).powi(2), count + own)
-        });
+        let mut squares = 0.0;
+        let mut degrees_of_freedom = 0.0;
+        for costs in repeated {
+            let weight = costs.len() as f64 - 1.0;
+            squares += weight * variance(costs) / mean(costs).powi(2);
+            degrees_of_freedom += weight;
+        }
         (squares / f64::max(degrees_of_freedom, 1.0)).sqrt()
     }
 
@@ -134,7 +147,10 @@ impl Search {
             let middle = working.midpoint(broken);
             let set = self.prefix(middle);
             match trials.cost(&set, 0)? {
-                Some(cost) => (working, _) = (middle, self.costs.insert(set, vec![cost])),
+                Some(cost) => {
+                    working = middle;
+                    self.costs.insert(set, vec![cost]);
+                }
                 None => broken = middle,
             }
         }

@@ -176,7 +176,9 @@ impl<'a> Search<'a> {
 
     /// Repeats a workload for as long as it shows a slowdown. If that lasts, it is shrunk to a lead.
     fn follow(&mut self, workload: Workload) -> Result<()> {
-        let overtime = if self.goes_on() { SHRINK_OVERTIME } else { COVER_OVERTIME };
+        // A lead that is waiting needs the rest of the budget for its confirmation.
+        let is_covering_late = self.leads.is_empty() && !self.goes_on();
+        let overtime = if is_covering_late { COVER_OVERTIME } else { SHRINK_OVERTIME };
         let ends = self.time.mul_f64(overtime);
         let has_time = |trials: &Trials| trials.bench.elapsed() < ends;
         let slowdown = loop {

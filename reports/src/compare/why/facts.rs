@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use formats::pattern;
 use runs::metrics::{INPUT_TOKENS, OUTPUT_TOKENS, Total};
 use runs::sample::median;
-use runs::{Run, RunData, Snapshot};
+use runs::{Purpose, Run, RunData, Snapshot};
 
 use super::{Difference, numbers};
 use crate::causes::{CauseKind, Suspicion, suspicion};
-use crate::compare::{SideId, Sides};
+use crate::compare::SideId::{self, Base, Candidate};
+use crate::compare::Sides;
 use crate::server_config;
 use crate::text::{distinct, some_of};
 
@@ -36,7 +37,7 @@ type Facts = BTreeMap<(Topic, String), Vec<String>>;
 /// What differs between the sides in any scenario, the most suspicious first.
 pub fn differences(matches: &[(String, Sides)]) -> Vec<Difference> {
     let of_scenarios =
-        matches.iter().flat_map(|(_, sides)| of_scenario(sides).chain(numbers::counters(sides)));
+        matches.iter().flat_map(|(_, sides)| of_scenario(sides).into_iter().chain(numbers::counters(sides)));
     let totals = [INPUT_TOKENS, OUTPUT_TOKENS].map(|name| total(name, matches));
     let mut all = distinct(of_scenarios.chain(totals).filter(Difference::is_real));
     // A value that changed tells more than a setting that only one version has.
@@ -44,60 +45,61 @@ pub fn differences(matches: &[(String, Sides)]) -> Vec<Difference> {
     all
 }
 
-fn of_scenario(sides: &Sides) -> impl Iterator<Item = Difference> + use<> {
+fn of_scenario(sides: &Sides) -> Vec<Difference> {
     let facts = sides.each_ref().map(|side| facts(side));
-    let is_imported =
-        sides.each_ref().map(|side| side.iter().any(|data| data.run.purpose == runs::Purpose::Import));
-    // A side that reports no settings at all does not differ in each of them.
-    let unknown = |topic: Topic| match topic {
+    let is_imported = |side: SideId| sides[side].iter().any(|data| data.run.purpose == Purpose::Import);
+    let is_half_imported = is_imported(Base) != is_imported(Candidate);
+    let keys: BTreeSet<_> = facts.iter().flat_map(Facts::keys).collect();
+    let mut unknown = distinct(keys.iter().map(|(topic, _)| *topic));
+    unknown.retain(|&topic| is_unknown(topic, &facts));
+    let knows_flags = !unknown.contains(&Topic::Flags);
+
+    let mut differences = Vec::new();
+    for key @ (topic, name) in keys {
+        let values = facts.each_ref().map(|side| side.get(key));
+        let is_one_sided = values.contains(&None);
+        // An imported file holds other facts than a stored run, so what only one of them has is just unknown.
+        if unknown.contains(topic) || (is_half_imported && is_one_sided) || is_noise(*topic, values, sides) {
+            continue;
+        }
+        let [base, candidate] = values.map(|side| Some(some_of(&distinct(side?.iter().cloned()), 3)));
+        differences.push(Difference {
+            key: if *topic == Topic::Log { "log".into() } else { name.clone() },
+            base,
+            candidate,
+            kind: topic.kind(),
+            suspicion: topic.suspicion(name, is_one_sided, knows_flags),
+        });
+    }
+    differences
+}
+
+/// A side that reports no settings at all does not differ in each of them.
+fn is_unknown(topic: Topic, facts: &[Facts; 2]) -> bool {
+    let a_side_lacks =
+        |wanted: Topic| facts.iter().any(|side| side.keys().all(|(topic, _)| *topic != wanted));
+    match topic {
         Topic::Metadata => false,
         // A process may well have no flags or variables, but it always has CPUs.
-        Topic::Flags | Topic::Variables => {
-            facts.iter().any(|side| side.keys().all(|key| key.0 != Topic::Cpus))
-        }
-        _ => facts.iter().any(|side| side.keys().all(|key| key.0 != topic)),
+        Topic::Flags | Topic::Variables => a_side_lacks(Topic::Cpus),
+        _ => a_side_lacks(topic),
+    }
+}
+
+/// Whether a fact about the server changes from start to start, as a process id does.
+fn is_noise(topic: Topic, values: [Option<&Vec<String>>; 2], sides: &Sides) -> bool {
+    let varies = |side: SideId| {
+        let Some(values) = values[side] else { return false };
+        let is_in_some_logs_only = topic == Topic::Log && values.len() != sides[side].len();
+        is_in_some_logs_only || distinct(values).len() > 1
     };
-    let unknown: Vec<_> = distinct(facts.iter().flatten().map(|(key, _)| key.0))
-        .into_iter()
-        .filter(|&topic| unknown(topic))
-        .collect();
-    let difference = |key @ (topic, name): &(Topic, String)| {
-        let values = facts.each_ref().map(|side| side.get(key));
-        // An imported file holds other facts than a stored run, so what only one of them has is just unknown.
-        let is_unknown =
-            unknown.contains(topic) || (is_imported[0] != is_imported[1] && values.contains(&None));
-        let varies = |side: SideId| {
-            values[side].is_some_and(|own| {
-                let is_whole = *topic != Topic::Log || own.len() == sides[side].len();
-                !is_whole || own.iter().any(|value| *value != own[0])
-            })
-        };
-        let are_apart = || {
-            values[0]
-                .zip(values[1])
-                .is_some_and(|(base, candidate)| numbers::are_sizes_apart([base, candidate]))
-        };
-        let is_noise = topic.kind().is_some() && SideId::BOTH.into_iter().any(varies) && !are_apart();
-        let [base, candidate] = values.map(|own| own.map(|own| some_of(&distinct(own.iter().cloned()), 3)));
-        let (key, kind) = (if *topic == Topic::Log { "log".into() } else { name.clone() }, topic.kind());
-        let suspicion = match (kind, name.as_str()) {
-            // Versions add and rename settings all the time.
-            (Some(kind @ CauseKind::Setting), _) if values.contains(&None) => {
-                suspicion(kind, name).max(Suspicion::Plain)
-            }
-            (Some(kind), _) => suspicion(kind, name),
-            // The flags and variables in a command are listed one by one.
-            (None, "command") if !unknown.contains(&Topic::Flags) => Suspicion::Low,
-            (None, "gpu" | "cpu" | "driver" | "cuda" | "client_cpu" | "client_cores") => Suspicion::High,
-            (None, _) if matches!(topic, Topic::Version | Topic::Environment | Topic::Requests) => {
-                Suspicion::Raised
-            }
-            (None, _) => Suspicion::Plain,
-        };
-        (!is_unknown && !is_noise).then_some(Difference { key, base, candidate, kind, suspicion })
-    };
-    let keys: BTreeSet<_> = facts.iter().flat_map(Facts::keys).collect();
-    keys.into_iter().filter_map(difference).collect::<Vec<_>>().into_iter()
+    if topic.kind().is_none() || !(varies(Base) || varies(Candidate)) {
+        return false;
+    }
+    match values {
+        [Some(base), Some(candidate)] => !numbers::are_sizes_apart([base, candidate]),
+        _ => true,
+    }
 }
 
 /// What differs among runs that should be repeats, as "key (a, b)".
@@ -117,8 +119,13 @@ pub fn mixed(side: &[&RunData]) -> Vec<String> {
 /// A typical run's figure, summed over the scenarios that have it on both sides.
 fn total(name: Total, matches: &[(String, Sides)]) -> Difference {
     let typical = |side: &[&RunData]| median(side.iter().filter_map(|data| data.run.metric(name)));
-    let both = matches.iter().filter_map(|(_, [base, candidate])| typical(base).zip(typical(candidate)));
-    let sums = both.fold([0.0, 0.0], |sums, (base, candidate)| [sums[0] + base, sums[1] + candidate]);
+    let mut sums = [0.0, 0.0];
+    for (_, [base, candidate]) in matches {
+        if let Some((base, candidate)) = typical(base).zip(typical(candidate)) {
+            sums[Base] += base;
+            sums[Candidate] += candidate;
+        }
+    }
     let [base, candidate] = sums.map(|sum| Some(format!("{sum:.0}")));
     Difference { key: name.metric().name, base, candidate, kind: None, suspicion: Suspicion::Raised }
 }
@@ -138,7 +145,7 @@ fn facts(side: &[&RunData]) -> Facts {
 }
 
 fn of_run(run: &Run) -> impl Iterator<Item = (Topic, String, String)> {
-    let (server, machine, workload) = (&run.server, &run.machine, &run.workload);
+    let Run { server, machine, workload, .. } = run;
     let named = [
         (Topic::Version, "server", server.name.clone()),
         (Topic::Version, "server_version", server.version.clone()),
@@ -184,6 +191,24 @@ fn entries<const N: usize>(
 }
 
 impl Topic {
+    /// How likely a difference in the fact `name` is to change the speed.
+    fn suspicion(self, name: &str, is_one_sided: bool, knows_flags: bool) -> Suspicion {
+        match (self.kind(), name) {
+            // Versions add and rename settings all the time.
+            (Some(kind @ CauseKind::Setting), _) if is_one_sided => {
+                suspicion(kind, name).max(Suspicion::Plain)
+            }
+            (Some(kind), _) => suspicion(kind, name),
+            // The flags and variables in a command are listed one by one.
+            (None, "command") if knows_flags => Suspicion::Low,
+            (None, "gpu" | "cpu" | "driver" | "cuda" | "client_cpu" | "client_cores") => Suspicion::High,
+            (None, _) if matches!(self, Self::Version | Self::Environment | Self::Requests) => {
+                Suspicion::Raised
+            }
+            (None, _) => Suspicion::Plain,
+        }
+    }
+
     fn kind(self) -> Option<CauseKind> {
         match self {
             Self::Flags => Some(CauseKind::Flag),

@@ -5,6 +5,7 @@ use runs::RunData;
 
 use super::Difference;
 use crate::causes::{CauseKind, suspicion};
+use crate::compare::SideId::{Base, Candidate};
 use crate::compare::Sides;
 use crate::stats::mean;
 use crate::text::{distinct, number};
@@ -30,9 +31,11 @@ pub fn counters(sides: &Sides) -> Vec<Difference> {
         let [base, candidate] = [&base, &candidate]
             .map(|side| side.iter().map(|own| own.get(name).copied()).collect::<Option<Vec<_>>>());
         let values = [base?, candidate?];
-        let ranges = [range(&values[0])?, range(&values[1])?];
-        let [base, candidate] = values.map(|own| Some(format!("{} a request", number(mean(&own), ""))));
-        (gap(ranges)? > MIN_RATE).then(|| Difference {
+        if gap([range(&values[Base])?, range(&values[Candidate])?])? <= MIN_RATE {
+            return None;
+        }
+        let [base, candidate] = values.map(|side| Some(format!("{} a request", number(mean(&side), ""))));
+        Some(Difference {
             key: name.clone(),
             base,
             candidate,
