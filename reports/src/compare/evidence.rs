@@ -149,7 +149,9 @@ impl Method {
 impl fmt::Display for Evidence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let method = match self.method {
-            Method::Pairs { looks } => format!("paired t-test, allowing for {}", count(looks, "look")),
+            Method::Pairs { looks } => {
+                format!("paired t-test, allowing for {}", count(looks, "interim check"))
+            }
             Method::History { nights } => format!("judged against the noise of {nights} nights"),
             Method::Repeats => "Welch's test".into(),
             Method::Records => "intervals show only the noise within a run".into(),

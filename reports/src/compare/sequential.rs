@@ -1,4 +1,4 @@
-//! The order of an interleaved comparison, and when it may look at its results and stop.
+//! The order of an interleaved comparison, and the interim checks at which it may stop.
 
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -6,23 +6,23 @@ use rand_chacha::ChaCha8Rng;
 use super::evidence::MIN_RUNS;
 use super::{Diff, SideId, Verdict};
 
-/// With fewer pairs, Student's t is too wide for a look to be worth its share of the error rate.
-const FIRST_LOOK: usize = 4;
+/// With fewer pairs, Student's t is too wide for a check to be worth its share of the error rate.
+const FIRST_CHECK: usize = 4;
 
-/// The numbers of pairs after which to look. They are fixed before the first run, and the early
-/// looks are stricter than the last, so that all together keep the error rate.
+/// The numbers of pairs after which the results are checked. They are fixed before the first run, and the early
+/// checks are stricter than the last, so that all together keep the error rate.
 #[derive(Clone, Debug)]
 pub struct Schedule {
-    looks: Vec<usize>,
+    checks: Vec<usize>,
     seed: u64,
 }
 
 impl Schedule {
-    /// Looks come after whole ABBA blocks, further apart as pairs add up, and after the last pair.
+    /// Checks come after whole ABBA blocks, further apart as pairs add up, and after the last pair.
     pub fn up_to(max_pairs: usize, seed: u64) -> Self {
         let next = |&pairs: &usize| pairs.checked_add(2 * (pairs / 6).max(1));
-        let early = std::iter::successors(Some(FIRST_LOOK), next).take_while(|&pairs| pairs < max_pairs);
-        Self { looks: early.chain([max_pairs]).collect(), seed }
+        let early = std::iter::successors(Some(FIRST_CHECK), next).take_while(|&pairs| pairs < max_pairs);
+        Self { checks: early.chain([max_pairs]).collect(), seed }
     }
 
     /// The sides in the order that this pair runs them. Each two pairs are ABBA or BAAB, so a steady drift falls on
@@ -36,31 +36,35 @@ impl Schedule {
         [first, first.other()]
     }
 
-    /// The number of pairs at the first look. A comparison that is cut short before then has not been made.
+    /// The number of pairs at the first check. A comparison that is cut short before then has not been made.
     pub fn fewest_pairs(&self) -> usize {
-        self.looks[0]
+        self.checks[0]
     }
 
-    /// How many looks there are.
+    /// How many checks there are.
     pub fn looks(&self) -> usize {
-        self.looks.len()
+        self.checks.len()
     }
 
     /// Whether the comparison is over, given the `diff` of its first `pairs` pairs. Ask after every pair.
     pub fn stops_after(&self, pairs: usize, diff: &Diff) -> bool {
-        if self.looks.last() <= Some(&pairs)
+        if self.checks.last() <= Some(&pairs)
             || diff.is_decisive()
             || (pairs >= MIN_RUNS && !diff.is_comparable())
         {
             return true;
         }
-        let Some(look) = self.looks.iter().position(|&after| after == pairs) else { return false };
-        let spent = ((look + 1) as f64 / self.looks.len() as f64).powf(1.5);
+        let Some(check) = self.checks.iter().position(|&after| after == pairs) else { return false };
+        let spent = ((check + 1) as f64 / self.checks.len() as f64).powf(1.5);
         match diff.verdict() {
             Verdict::Inconclusive => false,
-            Verdict::Regression | Verdict::Suspected => diff.at_early_look(spent).verdict() == diff.verdict(),
+            Verdict::Regression | Verdict::Suspected => {
+                diff.at_interim_check(spent).verdict() == diff.verdict()
+            }
             // A metric that does not decide may be on its way to an alarm.
-            _ => !diff.has_open_loss() && diff.at_early_look(spent).verdict() < Verdict::Inconclusive,
+            _ => {
+                !diff.has_open_regression() && diff.at_interim_check(spent).verdict() < Verdict::Inconclusive
+            }
         }
     }
 }

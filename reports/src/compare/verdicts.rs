@@ -12,7 +12,7 @@ use crate::stats::benjamini_hochberg;
 pub const TESTS_SHARE: f64 = 0.8;
 
 /// Gives each change its interval, and each gated one its verdict. The error rate is split evenly among
-/// `candidates`, and an early look uses only the share `spent` of it.
+/// `candidates`, and an interim check uses only the share `spent` of it.
 pub fn all(sections: &mut [Section], candidates: usize, spent: f64) {
     let changes = || sections.iter().flat_map(|section| &section.changes);
     let deciding = changes().filter(|change| change.decides && !change.metric.is_counted()).count();

@@ -15,13 +15,15 @@ const MAX_VALUE_CHARS: usize = 60;
 pub fn blocks(diff: &Diff, detail: Detail) -> Vec<Block> {
     let all = &diff.comparisons;
     let mut worst_first: Vec<_> = all.iter().collect();
-    worst_first.sort_by_key(|one| std::cmp::Reverse(one.verdict()));
+    worst_first.sort_by_key(|comparison| std::cmp::Reverse(comparison.verdict()));
     let mut blocks = Vec::new();
-    for one in worst_first {
-        blocks
-            .push(Block::Answer(one.verdict().to_string().to_uppercase(), about(one, all, &one.headline())));
-        blocks.extend(one.advice().map(Block::Paragraph));
-        blocks.extend(causes::of(one));
+    for comparison in worst_first {
+        blocks.push(Block::Answer(
+            comparison.verdict().to_string().to_uppercase(),
+            about(comparison, all, &comparison.headline()),
+        ));
+        blocks.extend(comparison.advice().map(Block::Paragraph));
+        blocks.extend(causes::of(comparison));
     }
     blocks.extend(figures(diff, detail));
     blocks
@@ -33,10 +35,11 @@ pub fn figures(diff: &Diff, detail: Detail) -> Vec<Block> {
     let mut blocks = Vec::new();
     blocks.extend(detail.charts(|| all.iter().flat_map(sweeps).collect()));
     blocks.extend(scenarios(all, detail));
-    let profiled = all.iter().flat_map(|one| &one.sections).flat_map(|section| &section.profiles);
+    let profiled =
+        all.iter().flat_map(|comparison| &comparison.sections).flat_map(|section| &section.profiles);
     blocks.extend(profiled.flat_map(|diff| profiles::section(diff, detail)));
-    blocks.extend(all.iter().flat_map(|one| differences(one, all.len())));
-    let warnings = distinct(all.iter().flat_map(|one| one.warnings.clone()));
+    blocks.extend(all.iter().flat_map(|comparison| differences(comparison, all.len())));
+    let warnings = distinct(all.iter().flat_map(|comparison| comparison.warnings.clone()));
     if !warnings.is_empty() {
         blocks.extend([Block::Heading("Warnings".into()), Block::List(warnings)]);
     }
@@ -45,9 +48,11 @@ pub fn figures(diff: &Diff, detail: Detail) -> Vec<Block> {
 
 /// Each scenario's table and notes. What holds for all of a sweep is said once, below them.
 fn scenarios(all: &[Comparison], detail: Detail) -> Vec<Block> {
-    let sections = || all.iter().flat_map(|one| one.sections.iter().map(move |section| (one, section)));
+    let sections = || {
+        all.iter().flat_map(|comparison| comparison.sections.iter().map(move |section| (comparison, section)))
+    };
     let scenarios = distinct(sections().map(|(_, section)| &section.title));
-    let noted: Vec<_> = sections().map(|(one, section)| notes(one, section, all)).collect();
+    let noted: Vec<_> = sections().map(|(comparison, section)| notes(comparison, section, all)).collect();
     let mut shared = distinct(noted.concat());
     shared.retain(|note| scenarios.len() > 1 && noted.iter().all(|notes| notes.contains(note)));
     let mut blocks = Vec::new();
@@ -55,13 +60,16 @@ fn scenarios(all: &[Comparison], detail: Detail) -> Vec<Block> {
         let columns: Vec<_> = sections().filter(|(_, section)| section.title == *scenario).collect();
         let simulated =
             if columns.iter().any(|(_, section)| section.simulated) { " [simulated]" } else { "" };
-        let own = columns.iter().flat_map(|(one, section)| notes(one, section, all));
+        let own = columns.iter().flat_map(|(comparison, section)| notes(comparison, section, all));
         blocks.push(Block::Heading(format!("Scenario: {}{simulated}", columns[0].1.heading())));
         blocks.extend(
-            columns.iter().filter_map(|(one, section)| detail.charts(|| illustrations(one, section))),
+            columns
+                .iter()
+                .filter_map(|(comparison, section)| detail.charts(|| illustrations(comparison, section))),
         );
         // More candidates than two would not fit a screen, and a table has one base.
-        let has_one_base = columns.iter().all(|(one, _)| one.names[Base] == columns[0].0.names[Base]);
+        let has_one_base =
+            columns.iter().all(|(comparison, _)| comparison.names[Base] == columns[0].0.names[Base]);
         let side_by_side = if has_one_base && columns.len() <= 2 { 2 } else { 1 };
         blocks.extend(columns.chunks(side_by_side).map(|columns| metrics(columns, all.len())));
         blocks.push(Block::List(distinct(own.filter(|note| !shared.contains(note)))));
@@ -72,15 +80,17 @@ fn scenarios(all: &[Comparison], detail: Detail) -> Vec<Block> {
     blocks
 }
 
-fn sweeps(one: &Comparison) -> Vec<Chart> {
-    let side =
-        |side: SideId| (&one.names[side], one.sections.iter().map(|section| &section.curves[side]).collect());
+fn sweeps(comparison: &Comparison) -> Vec<Chart> {
+    let side = |side: SideId| {
+        (&comparison.names[side], comparison.sections.iter().map(|section| &section.curves[side]).collect())
+    };
     charts::sweeps(&SideId::BOTH.map(side))
 }
 
 /// Both sides' curves, the changes, and the history of the metric that moved most.
-fn illustrations(one: &Comparison, section: &Section) -> Vec<Chart> {
-    let mut all = charts::of_scenario(&SideId::BOTH.map(|side| (&one.names[side], &section.curves[side])));
+fn illustrations(comparison: &Comparison, section: &Section) -> Vec<Chart> {
+    let mut all =
+        charts::of_scenario(&SideId::BOTH.map(|side| (&comparison.names[side], &section.curves[side])));
     all.splice(0..0, charts::changes(section));
     let worst = section.changes.iter().filter(|change| change.gated && !change.metric.is_counted());
     let worst = worst
@@ -94,14 +104,15 @@ fn illustrations(one: &Comparison, section: &Section) -> Vec<Chart> {
 }
 
 /// `text`, with the candidate's name if there are several.
-fn about(one: &Comparison, all: &[Comparison], text: &str) -> String {
-    if all.len() > 1 { format!("{}: {text}", one.names[Candidate]) } else { text.into() }
+fn about(comparison: &Comparison, all: &[Comparison], text: &str) -> String {
+    if all.len() > 1 { format!("{}: {text}", comparison.names[Candidate]) } else { text.into() }
 }
 
 /// Long paths would push a table off the screen, and two sides are plain without them.
-fn column_names(one: &Comparison, candidates: usize) -> [String; 2] {
-    let too_long = candidates == 1 && one.names.iter().any(|name| name.chars().count() > MAX_NAME_CHARS);
-    if too_long { ["base".into(), "candidate".into()] } else { one.names.clone() }
+fn column_names(comparison: &Comparison, candidates: usize) -> [String; 2] {
+    let too_long =
+        candidates == 1 && comparison.names.iter().any(|name| name.chars().count() > MAX_NAME_CHARS);
+    if too_long { ["base".into(), "candidate".into()] } else { comparison.names.clone() }
 }
 
 /// A row for each metric, and a group of columns for each candidate.
@@ -109,10 +120,10 @@ fn metrics(columns: &[(&Comparison, &Section)], candidates: usize) -> Block {
     let has_intervals =
         |section: &Section| section.changes.iter().any(|change| change.interval_percent.is_some());
     let mut header = vec!["Metric".into(), column_names(columns[0].0, candidates)[Base].clone()];
-    for (one, section) in columns {
+    for (comparison, section) in columns {
         let interval = has_intervals(section).then(|| section.evidence.interval_title());
         header.extend(
-            [column_names(one, candidates)[Candidate].clone(), "Change".into()]
+            [column_names(comparison, candidates)[Candidate].clone(), "Change".into()]
                 .into_iter()
                 .chain(interval)
                 .chain(["Verdict".into()]),
@@ -154,43 +165,48 @@ fn cells(change: &Change) -> [String; 4] {
     ]
 }
 
-fn notes(one: &Comparison, section: &Section, all: &[Comparison]) -> Vec<String> {
-    let why = section.why.iter().map(|why| format!("Why: {}", about(one, all, why)));
-    let evidence = format!("Evidence: {}", about(one, all, &section.evidence.to_string()));
-    let load = section.load.iter().map(|load| format!("Load: {}", about(one, all, load)));
-    let runs = one
+fn notes(comparison: &Comparison, section: &Section, all: &[Comparison]) -> Vec<String> {
+    let why = section.why.iter().map(|why| format!("Why: {}", about(comparison, all, why)));
+    let evidence = format!("Evidence: {}", about(comparison, all, &section.evidence.to_string()));
+    let load = section.load.iter().map(|load| format!("Load: {}", about(comparison, all, load)));
+    let runs = comparison
         .names
         .iter()
         .zip(&section.runs)
         .map(|(name, ids)| format!("Runs of {name}: {}", some_of(ids, 12)));
-    let open =
-        section.not_ruled_out().into_iter().map(|open| format!("Not ruled out: {}", about(one, all, &open)));
+    let open = section
+        .not_ruled_out()
+        .into_iter()
+        .map(|open| format!("Not ruled out: {}", about(comparison, all, &open)));
     let classes = section
         .class_verdicts()
         .into_iter()
-        .map(|(class, verdict)| format!("Class {class}: {}", about(one, all, &verdict.to_string())));
+        .map(|(class, verdict)| format!("Class {class}: {}", about(comparison, all, &verdict.to_string())));
     classes.chain(why).chain(open).chain([evidence]).chain(load).chain(runs).collect()
 }
 
-fn differences(one: &Comparison, candidates: usize) -> Vec<Block> {
-    if one.differences.is_empty() {
+fn differences(comparison: &Comparison, candidates: usize) -> Vec<Block> {
+    if comparison.differences.is_empty() {
         return Vec::new();
     }
-    let rows = one.differences.iter().take(MAX_DIFFERENCES).map(difference).collect();
-    let header = ["Key".into()].into_iter().chain(column_names(one, candidates)).collect();
-    let more = one.differences.len().saturating_sub(MAX_DIFFERENCES);
+    let rows = comparison.differences.iter().take(MAX_DIFFERENCES).map(difference).collect();
+    let header = ["Key".into()].into_iter().chain(column_names(comparison, candidates)).collect();
+    let more = comparison.differences.len().saturating_sub(MAX_DIFFERENCES);
     let rest = (more > 0).then(|| Block::Paragraph(format!("`--format json` lists {more} more.")));
     [Block::Heading("What else differs".into()), Block::Table(header, rows)].into_iter().chain(rest).collect()
 }
 
-/// Long values, such as two commands, are shown from the word at which they part.
+/// Long values, such as two commands, are shown from the first word that differs.
 fn difference(found: &Difference) -> Vec<String> {
     let values = [&found.base, &found.candidate]
         .map(|value| value.as_deref().unwrap_or("-").chars().collect::<Vec<_>>());
-    let shared = values[0].iter().zip(&values[1]).take_while(|(a, b)| a == b).count();
-    let is_long = values.iter().any(|value| value.len() > MAX_VALUE_CHARS);
-    let flag = values[0][..shared].windows(2).rposition(|pair| pair == [' ', '-']);
-    let start = flag.unwrap_or(0).max(shared.saturating_sub(MAX_VALUE_CHARS / 2)) * usize::from(is_long);
+    let [base, candidate] = &values;
+    let shared = base.iter().zip(candidate).take_while(|(a, b)| a == b).count();
+    let mut start = 0;
+    if values.iter().any(|value| value.len() > MAX_VALUE_CHARS) {
+        let last_flag = base[..shared].windows(2).rposition(|pair| pair == [' ', '-']).unwrap_or(0);
+        start = last_flag.max(shared.saturating_sub(MAX_VALUE_CHARS / 2));
+    }
     let cell = |value: Vec<char>| {
         let end = value.len().min(start + MAX_VALUE_CHARS);
         let dots = |cut: bool| cut.then_some(&'…');

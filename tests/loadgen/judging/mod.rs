@@ -10,8 +10,7 @@ mod faults;
 use std::collections::BTreeSet;
 use std::thread;
 
-use clap::CommandFactory;
-
+use crate::Folder;
 use commands::Outcome;
 use faults::{Fault, Scene};
 
@@ -90,10 +89,14 @@ fn check_row(command: fn(&Scene) -> Outcome) {
 #[test]
 fn every_command_has_a_row_or_is_known_not_to_judge() {
     let mut commands = BTreeSet::new();
-    for program in [loadgen::cli::Cli::command(), reports::cli::Cli::command()] {
-        for command in program.get_subcommands() {
-            commands.insert(format!("{} {}", program.get_name(), command.get_name()));
-        }
+    for program in ["loadgen", "report"] {
+        let help = Folder::new().ok(&format!("{program} --help")).stdout;
+        let lines = help.lines().skip_while(|line| *line != "Commands:").take_while(|line| !line.is_empty());
+        // A line that is indented further goes on with a description.
+        let names = lines.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+        commands.extend(
+            names.filter(|name| !["", "help"].contains(name)).map(|name| format!("{program} {name}")),
+        );
     }
     let listed: BTreeSet<_> = JUDGING.iter().chain(NOT_JUDGING).map(ToString::to_string).collect();
     assert_eq!(commands, listed, "give a command that judges a row, or add it to NOT_JUDGING");
