@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use formats::Encoding;
 use serde_json::Value;
 
 use crate::files::{Columns, DataFile, Fields};
@@ -57,13 +58,12 @@ pub enum FileKind {
 
 impl FileKind {
     /// The kind of the file at `path`, or `None` if it cannot be read or is of no known kind.
-    pub fn detect(path: &Path, hints: crate::FileHints) -> Option<Self> {
+    pub fn detect(path: &Path, encoding: Option<Encoding>) -> Option<Self> {
         let mut known = KNOWN.lock().expect("nothing panics under this lock");
         if let Some(&kind) = known.get(path) {
             return Some(kind);
         }
-        let file =
-            DataFile { path: path.into(), encoding: hints.encoding.unwrap_or_default(), decimal_mark: None };
+        let file = DataFile { path: path.into(), encoding: encoding.unwrap_or_default(), decimal_mark: None };
         let kind = Self::from_first_rows(&file)?;
         known.insert(path.into(), kind);
         Some(kind)

@@ -161,3 +161,34 @@ fn what_an_earlier_release_stored_is_not_shown_and_can_be_removed() {
     planted.assert_absent_from(&store(&folder));
     assert_eq!(folder.run("report diff old new --format json").stdout, before);
 }
+
+#[test]
+fn what_an_earlier_release_kept_in_alerts_and_of_suites_is_not_shown_and_can_be_removed() {
+    let folder = Folder::new();
+    let mut planted = Planted::new();
+    folder.ok(&format!("cp -r {}/tests/stored/second-release/runs .", env!("CARGO_MANIFEST_DIR")));
+    for file in folder.ok("ls runs/.alerts/*.json").stdout.lines() {
+        let mut alert: Value = serde_json::from_str(&folder.read(file)).unwrap();
+        let cause = json!({"kind": "flag", "name": "--db", "base": planted.at("a cause"), "proven": true});
+        let note = format!("cannot start {}", planted.at("a note"));
+        alert["explanation"] = json!({"base_run": "", "metric": "median_ttft_ms", "causes": [cause], "notes": [note], "finished": true});
+        alert["search"]["obstacle"] = json!(format!("the server exited: {}", planted.at("an obstacle")));
+        alert["effects"][0]["scenario"] =
+            json!(format!("chat, request fields {} on a100", json!({"user": planted.at("a title")})));
+        folder.write(file, alert.to_string());
+    }
+    for file in folder.ok("ls runs/.suites/*.json").stdout.lines() {
+        let mut suite_run: Value = serde_json::from_str(&folder.read(file)).unwrap();
+        suite_run["failures"] =
+            json!([format!("zebra failed: the server exited: {}", planted.at("a failure"))]);
+        folder.write(file, suite_run.to_string());
+    }
+    let shown =
+        folder.run("report check; report alerts --all; report html --out site; cat site/*.html").stdout;
+    assert_says(&shown, "zebra failed: the server exited: <hidden:");
+    assert_says(&shown, "on a100");
+    planted.assert_absent_from(&shown);
+
+    folder.ok("report redact");
+    planted.assert_absent_from(&store(&folder));
+}

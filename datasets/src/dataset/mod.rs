@@ -42,7 +42,7 @@ impl Dataset {
         let named = source.file().map(|(kind, path)| (kind, path.to_owned()));
         Self::open_as_named(source, hints).map_err(|error| {
             let Some((named, path)) = named else { return error };
-            match FileKind::detect(&path, hints) {
+            match FileKind::detect(&path, hints.encoding) {
                 Some(kind) if kind != named => anyhow!("{error:#}. {}", kind.advice()),
                 _ => error,
             }
@@ -205,7 +205,7 @@ impl Dataset {
     }
 
     fn sharegpt(file: DataFile, sample: ShareGptSample) -> Result<Self> {
-        sharegpt::check(&file, sample)?;
+        sharegpt::check(&file, sample != ShareGptSample::LikeVllm)?;
         let (own, multi_turn) = (file.clone(), sample == ShareGptSample::MultiTurn);
         let (kind, words) = match sample {
             ShareGptSample::FirstTurn => ("sharegpt", "ShareGPT text from"),

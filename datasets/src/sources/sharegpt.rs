@@ -10,7 +10,7 @@ use super::shuffle::visit_rows;
 use crate::accounts::{Accounts, LeftOut, Reading};
 use crate::draw::{Collector, Draw};
 use crate::files::{Columns, DataFile, Fields};
-use crate::{Conversation, Message, ShareGptSample, Turn};
+use crate::{Conversation, Message, Turn};
 
 const HUB_DATASET: &str = "anon8231489123/ShareGPT_Vicuna_unfiltered";
 const HUB_FILE: &str = "ShareGPT_V3_unfiltered_cleaned_split.json";
@@ -36,8 +36,8 @@ pub fn download() -> Result<PathBuf> {
     path.context("no --dataset-path was given, so ShareGPT must be downloaded")
 }
 
-/// Checks that the file is sound, and holds conversations of which a `sample` can be drawn.
-pub fn check(file: &DataFile, sample: ShareGptSample) -> Result<()> {
+/// Checks that the file is sound, and holds conversations. vLLM's sample ignores roles, so it needs no answer.
+pub fn check(file: &DataFile, needs_an_answer: bool) -> Result<()> {
     let mut bytes = 0;
     let mut has_lists = false;
     let mut is_usable = false;
@@ -46,8 +46,7 @@ pub fn check(file: &DataFile, sample: ShareGptSample) -> Result<()> {
             bytes += row.size();
             let fields = row.fields()?;
             has_lists = has_lists || fields.list(COLUMNS.names).is_some();
-            is_usable =
-                is_usable || has_an_answer(&fields) || (has_lists && sample == ShareGptSample::LikeVllm);
+            is_usable = is_usable || has_an_answer(&fields) || (has_lists && !needs_an_answer);
         }
         let is_refused = bytes >= CHECKED_BYTES && !is_usable;
         Ok(if is_refused { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })

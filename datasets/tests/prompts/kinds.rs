@@ -42,11 +42,11 @@ fn each_kind_is_known_by_its_first_rows() {
     for (number, (extension, content, kind)) in files.into_iter().enumerate() {
         let path = folder.path().join(format!("{number}.{extension}"));
         std::fs::write(&path, &content).unwrap();
-        assert_eq!(FileKind::detect(&path, Default::default()), Some(kind), "{content}");
+        assert_eq!(FileKind::detect(&path, None), Some(kind), "{content}");
     }
     let notes = folder.path().join("README.md");
     std::fs::write(&notes, "This is no dataset.\n").unwrap();
-    assert_eq!(FileKind::detect(&notes, Default::default()), None);
+    assert_eq!(FileKind::detect(&notes, None), None);
 }
 
 #[test]

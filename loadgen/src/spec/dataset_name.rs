@@ -44,7 +44,7 @@ pub const OTHER_VLLM_DATASETS: &[(&str, DatasetName)] = &[
 impl DatasetName {
     /// The kind that the file's first rows show. If they show none, ShareGPT's reader says what is wrong with it.
     pub fn for_file(path: &Path, hints: FileHints) -> Self {
-        match FileKind::detect(path, hints) {
+        match FileKind::detect(path, hints.encoding) {
             Some(FileKind::ShareGpt) | None => Self::ShareGpt,
             Some(FileKind::Custom) => Self::Custom,
             Some(FileKind::Trace) => Self::Trace,

@@ -7,6 +7,7 @@ use formats::tell;
 use runs::{Attachment, Store, StoredRun};
 
 use crate::causes::Explanation;
+use crate::nightly::{SuiteRun, redact_alerts};
 use crate::render::print;
 use crate::text::count;
 
@@ -23,6 +24,8 @@ pub fn run(store: &Store) -> Result<ExitCode> {
             problems.push(format!("{error:#}"));
         }
     }
+    redact_alerts(store)?;
+    SuiteRun::redact_all(store)?;
     for problem in &problems {
         tell!("warning: {problem}");
     }

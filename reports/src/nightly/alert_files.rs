@@ -38,13 +38,19 @@ pub fn save(store: &Store, alert: &Regression) -> Result<()> {
     write_json(&path(store, alert.number), alert)
 }
 
+/// Writes every alert again, with only what is fit to be stored. The caller must hold the store's lock.
+pub fn redact_alerts(store: &Store) -> Result<()> {
+    read_alerts(store)?.iter().try_for_each(|alert| save(store, alert))
+}
+
 fn path(store: &Store, number: u32) -> PathBuf {
     store.root().join(ALERTS_FOLDER).join(format!("A-{number}.json"))
 }
 
 fn read(path: &Path) -> Result<Regression> {
-    let alert: Regression = read_json(path)?;
+    let mut alert: Regression = read_json(path)?;
     let knows_metrics = alert.effects.iter().all(|effect| Metric::named(&effect.metric).is_some());
     ensure!(knows_metrics && !alert.effects.is_empty() && !alert.events.is_empty(), damaged(path));
+    alert.redact();
     Ok(alert)
 }

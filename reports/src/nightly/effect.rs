@@ -4,7 +4,9 @@ use std::fmt;
 
 use jiff::Timestamp;
 use runs::metrics::{CAPACITY, CONCURRENCY_CAPACITY, GOODPUT, ITL, Metric, TPOT, TTFT};
+use runs::redact;
 use serde::{Deserialize, Serialize};
+use serde_json::{Deserializer, Map, Value};
 
 use crate::text::{from_to, in_mid_sentence};
 
@@ -61,6 +63,18 @@ impl Effect {
         let is_capacity =
             [CAPACITY, CONCURRENCY_CAPACITY].iter().any(|total| total.metric().name == self.metric);
         if is_capacity { GOODPUT.metric().name } else { self.metric.clone() }
+    }
+
+    /// Leaves only what is fit to be stored. A title may spell out the fields of its requests.
+    pub(super) fn redact(&mut self) {
+        let Some((title, rest)) = self.scenario.split_once(", request fields ") else { return };
+        let mut objects = Deserializer::from_str(rest).into_iter::<Map<String, Value>>();
+        let Some(Ok(mut fields)) = objects.next() else { return };
+        for (name, value) in &mut fields {
+            *value = redact::json(name, value);
+        }
+        self.scenario =
+            format!("{title}, request fields {}{}", Value::Object(fields), &rest[objects.byte_offset()..]);
     }
 
     /// Whether it is under twice the threshold, so that one night's noise could hide it.

@@ -33,7 +33,7 @@ mod tonight;
 mod trial;
 
 pub use alert_files::update_alert;
-pub(crate) use alert_files::{ALERTS_FOLDER, read_alerts};
+pub(crate) use alert_files::{ALERTS_FOLDER, read_alerts, redact_alerts};
 pub(crate) use changes::{history_with_alerts, state_of_change};
 pub use check::Check;
 pub use effect::Effect;

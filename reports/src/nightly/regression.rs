@@ -8,6 +8,7 @@
 use std::fmt;
 
 use jiff::Timestamp;
+use runs::redact;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -154,6 +155,14 @@ impl Regression {
             [only] if self.confidence == Confidence::Confirmed => Some(only),
             _ => None,
         }
+    }
+
+    /// Leaves only what is fit to be stored, since earlier releases kept more.
+    pub(super) fn redact(&mut self) {
+        self.effects.iter_mut().for_each(Effect::redact);
+        self.differences.iter_mut().for_each(Cause::redact);
+        self.explanation.iter_mut().for_each(Explanation::redact);
+        self.search.obstacle = self.search.obstacle.as_deref().map(redact::text);
     }
 
     /// Whether the server is still taken to have it.

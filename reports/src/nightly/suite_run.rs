@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use runs::{Shard, Store};
+use runs::{Shard, Store, redact};
 use serde::{Deserialize, Serialize};
 
 use crate::store::{json_files, read_json, write_json};
@@ -53,7 +53,7 @@ impl SuiteRun {
     pub(crate) fn newest_first(store: &Store) -> Result<Vec<Self>> {
         let mut parts: Vec<Self> = Vec::new();
         for (age, path) in json_files(&folder(store))?.iter().rev().enumerate() {
-            match read_json(path) {
+            match Self::read(path) {
                 Ok(part) => parts.push(part),
                 Err(error) if age == 0 => return Err(error),
                 Err(_) => {}
@@ -83,8 +83,25 @@ impl SuiteRun {
     /// Returns one shard of a suite run, if it has begun.
     pub fn of_shard(store: &Store, night: &str, shard: Shard) -> Option<Self> {
         let paths = json_files(&folder(store)).ok()?;
-        let mut parts = paths.iter().rev().filter_map(|path| read_json::<Self>(path).ok());
+        let mut parts = paths.iter().rev().filter_map(|path| Self::read(path).ok());
         parts.find(|part| part.night == night && part.shard == Some(shard))
+    }
+
+    /// Reads one file, and leaves only what is fit to be stored, since earlier releases kept a server's whole error.
+    fn read(path: &Path) -> Result<Self> {
+        let mut part: Self = read_json(path)?;
+        for failure in &mut part.failures {
+            *failure = match failure.split_once(" failed: ") {
+                Some((scenario, reason)) => format!("{scenario} failed: {}", redact::text(reason)),
+                None => redact::text(failure),
+            };
+        }
+        Ok(part)
+    }
+
+    /// Writes every suite run again, with only what is fit to be stored.
+    pub(crate) fn redact_all(store: &Store) -> Result<()> {
+        json_files(&folder(store))?.iter().try_for_each(|path| write_json(path, &Self::read(path)?))
     }
 
     /// Writes it, in place of its earlier state.
