@@ -22,6 +22,8 @@ pub struct Night {
     /// The value of one of the server's variables. With none, the server is a URL that tells nothing of itself.
     pub backend: Option<&'static str>,
     pub is_interrupted: bool,
+    /// Whether the suite was run without `--only`.
+    pub is_whole_suite: bool,
 }
 
 impl Night {
@@ -36,6 +38,7 @@ impl Night {
             repeats: vec![1.0],
             backend: Some("FLASH"),
             is_interrupted: false,
+            is_whole_suite: true,
         }
     }
 }
@@ -75,6 +78,7 @@ impl Nights {
                 suite: night.suite.into(),
                 label: night.label.clone(),
                 shard: None,
+                is_whole_suite: night.is_whole_suite,
                 started_at: run.started_at,
                 finished: !night.is_interrupted,
                 failures: Vec::new(),

@@ -73,23 +73,34 @@ fn interleaved_runs_that_lack_a_changed_variable_clear_nothing() {
     assert_eq!(verdict(&nights), json!([1, "suspected", "unsettled"]));
 }
 
+fn rag(label: &str) -> Night {
+    Night { scenario: "rag", input_len: 40, ..Night::new(label, 20.0) }
+}
+
 #[test]
-fn every_suite_that_was_measured_is_judged_whatever_its_file_is_called() {
-    for other_suite in ["nightly.toml", "other.toml"] {
-        let mut nights = Nights::new();
-        for (label, tpot_ms, exit) in [("v1", 20.0, 0), ("v2", 60.0, 1), ("v3", 60.0, 1), ("v4", 20.0, 0)] {
-            // The first night has no base, and suites of one name look like one suite whose scenario was edited.
-            nights.measure(&Night::new(label, tpot_ms));
-            if label == "v1" && other_suite == "nightly.toml" {
-                nights.measure(&Night { scenario: "rag", input_len: 40, ..Night::new(label, 20.0) });
-                nights.folder.ok("report accept v1");
-                continue;
-            }
-            let other =
-                Night { suite: other_suite, scenario: "rag", input_len: 40, ..Night::new(label, 20.0) };
-            assert_eq!(nights.judge(&other), exit, "{label} beside {other_suite}");
-        }
+fn every_suite_that_was_measured_is_judged() {
+    let mut nights = Nights::new();
+    for (label, tpot_ms, exit) in [("v1", 20.0, 0), ("v2", 60.0, 1), ("v3", 60.0, 1), ("v4", 20.0, 0)] {
+        nights.measure(&Night { suite: "a/nightly.toml", ..Night::new(label, tpot_ms) });
+        assert_eq!(nights.judge(&Night { suite: "b/nightly.toml", ..rag(label) }), exit, "{label}");
     }
+}
+
+#[test]
+fn a_scenario_that_a_later_run_of_its_suite_leaves_out_is_still_judged_or_missed() {
+    let only = |night: Night| Night { is_whole_suite: false, ..night };
+    let mut nights = Nights::new();
+    nights.measure(&only(rag("v1")));
+    nights.measure(&only(Night::new("v1", 20.0)));
+    nights.folder.ok("report accept v1");
+
+    assert_eq!(nights.judge(&only(rag("v2"))), 0, "--only asks for less");
+    assert_eq!(nights.judge(&rag("v3")), 2, "the whole suite lacks a scenario");
+    nights.folder.ok("report accept v3");
+    assert_eq!(nights.judge(&rag("v4")), 0);
+
+    nights.measure(&only(Night::new("v5", 60.0)));
+    assert_eq!(nights.judge(&only(rag("v5"))), 1, "the earlier run was never judged");
 }
 
 #[test]

@@ -175,7 +175,12 @@ impl<'a> Suite<'a> {
     fn measure(&self) -> Result<ExitCode> {
         let label =
             self.settings.label.as_deref().context("name the version under test, such as --label v1.2.0")?;
-        let mut settings = NightSettings { label, shard: None, restart: self.settings.restart };
+        let mut settings = NightSettings {
+            label,
+            shard: None,
+            restart: self.settings.restart,
+            is_whole_suite: self.settings.only.is_empty(),
+        };
         if let Some(shard) = self.settings.shard {
             settings.shard = Some((shard, night::shared_name(self.settings.night.as_deref())?));
         }

@@ -27,6 +27,8 @@ pub struct NightSettings<'a> {
     pub shard: Option<(Shard, String)>,
     /// Whether to begin anew, though the last suite run was interrupted.
     pub restart: bool,
+    /// Whether `--only` has left no scenario out.
+    pub is_whole_suite: bool,
 }
 
 /// What became of one job.
@@ -72,6 +74,7 @@ impl<'a> Night<'a> {
             suite,
             label: settings.label.into(),
             shard,
+            is_whole_suite: settings.is_whole_suite,
             started_at: Timestamp::now(),
             finished: false,
             failures: Vec::new(),

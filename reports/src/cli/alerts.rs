@@ -85,39 +85,55 @@ pub fn accept(store: &Store, Accept { name, answer }: &Accept) -> Result<ExitCod
         return answer.give_to_one(store, alert, State::Accepted);
     }
     let runs = select::named(name, &stored.runs);
-    let newest = runs.iter().rfind(|one| !one.run.purpose.is_experiment()).or(runs.last()).with_context(|| {
-        format!("there is no alert {name:?}, and no run has the label in {}; `report alerts` and `report list` show them", store.root().display())
+    let newest = runs.iter().rfind(|stored| !stored.run.purpose.is_experiment()).or(runs.last());
+    let newest = newest.with_context(|| {
+        format!(
+            "there is no alert {name:?}, and no run has the label in {}; `report alerts` and `report list` show them",
+            store.root().display()
+        )
     })?;
     let night = NightRuns::new(vec![newest]).reference();
-    runs.iter().try_for_each(|one| {
-        one.annotate(|notes| notes.accepted = (!answer.undo).then(|| answer.reason.clone()))
-    })?;
+    for stored in &runs {
+        stored.annotate(|notes| notes.accepted = answer.reason())?;
+    }
     let state =
         if answer.undo { "no longer accepted" } else { "accepted, and later nights are held to its speed" };
     tell!("{name} ({}) is {state}.", count(runs.len(), "run"));
-    let is_affected = |alert: &&Regression| match answer.undo {
-        true => {
-            alert.state() == State::Accepted
-                && alert.last_event().night.as_ref().is_some_and(|own| own.label == night.label)
+
+    let is_affected = |alert: &&Regression| {
+        if answer.undo {
+            let accepted_label = alert.last_event().night.as_ref().map(|night| &night.label);
+            alert.state() == State::Accepted && accepted_label == Some(&night.label)
+        } else {
+            alert.is_unresolved() && alert.first_bad.date <= night.date
         }
-        false => alert.is_unresolved() && alert.first_bad.date <= night.date,
     };
-    answer.give(
-        store,
-        &all.iter().filter(is_affected).collect::<Vec<_>>(),
-        State::Accepted,
-        Some(night.clone()),
-    )
+    let affected: Vec<_> = all.iter().filter(is_affected).collect();
+    answer.give(store, &affected, State::Accepted, Some(night))
 }
 
 impl AnswerFlags {
+    fn reason(&self) -> Option<String> {
+        if self.undo { None } else { Some(self.reason.clone()) }
+    }
+
+    fn user(&self) -> String {
+        if let Some(name) = &self.by {
+            return name.clone();
+        }
+        let variables = ["GITHUB_ACTOR", "GITLAB_USER_LOGIN", "USER"];
+        let mut names = variables.into_iter().filter_map(|variable| std::env::var(variable).ok());
+        names.find(|name| !name.is_empty()).unwrap_or("an unnamed user".into())
+    }
+
     fn give_to_one(&self, store: &Store, alert: &Regression, state: State) -> Result<ExitCode> {
-        let (id, now) = (alert.id(), alert.state());
-        ensure!(!self.undo || now == state, "{id} is {now} and not {state}, so there is nothing to undo");
-        ensure!(
-            self.undo || alert.is_unresolved(),
-            "{id} is already {now}; `report alerts` lists the open ones"
-        );
+        let id = alert.id();
+        let now = alert.state();
+        if self.undo {
+            ensure!(now == state, "{id} is {now} and not {state}, so there is nothing to undo");
+        } else {
+            ensure!(alert.is_unresolved(), "{id} is already {now}; `report alerts` lists the open ones");
+        }
         self.give(store, &[alert], state, None)
     }
 
@@ -129,24 +145,22 @@ impl AnswerFlags {
         state: State,
         night: Option<NightRef>,
     ) -> Result<ExitCode> {
-        let user = || {
-            ["GITHUB_ACTOR", "GITLAB_USER_LOGIN", "USER"]
-                .into_iter()
-                .find_map(|name| std::env::var(name).ok().filter(|user| !user.is_empty()))
-        };
         let event = Event {
             state: if self.undo { State::Open } else { state },
             at: Timestamp::now(),
             night,
-            by: Some(self.by.clone().or_else(user).unwrap_or("an unnamed user".into())),
-            reason: (!self.undo).then(|| self.reason.clone()),
+            by: Some(self.user()),
+            reason: self.reason(),
             sent_to: Vec::new(),
         };
-        let answer =
-            |alert: &&Regression| update_alert(store, alert.number, |alert| alert.events.push(event.clone()));
+        let mut answered = Vec::new();
+        for alert in chosen {
+            answered.push(update_alert(store, alert.number, |alert| alert.events.push(event.clone()))?);
+        }
         let links = self.notices.links.links();
-        print(&Format::Table.alerts(&chosen.iter().map(answer).collect::<Result<Vec<_>>>()?, &links)?)?;
-        self.notices.destinations().notify(store, &links).map(|()| ExitCode::SUCCESS)
+        print(&Format::Table.alerts(&answered, &links)?)?;
+        self.notices.destinations().notify(store, &links)?;
+        Ok(ExitCode::SUCCESS)
     }
 }
 

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::Args;
 use formats::tell;
-use runs::Store;
+use runs::{Store, StoredRun};
 
 use super::import::date;
 use super::select;
@@ -59,55 +59,73 @@ pub struct Annotate {
 }
 
 pub fn relabel(store: &Store, Relabel { names, label }: Relabel) -> Result<ExitCode> {
-    let stored = readable_runs(store)?;
-    let runs = select::all_named(&names, &stored, store)?;
-    runs.iter().try_for_each(|one| one.annotate(|notes| notes.label = Some(label.clone())))?;
-    let before = distinct(runs.iter().map(|one| one.run.label.clone()));
-    tell!("Moved {} from {} to {label}.", count(runs.len(), "run"), some_of(&before, 3));
+    let all = readable_runs(store)?;
+    let runs = select::all_named(&names, &all, store)?;
+    for stored in &runs {
+        stored.annotate(|notes| notes.label = Some(label.clone()))?;
+    }
+    let old_labels = distinct(runs.iter().map(|stored| stored.run.label.clone()));
+    tell!("Moved {} from {} to {label}.", count(runs.len(), "run"), some_of(&old_labels, 3));
     Ok(ExitCode::SUCCESS)
 }
 
 pub fn exclude(store: &Store, Exclude { names, reason, undo }: Exclude) -> Result<ExitCode> {
-    let stored = readable_runs(store)?;
-    let runs = select::all_named(&names, &stored, store)?;
-    runs.iter().try_for_each(|one| one.annotate(|notes| notes.excluded = (!undo).then(|| reason.clone())))?;
+    let all = readable_runs(store)?;
+    let runs = select::all_named(&names, &all, store)?;
+    let excluded = if undo { None } else { Some(reason) };
+    for stored in &runs {
+        stored.annotate(|notes| notes.excluded = excluded.clone())?;
+    }
     tell!("Comparisons now {} {}.", if undo { "use" } else { "leave out" }, count(runs.len(), "run"));
     Ok(ExitCode::SUCCESS)
 }
 
 pub fn delete(store: &Store, Delete { names, dry_run }: Delete) -> Result<ExitCode> {
-    let stored = readable_runs(store)?;
-    let runs = select::all_named(&names, &stored, store)?;
+    let all = readable_runs(store)?;
+    let runs = select::all_named(&names, &all, store)?;
     if !dry_run {
-        runs.iter().try_for_each(|one| one.delete())?;
-        let night_of = |one: &runs::StoredRun| Some(one.run.suite.as_ref()?.night.clone());
-        let left = distinct(stored.iter().filter(|one| one.folder.exists()).filter_map(night_of));
-        let emptied = distinct(runs.iter().filter_map(|one| night_of(one)))
-            .into_iter()
-            .filter(|night| !left.contains(night));
-        emptied.into_iter().try_for_each(|night| SuiteRun::delete(store, &night))?;
+        for stored in &runs {
+            stored.delete()?;
+        }
+        let nights_left = suite_nights(all.iter().filter(|stored| stored.folder.exists()));
+        for night in suite_nights(runs.iter().copied()) {
+            if !nights_left.contains(&night) {
+                SuiteRun::delete(store, night)?;
+            }
+        }
     }
-    let row = |run: &runs::Run| {
-        vec![run.id.clone(), run.label.clone(), run.started_at.strftime("%F %R").to_string()]
-    };
-    print(&text::table(
-        &["Run", "Label", "Date (UTC)"],
-        &runs.iter().map(|one| row(&one.run)).collect::<Vec<_>>(),
-    ))?;
+    let mut rows = Vec::new();
+    for StoredRun { run, .. } in &runs {
+        rows.push(vec![run.id.clone(), run.label.clone(), run.started_at.strftime("%F %R").to_string()]);
+    }
+    print(&text::table(&["Run", "Label", "Date (UTC)"], &rows))?;
     tell!("{} {}.", if dry_run { "This would delete" } else { "Deleted" }, count(runs.len(), "run"));
     Ok(ExitCode::SUCCESS)
 }
 
+/// The names of the suite runs that `runs` belong to.
+fn suite_nights<'a>(runs: impl Iterator<Item = &'a StoredRun>) -> Vec<&'a str> {
+    distinct(runs.filter_map(|stored| Some(stored.run.suite.as_ref()?.night.as_str())))
+}
+
 pub fn annotate(store: &Store, Annotate { when, text, undo }: Annotate) -> Result<ExitCode> {
-    let stored = readable_runs(store)?;
-    let of_runs = select::named(&when, &stored).first().map(|one| one.run.started_at);
-    let is_label = stored.iter().any(|one| one.run.label == when);
-    let date = date(&when).ok().filter(|_| !is_label).or(of_runs);
+    let all = readable_runs(store)?;
+    // A label may look like a date, and then the label is meant.
+    let is_label = all.iter().any(|stored| stored.run.label == when);
+    let date = match date(&when) {
+        Ok(date) if !is_label => Some(date),
+        _ => select::named(&when, &all).first().map(|stored| stored.run.started_at),
+    };
     let date = date.with_context(|| {
         format!("{when:?} is neither a label nor a date such as 2026-03-01; `report list` shows the labels")
     })?;
     let annotation = Annotation { date, text };
-    if undo { annotation.delete(store) } else { annotation.save(store) }?;
-    tell!("{} the note of {}.", if undo { "Removed" } else { "Histories now show" }, date.strftime("%F"));
+    if undo {
+        annotation.delete(store)?;
+        tell!("Removed the note of {}.", date.strftime("%F"));
+    } else {
+        annotation.save(store)?;
+        tell!("Histories now show the note of {}.", date.strftime("%F"));
+    }
     Ok(ExitCode::SUCCESS)
 }

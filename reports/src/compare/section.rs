@@ -79,7 +79,7 @@ impl Section {
         let tolerance = gate.tolerance(candidate);
         let measure = |metric, gated| {
             let change = Change::measure(metric, gated, runs, &evidence)?;
-            Some(Change { threshold: tolerance.of(&change.metric, change.base), ..change })
+            Some(Change { threshold: tolerance.percent_for(&change.metric, change.base), ..change })
         };
 
         let mut changes = Vec::new();

@@ -50,11 +50,11 @@ impl FromStr for Thresholds {
         let mut thresholds = Self::default();
         for item in text.split(',') {
             let (name, percent) = item.split_once('=').unwrap_or(("default", item));
-            let (name, percent) =
-                (name.trim().to_lowercase(), percent.trim().trim_end_matches('%').parse().ok());
-            let percent = percent.filter(|percent: &f64| percent.is_finite() && *percent >= 0.0);
-            let percent =
-                percent.ok_or("give a percentage of 0 or more, such as 5 or 5,median_ttft_ms=10")?;
+            let name = name.trim().to_lowercase();
+            let percent = match percent.trim().trim_end_matches('%').parse::<f64>() {
+                Ok(percent) if percent.is_finite() && percent >= 0.0 => percent,
+                _ => return Err("give a percentage of 0 or more, such as 5 or 5,median_ttft_ms=10".into()),
+            };
             let is_speed = LATENCIES.iter().any(|latency| latency.key == name)
                 || Metric::named(&name).is_some_and(|metric| metric.better.is_some() && !metric.is_counted());
             let earlier = match name.as_str() {
@@ -83,12 +83,15 @@ impl fmt::Display for Thresholds {
 
 impl Tolerance {
     /// The threshold in percent for `metric`, when its value was `base`.
-    pub fn of(&self, metric: &Metric, base: f64) -> f64 {
-        let of_latency = || self.by_metric.get(metric.of_latency?.0.key);
-        let own = [&*metric.name, metric.base_name()].into_iter().find_map(|name| self.by_metric.get(name));
+    pub fn percent_for(&self, metric: &Metric, base: f64) -> f64 {
         let is_startup = *metric == STARTUP.metric();
-        let usual = if is_startup { self.percent.max(STARTUP_PERCENT) } else { self.percent };
-        let percent = *own.or_else(of_latency).unwrap_or(&usual);
+        let default = if is_startup { self.percent.max(STARTUP_PERCENT) } else { self.percent };
+        // The most specific name wins: with its class, without it, and then its latency's.
+        let latency_key = metric.of_latency.map(|(latency, _)| latency.key);
+        let names = [Some(metric.name.as_str()), Some(metric.base_name()), latency_key];
+        let given = names.into_iter().flatten().find_map(|name| self.by_metric.get(name));
+        let percent = given.copied().unwrap_or(default);
+
         let min_change_ms = if is_startup { self.min_change_ms.max(STARTUP_MS) } else { self.min_change_ms };
         let base_ms = match metric.unit {
             "ms" if base > 0.0 => base,
@@ -117,8 +120,8 @@ impl FromStr for Limit {
 
 impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (sign, equal) =
-            (if self.is_ceiling { "<" } else { ">" }, if self.allows_equal { "=" } else { "" });
+        let sign = if self.is_ceiling { "<" } else { ">" };
+        let equal = if self.allows_equal { "=" } else { "" };
         write!(f, "{}{sign}{equal}{}", self.metric.name, self.value)
     }
 }
@@ -133,13 +136,12 @@ impl Limit {
     pub fn missed_by(&self, value: f64) -> Option<String> {
         let holds =
             if value == self.value { self.allows_equal } else { (value < self.value) == self.is_ceiling };
+        if holds {
+            return None;
+        }
         let Metric { title, unit, .. } = &self.metric;
-        (!holds).then(|| {
-            format!(
-                "{title} is {}, which misses {self}",
-                format!("{} {unit}", number(value, unit)).trim_end()
-            )
-        })
+        let figure = format!("{} {unit}", number(value, unit));
+        Some(format!("{title} is {}, which misses {self}", figure.trim_end()))
     }
 }
 
@@ -151,7 +153,7 @@ mod tests {
     fn a_metrics_threshold_is_its_own_then_its_latencys_then_the_default_and_at_least_the_least_change() {
         let Thresholds { default, by_metric } = "5%, TTFT=20,median_ttft_ms=10".parse().unwrap();
         let tolerance = Tolerance { percent: default.unwrap(), by_metric, min_change_ms: 2.0 };
-        let of = |name, base| tolerance.of(&Metric::named(name).unwrap(), base);
+        let of = |name, base| tolerance.percent_for(&Metric::named(name).unwrap(), base);
         assert_eq!(
             [of("median_ttft_ms", 100.0), of("p99_ttft_ms", 100.0), of("mean_tpot_ms", 100.0)],
             [10.0, 20.0, 5.0]

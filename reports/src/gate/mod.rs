@@ -2,6 +2,8 @@
 
 mod budget;
 
+use std::collections::BTreeMap;
+
 use runs::metrics::{
     self, COMPLETED, ComparedRuns, E2EL, FAILURE_RATE, LATENCIES, Latency, Metric, OUTPUT_TOKENS, Role,
     SESSION, Source, Statistic, TOTALS, TPOT, TTFT, Total,
@@ -33,8 +35,9 @@ impl<'a> Gate<'a> {
     /// The thresholds for the scenario of `run`.
     pub fn tolerance(self, run: &Run) -> Tolerance {
         let suite = run.suite.clone().unwrap_or_default();
+        // A flag's default overrules all of a suite's thresholds.
         let mut by_metric =
-            if self.thresholds.default.is_some() { Default::default() } else { suite.thresholds };
+            if self.thresholds.default.is_some() { BTreeMap::new() } else { suite.thresholds };
         by_metric.extend(self.thresholds.by_metric.clone());
         Tolerance {
             percent: self.thresholds.default.or(suite.threshold_percent).unwrap_or(DEFAULT_THRESHOLD),
@@ -52,33 +55,36 @@ impl<'a> Gate<'a> {
         }
     }
 
+    /// Whether the replies of the scenario of `run` are judged. A flag or its suite may say that they are not.
+    pub fn checks_replies(self, run: &Run) -> bool {
+        !self.no_reply_check && !run.suite.as_ref().is_some_and(|suite| suite.no_reply_check)
+    }
+
     /// The metrics to show for `runs`, in order, each with whether it is gated. Naming some metrics does not
     /// lift the counted ones, since a latency means nothing if the replies behind it are missing or bad.
     pub fn metrics(self, runs: &[&Run], newest: &'a Run) -> Vec<(Metric, bool)> {
-        let named = self.named(newest);
+        let names = self.named(newest);
+        let named: Vec<_> = names.iter().filter_map(|name| Metric::named(name)).collect();
         let mut listed = default_metrics(runs);
-        let known = named.iter().filter_map(|name| Metric::named(name));
-        listed.extend(known.filter(|metric| metric.better.is_some()).map(|metric| (metric, true)));
-        let no_reply_check =
-            self.no_reply_check || newest.suite.as_ref().is_some_and(|suite| suite.no_reply_check);
-        for (metric, gated) in &mut listed {
-            let stays = match metric.is_counted() {
-                true => !no_reply_check || (named.is_empty() && *metric == FAILURE_RATE.metric()),
-                false => named.is_empty(),
+        for metric in named.iter().filter(|metric| metric.better.is_some()) {
+            listed.push((metric.clone(), true));
+        }
+        for (metric, is_gated) in &mut listed {
+            let keeps_default = if metric.is_counted() {
+                self.checks_replies(newest) || (names.is_empty() && *metric == FAILURE_RATE.metric())
+            } else {
+                names.is_empty()
             };
-            *gated = named.contains(&metric.name) || (*gated && stays);
+            *is_gated = names.contains(&metric.name) || (*is_gated && keeps_default);
         }
         // A latency that is named is gated in each class too.
-        let of_classes = classes(runs).into_iter().flat_map(|class| {
-            let latencies = named
-                .iter()
-                .filter_map(|name| Metric::named(name))
-                .filter(|metric| metric.of_latency.is_some() && metric.class.is_none());
-            latencies.map(move |metric| metric.of_class(class))
-        });
-        for metric in of_classes {
-            listed.retain(|(other, _)| *other != metric);
-            listed.push((metric, true));
+        for class in classes(runs) {
+            for latency in named.iter().filter(|metric| metric.of_latency.is_some() && metric.class.is_none())
+            {
+                let of_class = latency.of_class(class);
+                listed.retain(|(other, _)| *other != of_class);
+                listed.push((of_class, true));
+            }
         }
         distinct_by(listed, |(metric, _)| metric.name.clone())
     }
@@ -104,16 +110,22 @@ pub(crate) fn default_metrics(runs: &[&Run]) -> Vec<(Metric, bool)> {
     };
     let mut listed = Vec::new();
     for &latency in LATENCIES.iter().filter(|latency| latency.role != Role::OnRequest) {
+        let is_gated = latency.role == Role::Gated;
         listed.extend(totals(Some(latency)));
-        let averages = latency.averages.iter().map(|&statistic| (latency.metric(statistic), true));
-        let all = averages.chain(tails(latency, None, runs));
-        listed.extend(all.map(|(metric, can_gate)| (metric, can_gate && latency.role == Role::Gated)));
+        for &statistic in latency.averages {
+            listed.push((latency.metric(statistic), is_gated));
+        }
+        for (tail, can_be_gated) in tails(latency, None, runs) {
+            listed.push((tail, can_be_gated && is_gated));
+        }
     }
     listed.extend(totals(None));
     for class in classes(runs) {
         for latency in [TTFT, TPOT, E2EL, SESSION] {
-            let tail = tails(latency, Some(class), runs).into_iter().filter(|(_, can_gate)| *can_gate);
-            listed.extend([(latency.median().of_class(class), true)].into_iter().chain(tail));
+            listed.push((latency.median().of_class(class), true));
+            listed.extend(
+                tails(latency, Some(class), runs).into_iter().filter(|(_, can_be_gated)| *can_be_gated),
+            );
         }
     }
     listed.sort_by_key(|(metric, _)| metric.is_counted());
@@ -122,39 +134,58 @@ pub(crate) fn default_metrics(runs: &[&Run]) -> Vec<(Metric, bool)> {
 
 /// The classes of traffic that all `runs` have.
 fn classes<'a>(runs: &[&'a Run]) -> Vec<&'a str> {
-    runs[0].classes().filter(|class| runs.iter().all(|run| run.classes().any(|own| own == *class))).collect()
+    let all_have = |class: &&str| runs.iter().all(|run| run.classes().any(|other| other == *class));
+    runs[0].classes().filter(all_have).collect()
 }
 
 /// The furthest percentile with enough samples beyond it, which can be gated, and the usual one.
 fn tails(latency: Latency, class: Option<&str>, runs: &[&Run]) -> Vec<(Metric, bool)> {
-    let measured: Vec<_> = runs.iter().filter(|run| !run.all_failed()).collect();
-    let share = |run: &Run| {
-        class.map_or(Some(1.0), |class| {
-            Some(run.metric(COMPLETED.metric().of_class(class))? / run.metric(COMPLETED)?)
-        })
-    };
-    let count = |run: &Run| Some(samples(run, latency)? * share(run)?);
-    let fewest = measured.iter().map(|run| count(run).unwrap_or(0.0)).fold(f64::INFINITY, f64::min);
-    let names =
-        measured.iter().take(1).flat_map(|run| run.metrics.keys()).filter(|name| name.contains(latency.key));
-    let common = names.filter(|name| measured.iter().all(|run| run.metric(name).is_some()));
-    let tails: Vec<_> = metrics::in_order(common.map(String::as_str))
-        .into_iter()
-        .filter(|metric| metric.class.as_deref() == class)
-        .filter_map(|metric| match metric.of_latency {
-            Some((own, Statistic::Percentile(percent))) if own == latency && percent >= 90.0 => {
-                Some((metric, percent))
-            }
-            _ => None,
-        })
-        .collect();
+    let measured: Vec<_> = runs.iter().copied().filter(|run| !run.all_failed()).collect();
+    let percentiles = common_percentiles(latency, class, &measured);
+
+    let counts = measured.iter().map(|run| samples_in_class(run, latency, class).unwrap_or(0.0));
+    let fewest = counts.fold(f64::INFINITY, f64::min);
     // The margin lets 0.1% of 10,000 count as ten in floating point.
-    let has_enough = |percent: &f64| fewest * (100.0 - percent) / 100.0 + 1e-6 >= MIN_BEYOND;
+    let has_enough = |percent: f64| fewest * (100.0 - percent) / 100.0 + 1e-6 >= MIN_BEYOND;
     // An imported figure that stands alone is all there is to gate on.
     let stands_alone = measured.iter().all(|run| run.metrics.len() == 1);
-    let furthest = tails.iter().map(|tail| tail.1).rfind(|percent| stands_alone || has_enough(percent));
-    let shown = tails.into_iter().filter(|&(_, percent)| Some(percent) == furthest || percent == USUAL_TAIL);
-    shown.map(|(metric, percent)| (metric, Some(percent) <= furthest)).collect()
+    let furthest =
+        percentiles.iter().map(|&(_, percent)| percent).rfind(|&percent| stands_alone || has_enough(percent));
+
+    let mut shown = Vec::new();
+    for (metric, percent) in percentiles {
+        if Some(percent) == furthest || percent == USUAL_TAIL {
+            shown.push((metric, furthest.is_some_and(|furthest| percent <= furthest)));
+        }
+    }
+    shown
+}
+
+/// The percentiles of a latency from the 90th on that all `runs` have, in ascending order.
+fn common_percentiles(latency: Latency, class: Option<&str>, runs: &[&Run]) -> Vec<(Metric, f64)> {
+    let Some(first) = runs.first() else { return Vec::new() };
+    let is_common =
+        |name: &&str| name.contains(latency.key) && runs.iter().all(|run| run.metric(name).is_some());
+    let mut percentiles = Vec::new();
+    for metric in metrics::in_order(first.metrics.keys().map(String::as_str).filter(is_common)) {
+        if let Some((its_latency, Statistic::Percentile(percent))) = metric.of_latency
+            && its_latency == latency
+            && percent >= 90.0
+            && metric.class.as_deref() == class
+        {
+            percentiles.push((metric, percent));
+        }
+    }
+    percentiles
+}
+
+/// A class is taken to have the share of the samples that it has of the completed requests.
+fn samples_in_class(run: &Run, latency: Latency, class: Option<&str>) -> Option<f64> {
+    let share = match class {
+        Some(class) => run.metric(COMPLETED.metric().of_class(class))? / run.metric(COMPLETED)?,
+        None => 1.0,
+    };
+    Some(samples(run, latency)? * share)
 }
 
 /// How many values of a latency a run had.

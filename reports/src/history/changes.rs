@@ -9,7 +9,7 @@ use crate::stats::shifts::Shift;
 
 /// Returns a change point for each shift that is larger than the threshold.
 pub fn among(shifts: &[Shift], points: &[Point], metric: &Metric, track: &Track) -> Vec<ChangePoint> {
-    let threshold = |shift: &Shift| track.tolerance.of(metric, from_log(shift.before));
+    let threshold = |shift: &Shift| track.tolerance.percent_for(metric, from_log(shift.before));
     let is_large = |shift: &Shift| 100.0 * (shift.after - shift.before).exp_m1().abs() > threshold(shift);
     let rises = |shift: &Shift| shift.after > shift.before;
 

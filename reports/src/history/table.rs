@@ -35,7 +35,8 @@ impl<'a> RunTable<'a> {
     /// Leaves out partial and excluded runs, shards, the trials of a search for the capacity, and the runs of
     /// `ab` and `bisect`, which revisit old versions.
     pub fn new(stored: &'a [StoredRun], order: Order) -> Result<Self> {
-        let tracked = stored.iter().filter(|one| one.flaw().is_none() && one.run.purpose.is_for_history());
+        let tracked =
+            stored.iter().filter(|stored| stored.flaw().is_none() && stored.run.purpose.is_for_history());
         let (ranked, warnings) = versions::ranked(tracked.collect(), order);
         let (runs, ranks): (Vec<&StoredRun>, Vec<u32>) = ranked.into_iter().unzip();
 

@@ -132,9 +132,12 @@ impl Findings<'_> {
 
 /// Whether somebody has already answered an alert that an earlier check of the same night opened for this suspect.
 fn is_recorded(suspect: &Suspect, alert: &Regression) -> bool {
-    matches!(alert.state(), State::Acknowledged | State::Accepted)
-        && alert.seen.key == suspect.night.key
-        && alert.touches(&suspect.track.id)
+    let is_answered = matches!(alert.state(), State::Acknowledged | State::Accepted);
+    // A run that was added to the night since may have made it worse than what was answered.
+    let has_grown = alert.effects_in(&suspect.track.id).any(|answered| {
+        suspect.effects.iter().any(|now| now.metric == answered.metric && answered.is_exceeded_by(now.after))
+    });
+    is_answered && alert.seen.key == suspect.night.key && alert.touches(&suspect.track.id) && !has_grown
 }
 
 fn new_regression(group: &[&Suspect], number: u32) -> Regression {

@@ -96,7 +96,7 @@ pub fn is_reliable(night: &NightRuns, options: &Options) -> bool {
 pub fn is_sound(night: &NightRuns, options: &Options) -> bool {
     let sum = |total: Total| -> f64 { night.runs.iter().filter_map(|stored| stored.run.metric(total)).sum() };
     let mut bad = sum(FAILED);
-    if !options.no_reply_check {
+    if night.runs.iter().any(|stored| options.gate().checks_replies(&stored.run)) {
         bad += BROKEN_REPLIES.into_iter().map(sum).sum::<f64>();
     }
     bad == 0.0 || bad < UNSOUND_SHARE * (sum(COMPLETED) + sum(FAILED))

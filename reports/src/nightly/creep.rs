@@ -57,7 +57,7 @@ pub fn find(
     let noise = noise(&logs);
     let (best, allowance) = best_level(&levels, noise.unwrap_or(0.0))?;
 
-    let threshold = scenario.track.tolerance.of(metric, best.value);
+    let threshold = scenario.track.tolerance.percent_for(metric, best.value);
     let excess = log_cost - best.log_cost - allowance;
     if 100.0 * excess.exp_m1() <= 2.0 * threshold {
         return None;

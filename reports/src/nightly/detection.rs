@@ -175,7 +175,7 @@ impl Detector<'_> {
         open.retain(|(_, change)| change.settled >= largest.previous && change.previous <= largest.settled);
 
         let effect = |(series, change): (&Series, &ChangePoint)| {
-            let threshold = track.tolerance.of(&series.metric, change.before);
+            let threshold = track.tolerance.percent_for(&series.metric, change.before);
             let effect = scenario.effect(&series.metric.name, change.before, change.after, threshold);
             Effect { is_creep: change.is_creep(), ..effect }
         };

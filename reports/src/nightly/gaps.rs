@@ -78,6 +78,7 @@ pub fn find(
             _ => gaps.extend(without_base(scenario, options)),
         }
     }
+    gaps.extend(tonight.vanished.iter().filter_map(|vanished| left_out_by_suite(vanished, tonight)));
     gaps
 }
 
@@ -175,7 +176,7 @@ fn without_base(scenario: &ScenarioNights, options: &Options) -> Vec<NightGap> {
     }
     let runs: Vec<_> = scenario.newest.runs.iter().map(|stored| &stored.run).collect();
     let mut judge = Judge::default();
-    judge.add_measurement(&runs, !options.no_reply_check);
+    judge.add_measurement(&runs, options.gate().checks_replies(scenario.run()));
     let with_name = |gap: &Gap| NightGap::in_scenario(scenario, gap.rule, &format!("has no base, and {gap}"));
     judge.decide().gaps().iter().map(with_name).collect()
 }
@@ -218,6 +219,26 @@ fn replaces_vanished(scenario: &ScenarioNights, tonight: &Tonight) -> Option<Nig
         old.label
     );
     Some(NightGap::in_scenario(scenario, Rule::Coverage, &reason))
+}
+
+/// A scenario that its suite no longer measures may have been dropped because it got slower, or its runs may be lost.
+fn left_out_by_suite(vanished: &Vanished, tonight: &Tonight) -> Option<NightGap> {
+    let suite_run = tonight.suite_runs.iter().find(|suite_run| {
+        Some(&suite_run.suite) == vanished.suite.as_ref() && suite_run.started_at > vanished.last_night.date
+    })?;
+    let old = &vanished.last_night.runs[0].run;
+    // That is a sweep with other points, or an edited scenario, which has a gap of its own.
+    let has_namesake = tonight.scenarios.iter().any(|scenario| {
+        scenario.newest.id == suite_run.night
+            && suite_name(scenario.run()) == suite_name(old)
+            && scenario.track.key.testbed == old.server.testbed
+    });
+    if has_namesake || !suite_run.is_whole_suite || !suite_run.problems().is_empty() {
+        return None;
+    }
+    let reason =
+        format!("[{}] ran on {}, and has no run of {}", vanished.track.name, old.label, suite_run.label);
+    Some(NightGap { gap: Gap::new(Rule::Coverage, reason), scope: Scope::NoScenario, can_be_accepted: true })
 }
 
 /// The name of the run's scenario in its suite.

@@ -71,7 +71,7 @@ fn add_highest_versions(
             }
             _ => {
                 let runs: Vec<_> = highest.runs.iter().map(|stored| &stored.run).collect();
-                judge.add_measurement(&runs, !options.no_reply_check);
+                judge.add_measurement(&runs, options.gate().checks_replies(runs[0]));
             }
         }
     }

@@ -26,6 +26,9 @@ pub struct SuiteRun {
     /// The share of the scenarios that it ran, if other jobs ran the rest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard: Option<Shard>,
+    /// Whether it was to run every scenario of the suite, and not only those that `--only` names.
+    #[serde(default)]
+    pub is_whole_suite: bool,
     /// When it first began.
     pub started_at: Timestamp,
     /// Whether every scenario has had its turn.

@@ -70,7 +70,7 @@ impl Suspect {
             thresholds,
             gate_on: self.effects.iter().map(Effect::trial_metric).collect(),
             force: options.force,
-            no_reply_check: options.no_reply_check,
+            no_reply_check: !options.gate().checks_replies(&self.run),
             ..Options::default()
         }
     }

@@ -51,6 +51,8 @@ pub struct ScenarioNights<'a> {
 pub struct Vanished<'a> {
     pub track: Arc<Track>,
     pub last_night: NightRuns<'a>,
+    /// The name of the suite that measured it then.
+    pub suite: Option<String>,
 }
 
 impl<'a> Tonight<'a> {
@@ -80,7 +82,9 @@ impl<'a> Tonight<'a> {
             let other_suite = other_suites.iter().find(|suite_run| suite_run.night == newest.id);
             let is_answered = last_acceptance.is_some_and(|accepted| accepted > newest.date);
             if !is_answered && other_suite.is_none_or(|suite_run| suite_run.label != night.label) {
-                vanished.push(Vanished { track: track.clone(), last_night: newest.clone() });
+                let suite_run = suite_runs.iter().find(|suite_run| suite_run.night == newest.id);
+                let suite = suite_run.map(|suite_run| suite_run.suite.clone());
+                vanished.push(Vanished { track: track.clone(), last_night: newest.clone(), suite });
             }
             // An imported history is not something that a job measured.
             let is_imported = newest.runs[0].run.imported_from.is_some();
@@ -171,7 +175,8 @@ fn newest_night<'a>(nights: &[NightRuns<'a>], newest_suite_run: Option<&SuiteRun
 
 /// The newest run of each suite but the one that measured `night`.
 fn newest_of_other_suites<'s>(suite_runs: &'s [SuiteRun], night: &NightRuns) -> Vec<&'s SuiteRun> {
-    let own_suite = suite_runs.iter().find(|suite_run| suite_run.night == night.id).map(|own| &own.suite);
+    let own_suite =
+        suite_runs.iter().find(|suite_run| suite_run.night == night.id).map(|suite_run| &suite_run.suite);
     let others = suite_runs.iter().filter(|suite_run| Some(&suite_run.suite) != own_suite);
     distinct_by(others, |suite_run| suite_run.suite.clone())
 }

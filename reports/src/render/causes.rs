@@ -10,10 +10,13 @@ use crate::text::{in_mid_sentence, shortened_in_middle};
 const MAX_NAME_CHARS: usize = 70;
 
 /// For each scenario that was explained, its first cause as an answer, and then all of them.
-pub fn of(one: &Comparison) -> Vec<Block> {
+pub fn blocks(comparison: &Comparison) -> Vec<Block> {
     let explained = |section: &Section, found: &Explanation| {
-        let place =
-            if one.sections.len() > 1 { format!(" in [{}]", section.heading()) } else { String::new() };
+        let place = if comparison.sections.len() > 1 {
+            format!(" in [{}]", section.heading())
+        } else {
+            String::new()
+        };
         let simulated = if section.simulated { " [simulated]" } else { "" };
         let (word, answer) = match found.causes.first() {
             Some(cause) if cause.proven => ("CAUSE", cause.to_string()),
@@ -27,7 +30,8 @@ pub fn of(one: &Comparison) -> Vec<Block> {
             .into_iter()
             .chain(details(found, format!("Causes of the regression in {metric}{place}{simulated}")))
     };
-    one.sections
+    comparison
+        .sections
         .iter()
         .filter_map(|section| Some(explained(section, section.explanation.as_ref()?)))
         .flatten()

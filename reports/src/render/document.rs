@@ -23,7 +23,7 @@ pub fn blocks(diff: &Diff, detail: Detail) -> Vec<Block> {
             about(comparison, all, &comparison.headline()),
         ));
         blocks.extend(comparison.advice().map(Block::Paragraph));
-        blocks.extend(causes::of(comparison));
+        blocks.extend(causes::blocks(comparison));
     }
     blocks.extend(figures(diff, detail));
     blocks

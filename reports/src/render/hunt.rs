@@ -27,7 +27,7 @@ pub fn headline(hunt: &Hunt) -> String {
     }
 }
 
-pub fn of(hunt: &Hunt, detail: Detail) -> Vec<Block> {
+pub fn blocks(hunt: &Hunt, detail: Detail) -> Vec<Block> {
     let word = if !hunt.findings.is_empty() {
         "REGRESSION"
     } else if !hunt.gaps.is_empty() {

@@ -131,16 +131,16 @@ impl Format {
             Self::Json => json::text(all),
             Self::Csv => csv::table(side_by_side::rows(all)),
             _ => self
-                .for_people("Side by side", &side_by_side::of(all, self.detail()))
+                .for_people("Side by side", &side_by_side::blocks(all, self.detail()))
                 .map(|text| text.trim_start().into()),
         }
     }
 
     pub(crate) fn profile_diffs(self, all: &[ProfileDiff]) -> Result<String> {
         match self {
-            Self::Json => Ok(format!("{:#}\n", profiles::json(all))),
+            Self::Json => json::text(&profiles::ProfilesJson::new(all)),
             Self::Csv => csv::table(profiles::csv_rows(all)),
-            _ => self.for_people("Profiles", &profiles::of(all, self.detail())),
+            _ => self.for_people("Profiles", &profiles::blocks(all, self.detail())),
         }
     }
 
@@ -149,7 +149,7 @@ impl Format {
         match self {
             Self::Json => json::text(&HuntJson { hunt: found, headline: hunt::headline(found) }),
             Self::Csv => bail!("a hunt is more than one table; use --format json"),
-            _ => self.for_people(&hunt::headline(found), &hunt::of(found, self.detail())),
+            _ => self.for_people(&hunt::headline(found), &hunt::blocks(found, self.detail())),
         }
     }
 

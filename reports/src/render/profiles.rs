@@ -1,9 +1,9 @@
 //! How two sides' profiles differ, for people and for programs.
 
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use super::blocks::{Block, Detail};
-use crate::profiles::{FunctionChange, ProfileDiff, Trend};
+use crate::profiles::{FunctionChange, ProfileDiff, Trend, Unit};
 use crate::text::{count, from_to, number, shortened_in_middle};
 
 /// A table lists this many functions, and JSON and CSV list them all.
@@ -11,7 +11,7 @@ const MAX_ROWS: usize = 10;
 const MAX_NAME_CHARS: usize = 48;
 
 /// The answer, and then a section for each source.
-pub fn of(all: &[ProfileDiff], detail: Detail) -> Vec<Block> {
+pub fn blocks(all: &[ProfileDiff], detail: Detail) -> Vec<Block> {
     let (word, answer) = answer(all);
     [Block::Answer(word.into(), answer)]
         .into_iter()
@@ -72,14 +72,40 @@ fn verdict(one: &FunctionChange) -> String {
     format!("{:?}", one.verdict).to_lowercase()
 }
 
-pub fn json(all: &[ProfileDiff]) -> Value {
-    let (word, answer) = answer(all);
-    let one = |diff: &ProfileDiff| json!({"source": diff.source, "unit": diff.unit, "repeats": diff.repeats, "functions": diff.functions});
-    json!({
-        "headline": format!("{word}: {answer}"),
-        "simulated": all.iter().any(|diff| diff.simulated),
-        "profiles": all.iter().map(one).collect::<Vec<_>>(),
-    })
+/// What `report profile-diff --format json` prints.
+#[derive(Serialize)]
+pub struct ProfilesJson<'a> {
+    headline: String,
+    simulated: bool,
+    profiles: Vec<ProfileJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct ProfileJson<'a> {
+    source: &'a str,
+    unit: Unit,
+    repeats: [usize; 2],
+    functions: &'a [FunctionChange],
+}
+
+impl<'a> ProfilesJson<'a> {
+    pub fn new(all: &'a [ProfileDiff]) -> Self {
+        let (word, answer) = answer(all);
+        let mut profiles = Vec::new();
+        for diff in all {
+            profiles.push(ProfileJson {
+                source: &diff.source,
+                unit: diff.unit,
+                repeats: diff.repeats,
+                functions: &diff.functions,
+            });
+        }
+        Self {
+            headline: format!("{word}: {answer}"),
+            simulated: all.iter().any(|diff| diff.simulated),
+            profiles,
+        }
+    }
 }
 
 pub fn csv_rows(all: &[ProfileDiff]) -> impl Iterator<Item = Vec<String>> {

@@ -5,7 +5,7 @@ use crate::charts;
 use crate::compare::side_by_side::{Row, SideBySide};
 use crate::text::number;
 
-pub fn of(all: &SideBySide, detail: Detail) -> Vec<Block> {
+pub fn blocks(all: &SideBySide, detail: Detail) -> Vec<Block> {
     let mut blocks =
         Vec::from_iter(detail.charts(|| charts::frontiers(all.runs.iter().map(|(name, run)| (name, run)))));
     for table in &all.scenarios {

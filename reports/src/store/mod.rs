@@ -43,7 +43,9 @@ pub(crate) fn check_records(stored: &StoredRun) -> bool {
 
 /// `runs`, with figures for those that were never finished.
 pub(crate) fn recovered(mut runs: Vec<StoredRun>) -> Vec<StoredRun> {
-    runs.retain_mut(|one| one.recover().map_err(|error| warn_of_skipped(&format!("{error:#}"))).is_ok());
+    runs.retain_mut(|stored| {
+        stored.recover().map_err(|error| warn_of_skipped(&format!("{error:#}"))).is_ok()
+    });
     runs
 }
 
