@@ -67,7 +67,7 @@ fn a_download_that_fails_says_what_to_do() {
     let online = |hub: &Mock| format!("HF_HUB_OFFLINE=0 HF_ENDPOINT={}", hub.url);
     for (variables, advice) in [
         (String::new(), "unset HF_HUB_OFFLINE to download it, or name a local copy"),
-        (online(&gate), "accept its terms, set HF_TOKEN"),
+        (online(&gate), "accept its terms and set HF_TOKEN"),
         (online(&signed), "set SSL_CERT_FILE"),
         (format!("{} HTTP_PROXY={}", online(&gate), proxy.url), "the proxy wants a password"),
         (format!("{} HTTPS_PROXY={}", online(&signed), proxy.url), "HTTPS_PROXY"),

@@ -44,9 +44,7 @@ fn answer(mut stream: TcpStream, behaviour: &mut Behaviour) {
     let mut body = content();
     let (status, headers, sent) = if let Some((status, headers)) = behaviour.faults.pop() {
         (status, headers, 0..0)
-    } else if behaviour.gated && !request.contains("Bearer letmein") {
-        ("401 Unauthorized", String::new(), 0..0)
-    } else if request.contains("Bearer expired") {
+    } else if request.contains("Bearer expired") || (behaviour.gated && !request.contains("Bearer letmein")) {
         ("401 Unauthorized", String::new(), 0..0)
     } else if request.contains("/resolve/squashed/") {
         ("404 Not Found", "x-error-code: RevisionNotFound\r\n".into(), 0..0)

@@ -9,7 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 PORT = int(sys.argv[1])
 VERSION = sys.argv[2]
-WORDS = "A small boat crossed the bay before dawn and nobody on the shore saw it go".split()
+SENTENCE = "A small boat crossed the bay before dawn and nobody on the shore saw it go"
+WORDS = SENTENCE.split()
 # A hunt is short on a server that has no features.
 KNOWN_FIELDS = {
     "model",
