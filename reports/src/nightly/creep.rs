@@ -5,11 +5,11 @@
 
 use jiff::Timestamp;
 use runs::metrics::Metric;
-use runs::sample::median;
 
 use super::base::is_reliable;
 use super::effect::{Effect, is_derived};
 use super::regression::Regression;
+use super::scatter::Scatter;
 use super::tonight::ScenarioNights;
 use crate::compare::Options;
 use crate::history::{NightRef, NightRuns};
@@ -18,12 +18,6 @@ use crate::history::{NightRef, NightRuns};
 const WINDOW: usize = 5;
 /// The standard deviation of that median, as a share of one night's.
 const WINDOW_SPREAD: f64 = 0.54;
-/// Fewer steps from night to night show no noise.
-const MIN_STEPS: usize = 3;
-/// Turns a median absolute deviation into the standard deviation of normal noise.
-const MAD_TO_SPREAD: f64 = 1.4826;
-/// Creep of this many standard deviations is not noise.
-const SPREADS_BEYOND_NOISE: f64 = 4.0;
 
 /// A metric that is worse than its best level by twice the threshold.
 pub struct Creep {
@@ -53,9 +47,8 @@ pub fn find(
     let value = scenario.newest.figure(metric)?;
     let log_cost = metric.cost(value).ln();
     let levels = levels(scenario, metric, alerts, options);
-    let logs: Vec<_> = levels.iter().map(|level| level.log_cost).chain([log_cost]).collect();
-    let noise = noise(&logs);
-    let (best, allowance) = best_level(&levels, noise.unwrap_or(0.0))?;
+    let scatter = Scatter::measure(scenario, metric);
+    let (best, allowance) = best_level(&levels, scatter.map_or(0.0, |scatter| scatter.spread))?;
 
     let threshold = scenario.track.tolerance.percent_for(metric, best.value);
     let excess = log_cost - best.log_cost - allowance;
@@ -65,7 +58,7 @@ pub fn find(
     Some(Creep {
         effect: scenario.effect(&metric.name, best.value, value, threshold),
         best_night: best.night.clone(),
-        is_beyond_noise: noise.is_some_and(|noise| excess > SPREADS_BEYOND_NOISE * noise),
+        is_beyond_noise: scatter.is_some_and(|scatter| scatter.cannot_explain(log_cost - best.log_cost, 1)),
     })
 }
 
@@ -125,18 +118,6 @@ fn newest_alert<'r>(
         moved_it && alert.is_present_in(track) && !scenario.opened(alert)
     };
     alerts.iter().filter(accounts_for_metric).max_by_key(|alert| alert.seen.date)
-}
-
-/// The standard deviation of one night, from the steps between nights. A steady climb adds nothing to it.
-fn noise(logs: &[f64]) -> Option<f64> {
-    let steps: Vec<_> = logs.windows(2).map(|pair| pair[1] - pair[0]).collect();
-    if steps.len() < MIN_STEPS {
-        return None;
-    }
-    let typical_step = median(steps.iter().copied())?;
-    let deviation = median(steps.iter().map(|step| (step - typical_step).abs()))?;
-    // A step has the noise of two nights.
-    Some(MAD_TO_SPREAD * deviation / 2.0_f64.sqrt())
 }
 
 /// The best level, and how much of it may be luck, as a logarithm.

@@ -8,6 +8,7 @@ use super::comparisons::{self, Release};
 use super::creep;
 use super::effect::Effect;
 use super::regression::{Confidence, Regression, State};
+use super::scatter::has_lasted;
 use super::suspect::{SetupChange, Suspect};
 use super::tonight::ScenarioNights;
 use crate::causes::{Cause, CauseKind};
@@ -19,8 +20,6 @@ use crate::text::distinct_by;
 const MOST_OF_IT: f64 = 0.75;
 /// A night with no more than this share of a regression does not have it.
 const LITTLE_OF_IT: f64 = 0.25;
-/// A large regression on this many nights in a row is an alert, however noisy the nights are.
-const LASTING_NIGHTS: usize = 3;
 
 /// What suspects are found with.
 pub struct Detector<'d> {
@@ -270,15 +269,6 @@ impl Sighting {
 /// Whether it is a speed that is worse by no more than twice its threshold.
 fn is_small(change: &Change) -> bool {
     !change.metric.is_counted() && change.loss() <= 2.0 * change.threshold
-}
-
-/// Whether the nights just before the newest were past the threshold too.
-fn has_lasted(scenario: &ScenarioNights, effect: &Effect, base: &NightRef) -> bool {
-    let metric = effect.metric();
-    let limit = metric.cost(effect.before) * (1.0 + effect.threshold_percent / 100.0);
-    let since_base = scenario.earlier.iter().rev().take_while(|night| night.date > base.date);
-    let values = since_base.filter(|night| night.client_kept_up()).filter_map(|night| night.figure(&metric));
-    1 + values.take_while(|&value| metric.cost(value) > limit).count() >= LASTING_NIGHTS
 }
 
 /// A process may have no flags or variables, but one that could be read always has its CPUs.

@@ -27,6 +27,7 @@ mod history_decision;
 mod notes;
 mod recovery;
 mod regression;
+mod scatter;
 mod suite_run;
 mod suspect;
 mod tonight;
