@@ -124,6 +124,17 @@ fn losing_the_last_good_night_or_the_alerts_file_clears_nothing() {
 }
 
 #[test]
+fn deleting_the_night_of_a_second_alert_leaves_the_first_open() {
+    let mut nights = Nights::new();
+    for (label, tpot_ms) in [("v1", 20.0), ("v2", 26.0), ("v3", 44.0)] {
+        nights.judge(&Night::new(label, tpot_ms));
+    }
+    nights.folder.ok("report delete v3");
+    let (exit, check) = nights.check();
+    assert_eq!(json!([exit, check["first_bad"]]), json!([1, "v2"]));
+}
+
+#[test]
 fn a_night_that_was_never_checked_is_no_base() {
     let mut nights = Nights::new();
     for (label, tpot_ms) in [("v1", 20.0), ("v2", 20.0), ("v3", 40.0), ("v4", 40.0)] {

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::made_to_order::{Night, Nights};
 
-/// `SERVEMARK_TEST_SEEDS` asks for more.
+/// They count up from 0, or from `SERVEMARK_TEST_SEED`.
 const SEEDS: u64 = 16;
 const STEPS: usize = 16;
 /// Three times the default threshold.
@@ -92,7 +92,11 @@ impl Sequence {
         night.ttft_ms *= self.rng.random_range(0.995..1.005);
         night.tpot_ms *= self.rng.random_range(0.995..1.005);
         let name = self.nights.measure(&night);
-        self.log.push(format!("{name}: {night:.1?}"));
+        let Night { label, scenario, input_len, ttft_ms, tpot_ms, .. } = &night;
+        let end = if is_interrupted { ", interrupted" } else { "" };
+        self.log.push(format!(
+            "{name}: {label}, {scenario} of {input_len}, {ttft_ms:.1} and {tpot_ms:.2} ms{end}"
+        ));
         self.measured.push(Measured {
             name,
             night,
@@ -169,7 +173,8 @@ impl Sequence {
         let base_runs = check["last_good"]["scenarios"][0]["base_runs"].to_string();
         for measured in self.measured.iter().filter(|measured| measured.behind.is_some()) {
             let is_base = runs_of(measured).any(|stored| base_runs.contains(&stored.run.id));
-            assert!(!is_base, "{} became a base:\n{log}", measured.name);
+            // While an alert fails the job, the table may be against a night that had an earlier regression.
+            assert!(exit == 1 || !is_base, "{} became a base:\n{log}", measured.name);
         }
 
         let has_passed = runs_of(&self.measured[newest])
@@ -187,10 +192,10 @@ impl Sequence {
 
 #[test]
 fn a_large_regression_never_passes_or_becomes_a_base_unless_somebody_answers_for_it() {
-    let seeds = std::env::var("SERVEMARK_TEST_SEEDS").map_or(SEEDS, |count| count.parse().unwrap());
+    let first = std::env::var("SERVEMARK_TEST_SEED").map_or(0, |seed| seed.parse().unwrap());
     let mut passes = 0;
     let mut refusals = 0;
-    for seed in 0..seeds {
+    for seed in first..first + SEEDS {
         let mut sequence = Sequence {
             rng: ChaCha8Rng::seed_from_u64(seed),
             nights: Nights::new(),
@@ -210,7 +215,7 @@ fn a_large_regression_never_passes_or_becomes_a_base_unless_somebody_answers_for
     }
     // A check that always failed would hold the property too, and so would sequences with no regression.
     assert!(
-        passes as u64 > 3 * seeds && refusals as u64 > 2 * seeds,
+        passes as u64 > 3 * SEEDS && refusals as u64 > 2 * SEEDS,
         "{passes} passes and {refusals} refusals"
     );
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use formats::pattern;
 use runs::{RunData, StoredRun};
 
-use super::regression::Regression;
+use super::regression::{Regression, State};
 use super::tonight::{ScenarioNights, Tonight};
 use crate::compare::{Diff, Options, Section, Side, SideId};
 use crate::history::NightRuns;
@@ -34,14 +34,17 @@ pub fn with_bases(tonight: &Tonight, options: &Options) -> Option<Result<Diff>> 
     Some(compare(&pairings, newest_base, options))
 }
 
-/// Whether the scenario's base may have the regression of an unresolved alert.
+/// Whether the scenario's base may have the regression of an alert that was unresolved before tonight.
 pub fn has_earlier_alert(scenario: &ScenarioNights, alerts: &[Regression]) -> bool {
     oldest_earlier_alert(scenario, alerts).is_some()
 }
 
 fn oldest_earlier_alert<'r>(scenario: &ScenarioNights, alerts: &'r [Regression]) -> Option<&'r Regression> {
+    let track = &scenario.track.id;
     let is_earlier = |alert: &&Regression| {
-        alert.is_unresolved() && alert.touches(&scenario.track.id) && !scenario.opened(alert)
+        let recovered_tonight =
+            alert.state() == State::Recovered && alert.recovery_date(track) == Some(scenario.newest.date);
+        (alert.is_unresolved() || recovered_tonight) && alert.touches(track) && !scenario.opened(alert)
     };
     alerts.iter().filter(is_earlier).min_by_key(|alert| alert.last_good.date)
 }

@@ -115,7 +115,7 @@ fn newest_alert<'r>(
             Some(effect) => effect.recovered_at.is_none(),
             None => is_derived(metric),
         };
-        moved_it && alert.is_present_in(track) && !scenario.opened(alert)
+        moved_it && scenario.inherits(alert)
     };
     alerts.iter().filter(accounts_for_metric).max_by_key(|alert| alert.seen.date)
 }

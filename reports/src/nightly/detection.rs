@@ -150,7 +150,7 @@ impl Detector<'_> {
 
     /// The alerts of earlier nights whose regression the scenario still has.
     fn earlier_alerts(&self, scenario: &ScenarioNights) -> impl Iterator<Item = &Regression> {
-        self.alerts.iter().filter(|alert| alert.is_present_in(&scenario.track.id) && !scenario.opened(alert))
+        self.alerts.iter().filter(|alert| scenario.inherits(alert))
     }
 
     fn had_earlier_alert(&self, scenario: &ScenarioNights, night: &NightRuns) -> bool {

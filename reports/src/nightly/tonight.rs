@@ -141,6 +141,14 @@ impl<'a> ScenarioNights<'a> {
         alert.seen.key == self.newest.key()
     }
 
+    /// Whether an earlier night opened `alert`, and the newest night is taken to have its regression. An alert of a
+    /// later night, which has since been deleted, accounts for nothing here.
+    pub fn inherits(&self, alert: &Regression) -> bool {
+        let track = &self.track.id;
+        let had_begun = alert.was_present_on(track, &self.newest.key(), self.newest.date);
+        had_begun && alert.is_present_in(track) && !self.opened(alert)
+    }
+
     /// An effect on this scenario.
     pub fn effect(&self, metric: &str, before: f64, after: f64, threshold_percent: f64) -> Effect {
         Effect {

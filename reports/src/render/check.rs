@@ -61,7 +61,7 @@ fn outcome(check: &Check) -> (String, String) {
     if check.is_accepted() || check.alerts.iter().any(was_accepted_tonight) {
         return ("accepted".into(), format!("later nights are held to the speed of {label}"));
     }
-    match &check.last_good {
+    match check.since_alerts.as_ref().or(check.last_good.as_ref()) {
         Some(diff) if diff.verdict().is_alarm() => {
             ("accepted".into(), format!("{label} has no regression but those that were accepted"))
         }
