@@ -17,12 +17,12 @@ impl From<Ran> for Outcome {
 }
 
 pub fn diff(scene: &Scene) -> Outcome {
-    let candidate = scene.store_two_nights();
+    let candidate = scene.second_night();
     scene.folder.run(&format!("report diff {BASE} {candidate}")).into()
 }
 
 pub fn post(scene: &Scene) -> Outcome {
-    let candidate = scene.store_two_nights();
+    let candidate = scene.second_night();
     scene
         .folder
         .run(&format!("GITHUB_STEP_SUMMARY=summary.md report post {BASE} {candidate} --summary"))
@@ -30,12 +30,10 @@ pub fn post(scene: &Scene) -> Outcome {
 }
 
 pub fn check(scene: &Scene) -> Outcome {
-    scene.store_two_nights();
     scene.folder.run("report check").into()
 }
 
 pub fn history(scene: &Scene) -> Outcome {
-    scene.store_two_nights();
     scene.folder.run("report history --fail-on-loss").into()
 }
 
@@ -58,7 +56,7 @@ pub fn bisect(scene: &Scene) -> Outcome {
 }
 
 pub fn hunt(scene: &Scene) -> Outcome {
-    let budget = if scene.fault == Fault::ShortBudget { "1ms" } else { "50s" };
+    let budget = if scene.fault == Fault::ShortBudget { "1ms" } else { "45s" };
     let line = format!("loadgen hunt {} --threshold {THRESHOLD} --budget {budget}", scene.versions());
     scene.folder.run(&line).into()
 }
@@ -79,12 +77,11 @@ pub fn suite(scene: &Scene) -> Outcome {
 }
 
 pub fn suite_confirm(scene: &Scene) -> Outcome {
-    scene.store_two_nights();
     scene.folder.run("loadgen suite suite.toml --confirm").into()
 }
 
 pub fn suite_against(scene: &Scene) -> Outcome {
-    let keys = format!("threshold = {THRESHOLD}\nbudget = '{}'", scene.budget());
+    let keys = format!("threshold = '{THRESHOLD}'\nbudget = '{}'", scene.budget());
     scene.write_suite(&keys, &SERVER.replace("{version}", "$(cat version)"));
     scene.folder.git("init --quiet");
     for version in [BASE, scene.candidate()] {

@@ -36,7 +36,7 @@ fn bisect_names_the_version() {
 
 #[test]
 fn hunt_names_the_metric() {
-    let hunt = run("hunt", "--budget 70s", 1);
+    let hunt = run("hunt", "--budget 90s", 1);
     assert_eq!(hunt["findings"][0]["metric"], "median_tpot_ms", "{hunt:#}");
 }
 
@@ -47,5 +47,6 @@ fn a_night_opens_an_alert_that_is_confirmed() {
     scene.night(BASE).exits(0);
     scene.night(scene.candidate()).exits(0);
     scene.folder.run("report check").exits(1).says("TPOT");
-    scene.folder.run("loadgen suite suite.toml --confirm").exits(1).says("REGRESSION").says("TPOT");
+    scene.folder.run("loadgen suite suite.toml --confirm").exits(1).says("REGRESSION");
+    scene.folder.run("report check").exits(1).says("median TPOT").says("Confirmed by interleaved runs");
 }

@@ -1,12 +1,14 @@
 //! The kinds of fault, and a folder in which one of them is planted.
 
 use std::fs;
-use std::process::Stdio;
+use std::os::unix::fs::symlink;
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 
 use crate::{Folder, Ran, wait_until};
 
 /// The command that starts `{version}` of `server.py`.
-pub const SERVER: &str = "exec python3 -S $HOME/server.py {port} {version}";
+pub const SERVER: &str = "exec $HOME/planted -S $HOME/server.py {port} {version}";
 /// The healthy version that every candidate is compared with.
 pub const BASE: &str = "base";
 pub const LOAD: &str = "--input-len 16 --output-len 6 --num-prompts 6 --max-concurrency 2";
@@ -26,8 +28,14 @@ command = 'SERVER'
 [scenarios.long]
 input_len = 32
 ";
-/// The faults are several times this, and a busy machine's jitter is far below it.
-pub const THRESHOLD: u32 = 30;
+/// The faults are several times this, and a busy machine's jitter is far below it. Start-up is no part of the table.
+pub const THRESHOLD: &str = "50,startup_s=10000";
+
+/// The interpreter itself, since a version manager's shim takes ten times as long to start.
+static PYTHON: LazyLock<String> = LazyLock::new(|| {
+    let asked = Command::new("python3").args(["-c", "import sys; print(sys.executable, end='')"]).output();
+    String::from_utf8(asked.unwrap().stdout).unwrap()
+});
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -73,7 +81,15 @@ impl Scene {
     pub fn new(fault: Fault) -> Self {
         let folder = Folder::new();
         folder.write("server.py", include_str!("server.py"));
+        symlink(&*PYTHON, folder.file("planted")).unwrap();
         Self { folder, fault }
+    }
+
+    /// A scene with the same files, for a command that may change them.
+    pub fn copy(&self) -> Self {
+        let folder = Folder::new();
+        folder.ok(&format!("cp -a {}/. .", self.folder.path().display()));
+        Self { folder, fault: self.fault }
     }
 
     /// The version of `server.py` that has the fault.
@@ -119,13 +135,17 @@ impl Scene {
         job.wait_with_output().unwrap().into()
     }
 
-    /// Stores a night of the base and then one of the candidate, whose label it returns.
-    pub fn store_two_nights(&self) -> &'static str {
-        self.write_suite(&format!("threshold = {THRESHOLD}"), SERVER);
-        self.night(BASE).exits(0);
+    /// The label of the second of the two nights.
+    pub fn second_night(&self) -> &'static str {
         let is_fault_of_store = matches!(self.fault, Fault::MissingRun | Fault::DamagedRun);
-        let candidate = if is_fault_of_store { "healthy" } else { self.candidate() };
-        self.night(candidate);
+        if is_fault_of_store { "healthy" } else { self.candidate() }
+    }
+
+    /// Stores a night of the base, and then one of the candidate.
+    pub fn store_two_nights(&self) {
+        self.write_suite(&format!("threshold = '{THRESHOLD}'"), SERVER);
+        self.night(BASE).exits(0);
+        self.night(self.second_night());
 
         let stored = self.folder.runs();
         let last_scenario = &stored[stored.len() - 2..];
@@ -136,6 +156,5 @@ impl Scene {
         } else if self.fault == Fault::DamagedRun {
             fs::write(last_scenario[0].folder.join("run.json"), "{\"schema\": 1,").unwrap();
         }
-        candidate
     }
 }

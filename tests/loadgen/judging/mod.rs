@@ -14,24 +14,31 @@ use crate::Folder;
 use commands::Outcome;
 use faults::{Fault, Scene};
 
-/// Declares one test for each row, and lists the commands that the rows cover.
-macro_rules! rows {
+type Judging = fn(&Scene) -> Outcome;
+
+/// The commands that judge stored runs. Their rows share one pair of nights for each fault.
+const OF_A_STORE: [(&str, Judging); 5] = [
+    ("report diff", commands::diff),
+    ("report post", commands::post),
+    ("report check", commands::check),
+    ("report history", commands::history),
+    ("loadgen suite", commands::suite_confirm),
+];
+
+/// Declares a test for each command that starts its own servers, and lists those commands.
+macro_rules! live_rows {
     ($($row:ident: $command:literal,)*) => {
-        const JUDGING: &[&str] = &[$($command),*];
+        const LIVE: &[&str] = &[$($command),*];
         $(
             #[test]
             fn $row() {
-                check_row(commands::$row);
+                check_each_fault(|scene| vec![($command, commands::$row(scene))]);
             }
         )*
     };
 }
 
-rows! {
-    diff: "report diff",
-    post: "report post",
-    check: "report check",
-    history: "report history",
+live_rows! {
     ab: "loadgen ab",
     ab_resident: "loadgen ab",
     explain: "loadgen explain",
@@ -39,12 +46,12 @@ rows! {
     hunt: "loadgen hunt",
     tune: "loadgen tune",
     suite: "loadgen suite",
-    suite_confirm: "loadgen suite",
     suite_against: "loadgen suite",
 }
 
 /// These measure one server, or show or edit what is stored. None of them gives a verdict on a version.
 const NOT_JUDGING: &[&str] = &[
+    "loadgen completions",
     "loadgen latency",
     "loadgen serve-bench",
     "loadgen sweep",
@@ -55,6 +62,7 @@ const NOT_JUDGING: &[&str] = &[
     "report annotate",
     "report bundle",
     "report compare",
+    "report completions",
     "report delete",
     "report exclude",
     "report export",
@@ -71,19 +79,31 @@ const NOT_JUDGING: &[&str] = &[
 ];
 
 /// The servers mostly sleep, so the cells of a row run at once.
-fn check_row(command: fn(&Scene) -> Outcome) {
-    let outcomes = thread::scope(|scope| {
-        let cells = Fault::ALL.map(|fault| scope.spawn(move || (fault, command(&Scene::new(fault)))));
-        cells.map(|cell| cell.join().unwrap())
+fn check_each_fault(judge: fn(&Scene) -> Vec<(&'static str, Outcome)>) {
+    let cells = thread::scope(|scope| {
+        let threads = Fault::ALL.map(|fault| scope.spawn(move || (fault, judge(&Scene::new(fault)))));
+        threads.map(|thread| thread.join().unwrap())
     });
     let mut wrong = Vec::new();
-    for (fault, outcome) in outcomes {
-        if outcome.passed != (fault == Fault::None) {
-            let Outcome { ran, .. } = outcome;
-            wrong.push(format!("{fault:?} exits {}:\n{}{}", ran.code, ran.stdout, ran.stderr));
+    for (fault, outcomes) in cells {
+        for (command, Outcome { passed, ran }) in outcomes {
+            if passed != (fault == Fault::None) {
+                wrong.push(format!(
+                    "{command} exits {} on {fault:?}:\n{}{}",
+                    ran.code, ran.stdout, ran.stderr
+                ));
+            }
         }
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n\n"));
+}
+
+#[test]
+fn commands_that_judge_a_store() {
+    check_each_fault(|scene| {
+        scene.store_two_nights();
+        OF_A_STORE.map(|(name, command)| (name, command(&scene.copy()))).into()
+    });
 }
 
 #[test]
@@ -98,6 +118,8 @@ fn every_command_has_a_row_or_is_known_not_to_judge() {
             names.filter(|name| !["", "help"].contains(name)).map(|name| format!("{program} {name}")),
         );
     }
-    let listed: BTreeSet<_> = JUDGING.iter().chain(NOT_JUDGING).map(ToString::to_string).collect();
+    let of_a_store = OF_A_STORE.map(|(name, _)| name);
+    let listed: BTreeSet<_> =
+        LIVE.iter().chain(&of_a_store).chain(NOT_JUDGING).map(ToString::to_string).collect();
     assert_eq!(commands, listed, "give a command that judges a row, or add it to NOT_JUDGING");
 }

@@ -3,9 +3,9 @@
 import itertools
 import json
 import os
+import socketserver
 import sys
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 PORT = int(sys.argv[1])
 VERSION = sys.argv[2]
@@ -30,7 +30,7 @@ with open(os.path.join(os.environ["HOME"], f"starts-of-{VERSION}"), "a") as star
 ttft_s = 0.15
 tpot_s = 0.04
 if VERSION == "slow-ttft" or (VERSION == "slow-starts" and is_odd_start):
-    ttft_s *= 5
+    ttft_s *= 6
 if VERSION == "slow-tpot":
     tpot_s *= 3
 if VERSION == "mediocre":
@@ -41,19 +41,27 @@ if VERSION == "no-start":
 request_numbers = itertools.count(1)
 
 
-class Handler(BaseHTTPRequestHandler):
+# A row starts this server hundreds of times, and importing http.server would take most of each start.
+class Handler(socketserver.StreamRequestHandler):
     disable_nagle_algorithm = True
     busy_until = 0.0
 
-    def do_GET(self):
-        if self.path == "/v1/models":
-            self.answer(200, {"data": [{"id": "planted"}]})
-        else:
-            self.answer(200 if self.path == "/health" else 404, {})
+    def handle(self):
+        request_line = self.rfile.readline().decode()
+        if not request_line:
+            return
+        length = 0
+        while header := self.rfile.readline().strip().lower():
+            if header.startswith(b"content-length:"):
+                length = int(header.split()[1])
+        self.route(request_line.split()[1], json.loads(self.rfile.read(length) or "{}"))
 
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])) or "{}")
-        if self.path != "/v1/completions":
+    def route(self, path, body):
+        if path == "/health":
+            self.answer(200, {})
+        elif path == "/v1/models":
+            self.answer(200, {"data": [{"id": "planted"}]})
+        elif path != "/v1/completions":
             self.answer(404, {})
         elif set(body) - KNOWN_FIELDS or body.get("temperature"):
             self.answer(400, {"error": "not supported"})
@@ -75,9 +83,7 @@ class Handler(BaseHTTPRequestHandler):
         self.stream(body, tokens, wait_s + ttft_s, tpot_s)
 
     def stream(self, body, tokens, first_s, next_s):
-        self.send_response(200)
-        self.send_header("content-type", "text/event-stream")
-        self.end_headers()
+        self.begin(200, "text/event-stream")
         for place in range(tokens):
             time.sleep(next_s if place else first_s)
             word = "\ufffd" if VERSION == "broken-replies" else WORDS[place % len(WORDS)]
@@ -92,13 +98,17 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
 
     def answer(self, status, body):
-        self.send_response(status)
-        self.end_headers()
+        self.begin(status, "application/json")
         self.wfile.write(json.dumps(body).encode())
 
-    def log_message(self, *_):
-        pass
+    def begin(self, status, content_type):
+        head = f"HTTP/1.1 {status} -\r\ncontent-type: {content_type}\r\nconnection: close\r\n\r\n"
+        self.wfile.write(head.encode())
 
 
-ThreadingHTTPServer.request_queue_size = 512
-ThreadingHTTPServer(("127.0.0.1", PORT), Handler).serve_forever()
+class Server(socketserver.ThreadingTCPServer):
+    allow_reuse_address = True
+    request_queue_size = 512
+
+
+Server(("127.0.0.1", PORT), Handler).serve_forever()

@@ -4,6 +4,7 @@
 //! spends the rest of its time around the worst ratios.
 
 use std::collections::BTreeMap;
+use std::f64::consts::LN_2;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -90,6 +91,10 @@ impl<'a> Search<'a> {
             bail!("the base cannot serve plain requests: {}", self.trials.unsupported[&plain]);
         };
         self.trials.pace.learn(None, seconds);
+        // So large a slowdown needs no estimate of the noise, and must not wait for one until the budget is spent.
+        if self.trials.worst(plain).is_some_and(|slowdown| slowdown.size >= LN_2) {
+            self.follow(plain)?;
+        }
         for feature in Feature::all() {
             self.try_alone(Property::Feature(feature))?;
         }
