@@ -18,7 +18,6 @@ mod features;
 mod formats;
 mod hangs;
 mod hunt;
-mod judging;
 mod mock;
 mod operators;
 mod other_servers;

@@ -36,7 +36,7 @@ fn bisect_names_the_version() {
 
 #[test]
 fn hunt_names_the_metric() {
-    let hunt = run("hunt", "--budget 90s", 1);
+    let hunt = run("hunt", "--budget 60s", 1);
     assert_eq!(hunt["findings"][0]["metric"], "median_tpot_ms", "{hunt:#}");
 }
 

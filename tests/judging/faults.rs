@@ -11,12 +11,12 @@ use crate::{Folder, Ran, wait_until};
 pub const SERVER: &str = "exec $HOME/planted -S $HOME/server.py {port} {version}";
 /// The healthy version that every candidate is compared with.
 pub const BASE: &str = "base";
-pub const LOAD: &str = "--input-len 16 --output-len 6 --num-prompts 6 --max-concurrency 2";
+pub const LOAD: &str = "--input-len 16 --output-len 6 --num-prompts 4 --max-concurrency 2";
 /// The same load, as a suite.
 pub const SUITE: &str = "
 input_len = 16
 output_len = 6
-num_prompts = 6
+num_prompts = 4
 max_concurrency = 2
 repeats = 2
 
@@ -62,8 +62,8 @@ pub struct Scene {
 }
 
 impl Fault {
-    pub const ALL: [Self; 11] = [
-        Self::None,
+    /// Every fault, without the control.
+    pub const ALL: [Self; 10] = [
         Self::SlowerTtft,
         Self::SlowerTpot,
         Self::SlowerOnSomeStarts,
@@ -109,7 +109,7 @@ impl Scene {
     }
 
     pub fn budget(&self) -> &'static str {
-        if self.fault == Fault::ShortBudget { "1ms" } else { "10m" }
+        if self.fault == Fault::ShortBudget { "1ms" } else { "3m" }
     }
 
     /// The flags that name the base and the candidate.

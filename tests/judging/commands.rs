@@ -56,8 +56,9 @@ pub fn bisect(scene: &Scene) -> Outcome {
 }
 
 pub fn hunt(scene: &Scene) -> Outcome {
-    let budget = if scene.fault == Fault::ShortBudget { "1ms" } else { "45s" };
-    let line = format!("loadgen hunt {} --threshold {THRESHOLD} --budget {budget}", scene.versions());
+    let budget = if scene.fault == Fault::ShortBudget { "1ms" } else { "50s" };
+    let line =
+        format!("loadgen hunt {} --threshold {THRESHOLD} --max-pairs 4 --budget {budget}", scene.versions());
     scene.folder.run(&line).into()
 }
 
@@ -65,14 +66,14 @@ pub fn hunt(scene: &Scene) -> Outcome {
 pub fn tune(scene: &Scene) -> Outcome {
     let candidate = scene.candidate();
     let grid = format!("--server-cmd '{SERVER}' --grid version=mediocre,{candidate}");
-    let line = format!("loadgen tune {grid} {LOAD} --goodput ttft:500 tpot:80 --budget {}", scene.budget());
+    let line = format!("loadgen tune {grid} {LOAD} --goodput ttft:400 tpot:55 --budget {}", scene.budget());
     let Outcome { passed, ran } = scene.folder.run(&line).into();
     Outcome { passed: passed && ran.stdout.starts_with(&format!("BEST: version={candidate} ")), ran }
 }
 
 /// A suite alone has no base, so it judges by its limits.
 pub fn suite(scene: &Scene) -> Outcome {
-    scene.write_suite("slo = { ttft = 500, tpot = 80 }\nslo_attainment = 80", SERVER);
+    scene.write_suite("slo = { ttft = 400, tpot = 55 }\nslo_attainment = 80", SERVER);
     scene.night(scene.candidate()).into()
 }
 
@@ -81,7 +82,7 @@ pub fn suite_confirm(scene: &Scene) -> Outcome {
 }
 
 pub fn suite_against(scene: &Scene) -> Outcome {
-    let keys = format!("threshold = '{THRESHOLD}'\nbudget = '{}'", scene.budget());
+    let keys = format!("threshold = '{THRESHOLD}'\nmax_pairs = 4\nbudget = '{}'", scene.budget());
     scene.write_suite(&keys, &SERVER.replace("{version}", "$(cat version)"));
     scene.folder.git("init --quiet");
     for version in [BASE, scene.candidate()] {
@@ -93,6 +94,6 @@ pub fn suite_against(scene: &Scene) -> Outcome {
 }
 
 fn compare(scene: &Scene, command: &str) -> Ran {
-    let gate = format!("--threshold {THRESHOLD} --budget {}", scene.budget());
+    let gate = format!("--threshold {THRESHOLD} --max-pairs 4 --budget {}", scene.budget());
     scene.folder.run(&format!("loadgen {command} {} {LOAD} {gate}", scene.versions()))
 }

@@ -5,13 +5,17 @@ import json
 import os
 import socketserver
 import sys
+import threading
 import time
 
 PORT = int(sys.argv[1])
 VERSION = sys.argv[2]
 SENTENCE = "A small boat crossed the bay before dawn and nobody on the shore saw it go"
 WORDS = SENTENCE.split()
-# A hunt is short on a server that has no features.
+# A hunt is short on a server that has no features, a short context and few slots.
+MAX_PROMPT_WORDS = 128
+MAX_TOKENS = 16
+SLOTS = threading.Semaphore(4)
 KNOWN_FIELDS = {
     "model",
     "prompt",
@@ -27,8 +31,8 @@ with open(os.path.join(os.environ["HOME"], f"starts-of-{VERSION}"), "a") as star
     starts.write(".")
     is_odd_start = starts.tell() % 2 == 1
 
-ttft_s = 0.15
-tpot_s = 0.04
+ttft_s = 0.12
+tpot_s = 0.025
 if VERSION == "slow-ttft" or (VERSION == "slow-starts" and is_odd_start):
     ttft_s *= 6
 if VERSION == "slow-tpot":
@@ -65,11 +69,14 @@ class Handler(socketserver.StreamRequestHandler):
             self.answer(404, {})
         elif set(body) - KNOWN_FIELDS or body.get("temperature"):
             self.answer(400, {"error": "not supported"})
+        elif len(str(body["prompt"]).split()) > MAX_PROMPT_WORDS or body["max_tokens"] > MAX_TOKENS:
+            self.answer(400, {"error": "too long"})
         elif body["max_tokens"] == 2 or not body.get("ignore_eos"):
             # The probes and the reply check are not timed.
             self.stream(body, body["max_tokens"], 0, 0)
         else:
-            self.serve_load(body)
+            with SLOTS:
+                self.serve_load(body)
 
     def serve_load(self, body):
         number = next(request_numbers)
