@@ -192,3 +192,20 @@ fn what_an_earlier_release_kept_in_alerts_and_of_suites_is_not_shown_and_can_be_
     folder.ok("report redact");
     planted.assert_absent_from(&store(&folder));
 }
+
+#[test]
+fn an_explanation_names_the_variables_that_it_ruled_out_and_stores_no_key_that_passes_for_a_name() {
+    let folder = Folder::new();
+    let mut planted = Planted::new();
+    let base = crate::server("50");
+    let variables = format!("ZEBRA_POOL={} K{}=1", planted.at("a variable"), planted.at("a variable's name"));
+    let candidate = format!("{variables} {}", crate::server("400"));
+    let load =
+        "--input-len 16 --output-len 1 --num-prompts 2 --num-warmups 0 --no-reply-check --threshold 20";
+    folder.run(&format!("loadgen explain --base-cmd '{base}' --candidate-cmd '{candidate}' {load} --base-label old --label new")).exits(1);
+    planted.assert_absent_from(&store(&folder));
+
+    let shown = folder.run("report diff old new --no-reply-check --threshold 20").stdout;
+    let ruled_out = shown.lines().find(|line| line.contains("showed no gain"));
+    assert!(ruled_out.is_some_and(|line| line.contains("ZEBRA_POOL")), "{shown}");
+}

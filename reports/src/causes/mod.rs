@@ -32,6 +32,9 @@ pub struct Explanation {
     pub notes: Vec<String>,
     /// Whether it ended within its budget.
     pub finished: bool,
+    /// Whether its text went through the allow-list. That of an earlier release goes through it when it is read.
+    #[serde(default)]
+    pub allow_listed: bool,
 }
 
 impl Attachment for Explanation {
@@ -43,8 +46,13 @@ impl Attachment for Explanation {
 }
 
 impl Explanation {
-    /// Leaves only what is fit to be stored. Notes may quote a server's errors.
+    /// Leaves only what is fit to be stored. An earlier release's notes may quote a server's errors, while newer notes
+    /// name packages and variables that the allow-list would hide in a sentence.
     pub fn redact(&mut self) {
+        if self.allow_listed {
+            return;
+        }
+        self.allow_listed = true;
         self.causes.iter_mut().for_each(Cause::redact);
         for note in &mut self.notes {
             *note = redact::text(note);

@@ -129,7 +129,7 @@ fn tokens_by_request(
     let mut tokens = BTreeMap::<_, Vec<f64>>::new();
     for record in side.iter().flat_map(|data| &data.records) {
         if record.completed() && (class.is_none() || record.class.as_deref() == class) {
-            let place = (record.index, record.turn as usize);
+            let place = (record.index, record.turn);
             tokens.entry(place).or_default().push((count.of_record)(record).into());
         }
     }

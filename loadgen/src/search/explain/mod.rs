@@ -126,6 +126,8 @@ fn explain_with(
     let mut found = Explanation {
         base_run: last_run(Base)?.run.id.clone(),
         metric: target.metric.name.clone(),
+        // Each cause, and each error that a note quotes, is redacted as it is added.
+        allow_listed: true,
         ..Explanation::default()
     };
     let mut servers = Servers::new(experiment, arms)?;

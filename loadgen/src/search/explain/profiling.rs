@@ -51,7 +51,7 @@ pub fn run(
             }
         };
         for failure in &profiled.failures {
-            let note = format!("A profile is missing: {failure}.");
+            let note = format!("A profile is missing: {}.", runs::redact::text(failure));
             if !found.notes.contains(&note) {
                 found.notes.push(note);
             }

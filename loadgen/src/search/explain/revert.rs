@@ -76,6 +76,9 @@ pub fn all(
     }
     reverts.extend(packages(sides, &snapshots, folder, notes));
     reverts.sort_by_key(|revert| suspicion(revert.cause.kind, &revert.cause.name));
+    for revert in &mut reverts {
+        revert.cause.redact();
+    }
     reverts
 }
 
