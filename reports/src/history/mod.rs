@@ -22,7 +22,7 @@ pub(crate) use nights::{Night, NightRuns, version_identity};
 pub(crate) use series::{Cause, ChangePoint, Noise, Point, Series};
 pub(crate) use table::RunTable;
 pub(crate) use track::{AlertSpan, Track, TrackKey};
-pub(crate) use versions::{Order, is_older};
+pub(crate) use versions::{Order, has_version_number, is_older};
 
 use crate::gate::Gate;
 use crate::text::distinct_by;

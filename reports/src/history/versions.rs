@@ -43,9 +43,13 @@ pub fn ranked(runs: Vec<&StoredRun>, order: Order) -> (Vec<(&StoredRun, u32)>, V
     (kept.collect(), warning.into_iter().collect())
 }
 
+pub fn has_version_number(label: &str) -> bool {
+    key(label).is_some()
+}
+
 /// Whether both labels hold a version number, and the first is the lower.
 pub fn is_older(label: &str, other: &str) -> bool {
-    key(label).zip(key(other)).is_some_and(|(own, other)| own < other)
+    key(label).zip(key(other)).is_some_and(|(first, second)| first < second)
 }
 
 /// `None` for a label such as a commit's hash.

@@ -4,7 +4,7 @@ use runs::metrics::{COMPLETED, FAILED, Total};
 
 use super::regression::{Regression, State};
 use crate::compare::{BROKEN_REPLIES, Options};
-use crate::history::{NightRuns, is_older};
+use crate::history::{NightRuns, has_version_number, is_older};
 
 /// A night on which this share of the requests failed or came back broken is no base unless it is accepted.
 const UNSOUND_SHARE: f64 = 0.1;
@@ -20,18 +20,18 @@ pub struct BaseRules<'a> {
 impl BaseRules<'_> {
     /// The nights among `earlier` that passed or were accepted, oldest first, with only the runs that did.
     pub fn passed_nights<'r>(&self, earlier: &[NightRuns<'r>], tonights_label: &str) -> Vec<NightRuns<'r>> {
-        let mut passed: Vec<NightRuns> = Vec::new();
-        for night in earlier {
-            let Some(night) = self.passed_part(night) else { continue };
+        let mut passed = Vec::new();
+        // The highest version so far that is not above tonight's.
+        let mut highest = String::new();
+        for night in earlier.iter().filter_map(|night| self.passed_part(night)) {
             // An old release that was measured late must not take the place of a newer one.
-            let is_late = passed.iter().any(|before| {
-                is_older(&night.label, &before.label)
-                    && is_older(&night.label, tonights_label)
-                    && !is_older(tonights_label, &before.label)
-            });
-            if !is_late {
-                passed.push(night);
+            if is_older(&night.label, &highest) && is_older(&night.label, tonights_label) {
+                continue;
             }
+            if has_version_number(&night.label) && !is_older(tonights_label, &night.label) {
+                highest.clone_from(&night.label);
+            }
+            passed.push(night);
         }
         passed
     }

@@ -1,5 +1,6 @@
 //! Finds what a check must judge: the newest night, and every scenario that was measured and has not passed yet.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -64,7 +65,8 @@ impl<'a> Tonight<'a> {
         alerts: &[Regression],
         options: &Options,
     ) -> Result<Option<Self>> {
-        suite_runs.retain(|suite_run| !was_excluded(suite_run, stored));
+        let excluded = excluded_nights(stored);
+        suite_runs.retain(|suite_run| !excluded.contains(suite_run.night.as_str()));
         let Some(night) = newest_night(&table.nights, suite_runs.first()) else { return Ok(None) };
         let other_suites = newest_of_other_suites(&suite_runs, &night);
         let is_recent = |suite_run: &SuiteRun| night.date.duration_since(suite_run.started_at) < SAME_NIGHT;
@@ -189,11 +191,17 @@ fn newest_of_other_suites<'s>(suite_runs: &'s [SuiteRun], night: &NightRuns) -> 
     distinct_by(others, |suite_run| suite_run.suite.clone())
 }
 
-fn was_excluded(suite_run: &SuiteRun, stored: &[StoredRun]) -> bool {
-    let is_of_suite_run =
-        |stored: &&StoredRun| stored.run.suite.as_ref().is_some_and(|place| place.night == suite_run.night);
-    let mut runs = stored.iter().filter(is_of_suite_run).peekable();
-    runs.peek().is_some() && runs.all(|stored| stored.notes.excluded.is_some())
+/// The names of the suite runs whose measurements are all excluded.
+fn excluded_nights(stored: &[StoredRun]) -> BTreeSet<&str> {
+    let mut excluded = BTreeSet::new();
+    let mut in_use = BTreeSet::new();
+    for StoredRun { run, notes, .. } in stored {
+        if let Some(place) = &run.suite {
+            let nights = if notes.excluded.is_some() { &mut excluded } else { &mut in_use };
+            nights.insert(place.night.as_str());
+        }
+    }
+    &excluded - &in_use
 }
 
 /// When the newest accepted night began. Accepting a label answers for all that came before it.

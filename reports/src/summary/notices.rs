@@ -236,9 +236,7 @@ fn overload(load: &Load, capped: bool) -> String {
     let what = match sign {
         Sign::FirstToken => grew("for a first token"),
         Sign::BetweenTokens => grew("between tokens"),
-        Sign::Shed => {
-            "It turned requests away with HTTP 429 or 503, and the latencies cover only the rest.".into()
-        }
+        Sign::Shed => "It turned requests away, and the latencies cover only the rest.".into(),
     };
     let cap = if capped { " under this cap" } else { "" };
     let advice = suggested_rate.map_or(String::new(), |rate| {
