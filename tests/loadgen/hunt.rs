@@ -58,3 +58,15 @@ fn an_interrupted_hunt_shows_what_it_has_and_stops_its_servers() {
         2
     );
 }
+
+#[test]
+fn a_findings_command_is_whole_in_the_terminal_and_redacted_in_a_page() {
+    let side = |delay| format!("NOTE=zqxjkvw {}", server(delay));
+    let sides = format!("--base-cmd '{}' --candidate-cmd '{}'", side("30"), side("300"));
+    let hunt = |format| {
+        Folder::new().run(&format!("loadgen hunt {sides} --no-reply-check --format {format}")).exits(1)
+    };
+    hunt("table").says("NOTE=zqxjkvw");
+    let page = hunt("html").says("NOTE=").stdout;
+    assert!(!page.contains("zqxjkvw"), "{page}");
+}

@@ -118,6 +118,7 @@ pub fn hunt(flags: &HuntFlags) -> Result<ExitCode> {
         servers: sides.public_values(),
         options: &options,
         explains: flags.explain,
+        is_for_page: matches!(verdict.format, Format::Html | Format::Markdown),
     };
 
     // An interrupted hunt still shows what it has found.

@@ -72,7 +72,7 @@ impl Sides<'_> {
         values.extend(self.versions.values());
         for key in ["base_cmd", "candidate_cmd", "candidate_url", "server_cmd", "build_cmd"] {
             if let Some(serde_json::Value::String(text)) = values.get_mut(key) {
-                *text = redact::command(text);
+                *text = redact::for_terminal(text);
             }
         }
         values.extend(self.pairs.values());

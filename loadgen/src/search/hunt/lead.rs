@@ -2,23 +2,15 @@
 
 use reports::compare::Options;
 use reports::compare::hunt::Lead;
-use runs::SettingValues;
+use runs::Spec;
 use runs::metrics::Better;
 
 use super::pace::Load;
 use super::trials::{Slowdown, metrics};
 use super::workload::{Axis, BURSTINESS, Workload};
-use crate::spec::BenchSpec;
 
-/// `spec` sends the workload, and `servers` are the settings that name the two sides.
-pub fn describe(
-    workload: Workload,
-    slowdown: Slowdown,
-    load: Load,
-    spec: &BenchSpec,
-    servers: &SettingValues,
-    options: &Options,
-) -> Lead {
+/// `repeat` is the spec of the comparison that would show it.
+pub fn describe(workload: Workload, slowdown: Slowdown, load: Load, repeat: Spec, options: &Options) -> Lead {
     let metric = &metrics()[slowdown.metric];
     let log_ratio = if metric.better == Some(Better::Higher) { -slowdown.size } else { slowdown.size };
     let mut change_percent = 100.0 * log_ratio.exp_m1();
@@ -34,15 +26,13 @@ pub fn describe(
         change_percent,
         interval_percent: None,
         headline: format!("{seen} in short trials, and there was no time to confirm that"),
-        command: command(spec, servers, options),
+        command: command(repeat, options),
         suite: suite_table(workload, load),
         causes: Vec::new(),
     }
 }
 
-fn command(spec: &BenchSpec, servers: &SettingValues, options: &Options) -> String {
-    let mut spec = spec.public().after(servers.clone());
-    spec.redact();
+fn command(mut spec: Spec, options: &Options) -> String {
     spec.remove(&["label", "base_label", "budget"]);
     let thresholds = options.thresholds.to_string();
     if !thresholds.is_empty() {

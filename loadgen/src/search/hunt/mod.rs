@@ -20,7 +20,7 @@ use std::time::Duration;
 use anyhow::Result;
 use reports::compare::hunt::Hunt;
 use reports::compare::{DEFAULT_THRESHOLD, Decision, Gap, Judge, Options, Rule};
-use runs::SettingValues;
+use runs::{SettingValues, redact};
 
 use crate::experiment::{Arm, Experiment, stop};
 use crate::spec::BenchSpec;
@@ -45,6 +45,8 @@ pub struct Hunter<'a> {
     pub options: &'a Options,
     /// Whether to go on to the cause of each finding.
     pub explains: bool,
+    /// Whether the answer becomes a page, which may hold only the text that a store may.
+    pub is_for_page: bool,
 }
 
 /// A workload on which the short trials showed the candidate to be worse.
@@ -74,7 +76,11 @@ impl Hunter<'_> {
         for (place, &Suspect { workload, slowdown, load }) in suspects.iter().enumerate() {
             let load = Load { requests: load.requests.max(MIN_REQUESTS), ..load };
             let spec = spec_for(&spec, workload, load);
-            let lead = lead::describe(workload, slowdown, load, &spec, &self.servers, self.options);
+            let mut repeat = spec.public().after(self.servers.clone());
+            if self.is_for_page {
+                repeat.redact();
+            }
+            let lead = lead::describe(workload, slowdown, load, repeat, self.options);
             let mut diff = None;
             if !hunt.interrupted && !budget.is_spent() {
                 experiment.say(format!("Confirming a lead: {workload}"));
@@ -120,11 +126,20 @@ impl Hunter<'_> {
             Some(false) => hunt.interrupted = stop::uninterrupted(search.run(spec.load.seed))?.is_none(),
         }
         hunt.searched = search.searched();
+        if self.is_for_page {
+            for refusal in hunt.searched.not_tried.values_mut() {
+                *refusal = redact::text(refusal);
+            }
+        }
 
         if replies_differ == Some(true) {
             judge.add_gap(Gap::new(Rule::Coverage, "the sides gave other replies, so no speed was compared"));
             hunt.warnings
                 .push("The sides gave other replies. If that is meant, add --no-reply-check.".into());
+        } else if search.is_slow_everywhere {
+            judge.add_gap(Gap::new(Rule::Coverage, "the search ended at plain requests"));
+            hunt.warnings
+                .push("Plain requests failed or looked twice as slow, so nothing else was tried.".into());
         } else if search.leads.len() == MAX_LEADS {
             judge.add_gap(Gap::new(Rule::Coverage, format!("the search ended at {MAX_LEADS} leads")));
             hunt.warnings

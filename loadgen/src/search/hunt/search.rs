@@ -53,6 +53,8 @@ pub struct Search<'a> {
     cut_short: Vec<Workload>,
     /// The properties that the survey had no time for.
     pub unreached: Vec<Property>,
+    /// Whether plain requests were so much slower that the search ended there.
+    pub is_slow_everywhere: bool,
 }
 
 impl<'a> Search<'a> {
@@ -68,12 +70,16 @@ impl<'a> Search<'a> {
             dismissed: Vec::new(),
             cut_short: Vec::new(),
             unreached: Vec::new(),
+            is_slow_everywhere: false,
         }
     }
 
     /// What it has learned outlasts an error.
     pub fn run(&mut self, seed: u64) -> Result<()> {
         self.survey()?;
+        if self.is_slow_everywhere {
+            return Ok(());
+        }
         self.cover_pairs()?;
         self.revisit_the_worst(&mut ChaCha8Rng::seed_from_u64(seed))
     }
@@ -91,9 +97,10 @@ impl<'a> Search<'a> {
             bail!("the base cannot serve plain requests: {}", self.trials.unsupported[&plain]);
         };
         self.trials.pace.learn(None, seconds);
-        // So large a slowdown needs no estimate of the noise, and must not wait for one until the budget is spent.
-        if self.trials.worst(plain).is_some_and(|slowdown| slowdown.size >= LN_2) {
-            self.follow(plain)?;
+        if let Some(slowdown) = self.huge_slowdown(plain)? {
+            self.leads.push((plain, slowdown));
+            self.is_slow_everywhere = true;
+            return Ok(());
         }
         for feature in Feature::all() {
             self.try_alone(Property::Feature(feature))?;
@@ -108,6 +115,20 @@ impl<'a> Search<'a> {
         // The first few were tried before the noise was known.
         let tried: Vec<_> = self.trials.results.keys().copied().collect();
         tried.into_iter().try_for_each(|workload| self.follow(workload))
+    }
+
+    /// The slowdown of a workload that has had one trial, if it is twofold in that and in a second. So large a slowdown
+    /// needs no estimate of the noise.
+    fn huge_slowdown(&mut self, workload: Workload) -> Result<Option<Slowdown>> {
+        let huge = |trials: &Trials| {
+            let speeds = trials.slowdowns(workload).filter(|slowdown| slowdown.size >= LN_2);
+            speeds.max_by(|a, b| a.size.total_cmp(&b.size))
+        };
+        if huge(&self.trials).is_none() {
+            return Ok(None);
+        }
+        self.trials.run(workload)?;
+        Ok(huge(&self.trials))
     }
 
     /// Tries one property, and tells whether the base has it and is quick enough at it.

@@ -5,7 +5,7 @@
 
 use reports::compare::{Decision, Diff, Gap, Judge, Options, Rule, Side, Verdict};
 use reports::text::in_mid_sentence;
-use runs::metrics::{COMPLETED, FAILURE_RATE, GOODPUT, OUTPUT_TOKENS};
+use runs::metrics::{BAD_REPLY_RATE, COMPLETED, FAILURE_RATE, GOODPUT, OUTPUT_TOKENS};
 use runs::sample::median;
 use runs::{Run, RunData};
 
@@ -187,7 +187,8 @@ impl Ranking {
         gaps.find(|gap| gap.rule == Rule::EqualWork).map(|gap| format!("out: {gap}"))
     }
 
-    /// The first run of the first sound setting whose replies are about as long as any.
+    /// The first run of the setting with the fewest failures and bad replies, among those whose replies are about as
+    /// long as any.
     fn reference(&self) -> Option<&Run> {
         const AS_LONG: f64 = 0.98;
         let sound = || {
@@ -199,7 +200,13 @@ impl Ranking {
         let length =
             |run: &Run| run.metric(OUTPUT_TOKENS).unwrap_or(0.0) / run.metric(COMPLETED).unwrap_or(1.0);
         let longest = sound().map(length).fold(0.0, f64::max);
-        sound().find(|run| length(run) >= AS_LONG * longest)
+        let faults = |run: &Run| {
+            [FAILURE_RATE.metric(), BAD_REPLY_RATE.metric()]
+                .iter()
+                .filter_map(|rate| run.metric(rate))
+                .sum::<f64>()
+        };
+        sound().filter(|run| length(run) >= AS_LONG * longest).min_by(|a, b| faults(a).total_cmp(&faults(b)))
     }
 }
 
@@ -263,6 +270,7 @@ mod tests {
                 ("request_goodput", goodput),
                 ("total_output_tokens", tokens),
                 ("looping_replies", looping),
+                ("bad_reply_rate", looping),
                 ("empty_replies", 0.0),
                 ("completed", 100.0),
                 ("failed", 0.0),
