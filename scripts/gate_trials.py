@@ -82,7 +82,7 @@ def llama(args: argparse.Namespace, gguf: Path, flags: str = "", program: Path |
 def ab(args: argparse.Namespace, base: str, candidate: str, *flags: str) -> Any:
     sides = ["--base-cmd", base, "--candidate-cmd", candidate, "--store", args.scratch / "runs"]
     command = [args.bin / "loadgen", "ab", *sides, *LOAD.split(), "--format", "json", *flags, *args.ab_flags]
-    result = json.loads(servers.output_of(command, (0, 1)))
+    result = json.loads(servers.output_of(command, (0, 1, 2)))
     return result | {"metrics": {metric["name"]: metric for metric in result["metrics"]}}
 
 
@@ -99,7 +99,8 @@ def repeat(args: argparse.Namespace, base: Path, candidate: Path) -> Counter[str
             f"{name}: {statistics.mean(changes):+.1f}% on average, from {min(changes):+.1f} to {max(changes):+.1f}"
         )
     verdicts = Counter(str(result["verdict"]) for result in results)
-    print(dict(verdicts))
+    undecided = sum(bool(result["gaps"]) and result["verdict"] not in ALARMS for result in results)
+    print(f"{dict(verdicts)}; {undecided} exited 2")
     return verdicts
 
 
