@@ -121,7 +121,33 @@ impl Caution {
                 Rule::SoundReplies,
                 "the base gave no answer to hold the candidate's replies against",
             ),
-            _ => return None,
+            // These leave a gap only in the cases above, or through their doubt.
+            Self::UnmatchedScenarios { .. }
+            | Self::OneSidedClasses(_)
+            | Self::SameRun { .. }
+            | Self::Unreadable(_)
+            | Self::Unmeasured { .. }
+            | Self::Tools { .. }
+            | Self::Workloads(_)
+            | Self::ClientBottleneck { .. }
+            | Self::NoSuccess { .. } => return None,
+            // These are only warnings. They are listed, so that a new caution cannot pass by default.
+            Self::NearRates { .. }
+            | Self::OlderRuns { .. }
+            | Self::OtherSettings { .. }
+            | Self::NoTtft
+            | Self::MostlyLooping
+            | Self::ChunkSizes { .. }
+            | Self::Forced { .. }
+            | Self::AssumedEqual { .. }
+            | Self::OutsidePairs { .. }
+            | Self::OneSidedMetrics(_)
+            | Self::Plans
+            | Self::Machines
+            | Self::Slos
+            | Self::StartedOnce
+            | Self::BusyHost { .. }
+            | Self::Mixed { .. } => return None,
         })
     }
 
