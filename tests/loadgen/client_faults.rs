@@ -20,7 +20,7 @@ fn openings(requests: &[Request], words: usize) -> usize {
 #[test]
 fn the_wait_for_a_cap_is_reported_beside_the_latency() {
     let (mock, folder) = (slow(200), Folder::new());
-    let ran = folder.ok(&format!("{} --num-prompts 5 --max-concurrency 1", bench(&mock)));
+    let ran = folder.ok(&format!("{} --num-prompts 5 --max-concurrency 1 --request-rate 1000", bench(&mock)));
     let run = folder.last_run();
     assert_metric(&run, "median_ttft_ms", 200.0..=590.0);
     assert_metric(&run, "median_intended_ttft_ms", 600.0..=5000.0);

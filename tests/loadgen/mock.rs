@@ -173,6 +173,8 @@ fn serve(
         send(format!("HTTP/1.1 {status} X\r\ntransfer-encoding: chunked\r\n\r\n"))?;
         for step in steps {
             match step {
+                // An empty chunk would end the reply, and its real end would then spoil the next one.
+                Step::Send(text) if text.is_empty() => {}
                 Step::Send(text) => send(format!("{:x}\r\n{text}\r\n", text.len()))?,
                 Step::Pause(ms) => thread::sleep(Duration::from_millis(ms)),
                 Step::HangUp => return Ok(()),
