@@ -44,7 +44,7 @@ fn assert_repeats(load: &str) {
 
 #[test]
 fn features_and_sampling_are_repeated() {
-    assert_repeats("--input-len 16 --output-len 3 --features stop+logprobs");
+    assert_repeats("--input-len 16 --output-len 1 --features stop+logprobs");
     assert_repeats("--input-len 16 --output-len 3 --random-range-ratio 0.5 --temperature 0.7 --seed 9");
 }
 

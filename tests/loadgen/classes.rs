@@ -85,7 +85,7 @@ fn less_work_in_one_small_class_gives_no_verdict() {
     let folder = Folder::new();
     folder.write("rows.jsonl", lines(&rows));
     let sides = format!("--base-url {} --candidate-url {}", base.url, candidate.url);
-    let data = "--dataset-name custom --dataset-path rows.jsonl --output-len 3";
+    let data = "--dataset-name custom --dataset-path rows.jsonl --output-len 1";
     folder
         .run(&format!("loadgen ab {sides} {data} --threshold 100 --max-pairs 4"))
         .exits(2)

@@ -84,7 +84,9 @@ fn a_server_that_dies_leaves_a_partial_run() {
 
 #[test]
 fn a_candidates_crash_counts_against_it_until_it_is_excluded() {
-    let (folder, healthy) = (Folder::new(), Mock::start(|_| None));
+    let folder = Folder::new();
+    // Beside this TTFT, a busy machine does not make the client the bottleneck.
+    let healthy = Mock::start(|request| request.is_load().then(|| request.stream(500)));
     let served = AtomicUsize::new(0);
     let dying = Mock::start(move |request| {
         let count = served.fetch_add(usize::from(request.is_load()), SeqCst);

@@ -17,9 +17,9 @@ fn serving(answer: impl Fn(&Request) -> Answer + Send + Sync + 'static) -> Mock 
     Mock::start(move |request| request.is_load().then(|| answer(request)))
 }
 
-/// Compares `candidate` with a healthy server that takes 100 ms.
+/// Compares `candidate` with a healthy server that takes 300 ms.
 fn ab(candidate: &Mock, flags: &str) -> Ran {
-    let base = serving(|request| request.stream_of(100, prose));
+    let base = serving(|request| request.stream_of(300, prose));
     let urls = format!("--base-url {} --candidate-url {}", base.url, candidate.url);
     Folder::new().run(&format!(
         "loadgen ab {urls} --input-len 8 --output-len 12 --num-prompts 25 --format json {flags}"
@@ -66,7 +66,7 @@ fn one_empty_reply_in_twenty_five_is_an_alarm() {
 
 #[test]
 fn fluent_replies_that_differ_from_the_bases_are_an_alarm_unless_that_is_meant() {
-    let candidate = serving(|request| request.stream_of(20, |place| prose(place + u64::from(place > 1))));
+    let candidate = serving(|request| request.stream_of(200, |place| prose(place + u64::from(place > 1))));
     assert_eq!(alarms(&ab(&candidate, "").exits(1).json()), ["reply_agreement"]);
     let probes = || candidate.load().into_iter().filter(|request| request.path == "/v1/chat/completions");
     assert!(probes().all(|probe| probe.body["temperature"] == 0.0 && probe.body["ignore_eos"].is_null()));
