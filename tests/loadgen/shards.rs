@@ -208,7 +208,8 @@ fn sharding_is_never_unasked_and_is_refused_where_it_cannot_work() {
 
 #[test]
 fn a_suite_in_shards_is_one_night_which_fails_until_all_have_run() {
-    let (folder, mock) = (Folder::new(), Mock::start(|_| None));
+    let folder = Folder::new();
+    let mock = Mock::start(|request| request.is_load().then(|| request.stream(300)));
     let scenarios: String =
         (3..6).map(|len| format!("[scenarios.s{len}]\nrandom_output_len = {len}\n")).collect();
     let suite =
