@@ -36,7 +36,7 @@ impl<S: Settings> FromArgMatches for Flags<S> {
                 Arity::Toggle if is_given(&format!("no-{flag}")) => vec!["false".into()],
                 _ if !is_given(&flag) => continue,
                 Arity::Switch | Arity::Toggle => vec!["true".into()],
-                Arity::One | Arity::Many => matches.get_many(&flag).into_iter().flatten().cloned().collect(),
+                Arity::One | Arity::Optional | Arity::Many => matches.get_many(&flag).into_iter().flatten().cloned().collect(),
             };
             // The message does not repeat the value, which may hold a key.
             let invalid = |problem| Error::raw(ErrorKind::ValueValidation, format!("--{flag}: {problem}\n"));
@@ -58,6 +58,7 @@ fn args(Setting { key, heading, help, form, default, .. }: &Setting) -> Vec<Arg>
                 .into();
         }
         Arity::One => arg.allow_hyphen_values(*key == "engine_args"),
+        Arity::Optional => arg.num_args(0..=1).default_missing_value("true"),
         Arity::Many => arg.action(ArgAction::Append).num_args(usize::from(!form.hidden)..),
     };
     let arg = arg

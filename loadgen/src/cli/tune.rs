@@ -71,7 +71,7 @@ fn json(ranking: &Ranking, template: &str) -> String {
         "best": ranking.winner().map(describe),
         "command": ranking.winner().map(|winner| redact::for_terminal(&ranking.grid.command(winner, template))),
         "starts": ranking.starts,
-        "simulated": is_simulated(ranking),
+        "simulated": simulated(ranking),
         "tried": ranking.ranked().into_iter().map(describe).collect::<Vec<_>>(),
         "gaps": ranking.decision().gaps(),
     });
@@ -114,7 +114,7 @@ fn headline(ranking: &Ranking) -> String {
             "no setting was confirmed to serve any request within the SLOs; lower the load, or loosen --goodput".into(),
         ),
     }
-    let simulated = if is_simulated(ranking) { " [simulated]" } else { "" };
+    let simulated = simulated(ranking).mark();
     format!("{}{simulated}", parts.join("; "))
 }
 
@@ -170,6 +170,6 @@ fn status(ranking: &Ranking, setting: usize) -> String {
     }
 }
 
-fn is_simulated(ranking: &Ranking) -> bool {
-    ranking.tried.iter().flat_map(Tried::runs).any(|run| run.server.is_simulated())
+fn simulated(ranking: &Ranking) -> runs::Simulated {
+    runs::Simulated::of(ranking.tried.iter().flat_map(Tried::runs))
 }

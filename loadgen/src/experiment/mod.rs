@@ -24,7 +24,7 @@ pub use journal::Journal;
 pub use settings::PairSettings;
 
 use crate::run::{ActiveRun, Measurement, Profiled, Reference, Runner, Setup};
-use crate::server::{Launch, LiveServer, Scratch};
+use crate::server::{Launch, LiveServer, Scratch, with_fitted_costs};
 use crate::spec::{BenchSpec, Features};
 
 /// Hears each line about what a command is doing.
@@ -62,7 +62,7 @@ impl Experiment {
             suite_step: None,
             progress,
             pairs: PairSettings::default(),
-            runner: Runner::new(spec)?,
+            runner: Runner::new(with_fitted_costs(spec)?)?,
             budget,
             last_pair_took: None,
             scratch: None,
@@ -86,7 +86,7 @@ impl Experiment {
 
     /// Goes on with another load.
     pub fn set_spec(&mut self, spec: BenchSpec) -> Result<()> {
-        self.runner.set_spec(spec)
+        self.runner.set_spec(with_fitted_costs(spec)?)
     }
 
     /// Goes on with the scenario that has these `features`. If the server refuses them, they are sent anyway when
@@ -129,8 +129,14 @@ impl Experiment {
 
     /// Builds the arm's server if need be, and starts it.
     pub fn start(&self, arm: &Arm) -> Result<LiveServer> {
+        let settings = &self.spec().server;
+        ensure!(
+            settings.emulate_gpu.is_none() || arm.deployment.abilities().can_emulate_gpu,
+            "--emulate-gpu needs the shell command that starts vLLM on this machine, as `loadgen ab --server-cmd` \
+             and a suite's `command` give it"
+        );
         arm.deployment.prepare()?;
-        arm.deployment.start(&self.spec().server)
+        arm.deployment.start(settings)
     }
 
     /// The same with a changed `launch`, which gets at most `timeout` to answer.

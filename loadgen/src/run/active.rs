@@ -130,6 +130,7 @@ impl<'a> ActiveRun<'a> {
         let (sent, records) =
             Session { sender, to_record, writer, time_zero, shows_progress, first_measured }
                 .send(plan, &mut self.observers)?;
+        self.setup.server.check_emulation()?;
         self.thread_load.add(sent.thread_load);
         self.blank_turns += sent.blank_turns;
         self.cut = match sent.ending {

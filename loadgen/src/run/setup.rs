@@ -52,7 +52,9 @@ impl Runner {
         let (protocol, model) = (options.protocol, &options.model);
         let mut sender = self.sender(server, &options)?;
         let mut prompts = Prompts::load(&spec.server, server.tokenizer_names(model), earlier_prompts)?;
-        let probed = probe(server, &sender, &options, &prompts.filler)?;
+        let probed = probe(server, &sender, &options, &prompts.filler);
+        server.check_emulation()?;
+        let probed = probed?;
         if let Some(reason) = probed.refusal.clone().filter(|_| !self.sends_refused) {
             self.prompts = Some(prompts);
             bail!(NotTried { features: spec.active_features, reason });
@@ -154,7 +156,9 @@ impl Runner {
         if server.has_served.swap(true, Relaxed) {
             run.server.startup_s = None;
         }
-        self.warm_up(&sender, outlines, filler, template)?;
+        let warmed = self.warm_up(&sender, outlines, filler, template);
+        server.check_emulation()?;
+        warmed?;
         // Probes and warm-ups are sent without ids, or they would share those of measured requests.
         sender.id_prefix = spec.server.request_id_prefix.clone();
         let session_header = spec.server.session_header.as_ref().map(HeaderName::try_from).transpose()?;

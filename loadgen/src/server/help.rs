@@ -5,8 +5,10 @@ use std::time::Duration;
 use anyhow::Result;
 use formats::pattern;
 
+use super::emulation::Hook;
 use super::launch::{Flag, Launch};
 use super::process::{Process, free_port};
+use crate::spec::ServerSettings;
 
 #[derive(Default)]
 pub struct Help(Vec<HelpEntry>);
@@ -19,11 +21,13 @@ pub struct HelpEntry {
 
 impl Help {
     /// Asks the server for its help. One that ignores the flag and serves is stopped after `timeout`.
-    pub fn of(launch: &Launch, timeout: Duration) -> Result<Self> {
+    pub fn of(launch: &Launch, timeout: Duration, settings: &ServerSettings) -> Result<Self> {
+        // vLLM needs a device even to print its help.
+        let hook = Hook::new(settings)?;
         let ask = |flag: &str| {
             let mut launch = launch.clone();
             launch.flags.push(Flag(vec![flag.into()]));
-            let command = launch.command(timeout)?;
+            let command = Hook::added_to(hook.as_ref(), &launch.command(timeout)?)?;
             let mut process = Process::server(&command, free_port()?)?;
             process.wait_at_most(timeout)?;
             anyhow::Ok(String::from_utf8_lossy(process.output()).into_owned())

@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use formats::{Regex, pattern};
 
+use super::emulation::Hook;
 use super::process::MARK_PREFIX;
 use super::procfs::Pid;
 use crate::spec::{PORT_PLACEHOLDER, ServerCommand};
@@ -35,10 +36,12 @@ impl Launch {
         let mask = |text: String| port.replace_all(&text, PORT_PLACEHOLDER).into_owned();
         let (program, flags) = split(main.words().into_iter().map(mask).collect());
         let variables = main.variables().into_iter().filter(|(name, _)| !name.starts_with(MARK_PREFIX));
+        let mut variables = variables.map(|(name, value)| (name, mask(value))).collect();
+        Hook::remove_from(&mut variables);
         Some(Self {
             program,
             flags,
-            variables: variables.map(|(name, value)| (name, mask(value))).collect(),
+            variables,
             folder: main.folder()?,
             cpus: all.iter().skip_while(|&&pid| pid != main).flat_map(|pid| pid.cpus()).collect(),
         })

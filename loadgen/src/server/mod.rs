@@ -2,6 +2,7 @@
 
 mod cpu_clock;
 pub mod deployment;
+mod emulation;
 mod exporters;
 pub mod gauges;
 mod git;
@@ -30,6 +31,8 @@ use runs::{Cause, Record};
 
 pub use cpu_clock::CpuClock;
 pub use deployment::Deployment;
+use emulation::Hook;
+pub use emulation::with_fitted_costs;
 pub use exporters::Exporter;
 pub use git::Repository;
 pub use help::Help;
@@ -60,6 +63,8 @@ pub struct LiveServer {
     pub processes: Option<Processes>,
     pub secrets: Secrets,
     instance: Option<Box<dyn Instance>>,
+    /// The hook of `--emulate-gpu`. It comes after the instance, so that it outlasts the server.
+    hook: Option<Hook>,
 }
 
 impl LiveServer {
@@ -85,6 +90,7 @@ impl LiveServer {
             processes: None,
             secrets: Secrets::default(),
             instance: None,
+            hook: None,
         })
     }
 
@@ -93,6 +99,21 @@ impl LiveServer {
         self.info.start_id = Some(runs::random_id());
         self.instance = Some(Box::new(instance));
         self
+    }
+
+    /// Makes sure that a server which was started with a `hook` runs on its emulated GPU, and says so in what is stored.
+    fn emulated_by(mut self, hook: Option<Hook>) -> Result<Self> {
+        if let Some(hook) = &hook {
+            hook.confirm(&self.http, &self.models)?;
+            self.info.settings.insert(runs::Server::EMULATED_GPU.into(), hook.costs.to_string());
+        }
+        self.hook = hook;
+        Ok(self)
+    }
+
+    /// Fails if the server's emulated GPU has refused what it was asked.
+    pub fn check_emulation(&self) -> Result<()> {
+        self.hook.iter().try_for_each(Hook::check)
     }
 
     /// The most tokens that the server takes in a prompt and its reply for `model`, if it says.

@@ -3,6 +3,7 @@
 mod address;
 mod data;
 mod dataset_name;
+mod emulation;
 pub mod features;
 mod limits;
 mod load;
@@ -23,6 +24,7 @@ use datasets::Source;
 use runs::{Kind, Spec, redact};
 
 pub use address::Address;
+pub use emulation::{EmulatedGpu, GpuCosts};
 pub use features::{Feature, Features};
 pub use limits::LimitSettings;
 pub use load::{BatchSettings, BusyPoll, Threads};

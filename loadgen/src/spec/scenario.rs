@@ -6,6 +6,7 @@ use anyhow::Result;
 use datasets::{Dataset, Source, TraceForm};
 use runs::{Amount, Length, Scenario, redact};
 
+use super::parse::FlagValue;
 use super::{BenchSpec, LoraAssignment};
 use crate::protocol::{Fields, Protocol};
 
@@ -44,6 +45,7 @@ impl BenchSpec {
             max_concurrency: Some(self.max_concurrency().map_or(Amount::INFINITE, |cap| Amount(cap as f64))),
             slo: None,
             traffic: self.traffic(),
+            emulated_gpu: self.server.emulate_gpu.as_ref().map(FlagValue::to_text),
         })
     }
 

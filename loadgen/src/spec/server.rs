@@ -9,9 +9,10 @@ use hyper::header::{HeaderName, HeaderValue};
 use runs::redact;
 
 use super::address::Address;
+use super::emulation::EmulatedGpu;
 use super::parse::{self, Parsed};
 use super::refusal::{AtKey, Refusal, exclusive, require};
-use super::setting::{Syntax, choice, list, repeated, settings, switch, toggle, value};
+use super::setting::{Syntax, choice, list, repeated, settings, switch, switch_or_value, toggle, value};
 use crate::protocol::{self, Protocol};
 
 /// Stands for the port in a server's command.
@@ -29,6 +30,9 @@ settings! {
         port: Option<u16> = value("PORT", |text| parse::whole(text, 1..=u16::MAX)),
         /// Flags for the built-in engine, such as "--device sim"
         engine_args: Option<String> = value("FLAGS", parse::any),
+        /// Run a vLLM with no GPU and no weights. Its costs, or the label of a stored run to fit them to, are
+        /// optional [default: step_ms=12,token_us=47]
+        emulate_gpu: Option<EmulatedGpu> = switch_or_value("COSTS|LABEL", EmulatedGpu::parse),
         /// The path to post to [default: the backend's]
         endpoint: Option<String> = value("PATH", parse::any),
         /// The API to use; vllm and sglang mean openai [default: openai, unless the endpoint or the dataset

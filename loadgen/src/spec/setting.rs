@@ -98,6 +98,8 @@ pub enum Arity {
     Toggle,
     #[default]
     One,
+    /// The flag takes one value, which is `true` if it is left out.
+    Optional,
     Many,
 }
 
@@ -123,7 +125,7 @@ impl Setting<'_> {
     fn value(&self) -> Value {
         match self.form.arity {
             Arity::Switch | Arity::Toggle => Value::Bool(self.current == ["true"]),
-            Arity::One => setting_value(&self.current.concat()),
+            Arity::One | Arity::Optional => setting_value(&self.current.concat()),
             Arity::Many => self.current.iter().map(|text| setting_value(text)).collect(),
         }
     }
@@ -186,6 +188,19 @@ pub fn toggle() -> Syntax<Option<bool>> {
 /// A setting that is off unless it is given.
 pub fn switch() -> Syntax<bool> {
     toggle().or(false).with_arity(Arity::Switch)
+}
+
+/// A setting that is off, on, or on with a value. `parse` gets `true` for the flag alone.
+pub fn switch_or_value<T: FlagValue>(
+    value_name: &'static str,
+    parse: fn(&str) -> Parsed<Option<T>>,
+) -> Syntax<Option<T>> {
+    Syntax {
+        default: None,
+        form: Form { value_name, arity: Arity::Optional, ..Form::default() },
+        read: Box::new(move |texts| parse(&texts.join(","))),
+        write: Box::new(|value| value.iter().map(T::to_text).collect()),
+    }
 }
 
 /// A hidden setting that holds nothing. Giving it has this `outcome`, whatever its values are.

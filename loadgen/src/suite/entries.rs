@@ -54,7 +54,7 @@ impl Entry {
         let texts = match (&self.value, setting.form.arity) {
             (Value::Bool(on), _) if negates(setting) => vec![(!on).to_string()],
             (Value::Array(items), Arity::Many) => items.iter().map(text).collect(),
-            (Value::Object(pairs), Arity::Many) => {
+            (Value::Object(pairs), Arity::Many | Arity::Optional) => {
                 pairs.iter().map(|(name, value)| format!("{name}={}", text(value))).collect()
             }
             (Value::Array(_), _) => return Some(Err(self.error("give one value, not a list"))),

@@ -25,6 +25,7 @@ pub mod sample;
 mod scenario;
 pub mod schema;
 mod shard;
+mod simulated;
 mod snapshot;
 mod spec;
 mod store;
@@ -48,6 +49,7 @@ pub use run::{
 };
 pub use scenario::{Amount, Kind, Length, Mismatch, Scenario, ScenarioGroup, with_testbed};
 pub use shard::{Shard, parse_start_time};
+pub use simulated::Simulated;
 pub use snapshot::Snapshot;
 pub use spec::{SettingValues, Spec, setting_value};
 pub use store::{Listing, Store};

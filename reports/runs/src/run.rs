@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::Simulated;
 use crate::analysis::{Analysis, Load};
 use crate::metrics::{self, Measured, Values};
 use crate::{
@@ -354,9 +355,23 @@ impl Server {
         !OTHERS.contains(&name.split('.').next().unwrap_or(name))
     }
 
-    /// Whether its timings come from our engine's `sim` device, not from a model.
+    /// The setting that holds the costs of an emulated GPU.
+    pub const EMULATED_GPU: &str = "emulated_gpu";
+
+    /// What stood in for its model.
+    pub fn simulated(&self) -> Simulated {
+        if self.settings.contains_key(Self::EMULATED_GPU) {
+            Simulated::EmulatedGpu
+        } else if self.settings.get("device").is_some_and(|device| device == "sim") {
+            Simulated::Engine
+        } else {
+            Simulated::No
+        }
+    }
+
+    /// Whether its timings come from our engine's `sim` device or an emulated GPU, not from a model.
     pub fn is_simulated(&self) -> bool {
-        self.settings.get("device").is_some_and(|device| device == "sim")
+        self.simulated().into()
     }
 }
 

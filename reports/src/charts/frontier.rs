@@ -2,7 +2,7 @@
 
 use runs::metrics::{OUTPUT_THROUGHPUT, TPOT};
 use runs::sample::median;
-use runs::{Amount, Kind, Run, Scenario};
+use runs::{Simulated, Amount, Kind, Run, Scenario};
 
 use super::{Axis, Chart, Ink, Mark, Shape, Spot, xs, ys};
 
@@ -21,7 +21,7 @@ const STYLES: [(Ink, Shape, Shape); 6] = [
 /// One run at one load.
 struct LoadPoint {
     scenario: Scenario,
-    simulated: bool,
+    simulated: Simulated,
     /// The tokens a second of a typical user, and of all users.
     tokens: (f64, f64),
 }
@@ -30,7 +30,7 @@ impl LoadPoint {
     fn of(run: &Run) -> Option<Self> {
         let tpot = run.metric(TPOT.median()).filter(|&ms| ms > 0.0 && run.scenario.kind == Kind::Serving)?;
         let tokens = (1e3 / tpot, run.metric(OUTPUT_THROUGHPUT)?);
-        Some(Self { scenario: run.scenario.clone(), simulated: run.server.is_simulated(), tokens })
+        Some(Self { scenario: run.scenario.clone(), simulated: run.server.simulated(), tokens })
     }
 
     /// Its rate and its concurrency.
@@ -60,7 +60,7 @@ pub fn frontiers<'a>(runs: impl Iterator<Item = (&'a String, &'a Run)>) -> Vec<C
         let names = crate::text::distinct(members().map(|(name, _)| name));
         let lines: Vec<_> =
             names.into_iter().map(line).filter(|(_, line)| line.len() >= MIN_POINTS).collect();
-        let simulated = if members().any(|(_, point)| point.simulated) { " [simulated]" } else { "" };
+        let simulated = members().map(|(_, point)| point.simulated).max().unwrap_or_default().mark();
         let title = format!("Each user's speed against throughput: {}{simulated}", titles[group.members[0]]);
         charts.extend(lines.chunks(STYLES.len()).map(|lines| chart(title.clone(), lines)));
     }

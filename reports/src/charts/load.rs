@@ -19,7 +19,7 @@ pub fn against_load(runs: &[Run]) -> Vec<Chart> {
     let Some((axis, load)) = axes.into_iter().find(varies) else { return Vec::new() };
     let slos: Vec<_> = runs[0].workload.slos.into_iter().flat_map(Slos::limits).collect();
     let slo_of = |key: &str| slos.iter().find(|slo| slo.0 == key).map(|slo| slo.1);
-    let simulated = if runs[0].server.is_simulated() { " [simulated]" } else { "" };
+    let simulated = runs[0].server.simulated().mark();
     let chart = |(metric, slo): (Metric, Option<f64>)| {
         let points = runs.iter().filter_map(|run| load(run)?.finite().zip(run.metric(&metric)));
         let mut marks = vec![Mark::new(Ink::Blue, Shape::Dots, points).named("run")];

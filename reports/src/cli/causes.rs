@@ -80,7 +80,7 @@ pub fn profile_diff(store: &Store, flags: &ProfileDiffFlags) -> Result<ExitCode>
     );
     let sources = [&base, &candidate]
         .map(|side| distinct(side.profiles.iter().map(|one| one.source.as_str())).join(" and "));
-    let simulated = runs.iter().any(|run| run.server.is_simulated());
+    let simulated = runs.iter().map(|run| run.server.simulated()).max().unwrap_or_default();
     let diffs = ProfileDiff::all(&[base.profiles, candidate.profiles], base.unit, simulated);
     let Some(first) = diffs.first() else {
         bail!("the base has {} and the candidate {}; profile both in one way", sources[0], sources[1])

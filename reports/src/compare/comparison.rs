@@ -100,7 +100,12 @@ impl Comparison {
     }
 
     pub fn is_simulated(&self) -> bool {
-        self.sections.iter().any(|section| section.simulated)
+        self.simulated().into()
+    }
+
+    /// What stood in for the model of any run.
+    pub fn simulated(&self) -> runs::Simulated {
+        self.sections.iter().map(|section| section.simulated).max().unwrap_or_default()
     }
 
     pub fn changes(&self) -> impl Iterator<Item = (&Section, &Change)> {

@@ -3,7 +3,7 @@
 use runs::analysis::Backlog;
 use runs::metrics::{E2EL, Metric, OUTPUT_THROUGHPUT, TTFT};
 use runs::sample::{median, ms};
-use runs::{Histograms, RunData, Scenario};
+use runs::{Simulated, Histograms, RunData, Scenario};
 
 /// More dots than this only hide each other.
 const MAX_PROMPTS: usize = 200;
@@ -12,7 +12,7 @@ const MAX_PROMPTS: usize = 200;
 pub struct Curves {
     pub scenario: Scenario,
     pub testbed: Option<String>,
-    pub simulated: bool,
+    pub simulated: Simulated,
     /// Each run's.
     pub histograms: Vec<Histograms>,
     /// A prompt's tokens and its TTFT in milliseconds, for requests taken evenly from all runs.
@@ -36,7 +36,7 @@ impl Curves {
         Self {
             scenario: last.scenario.clone(),
             testbed: last.server.testbed.clone(),
-            simulated: last.server.is_simulated(),
+            simulated: last.server.simulated(),
             histograms: side.iter().map(|data| data.run.histograms.clone()).collect(),
             prompts: taken
                 .filter_map(|record| Some((record.tokens.input.into(), ms(record.ttft()?))))

@@ -39,7 +39,7 @@ impl Comparison {
         if is_same_server && self.verdict().is_alarm() {
             answer = format!("one server was compared with itself; {}", in_mid_sentence(&answer));
         }
-        if self.is_simulated() { answer + " [simulated]" } else { answer }
+        answer + &self.simulated().mark()
     }
 
     /// The scenario of the change that speaks for the verdict, or else the first.

@@ -1,5 +1,6 @@
 //! What `loadgen hunt` found, and what it searched.
 
+use runs::Simulated;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
@@ -19,8 +20,8 @@ pub struct Hunt {
     pub searched: Searched,
     /// Whether the user stopped it.
     pub interrupted: bool,
-    /// Whether a server was our simulated engine.
-    pub simulated: bool,
+    /// What stood in for a model.
+    pub simulated: Simulated,
     /// What keeps a hunt with no finding from passing.
     pub gaps: Vec<Gap>,
     /// What a reader should know beside that.

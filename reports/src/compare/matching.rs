@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use runs::{Amount, Kind, Mismatch, RunData, Scenario, with_testbed};
 
 use super::SideId::{self, Base, Candidate};
@@ -12,6 +12,8 @@ use crate::text::{distinct, some_of};
 
 /// A sweep may derive its rates from a measured capacity, so rates within this share of each other match.
 const SAME_RATE_WITHIN: f64 = 0.01;
+const EMULATED_AND_REAL: &str = "a run on an emulated GPU never compares with one that is not; measure both sides with \
+                                 --emulate-gpu, or neither";
 
 /// A scenario, and the server that it was put to if that matters.
 type Question<'a> = (&'a Scenario, Option<&'a str>);
@@ -42,6 +44,10 @@ pub fn by_scenario<'a>(
         matched.push((bases.remove(base), candidates.remove(candidate)));
     }
     for (((scenario, testbed), base), ((other, _), candidate)) in matched {
+        ensure!(
+            scenario.emulated_gpu.is_some() == other.emulated_gpu.is_some(),
+            "{EMULATED_AND_REAL}"
+        );
         let gap = mismatch(scenario, other);
         cautions.extend(near_rates(scenario, other).map(|rates| Caution::NearRates { rates }));
         cautions.extend((!gap.conflicts.is_empty()).then_some(Caution::Forced { conflicts: gap.conflicts }));
@@ -149,6 +155,10 @@ fn next_match(bases: &[Group], candidates: &[Group], force: bool) -> Option<(usi
 }
 
 fn hint(bases: &[Group], candidates: &[Group], titles: &[Vec<String>; 2]) -> String {
+    let is_emulated = |group: &Group| group.0.0.emulated_gpu.is_some();
+    if bases.iter().all(|base| candidates.iter().all(|other| is_emulated(base) != is_emulated(other))) && !bases.is_empty() && !candidates.is_empty() {
+        return EMULATED_AND_REAL.into();
+    }
     match (bases, candidates) {
         ([((base, _), _)], [((candidate, _), _)]) if base.kind == candidate.kind => {
             let conflicts = base.mismatch(candidate).conflicts.join(", ");

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use runs::Spec;
+use runs::{Simulated, Spec};
 use runs::metrics::{ITL, PREFIX_CACHE_HIT_RATE, Statistic, TTFT};
 
 use super::cautions::Caution;
@@ -27,7 +27,7 @@ pub(crate) struct Section {
     pub threshold_percent: f64,
     /// The ids of the base's runs, then of the candidate's.
     pub runs: [Vec<String>; 2],
-    pub simulated: bool,
+    pub simulated: Simulated,
     pub evidence: Evidence,
     pub changes: Vec<Change>,
     /// What the offered load lets the figures mean.
@@ -106,7 +106,7 @@ impl Section {
             name: candidate.suite.as_ref().map(|suite| suite.scenario.clone()),
             threshold_percent: tolerance.percent,
             runs: runs.each_ref().map(|side| side.iter().map(|data| data.run.id.clone()).collect()),
-            simulated: all_runs(runs).any(|run| run.server.is_simulated()),
+            simulated: Simulated::of(all_runs(runs)),
             changes,
             load: load::meaning(&base.scenario, runs),
             curves: runs.each_ref().map(|side| Curves::of(side)),

@@ -1,7 +1,7 @@
 //! Figures of sides that are meant to differ, such as two GPUs or two precisions. Nothing is judged.
 
 use runs::sample::median;
-use runs::{Run, Scenario};
+use runs::{Simulated, Run, Scenario};
 use serde::Serialize;
 
 use crate::compare::Side;
@@ -21,7 +21,7 @@ pub struct SideBySide {
 #[derive(Serialize)]
 pub struct Table {
     pub scenario: String,
-    pub simulated: bool,
+    pub simulated: Simulated,
     pub columns: Vec<String>,
     /// How many runs each column's medians are of.
     pub runs: Vec<usize>,
@@ -95,7 +95,7 @@ impl Table {
         };
         Self {
             scenario: title.into(),
-            simulated: members.iter().any(|(_, run)| run.server.is_simulated()),
+            simulated: Simulated::of(members.iter().map(|(_, run)| *run)),
             runs: by_column.iter().map(Vec::len).collect(),
             metrics: distinct_by(metrics, |metric| metric.name.clone()).into_iter().filter_map(row).collect(),
             columns,

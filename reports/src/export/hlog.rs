@@ -30,7 +30,7 @@ pub fn write(runs: &[&StoredRun], titles: &[String], mut out: impl Write) -> Res
         .with_max_value_divisor(MICROS_A_MILLI)
         .begin_log_with(&mut out, &mut serializer)?;
     for (StoredRun { run, folder, .. }, title) in runs.iter().zip(titles) {
-        let simulated = if run.server.is_simulated() { " [simulated]" } else { "" };
+        let simulated = run.server.simulated().mark();
         log.write_comment(&printable(&format!("Run {} of {}: {title}{simulated}", run.id, run.label)))?;
         let start = run.started_at.duration_since(began).unsigned_abs();
         let length = Duration::try_from_secs_f64(run.metric(DURATION).unwrap_or(0.0)).unwrap_or_default();

@@ -38,7 +38,7 @@ pub fn profiles(input: &[u8]) -> bool {
     let diffs = ProfileDiff::all(
         &[[read.clone(), read].concat(), [doubled.clone(), doubled].concat()],
         Unit::Ms,
-        false,
+        runs::Simulated::No,
     );
     for diff in diffs.iter().filter(|diff| diff.has_flame_graph()) {
         assert!(diff.functions.iter().all(|one| one.change >= 0.0));

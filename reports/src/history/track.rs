@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use runs::{Amount, Run, Scenario, Slos};
+use runs::{Simulated, Amount, Run, Scenario, Slos};
 
 use super::nights::{Night, NightRef};
 use super::series::{ChangePoint, Noise, Point, Series, to_log};
@@ -23,7 +23,7 @@ const RECENT_NIGHTS: usize = 30;
 pub struct TrackKey {
     pub testbed: Option<String>,
     pub tool: String,
-    pub simulated: bool,
+    pub simulated: Simulated,
 }
 
 impl TrackKey {
@@ -31,7 +31,7 @@ impl TrackKey {
         Self {
             testbed: run.server.testbed.clone(),
             tool: run.tool.name.clone(),
-            simulated: run.server.is_simulated(),
+            simulated: run.server.simulated(),
         }
     }
 }
@@ -130,7 +130,7 @@ impl Track {
 
     /// Its name, which says so if its figures are simulated.
     pub fn marked_name(&self) -> String {
-        if self.key.simulated { format!("{} [simulated]", self.name) } else { self.name.clone() }
+        format!("{}{}", self.name, self.key.simulated.mark())
     }
 
     /// The same, with its title if that is not its name.

@@ -188,6 +188,9 @@ impl Reader {
         let Some(run) = self.drafts.last_mut().map(|draft| &mut draft.run) else { return };
         if line.contains("SIMULATED: ") {
             run.server.settings.insert("device".into(), "sim".into());
+        } else if let Some(found) = formats::pattern!(r"EMULATED GPU: (\S+)\. ").captures(line) {
+            run.server.settings.insert(runs::Server::EMULATED_GPU.into(), found[1].into());
+            run.scenario.emulated_gpu = Some(found[1].into());
         } else if line.contains("PARTIAL: ") {
             run.status = Status::Partial;
         }

@@ -42,7 +42,9 @@ fn our_own(ours: &Value, run: &mut Run) -> Result<()> {
     run.scenario.api = run.scenario.api.take().or(api);
     run.workload.plan_hash = scalar(&ours["plan_hash"]);
     run.status = if ours["partial"] == true { Status::Partial } else { Status::Complete };
-    if ours["simulated"] == true {
+    if let Some(costs) = &run.scenario.emulated_gpu {
+        run.server.settings.insert(runs::Server::EMULATED_GPU.into(), costs.clone());
+    } else if ours["simulated"] == true {
         run.server.settings.insert("device".into(), "sim".into());
     }
     run.client = serde_json::from_value(ours["client"].clone())?;

@@ -24,6 +24,9 @@ pub struct Effect {
     pub run: String,
     /// Whether that run was simulated.
     pub simulated: bool,
+    /// Whether it was simulated by an emulated GPU.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub emulated_gpu: bool,
     /// The metric's name.
     pub metric: String,
     /// The metric's value without the regression.
@@ -39,6 +42,15 @@ pub struct Effect {
 }
 
 impl Effect {
+    /// What stood in for the model in its run.
+    pub fn simulated_by(&self) -> runs::Simulated {
+        match (self.emulated_gpu, self.simulated) {
+            (true, _) => runs::Simulated::EmulatedGpu,
+            (false, true) => runs::Simulated::Engine,
+            (false, false) => runs::Simulated::No,
+        }
+    }
+
     /// The metric that it names.
     pub fn metric(&self) -> Metric {
         Metric::named(&self.metric).expect("an alert's metrics are checked when it is read")

@@ -129,8 +129,7 @@ impl Regression {
     /// Such as "chat, rag: median TPOT +71% (14.0 → 23.9 ms)". It stays the same from night to night.
     pub fn headline(&self) -> String {
         let scenarios = distinct(self.effects.iter().map(|effect| effect.scenario.clone()));
-        let is_simulated = self.effects.iter().any(|effect| effect.simulated);
-        let mark = if is_simulated { " [simulated]" } else { "" };
+        let mark = self.effects.iter().map(Effect::simulated_by).max().unwrap_or_default().mark();
         format!("{}: {}{mark}", some_of(&scenarios, 3), self.effects[0])
     }
 

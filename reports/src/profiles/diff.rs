@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use runs::Profile;
+use runs::{Simulated, Profile};
 use serde::Serialize;
 
 use super::names::{is_collective, is_waiting};
@@ -32,8 +32,8 @@ pub struct ProfileDiff {
     pub source: String,
     /// The unit of every figure.
     pub unit: Unit,
-    /// Whether the server was simulated.
-    pub simulated: bool,
+    /// What stood in for the model.
+    pub simulated: Simulated,
     /// How many profiles the base and the candidate have.
     pub repeats: [usize; 2],
     /// Those that are surely slower come first, and the largest rise first among them.
@@ -94,7 +94,7 @@ impl ProfileDiff {
     /// One diff for each source that both sides have. The GPU's comes first, since the host may only wait for it.
     ///
     /// Collectives count as waits, unless no other work rose enough for them to have waited for it.
-    pub fn all(sides: &[Vec<Profile>; 2], unit: Unit, simulated: bool) -> Vec<Self> {
+    pub fn all(sides: &[Vec<Profile>; 2], unit: Unit, simulated: Simulated) -> Vec<Self> {
         let diffs = Self::by_source(sides, unit, simulated, |name| is_waiting(name) || is_collective(name));
         let mut collective_rise = 0.0_f64;
         let mut other_rise = 0.0_f64;
@@ -114,7 +114,7 @@ impl ProfileDiff {
     fn by_source(
         sides: &[Vec<Profile>; 2],
         unit: Unit,
-        simulated: bool,
+        simulated: Simulated,
         is_waiting: fn(&str) -> bool,
     ) -> Vec<Self> {
         let mut sources = distinct(sides[1].iter().map(|profile| &profile.source));
@@ -131,7 +131,7 @@ impl ProfileDiff {
         diffs
     }
 
-    fn new(sides: &[Vec<&Profile>; 2], unit: Unit, simulated: bool, is_waiting: fn(&str) -> bool) -> Self {
+    fn new(sides: &[Vec<&Profile>; 2], unit: Unit, simulated: Simulated, is_waiting: fn(&str) -> bool) -> Self {
         let (source, repeats) = (sides[0][0].source.clone(), sides.each_ref().map(Vec::len));
         let means = sides.each_ref().map(|side| mean_stacks(side));
         let (owners, mut stacks) = (Owners::new(&means), BTreeMap::<_, [f64; 2]>::new());

@@ -33,7 +33,7 @@ impl ProfileDiff {
     }
 
     fn draw(&self, mut options: Options) -> Result<String> {
-        let simulated = if self.simulated { " [simulated]" } else { "" };
+        let simulated = self.simulated.mark();
         options.title =
             format!("{}: red is slower in the candidate, and blue is faster{simulated}", self.source);
         options.count_name = self.unit.words().into();

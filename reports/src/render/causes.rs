@@ -17,7 +17,7 @@ pub fn blocks(comparison: &Comparison) -> Vec<Block> {
         } else {
             String::new()
         };
-        let simulated = if section.simulated { " [simulated]" } else { "" };
+        let simulated = section.simulated.mark();
         let (word, answer) = match found.causes.first() {
             Some(cause) if cause.proven => ("CAUSE", cause.to_string()),
             Some(cause) => ("SUSPECT", format!("{cause}; no experiment has shown it")),

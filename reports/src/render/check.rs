@@ -17,8 +17,9 @@ pub struct Answer {
 
 pub fn answer(check: &Check) -> Answer {
     let (word, mut sentence) = outcome(check);
-    if is_simulated(check) && !sentence.contains("[simulated]") {
-        sentence += " [simulated]";
+    let mark = simulated(check).mark();
+    if !sentence.contains(&mark) {
+        sentence += &mark;
     }
     Answer { word: word.to_uppercase(), sentence }
 }
@@ -72,8 +73,8 @@ fn outcome(check: &Check) -> (String, String) {
     }
 }
 
-pub fn is_simulated(check: &Check) -> bool {
-    check.runs.iter().any(|stored| stored.run.server.is_simulated())
+pub fn simulated(check: &Check) -> runs::Simulated {
+    runs::Simulated::of(check.runs.iter().map(|stored| &stored.run))
 }
 
 fn base_name(diff: &Diff) -> &str {

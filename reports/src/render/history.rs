@@ -37,7 +37,7 @@ pub fn answer(changes: &[Found], alerts: &[Regression]) -> Block {
             (track.nights[change.night].date, change.percent().abs() as u64)
         });
         if let Some(&found @ (track, _, _)) = worst {
-            let mark = if track.key.simulated { " [simulated]" } else { "" };
+            let mark = track.key.simulated.mark();
             return Block::Answer(
                 word.into(),
                 format!("{} In [{}]{mark}", sentence(found, alerts), track.name),

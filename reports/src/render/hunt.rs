@@ -11,7 +11,7 @@ const FULL_RATIO: f64 = 1.5;
 
 pub fn headline(hunt: &Hunt) -> String {
     let stopped = if hunt.interrupted { "; the hunt was interrupted" } else { "" };
-    let simulated = if hunt.simulated && hunt.findings.is_empty() { " [simulated]" } else { "" };
+    let simulated = hunt.simulated.mark();
     match (hunt.findings.first(), hunt.unconfirmed.len()) {
         (Some(worst), _) => format!("{}{stopped}", sentence(worst)),
         (None, 0) if !hunt.gaps.is_empty() && !hunt.interrupted => {

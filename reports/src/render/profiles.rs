@@ -20,7 +20,7 @@ pub fn blocks(all: &[ProfileDiff], detail: Detail) -> Vec<Block> {
 }
 
 pub fn section(diff: &ProfileDiff, detail: Detail) -> Vec<Block> {
-    let simulated = if diff.simulated { " [simulated]" } else { "" };
+    let simulated = diff.simulated.mark();
     let [base, candidate] = diff.repeats;
     let heading = format!(
         "Profile: {}, in {}, from {base} and {}{simulated}",
@@ -58,7 +58,7 @@ fn answer(all: &[ProfileDiff]) -> (&'static str, String) {
     };
     let (name, figures) =
         (shortened_in_middle(&first.name, 200), from_to(first.base, first.candidate, diff.unit.words()));
-    let simulated = if diff.simulated { " [simulated]" } else { "" };
+    let simulated = diff.simulated.mark();
     match first.verdict {
         Trend::Slower => ("SLOWER", format!("{name} takes {figures}{simulated}")),
         _ => (
@@ -102,7 +102,7 @@ impl<'a> ProfilesJson<'a> {
         }
         Self {
             headline: format!("{word}: {answer}"),
-            simulated: all.iter().any(|diff| diff.simulated),
+            simulated: all.iter().any(|diff| diff.simulated.into()),
             profiles,
         }
     }
@@ -120,7 +120,7 @@ pub fn csv_rows(all: &[ProfileDiff]) -> impl Iterator<Item = Vec<String>> {
                 diff.unit.words().into(),
                 verdict(one),
                 one.caller.clone().unwrap_or_default(),
-                diff.simulated.to_string(),
+                bool::from(diff.simulated).to_string(),
             ]
         })
     });

@@ -11,7 +11,7 @@ pub fn blocks(all: &SideBySide, detail: Detail) -> Vec<Block> {
     for table in &all.scenarios {
         let header = ["Metric".into()].into_iter().chain(table.columns.clone()).collect();
         let runs = ["Runs".into()].into_iter().chain(table.runs.iter().map(usize::to_string)).collect();
-        let simulated = if table.simulated { " [simulated]" } else { "" };
+        let simulated = table.simulated.mark();
         blocks.push(Block::Heading(format!("Scenario: {}{simulated}", table.scenario)));
         blocks.push(Block::Table(header, table.metrics.iter().map(cells).chain([runs]).collect()));
     }
@@ -45,7 +45,7 @@ pub fn rows(all: &SideBySide) -> impl Iterator<Item = Vec<String>> {
                     column.clone(),
                     row.name.clone(),
                     value.to_string(),
-                    table.simulated.to_string(),
+                    bool::from(table.simulated).to_string(),
                 ]
             }));
         }

@@ -134,7 +134,7 @@ fn context(run: &Run, f: &mut Formatter<'_>) -> fmt::Result {
                 server.name.clone(),
                 server.version.clone(),
                 server.url.as_ref().map(|url| format!("at {url}")),
-                server.is_simulated().then(|| "(simulated)".into()),
+                server.simulated().words().map(|words| format!("({words})")),
             ]),
         ),
         ("Model", joined(std::slice::from_ref(&run.scenario.model))),

@@ -19,6 +19,7 @@ enum Notice<'a> {
     Overloaded { load: &'a Load, capped: bool },
     Drifted(&'a Drift),
     Simulated,
+    EmulatedGpu(&'a str),
     Failed(&'a Failures),
     CutOff(usize),
     SentLate { held_by_cap: usize },
@@ -56,7 +57,7 @@ pub fn marks(run: &Run) -> String {
         run.contended_host().map(|_| "busy host".into()),
         run.is_overloaded().then(|| "overloaded".into()),
         (run.metric(FAILED) > Some(0.0)).then(|| "failures".into()),
-        run.server.is_simulated().then(|| "simulated".into()),
+        run.server.simulated().words().map(String::from),
     ];
     marks.into_iter().flatten().collect::<Vec<String>>().join(", ")
 }
@@ -76,7 +77,8 @@ fn grave(run: &Run) -> impl Iterator<Item = Notice<'_>> {
         run.contended_host().map(Notice::BusyHost),
         overloaded.map(|found| Notice::Overloaded { load: &found.load, capped: found.held_by_cap > 0 }),
         run.analysis.as_ref().and_then(|found| found.drift.as_ref()).map(Notice::Drifted),
-        run.server.is_simulated().then_some(Notice::Simulated),
+        (run.server.simulated() == runs::Simulated::Engine).then_some(Notice::Simulated),
+run.scenario.emulated_gpu.as_deref().map(Notice::EmulatedGpu),
     ];
     found
         .into_iter()
@@ -141,6 +143,7 @@ impl fmt::Display for Notice<'_> {
                 medians_ms.map(span).join(", ")
             ),
             Self::Simulated => "SIMULATED: the server slept for set costs and ran no model.".into(),
+            Self::EmulatedGpu(costs) => format!("EMULATED GPU: {costs}. Only the server's host code was real."),
             Self::Failed(Failures { cause, count: requests, example }) => {
                 format!("FAILED: {} ({cause}), such as: {example}", count(*requests, "request"))
             }

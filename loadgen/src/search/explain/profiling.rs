@@ -65,7 +65,7 @@ pub fn run(
     if found.causes.iter().any(|cause| cause.proven) {
         found.notes.push("The candidate was profiled with the proven causes reverted.".into());
     }
-    let causes = causes(&ProfileDiff::all(&profiles, Unit::MsPerRequest, false), confirmed);
+    let causes = causes(&ProfileDiff::all(&profiles, Unit::MsPerRequest, runs::Simulated::No), confirmed);
     if causes.is_empty() {
         found.notes.push("The profiles show no function or kernel that holds much of the regression.".into());
     }

@@ -90,7 +90,7 @@ impl<'a> Servers<'a> {
         let help = if is_one_program && took >= SLOW_START {
             Help::default()
         } else {
-            Help::of(&launch, 2 * took + HELP_TIMEOUT)?
+            Help::of(&launch, 2 * took + HELP_TIMEOUT, &self.experiment.spec().server)?
         };
         Ok(Some(Inspected { launch, info, help, secrets }))
     }

@@ -108,7 +108,7 @@ impl Hunter<'_> {
     ) -> Result<Vec<Suspect>> {
         let budget = experiment.budget();
         let mut servers = Servers::start(experiment, spec, self.arms)?;
-        hunt.simulated = servers.is_simulated();
+        hunt.simulated = servers.simulated();
         let mut replies_differ = Some(false);
         if !self.options.no_reply_check {
             let load = Pace::default().load(Workload::default());

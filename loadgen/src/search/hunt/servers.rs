@@ -52,8 +52,8 @@ impl<'a> Servers<'a> {
         Ok(servers)
     }
 
-    pub fn is_simulated(&self) -> bool {
-        self.running.iter().flatten().any(|server| server.info.is_simulated())
+    pub fn simulated(&self) -> runs::Simulated {
+        self.running.iter().flatten().map(|server| server.info.simulated()).max().unwrap_or_default()
     }
 
     /// Whether the candidate answers the real text of the reply check otherwise than the base does.

@@ -136,8 +136,8 @@ fn three_digits(value: f64) -> f64 {
 
 impl Capacity {
     /// The result in words. `attainment` is the percentage of requests that had to meet the SLOs.
-    pub fn describe(&self, attainment: f64, simulated: bool) -> String {
-        let kind = if simulated { " (simulated)" } else { "" };
+    pub fn describe(&self, attainment: f64, simulated: runs::Simulated) -> String {
+        let kind = simulated.aside();
         match self {
             Self::Found { rate, confirmed, lowest_fail } => format!(
                 "Capacity{kind}: {rate} req/s. In a long run at {confirmed} req/s, at least {attainment}% of the \

@@ -27,7 +27,7 @@ impl Sweep<'_> {
             }
             anyhow::Ok(result)
         })?;
-        let text = found.describe(settings.slo_attainment, self.is_simulated());
+        let text = found.describe(settings.slo_attainment, self.simulated());
         ensure!(!matches!(found, Capacity::Unknown { .. }), text);
         let capacity = match found {
             Capacity::Found { rate, lowest_fail, .. } => {
@@ -49,7 +49,7 @@ impl Sweep<'_> {
             self.bracket.note(users as f64, passed);
             Ok(passed)
         })?;
-        let kind = if self.is_simulated() { " (simulated)" } else { "" };
+        let kind = self.simulated().aside();
         let attainment = settings.slo_attainment;
         let text = match found {
             0 => format!(
@@ -88,8 +88,8 @@ impl Sweep<'_> {
         Ok(TrialResult { passed, throughput, doubt })
     }
 
-    fn is_simulated(&self) -> bool {
-        self.runs.iter().any(|run| run.server.is_simulated())
+    fn simulated(&self) -> runs::Simulated {
+        runs::Simulated::of(self.runs.iter())
     }
 
     /// A run that holds these `figures`, and what all the trials had in common.

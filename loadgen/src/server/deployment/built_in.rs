@@ -34,7 +34,7 @@ impl Deployment for BuiltInEngine {
     }
 
     fn abilities(&self) -> Abilities {
-        Abilities { can_change: false, can_run_beside_others: true }
+        Abilities { can_change: false, can_run_beside_others: true, can_emulate_gpu: false }
     }
 
     fn fingerprint(&self, _settings: &ServerSettings) -> String {

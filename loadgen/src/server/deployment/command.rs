@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use runs::redact;
 
 use super::{Abilities, Deployment, fingerprint};
+use crate::server::emulation::Hook;
 use crate::server::http::Http;
 use crate::server::process::{Process, free_port};
 use crate::server::ready::Starting;
@@ -26,16 +27,18 @@ impl Deployment for ServerCommand {
                 TcpStream::connect(&url).is_err(),
                 "something already listens at {url}; stop it, or leave out --port"
             );
-            let mut process = Process::server(self, port)?;
+            let hook = Hook::new(settings)?;
+            let mut process = Process::server(&Hook::added_to(hook.as_ref(), self)?, port)?;
             let http = Some(Http::new(&url, settings)?);
             let starting = Starting { http, instance: Some((&mut process, self.startup_timeout)), settings };
             let error = match LiveServer::when_ready(starting) {
                 Ok(mut server) => {
                     server.inspect_started(process.family(), &self.line, process.output());
                     server.info.environment.insert("command".into(), redact::command(&self.line));
+                    let server = server.emulated_by(hook).inspect_err(|_| process.show_last_lines())?;
                     return Ok(server.owning(process));
                 }
-                Err(error) => error,
+                Err(error) => hook.iter().try_for_each(Hook::check).err().unwrap_or(error),
             };
             let output = String::from_utf8_lossy(process.output()).to_lowercase();
             if !output.contains("address already in use") || attempt == ATTEMPTS {
@@ -56,7 +59,7 @@ impl Deployment for ServerCommand {
     }
 
     fn abilities(&self) -> Abilities {
-        Abilities { can_change: true, can_run_beside_others: true }
+        Abilities { can_change: true, can_run_beside_others: true, can_emulate_gpu: true }
     }
 
     fn fingerprint(&self, _settings: &ServerSettings) -> String {

@@ -52,6 +52,8 @@ pub struct Abilities {
     pub can_change: bool,
     /// Whether it can be up at the same time as another version.
     pub can_run_beside_others: bool,
+    /// Whether it starts its server with the hook of `--emulate-gpu`.
+    pub can_emulate_gpu: bool,
 }
 
 /// The deployment that `--base-url`, `--port` or `--engine-args` names.

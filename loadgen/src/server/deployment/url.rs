@@ -44,7 +44,7 @@ impl Deployment for RunningServer {
     }
 
     fn abilities(&self) -> Abilities {
-        Abilities { can_change: false, can_run_beside_others: true }
+        Abilities { can_change: false, can_run_beside_others: true, can_emulate_gpu: false }
     }
 
     /// The server is asked for its version and its settings, and is not waited for.

@@ -146,6 +146,7 @@ impl Scenario {
             ("concurrency", text(&self.max_concurrency)),
             ("SLO", Some(self.slo.clone().unwrap_or_default())),
             ("traffic", Some(self.traffic.as_deref().unwrap_or("plain").into())),
+            ("emulated GPU", Some(self.emulated_gpu.as_deref().unwrap_or("none").into())),
         ];
         let is_serving = self.kind == Kind::Serving;
         fields.extend(

@@ -54,6 +54,9 @@ pub struct Scenario {
     /// What else shapes the traffic, such as `for 30 s` or `linear ramp 1-8 req/s`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traffic: Option<String>,
+    /// The costs of the emulated GPU that the server ran on, such as `step_ms=12,token_us=47`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub emulated_gpu: Option<String>,
 }
 
 impl Scenario {
@@ -229,6 +232,7 @@ impl fmt::Display for Scenario {
             self.max_concurrency.and_then(Amount::finite).map(|count| format!("{cap} {count}")),
             self.traffic.clone(),
             self.slo.clone(),
+            self.emulated_gpu.clone(),
         ];
         f.pad(&parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
     }

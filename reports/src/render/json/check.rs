@@ -8,7 +8,7 @@ use super::alert::AlertJson;
 use super::diff::DiffJson;
 use crate::compare::Gap;
 use crate::nightly::{Check, Confidence, Regression, State, Suspect};
-use crate::render::check::{answer, is_simulated, news};
+use crate::render::check::{answer, news, simulated};
 
 /// The verdict on one night.
 #[derive(Serialize, JsonSchema)]
@@ -81,7 +81,7 @@ impl<'a> CheckJson<'a> {
             label: &check.night.label,
             date: check.night.date,
             first_bad: check.open_alerts().next().map(|alert| alert.first_bad.label.as_str()),
-            simulated: is_simulated(check),
+            simulated: simulated(check).into(),
             alerts: news(check).into_iter().map(AlertJson::new).collect(),
             failures: &check.failures,
             not_compared: check.gaps.iter().map(|night_gap| night_gap.gap.reason.as_str()).collect(),

@@ -96,7 +96,7 @@ impl<'a> ChangePointJson<'a> {
             settled_label: &track.nights[change.settled].label,
             remark: change.remark,
             alert: change.alert.map(|number| format!("A-{number}")),
-            simulated: track.key.simulated,
+            simulated: track.key.simulated.into(),
         }
     }
 }
@@ -119,7 +119,7 @@ impl<'a> ScenarioJson<'a> {
         });
         Self {
             scenario: &track.title,
-            simulated: track.key.simulated,
+            simulated: track.key.simulated.into(),
             name: &track.name,
             threshold_percent: track.tolerance.percent,
             nights: nights.collect(),
