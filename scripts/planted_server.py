@@ -14,8 +14,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-BASE_MS, LOSS_MS = 30, 40
 VERSION: dict[str, Any] = json.loads(Path(__file__).with_name("version.json").read_text())
+BASE_MS = 30
+LOSS_MS = VERSION.get("loss_ms", 40)
 
 
 def check_every_field() -> None:
@@ -51,6 +52,7 @@ class Server:
             VERSION.get("needs_arena", False) and "MALLOC_ARENA_MAX" not in os.environ,
             VERSION.get("attention_backend") == "reference",
             VERSION.get("preempts", False),
+            getattr(flags, "disable_lookahead", None) is False,
             VERSION.get("falls_back", False),
             VERSION.get("needs_two_cpus", False) and len(os.sched_getaffinity(0)) < 2,
         ]
@@ -125,6 +127,9 @@ async def main() -> None:
     parser.add_argument("--page-size", type=int, help="under 16 is slow; unset lets the version choose")
     for harmless in ("--banner", "--num-threads", "--max-batch-size", "--api-key"):
         parser.add_argument(harmless, help="changes nothing")
+    if VERSION.get("looks_ahead"):
+        parser.add_argument("--disable-lookahead", action="store_true", help="turns a slow new feature off")
+        parser.add_argument("--disable-banner", action="store_true", help="changes nothing")
     flags = parser.parse_args()
     print(f"{time.strftime('%F %T')} Starting with the {VERSION.get('theme', 'light')} theme", flush=True)
     if VERSION.get("falls_back"):

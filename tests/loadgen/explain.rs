@@ -22,7 +22,7 @@ fn first_cause(result: &Value) -> Value {
 fn python_server(folder: &Folder, version: &str, package_delay_ms: u32) -> String {
     folder.write(&format!("{version}/server.py"), include_str!("../../scripts/planted_server.py"));
     folder.write(&format!("{version}/version.json"), "{}");
-    for (name, delay) in [("fastjson", 0), ("templating", package_delay_ms)] {
+    for (name, delay) in [("cmake", 0), ("fastjson", 0), ("templating", package_delay_ms)] {
         let about = format!("{name}-{version}.dist-info");
         folder.write(&format!("{version}/lib/{name}.py"), format!("DELAY_MS = {delay}"));
         folder
@@ -76,11 +76,26 @@ fn a_python_package_is_put_back_in_an_overlay_that_leaves_both_environments_alon
         [("1.0", 0), ("2.0", 500)].map(|(version, delay)| python_server(&folder, version, delay));
     let files = || folder.ok("find 1.0 2.0 -printf '%p %s %T@\n' | sort").stdout;
     let before = files();
-    let result = folder.run(&explain(&base, &candidate, "")).exits(1).json();
+    let ran = folder.run(&explain(&base, &candidate, "")).exits(1);
+    let result = ran.json();
+    assert_says(&ran.stdout, "the server never imported them: cmake.");
+    assert!(!ran.stderr.contains("cmake"), "no start is spent on it:\n{}", ran.stderr);
     assert_eq!(first_cause(&result), json!(["package", "templating", "1.0", "2.0", true]), "{result:#}");
     assert_eq!(files(), before);
     let keys: Vec<_> = result["differences"].as_array().unwrap().iter().map(|found| &found["key"]).collect();
     assert!(keys.contains(&&json!("fastjson")) && !keys.contains(&&json!("session_token_count")), "{keys:?}");
+}
+
+#[test]
+fn a_switch_that_only_the_candidate_has_is_tried_before_any_package() {
+    let folder = Folder::new();
+    let [base, candidate] = ["1.0", "2.0"].map(|version| python_server(&folder, version, 0));
+    folder.write("2.0/version.json", r#"{"looks_ahead": true, "loss_ms": 400}"#);
+    let ran = folder.run(&explain(&base, &candidate, "--base-label old --label new")).exits(1);
+    assert_eq!(first_cause(&ran.json()), json!(["flag", "--disable-lookahead", null, "not given", true]));
+    assert!(!ran.stderr.contains("templating"), "{}", ran.stderr);
+    let again = folder.run("report diff old new --no-reply-check --threshold 20");
+    again.says("CAUSE: the new feature that --disable-lookahead turns off explains");
 }
 
 #[test]

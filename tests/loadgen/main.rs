@@ -12,6 +12,7 @@ mod classes;
 mod client_faults;
 mod commands;
 mod durability;
+mod emulation;
 mod explain;
 mod failures;
 mod features;

@@ -36,7 +36,9 @@ impl<S: Settings> FromArgMatches for Flags<S> {
                 Arity::Toggle if is_given(&format!("no-{flag}")) => vec!["false".into()],
                 _ if !is_given(&flag) => continue,
                 Arity::Switch | Arity::Toggle => vec!["true".into()],
-                Arity::One | Arity::Optional | Arity::Many => matches.get_many(&flag).into_iter().flatten().cloned().collect(),
+                Arity::One | Arity::Optional | Arity::Many => {
+                    matches.get_many(&flag).into_iter().flatten().cloned().collect()
+                }
             };
             // The message does not repeat the value, which may hold a key.
             let invalid = |problem| Error::raw(ErrorKind::ValueValidation, format!("--{flag}: {problem}\n"));

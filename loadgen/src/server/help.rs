@@ -74,6 +74,23 @@ impl HelpEntry {
         self.names.iter().min_by_key(rank).map_or("", String::as_str)
     }
 
+    /// The switch that turns its feature off, if that feature is on by default or may be.
+    pub fn turning_off(&self) -> Option<Flag> {
+        let is_negation =
+            |name: &&String| pattern!(r"^--(no|disable|skip|without)[-_]|legacy").is_match(name);
+        let default = self.default.as_deref().unwrap_or_default().to_lowercase();
+        let switch = if is_negation(&&self.name().to_owned()) {
+            // Such a flag's default is that of the flag, unless it is the only form that a feature's flag has.
+            let is_in_force = default == "true" && !self.name().starts_with("--no-");
+            Some(self.name()).filter(|_| !is_in_force)
+        } else {
+            // vLLM gives `None` for a feature that it turns on wherever it can.
+            let may_be_on = ["true", "enabled", "on", "none", "auto"].contains(&&*default);
+            self.names.iter().find(is_negation).filter(|_| may_be_on).map(String::as_str)
+        };
+        switch.filter(|_| !self.takes_value).map(|name| Flag(vec![name.into()]))
+    }
+
     /// The flag that gives it this value, if there is one.
     pub fn set_to(&self, value: &str) -> Option<Flag> {
         let is_on = match &*value.to_lowercase() {
@@ -119,5 +136,29 @@ mod tests {
         assert_eq!(set("-np", "1").unwrap(), "--parallel 1");
         assert_eq!(set("--mmap", "False").unwrap(), "--no-mmap");
         assert_eq!(set("--max_num_seqs", "None"), None);
+    }
+
+    #[test]
+    fn only_a_switch_that_undoes_a_default_turns_a_feature_off() {
+        let help = Help::parse(
+            "  --disable-async-output-proc
+                        Disable async output processing.
+  --async-scheduling, --no-async-scheduling
+                        (default: None)
+  --disable-cascade-attn, --no-disable-cascade-attn
+                        (default: True)
+  --disable-hybrid-cache, --no-disable-hybrid-cache
+                        (default: False)
+  --enable-sleep-mode, --no-enable-sleep-mode
+                        (default: False)
+  --enable-auto-tool-choice
+  --disable-endpoints NAMES",
+        );
+        let switches: Vec<_> =
+            help.entries().iter().filter_map(HelpEntry::turning_off).flat_map(|flag| flag.0).collect();
+        assert_eq!(
+            switches,
+            ["--disable-async-output-proc", "--no-async-scheduling", "--disable-hybrid-cache"]
+        );
     }
 }

@@ -21,6 +21,8 @@ mod snapshot;
 mod startup_log;
 mod tls;
 
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::atomic::AtomicBool;
@@ -109,6 +111,18 @@ impl LiveServer {
         }
         self.hook = hook;
         Ok(self)
+    }
+
+    /// All that the server has printed, if we started it.
+    pub fn log(&mut self) -> &[u8] {
+        self.instance.as_mut().map_or(&[], |instance| instance.log())
+    }
+
+    /// The names of the files that its processes have mapped, such as shared libraries.
+    pub fn mapped_file_names(&self) -> BTreeSet<OsString> {
+        let paths =
+            self.processes.iter().flat_map(|processes| &processes.all).flat_map(|pid| pid.mapped_files());
+        paths.filter_map(|path| Some(path.file_name()?.to_owned())).collect()
     }
 
     /// Fails if the server's emulated GPU has refused what it was asked.

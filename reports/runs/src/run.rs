@@ -375,6 +375,13 @@ impl Server {
     }
 }
 
+impl Simulated {
+    /// What any of `runs` was simulated by.
+    pub fn of<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Self {
+        runs.into_iter().map(|run| run.server.simulated()).max().unwrap_or_default()
+    }
+}
+
 /// One reading of a server's `/metrics`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Gauges {

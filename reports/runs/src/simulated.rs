@@ -2,8 +2,6 @@
 
 use serde::Serialize;
 
-use crate::Run;
-
 /// What stood in for a server's model. JSON gives it as a boolean.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(into = "bool")]
@@ -18,11 +16,6 @@ pub enum Simulated {
 }
 
 impl Simulated {
-    /// What any of `runs` was simulated by.
-    pub fn of<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Self {
-        runs.into_iter().map(|run| run.server.simulated()).max().unwrap_or_default()
-    }
-
     /// The words that go beside its figures.
     pub fn words(self) -> Option<&'static str> {
         match self {

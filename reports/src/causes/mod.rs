@@ -18,6 +18,7 @@ pub use suspicion::{Suspicion, suspicion};
 use crate::text::shortened;
 
 const MAX_WORDS_CHARS: usize = 100;
+const NOT_GIVEN: &str = "not given";
 
 /// The content of `causes.json`, which is in the folder of the candidate's last run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -109,6 +110,12 @@ impl Cause {
         Self { kind, name, base, candidate, explains_percent: None, interval_percent: None, proven: false }
     }
 
+    /// What the candidate does by default and the base did not, named by the `switch` that turns it off. The base
+    /// lacks that switch, and the candidate was not given it.
+    pub fn new_feature(switch: &str) -> Self {
+        Self::suspected(CauseKind::Flag, switch, [None, Some(NOT_GIVEN.into())])
+    }
+
     /// Leaves only what is fit to be stored.
     pub fn redact(&mut self) {
         let values = [&mut self.base, &mut self.candidate].into_iter().flatten();
@@ -151,6 +158,9 @@ impl fmt::Display for Cause {
         match (self.kind, &self.candidate) {
             (CauseKind::Log, Some(_)) => write!(f, "the candidate logs \"{name}\"")?,
             (CauseKind::Log, None) => write!(f, "only the base logs \"{name}\"")?,
+            (CauseKind::Flag, Some(value)) if value == NOT_GIVEN => {
+                write!(f, "the new feature that {name} turns off")?
+            }
             _ if self.is_timed() => write!(f, "the {} {name} ({base} → {candidate} a request)", self.kind)?,
             _ => write!(f, "the {} {name} ({base} → {candidate})", self.kind)?,
         }

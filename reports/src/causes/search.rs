@@ -5,6 +5,7 @@
 //! Of two that help only together, the step is at the later one, and the other shows once that one is moved to the front.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use anyhow::Result;
 
@@ -57,6 +58,21 @@ impl Search {
             confirmed,
             costs: BTreeMap::new(),
         }
+    }
+
+    /// Takes in more differences, so that there are `count`, and returns the new ones. What was measured still counts.
+    pub fn widen_to(&mut self, count: usize) -> Range<usize> {
+        let new = self.order.len() + self.unusable.len()..count;
+        self.order.extend(new.clone());
+        new
+    }
+
+    /// The share of the regression that went away with every usable difference reverted, as far as the search's own
+    /// runs tell. It is 0 while there is no lead.
+    pub fn undone(&self) -> f64 {
+        let sets = [Vec::new(), self.prefix(self.order.len())];
+        let was_measured = sets.iter().all(|set| self.costs.get(set).is_some_and(|costs| !costs.is_empty()));
+        if was_measured && !self.leads.is_empty() { self.step(&sets).0 } else { 0.0 }
     }
 
     /// Searches until the leads hold all that reverting can undo. Returns false if the candidate does not work

@@ -2,7 +2,7 @@
 
 use runs::metrics::{OUTPUT_THROUGHPUT, TPOT};
 use runs::sample::median;
-use runs::{Simulated, Amount, Kind, Run, Scenario};
+use runs::{Amount, Kind, Run, Scenario, Simulated};
 
 use super::{Axis, Chart, Ink, Mark, Shape, Spot, xs, ys};
 

@@ -24,8 +24,7 @@ pub fn sweeps(sides: &[(&String, Vec<&Curves>)]) -> Vec<Chart> {
     let titles = Scenario::titles(&items);
     let chart = |group: runs::ScenarioGroup| {
         let (first, (testbed, simulated)) = (group.members[0], items[group.members[0]].1);
-        let title =
-            with_testbed(&titles[first], testbed.as_deref()) + &simulated.mark();
+        let title = with_testbed(&titles[first], testbed.as_deref()) + &simulated.mark();
         sweep(&title, &group.members, sides)
     };
     Scenario::group(&items)

@@ -3,7 +3,7 @@
 use runs::analysis::Backlog;
 use runs::metrics::{E2EL, Metric, OUTPUT_THROUGHPUT, TTFT};
 use runs::sample::{median, ms};
-use runs::{Simulated, Histograms, RunData, Scenario};
+use runs::{Histograms, RunData, Scenario, Simulated};
 
 /// More dots than this only hide each other.
 const MAX_PROMPTS: usize = 200;

@@ -44,10 +44,7 @@ pub fn by_scenario<'a>(
         matched.push((bases.remove(base), candidates.remove(candidate)));
     }
     for (((scenario, testbed), base), ((other, _), candidate)) in matched {
-        ensure!(
-            scenario.emulated_gpu.is_some() == other.emulated_gpu.is_some(),
-            "{EMULATED_AND_REAL}"
-        );
+        ensure!(scenario.emulated_gpu.is_some() == other.emulated_gpu.is_some(), "{EMULATED_AND_REAL}");
         let gap = mismatch(scenario, other);
         cautions.extend(near_rates(scenario, other).map(|rates| Caution::NearRates { rates }));
         cautions.extend((!gap.conflicts.is_empty()).then_some(Caution::Forced { conflicts: gap.conflicts }));
@@ -156,7 +153,10 @@ fn next_match(bases: &[Group], candidates: &[Group], force: bool) -> Option<(usi
 
 fn hint(bases: &[Group], candidates: &[Group], titles: &[Vec<String>; 2]) -> String {
     let is_emulated = |group: &Group| group.0.0.emulated_gpu.is_some();
-    if bases.iter().all(|base| candidates.iter().all(|other| is_emulated(base) != is_emulated(other))) && !bases.is_empty() && !candidates.is_empty() {
+    if bases.iter().all(|base| candidates.iter().all(|other| is_emulated(base) != is_emulated(other)))
+        && !bases.is_empty()
+        && !candidates.is_empty()
+    {
         return EMULATED_AND_REAL.into();
     }
     match (bases, candidates) {

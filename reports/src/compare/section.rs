@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use runs::{Simulated, Spec};
 use runs::metrics::{ITL, PREFIX_CACHE_HIT_RATE, Statistic, TTFT};
+use runs::{Simulated, Spec};
 
 use super::cautions::Caution;
 use super::change::Change;

@@ -1,7 +1,7 @@
 //! Figures of sides that are meant to differ, such as two GPUs or two precisions. Nothing is judged.
 
 use runs::sample::median;
-use runs::{Simulated, Run, Scenario};
+use runs::{Run, Scenario, Simulated};
 use serde::Serialize;
 
 use crate::compare::Side;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use runs::{Simulated, Amount, Run, Scenario, Slos};
+use runs::{Amount, Run, Scenario, Simulated, Slos};
 
 use super::nights::{Night, NightRef};
 use super::series::{ChangePoint, Noise, Point, Series, to_log};

@@ -158,7 +158,7 @@ impl<'a> ScenarioNights<'a> {
             scenario: self.track.name.clone(),
             run: self.run().id.clone(),
             simulated: self.track.key.simulated.into(),
-emulated_gpu: self.track.key.simulated == runs::Simulated::EmulatedGpu,
+            emulated_gpu: self.track.key.simulated == runs::Simulated::EmulatedGpu,
             metric: metric.into(),
             before,
             after,

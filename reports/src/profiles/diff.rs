@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use runs::{Simulated, Profile};
+use runs::{Profile, Simulated};
 use serde::Serialize;
 
 use super::names::{is_collective, is_waiting};
@@ -131,7 +131,12 @@ impl ProfileDiff {
         diffs
     }
 
-    fn new(sides: &[Vec<&Profile>; 2], unit: Unit, simulated: Simulated, is_waiting: fn(&str) -> bool) -> Self {
+    fn new(
+        sides: &[Vec<&Profile>; 2],
+        unit: Unit,
+        simulated: Simulated,
+        is_waiting: fn(&str) -> bool,
+    ) -> Self {
         let (source, repeats) = (sides[0][0].source.clone(), sides.each_ref().map(Vec::len));
         let means = sides.each_ref().map(|side| mean_stacks(side));
         let (owners, mut stacks) = (Owners::new(&means), BTreeMap::<_, [f64; 2]>::new());

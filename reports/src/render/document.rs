@@ -58,8 +58,7 @@ fn scenarios(all: &[Comparison], detail: Detail) -> Vec<Block> {
     let mut blocks = Vec::new();
     for scenario in scenarios {
         let columns: Vec<_> = sections().filter(|(_, section)| section.title == *scenario).collect();
-        let simulated =
-            columns.iter().map(|(_, section)| section.simulated).max().unwrap_or_default().mark();
+        let simulated = columns.iter().map(|(_, section)| section.simulated).max().unwrap_or_default().mark();
         let own = columns.iter().flat_map(|(comparison, section)| notes(comparison, section, all));
         blocks.push(Block::Heading(format!("Scenario: {}{simulated}", columns[0].1.heading())));
         blocks.extend(

@@ -78,7 +78,7 @@ fn grave(run: &Run) -> impl Iterator<Item = Notice<'_>> {
         overloaded.map(|found| Notice::Overloaded { load: &found.load, capped: found.held_by_cap > 0 }),
         run.analysis.as_ref().and_then(|found| found.drift.as_ref()).map(Notice::Drifted),
         (run.server.simulated() == runs::Simulated::Engine).then_some(Notice::Simulated),
-run.scenario.emulated_gpu.as_deref().map(Notice::EmulatedGpu),
+        run.scenario.emulated_gpu.as_deref().map(Notice::EmulatedGpu),
     ];
     found
         .into_iter()

@@ -3,9 +3,11 @@
 //! It reverts the differences on the candidate (`revert`, `reverting`), profiles what they leave (`profiling`), and
 //! lists the differences that could not be tested. `reports::causes` chooses the reverts and holds the statistics.
 
+mod imports;
 mod profiling;
 mod revert;
 mod revert_flags;
+mod revert_packages;
 mod reverting;
 mod servers;
 
@@ -21,13 +23,13 @@ use runs::{Attachment, Run, StoredRun};
 
 use crate::experiment::{Arm, Comparison, Experiment, Journal, stop};
 use crate::spec::Features;
-use reverting::{Outcome, Reverting};
+use reverting::{ENOUGH_PERCENT, Outcome, Reverting};
 use servers::Servers;
 
 /// The time that an explanation may take if the command has no budget.
 const DEFAULT_BUDGET: Duration = Duration::from_secs(3600);
-/// Once proven causes explain this much of a regression, nothing more is sought.
-const ENOUGH_PERCENT: f64 = 75.0;
+/// The comparison may take this share of a budget, so that the search has time too.
+const COMPARISON_SHARE: f64 = 0.5;
 /// At most so many differences that no experiment could test are listed as suspects.
 const MAX_SUSPECTS: usize = 3;
 /// The journal keeps the ids of each side's runs in the comparison under this key.
@@ -53,7 +55,11 @@ pub fn compare_and_explain(
         Some(comparison) => comparison,
         None => {
             journal.clear()?;
-            experiment.compare(arms, options)?
+            let whole = experiment.budget();
+            experiment.set_budget(whole.share(COMPARISON_SHARE));
+            let comparison = experiment.compare(arms, options);
+            experiment.set_budget(whole);
+            comparison?
         }
     };
     explain_with(experiment, arms, comparison, journal)
@@ -156,13 +162,11 @@ fn seek(
     let mut outcome = Outcome::default();
     match servers.inspect(&target.sides)? {
         Ok(inspected) => {
-            let reverts = revert::all(&inspected, differences, servers.scratch(), &mut found.notes);
-            let launches = inspected.map(|side| side.launch);
             let mut reverting = Reverting {
                 servers,
                 journal,
-                launches,
-                reverts,
+                reverts: revert::of_settings(&inspected, differences),
+                sides: inspected,
                 metric: &target.metric,
                 confirmed: &target.sides,
             };
@@ -172,7 +176,7 @@ fn seek(
     }
     if outcome.explained_percent < ENOUGH_PERCENT {
         profiling::run(servers, outcome.launches.take(), &target.sides, stored, found)?;
-        let suspects = suspects(differences, &outcome.tested, found.causes.is_empty());
+        let suspects = suspects(differences, &outcome.ruled_on, found.causes.is_empty());
         found.causes.extend(suspects);
     }
     Ok(())

@@ -9,7 +9,7 @@ use reports::compare::SideId::{self, Base, Candidate};
 use reports::profiles::{self, FunctionChange, HOST_TRACE, ProfileDiff, Trend, Unit};
 use reports::text::number;
 use runs::sample::{median, ms};
-use runs::{Attachment, Profile, Record, RunData, StoredRun};
+use runs::{Attachment, Profile, Record, RunData, Simulated, StoredRun};
 
 use super::servers::Servers;
 use crate::experiment::stop;
@@ -33,7 +33,11 @@ pub fn run(
     let folder = servers.scratch().join("traces");
     std::fs::create_dir_all(&folder)?;
     for (launch, side) in launches.iter_mut().flatten().zip(confirmed) {
-        enable_tracing(launch, &side.runs[0].run.server, &folder);
+        let server = &side.runs[0].run.server;
+        // vLLM's own profiler is in the worker, which an emulated GPU replaces.
+        if server.simulated() != Simulated::EmulatedGpu {
+            enable_tracing(launch, server, &folder);
+        }
     }
     // An earlier attempt may have made some of the starts.
     let mut profiles = SideId::BOTH.map(|side| profiles::of_runs(&[&stored[side][0]]).unwrap_or_default());
@@ -65,7 +69,7 @@ pub fn run(
     if found.causes.iter().any(|cause| cause.proven) {
         found.notes.push("The candidate was profiled with the proven causes reverted.".into());
     }
-    let causes = causes(&ProfileDiff::all(&profiles, Unit::MsPerRequest, runs::Simulated::No), confirmed);
+    let causes = causes(&ProfileDiff::all(&profiles, Unit::MsPerRequest, Simulated::No), confirmed);
     if causes.is_empty() {
         found.notes.push("The profiles show no function or kernel that holds much of the regression.".into());
     }

@@ -1,7 +1,7 @@
 //! The differences between two servers that can be reverted on the candidate, and how to do that.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use reports::causes::{Cause, CauseKind, suspicion};
 use reports::compare::Difference;
@@ -31,6 +31,11 @@ enum Change {
 }
 
 impl Revert {
+    /// Reverts a package with the `overlay` that holds the base's files of it.
+    pub fn of_package(cause: Cause, overlay: PathBuf) -> Self {
+        Self { cause, change: Change::Overlay(overlay) }
+    }
+
     pub fn apply_to(&self, launch: &mut Launch) {
         match &self.change {
             Change::Flags { removed, added } => {
@@ -55,13 +60,8 @@ impl Revert {
     }
 }
 
-/// Every revert, the most suspicious first. The overlays go into `folder`, and `notes` says what has none.
-pub fn all(
-    sides: &[Inspected; 2],
-    differences: &[Difference],
-    folder: &Path,
-    notes: &mut Vec<String>,
-) -> Vec<Revert> {
+/// The reverts of flags, defaults, variables and CPUs, the most suspicious first.
+pub fn of_settings(sides: &[Inspected; 2], differences: &[Difference]) -> Vec<Revert> {
     let snapshots = sides.each_ref().map(|side| side.info.snapshot.as_deref().cloned().unwrap_or_default());
     let launches = sides.each_ref().map(|side| &side.launch);
     let mut reverts = Vec::new();
@@ -74,7 +74,6 @@ pub fn all(
             Cause::suspected(CauseKind::Setting, "cpus", launches.map(|launch| Some(launch.cpu_list())));
         reverts.push(Revert { cause, change: Change::Cpus(launches[Base].cpus.clone()) });
     }
-    reverts.extend(packages(sides, &snapshots, folder, notes));
     reverts.sort_by_key(|revert| suspicion(revert.cause.kind, &revert.cause.name));
     for revert in &mut reverts {
         revert.cause.redact();
@@ -101,54 +100,4 @@ fn variables(launches: [&Launch; 2], snapshots: &[Snapshot; 2]) -> Vec<Revert> {
         });
     }
     reverts
-}
-
-/// The base's Python packages of which the candidate has another version, or none.
-fn packages(
-    sides: &[Inspected; 2],
-    snapshots: &[Snapshot; 2],
-    folder: &Path,
-    notes: &mut Vec<String>,
-) -> Vec<Revert> {
-    let [base, candidate] = snapshots.each_ref().map(|snapshot| &snapshot.packages);
-    let mut names: Vec<_> = base.keys().map(String::as_str).collect();
-    // Reverting the server itself would explain any regression, and tell nothing.
-    names.retain(|&name| candidate.get(name) != base.get(name) && !is_the_server(name, &sides[Candidate]));
-    if names.is_empty() || candidate.is_empty() {
-        return Vec::new();
-    }
-    let linked = match sides[Base].launch.link_packages(&names, folder) {
-        Ok(linked) => linked,
-        Err(error) => {
-            let reason = redact::text(&format!("{error:#}"));
-            notes.push(format!("The base's packages could not be linked: {reason}."));
-            return Vec::new();
-        }
-    };
-    let mut reverts = Vec::new();
-    for name in linked {
-        let overlay = folder.join(&name);
-        // If one build has replaced the other in place, the links lead to the candidate's files.
-        let mut launch = sides[Candidate].launch.clone();
-        launch.variables.insert("PYTHONPATH".into(), overlay.to_string_lossy().into());
-        if launch.python_packages().is_ok_and(|found| found.get(&name) == base.get(&name)) {
-            let versions = [base.get(&name).cloned(), candidate.get(&name).cloned()];
-            let cause = Cause::suspected(CauseKind::Package, &name, versions);
-            reverts.push(Revert { cause, change: Change::Overlay(overlay) });
-        }
-    }
-    names.retain(|&name| !reverts.iter().any(|revert| revert.cause.name == name));
-    if !names.is_empty() {
-        notes.push(format!(
-            "These packages differ, but the base has no files of them to link: {}.",
-            names.join(", ")
-        ));
-    }
-    reverts
-}
-
-fn is_the_server(package: &str, side: &Inspected) -> bool {
-    let runs_it =
-        |word: &String| word.rsplit('/').next().and_then(|file| file.split('.').next()) == Some(package);
-    package.split('-').next() == side.info.name.as_deref() || side.launch.program.iter().any(runs_it)
 }

@@ -1,5 +1,6 @@
 //! The flags and defaults in which two servers differ, and the flags that give the candidate the base's values.
 
+use formats::pattern;
 use reports::causes::{Cause, CauseKind, Suspicion, suspicion};
 use reports::compare::Difference;
 use reports::compare::SideId::{self, Base, Candidate};
@@ -29,7 +30,8 @@ pub fn flag_of_setting(key: &str) -> String {
     }
 }
 
-/// The flags that the sides were given differently, then those whose settings differ, and then those whose defaults do.
+/// The flags that the sides were given differently, then those whose settings differ, and then those whose
+/// defaults do or that are new.
 pub fn all(sides: &[Inspected; 2], differences: &[Difference]) -> Vec<FlagRevert> {
     let help = &sides[Candidate].help;
     let settings: Vec<_> =
@@ -49,7 +51,21 @@ pub fn all(sides: &[Inspected; 2], differences: &[Difference]) -> Vec<FlagRevert
             keys.push(key);
         }
     }
-    keys.iter().filter_map(|key| revert(key, sides, &settings)).collect()
+    keys.iter().filter_map(|key| revert(key, sides, &settings).or_else(|| new_switch(key, sides))).collect()
+}
+
+/// A switch that only the candidate has, and that turns off what the candidate does by default. The base could not
+/// have been given it, so no value of the two sides differs.
+fn new_switch(key: &str, sides: &[Inspected; 2]) -> Option<FlagRevert> {
+    let [base, candidate] = sides;
+    let is_new = !base.help.entries().is_empty() && base.help.entry(key).is_none();
+    let is_given = candidate.launch.flags.iter().any(|flag| key_of_flag(flag.name(), sides) == key);
+    let guards_the_server = pattern!("auth|ssl|tls|cert|secur|verif|sandbox|trust|redact").is_match(key);
+    if !is_new || is_given || guards_the_server || suspicion(CauseKind::Flag, key) == Suspicion::Low {
+        return None;
+    }
+    let switch = candidate.help.entry(key)?.turning_off()?;
+    Some(FlagRevert { cause: Cause::new_feature(switch.name()), removed: Vec::new(), added: vec![switch] })
 }
 
 fn revert(key: &str, sides: &[Inspected; 2], settings: &[&Difference]) -> Option<FlagRevert> {

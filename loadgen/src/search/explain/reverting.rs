@@ -13,11 +13,14 @@ use runs::Run;
 use runs::metrics::{BAD_REPLY_RATE, COMPLETED, Metric, OUTPUT_TOKENS, REPLY_AGREEMENT, Total};
 
 use super::revert::Revert;
-use super::servers::Servers;
+use super::revert_packages;
+use super::servers::{Inspected, Servers};
 use crate::experiment::Journal;
 use crate::machine::random_seed;
 use crate::server::Launch;
 
+/// Once proven causes explain this much of a regression, nothing more is sought.
+pub const ENOUGH_PERCENT: f64 = 75.0;
 /// A run must do this share of the work of the comparison's runs. One that does less is faster for the wrong reason.
 const MIN_WORK: f64 = 0.9;
 /// Its bad replies may be this many points above theirs.
@@ -31,7 +34,7 @@ pub struct Reverting<'a, 'b> {
     pub servers: &'a mut Servers<'b>,
     /// The search is a function of its runs' costs, so a second attempt takes the same steps and finds them here.
     pub journal: &'a mut Journal,
-    pub launches: [Launch; 2],
+    pub sides: [Inspected; 2],
     pub reverts: Vec<Revert>,
     pub metric: &'a Metric,
     /// The runs of the comparison that showed the regression.
@@ -42,8 +45,8 @@ pub struct Reverting<'a, 'b> {
 pub struct Outcome {
     /// How much of the regression the proven causes explain together.
     pub explained_percent: f64,
-    /// The names of the differences that were reverted.
-    pub tested: Vec<String>,
+    /// The names of the differences that were reverted, and of the packages that were never imported.
+    pub ruled_on: Vec<String>,
     /// The base, and the candidate with the proven causes reverted, unless they cannot be started so.
     pub launches: Option<[Launch; 2]>,
 }
@@ -57,66 +60,102 @@ enum Subject<'a> {
 }
 
 /// The leads that new runs have proven.
+#[derive(Default)]
 struct Proven {
+    /// The leads that were put to the proof.
+    among: Vec<usize>,
     leads: Vec<usize>,
     /// The share of the regression that they explain, from 0 to 1.
     share: f64,
+    notes: Vec<String>,
 }
 
 impl Reverting<'_, '_> {
     /// Adds its causes and notes to `found`, even if it ends in an error.
     pub fn run(&mut self, found: &mut Explanation) -> Result<Outcome> {
-        if let Some(why) = self.why_nothing_is_reverted() {
-            found.notes.push(format!("No difference was reverted, since {why}."));
-            return Ok(Outcome { launches: Some(self.launches.clone()), ..Outcome::default() });
+        if *self.metric == REPLY_AGREEMENT.metric() {
+            found.notes.push(nothing_reverted("only a comparison measures the agreement of replies"));
+            return Ok(Outcome { launches: Some(self.launches_with(&[])), ..Outcome::default() });
         }
-        let all: Vec<_> = (0..self.reverts.len()).collect();
-        self.say(format!("{} can be reverted: {}", count(all.len(), "difference"), self.names(&all)));
-
         let costs_of = |side: &Side| side.runs.iter().filter_map(|data| self.cost_of(&data.run)).collect();
-        let mut search = Search::new(all.len(), self.confirmed.each_ref().map(costs_of));
-        let starts_again = search.run(self);
-        found.causes = search.leads.iter().map(|&lead| self.reverts[lead].cause.clone()).collect();
-        if !starts_again? {
-            let why = "the candidate's process does not work without the command that started it";
-            found.notes.push(format!("No difference was reverted, since {why}."));
+        let mut search = Search::new(0, self.confirmed.each_ref().map(costs_of));
+        let mut proven = Proven::default();
+        let mut unused = Vec::new();
+
+        // Packages come second, since there are many, and the candidate often does not start with one reverted.
+        let mut starts_again = self.search(&mut search, found)?;
+        if starts_again && 100.0 * search.undone() >= ENOUGH_PERCENT {
+            proven = self.prove("Proof", &search.leads, found)?;
+        }
+        if starts_again && 100.0 * proven.share < ENOUGH_PERCENT {
+            let packages = revert_packages::all(self.servers, &self.sides, &mut found.notes)?;
+            self.reverts.extend(packages.reverts);
+            unused = packages.unused;
+            starts_again = self.search(&mut search, found)?;
+            if starts_again && search.leads != proven.among {
+                let stage = if proven.among.is_empty() { "Proof" } else { "Second proof" };
+                proven = self.prove(stage, &search.leads, found)?;
+            }
+        }
+        if !starts_again {
+            found.notes.push(nothing_reverted(
+                "the candidate's process does not work without the command that started it",
+            ));
             return Ok(Outcome::default());
         }
-        if !search.unusable.is_empty() {
-            let names = self.names(&search.unusable);
-            found.notes.push(format!("The candidate does not work with these reverted: {names}."));
-        }
-        let proven = self.prove(&search.leads, found)?;
 
-        let tested: Vec<_> = all.into_iter().filter(|index| !search.unusable.contains(index)).collect();
-        let mut harmless = tested.clone();
+        found.notes.append(&mut proven.notes);
+        let tested: Vec<_> =
+            (0..self.reverts.len()).filter(|index| !search.unusable.contains(index)).collect();
+        self.note_the_rest(&search.unusable, &tested, found);
+        Ok(Outcome {
+            explained_percent: 100.0 * proven.share,
+            ruled_on: [self.all_names(&tested), unused].concat(),
+            launches: Some(self.launches_with(&proven.leads)),
+        })
+    }
+
+    /// Goes on with the `search`, among the reverts that are new to it too. Returns false if the candidate does not
+    /// work even with nothing reverted.
+    fn search(&mut self, search: &mut Search, found: &mut Explanation) -> Result<bool> {
+        let new = Vec::from_iter(search.widen_to(self.reverts.len()));
+        if new.is_empty() {
+            return Ok(true);
+        }
+        self.say(format!("{} can be reverted: {}", count(new.len(), "difference"), self.names(&new)));
+        let known = search.leads.clone();
+        let starts_again = search.run(self);
+        if search.leads != known {
+            found.causes = search.leads.iter().map(|&lead| self.reverts[lead].cause.clone()).collect();
+        }
+        starts_again
+    }
+
+    /// Says what became of the differences that are no causes.
+    fn note_the_rest(&self, unusable: &[usize], tested: &[usize], found: &mut Explanation) {
+        if self.reverts.is_empty() {
+            found.notes.push(nothing_reverted(
+                "the sides have no flag, default, variable or Python package that can be reverted",
+            ));
+        }
+        if !unusable.is_empty() {
+            found
+                .notes
+                .push(format!("The candidate does not work with these reverted: {}.", self.names(unusable)));
+        }
+        let mut harmless = tested.to_vec();
         harmless
             .retain(|&index| found.causes.iter().all(|cause| cause.name != self.reverts[index].cause.name));
         if !harmless.is_empty() {
             let names = self.names(&harmless);
             found.notes.push(format!("Reverting these showed no gain beyond the noise: {names}."));
         }
-        Ok(Outcome {
-            explained_percent: 100.0 * proven.share,
-            tested: self.all_names(&tested),
-            launches: Some([self.launches[Base].clone(), self.candidate_with(&proven.leads)]),
-        })
-    }
-
-    fn why_nothing_is_reverted(&self) -> Option<&'static str> {
-        if self.reverts.is_empty() {
-            Some("the sides have no flag, default, variable or Python package that can be reverted")
-        } else if *self.metric == REPLY_AGREEMENT.metric() {
-            Some("only a comparison measures the agreement of replies")
-        } else {
-            None
-        }
     }
 
     /// Tests each lead alone, and all of them together.
-    fn prove(&mut self, leads: &[usize], found: &mut Explanation) -> Result<Proven> {
+    fn prove(&mut self, stage: &str, leads: &[usize], found: &mut Explanation) -> Result<Proven> {
         if leads.is_empty() {
-            return Ok(Proven { leads: Vec::new(), share: 0.0 });
+            return Ok(Proven::default());
         }
         let mut sets: Vec<_> = leads.iter().map(|&lead| vec![lead]).collect();
         if leads.len() > 1 {
@@ -125,7 +164,7 @@ impl Reverting<'_, '_> {
         let mut rounds = Vec::new();
         let mut shares = Vec::new();
         for round in 1..=self.servers.experiment.pairs.max_pairs.max(MIN_ROUNDS) {
-            rounds.extend(self.round(round, &sets)?);
+            rounds.extend(self.round(&format!("{stage}, round {round}"), &sets)?);
             let Some(newest) = Rounds(&rounds).shares() else { continue };
             shares = newest;
             found.causes = self.causes(leads, &shares);
@@ -133,15 +172,15 @@ impl Reverting<'_, '_> {
                 break;
             }
         }
-        let proven = self.proven(leads, &shares, &mut found.notes);
+        let mut proven = Proven { among: leads.to_vec(), ..self.proven(leads, &shares) };
         if !rounds.is_empty() {
-            found.notes.push(format!("The shares come from {} of new runs.", count(rounds.len(), "round")));
+            proven.notes.push(format!("The shares come from {} of new runs.", count(rounds.len(), "round")));
         }
         Ok(proven)
     }
 
     /// The leads that were proven alone, or all of them if together they explain more.
-    fn proven(&self, leads: &[usize], shares: &[Share], notes: &mut Vec<String>) -> Proven {
+    fn proven(&self, leads: &[usize], shares: &[Share]) -> Proven {
         let alone: Vec<_> = leads.iter().zip(shares).filter(|(_, share)| share.is_proven).collect();
         if let Some(&Share { value, interval: Some([low, high]), is_proven: true }) = shares.get(leads.len())
         {
@@ -150,32 +189,38 @@ impl Reverting<'_, '_> {
                 _ => false,
             };
             if !one_explains_as_much {
-                notes.push(format!(
+                let note = format!(
                     "Together, {} explain {:.0}% of the regression ({:.0}% to {:.0}%).",
                     self.names(leads),
                     100.0 * value,
                     100.0 * low,
                     100.0 * high
-                ));
-                return Proven { leads: leads.to_vec(), share: value };
+                );
+                return Proven {
+                    leads: leads.to_vec(),
+                    share: value,
+                    notes: vec![note],
+                    ..Proven::default()
+                };
             }
         }
         Proven {
             leads: alone.iter().map(|(lead, _)| **lead).collect(),
             share: alone.iter().map(|(_, share)| share.value).sum(),
+            ..Proven::default()
         }
     }
 
     /// The costs of the base, of the candidate, and of the candidate with each of `sets` reverted. They are measured in
     /// a random order. There are none if one of them did not work.
-    fn round(&mut self, round: usize, sets: &[Vec<usize>]) -> Result<Option<Vec<f64>>> {
+    fn round(&mut self, stage: &str, sets: &[Vec<usize>]) -> Result<Option<Vec<f64>>> {
         let mut subjects = vec![Subject::Base, Subject::Candidate(&[])];
         subjects.extend(sets.iter().map(|set| Subject::Candidate(set)));
         let mut order: Vec<_> = (0..subjects.len()).collect();
         order.shuffle(&mut rand_chacha::ChaCha8Rng::seed_from_u64(random_seed()));
         let mut costs = vec![None; subjects.len()];
         for place in order {
-            costs[place] = self.cost_in(&format!("Proof, round {round}"), subjects[place])?;
+            costs[place] = self.cost_in(stage, subjects[place])?;
         }
         Ok(costs.into_iter().collect())
     }
@@ -236,11 +281,16 @@ impl Reverting<'_, '_> {
     }
 
     fn candidate_with(&self, set: &[usize]) -> Launch {
-        let mut launch = self.launches[Candidate].clone();
+        let mut launch = self.sides[Candidate].launch.clone();
         for &index in set {
             self.reverts[index].apply_to(&mut launch);
         }
         launch
+    }
+
+    /// The base, and the candidate with `set` reverted.
+    fn launches_with(&self, set: &[usize]) -> [Launch; 2] {
+        [self.sides[Base].launch.clone(), self.candidate_with(set)]
     }
 
     fn all_names(&self, set: &[usize]) -> Vec<String> {
@@ -260,6 +310,10 @@ impl Trials for Reverting<'_, '_> {
     fn cost(&mut self, set: &[usize], number: usize) -> Result<Option<f64>> {
         self.cost_in(&format!("Search, run {}", number + 1), Subject::Candidate(set))
     }
+}
+
+fn nothing_reverted(why: &str) -> String {
+    format!("No difference was reverted, since {why}.")
 }
 
 fn does_the_work(run: &Run, confirmed: &[Side; 2]) -> bool {

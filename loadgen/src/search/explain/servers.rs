@@ -8,6 +8,7 @@ use reports::compare::Side;
 use reports::compare::SideId::{self, Base, Candidate};
 use runs::{Run, Server};
 
+use super::imports::Imports;
 use crate::experiment::{Arm, Experiment, stop};
 use crate::run::Profiled;
 use crate::server::{Help, Launch, LiveServer, Scratch, Secrets};
@@ -74,8 +75,19 @@ impl<'a> Servers<'a> {
         }
     }
 
+    /// What a side loads while it starts and serves the load, if that can be told.
+    pub fn imports(&mut self, side: SideId, launch: &Launch) -> Result<Option<Imports>> {
+        self.experiment.say(format!("Listing the modules that the {side} imports"));
+        let imports = self.with_server(side, Some(&Imports::logging(launch)), |experiment, server| {
+            experiment.trial(server, None)?;
+            let mapped = server.mapped_file_names();
+            Ok(Imports::read(server.log(), mapped))
+        });
+        Ok(stop::unless_stopped(imports)?.ok().flatten())
+    }
+
     pub fn profile(&mut self, side: SideId, launch: Option<&Launch>) -> Result<Profiled> {
-        self.with_server(side, launch, Experiment::profile)
+        self.with_server(side, launch, |experiment, server| experiment.profile(server))
     }
 
     fn inspect_side(&mut self, side: SideId, is_one_program: bool) -> Result<Option<Inspected>> {
@@ -99,19 +111,19 @@ impl<'a> Servers<'a> {
         &mut self,
         side: SideId,
         launch: Option<&Launch>,
-        work: impl FnOnce(&mut Experiment, &LiveServer) -> Result<T>,
+        work: impl FnOnce(&mut Experiment, &mut LiveServer) -> Result<T>,
     ) -> Result<T> {
         self.experiment.budget().require(self.last_took)?;
         let began = Instant::now();
         let arm = &self.arms[side];
-        let server = match launch {
+        let mut server = match launch {
             // A change that leaves the server hanging must not eat the budget.
             Some(launch) => {
                 self.experiment.start_changed(arm, launch, 4 * self.slowest_start + START_MARGIN)?
             }
             None => self.experiment.start(arm)?,
         };
-        let result = work(self.experiment, &server);
+        let result = work(self.experiment, &mut server);
         self.last_took = began.elapsed();
         result
     }

@@ -130,7 +130,11 @@ impl Deployment for Version {
     }
 
     fn abilities(&self) -> Abilities {
-        Abilities { can_change: true, can_run_beside_others: !self.recipe.replaces_builds(), can_emulate_gpu: true }
+        Abilities {
+            can_change: true,
+            can_run_beside_others: !self.recipe.replaces_builds(),
+            can_emulate_gpu: true,
+        }
     }
 
     fn fingerprint(&self, _settings: &ServerSettings) -> String {

@@ -2,7 +2,9 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use formats::tell;
-use runs::metrics::{COMPLETED, E2EL, INPUT_TOKENS, Latency, OUTPUT_TOKENS, REQUEST_THROUGHPUT, Statistic, TPOT, TTFT};
+use runs::metrics::{
+    COMPLETED, E2EL, INPUT_TOKENS, Latency, OUTPUT_TOKENS, REQUEST_THROUGHPUT, Statistic, TPOT, TTFT,
+};
 use runs::sample::median;
 use runs::{Run, Store};
 
@@ -117,8 +119,13 @@ mod tests {
     #[test]
     fn one_request_at_a_time_gives_back_the_costs_that_made_its_timings() {
         // A step of 10 ms and a token of 0.05 ms take 60 ms for 1,000 tokens, and 10.05 ms for one.
-        let timings =
-            Timings { ttft_ms: 60.0, tpot_ms: 10.05, input_tokens: 1000.0, open: 1.0, requests_per_second: 2.0 };
+        let timings = Timings {
+            ttft_ms: 60.0,
+            tpot_ms: 10.05,
+            input_tokens: 1000.0,
+            open: 1.0,
+            requests_per_second: 2.0,
+        };
         let costs = timings.costs().unwrap();
         assert!((costs.step_ms - 10.0).abs() < 1e-9, "{costs}");
         assert!((costs.token_us - 50.0).abs() < 1e-9, "{costs}");

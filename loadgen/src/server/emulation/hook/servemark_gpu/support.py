@@ -61,7 +61,7 @@ def must_fit(passing: tuple[type[Exception], ...] = ()) -> Iterator[None]:
         yield
     except passing:
         raise
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001
         traceback.print_exc()
         does_not_fit(f"{type(error).__name__}: {error}")
 
@@ -108,7 +108,9 @@ def check_arguments(arguments: Any) -> None:
 def check_config(config: Any) -> None:
     device = config.device_config.device_type
     if device != "cuda":
-        cannot_emulate(f"a GPU for a vLLM that runs on {device!r}", "install vLLM's own wheel, which is for CUDA")
+        cannot_emulate(
+            f"a GPU for a vLLM that runs on {device!r}", "install vLLM's own wheel, which is for CUDA"
+        )
     model = config.model_config
     for name, what in MODELS.items():
         if getattr(model, name, None):

@@ -48,7 +48,9 @@ class Batch:
             if request.computed_tokens + tokens < request.prompt_tokens + position:
                 sampled.append([])
                 continue
-            sampled.append([self.vocabulary.next_token(request.seed, position, request.params, masks.get(req_id))])
+            sampled.append(
+                [self.vocabulary.next_token(request.seed, position, request.params, masks.get(req_id))]
+            )
             request.output_tokens += 1
         return sampled
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-import numpy as np
 from vllm.v1 import outputs
 
 from .device import wait_until
@@ -61,5 +60,7 @@ def logprobs(batch: Batch, req_ids: list[str], sampled: list[list[int]]) -> Any:
     values = [[value for _, value in row] for row in rows]
     ranks = [1] * len(rows)
     if LOGPROBS_ARE_ARRAYS:
+        import numpy as np
+
         return outputs.LogprobsLists(np.array(ids, np.int32), np.array(values, np.float32), np.array(ranks))
     return outputs.LogprobsLists(ids, values, ranks)
