@@ -73,7 +73,10 @@ fn fit_to_label(store: &Store, label: &str) -> Result<GpuCosts> {
 
 impl Timings {
     fn of(run: &Run) -> Option<Self> {
-        let mean = |latency: Latency| run.metric(latency.metric(Statistic::Mean));
+        // A published summary may give only medians.
+        let mean = |latency: Latency| {
+            run.metric(latency.metric(Statistic::Mean)).or(run.metric(latency.metric(Statistic::Median)))
+        };
         let ttft_ms = mean(TTFT)?;
         let tpot_ms = mean(TPOT)?;
         let completed = run.metric(COMPLETED)?;

@@ -20,7 +20,8 @@ KERNELS = r"vllm\.(?!_core_C)(_\w*C(_stable_libtorch)?|vllm_flash_attn\._vllm_fa
 def install() -> None:
     imports.before("vllm", set_variables)
     imports.after(r"pynvml|vllm\.third_party\.pynvml", answer_as_nvml)
-    imports.replace(KERNELS, lambda module: None)
+    # vLLM 0.4.1 imports these names from its library, and later releases only load it.
+    imports.replace(KERNELS, lambda module: vars(module).update(ops=None, cache_ops=None))
     imports.after("vllm._custom_ops", support_no_kernel)
     # The `outlines` of vLLM 0.4 to 0.6 imports this package, whose releases of that time are gone from PyPI.
     imports.supply(r"pyairports(\.airports)?", lambda module: vars(module).update(AIRPORT_LIST=[]))
