@@ -430,13 +430,3 @@ fn a_unit_in_data_js_may_name_its_statistic() {
         assert_eq!(folder.last_run().metric(metric), Some(value), "{unit}");
     }
 }
-
-#[test]
-fn rows_that_hold_no_result_are_counted_in_a_warning() {
-    let folder = Folder::new();
-    folder.write("results.jsonl", "{\"median_ttft_ms\": 3}\n{\"error\": \"out of memory\"}\n");
-    folder.ok("report import results.jsonl --label a").says("Left out 1 of a file's 2 JSON values");
-    folder.write("sweep.csv", "request_rate,mean_ttft_ms\n1,30\n2,40\nAverage,35\n");
-    folder.ok("report import sweep.csv --label b").says("Left out 1 row");
-    assert_eq!(folder.runs().len(), 1 + 2);
-}

@@ -84,7 +84,7 @@ fn a_trace_gives_each_kernel_and_each_host_function_its_own_time() {
 }
 
 #[test]
-fn the_mean_of_the_ranks_and_the_front_end_are_one_pass_and_the_next_traces_are_a_repeat() {
+fn the_ranks_and_the_front_end_are_one_pass_and_the_next_traces_are_a_repeat() {
     let folder = Folder::new();
     for (pass, pid) in [(1, 410), (2, 977)] {
         for process in ["rank0".into(), "rank1".into(), format!("host_{pid}.async_llm")] {
@@ -164,19 +164,19 @@ fn a_kernel_that_was_launched_early_is_charged_from_the_end_of_the_one_before() 
 }
 
 #[test]
-fn ranks_give_their_mean_and_stages_their_sum_however_their_files_are_named() {
+fn ranks_give_their_slowest_and_stages_their_sum_however_their_files_are_named() {
     for (names, repeats, ms) in [
-        (["17.5-TP-0.trace.json", "17.5-TP-1.trace.json"], 1, 3.0),
+        (["17.5-TP-0.trace.json", "17.5-TP-1.trace.json"], 1, 4.0),
         (["17.5-TP-0-EXTEND.trace.json", "17.5-TP-0-DECODE.trace.json"], 1, 6.0),
         (["17.5-TP-0-PP-0.trace.json", "17.5-TP-0-PP-1.trace.json"], 1, 6.0),
         (["17.5-TP-0.trace.json", "18.5-TP-0.trace.json"], 2, 3.0),
-        (["rank-0.json", "rank-1.json"], 1, 3.0),
+        (["rank-0.json", "rank-1.json"], 1, 4.0),
         (
             ["dp0_pp0_tp0_rank0.1700000001.pt.trace.json", "dp0_pp1_tp0_rank1.1700000001.pt.trace.json"],
             1,
             6.0,
         ),
-        (["host_41.1700000001.pt.trace.json", "host_42.1700000001.pt.trace.json"], 1, 3.0),
+        (["host_41.1700000001.pt.trace.json", "host_42.1700000001.pt.trace.json"], 1, 4.0),
     ] {
         let folder = Folder::new();
         for (rank, name) in (0..).zip(names) {
@@ -263,6 +263,19 @@ fn an_event_that_cannot_be_timed_is_counted_in_a_warning() {
         {"ph": "i", "name": "a mark", "ts": 8000},
     ]);
     folder.write("trace.json", events.to_string());
-    folder.ok("report profile-diff trace.json trace.json").says("left out 3 events");
+    folder.ok("report profile-diff trace.json trace.json").says("Left out 3 of the 4 timed events");
     assert_eq!(times(&folder, "trace.json trace.json"), json!([["gemm", 2.0]]));
+}
+
+#[test]
+fn one_slow_rank_of_eight_shows_in_full_and_the_others_wait_for_it_does_not() {
+    let folder = Folder::new();
+    for rank in 0..8 {
+        let step =
+            |gemm, all_reduce| kernels(&[("gemm", 0, gemm), ("ncclDevKernel_AllReduce", gemm, all_reduce)]);
+        let new = if rank == 5 { step(12_000, 1000) } else { step(4000, 9000) };
+        folder.write(&format!("old/rank-{rank}.json"), step(4000, 1000).to_string());
+        folder.write(&format!("new/rank-{rank}.json"), new.to_string());
+    }
+    assert_eq!(times(&folder, "old new"), json!([["gemm", 12.0], ["ncclDevKernel_AllReduce", 1.0]]));
 }

@@ -3,43 +3,18 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 
 use formats::Encoding;
 use serde_json::Value;
 
 use crate::files::{Columns, DataFile, Fields};
-use crate::sources::{custom, sharegpt, trace};
+use crate::sources::{agents, custom, replay, sharegpt, trace};
 
 /// The names by which a table's header is found, for every kind.
-const COLUMNS: Columns = Columns {
-    names: &[
-        "conversations",
-        "conversation",
-        "messages",
-        "prompt",
-        "turns",
-        "question",
-        "instruction",
-        "query",
-        "textinput",
-        "text",
-        "input",
-        "problem",
-        "timestamp",
-        "arrivedat",
-        "arrivaltime",
-        "body",
-        "payload",
-        "requestbody",
-        "sessionid",
-        "requestid",
-        "traceid",
-        "blocksize",
-    ],
-    plain_text: true,
-    advice: "",
-};
+static COLUMN_NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    [sharegpt::COLUMNS.names, custom::PROMPT_NAMES, trace::TIME, replay::BODY, agents::COLUMNS.names].concat()
+});
 const MAX_ROWS: usize = 100;
 
 /// A spec asks for its dataset many times, and a first row can be 64 MiB.
@@ -84,9 +59,10 @@ impl FileKind {
     fn from_first_rows(file: &DataFile) -> Option<Self> {
         // Any file can be read as lines of text, so only one that is named as text is taken for prompts.
         let is_named_as_text = file.name().to_lowercase().trim_end_matches(".gz").ends_with(".txt");
+        let columns = Columns { names: &COLUMN_NAMES, plain_text: true, advice: "" };
         let mut kinds = Vec::new();
         // A mistake in a later row is for the kind's own reader to explain.
-        let _ = file.read(&COLUMNS, &mut |row| {
+        let _ = file.read(&columns, &mut |row| {
             if row.is_plain_text() && !is_named_as_text && !file.name().ends_with(".json") {
                 return Ok(ControlFlow::Break(()));
             }
@@ -114,7 +90,7 @@ impl FileKind {
             || (row.has(&["sessionid"]) && (row.has(&["inputlength"]) || has_turns_of_calls));
         if is_of_agents {
             Some(Self::AgentTrace)
-        } else if row.has(&["body", "payload", "requestbody"]) && !row.has(custom::PROMPT_NAMES) {
+        } else if row.has(replay::BODY) && !row.has(custom::PROMPT_NAMES) {
             // A line of OpenAI's batch format has a body too.
             Some(if row.has(&["customid"]) { Self::Custom } else { Self::Replay })
         } else if row.has(&["conversations", "conversation"]) || sharegpt::has_an_answer(row) {

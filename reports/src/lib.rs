@@ -2,6 +2,7 @@
 //! the verdict that [`compare`] reaches on two sets of runs, the [`causes`] of a regression, their [`history`], the
 //! [`nightly`] check with its alerts, and the `report` command, which prints, draws, exports and posts them.
 
+mod accounts;
 mod bundle;
 pub mod causes;
 mod charts;

@@ -20,8 +20,8 @@ fn the_slow_kernel_of_eight_emulated_ranks_is_named_first_with_its_share() {
     let first = &result["causes"][0];
     assert_eq!(json!([first["kind"], first["name"]]), json!(["kernel", "moe_gemm"]), "{result:#}");
     assert!((80.0..=120.0).contains(&first["explains_percent"].as_f64().unwrap()), "{first}");
-    // The ranks' mean rose by 0.965 of 300 ms. The share alone would not show a sum, since it is capped at 100%.
+    // The slowest rank's kernel rose by 300 ms. The share alone would not show a sum, since it is capped at 100%.
     let diff = folder.ok("report profile-diff old new --format json").json();
     let change = diff["profiles"][0]["functions"][0]["change"].as_f64();
-    assert!(change.is_some_and(|ms| (ms - 289.5).abs() < 1.0), "{diff:#}");
+    assert!(change.is_some_and(|ms| (ms - 300.0).abs() < 1.0), "{diff:#}");
 }

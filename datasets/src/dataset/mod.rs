@@ -77,12 +77,27 @@ impl Dataset {
                 Self::custom(Custom::survey(&file)?, file)
             }
             Source::Hub(on_hub) => {
-                let (file, name) = (file(on_hub.file()?), on_hub.name());
+                let (path, note) = on_hub.file()?;
+                let file = file(path);
+                let name = on_hub.name();
                 let opened = match Self::sharegpt(file.clone(), ShareGptSample::FirstTurn) {
                     Ok(conversations) => conversations,
                     Err(_) => Self::custom(Custom::survey(&file)?.like_hub_dataset(), file),
                 };
-                Self { description: format!("prompts from {name}"), name: format!("hf:{name}"), ..opened }
+                let draw_rows = opened.draw;
+                let draw: Drawer = Box::new(move |collector| {
+                    draw_rows(collector)?;
+                    if let Some(note) = &note {
+                        collector.note(note.clone());
+                    }
+                    Ok(())
+                });
+                Self {
+                    description: format!("prompts from {name}"),
+                    name: format!("hf:{name}"),
+                    draw,
+                    ..opened
+                }
             }
             Source::Trace(path, form) => {
                 let file = file(path);

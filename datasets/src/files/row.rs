@@ -6,6 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use anyhow::{Context, Result, anyhow};
 use formats::{numbers, pattern};
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::counts::TokenCount;
@@ -43,6 +44,16 @@ impl Row {
             Content::Json(text) => parse_json(&text).with_context(|| self.place.to_string())?,
             Content::Parsed(value) => value,
         }))
+    }
+
+    /// Fails if the row is not valid JSON. This builds no values, so it is much faster than [`Self::fields`].
+    pub fn check_syntax(self) -> Result<()> {
+        match &self.content {
+            Content::Json(text) if serde_json::from_str::<IgnoredAny>(text).is_err() => {
+                self.fields().map(drop)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Whether it is a line of plain text.

@@ -21,23 +21,29 @@ pub struct HubDataset {
 }
 
 impl HubDataset {
-    /// The split's first file, which is downloaded unless it is at hand.
-    pub(crate) fn file(&self) -> Result<PathBuf> {
+    /// The split's first file, which is downloaded unless it is at hand, and a note if the split may have others.
+    pub(crate) fn file(&self) -> Result<(PathBuf, Option<String>)> {
         let (Self { path, subset, split }, name) = (self, self.path.to_string_lossy());
         if path.is_file() {
-            return Ok(path.clone());
+            return Ok((path.clone(), None));
         }
         if path.is_dir() {
             let folders = [subset.as_deref().unwrap_or("data"), ""].map(|folder| path.join(folder));
-            let found = folders.iter().find_map(|folder| self.first_in(folder));
-            return found.with_context(|| format!("{name} has no file of the split {split}; give --dataset-path the file, or correct --hf-split and --hf-subset"));
+            let found = folders.iter().map(|folder| self.files_in(folder)).find(|files| !files.is_empty());
+            let files = found.with_context(|| format!("{name} has no file of the split {split}; give --dataset-path the file, or correct --hf-split and --hf-subset"))?;
+            let note = (files.len() > 1)
+                .then(|| format!("only the first of the split's {} files was read.", files.len()));
+            return Ok((files[0].clone(), note));
         }
         let repo = Hub::from_env().dataset_at(&name, PARQUET_REVISION)?;
         let subset = subset.as_deref().unwrap_or("default");
         // The hub converts only the start of a very large dataset.
         for folder in [split.clone(), format!("partial-{split}")] {
             if let Some(file) = repo.optional_file(&format!("{subset}/{folder}/0000.parquet"))? {
-                return Ok(file);
+                return Ok((
+                    file,
+                    Some("if the hub keeps the split in several files, only the first was read.".into()),
+                ));
             }
         }
         bail!(
@@ -53,11 +59,14 @@ impl HubDataset {
         parts.into_iter().flatten().collect::<Vec<_>>().join("/")
     }
 
-    fn first_in(&self, folder: &Path) -> Option<PathBuf> {
+    fn files_in(&self, folder: &Path) -> Vec<PathBuf> {
         let is_of_split = |file: &PathBuf| {
             file.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&self.split))
                 && EXTENSIONS.iter().any(|&known| file.extension().is_some_and(|own| own == known))
         };
-        folder.read_dir().ok()?.flatten().map(|entry| entry.path()).filter(is_of_split).min()
+        let entries = folder.read_dir().into_iter().flatten().flatten();
+        let mut files: Vec<_> = entries.map(|entry| entry.path()).filter(is_of_split).collect();
+        files.sort();
+        files
     }
 }

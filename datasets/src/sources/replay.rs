@@ -20,7 +20,7 @@ use crate::files::{Columns, DataFile, Fields, unpacked};
 use crate::outline::RequestLog;
 use crate::{Count, Outline, Turn, classes};
 
-const BODY: &[&str] = &["body", "payload", "requestbody"];
+pub const BODY: &[&str] = &["body", "payload", "requestbody"];
 const COLUMNS: Columns = Columns {
     names: BODY,
     plain_text: false,

@@ -15,7 +15,7 @@ use crate::{Conversation, Message, Turn};
 const HUB_DATASET: &str = "anon8231489123/ShareGPT_Vicuna_unfiltered";
 const HUB_FILE: &str = "ShareGPT_V3_unfiltered_cleaned_split.json";
 
-/// So much of a file is parsed when it is checked. The rest is only split into rows, since the whole can be 670 MB.
+/// So much of a file is parsed when it is checked. Of the rest only the syntax is checked, since the whole can be 670 MB.
 const CHECKED_BYTES: usize = 32 << 20;
 
 const MIN_TOKENS: u32 = 4;
@@ -47,6 +47,8 @@ pub fn check(file: &DataFile, needs_an_answer: bool) -> Result<()> {
             let fields = row.fields()?;
             has_lists = has_lists || fields.list(COLUMNS.names).is_some();
             is_usable = is_usable || has_an_answer(&fields) || (has_lists && !needs_an_answer);
+        } else {
+            row.check_syntax()?;
         }
         let is_refused = bytes >= CHECKED_BYTES && !is_usable;
         Ok(if is_refused { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })

@@ -8,9 +8,9 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 use servemark_datasets::LeftOut::{self, *};
-use servemark_datasets::{Api, Count, ShareGptSample, Source};
+use servemark_datasets::{Api, Count, Dataset, Draw, Drawn, HubDataset, ShareGptSample, Source, Tokenizer};
 
-use crate::{draw_file, trace};
+use crate::{draw_file, draw_tokenized, trace};
 
 /// The context holds a short prompt of 8 words, and not a long one of 300.
 const CONTEXT: u32 = 200;
@@ -106,7 +106,44 @@ fn sharegpt(path: PathBuf) -> Source {
     Source::ShareGpt(Some(path), ShareGptSample::FirstTurn)
 }
 
-const READERS: [Reader; 9] = [
+fn like_vllm(path: PathBuf) -> Source {
+    Source::ShareGpt(Some(path), ShareGptSample::LikeVllm)
+}
+
+fn on_hub(path: PathBuf) -> Source {
+    Source::Hub(HubDataset { path, subset: None, split: "train".into() })
+}
+
+/// Draws from a file of `rows`. vLLM's sample needs a real tokenizer, so each word is a token of one.
+fn draw_rows(reader: &Reader, rows: &str, change: impl FnOnce(&mut Draw)) -> Result<Drawn, String> {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("rows.jsonl");
+    std::fs::write(&file, rows).unwrap();
+    let vocabulary = folder.path().join("tokenizer.json");
+    let model = json!({"type": "WordLevel", "vocab": {"a": 0}, "unk_token": "a"});
+    std::fs::write(&vocabulary, json!({"model": model, "pre_tokenizer": {"type": "Whitespace"}}).to_string())
+        .unwrap();
+    let tokenizer = match (reader.source)(file.clone()) {
+        Source::ShareGpt(..) => Tokenizer::load(&hub::Hub::from_env(), vocabulary.to_str().unwrap()).unwrap(),
+        _ => Tokenizer::estimating(),
+    };
+    draw_tokenized(Dataset::open((reader.source)(file), Default::default()), &tokenizer, change)
+}
+
+const READERS: [Reader; 12] = [
+    Reader {
+        name: "vllm",
+        source: like_vllm,
+        reasons: &[NoAnswer, LengthFilter, TooLong],
+        row: sharegpt_row,
+    },
+    Reader { name: "hub prompts", source: on_hub, reasons: &[Blank, Totals, TooLong], row: custom_row },
+    Reader {
+        name: "hub chats",
+        source: on_hub,
+        reasons: &[NoAnswer, LengthFilter, TooLong],
+        row: sharegpt_row,
+    },
     Reader { name: "custom", source: Source::Custom, reasons: &[Blank, Totals, TooLong], row: custom_row },
     Reader { name: "sessions", source: Source::Custom, reasons: &[Blank, Totals, TooLong], row: session_row },
     Reader {
@@ -155,7 +192,7 @@ fn rows_sent_and_rows_named_as_left_out_are_the_rows_in_the_file() {
             }
         }
         for count in [Count::All, Count::Exactly(1)] {
-            let drawn = draw_file("rows.jsonl", &file, reader.source, |draw| {
+            let drawn = draw_rows(reader, &file, |draw| {
                 draw.count = count;
                 draw.context = Some(CONTEXT);
                 draw.shuffle = seed % 2 == 0;
@@ -183,7 +220,7 @@ fn every_reader_names_a_field_that_it_does_not_use() {
     for reader in READERS {
         let mut row = (reader.row)(0, None);
         row["priority"] = 3.into();
-        let notes = draw_file("row.jsonl", row.to_string(), reader.source, |_| {}).unwrap().notes;
+        let notes = draw_rows(&reader, &row.to_string(), |_| {}).unwrap().notes;
         assert!(notes.iter().any(|note| note.contains("`priority`")), "{}: {notes:?}", reader.name);
     }
 }

@@ -21,8 +21,15 @@ fn draw_with(source: Source, change: impl FnOnce(&mut Draw)) -> Result<Drawn, St
 }
 
 fn draw_from(dataset: anyhow::Result<Dataset>, change: impl FnOnce(&mut Draw)) -> Result<Drawn, String> {
-    let tokenizer = Tokenizer::estimating();
-    let filler = Filler::new(&tokenizer).unwrap();
+    draw_tokenized(dataset, &Tokenizer::estimating(), change)
+}
+
+fn draw_tokenized(
+    dataset: anyhow::Result<Dataset>,
+    tokenizer: &Tokenizer,
+    change: impl FnOnce(&mut Draw),
+) -> Result<Drawn, String> {
+    let filler = Filler::new(tokenizer).unwrap();
     let mut draw = Draw {
         count: Count::Default,
         seed: 0,
@@ -31,7 +38,7 @@ fn draw_from(dataset: anyhow::Result<Dataset>, change: impl FnOnce(&mut Draw)) -
         context: None,
         max_input_len: None,
         overhead: 0,
-        tokenizer: &tokenizer,
+        tokenizer,
         filler: &filler,
     };
     change(&mut draw);

@@ -122,3 +122,15 @@ fn another_kind_of_file_points_to_its_flag() {
             .contains("--dataset-name custom")
     );
 }
+
+#[test]
+fn invalid_json_far_into_a_file_is_found_when_the_file_is_opened() {
+    let turns =
+        serde_json::json!([{"from": "human", "value": "a".repeat(1 << 20)}, {"from": "gpt", "value": "b"}]);
+    let rows = format!("{{\"conversations\": {turns}}}\n").repeat(33) + "{\"conversations\": oops}\n";
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, rows).unwrap();
+    let source = first_turns(file.path().into());
+    let error = servemark_datasets::Dataset::open(source, Default::default()).err().unwrap();
+    assert!(format!("{error:#}").contains("line 34: not valid JSON"), "{error:#}");
+}

@@ -68,6 +68,7 @@ fn a_local_copy_of_a_hub_dataset_gives_the_first_turns_of_its_split() {
         r#"{"turns": ["Why?", "And then?"]}"#,
     )
     .unwrap();
+    std::fs::write(folder.path().join("main/test-00001.jsonl"), r#"{"turns": ["Who?"]}"#).unwrap();
     let source = |split: &str| {
         Source::Hub(HubDataset {
             path: folder.path().into(),
@@ -77,5 +78,7 @@ fn a_local_copy_of_a_hub_dataset_gives_the_first_turns_of_its_split() {
     };
     let drawn = draw_with(source("test"), |_| {}).unwrap();
     assert_eq!((requests(&drawn), drawn.conversations[0].turns.len()), (vec![("Why?".into(), 256)], 1));
+    let notes = drawn.notes.join(" ");
+    assert!(notes.contains("first of a row's `turns`") && notes.contains("split's 2 files"), "{notes}");
     assert!(draw_with(source("train"), |_| {}).unwrap_err().contains("no file of the split train"));
 }

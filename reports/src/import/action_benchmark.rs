@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::plain;
 use super::{Draft, MAX_NAME_BYTES, json};
+use crate::accounts::Accounts;
 
 const TOOL: &str = "github-action-benchmark";
 const SHORT_COMMIT: usize = 7;
@@ -32,7 +33,7 @@ struct Subject {
 }
 
 /// One run for each entry and subject, labelled with its commit. `None` for any other file.
-pub fn read(text: &str) -> Result<Option<Vec<Draft>>> {
+pub fn read(text: &str, accounts: &mut Accounts) -> Result<Option<Vec<Draft>>> {
     // With `external-data-json-path`, the action writes the same object without the assignment.
     let opening =
         pattern!(r#"(?m)^\s*window\.BENCHMARK_DATA\s*=|\A\s*\{\s*"(?:lastUpdate|repoUrl|entries)"\s*:"#);
@@ -45,7 +46,7 @@ pub fn read(text: &str) -> Result<Option<Vec<Draft>>> {
     for (suite, entries) in suites {
         ensure!(suite.len() <= MAX_NAME_BYTES, "the name of the suite {suite:.40}… is too long; shorten it");
         for (number, entry) in (1..).zip(json::items(entries)) {
-            let found = read_entry(suite, entry, &mut unread);
+            let found = read_entry(suite, entry, &mut unread, accounts);
             runs.extend(found.with_context(|| format!("entry {number} of {suite:?}"))?);
         }
     }
@@ -55,7 +56,12 @@ pub fn read(text: &str) -> Result<Option<Vec<Draft>>> {
     Ok(Some(runs.into_iter().map(|(_, draft)| draft).collect()))
 }
 
-fn read_entry(suite: &str, entry: &Value, unread: &mut Vec<String>) -> Result<BTreeMap<Subject, Draft>> {
+fn read_entry(
+    suite: &str,
+    entry: &Value,
+    unread: &mut Vec<String>,
+    accounts: &mut Accounts,
+) -> Result<BTreeMap<Subject, Draft>> {
     let commit =
         entry["commit"]["id"].as_str().filter(|id| !id.trim().is_empty() && id.len() <= MAX_NAME_BYTES);
     let commit = commit.context("it has no commit id; mend or remove it")?;
@@ -64,10 +70,13 @@ fn read_entry(suite: &str, entry: &Value, unread: &mut Vec<String>) -> Result<BT
     let date = date.context("it has no date from 2000 to 2099; give `date` in milliseconds since 1970")?;
     let mut drafts = BTreeMap::new();
     let mut uses_of_name = BTreeMap::new();
-    for bench in json::items(&entry["benches"]) {
+    let benches = json::items(&entry["benches"]);
+    accounts.expect(benches.len(), "figures");
+    for bench in benches {
         let name = bench["name"].as_str().unwrap_or("");
         let Some(mut figure) = Figure::of(name, bench["unit"].as_str().unwrap_or(""), suite) else {
             unread.push(name.chars().take(60).collect());
+            accounts.leave_out(1, "those that are neither a time nor a rate");
             continue;
         };
         // Figures that share a name are told apart by their order, so that none hides another.
@@ -78,6 +87,11 @@ fn read_entry(suite: &str, entry: &Value, unread: &mut Vec<String>) -> Result<BT
         }
         let draft = drafts.entry(figure.subject).or_insert_with(|| Draft::new(TOOL, Kind::Serving));
         draft.set(&figure.metric.name, json::number(&bench["value"]).map(|value| value * figure.factor));
+        if draft.run.metric(&figure.metric.name).is_some() {
+            accounts.count_used(1);
+        } else {
+            accounts.leave_out(1, "those whose value is no number, or is a time of 0");
+        }
         draft.run.label = commit.chars().take(SHORT_COMMIT).collect();
         draft.run.metadata.insert("commit".into(), commit.into());
         draft.date = Some(date);

@@ -33,10 +33,14 @@ const TOTALS: [(Total, &str, &str); 6] = [
     (TOTAL_THROUGHPUT, "tokens_per_second", "mean"),
 ];
 
+/// The entries of a report, with or without figures.
+pub fn benchmarks(report: &Value) -> &[Value] {
+    items(&report["benchmarks"])
+}
+
 /// Nothing if `report` is not GuideLLM's.
 pub fn read(report: &Value) -> Vec<Draft> {
-    let benchmarks =
-        items(&report["benchmarks"]).iter().filter(|one| one["metrics"]["request_latency"].is_object());
+    let benchmarks = benchmarks(report).iter().filter(|one| one["metrics"]["request_latency"].is_object());
     let version =
         scalar(&report["metadata"]["guidellm_version"]).filter(|version| version.len() <= MAX_NAME_BYTES);
     let shared_lengths = lengths(first(report, &["/config/spec/data/0", "/args/data/0"]));
@@ -82,6 +86,8 @@ fn draft(benchmark: &Value) -> Draft {
         let mut requests: Vec<_> = successes.iter().map(request).chain(failures).collect();
         requests.sort_by(|a, b| a.start.unwrap_or(0.0).total_cmp(&b.start.unwrap_or(0.0)));
         requests::keep(&mut draft, requests);
+    } else if !successes.is_empty() {
+        draft.note("the saved requests are only a sample of the run's, and were left out.");
     }
     draft
 }

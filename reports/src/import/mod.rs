@@ -29,6 +29,7 @@ use runs::{Cut, RunData, Server, Status, Store, StoredRun};
 
 pub use plain::date;
 
+use crate::accounts::Accounts;
 use crate::text::{count, distinct, some_of};
 use draft::Draft;
 use identity::Identity;
@@ -233,7 +234,12 @@ fn remove_repeats(folder: &Path, files: &mut Vec<PathBuf>) {
 /// A file's results, and what it says of the server.
 fn read_file(path: &Path, encoding: Encoding) -> Result<(Vec<Draft>, Server)> {
     let text = plain::text(&formats::read_at_most(path, MAX_FILE_BYTES)?, encoding)?;
-    let (mut drafts, server) = parse(&text)?;
+    let mut accounts = Accounts::default();
+    let (mut drafts, server) = parse(&text, &mut accounts)?;
+    // A file that gives no result at all is named as a whole.
+    if let Some(first) = drafts.first_mut() {
+        first.warnings.extend(accounts.warnings(&file_name(path)));
+    }
     // UTF-16 with no byte-order mark is valid UTF-8 full of NULs. A rotated log can have NULs too, and still parses.
     if let Some(nul) = text.find('\0').filter(|_| drafts.is_empty() && server == Server::default()) {
         bail!(InvalidText { line: text[..=nul].lines().count(), encoding });
@@ -253,49 +259,48 @@ fn read_file(path: &Path, encoding: Encoding) -> Result<(Vec<Draft>, Server)> {
     Ok((drafts, server))
 }
 
-fn parse(text: &str) -> Result<(Vec<Draft>, Server)> {
-    if let Some(drafts) = action_benchmark::read(text)? {
+fn parse(text: &str, accounts: &mut Accounts) -> Result<(Vec<Draft>, Server)> {
+    if let Some(drafts) = action_benchmark::read(text, accounts)? {
         return Ok((drafts, Server::default()));
     }
     if json::start(text).is_some_and(|start| text[..start].trim().is_empty()) {
-        let drafts = json_drafts(text);
+        let drafts = json_drafts(text, accounts);
         // A log may open with a line of JSON.
         if drafts.is_ok() || !printed::has_summary(text) {
             return Ok((drafts?, Server::default()));
         }
     }
-    if let Some(drafts) = sweep::table(text)? {
+    if let Some(drafts) = sweep::table(text, accounts)? {
         return Ok((drafts, Server::default()));
     }
-    let (mut drafts, server) = printed::read(text)?;
-    drafts.extend(sweep::log(text));
+    let (mut drafts, server) = printed::read(text, accounts)?;
+    drafts.extend(sweep::log(text, accounts));
     if let Some(start) = json::start(text).filter(|_| drafts.is_empty()) {
-        drafts = json_drafts(&text[start..]).unwrap_or_default();
+        drafts = json_drafts(&text[start..], accounts).unwrap_or_default();
     }
     Copies::default().count(&server, drafts.len())?;
     drafts.iter_mut().for_each(|draft| server_log::fill(&mut draft.run.server, &server));
     Ok((drafts, server))
 }
 
-/// The results in a text of JSON. The values beside them that no reader knows are counted in a warning.
-fn json_drafts(text: &str) -> Result<Vec<Draft>> {
+/// The results in a text of JSON. If it fails, it has counted nothing.
+fn json_drafts(text: &str, accounts: &mut Accounts) -> Result<Vec<Draft>> {
     let mut drafts = Vec::new();
+    let mut rows = 0;
     let mut unknown = 0;
-    let values = json::values(text)?;
-    for value in &values {
-        let before = drafts.len();
-        drafts.extend(vllm::read(value)?.or_else(|| aiperf::read(value)));
-        drafts.extend(guidellm::read(value));
-        unknown += usize::from(drafts.len() == before);
+    for value in &json::values(text)? {
+        let own_rows = guidellm::benchmarks(value).len().max(1);
+        let mut found = guidellm::read(value);
+        if found.is_empty() {
+            found.extend(vllm::read(value)?.or_else(|| aiperf::read(value)));
+        }
+        rows += own_rows;
+        unknown += own_rows - found.len();
+        drafts.extend(found);
     }
-    if let Some(first) = drafts.first_mut()
-        && unknown > 0
-    {
-        first.warnings.push(format!(
-            "Left out {unknown} of a file's {} JSON values, which hold no result.",
-            values.len()
-        ));
-    }
+    accounts.expect(rows, "entries");
+    accounts.count_used(drafts.len());
+    accounts.leave_out(unknown, "those that hold no result");
     Ok(drafts)
 }
 

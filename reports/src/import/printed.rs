@@ -9,6 +9,7 @@ use super::Draft;
 use super::arguments::{self, Arguments};
 use super::server_log::{Copies, ServerLog};
 use super::titles::{Column, title};
+use crate::accounts::Accounts;
 use crate::server_config::python_repr;
 
 /// vllm-bench draws its rules this wide, and vLLM narrower.
@@ -40,12 +41,17 @@ pub fn has_summary(text: &str) -> bool {
 }
 
 /// The results in `text`, and the server as it was last described.
-pub fn read(text: &str) -> Result<(Vec<Draft>, Server)> {
+pub fn read(text: &str, accounts: &mut Accounts) -> Result<(Vec<Draft>, Server)> {
     let mut reader = Reader::default();
     for (number, line) in (1..).zip(text.lines()) {
         reader.line(line).with_context(|| format!("line {number}"))?;
     }
-    reader.drafts.retain(|draft| !draft.run.metrics.is_empty());
+    // The figures under the heading of an offline benchmark begin a result of their own.
+    reader.drafts.retain(|draft| draft.run.scenario.kind == Kind::Serving || !draft.run.metrics.is_empty());
+    accounts.expect(reader.drafts.len(), "results");
+    let empty = reader.drafts.extract_if(.., |draft| draft.run.metrics.is_empty()).count();
+    accounts.leave_out(empty, "headings with no figures under them");
+    accounts.count_used(reader.drafts.len());
     Ok((reader.drafts, reader.log.server))
 }
 

@@ -9,10 +9,13 @@ use runs::{Amount, Kind, Length};
 
 use super::titles::Column;
 use super::{Draft, plain};
-use crate::text::{count, distinct, some_of};
+use crate::accounts::Accounts;
+use crate::text::{distinct, some_of};
 
 /// Turning a table fills out its short rows, so a small file can make very many cells.
 const MAX_TURNED_CELLS: usize = 1_000_000;
+
+const NO_RESULT_IN_LOG: &str = "logs that are named and have no result";
 
 struct Heading<'a> {
     heading: &'a str,
@@ -28,7 +31,7 @@ enum Holds {
 }
 
 /// `None` if `text` holds no table with a `request_rate` or `max_concurrency` heading.
-pub fn table(text: &str) -> Result<Option<Vec<Draft>>> {
+pub fn table(text: &str, accounts: &mut Accounts) -> Result<Option<Vec<Draft>>> {
     if super::printed::has_summary(text) {
         return Ok(None);
     }
@@ -45,18 +48,16 @@ pub fn table(text: &str) -> Result<Option<Vec<Draft>>> {
         .iter()
         .map(|heading| Heading { heading, holds: holds(heading), decimal_comma: false })
         .collect();
-    let others: Vec<_> = rows.extract_if(.., |row| !is_run(row, &columns)).collect();
-    let with_figures =
-        others.iter().filter(|row| row.iter().any(|cell| numbers::parse_alone(cell).is_some())).count();
+    // Blank lines, rules and repeated headings only lay the table out.
+    rows.retain(|row| *row != headings && row.iter().any(|cell| cell.contains(char::is_alphanumeric)));
+    accounts.expect(rows.len(), "rows");
+    let others = rows.extract_if(.., |row| !is_run(row, &columns)).count();
+    accounts.leave_out(others, "totals, remarks and lone numbers");
     choose_decimal_marks(&mut columns, &rows, delimiter);
     let mut drafts = rows.iter().map(|row| run(&columns, row)).collect::<Result<Vec<_>>>()?;
-    if let Some(first) = drafts.first_mut()
-        && with_figures > 0
-    {
-        first
-            .warnings
-            .push(format!("Left out {} that held totals or a lone number.", count(with_figures, "row")));
-    }
+    let empty = drafts.extract_if(.., |draft| draft.run.metrics.is_empty()).count();
+    accounts.leave_out(empty, "runs with no figures");
+    accounts.count_used(drafts.len());
     let varies = |&(place, column): &(usize, &Heading)| {
         column.holds.is_none() && !column.heading.is_empty() && distinct(cells(&rows, place)).len() > 1
     };
@@ -182,7 +183,10 @@ fn run(columns: &[Heading], row: &[String]) -> Result<Draft> {
 }
 
 /// The one-line results of the continuous-batching benchmark scripts, each under its log file's name.
-pub fn log(text: &str) -> Vec<Draft> {
+pub fn log(text: &str, accounts: &mut Accounts) -> Vec<Draft> {
+    if !text.contains("dur_s") {
+        return Vec::new();
+    }
     let median_e2el = E2EL.median();
     let figures = [
         (DURATION.as_ref(), "dur_s", 1.0),
@@ -196,9 +200,13 @@ pub fn log(text: &str) -> Vec<Draft> {
     let (mut drafts, mut name) = (Vec::new(), "");
     for line in text.lines() {
         if pattern!(r"\S\.log:").is_match(line) {
+            accounts.expect(1, "results");
+            accounts.leave_out(usize::from(!name.is_empty()), NO_RESULT_IN_LOG);
             name = line;
         }
         let Some(backend) = pattern!(r"\bbackend\s+(\S+)\s+dur_s\s").captures(line) else { continue };
+        accounts.expect(usize::from(name.is_empty()), "results");
+        accounts.count_used(1);
         let mut draft = named_by_file(std::mem::take(&mut name));
         draft.run.server.name = Some(backend[1].to_lowercase());
         for found in pattern!(r"\b([a-z][a-z_2]+)(?:\s+|=)(\d(?:[\d.,]*\d)?)").captures_iter(line) {
@@ -210,6 +218,7 @@ pub fn log(text: &str) -> Vec<Draft> {
         draft.note("its median_token_latency is not TPOT, since it includes the wait for a first token, and was left out.");
         drafts.push(draft);
     }
+    accounts.leave_out(usize::from(!name.is_empty()), NO_RESULT_IN_LOG);
     drafts
 }
 

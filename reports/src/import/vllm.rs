@@ -100,6 +100,9 @@ fn serving(result: &Value) -> Result<Draft> {
     server.version = server.settings.remove("version");
     server.settings.retain(|name, _| Server::is_setting(name));
     requests::keep(&mut draft, requests(result));
+    if result["ttfts"].is_array() && !result["itls"].is_array() {
+        draft.note("the per-request lists have no `itls`, and were left out.");
+    }
     let completed = draft.records.iter().filter(|record| record.completed()).count() as f64;
     if !draft.records.is_empty() && draft.run.metric(COMPLETED).is_some_and(|count| count != completed) {
         draft.records.clear();

@@ -22,7 +22,7 @@ const ROUNDING: f64 = 1e-9;
 /// Each end of an interval leaves out this much.
 const TAIL: f64 = 0.05;
 
-/// One slow rank of sixteen raises the mean of its kernel by about this share of what the others wait in a collective.
+/// Where sixteen ranks take turns at being slow, a kernel rises by about this share of what each waits in a collective.
 const MIN_SHARE_OF_COLLECTIVE: f64 = 1.0 / 16.0;
 
 /// Two sides' profiles from one source.

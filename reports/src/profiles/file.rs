@@ -16,7 +16,7 @@ const HEAD_BYTES: u64 = 64 << 10;
 
 /// The profiles in a Chrome trace or a file of folded stacks, which may be gzipped. A trace gives milliseconds in all.
 pub fn read_file(path: &Path) -> Result<Vec<Profile>> {
-    let profiles = match open(path).and_then(read) {
+    let profiles = match open(path).and_then(|text| read_named(text, &path.display().to_string())) {
         // A pipe cannot be read twice.
         Err(error) if error.is::<trace::BrokenJson>() && path.is_file() => read_repaired(path),
         profiles => profiles,
@@ -25,14 +25,18 @@ pub fn read_file(path: &Path) -> Result<Vec<Profile>> {
 }
 
 /// The same for text in UTF-8 that is not compressed.
-pub fn read(mut text: impl BufRead) -> Result<Vec<Profile>> {
+pub fn read(text: impl BufRead) -> Result<Vec<Profile>> {
+    read_named(text, "the trace")
+}
+
+fn read_named(mut text: impl BufRead, name: &str) -> Result<Vec<Profile>> {
     let head = head(&mut text)?;
     // A stack may begin with a bracket too, as in `[unknown];main 3`.
     let is_trace =
         pattern!(r#"^\s*(\{\s*("|\}|$)|\[\s*(\{|\]|$))"#).is_match(&String::from_utf8_lossy(&head));
     let text = Cursor::new(head).chain(text);
     if is_trace {
-        trace::read(text)
+        trace::read(text, name)
     } else {
         Ok(vec![Profile { source: FOLDED.into(), stacks: folded::read(text)? }])
     }
@@ -50,7 +54,7 @@ pub(super) fn stated_rank(path: &Path) -> Option<String> {
 }
 
 fn read_repaired(path: &Path) -> Result<Vec<Profile>> {
-    let profiles = trace::read(Repaired::new(open(path)?))?;
+    let profiles = trace::read(Repaired::new(open(path)?), &path.display().to_string())?;
     tell!(
         "warning: {} is not valid JSON, and was read with its broken names and values repaired. If its list of events \
          has no end, it may have been cut short.",

@@ -1,23 +1,23 @@
 //! Folded stacks, as `py-spy record --format raw` and the flame graph tools write them: `main;work;sort 12`.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::io::{self, BufRead};
 
 use anyhow::{Context, Result, ensure};
 use formats::pattern;
 use inferno::collapse::{Collapse, perf};
 
+use super::ranks::{MAX_RANKS, slowest};
 use super::tree::CallTree;
 
 const MAX_LINE_BYTES: usize = 1 << 20;
 /// Counts above this could add up to infinity.
 const MAX_COUNT: f64 = 1e20;
 
-/// The count at the top of each stack. The processes of a server's ranks give their mean.
+/// The count at the top of each stack. Of the processes of a server's ranks, the slowest counts.
 pub fn read(mut text: impl BufRead) -> Result<BTreeMap<String, f64>> {
-    let mut of_ranks = CallTree::default();
+    let mut of_ranks = BTreeMap::<String, CallTree>::new();
     let mut of_others = CallTree::default();
-    let mut ranks = HashSet::new();
     let mut bytes = Vec::new();
     for number in 1_u64.. {
         if !read_line(&mut text, &mut bytes)? {
@@ -48,8 +48,8 @@ pub fn read(mut text: impl BufRead) -> Result<BTreeMap<String, f64>> {
         // vLLM and SGLang put a worker's rank in its title, as in `VLLM::Worker_TP3`.
         let tree = match pattern!(r"::\w*?_((?:DP\d+_)?)(?:PP\d+_)?(TP\d+)").captures(processes) {
             Some(rank) => {
-                ranks.insert(format!("{}{}", &rank[1], &rank[2]));
-                &mut of_ranks
+                ensure!(of_ranks.len() < MAX_RANKS, "it has over {MAX_RANKS} ranks");
+                of_ranks.entry(format!("{}{}", &rank[1], &rank[2])).or_default()
             }
             None => &mut of_others,
         };
@@ -62,8 +62,9 @@ pub fn read(mut text: impl BufRead) -> Result<BTreeMap<String, f64>> {
         tree.add(node, count);
     }
     let mut stacks = of_others.stacks();
-    for (stack, count) in of_ranks.stacks() {
-        *stacks.entry(stack).or_default() += count / ranks.len() as f64;
+    let ranks: Vec<_> = of_ranks.values().map(CallTree::stacks).collect();
+    for (stack, count) in slowest(&ranks) {
+        *stacks.entry(stack).or_default() += count;
     }
     Ok(stacks)
 }

@@ -7,6 +7,7 @@ mod folded;
 mod names;
 mod owners;
 mod passes;
+mod ranks;
 mod repair;
 mod trace;
 mod tree;

@@ -1,7 +1,7 @@
 //! One pass of a load leaves a trace for each rank, stage and front end. This module finds those that belong
 //! together, and joins them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -10,33 +10,32 @@ use formats::{pattern, tell};
 use runs::Profile;
 
 use super::file::{read_file, stated_rank};
+use super::ranks::{Stacks, slowest};
 use super::{GPU_TRACE, summed};
 
 /// The profiles of one pass.
 ///
-/// Ranks work at the same time, so they give their mean. Prefill and decode, the stages of a pipeline, and a front end
+/// Ranks work at the same time, so the slowest counts. Prefill and decode, the stages of a pipeline, and a front end
 /// each add to a request's time, so they are added up.
 pub fn read_pass(files: &[PathBuf]) -> Result<Vec<Profile>> {
     let mut of_others = Vec::new();
-    let mut of_ranks = Vec::new();
-    let mut ranks = BTreeMap::<String, BTreeSet<String>>::new();
+    let mut of_ranks = BTreeMap::<String, Vec<Profile>>::new();
     for path in files {
         let rank = rank(path);
         for profile in read_file(path)? {
             if rank.is_none() && profile.source != GPU_TRACE {
                 of_others.push(profile);
-                continue;
+            } else {
+                of_ranks.entry(rank.clone().unwrap_or_else(|| file_name(path))).or_default().push(profile);
             }
-            let rank = rank.clone().unwrap_or_else(|| file_name(path));
-            ranks.entry(profile.source.clone()).or_default().insert(rank);
-            of_ranks.push(profile);
         }
     }
-    for profile in &mut of_ranks {
-        let count = ranks[&profile.source].len() as f64;
-        profile.stacks.values_mut().for_each(|time| *time /= count);
+    let mut by_source = BTreeMap::<String, Vec<Stacks>>::new();
+    for profile in of_ranks.into_values().flat_map(|stages| summed(stages, 1.0)) {
+        by_source.entry(profile.source).or_default().push(profile.stacks);
     }
-    Ok(summed(of_ranks.into_iter().chain(of_others), 1.0))
+    let joined = by_source.into_iter().map(|(source, ranks)| Profile { source, stacks: slowest(&ranks) });
+    Ok(summed(joined.chain(of_others), 1.0))
 }
 
 /// The files of each pass in `path`. A folder within it is one pass, and so is a file whose name has no rank.

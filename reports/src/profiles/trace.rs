@@ -2,7 +2,7 @@
 //!
 //! The file is streamed, and each event is kept as sixteen bytes until its thread can be sorted into stacks.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 use std::io::{self, BufReader, Read};
 
@@ -13,9 +13,11 @@ use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::error::Category;
 
+use super::ranks::{MAX_RANKS, Stacks, slowest};
 use super::tree::{CallTree, Name, Node};
 use super::{GPU_TRACE, HOST_TRACE};
-use crate::text::count;
+use crate::accounts::Accounts;
+use crate::text::printable;
 
 const MAX_EVENTS: usize = 1 << 24;
 const MAX_THREADS: usize = 100_000;
@@ -24,11 +26,24 @@ const MAX_EVENT_BYTES: u64 = 64 << 20;
 /// The names that are remembered as they were written, so that most events need no cleaning.
 const MAX_RAW_NAMES: usize = 50_000;
 const MAX_RAW_NAME_BYTES: usize = 1000;
+/// The kinds of event that hold no time, even where they have a `dur`.
+const MARKS: [&str; 10] = ["M", "C", "i", "I", "s", "t", "f", "b", "n", "e"];
+const UNTIMED: &str = "those with no known kind, start or end";
+const ROWS: &str = "timed events";
 const GPU_CATEGORIES: [&str; 5] = ["kernel", "gpu_memcpy", "gpu_memset", "memcpy", "memset"];
 /// These lie over other events, and hold no time of their own.
 const SKIPPED_CATEGORIES: [&str; 4] = ["trace", "gpu_user_annotation", "overhead", "cuda_sync"];
-/// A GPU that is busy for less than this share of the busiest one's time is no rank. It only takes a few copies.
-const MIN_SHARE_OF_A_RANK: f64 = 0.1;
+/// What PyTorch calls the events of the host.
+const HOST_CATEGORIES: [&str; 8] = [
+    "cpu_op",
+    "python_function",
+    "user_annotation",
+    "cuda_runtime",
+    "cuda_driver",
+    "xpu_runtime",
+    "operator",
+    "runtime",
+];
 
 #[derive(Deserialize)]
 struct Event {
@@ -45,7 +60,7 @@ struct Event {
 struct Microseconds(f64);
 
 /// A process or a thread, which a trace names by a number or a string.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Id(u64);
 
 struct Span {
@@ -59,6 +74,10 @@ struct Thread {
     spans: Vec<Span>,
     /// The places of the spans that have begun and not yet ended.
     open: Vec<usize>,
+    /// Whether any of its events has one of [`HOST_CATEGORIES`].
+    is_known_as_host: bool,
+    /// The category of its first event.
+    category: String,
 }
 
 /// The events of either the host or the GPU.
@@ -73,8 +92,8 @@ struct Trace<'a> {
     host: Device,
     gpu: Device,
     events: usize,
-    /// The events that should have a time, and whose kind, start or length cannot be read.
-    unreadable: usize,
+    /// Counts the events that should have a time. One that begins and one that ends count as one together.
+    accounts: Accounts,
     /// How many more bytes may be read before the next event must have ended.
     allowance: &'a std::cell::Cell<u64>,
 }
@@ -93,13 +112,13 @@ impl fmt::Display for BrokenJson {
 struct Rationed<'a, R>(R, &'a std::cell::Cell<u64>);
 
 /// A profile of the GPU and one of the host, where the trace has such events. Their times are in milliseconds.
-pub fn read(text: impl Read) -> Result<Vec<Profile>> {
+pub fn read(text: impl Read, file: &str) -> Result<Vec<Profile>> {
     let allowance = MAX_EVENT_BYTES.into();
     let mut trace = Trace {
         host: Device::default(),
         gpu: Device::default(),
         events: 0,
-        unreadable: 0,
+        accounts: Accounts::default(),
         allowance: &allowance,
     };
     let mut json = serde_json::Deserializer::from_reader(BufReader::new(Rationed(text, &allowance)));
@@ -118,14 +137,17 @@ pub fn read(text: impl Read) -> Result<Vec<Profile>> {
         trace.events > 0,
         "it has no timed events; give a Chrome trace, such as vLLM's *.pt.trace.json.gz"
     );
-    let threads = trace.host.threads.values().chain(trace.gpu.threads.values());
-    let left_out = trace.unreadable + threads.map(|thread| thread.open.len()).sum::<usize>();
-    if left_out > 0 {
-        tell!("warning: left out {} of a trace, with no known kind, start or end", count(left_out, "event"));
+    trace.leave_out_strays();
+    for thread in trace.host.threads.values().chain(trace.gpu.threads.values()) {
+        trace.accounts.leave_out(thread.open.len(), UNTIMED);
+        trace.accounts.count_used(thread.spans.len() - thread.open.len());
+    }
+    for warning in trace.accounts.warnings(file) {
+        tell!("warning: {warning}");
     }
     let mut profiles = Vec::new();
     if !trace.gpu.threads.is_empty() {
-        profiles.push(Profile { source: GPU_TRACE.into(), stacks: trace.gpu.fold_streams()?.stacks() });
+        profiles.push(Profile { source: GPU_TRACE.into(), stacks: trace.gpu.fold_streams()? });
     }
     if !trace.host.threads.is_empty() {
         profiles.push(Profile { source: HOST_TRACE.into(), stacks: trace.host.fold_calls()?.stacks() });
@@ -140,28 +162,35 @@ impl Trace<'_> {
         let cat = cat.as_deref().unwrap_or_default().trim();
         let is_in = |list: &[&str]| list.iter().any(|category| cat.eq_ignore_ascii_case(category));
         // Marks, counters and arrows hold no time.
-        let is_timed = matches!(ph, "X" | "B" | "E") || (dur.is_some() && ph.len() != 1);
+        let is_timed = matches!(ph, "X" | "B" | "E") || (dur.is_some() && !MARKS.contains(&ph));
         if !is_timed || is_in(&SKIPPED_CATEGORIES) {
             return Ok(());
         }
         let (start_us, length_us) = match (ph, ts, dur) {
-            ("X", Some(start), Some(length)) => (start.0, length.0),
+            ("X", Some(start), Some(length)) if length.0 >= 0.0 => (start.0, length.0),
             ("B" | "E", Some(start), _) => (start.0, 0.0),
             _ => {
-                self.unreadable += 1;
+                self.accounts.expect(1, ROWS);
+                self.accounts.leave_out(1, UNTIMED);
                 return Ok(());
             }
         };
         let device = if is_in(&GPU_CATEGORIES) { &mut self.gpu } else { &mut self.host };
         ensure!(device.threads.len() < MAX_THREADS, "it has over {MAX_THREADS} threads");
         let name = device.name(name.unwrap_or_default(), cat == "user_annotation")?;
-        let thread = device.threads.entry((pid, tid)).or_default();
+        let new_thread = || Thread { category: cat.chars().take(40).collect(), ..Thread::default() };
+        let thread = device.threads.entry((pid, tid)).or_insert_with(new_thread);
+        thread.is_known_as_host |= is_in(&HOST_CATEGORIES);
         if ph == "E" {
             if let Some(span) = thread.open.pop().map(|place| &mut thread.spans[place]) {
                 span.length_us = length(start_us - span.start_us);
+            } else {
+                self.accounts.expect(1, ROWS);
+                self.accounts.leave_out(1, UNTIMED);
             }
             return Ok(());
         }
+        self.accounts.expect(1, ROWS);
         self.events += 1;
         ensure!(self.events <= MAX_EVENTS, "it has over {MAX_EVENTS} events; record fewer requests");
         if ph == "B" {
@@ -169,6 +198,23 @@ impl Trace<'_> {
         }
         thread.spans.push(Span { start_us, length_us: length(length_us), name });
         Ok(())
+    }
+
+    /// Leaves out the threads whose events are of no known category, where those could be the GPU's. A trace that knows
+    /// none of PyTorch's categories is all the host's.
+    fn leave_out_strays(&mut self) {
+        let is_of_pytorch = self.host.threads.values().any(|thread| thread.is_known_as_host);
+        let gpus: HashSet<_> = self.gpu.threads.keys().map(|(gpu, _)| *gpu).collect();
+        let is_stray = |(process, _): &(Option<Id>, Option<Id>), thread: &mut Thread| {
+            !thread.is_known_as_host && (is_of_pytorch || gpus.contains(process))
+        };
+        for (_, thread) in self.host.threads.extract_if(is_stray) {
+            let reason = format!(
+                "those of the category {:?}, which is not known as the GPU's or the host's",
+                printable(&thread.category)
+            );
+            self.accounts.leave_out(thread.spans.len(), &reason);
+        }
     }
 }
 
@@ -195,34 +241,32 @@ impl Device {
     }
 
     /// Kernels never call each other. With dependent launch, a kernel starts while the one before it in its stream still
-    /// runs, and waits for it. So each is charged only from the end of those before it. Several GPUs give their mean.
-    fn fold_streams(mut self) -> Result<CallTree> {
-        let gpus = self.busy_gpus() as f64;
-        for Thread { mut spans, .. } in self.threads.into_values() {
-            spans.sort_unstable_by(|a, b| {
-                a.start_us.total_cmp(&b.start_us).then(a.length_us.total_cmp(&b.length_us))
-            });
-            let mut latest_end = f64::MIN;
-            for Span { start_us, length_us, name } in spans {
-                let overlap_us = (latest_end - start_us).max(0.0);
-                let charged_us = (f64::from(length_us) - overlap_us).max(0.0);
-                let node = self.tree.child(None, name)?;
-                self.tree.add(node, charged_us / 1e3 / gpus);
-                latest_end = latest_end.max(start_us + f64::from(length_us));
+    /// runs, and waits for it. So each is charged only from the end of those before it. Of several GPUs, the slowest counts.
+    fn fold_streams(mut self) -> Result<Stacks> {
+        // A trace gives each GPU a process id of its own.
+        let mut gpus = BTreeMap::<_, Vec<Thread>>::new();
+        for ((gpu, _), stream) in self.threads {
+            gpus.entry(gpu).or_default().push(stream);
+        }
+        ensure!(gpus.len() <= MAX_RANKS, "it has over {MAX_RANKS} GPUs");
+        let mut ranks = Vec::new();
+        for streams in gpus.into_values() {
+            for Thread { mut spans, .. } in streams {
+                spans.sort_unstable_by(|a, b| {
+                    a.start_us.total_cmp(&b.start_us).then(a.length_us.total_cmp(&b.length_us))
+                });
+                let mut latest_end = f64::MIN;
+                for Span { start_us, length_us, name } in spans {
+                    let overlap_us = (latest_end - start_us).max(0.0);
+                    let charged_us = (f64::from(length_us) - overlap_us).max(0.0);
+                    let node = self.tree.child(None, name)?;
+                    self.tree.add(node, charged_us / 1e3);
+                    latest_end = latest_end.max(start_us + f64::from(length_us));
+                }
             }
+            ranks.push(self.tree.take_stacks());
         }
-        Ok(self.tree)
-    }
-
-    /// A trace gives each GPU a process id of its own.
-    fn busy_gpus(&self) -> usize {
-        let mut busy_us = HashMap::<_, f64>::new();
-        for ((gpu, _), stream) in &self.threads {
-            *busy_us.entry(gpu).or_default() +=
-                stream.spans.iter().map(|span| f64::from(span.length_us)).sum::<f64>();
-        }
-        let most = busy_us.values().copied().fold(0.0, f64::max);
-        busy_us.values().filter(|&&busy| busy >= MIN_SHARE_OF_A_RANK * most).count()
+        Ok(slowest(&ranks))
     }
 
     /// Nests each thread's spans by their times, and gives each stack the time that its children leave.

@@ -57,6 +57,14 @@ impl CallTree {
         }
     }
 
+    /// Gives [`Self::stacks`], and forgets all but the names.
+    pub fn take_stacks(&mut self) -> BTreeMap<String, f64> {
+        let stacks = self.stacks();
+        self.nodes.clear();
+        self.children.clear();
+        stacks
+    }
+
     /// The time at the top of each stack. Every function keeps all of its own time.
     pub fn stacks(&self) -> BTreeMap<String, f64> {
         let mut names = vec![""; self.ids.len()];

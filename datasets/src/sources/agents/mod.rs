@@ -24,7 +24,7 @@ use crate::files::{Columns, DataFile, Fields};
 use crate::{Conversation, Deferred, Links, Message, Turn};
 
 /// A Weka trace keeps its calls under `requests`. `plain_text` stops the reader from taking those for the rows.
-const COLUMNS: Columns = Columns {
+pub const COLUMNS: Columns = Columns {
     names: &["sessionid", "requestid", "traceid", "resourcespans", "blocksize"],
     plain_text: true,
     advice: "give OpenTelemetry spans, AIPerf's dag_jsonl, a Weka trace, or Mooncake rows with a session_id or wait_for",

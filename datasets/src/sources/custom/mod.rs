@@ -33,6 +33,8 @@ pub struct Custom {
     /// How many rows hold a request.
     requests: usize,
     accounts: Accounts,
+    /// Whether any row has more than one turn.
+    has_later_turns: bool,
     /// Whether to send only the first of a row's turns.
     first_turn_only: bool,
 }
@@ -60,7 +62,9 @@ impl Custom {
         let mut lengths = CountColumn::default();
         let (mut requests, mut with_length, mut needs_chat) = (0, 0, false);
         let (mut names, mut shares_sessions) = (HashSet::new(), false);
+        let mut has_later_turns = false;
         for_each_request(file, &mut accounts, |request, _| {
+            has_later_turns |= request.turns.len() > 1;
             requests += 1;
             with_length += usize::from(request.output_len.is_some() || request.reference_answer.is_some());
             request.output_len.inspect(|&count| lengths.add(count));
@@ -81,12 +85,17 @@ impl Custom {
             sessions,
             requests,
             accounts,
+            has_later_turns,
             first_turn_only: false,
         })
     }
 
     /// The rows as vLLM sends those of the hub's datasets: the first turn only, in the chat template.
-    pub fn like_hub_dataset(self) -> Self {
+    pub fn like_hub_dataset(mut self) -> Self {
+        if self.has_later_turns {
+            self.accounts
+                .note("only the first of a row's `turns` was sent. --dataset-name custom sends them all.");
+        }
         Self { needs_chat: true, first_turn_only: true, ..self }
     }
 
