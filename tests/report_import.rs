@@ -430,3 +430,11 @@ fn a_unit_in_data_js_may_name_its_statistic() {
         assert_eq!(folder.last_run().metric(metric), Some(value), "{unit}");
     }
 }
+
+#[test]
+fn a_strategy_of_guidellm_that_is_not_known_is_named() {
+    let benchmark = json!({"metrics": {"request_latency": {"successful": {"mean": 1}}}, "config": {"strategy": {"type_": "ramp"}}});
+    import_folder(&[("b.json", json!({"benchmarks": [benchmark]}).to_string())])
+        .1
+        .says("strategy \"ramp\" was not read");
+}

@@ -93,6 +93,10 @@ impl BisectFlags {
     fn setup_from_suite(&self, path: &Path, names: &[String]) -> Result<Setup> {
         exclusive(("server_cmd", self.versions.0.server_cmd.is_some()), ("suite", true))?;
         exclusive(("build_cmd", self.versions.0.build_cmd.is_some()), ("suite", true))?;
+        ensure!(
+            !self.versions.0.deployment.is_given() && self.versions.0.url.is_none(),
+            "the suite says how its server is deployed; leave out those flags"
+        );
         let mut job = chosen_job(suite::file::read(path)?, self.only.as_deref())?;
         ensure!(
             job.sweep.is_none(),

@@ -32,7 +32,7 @@ pub struct AbFlags {
     comparison: ComparisonFlags,
     #[command(flatten)]
     exit: ExitFlag,
-    /// Forget the runs of an explanation that was interrupted
+    /// Forget the pairs and runs of an earlier attempt
     #[arg(long, help_heading = "Pairs")]
     restart: bool,
 }
@@ -97,10 +97,11 @@ pub fn ab(flags: &AbFlags, explains: bool) -> Result<ExitCode> {
         advise_if_interrupted(explained, "Run the same command to go on.")?
     } else {
         let labels = arms.each_ref().map(|arm| arm.label.as_deref().unwrap_or_default()).join(" ");
-        let advice = format!("To judge the pairs that had ended: report diff {labels}");
-        advise_if_interrupted(experiment.compare(&arms, &options), &advice)?
+        let advice =
+            format!("Run the same command to go on. To judge the pairs that had ended: report diff {labels}");
+        advise_if_interrupted(experiment.compare_or_resume(&arms, &options, flags.restart), &advice)?
     };
-    // The runs of an explanation that was resumed have the labels of its first attempt.
+    // The runs of a command that was resumed have the labels of its first attempt.
     let first_runs = comparison.sides.iter().filter_map(|side| side.runs.first());
     let labels: Vec<_> = first_runs.map(|data| data.run.label.as_str()).collect();
     tell!("To see this again: {}", printable(&format!("report diff {}", labels.join(" "))));

@@ -59,7 +59,7 @@ fn args(Setting { key, heading, help, form, default, .. }: &Setting) -> Vec<Arg>
                 .map(|arg| arg.action(ArgAction::SetTrue))
                 .into();
         }
-        Arity::One => arg.allow_hyphen_values(*key == "engine_args"),
+        Arity::One => arg.allow_hyphen_values(key.ends_with("_args")),
         Arity::Optional => arg.num_args(0..=1).default_missing_value("true"),
         Arity::Many => arg.action(ArgAction::Append).num_args(usize::from(!form.hidden)..),
     };

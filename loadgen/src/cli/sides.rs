@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use reports::compare::SideId::{self, Base, Candidate};
 use runs::{SettingValues, redact};
 
@@ -11,7 +11,7 @@ use crate::experiment::{Arm, PairSettings};
 use crate::server::Deployment;
 use crate::server::deployment::{Recipe, RunningServer, VERSION_PLACEHOLDER, Workspace};
 use crate::spec::setting::{Settings, list, settings, value};
-use crate::spec::{BenchSpec, exclusive, parse};
+use crate::spec::{BenchSpec, DeploymentSettings, Serving, exclusive, parse};
 
 settings! {
     pub struct SideSettings under "Sides" {
@@ -27,13 +27,15 @@ settings! {
 }
 
 settings! {
-    pub struct VersionSettings under "Versions" {
+    pub struct VersionSettings under "Versions" with deployment: DeploymentSettings {
         /// The versions, oldest first. The first is the base
         versions: Vec<String> = list("V1,V2", |text| Ok(text.trim().into())),
         /// The shell command that serves a version, with {version}, {port}, and {dir} for its own folder
         server_cmd: Option<String> = value("COMMAND", parse::any),
         /// Builds a version: once if --server-cmd has {version} or {dir}, else at each change of version
         build_cmd: Option<String> = value("COMMAND", parse::any),
+        /// The URL at which each version that --up-cmd deploys answers
+        url: Option<String> = value("URL", parse::any),
     }
 }
 
@@ -70,8 +72,8 @@ impl Sides<'_> {
     pub fn public_values(&self) -> SettingValues {
         let mut values = self.sides.values();
         values.extend(self.versions.values());
-        for key in ["base_cmd", "candidate_cmd", "candidate_url", "server_cmd", "build_cmd"] {
-            if let Some(serde_json::Value::String(text)) = values.get_mut(key) {
+        for value in values.values_mut() {
+            if let serde_json::Value::String(text) = value {
                 *text = redact::for_terminal(text);
             }
         }
@@ -109,7 +111,9 @@ impl Sides<'_> {
                     Rc::new(self.pairs.server_command(line))
                 }
                 (None, Some(url)) => Rc::new(RunningServer::at(url.clone())),
-                _ => bail!("give either --{side}-cmd or --{side}-url, or else --versions and --server-cmd"),
+                _ => bail!(
+                    "give either --{side}-cmd or --{side}-url, or else --versions with --server-cmd, --image or --up-cmd"
+                ),
             };
             Ok(Arm::new(side.to_string(), format!("ab-{id}-{side}"), deployment))
         };
@@ -139,25 +143,36 @@ impl VersionSettings {
         pairs: &PairSettings,
         spec: &BenchSpec,
     ) -> Result<Vec<Rc<dyn Deployment>>> {
-        let command =
-            self.server_cmd.as_ref().context("give the command that serves a version, with --server-cmd")?;
-        exclusive(("base_url", spec.server.base_url.is_some()), ("server_cmd", true))?;
-        spec.server.check_command(command)?;
+        let serving = match (&self.server_cmd, self.deployment.serving(self.url.as_ref(), pairs.patience())?)
+        {
+            (Some(command), None) => {
+                ensure!(self.url.is_none(), "--url needs --up-cmd and --down-cmd in place of --server-cmd");
+                exclusive(("base_url", spec.server.base_url.is_some()), ("server_cmd", true))?;
+                Serving::Command(pairs.server_command(command))
+            }
+            (None, Some(serving)) => serving,
+            _ => bail!("say what serves a version, with one of --server-cmd, --image and --up-cmd"),
+        };
+        ensure!(
+            spec.server.base_url.is_none(),
+            "--base-url names a server that is already running; for --up-cmd, give --url"
+        );
+        serving.check(&spec.server)?;
         let recipe = Recipe {
-            server_command: pairs.server_command(command),
+            serving,
             build_command: self.build_cmd.clone(),
             is_commit: are_commits,
             needs_checkout: are_commits,
         };
         ensure!(
             are_commits || recipe.names_version(),
-            "every version would be the same server; put {VERSION_PLACEHOLDER} in --server-cmd or --build-cmd"
+            "every version would be the same server; put {VERSION_PLACEHOLDER} in --server-cmd, --image, --up-cmd or --build-cmd"
         );
         let workspace = Workspace::new()?;
         names.iter().map(|name| workspace.version(name, recipe.clone())).collect()
     }
 
     fn is_given(&self) -> bool {
-        !self.versions.is_empty() || self.server_cmd.is_some() || self.build_cmd.is_some()
+        !self.values().is_empty()
     }
 }

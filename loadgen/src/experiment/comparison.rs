@@ -4,14 +4,15 @@ use std::time::Instant;
 
 use anyhow::Result;
 use reports::compare::SideId::Base;
-use reports::compare::{Diff, Gap, Options, Rule, Schedule, Side, SideId};
+use reports::compare::{Diff, Gap, Options, Rule, Schedule, Side, SideId, Verdict};
 use reports::text::count;
 use runs::Pair;
 
-use super::Experiment;
-use super::arm::Arm;
+use super::arm::{Arm, OnSide};
 use super::pairs::PairMaker;
-use crate::machine::random_seed;
+use super::resume::{Attempt, is_same_server};
+use super::{Experiment, Journal};
+use crate::interrupt::Interrupted;
 
 /// The runs of an interleaved comparison, and what they say.
 pub struct Comparison {
@@ -24,15 +25,61 @@ pub struct Comparison {
 impl Experiment {
     /// Compares the candidate of `arms` with the base.
     pub fn compare(&mut self, arms: &[Arm; 2], options: &Options) -> Result<Comparison> {
+        self.add_pairs(arms, options, None, None)
+    }
+
+    /// The same, going on from the pairs of an attempt that was interrupted or ran out of pairs, unless `restart` is set.
+    pub fn compare_or_resume(
+        &mut self,
+        arms: &[Arm; 2],
+        options: &Options,
+        restart: bool,
+    ) -> Result<Comparison> {
+        let mut journal = self.journal("ab", arms, options, restart)?;
+        let earlier = Attempt::resumed(self, arms, &journal)?;
+        match &earlier {
+            Some((attempt, _)) => {
+                self.say(format!("Resuming after {}; --restart begins anew", count(attempt.pairs, "pair")));
+                for arm in arms {
+                    self.starts.get_mut().entry(arm.name.clone()).or_default().succeeded += attempt.pairs;
+                }
+            }
+            None => journal.clear()?,
+        }
+        let comparison = match self.add_pairs(arms, options, earlier, Some(&mut journal)) {
+            Err(error) if error.is::<OnSide>() && !error.is::<Interrupted>() && journal.len() > 0 => {
+                self.say("The pairs so far are kept. Run the same command to go on.");
+                return Err(error);
+            }
+            compared => compared?,
+        };
+        let is_open = matches!(comparison.diff.verdict(), Verdict::Inconclusive | Verdict::Suspected);
+        if !comparison.out_of_time && !(is_open && comparison.diff.is_comparable()) {
+            journal.clear()?;
+        }
+        Ok(comparison)
+    }
+
+    fn add_pairs(
+        &mut self,
+        given_arms: &[Arm; 2],
+        options: &Options,
+        earlier: Option<(Attempt, [Side; 2])>,
+        mut journal: Option<&mut Journal>,
+    ) -> Result<Comparison> {
         let settings = self.pairs.clone();
         if settings.resident {
-            Self::check_side_by_side(arms, "--resident")?;
+            Self::check_side_by_side(given_arms, "--resident")?;
         }
-        let schedule = Schedule::up_to(settings.max_pairs, random_seed());
-        let series = runs::random_id();
-        let mut sides = arms.each_ref().map(|arm| Side { name: arm.name.clone(), ..Side::default() });
+        let no_runs = given_arms.each_ref().map(|arm| Side { name: arm.name.clone(), ..Side::default() });
+        let (mut attempt, mut sides) = earlier.unwrap_or_else(|| (Attempt::new(self), no_runs));
+        let arms = &attempt.labelled(given_arms);
+        let schedule = attempt.schedule();
+        let series = attempt.series.clone();
         let mut maker = PairMaker::new(self, arms, options);
-        let mut pairs = 0;
+        maker.go_on_from(&attempt, &sides[Base].runs);
+        let resumed_at = attempt.pairs;
+        let mut pairs = resumed_at;
         loop {
             maker.experiment.say(format!("Pair {} of at most {}", pairs + 1, settings.max_pairs));
             let began = Instant::now();
@@ -44,11 +91,28 @@ impl Experiment {
                 maker.in_turn(&pair, order)?
             };
             maker.experiment.last_pair_took = Some(began.elapsed());
+            if pairs == resumed_at
+                && SideId::BOTH.iter().any(|&side| !is_same_server(&sides[side].runs, &runs[side]))
+            {
+                self.say("A server has changed since the last attempt, so the comparison begins anew");
+                return self.add_pairs(given_arms, options, None, journal);
+            }
             pairs += 1;
             for side in SideId::BOTH {
                 sides[side].runs.append(&mut runs[side]);
             }
             sides[Base].warnings = maker.warnings();
+            let [base_image, candidate_image] =
+                sides.each_ref().map(|side| Some(&side.runs.first()?.run.server.image.as_ref()?.digest));
+            if base_image.is_some() && base_image == candidate_image {
+                sides[Base].warnings.push("Both sides ran one image, with one digest.".into());
+            }
+            attempt.pairs = pairs;
+            attempt.start_plan = maker.start_plan;
+            attempt.not_tried.clone_from(&maker.not_tried);
+            if let Some(journal) = &mut journal {
+                attempt.save(&sides, journal)?;
+            }
 
             let diff = Diff::between(&sides, options)?;
             if schedule.stops_after(pairs, &diff) {

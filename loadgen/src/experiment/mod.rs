@@ -5,13 +5,18 @@
 mod arm;
 mod budget;
 mod comparison;
+mod dear_starts;
 mod idle;
 mod journal;
 mod pairs;
 mod resident;
+mod resume;
 mod settings;
+mod starts;
 pub mod stop;
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -44,6 +49,8 @@ pub struct Experiment {
     last_pair_took: Option<Duration>,
     /// The store for trials that are not kept. It is made when it is first needed.
     scratch: Option<Scratch>,
+    /// By the names of the arms.
+    starts: RefCell<BTreeMap<String, starts::Starts>>,
 }
 
 /// Where a run stands in a suite.
@@ -66,6 +73,7 @@ impl Experiment {
             budget,
             last_pair_took: None,
             scratch: None,
+            starts: RefCell::default(),
         };
         experiment.set_budget(budget);
         Ok(experiment)
@@ -122,24 +130,13 @@ impl Experiment {
     pub fn check_side_by_side(arms: &[Arm], feature: &str) -> Result<()> {
         ensure!(
             arms.iter().all(|arm| arm.deployment.abilities().can_run_beside_others),
-            "{feature} runs two versions at once; build each in {{dir}}, and start it from there"
+            "{feature} runs two versions at once; build each in {{dir}}, and start it from there. Hooks need {{port}} in \
+             --up-cmd and in --down-cmd"
         );
         Ok(())
     }
 
-    /// Builds the arm's server if need be, and starts it.
-    pub fn start(&self, arm: &Arm) -> Result<LiveServer> {
-        let settings = &self.spec().server;
-        ensure!(
-            settings.emulate_gpu.is_none() || arm.deployment.abilities().can_emulate_gpu,
-            "--emulate-gpu needs the shell command that starts vLLM on this machine, as `loadgen ab --server-cmd` \
-             and a suite's `command` give it"
-        );
-        arm.deployment.prepare()?;
-        arm.deployment.start(settings)
-    }
-
-    /// The same with a changed `launch`, which gets at most `timeout` to answer.
+    /// Starts the arm's server with a changed `launch`, which gets at most `timeout` to answer.
     pub fn start_changed(&self, arm: &Arm, launch: &Launch, timeout: Duration) -> Result<LiveServer> {
         arm.deployment.prepare()?;
         arm.deployment.start_changed(launch, timeout, &self.spec().server)

@@ -5,10 +5,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use reports::compare::Options;
 use reports::compare::SideId::{self, Base, Candidate};
-use runs::{Cut, Pair, RunData, Scenario};
+use runs::{Cut, DearStart, Pair, RunData, Scenario};
 
 use super::Experiment;
 use super::arm::{Arm, OnSide};
+use super::dear_starts::StartPlan;
+use super::resume::Attempt;
 use crate::run::{ActiveRun, Measurement, Need, NotTried, Reference, Setup};
 use crate::server::LiveServer;
 use crate::spec::Features;
@@ -28,7 +30,9 @@ pub struct PairMaker<'a> {
     /// The features of each scenario.
     pub scenarios: Vec<Features>,
     /// Why any scenario was dropped.
-    not_tried: Vec<String>,
+    pub not_tried: Vec<String>,
+    /// How the starts are used, once the first has shown what they cost.
+    pub start_plan: Option<StartPlan>,
     /// The base's plain scenario, once its server has been probed.
     base_scenario: Option<Scenario>,
     reference: Reference,
@@ -44,9 +48,22 @@ impl<'a> PairMaker<'a> {
             arms,
             options,
             not_tried: Vec::new(),
+            start_plan: None,
             base_scenario: None,
             reference: Reference::default(),
             idle_cores: [None; 2],
+        }
+    }
+
+    /// Takes over what an earlier `attempt` has decided, whose base made these `runs`.
+    pub fn go_on_from(&mut self, attempt: &Attempt, runs: &[RunData]) {
+        self.start_plan = attempt.start_plan;
+        self.not_tried.clone_from(&attempt.not_tried);
+        if !self.not_tried.is_empty() {
+            let was_run = |features: &Features| {
+                runs.iter().any(|data| data.run.workload.features == Some(features.to_string()))
+            };
+            self.scenarios.retain(|features| features.is_plain() || was_run(features));
         }
     }
 
@@ -63,21 +80,43 @@ impl<'a> PairMaker<'a> {
         let mut runs = Vec::new();
         let mut running = None;
         self.prepare(side)?;
-        for features in self.scenarios.clone() {
-            let began = Instant::now();
-            let server = match running.take() {
-                Some(server) => server,
-                None => self.start(side)?,
-            };
-            if let Some(setup) = self.set_up(side, &server, pair, features)? {
-                let active = ActiveRun::send_whole(setup, &self.experiment.store())?;
-                let measurement = self.finish(side, pair, active, began.elapsed())?;
-                runs.push(self.accept(side, pair, measurement)?);
+        let began = Instant::now();
+        let mut sending = Duration::ZERO;
+        let mut is_dear = self.start_plan.map(|plan| plan.is_dear);
+        let mut repeat = 0;
+        while repeat < self.start_plan.map_or(1, |plan| plan.runs_per_start) {
+            for features in self.scenarios.clone() {
+                let scenario_began = Instant::now();
+                let server = match running.take() {
+                    Some(server) => server,
+                    None => self.start(side)?,
+                };
+                if let Some(mut setup) = self.set_up(side, &server, pair, features)? {
+                    let arm = &self.arms[side];
+                    let startup = Duration::from_secs_f64(server.info.startup_s.unwrap_or(0.0));
+                    if *is_dear.get_or_insert_with(|| self.experiment.has_dear_starts(arm, startup)) {
+                        setup.run.dear_start = Some(if is_first_run(side, pair) && repeat == 0 {
+                            self.experiment.first_dear_start(&setup.run)
+                        } else {
+                            DearStart { repeat, ..DearStart::default() }
+                        });
+                    }
+                    let run_began = Instant::now();
+                    let active = ActiveRun::send_whole(setup, &self.experiment.store())?;
+                    sending += run_began.elapsed();
+                    let measurement = self.finish(side, pair, active, scenario_began.elapsed())?;
+                    runs.push(self.accept(side, pair, measurement)?);
+                }
+                // A server that one scenario brought down is started again for the next.
+                if !went_down(&runs) {
+                    running = Some(server);
+                }
             }
-            // A server that one scenario brought down is started again for the next.
-            if !went_down(&runs) {
-                running = Some(server);
-            }
+            self.start_plan.get_or_insert_with(|| match is_dear {
+                Some(true) => self.experiment.plan_dear_starts(began.elapsed() - sending, sending),
+                _ => StartPlan { is_dear: false, runs_per_start: 1 },
+            });
+            repeat += 1;
         }
         Ok(runs)
     }
@@ -136,7 +175,7 @@ impl<'a> PairMaker<'a> {
     }
 
     /// Stores a run that `took` so long. In the first pair, its server then answers the reply check, which comes
-    /// last so that it cannot warm that server more than the others.
+    /// last so that it cannot warm that server more than the others. Only the later runs of a dear start follow it, on both sides.
     pub fn finish(
         &mut self,
         side: SideId,
@@ -145,7 +184,8 @@ impl<'a> PairMaker<'a> {
         took: Duration,
     ) -> Result<Measurement> {
         let is_plain = active.setup.run.workload.features.is_none();
-        if !self.options.no_reply_check && is_plain && pair.number == 0 {
+        let is_repeat = active.setup.run.dear_start.as_ref().is_some_and(|start| start.repeat > 0);
+        if !self.options.no_reply_check && is_plain && pair.number == 0 && !is_repeat {
             self.experiment.say(format!("Checking the replies of {}", self.arms[side].name));
             match side {
                 Base => self.reference.check_or_write(&mut active, took.mul_f64(REPLY_CHECK_SHARE))?,
@@ -173,6 +213,7 @@ impl<'a> PairMaker<'a> {
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = self.not_tried.clone();
         for side in SideId::BOTH {
+            warnings.extend(self.experiment.warning_of_failed_starts(&self.arms[side]));
             if let Some(cores) = self.idle_cores[side] {
                 warnings.push(format!(
                     "{} used {:.0}% of a core while it was idle, which may have slowed the other side.",

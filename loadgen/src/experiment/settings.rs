@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use crate::spec::setting::{settings, switch, value};
-use crate::spec::{BenchSpec, ServerCommand, parse};
+use crate::spec::{BenchSpec, Patience, ServerCommand, parse};
 
 settings! {
     /// The limits of an interleaved comparison, which `ab`, `bisect` and suites share.
@@ -18,12 +18,27 @@ settings! {
         budget: Option<Duration> = value("DURATION", parse::duration),
         /// How long a server may take to answer, in seconds or with units
         startup_timeout: Duration = value("DURATION", parse::duration).or(Duration::from_secs(600)),
+        /// Warm a fresh server up until its speed has been steady for this many seconds [default: 30 behind hooks or a
+        /// router]
+        settle_time: Option<Duration> = value("S", |text| parse::seconds(text).or_else(|_| parse::duration(text))),
+        /// How long a server may take to stop [default: 10m for a teardown, and 1m after SIGTERM]
+        stop_timeout: Option<Duration> = value("DURATION", parse::duration),
+        /// Make this many runs on each start, and decide from the fourth start on [default: up to 5 where starts are slow]
+        runs_per_start: Option<usize> = value("N", |text| parse::whole(text, 1..=100)),
     }
 }
 
 impl PairSettings {
     pub fn server_command(&self, line: &str) -> ServerCommand {
-        ServerCommand::new(line, self.startup_timeout)
+        ServerCommand { patience: self.patience(), ..ServerCommand::new(line, self.startup_timeout) }
+    }
+
+    pub fn patience(&self) -> Patience {
+        Patience {
+            startup_timeout: self.startup_timeout,
+            settle_time: self.settle_time,
+            stop_timeout: self.stop_timeout,
+        }
     }
 
     /// Refuses a spec that cannot be measured in pairs.
@@ -31,7 +46,7 @@ impl PairSettings {
         spec.check_unsharded("a comparison")?;
         ensure!(
             spec.output.repeats == 1,
-            "the number of runs follows the evidence; use --max-pairs, not --repeats"
+            "the number of runs follows the evidence; use --max-pairs or --runs-per-start, not --repeats"
         );
         ensure!(
             spec.server.engine_args.is_none(),
@@ -40,6 +55,10 @@ impl PairSettings {
         if !self.resident {
             return Ok(());
         }
+        ensure!(
+            self.runs_per_start.is_none(),
+            "a start of both sides at once makes one run; leave out --runs-per-start"
+        );
         ensure!(
             spec.server.port.is_none(),
             "--resident runs two servers at once; put {{port}} in their commands, and leave out --port"

@@ -43,7 +43,8 @@ pub fn enable_tracing(launch: &mut Launch, server: &Server, folder: &Path) {
     let version = pattern!(r"^(\d+)\.(\d+)").captures(server.version.as_deref().unwrap_or(""));
     let version = version.and_then(|found| Some((found[1].parse().ok()?, found[2].parse().ok()?)));
     match server.name.as_deref() {
-        _ if named_folder(launch).is_some() => {}
+        // A container cannot write to a folder of ours.
+        _ if named_folder(launch).is_some() || launch.origin.is_some() => {}
         Some("vllm") if version.is_none_or(|version| version >= FIRST_VLLM_WITH_FLAG) => {
             launch.flags.push(tracing_flag(folder))
         }

@@ -19,6 +19,7 @@ mod prompts;
 mod replies;
 mod sampler;
 mod session;
+mod settle;
 mod setup;
 mod start_at;
 mod vllm_json;

@@ -11,10 +11,11 @@ use reports::text::span;
 use runs::sample::ms;
 use runs::{Cause, Outcome, redact};
 
+use crate::interrupt::{self, Interrupted};
 use crate::plan::{BodyTemplate, Concurrency, Plan};
 use crate::protocol::{self, Fields, Protocol};
 use crate::send::{EndedRequest, Sender};
-use crate::server::LiveServer;
+use crate::server::{LiveServer, is_unavailable};
 
 /// A server may compile its kernels for its first request. Later, a tiny request has no such excuse.
 const FIRST_TIMEOUT: Duration = Duration::from_secs(600);
@@ -50,6 +51,8 @@ pub struct Probed {
     pub left_out: Vec<&'static str>,
     /// The server's error, if the request has features and failed.
     pub refusal: Option<String>,
+    /// Whether a gateway said that nothing behind it answers.
+    pub is_unavailable: bool,
 }
 
 pub fn probe(
@@ -80,6 +83,10 @@ pub fn probe(
         }
     };
     let first = attempt(&[], PROMPT_LENS[0])?;
+    if interrupt::requested() {
+        bail!(Interrupted);
+    }
+    let is_unavailable = first.status.is_some_and(is_unavailable);
     let (mut rejected, mut last) = (Vec::new(), first.clone());
     while let Some(field) = body_error(&last).and_then(|message| options.suspect(message, &rejected)) {
         rejected.push(field);
@@ -93,7 +100,13 @@ pub fn probe(
         let plain = RequestOptions { features: None, is_streamed: true, ..options.clone() };
         let overhead = probe(server, sender, &plain, filler).ok().and_then(|probed| probed.overhead);
         let refusal = Some(redact::text(message));
-        return Ok(Probed { template: options.template(&[]), overhead, left_out: Vec::new(), refusal });
+        return Ok(Probed {
+            template: options.template(&[]),
+            overhead,
+            left_out: Vec::new(),
+            refusal,
+            is_unavailable,
+        });
     }
     explain_refusal(telling, server, options)?;
     // Only the last dropped field is known to be rejected, so try the others again.
@@ -116,7 +129,7 @@ pub fn probe(
     let template = options.template(&rejected);
     rejected
         .retain(|&field| options.protocol.generation.as_ref().is_none_or(|own| field != own.length_field));
-    Ok(Probed { template, overhead, left_out: rejected, refusal: None })
+    Ok(Probed { template, overhead, left_out: rejected, refusal: None, is_unavailable })
 }
 
 /// Whether a server that has let requests time out still answers a tiny one.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use datasets::{Filler, Outline, Tokenizer};
@@ -14,6 +14,7 @@ use runs::{Run, SCHEMA, Shard, Tool, Workload};
 use super::probe::{Probed, RequestOptions, probe};
 use super::prompts::{Limits, Prompts, Selection};
 use super::session::Session;
+use super::settle::settle;
 use super::{NotTried, Runner, prefix_cache};
 use crate::machine::{self, random_seed};
 use crate::plan::{
@@ -21,7 +22,7 @@ use crate::plan::{
 };
 use crate::protocol::{self, Fields, Protocol};
 use crate::send::{Ending, Sender, Timeouts};
-use crate::server::LiveServer;
+use crate::server::{LiveServer, Warming};
 use crate::spec::features::HANG_UP_EVERY;
 use crate::spec::{BusyPoll, Feature, LoraAssignment, Resolved, Threads};
 
@@ -31,6 +32,7 @@ const WARM_UP_CONCURRENCY: usize = 32;
 const TOKENS_FOR_A_THREAD: f64 = 20_000.0;
 const STREAMS_FOR_A_THREAD: usize = 256;
 const MAX_AUTO_THREADS: usize = 16;
+const PROBE_PAUSE: Duration = Duration::from_millis(250);
 
 /// A server that has been probed and warmed up, and what to send to it.
 pub struct Setup<'a> {
@@ -52,9 +54,20 @@ impl Runner {
         let (protocol, model) = (options.protocol, &options.model);
         let mut sender = self.sender(server, &options)?;
         let mut prompts = Prompts::load(&spec.server, server.tokenizer_names(model), earlier_prompts)?;
+        let mut warming = server.warming.filter(|_| !server.has_served.load(Relaxed));
+        let began = Instant::now();
         let probed = probe(server, &sender, &options, &prompts.filler);
         server.check_emulation()?;
-        let probed = probed?;
+        let mut probed = probed?;
+        // A router that we started is healthy before its workers are.
+        while let Some(warming) = &mut warming
+            && probed.is_unavailable
+            && began.elapsed() < warming.time_left
+        {
+            warming.may_have_workers = true;
+            std::thread::sleep(PROBE_PAUSE);
+            probed = probe(server, &sender, &options, &prompts.filler)?;
+        }
         if let Some(reason) = probed.refusal.clone().filter(|_| !self.sends_refused) {
             self.prompts = Some(prompts);
             bail!(NotTried { features: spec.active_features, reason });
@@ -155,6 +168,17 @@ impl Runner {
         // A start counts once, however many scenarios it serves.
         if server.has_served.swap(true, Relaxed) {
             run.server.startup_s = None;
+        }
+        if let Some(warming) = warming.filter(|_| !probed.is_unavailable) {
+            let warming = Warming { time_left: warming.time_left.saturating_sub(began.elapsed()), ..warming };
+            run.workload.notes.extend(settle(
+                warming,
+                &sender,
+                &outlines[0],
+                concurrency,
+                filler,
+                &template,
+            )?);
         }
         let warmed = self.warm_up(&sender, outlines, filler, template);
         server.check_emulation()?;

@@ -7,7 +7,6 @@ use formats::pattern;
 
 use super::emulation::Hook;
 use super::launch::{Flag, Launch};
-use super::process::{Process, free_port};
 use crate::spec::ServerSettings;
 
 #[derive(Default)]
@@ -27,10 +26,7 @@ impl Help {
         let ask = |flag: &str| {
             let mut launch = launch.clone();
             launch.flags.push(Flag(vec![flag.into()]));
-            let command = Hook::added_to(hook.as_ref(), &launch.command(timeout)?)?;
-            let mut process = Process::server(&command, free_port()?)?;
-            process.wait_at_most(timeout)?;
-            anyhow::Ok(String::from_utf8_lossy(process.output()).into_owned())
+            anyhow::Ok(String::from_utf8_lossy(&launch.output_within(timeout, hook.as_ref())?).into_owned())
         };
         let text = ask("--help")?;
         // vLLM lists only its groups of flags, unless it is asked for all.

@@ -123,6 +123,11 @@ impl Http {
         .ok()
     }
 
+    /// The status with which the server answers `body` at `url`, if it answers.
+    pub fn status_of_post(&self, url: Url, body: &Value) -> Option<StatusCode> {
+        Some(self.client.post(url).json(body).send().ok()?.status())
+    }
+
     /// The status of `/health`, if the server answers at all.
     pub fn health(&self) -> Option<StatusCode> {
         // LiteLLM's `/health` calls every model behind it, at a price, so its free route is asked first.

@@ -1,19 +1,24 @@
 //! What keeps a server running that we started.
 
-use std::process::ExitStatus;
 use std::time::Instant;
 
 use anyhow::Result;
 
 use super::cpu_clock::CpuClock;
+use super::http::Http;
 use super::process::Process;
 
 /// A server that we started, be it a process or anything else. Dropping it stops the server.
 pub trait Instance: Send + Sync {
     fn started_at(&self) -> Instant;
 
-    /// How the server ended, if it has.
-    fn ending(&mut self) -> Result<Option<ExitStatus>>;
+    /// Why the server will never answer, and what to do about it, if it has ended.
+    fn failure(&mut self) -> Result<Option<String>>;
+
+    /// What else must happen before a healthy server counts as ready, if anything. It completes "waiting for".
+    fn awaits(&mut self, _http: &Http) -> Result<Option<&'static str>> {
+        Ok(None)
+    }
 
     /// All that the server has printed.
     fn log(&mut self) -> &[u8];
@@ -27,8 +32,15 @@ impl Instance for Process {
         self.started
     }
 
-    fn ending(&mut self) -> Result<Option<ExitStatus>> {
-        self.exit_status()
+    fn failure(&mut self) -> Result<Option<String>> {
+        let Some(status) = self.exit_status()? else { return Ok(None) };
+        let fix = if status.success() {
+            "whatever it left to a daemon is still running. Give a launcher that detaches as --up-cmd and --down-cmd, use \
+             --image, or keep it in the foreground"
+        } else {
+            "see its output above"
+        };
+        Ok(Some(format!("its command ended ({status}) before it answered; {fix}")))
     }
 
     fn log(&mut self) -> &[u8] {

@@ -9,10 +9,11 @@ use std::time::Duration;
 use anyhow::Result;
 use formats::{Regex, pattern};
 
+use super::docker::{Container, Overrides};
 use super::emulation::Hook;
-use super::process::MARK_PREFIX;
+use super::process::{MARK_PREFIX, Process, free_port};
 use super::procfs::Pid;
-use crate::spec::{PORT_PLACEHOLDER, ServerCommand};
+use crate::spec::{Image, PORT_PLACEHOLDER, Patience, ServerCommand};
 
 /// The server's port is written as `{port}` throughout.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +24,18 @@ pub struct Launch {
     pub variables: BTreeMap<String, String>,
     pub folder: PathBuf,
     pub cpus: BTreeSet<u32>,
+    /// The image that the paths and the program are of, if they are not this machine's.
+    pub origin: Option<Origin>,
+}
+
+/// The container in which a launch was read.
+#[derive(Clone, Debug)]
+pub struct Origin {
+    pub image: Image,
+    /// The variables that the image and the user's arguments give a container.
+    pub configured: BTreeMap<String, String>,
+    /// Any other folder on a launch's `PYTHONPATH` is one of this machine.
+    pub python_path: String,
 }
 
 /// A flag, and then each word up to the next flag.
@@ -44,11 +57,12 @@ impl Launch {
             variables,
             folder: main.folder()?,
             cpus: all.iter().skip_while(|&&pid| pid != main).flat_map(|pid| pid.cpus()).collect(),
+            origin: None,
         })
     }
 
     /// The command that starts it.
-    pub fn command(&self, startup_timeout: Duration) -> Result<ServerCommand> {
+    pub fn command(&self, patience: Patience) -> Result<ServerCommand> {
         let pinned = ["taskset".into(), "-c".into(), self.cpu_list()];
         let pinned = pinned.iter().filter(|_| self.cpus != Pid::own().cpus());
         let words = pinned.chain(&self.program).chain(self.flags.iter().flat_map(|flag| &flag.0));
@@ -56,8 +70,49 @@ impl Launch {
             line: shlex::try_join(words.map(String::as_str))?,
             folder: Some(self.folder.clone()),
             variables: Some(self.variables.clone()),
-            startup_timeout,
+            patience,
         })
+    }
+
+    /// What makes a container of its `origin` run it.
+    pub(super) fn overrides(&self, origin: &Origin) -> Overrides {
+        let words = self.program.iter().chain(self.flags.iter().flat_map(|flag| &flag.0));
+        let mut overrides = Overrides { command: Some(words.cloned().collect()), ..Overrides::default() };
+        let mut variables = self.variables.clone();
+        if let Some(path) = variables.get_mut("PYTHONPATH") {
+            let mut folders: Vec<_> = path.split(':').map(String::from).collect();
+            for folder in
+                folders.iter_mut().filter(|folder| origin.python_path.split(':').all(|own| own != *folder))
+            {
+                let inside = format!("/servemark-overlay-{}", overrides.copies.len());
+                overrides.copies.insert(inside.clone(), std::mem::replace(folder, inside).into());
+            }
+            *path = folders.join(":");
+        }
+        for (name, value) in
+            variables.iter().filter(|(name, value)| origin.configured.get(*name) != Some(value))
+        {
+            overrides.options.push(format!("--env={name}={value}"));
+        }
+        overrides.unset =
+            origin.configured.keys().filter(|name| !variables.contains_key(*name)).cloned().collect();
+        overrides.options.push(format!("--workdir={}", self.folder.display()));
+        // Docker may not be allowed to pin a container, so only one that was pinned is.
+        if !self.cpus.is_empty() && origin.image.docker_args.contains("--cpuset-cpus") {
+            overrides.options.push(format!("--cpuset-cpus={}", self.cpu_list()));
+        }
+        overrides
+    }
+
+    /// Runs it for at most `timeout`, and returns what it printed.
+    pub(super) fn output_within(&self, timeout: Duration, hook: Option<&Hook>) -> Result<Vec<u8>> {
+        if let Some(origin) = &self.origin {
+            return Ok(Container::run(&origin.image, &self.overrides(origin), timeout)?.log());
+        }
+        let command = Hook::added_to(hook, &self.command(Patience::to_start(timeout))?)?;
+        let mut process = Process::server(&command, free_port()?)?;
+        process.wait_at_most(timeout)?;
+        Ok(process.output().into())
     }
 
     /// Its CPUs as `taskset` takes them, such as `0-3,8`.
@@ -90,7 +145,7 @@ pub(super) fn is_python(words: &[String]) -> bool {
     words.first().is_some_and(|word| pattern!(r"(^|/)python[\d.]*$").is_match(word))
 }
 
-fn split(mut words: Vec<String>) -> (Vec<String>, Vec<Flag>) {
+pub(super) fn split(mut words: Vec<String>) -> (Vec<String>, Vec<Flag>) {
     let is_flag = |word: &String| pattern!("^--?[A-Za-z]").is_match(word);
     // Python's own options stand before the script or the module, and belong to the program.
     let is_python = is_python(&words);

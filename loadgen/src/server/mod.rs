@@ -2,6 +2,7 @@
 
 mod cpu_clock;
 pub mod deployment;
+mod docker;
 mod emulation;
 mod exporters;
 pub mod gauges;
@@ -9,6 +10,7 @@ mod git;
 mod help;
 mod http;
 mod identity;
+mod in_container;
 mod instance;
 mod launch;
 mod packages;
@@ -26,6 +28,7 @@ use std::ffi::OsString;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use anyhow::Result;
 use nix::libc::ECONNREFUSED;
@@ -43,8 +46,8 @@ use identity::Model;
 use instance::Instance;
 pub use launch::{Flag, Launch};
 pub use process::Process;
-pub use ready::DidNotStart;
 use ready::Starting;
+pub use ready::{DidNotStart, is_unavailable};
 pub use scratch::Scratch;
 pub use secrets::{Secrets, is_of_shell};
 pub use snapshot::Processes;
@@ -64,9 +67,22 @@ pub struct LiveServer {
     pub launch: Option<Launch>,
     pub processes: Option<Processes>,
     pub secrets: Secrets,
+    /// What is left of its start, if we started it.
+    pub warming: Option<Warming>,
     instance: Option<Box<dyn Instance>>,
     /// The hook of `--emulate-gpu`. It comes after the instance, so that it outlasts the server.
     hook: Option<Hook>,
+}
+
+/// How a server that has just started is warmed up before its first run.
+#[derive(Clone, Copy, Default)]
+pub struct Warming {
+    /// How much of its time to start is left.
+    pub time_left: Duration,
+    /// How long its speed must have been steady, if the user or its kind says.
+    pub settle_time: Option<Duration>,
+    /// Whether it may have several workers, of which some are late.
+    pub may_have_workers: bool,
 }
 
 impl LiveServer {
@@ -74,7 +90,13 @@ impl LiveServer {
     fn when_ready(starting: Starting) -> Result<Self> {
         let settings = starting.settings;
         let began = starting.instance.as_ref().map(|(instance, _)| instance.started_at());
-        let (http, socket) = starting.wait()?;
+        let timeout = starting.instance.as_ref().map(|(_, timeout)| *timeout);
+        let (http, socket, is_router) = starting.wait()?;
+        let warming = began.zip(timeout).map(|(began, timeout)| Warming {
+            time_left: timeout.saturating_sub(began.elapsed()),
+            settle_time: None,
+            may_have_workers: is_router,
+        });
         let startup_s = began.map(|began| began.elapsed().as_millis() as f64 / 1e3);
         let models = identity::models(&http)?;
         let info = runs::Server { startup_s, ..identity::describe(&http, &models) };
@@ -91,9 +113,15 @@ impl LiveServer {
             launch: None,
             processes: None,
             secrets: Secrets::default(),
+            warming,
             instance: None,
             hook: None,
         })
+    }
+
+    /// Has the server warmed up until its speed has been steady for `settle_time`, if there is one.
+    fn settle_for(&mut self, settle_time: Option<Duration>) {
+        self.warming.get_or_insert_default().settle_time = settle_time;
     }
 
     /// Makes this a server of ours, which `instance` keeps running until it is dropped.

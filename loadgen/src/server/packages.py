@@ -1,7 +1,8 @@
 """Runs in a server's own Python, to list its packages or to link some of them into a folder.
 
-    packages.py                    prints each package's version, as JSON
-    packages.py FOLDER NAME...     links each package's files into FOLDER/NAME, and prints the names that worked
+    packages.py                       prints each package's version, as JSON
+    packages.py link FOLDER NAME...   links each package's files into FOLDER/NAME, and prints the names that worked
+    packages.py copy FOLDER NAME...   copies them, so that they can leave a container
 
 It writes nothing into the environment.
 """
@@ -15,6 +16,7 @@ sys.path = [folder for folder in sys.path if folder]
 
 import json
 import re
+import shutil
 from importlib import metadata
 from pathlib import Path
 
@@ -28,14 +30,17 @@ def installed() -> dict[str, metadata.Distribution]:
     return found
 
 
-def link(package: metadata.Distribution, folder: Path) -> bool:
+def link(package: metadata.Distribution, folder: Path, copies: bool) -> bool:
     """Links files and not folders, since packages can share a folder and Python writes its caches into one."""
     files = [file for file in package.files or [] if ".." not in file.parts and not file.is_absolute()]
     for file in files:
         target, source = folder / file, Path(str(package.locate_file(file))).absolute()
         if file.suffix != ".pyc" and not target.is_symlink():
             target.parent.mkdir(parents=True, exist_ok=True)
-            target.symlink_to(source)
+            if not copies:
+                target.symlink_to(source)
+            elif source.is_file():
+                shutil.copy(source, target)
     # An editable install is only a pointer to its source, which Python does not follow from such a folder.
     return any(file.suffix in (".py", ".so") and "__editable__" not in file.name for file in files)
 
@@ -45,10 +50,10 @@ def main() -> None:
     if len(sys.argv) == 1:
         print(json.dumps({name: package.version for name, package in packages.items()}))
     else:
-        folder, names = Path(sys.argv[1]), sys.argv[2:]
-        print(
-            json.dumps([name for name in names if name in packages and link(packages[name], folder / name)])
-        )
+        copies = sys.argv[1] == "copy"
+        folder = Path(sys.argv[2])
+        names = [name for name in sys.argv[3:] if name in packages]
+        print(json.dumps([name for name in names if link(packages[name], folder / name, copies)]))
 
 
 main()

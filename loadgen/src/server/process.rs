@@ -23,8 +23,12 @@ pub const MARK_PREFIX: &str = "SERVEMARK_PROCESS_";
 const WATCHDOG: &str = include_str!("watchdog.sh");
 /// The launcher waits for a line on stdin, so that the command never runs before its watchdog knows of it.
 const LAUNCHER: &str = r#"read -r _ && exec "$@""#;
-/// The time from SIGTERM to SIGKILL.
-const GRACE_SECONDS: u32 = 10;
+/// The time from SIGTERM to SIGKILL, for a server and for any other command.
+const SERVER_GRACE: Duration = Duration::from_secs(60);
+const GRACE: Duration = Duration::from_secs(10);
+const TEARDOWN_TIMEOUT: Duration = Duration::from_secs(600);
+/// The watchdog of a deployment has our process id in this variable, so that its files outlast it.
+pub const TEARDOWN_VARIABLE: &str = "SERVEMARK_TEARDOWN_FOR";
 const LAST_LINES: usize = 10;
 
 pub struct Process {
@@ -38,18 +42,46 @@ pub struct Process {
     output: Vec<u8>,
 }
 
+/// How to remove what a command has deployed.
+pub struct Teardown<'a> {
+    pub line: &'a str,
+    pub timeout: Option<Duration>,
+    /// What is still up if it fails, such as "The container x".
+    pub subject: &'a str,
+}
+
+/// What the watchdog does when the command is to end.
+enum Stop<'a> {
+    Signal { grace: Duration },
+    Teardown(Teardown<'a>, &'a Path),
+}
+
 impl Process {
+    /// Starts a shell command that may detach. The `teardown` runs in the same folder, however we end.
+    pub fn deploying(line: &str, folder: Option<&Path>, teardown: Teardown) -> Result<Self> {
+        let folder = folder.unwrap_or(Path::new("."));
+        // A command that asks a question must not wait for an answer.
+        let line = format!("exec </dev/null\n{line}");
+        Self::start(&["/bin/sh", "-c", &line], Stop::Teardown(teardown, folder), |command, log| {
+            command.current_dir(folder).stderr(log);
+        })
+    }
+
     /// Starts a user's shell command, in `folder` if there is one. Its stdout and stderr go to the log.
     pub fn shell(line: &str, folder: Option<&Path>) -> Result<Self> {
-        Self::start(&["sh", "-c", line], |command, log| {
+        Self::start(&["sh", "-c", line], Stop::Signal { grace: GRACE }, |command, log| {
             command.current_dir(folder.unwrap_or(Path::new("."))).stderr(log);
         })
     }
 
     /// Starts a server's command, with `port` for its placeholder.
-    pub fn server(ServerCommand { line, folder, variables, .. }: &ServerCommand, port: u16) -> Result<Self> {
+    pub fn server(
+        ServerCommand { line, folder, variables, patience }: &ServerCommand,
+        port: u16,
+    ) -> Result<Self> {
         let fill = |text: &str| text.replace(PORT_PLACEHOLDER, &port.to_string());
-        Self::start(&["/bin/sh", "-c", &fill(line)], |command, log| {
+        let stop = Stop::Signal { grace: patience.stop_timeout.unwrap_or(SERVER_GRACE) };
+        Self::start(&["/bin/sh", "-c", &fill(line)], stop, |command, log| {
             command.current_dir(folder.as_deref().unwrap_or(Path::new("."))).stderr(log);
             if let Some(variables) = variables {
                 command.env_clear().envs(variables.iter().map(|(name, value)| (name, fill(value))));
@@ -59,10 +91,14 @@ impl Process {
 
     /// Starts a program with its arguments. Its stdout goes to the log, and its stderr is ours.
     pub fn program(words: &[impl AsRef<OsStr>]) -> Result<Self> {
-        Self::start(words, |_, _| {})
+        Self::start(words, Stop::Signal { grace: GRACE }, |_, _| {})
     }
 
-    fn start(words: &[impl AsRef<OsStr>], configure: impl FnOnce(&mut Command, File)) -> Result<Self> {
+    fn start(
+        words: &[impl AsRef<OsStr>],
+        stop: Stop,
+        configure: impl FnOnce(&mut Command, File),
+    ) -> Result<Self> {
         let unnamed = NamedTempFile::new().context("cannot make a temporary file; check TMPDIR")?;
         let (log, written) = (unnamed.reopen()?, unnamed.into_file());
         let mark = format!("{MARK_PREFIX}{}", runs::random_id());
@@ -72,9 +108,23 @@ impl Process {
             sh.arg("-c").args(arguments).stdin(Stdio::piped()).process_group(0);
             sh
         };
-        let watchdog =
-            sh(&[WATCHDOG, "watchdog", &mark, &GRACE_SECONDS.to_string()]).stdout(Stdio::null()).spawn();
-        let watchdog = watchdog.context("cannot start /bin/sh")?;
+        let seconds = |time: Duration| time.as_secs_f64().ceil().to_string();
+        let mut watchdog = sh(&[WATCHDOG, "watchdog", &mark]);
+        match stop {
+            Stop::Signal { grace } => watchdog.arg(seconds(grace)),
+            Stop::Teardown(Teardown { line, timeout, subject }, folder) => {
+                let advice =
+                    format!("{subject} may still be up. To remove it, run: {}", redact::for_terminal(line));
+                watchdog.args([
+                    &seconds(GRACE),
+                    line,
+                    &seconds(timeout.unwrap_or(TEARDOWN_TIMEOUT)),
+                    &advice,
+                ]);
+                watchdog.current_dir(folder).env(TEARDOWN_VARIABLE, std::process::id().to_string())
+            }
+        };
+        let watchdog = watchdog.stdout(written.try_clone()?).spawn().context("cannot start /bin/sh")?;
         let mut command = sh(&[LAUNCHER, "sh"]);
         command.args(words).stdout(written.try_clone()?);
         configure(&mut command, written);
@@ -117,6 +167,15 @@ impl Process {
         Ok(self.child.wait()?)
     }
 
+    /// Ends the command, and returns whether its teardown, if it has one, succeeded. Every process is then gone, so that
+    /// the next server has the port and the GPU to itself.
+    pub fn stop(&mut self) -> bool {
+        drop(self.watchdog.stdin.take());
+        // Waiting fails only for a process that has already been reaped.
+        let _ = self.child.wait();
+        self.watchdog.wait().is_ok_and(|status| status.success())
+    }
+
     /// All that the command has written to the log.
     pub fn output(&mut self) -> &[u8] {
         // The log only adds detail, so what could be read is enough.
@@ -126,11 +185,15 @@ impl Process {
 
     /// Shows the end of the log, which is where a failure says why.
     pub fn show_last_lines(&mut self) {
-        let output = String::from_utf8_lossy(self.output());
-        let lines: Vec<_> = output.lines().filter(|line| !line.trim().is_empty()).collect();
-        for line in &lines[lines.len().saturating_sub(LAST_LINES)..] {
-            tell!("  | {:.300}", redact::for_terminal(line));
-        }
+        show_last_lines(self.output());
+    }
+}
+
+pub fn show_last_lines(log: &[u8]) {
+    let log = String::from_utf8_lossy(log);
+    let lines: Vec<_> = log.lines().filter(|line| !line.trim().is_empty()).collect();
+    for line in &lines[lines.len().saturating_sub(LAST_LINES)..] {
+        tell!("  | {:.300}", redact::for_terminal(line));
     }
 }
 
@@ -142,11 +205,7 @@ pub fn free_port() -> Result<u16> {
 }
 
 impl Drop for Process {
-    /// Returns once every process is gone, so that the next server has the port and the GPU to itself.
     fn drop(&mut self) {
-        drop(self.watchdog.stdin.take());
-        // Waiting fails only for a process that has already been reaped.
-        let _ = self.child.wait();
-        let _ = self.watchdog.wait();
+        self.stop();
     }
 }

@@ -28,6 +28,15 @@ pub fn descendants(root: Pid) -> Vec<Pid> {
     found
 }
 
+/// Reads a list of CPUs such as `0-3,8`.
+pub fn parse_cpus(list: &str) -> BTreeSet<u32> {
+    let range = |text: &str| {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    };
+    list.trim().split(',').filter_map(range).flatten().collect()
+}
+
 fn all() -> Vec<Pid> {
     let folders = fs::read_dir("/proc").into_iter().flatten().flatten();
     let mut pids: Vec<_> =
@@ -83,11 +92,7 @@ impl Pid {
         let of_thread = |thread: PathBuf| {
             let status = fs::read_to_string(thread.join("status")).unwrap_or_default();
             let list = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap_or("");
-            let range = |text: &str| {
-                let (first, last) = text.split_once('-').unwrap_or((text, text));
-                Some(first.parse().ok()?..=last.parse().ok()?)
-            };
-            list.trim().split(',').filter_map(range).flatten().collect::<Vec<u32>>()
+            parse_cpus(list)
         };
         self.entries("task").flat_map(of_thread).collect()
     }

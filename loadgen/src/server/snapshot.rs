@@ -1,16 +1,18 @@
 //! Collects what a server is made of, before any request is sent to it.
 
+use std::collections::BTreeMap;
 use std::io::Read;
 
 use anyhow::{Context, Result, ensure};
 use formats::tell;
 use runs::Snapshot;
 
+use super::docker::Container;
 use super::launch::{Flag, Launch, is_python};
 use super::procfs::{self, Pid};
 use super::secrets::Secrets;
-use super::{LiveServer, packages, startup_log};
-use crate::spec::ServerSettings;
+use super::{LiveServer, in_container, packages, startup_log};
+use crate::spec::{Image, ServerSettings};
 
 /// A start-up log ends long before this.
 const MAX_LOG_BYTES: u64 = 8 << 20;
@@ -59,8 +61,41 @@ impl LiveServer {
         Ok(())
     }
 
-    fn take_snapshot(&mut self, command: &str, log: &[u8]) {
+    /// Looks into the server that listens on `port` in a `container` of `image`.
+    pub(super) fn inspect_container(
+        &mut self,
+        container: &Container,
+        image: &Image,
+        port: u16,
+    ) -> Result<()> {
+        let (launch, libraries) = in_container::read(container, image, port)?;
+        let mut snapshot = Snapshot { libraries, ..Snapshot::default() };
+        if is_python(&launch.program) {
+            snapshot.packages = or_warn(launch.python_packages_in(container));
+        }
+        self.launch = Some(launch);
+        self.keep_snapshot(
+            snapshot,
+            &format!("{} {}", image.docker_args, image.server_args),
+            &container.log(),
+        );
+        Ok(())
+    }
+
+    pub(super) fn take_snapshot(&mut self, command: &str, log: &[u8]) {
         let mut snapshot = Snapshot::default();
+        if let Some((launch, Processes { main, all })) = self.launch.as_ref().zip(self.processes.as_ref()) {
+            snapshot.libraries = packages::libraries(all);
+            // Listing the packages runs the server's Python, which must not be another user's code.
+            if is_python(&launch.program) && main.is_of_our_user() {
+                snapshot.packages = or_warn(launch.python_packages());
+            }
+        }
+        self.keep_snapshot(snapshot, command, log);
+    }
+
+    /// Adds the launch and the `log` to `snapshot`, and keeps what is fit to be stored.
+    fn keep_snapshot(&mut self, mut snapshot: Snapshot, command: &str, log: &[u8]) {
         self.secrets = Secrets::new(self.launch.as_ref(), command, self.http.secrets());
         if let Some(launch) = &self.launch {
             let flag = |flag: &Flag| {
@@ -69,17 +104,6 @@ impl LiveServer {
             snapshot.flags = launch.flags.iter().map(flag).collect();
             snapshot.variables = self.secrets.variables(launch, command);
             snapshot.cpus = Some(launch.cpu_list());
-        }
-        if let Some((launch, Processes { main, all })) = self.launch.as_ref().zip(self.processes.as_ref()) {
-            snapshot.libraries = packages::libraries(all);
-            // Listing the packages runs the server's Python, which must not be another user's code.
-            if is_python(&launch.program) && main.is_of_our_user() {
-                let listed = launch.python_packages();
-                let warn = |error: &anyhow::Error| {
-                    tell!("warning: cannot list the server's Python packages: {error:#}")
-                };
-                snapshot.packages = listed.inspect_err(warn).unwrap_or_default();
-            }
         }
         snapshot.log = startup_log::lines(log, &self.secrets);
         reports::describe_from_log(&mut self.info, log);
@@ -91,4 +115,10 @@ impl LiveServer {
             self.info.snapshot = Some(snapshot.into());
         }
     }
+}
+
+fn or_warn(packages: Result<BTreeMap<String, String>>) -> BTreeMap<String, String> {
+    packages
+        .inspect_err(|error| tell!("warning: cannot list the server's Python packages: {error:#}"))
+        .unwrap_or_default()
 }

@@ -3,6 +3,7 @@
 mod address;
 mod data;
 mod dataset_name;
+mod deployment;
 mod emulation;
 pub mod features;
 mod limits;
@@ -24,6 +25,7 @@ use datasets::Source;
 use runs::{Kind, Spec, redact};
 
 pub use address::Address;
+pub use deployment::{DeploymentSettings, Hooks, Image, Serving};
 pub use emulation::{EmulatedGpu, GpuCosts};
 pub use features::{Feature, Features};
 pub use limits::LimitSettings;
@@ -32,7 +34,7 @@ pub use output::{DEFAULT_STORE, OutputSettings};
 pub use pace::Ramp;
 pub use refusal::{AtKey, Refusal, exclusive, require};
 pub use scenario::Resolved;
-pub use server::{LoraAssignment, PORT_PLACEHOLDER, ServerCommand, ServerSettings, ServerSource};
+pub use server::{LoraAssignment, PORT_PLACEHOLDER, Patience, ServerCommand, ServerSettings, ServerSource};
 use setting::{Setting, Settings};
 
 use crate::protocol::{self, Fields, Protocol};

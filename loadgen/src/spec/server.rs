@@ -95,6 +95,25 @@ pub enum ServerSource {
     BuiltIn(Vec<String>),
 }
 
+/// How long a server may take to start, to settle and to stop. What is not given depends on the kind of server.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Patience {
+    pub startup_timeout: Duration,
+    pub settle_time: Option<Duration>,
+    pub stop_timeout: Option<Duration>,
+}
+
+impl Patience {
+    pub fn to_start(startup_timeout: Duration) -> Self {
+        Self { startup_timeout, settle_time: None, stop_timeout: None }
+    }
+
+    /// The same, with no more than `timeout` for the start.
+    pub fn starting_within(self, timeout: Duration) -> Self {
+        Self { startup_timeout: self.startup_timeout.min(timeout), ..self }
+    }
+}
+
 /// A shell command that starts a server.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ServerCommand {
@@ -103,13 +122,18 @@ pub struct ServerCommand {
     pub folder: Option<PathBuf>,
     /// Its whole environment, if that is not ours.
     pub variables: Option<BTreeMap<String, String>>,
-    pub startup_timeout: Duration,
+    pub patience: Patience,
 }
 
 impl ServerCommand {
     /// A command that runs in our own working directory and environment.
     pub fn new(line: &str, startup_timeout: Duration) -> Self {
-        Self { line: line.into(), folder: None, variables: None, startup_timeout }
+        Self {
+            line: line.into(),
+            folder: None,
+            variables: None,
+            patience: Patience::to_start(startup_timeout),
+        }
     }
 }
 

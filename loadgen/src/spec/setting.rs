@@ -7,11 +7,11 @@ use serde_json::Value;
 use super::parse::{FlagValue, Parsed};
 
 /// Declares a struct of settings, under a heading of `--help`. Each field has its help as its comment, and
-/// its [`Syntax`] after the `=`.
+/// its [`Syntax`] after the `=`. After `with` comes a field that is itself a struct of settings.
 macro_rules! settings {
     (
         $(#[$about:meta])*
-        pub struct $name:ident under $heading:literal {
+        pub struct $name:ident under $heading:literal $(with $part:ident: $part_type:ty)? {
             $($(#[doc = $help:literal])* $field:ident: $type:ty = $syntax:expr,)*
         }
     ) => {
@@ -19,17 +19,19 @@ macro_rules! settings {
         #[derive(Clone)]
         pub struct $name {
             $($(#[doc = $help])* pub $field: $type,)*
+            $(pub $part: $part_type,)?
         }
 
         impl Default for $name {
             fn default() -> Self {
-                Self { $($field: $syntax.default,)* }
+                Self { $($field: $syntax.default,)* $($part: <$part_type>::default(),)? }
             }
         }
 
         impl $crate::spec::setting::Settings for $name {
             fn settings(&mut self) -> Vec<$crate::spec::setting::Setting<'_>> {
-                vec![$($syntax.bind(&mut self.$field, stringify!($field), $heading, concat!($($help),*)),)*]
+                let own = [$($syntax.bind(&mut self.$field, stringify!($field), $heading, concat!($($help),*)),)*];
+                own.into_iter()$(.chain($crate::spec::setting::Settings::settings(&mut self.$part)))?.collect()
             }
         }
     };

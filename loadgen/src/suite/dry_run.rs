@@ -16,7 +16,7 @@ impl Job {
         for point in self.points() {
             Runner::dry_run(&self.spec_at(point))?;
         }
-        if self.server.command.is_none()
+        if !self.server.is_started_by_us()
             && let ServerSource::BuiltIn(arguments) = self.spec.server.source()?
         {
             check_engine_arguments(&arguments).at_key("engine_args")?;

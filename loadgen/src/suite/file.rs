@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use formats::{Captures, pattern};
 use runs::Kind;
 
 use super::entries::{self, Entry, suggestion, take};
@@ -99,15 +100,26 @@ fn kind(entry: Option<Entry>) -> Result<&'static str> {
     })
 }
 
+/// Spells the flags in a `message` as the keys of a suite.
+fn as_keys(message: &str) -> String {
+    pattern!(r"--([a-z-]+)")
+        .replace_all(message, |flag: &Captures| format!("`{}`", flag[1].replace('-', "_")))
+        .into()
+}
+
 impl Job {
     fn with_server(mut self, table: &Entry) -> Result<Self> {
         let mut server = SuiteServer::default();
         self.apply(&table.children, server.settings(), "a server", &[])?;
-        let SuiteServer { engine, url, command, confirm_command, build } = &mut server;
+        if server.deployment.is_given() {
+            self.check_deployment(&server).map_err(|error| table.error(&as_keys(&format!("{error:#}"))))?;
+            return Ok(Self { server_name: table.key.clone(), server, ..self });
+        }
+        let SuiteServer { engine, url, command, confirm_command, build, .. } = &mut server;
         ensure!(
             [&*engine, &*url, &*command].into_iter().flatten().count() == 1,
             table.error(
-                "give it one of `command`, `url` and `engine`; `engine = \"\"` is the built-in one as it is"
+                "give it one of `command`, `image`, `up_cmd`, `url` and `engine`; `engine = \"\"` is the built-in one as it is"
             )
         );
         let starts_any_version = |command: &String| {
@@ -127,6 +139,15 @@ impl Job {
         self.spec.server.engine_args.clone_from(engine);
         self.spec.server.base_url.clone_from(url);
         Ok(Self { server_name: table.key.clone(), server, ..self })
+    }
+
+    fn check_deployment(&self, server: &SuiteServer) -> Result<()> {
+        ensure!(
+            server.engine.is_none() && server.command.is_none() && server.confirm_command.is_none(),
+            "an image or hooks take the place of `command`, `confirm_command` and `engine`"
+        );
+        let serving = server.deployment.serving(server.url.as_ref(), self.pairs.patience())?;
+        serving.iter().try_for_each(|serving| serving.check(&self.spec.server))
     }
 
     fn with_scenario(mut self, table: &Entry) -> Result<Self> {

@@ -14,17 +14,17 @@ use super::entries::Entry;
 use crate::experiment::{Experiment, PairSettings, Progress, SuiteStep};
 use crate::search::sweep::{Point, SweepSettings};
 use crate::spec::setting::{Settings, list, repeated, settings, switch, value};
-use crate::spec::{BenchSpec, LimitSettings, Refusal, exclusive, parse};
+use crate::spec::{BenchSpec, DeploymentSettings, LimitSettings, Refusal, exclusive, parse};
 
 /// The flags that a server's table has other keys for.
 const SERVER_KEYS: [(&str, &str); 2] = [("engine_args", "engine"), ("base_url", "url")];
 
 settings! {
     /// The keys of a `[servers.NAME]` table that say where its server comes from.
-    pub struct SuiteServer under "" {
+    pub struct SuiteServer under "" with deployment: DeploymentSettings {
         /// Flags for the built-in engine
         engine: Option<String> = value("", parse::any),
-        /// The URL of a server that is already running
+        /// The URL of a server that is already running, or that `up_cmd` deploys
         url: Option<String> = value("", parse::any),
         /// The shell command that starts the server
         command: Option<String> = value("", parse::any),
@@ -74,12 +74,21 @@ pub struct Job {
 }
 
 impl SuiteServer {
+    /// Whether a night starts it by a command, an image or hooks.
+    pub fn is_started_by_us(&self) -> bool {
+        self.command.is_some() || self.deployment.is_given()
+    }
+
     /// A hash of the commands that make a night's server. It is stored, so no key may go into it.
     pub fn commands_hash(&self) -> String {
-        let build = if self.command.is_some() { &self.build } else { &None };
+        let build = if self.is_started_by_us() { &self.build } else { &None };
         let commands =
             [&self.engine, &self.command, build].map(|line| line.as_deref().map(redact::for_terminal));
-        runs::short_hash(json!(commands).to_string())
+        let mut identity = json!(commands).to_string();
+        if self.deployment.is_given() {
+            identity += &redact::for_terminal(&json!(self.deployment.values()).to_string());
+        }
+        runs::short_hash(identity)
     }
 }
 

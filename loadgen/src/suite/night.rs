@@ -258,7 +258,7 @@ impl<'a> Night<'a> {
     /// The job's server. One that has a `build` is built first.
     fn arm(&mut self, job: &'a Job) -> Result<Arm> {
         // Without a command, the scenario's own keys may choose the model of the built-in engine.
-        if job.server.command.is_none() {
+        if !job.server.is_started_by_us() {
             return Ok(Arm::only(job.deployment_tonight(&self.state.label)?));
         }
         self.built.take_if(|(name, _)| *name != job.server_name);

@@ -11,6 +11,7 @@ use super::file;
 use super::job::{Job, SuiteServer};
 use crate::server::deployment::{Recipe, VERSION_PLACEHOLDER, Workspace};
 use crate::server::{Deployment, Repository};
+use crate::spec::Serving;
 
 impl Job {
     /// The deployment of each of `commits`. Commands that name the version run in the working directory, as they do
@@ -33,7 +34,7 @@ impl Job {
         {
             let repository = Repository::current()?;
             ensure!(
-                paths_in(&first.server_command.line).any(|path| repository.has_path(path)),
+                first.serving.texts().into_iter().flat_map(paths_in).any(|path| repository.has_path(path)),
                 "the `command` of the server `{name}` names no file of this repository, so both commits would be one \
                  server; give it a `build`, or put {VERSION_PLACEHOLDER} in it"
             );
@@ -70,8 +71,8 @@ impl Job {
 
     /// The deployment that measures the version `label` tonight.
     pub fn deployment_tonight(&self, label: &str) -> Result<Rc<dyn Deployment>> {
-        match &self.server.command {
-            Some(command) => Workspace::new()?.version(label, self.recipe(command, &self.server)),
+        match self.recipe(self.server.command.as_ref(), &self.server) {
+            Some(recipe) => Workspace::new()?.version(label, recipe),
             None => Ok(crate::server::deployment::named_by(&self.spec.server)?),
         }
     }
@@ -109,22 +110,23 @@ impl Job {
     }
 
     fn recipe_of_commit(&self, server: &SuiteServer) -> Option<Recipe> {
-        let command = server.confirm_command.as_ref().or(server.command.as_ref())?;
-        let recipe = self.recipe(command, server);
+        let recipe = self.recipe(server.confirm_command.as_ref().or(server.command.as_ref()), server)?;
         Some(Recipe { is_commit: true, needs_checkout: !recipe.names_version(), ..recipe })
     }
 
     fn recipe_of_any_version(&self, server: &SuiteServer) -> Option<Recipe> {
-        Some(self.recipe(server.confirm_command.as_ref()?, server))
+        let recipe = self.recipe(server.confirm_command.as_ref(), server)?;
+        (server.confirm_command.is_some() || recipe.names_version()).then_some(recipe)
     }
 
-    fn recipe(&self, command: &str, server: &SuiteServer) -> Recipe {
-        Recipe {
-            server_command: self.pairs.server_command(command),
-            build_command: server.build.clone(),
-            is_commit: false,
-            needs_checkout: false,
-        }
+    /// The recipe with this `command`, or else with the server's image or hooks, if it has any.
+    fn recipe(&self, command: Option<&String>, server: &SuiteServer) -> Option<Recipe> {
+        let serving = match command {
+            Some(command) => Serving::Command(self.pairs.server_command(command)),
+            // These settings were checked when the file was read.
+            None => server.deployment.serving(server.url.as_ref(), self.pairs.patience()).ok()??,
+        };
+        Some(Recipe { serving, build_command: server.build.clone(), is_commit: false, needs_checkout: false })
     }
 }
 

@@ -72,6 +72,9 @@ pub struct Run {
     /// Its place in an interleaved comparison.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pair: Option<Pair>,
+    /// Its place among the runs of its start, in a comparison whose starts are dear.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dear_start: Option<crate::DearStart>,
     /// Its place in a suite.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suite: Option<SuitePlace>,
@@ -324,6 +327,9 @@ pub struct Server {
     /// What it ran on, such as `gpu` and `driver`, where an imported report says.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub environment: BTreeMap<String, String>,
+    /// The image that it ran in, if we started it from one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<crate::ImageUsed>,
     /// Names the server's process if we started it. Runs with one value shared one start.
     pub start_id: Option<String>,
     /// The seconds from starting its process until it was healthy, if we started it.

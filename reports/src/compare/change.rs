@@ -6,6 +6,7 @@ use runs::metrics::{Better, Metric, Statistic};
 use super::SideId::{Base, Candidate};
 use super::counts::{Counts, Stalls};
 use super::evidence::{Evidence, MIN_RUNS, Method};
+use super::few_starts::by_start;
 use super::{DEFAULT_THRESHOLD, Sides, Verdict, capacity, pairs, within_run};
 use crate::history::Noise;
 use crate::stats::{Estimate, mean, trimmed_mean};
@@ -81,7 +82,12 @@ impl Change {
         let runs = values[Base].len().min(values[Candidate].len());
         let [before, after] =
             values.each_ref().map(|side| side.iter().map(|v| scale.of(v / base)).collect::<Vec<_>>());
+        let early = evidence.few_starts.as_ref().filter(|few| few.is_early() && runs > 1);
         let between_runs = match evidence.method {
+            Method::Pairs { .. } if early.is_some() => {
+                let name = (scale == Scale::Log).then_some(metric.name.as_str());
+                early.map(|few| few.estimate(name, &before, &after))
+            }
             Method::History { .. } => {
                 let noise = evidence.noise.get(&metric.name).filter(|_| scale == Scale::Log);
                 noise.map(|noise| against(noise, &before, &after))
@@ -252,7 +258,12 @@ fn values(name: &str, sides: &Sides, paired: bool) -> Option<[Vec<f64>; 2]> {
             let (base, candidate) = value(a).zip(value(b))?;
             Some((base, ratio_of_slices(name, a, b).map_or(candidate, |ratio| base * ratio)))
         };
-        sides[Base].iter().zip(&sides[Candidate]).filter_map(of_pair).unzip().into()
+        // The runs of one start share whatever makes starts differ, so they give one value.
+        let of_starts = |(base, candidate): (&[&RunData], &[&RunData])| {
+            let (base, candidate): (Vec<_>, Vec<_>) = base.iter().zip(candidate).filter_map(of_pair).unzip();
+            (!base.is_empty()).then(|| (mean(&base), mean(&candidate)))
+        };
+        by_start(&sides[Base]).zip(by_start(&sides[Candidate])).filter_map(of_starts).unzip().into()
     } else {
         sides.each_ref().map(|side| side.iter().filter_map(value).collect())
     };

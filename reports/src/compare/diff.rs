@@ -96,6 +96,11 @@ impl Diff {
         })
     }
 
+    /// Whether its runs are of a comparison whose starts are dear.
+    pub(super) fn has_dear_starts(&self) -> bool {
+        self.gated().any(|(section, _)| section.evidence.few_starts.is_some())
+    }
+
     /// Whether a gated metric is past the threshold, and more pairs may well show that to be real.
     pub(super) fn has_open_regression(&self) -> bool {
         self.gated().any(|(_, change)| {

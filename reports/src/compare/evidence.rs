@@ -9,6 +9,7 @@ use jiff::tz::Offset;
 use super::SideId::{Base, Candidate};
 use super::doubt::{Doubt, Trust};
 use super::error_rate::{ERROR_RATE, last_level};
+use super::few_starts::FewStarts;
 use super::{Sides, all_runs, pairs, within_run};
 use crate::history::{Noise, Track};
 use crate::text::{count, distinct};
@@ -34,12 +35,14 @@ pub enum Method {
 #[derive(Clone, Debug)]
 pub struct Evidence {
     pub method: Method,
-    /// How many runs each side has.
+    /// How many runs each side has. Those of one dear start count as one.
     pub runs: [usize; 2],
     /// Whether the runs are interleaved pairs, though perhaps too few for that method.
     paired: bool,
     /// Whether the pairs took the load in alternating slices, whose ratios then give the candidate's figures.
     sliced: bool,
+    /// What is particular to pairs whose starts are dear.
+    pub(super) few_starts: Option<FewStarts>,
     pub trust: Trust,
     /// Why the trust is not full.
     pub doubt: Option<Doubt>,
@@ -53,9 +56,13 @@ pub struct Evidence {
 impl Evidence {
     /// `sides` has been through [`pairs::keep_newest`].
     pub fn new(sides: &Sides, track: Option<&Track>) -> Self {
-        let runs = sides.each_ref().map(Vec::len);
-        let has_repeats = runs[Base].min(runs[Candidate]) >= MIN_RUNS;
-        let pair = sides[Base][0].run.pair.as_ref().filter(|_| pairs::are_paired(sides));
+        // Pairs that were added to a comparison allow for more checks than its first ones.
+        let pair =
+            sides[Base].last().and_then(|data| data.run.pair.as_ref()).filter(|_| pairs::are_paired(sides));
+        let few_starts = pair.and_then(|_| FewStarts::of(sides));
+        let runs = few_starts.as_ref().map_or(sides.each_ref().map(Vec::len), |few| [few.pairs; 2]);
+        let has_repeats = runs[Base].min(runs[Candidate]) >= MIN_RUNS
+            || few_starts.as_ref().is_some_and(FewStarts::is_early);
         // Leave the candidate's night out of the noise estimate.
         let judged: Vec<_> = sides[Candidate].iter().map(|data| data.run.id.as_str()).collect();
         // Repeats on fresh servers, made together for this comparison, need no night-to-night noise.
@@ -83,6 +90,7 @@ impl Evidence {
             runs,
             paired: pair.is_some(),
             sliced: pair.is_some() && all_runs(sides).any(|run| !run.slices.is_empty()),
+            few_starts,
             trust: Trust::Full,
             doubt: None,
             noise,
@@ -102,7 +110,11 @@ impl Evidence {
     /// Any of `shared_by` intervals can raise an alarm, so their milder ends share one error rate.
     pub(super) fn set_levels(&mut self, spent: f64, shared_by: usize) {
         let looks = if let Method::Pairs { looks } = self.method { looks } else { 1 };
-        self.level = spent * last_level(looks);
+        let level = match (&self.few_starts, self.method) {
+            (Some(few), Method::Pairs { .. }) => few.level(last_level(looks)),
+            _ => last_level(looks),
+        };
+        self.level = spent * level;
         self.alarm_level = self.level / shared_by as f64;
     }
 
@@ -124,6 +136,9 @@ impl Evidence {
 
     /// "one run a side", "6 interleaved pairs" or "2 and 5 runs".
     pub fn size(&self) -> String {
+        if let Some(FewStarts { pairs, runs_per_start: runs @ 2.., .. }) = self.few_starts {
+            return format!("{} of starts with {runs} runs each", count(pairs, "interleaved pair"));
+        }
         match self.runs {
             [1, 1] => "one run a side".into(),
             [pairs, _] if self.paired => count(pairs, "interleaved pair"),
@@ -148,7 +163,12 @@ impl Method {
 
 impl fmt::Display for Evidence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let early = self.few_starts.as_ref().filter(|few| few.is_early());
         let method = match self.method {
+            Method::Pairs { .. } if early.is_some_and(FewStarts::uses_known_noise) => {
+                "t-test against the noise between these starts and those of earlier comparisons".into()
+            }
+            Method::Pairs { .. } if early.is_some() => "t-test against the noise between these starts".into(),
             Method::Pairs { looks } => {
                 format!("paired t-test, allowing for {}", count(looks, "interim check"))
             }

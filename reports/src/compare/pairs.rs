@@ -56,7 +56,11 @@ fn pairs<'a>([base, candidate]: &Sides<'a>) -> Vec<(&'a RunData, &'a RunData)> {
 }
 
 fn are_partners(base: &RunData, candidate: &RunData) -> bool {
-    base.run.pair.is_some() && base.run.pair == candidate.run.pair && base.run.id != candidate.run.id
+    let repeat = |data: &RunData| data.run.dear_start.as_ref().map(|start| start.repeat);
+    base.run.pair.is_some()
+        && base.run.pair == candidate.run.pair
+        && repeat(base) == repeat(candidate)
+        && base.run.id != candidate.run.id
 }
 
 fn series(data: &RunData) -> Option<&str> {

@@ -4,10 +4,13 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::evidence::MIN_RUNS;
+use super::few_starts::EARLY_CHECKS;
 use super::{Diff, SideId, Verdict};
 
 /// With fewer pairs, Student's t is too wide for a check to be worth its share of the error rate.
 const FIRST_CHECK: usize = 4;
+/// In a comparison that is given more pairs, each earlier check counts as this many.
+const WEIGHT_OF_EARLIER_LOOK: usize = 3;
 
 /// The numbers of pairs after which the results are checked. They are fixed before the first run, and the early
 /// checks are stricter than the last, so that all together keep the error rate.
@@ -15,6 +18,8 @@ const FIRST_CHECK: usize = 4;
 pub struct Schedule {
     checks: Vec<usize>,
     seed: u64,
+    /// The checks of the earlier attempts that this schedule adds pairs to.
+    earlier_looks: usize,
 }
 
 impl Schedule {
@@ -22,7 +27,13 @@ impl Schedule {
     pub fn up_to(max_pairs: usize, seed: u64) -> Self {
         let next = |&pairs: &usize| pairs.checked_add(2 * (pairs / 6).max(1));
         let early = std::iter::successors(Some(FIRST_CHECK), next).take_while(|&pairs| pairs < max_pairs);
-        Self { checks: early.chain([max_pairs]).collect(), seed }
+        Self { checks: early.chain([max_pairs]).collect(), seed, earlier_looks: 0 }
+    }
+
+    /// The same, for a comparison that has ended undecided after so many `looks`, and is given more pairs. Those looks
+    /// have used the error rate, so the new ones are much stricter.
+    pub fn after(self, looks: usize) -> Self {
+        Self { earlier_looks: looks, ..self }
     }
 
     /// The sides in the order that this pair runs them. Each two pairs are ABBA or BAAB, so a steady drift falls on
@@ -41,9 +52,14 @@ impl Schedule {
         self.checks[0]
     }
 
-    /// How many checks there are.
+    /// How many of its checks come within so many `pairs`.
+    pub fn checks_within(&self, pairs: usize) -> usize {
+        self.checks.iter().filter(|&&after| after <= pairs).count()
+    }
+
+    /// How many checks the error rate is to allow for.
     pub fn looks(&self) -> usize {
-        self.checks.len()
+        self.checks.len() + WEIGHT_OF_EARLIER_LOOK * self.earlier_looks
     }
 
     /// Whether the comparison is over, given the `diff` of its first `pairs` pairs. Ask after every pair.
@@ -53,6 +69,14 @@ impl Schedule {
             || (pairs >= MIN_RUNS && !diff.is_comparable())
         {
             return true;
+        }
+        if diff.has_dear_starts() && EARLY_CHECKS.contains(&pairs) {
+            // Such evidence has a strict level of its own. Only the second of these checks may end in a pass.
+            return match diff.verdict() {
+                Verdict::Regression | Verdict::Suspected => true,
+                Verdict::Inconclusive => false,
+                _ => pairs == *EARLY_CHECKS.end() && !diff.has_open_regression(),
+            };
         }
         let Some(check) = self.checks.iter().position(|&after| after == pairs) else { return false };
         let spent = ((check + 1) as f64 / self.checks.len() as f64).powf(1.5);

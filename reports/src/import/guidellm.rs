@@ -9,6 +9,7 @@ use super::json::{first, items, number, scalar};
 use super::plain;
 use super::requests::{self, Request};
 use super::{Draft, MAX_NAME_BYTES};
+use crate::text::shortened;
 
 /// Our key, its key, and its unit in milliseconds. Its own TPOT counts the first token, so it is not ours.
 const LATENCIES: [(Latency, &str, f64); 3] = [
@@ -76,6 +77,13 @@ fn draft(benchmark: &Value) -> Draft {
     draft.note("GuideLLM's ITL is TPOT here. Throughput counts its successful requests only.");
     draft.date = number(&benchmark["start_time"]).and_then(|seconds| plain::epoch(seconds.trunc()));
     describe(benchmark, &mut draft.run);
+    let strategy = first(benchmark, &["/config/strategy/type_", "/args/strategy/type_"]);
+    if let (Some(name), None) = (strategy.as_str(), draft.run.scenario.request_rate) {
+        draft.warnings.push(format!(
+            "The load of GuideLLM's strategy {:?} was not read, so its rate is unknown.",
+            shortened(name, 40)
+        ));
+    }
     let [successes, errors] = ["successful", "errored"].map(|status| items(&benchmark["requests"][status]));
     // It can be told to save only a sample, which would misstate the run.
     if Some(successes.len() as f64) == number(&counts["successful"]) {

@@ -81,7 +81,7 @@ impl Bisection {
     /// Tests the next version, and judges it on as many pairs as the experiment's budget allows.
     pub fn step(&mut self, experiment: &mut Experiment) -> Result<()> {
         if let Next::Test { base, version } = self.next()
-            && let Some(comparison) = self.test(experiment, [base, version])?
+            && let Some(comparison) = self.test(experiment, [base, version], false)?
         {
             self.record(experiment, version, &comparison)?;
         }
@@ -137,9 +137,9 @@ impl Bisection {
             if !experiment.has_time_for_a_pair() {
                 bail!(OutOfTime);
             }
-            let Some(comparison) = self.test(experiment, pair)? else { continue };
+            let Some(comparison) = self.test(experiment, pair, true)? else { continue };
             if comparison.out_of_time {
-                // The next attempt takes this step again from its start.
+                // The next attempt goes on with the pairs of this step.
                 bail!(OutOfTime);
             }
             self.record(experiment, pair[Candidate], &comparison)?;
@@ -172,10 +172,22 @@ impl Bisection {
         Ok(())
     }
 
-    /// Compares two versions. If one of them does not start, it is skipped, and there is no comparison.
-    fn test(&mut self, experiment: &mut Experiment, pair: [usize; 2]) -> Result<Option<Comparison>> {
+    /// Compares two versions. If one of them does not start, it is skipped, and there is no comparison. If it
+    /// `resumes`, it keeps its pairs for the next attempt.
+    fn test(
+        &mut self,
+        experiment: &mut Experiment,
+        pair: [usize; 2],
+        resumes: bool,
+    ) -> Result<Option<Comparison>> {
         let arms = pair.map(|index| self.arms[index].clone());
-        let error = match experiment.compare(&arms, &self.steps.gate(&self.options)) {
+        let gate = self.steps.gate(&self.options);
+        let compared = if resumes {
+            experiment.compare_or_resume(&arms, &gate, self.restarts)
+        } else {
+            experiment.compare(&arms, &gate)
+        };
+        let error = match compared {
             Ok(comparison) => return Ok(Some(comparison)),
             Err(error) => error,
         };

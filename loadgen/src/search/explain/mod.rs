@@ -57,7 +57,7 @@ pub fn compare_and_explain(
             journal.clear()?;
             let whole = experiment.budget();
             experiment.set_budget(whole.share(COMPARISON_SHARE));
-            let comparison = experiment.compare(arms, options);
+            let comparison = experiment.compare_or_resume(arms, options, restart);
             experiment.set_budget(whole);
             comparison?
         }

@@ -51,7 +51,9 @@ impl<'a> Servers<'a> {
     /// Starts each side once, to see how its process is launched. The inner error says why one cannot be changed.
     pub fn inspect(&mut self, confirmed: &[Side; 2]) -> Result<Result<[Inspected; 2], &'static str>> {
         if !self.arms.iter().all(|arm| arm.deployment.abilities().can_change) {
-            return Ok(Err("a server that is given by its URL cannot be started again; give its command"));
+            return Ok(Err(
+                "a server that is given by its URL or by hooks cannot be started with a change; give its command or its image",
+            ));
         }
         let [base, candidate] = confirmed.each_ref().map(|side| &side.runs[0].run.server);
         let is_one_program = is_one_program(base, candidate);

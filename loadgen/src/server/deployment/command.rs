@@ -30,11 +30,13 @@ impl Deployment for ServerCommand {
             let hook = Hook::new(settings)?;
             let mut process = Process::server(&Hook::added_to(hook.as_ref(), self)?, port)?;
             let http = Some(Http::new(&url, settings)?);
-            let starting = Starting { http, instance: Some((&mut process, self.startup_timeout)), settings };
+            let starting =
+                Starting { http, instance: Some((&mut process, self.patience.startup_timeout)), settings };
             let error = match LiveServer::when_ready(starting) {
                 Ok(mut server) => {
                     server.inspect_started(process.family(), &self.line, process.output());
                     server.info.environment.insert("command".into(), redact::command(&self.line));
+                    server.settle_for(self.patience.settle_time);
                     let server = server.emulated_by(hook).inspect_err(|_| process.show_last_lines())?;
                     return Ok(server.owning(process));
                 }
@@ -55,7 +57,7 @@ impl Deployment for ServerCommand {
         timeout: Duration,
         settings: &ServerSettings,
     ) -> Result<LiveServer> {
-        launch.command(timeout.min(self.startup_timeout))?.start(settings)
+        launch.command(self.patience.starting_within(timeout))?.start(settings)
     }
 
     fn abilities(&self) -> Abilities {

@@ -3,6 +3,9 @@
 mod built_in;
 mod command;
 mod fingerprint;
+mod hooks;
+mod image;
+mod leftovers;
 mod url;
 mod version;
 
@@ -39,6 +42,11 @@ pub trait Deployment {
     }
 
     fn abilities(&self) -> Abilities;
+
+    /// Whether its starts are taken to be dear, however long the first one took.
+    fn has_dear_starts(&self) -> bool {
+        false
+    }
 
     /// A hash that changes when the server does, as far as that can be told without starting it. A command that is
     /// resumed reuses earlier runs only while this stays the same.

@@ -1,6 +1,6 @@
-//! A server of any version: a folder of its own, its checkout, its build, and then its command.
+//! A server of any version: a folder of its own, its checkout, its build, and then its command, its image or its hooks.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -9,19 +9,19 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use formats::tell;
 
-use super::{Abilities, Deployment, fingerprint};
+use super::{Abilities, Deployment, fingerprint, hooks, image};
 use crate::server::process::Process;
 use crate::server::{DidNotStart, Launch, LiveServer, Repository, Scratch};
-use crate::spec::{ServerCommand, ServerSettings};
+use crate::spec::{Image, PORT_PLACEHOLDER, ServerSettings, Serving};
 
 pub const VERSION_PLACEHOLDER: &str = "{version}";
 const FOLDER_PLACEHOLDER: &str = "{dir}";
 const PLAIN: &str = "letters, digits and . _ + - / : @";
 
-/// How to build and serve a version. Both commands may hold placeholders.
+/// How to build and serve a version. Its texts may hold placeholders.
 #[derive(Clone, PartialEq)]
 pub struct Recipe {
-    pub server_command: ServerCommand,
+    pub serving: Serving,
     pub build_command: Option<String>,
     /// Whether the version is a commit of the repository that the working directory is in.
     pub is_commit: bool,
@@ -32,7 +32,8 @@ pub struct Recipe {
 /// The temporary folder in which the versions of one command are built.
 pub struct Workspace {
     scratch: Scratch,
-    versions: Cell<usize>,
+    /// The names of its versions.
+    names: RefCell<Vec<String>>,
     /// The folders of the versions whose builds can still be used.
     built: RefCell<BTreeSet<PathBuf>>,
 }
@@ -42,6 +43,7 @@ struct Version {
     recipe: Recipe,
     folder: PathBuf,
     workspace: Rc<Workspace>,
+    pulled: RefCell<Option<image::Pulled>>,
 }
 
 /// Whether `command` runs something different for each version.
@@ -57,7 +59,7 @@ impl Recipe {
 
     /// Whether each build replaces the one before it, as `pip install` does.
     fn replaces_builds(&self) -> bool {
-        self.build_command.is_some() && !depends_on_version(&self.server_command.line)
+        self.build_command.is_some() && !self.serving.texts().into_iter().any(depends_on_version)
     }
 
     fn uses(&self, placeholder: &str) -> bool {
@@ -65,13 +67,13 @@ impl Recipe {
     }
 
     fn lines(&self) -> impl Iterator<Item = &str> {
-        self.build_command.iter().chain([&self.server_command.line]).map(String::as_str)
+        self.build_command.as_deref().into_iter().chain(self.serving.texts())
     }
 }
 
 impl Workspace {
     pub fn new() -> Result<Rc<Self>> {
-        Ok(Rc::new(Self { scratch: Scratch::new()?, versions: Cell::new(0), built: RefCell::default() }))
+        Ok(Rc::new(Self { scratch: Scratch::new()?, names: RefCell::default(), built: RefCell::default() }))
     }
 
     /// The deployment of one version, which is built when it is first needed.
@@ -80,7 +82,7 @@ impl Workspace {
     /// branch. So what fills a placeholder must be plain.
     pub fn version(self: &Rc<Self>, name: &str, recipe: Recipe) -> Result<Rc<dyn Deployment>> {
         ensure!(
-            !recipe.names_version() || is_plain(name),
+            (!recipe.names_version() && !matches!(recipe.serving, Serving::Hooks(_))) || is_plain(name),
             "the version {name:?} is not safe in a shell command; use {PLAIN}"
         );
         let root = self.scratch.path();
@@ -88,36 +90,39 @@ impl Workspace {
             !recipe.uses(FOLDER_PLACEHOLDER) || is_plain(&root.to_string_lossy()),
             "the folder {root:?} is not safe in a shell command; set TMPDIR to a path of {PLAIN}"
         );
-        let number = self.versions.replace(self.versions.get() + 1);
+        let number = self.names.borrow().len();
+        self.names.borrow_mut().push(name.into());
         let folder = root.join(number.to_string());
-        Ok(Rc::new(Version { name: name.into(), recipe, folder, workspace: self.clone() }))
+        Ok(Rc::new(Version {
+            name: name.into(),
+            recipe,
+            folder,
+            workspace: self.clone(),
+            pulled: RefCell::default(),
+        }))
     }
 }
 
 impl Deployment for Version {
     fn prepare(&self) -> Result<()> {
         self.make_folder()?;
-        let Some(command) = &self.recipe.build_command else { return Ok(()) };
-        let mut built = self.workspace.built.borrow_mut();
-        if built.contains(&self.folder) {
-            return Ok(());
+        self.build()?;
+        if let Serving::Image(image) = self.serving() {
+            self.pulled(&image)?;
         }
-        if self.recipe.replaces_builds() {
-            built.clear();
-        }
-        tell!("Building {}", self.name);
-        let mut build = Process::shell(&self.fill(command), self.checkout().as_deref())?;
-        let status = build.wait()?;
-        if !status.success() {
-            build.show_last_lines();
-            bail!(DidNotStart(format!("its build failed ({status})")));
-        }
-        built.insert(self.folder.clone());
         Ok(())
     }
 
     fn start(&self, settings: &ServerSettings) -> Result<LiveServer> {
-        self.server_command().start(settings)
+        match self.serving() {
+            Serving::Command(command) => command.start(settings),
+            Serving::Image(image) => image::start(&image, &self.pulled(&image)?, None, settings),
+            Serving::Hooks(hooks) => {
+                let server = hooks::start(&hooks, settings)?;
+                self.check_is_this_version(&server)?;
+                Ok(server)
+            }
+        }
     }
 
     fn start_changed(
@@ -126,15 +131,34 @@ impl Deployment for Version {
         timeout: Duration,
         settings: &ServerSettings,
     ) -> Result<LiveServer> {
-        self.server_command().start_changed(launch, timeout, settings)
+        match self.serving() {
+            Serving::Command(command) => command.start_changed(launch, timeout, settings),
+            Serving::Image(image) => {
+                let image = Image { patience: image.patience.starting_within(timeout), ..image };
+                image::start(&image, &self.pulled(&image)?, Some(launch), settings)
+            }
+            Serving::Hooks(_) => bail!("a deployment by hooks cannot be started with a change"),
+        }
     }
 
     fn abilities(&self) -> Abilities {
+        let keeps_builds = !self.recipe.replaces_builds();
+        let Serving::Hooks(hooks) = &self.recipe.serving else {
+            let can_emulate_gpu = matches!(self.recipe.serving, Serving::Command(_));
+            return Abilities { can_change: true, can_run_beside_others: keeps_builds, can_emulate_gpu };
+        };
+        // Two deployments need an address each, and a teardown that tells them apart.
+        let differs = |text: &str| depends_on_version(text) || text.contains(PORT_PLACEHOLDER);
+        let stand_apart = differs(&hooks.down) && hooks.url.as_deref().is_none_or(differs);
         Abilities {
-            can_change: true,
-            can_run_beside_others: !self.recipe.replaces_builds(),
-            can_emulate_gpu: true,
+            can_change: false,
+            can_run_beside_others: keeps_builds && stand_apart,
+            can_emulate_gpu: false,
         }
+    }
+
+    fn has_dear_starts(&self) -> bool {
+        !matches!(self.recipe.serving, Serving::Command(_))
     }
 
     fn fingerprint(&self, _settings: &ServerSettings) -> String {
@@ -152,6 +176,47 @@ impl Deployment for Version {
 }
 
 impl Version {
+    fn build(&self) -> Result<()> {
+        let Some(command) = &self.recipe.build_command else { return Ok(()) };
+        let mut built = self.workspace.built.borrow_mut();
+        if built.contains(&self.folder) {
+            return Ok(());
+        }
+        if self.recipe.replaces_builds() {
+            built.clear();
+        }
+        self.pulled.take();
+        tell!("Building {}", self.name);
+        let mut build = Process::shell(&self.fill(command), self.checkout().as_deref())?;
+        let status = build.wait()?;
+        if !status.success() {
+            build.show_last_lines();
+            bail!(DidNotStart(format!("its build failed ({status})")));
+        }
+        built.insert(self.folder.clone());
+        Ok(())
+    }
+
+    fn pulled(&self, image: &Image) -> Result<image::Pulled> {
+        let pulled = match self.pulled.take() {
+            Some(pulled) => pulled,
+            None => image::pull(&image.name)?,
+        };
+        Ok(self.pulled.borrow_mut().insert(pulled).clone())
+    }
+
+    /// Fails if the `server` says that it is one of the other versions, as it would if the hooks ignored the version.
+    fn check_is_this_version(&self, server: &LiveServer) -> Result<()> {
+        let Some(reported) = &server.info.version else { return Ok(()) };
+        let is_reported = |name: &String| name.trim_start_matches('v') == reported.trim_start_matches('v');
+        ensure!(
+            is_reported(&self.name) || !self.workspace.names.borrow().iter().any(is_reported),
+            "{} was deployed, but the server says that it is {reported}; check that --up-cmd deploys {VERSION_PLACEHOLDER}",
+            self.name
+        );
+        Ok(())
+    }
+
     fn make_folder(&self) -> Result<()> {
         if self.folder.exists() {
             Ok(())
@@ -162,9 +227,8 @@ impl Version {
         }
     }
 
-    fn server_command(&self) -> ServerCommand {
-        let template = &self.recipe.server_command;
-        ServerCommand { line: self.fill(&template.line), folder: self.checkout(), ..template.clone() }
+    fn serving(&self) -> Serving {
+        self.recipe.serving.filled(|text| self.fill(text), self.checkout())
     }
 
     fn checkout(&self) -> Option<PathBuf> {

@@ -149,6 +149,8 @@ fn of_run(run: &Run) -> impl Iterator<Item = (Topic, String, String)> {
     let named = [
         (Topic::Version, "server", server.name.clone()),
         (Topic::Version, "server_version", server.version.clone()),
+        (Topic::Version, "image", server.image.as_ref().map(|image| image.name.clone())),
+        (Topic::Version, "image_digest", server.image.as_ref().map(|image| format!("{:.19}", image.digest))),
         (Topic::Client, "client", Some(run.tool.name.clone())),
         (Topic::Client, "client_version", run.tool.version.clone()),
         (Topic::Client, "client_host", machine.hostname.clone()),
