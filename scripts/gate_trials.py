@@ -7,7 +7,8 @@
     gate_trials.py replies --model MODEL_FOLDER --llama-server PATH --other-llama-server PATH
 
 `equal` compares one server with itself. `slower` gives the candidate layers that change no reply, each of which is
-about 3% more work. `replies` shows what the reply check makes of healthy and of broken servers.
+about 3% more work. `replies` shows what the reply check makes of healthy and of broken servers. `models` only
+writes the two checkpoints of `slower` into the current folder, for duet_trials.py.
 Exit 1: a goal was missed. Exit 2: a command failed.
 """
 
@@ -116,6 +117,13 @@ def slower(args: argparse.Namespace) -> bool:
     return bool(sum(verdicts[alarm] for alarm in ALARMS) >= 0.8 * args.tries)
 
 
+def models(args: argparse.Namespace) -> bool:
+    shutil.copy(write_gguf(args, "sound", "Q8_0"), "smol.gguf")
+    deeper = write_gguf(args, "deeper", "Q8_0", lambda weights: add_silent_layers(weights, args.layers))
+    shutil.copy(deeper, "deeper.gguf")
+    return True
+
+
 def replies(args: argparse.Namespace) -> bool:
     sound = write_gguf(args, "sound", "F32")
     base, ours = (
@@ -156,14 +164,14 @@ def replies(args: argparse.Namespace) -> bool:
 
 
 if __name__ == "__main__":
-    trials = {"equal": equal, "slower": slower, "replies": replies}
+    trials = {"equal": equal, "slower": slower, "replies": replies, "models": models}
     parser = servers.parser(__doc__)
     parser.add_argument("trial", choices=trials)
     parser.add_argument("--model", type=Path, required=True, help="the folder of SmolLM2-135M-Instruct")
     parser.add_argument("--llama-server", type=Path, required=True, help="with llama-quantize beside it")
     parser.add_argument("--other-llama-server", type=Path, help="for replies: another build")
     parser.add_argument("--threads", type=int, default=2, help="for llama-server")
-    parser.add_argument("--layers", type=int, default=1, help="for slower: how many layers to add")
+    parser.add_argument("--layers", type=int, default=1, help="for slower and models: how many layers to add")
     parser.add_argument("--tries", type=int, default=10)
     parser.add_argument("--ab-flags", type=shlex.split, default=[], help="more flags for loadgen ab")
     with tempfile.TemporaryDirectory() as scratch:

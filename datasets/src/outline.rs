@@ -20,9 +20,21 @@ pub struct Outline {
 
 #[derive(Clone, Debug)]
 enum Content {
-    Filler { parts: Box<[(u64, u32)]>, output_len: u32 },
+    /// Filler of one part, which is the usual kind and needs no allocation.
+    Plain {
+        seed: u64,
+        input_len: u32,
+        output_len: u32,
+    },
+    Filler {
+        parts: Box<[(u64, u32)]>,
+        output_len: u32,
+    },
     Text(Arc<[Turn]>),
-    Logged { log: Arc<dyn RequestLog>, row: u32 },
+    Logged {
+        log: Arc<dyn RequestLog>,
+        row: u32,
+    },
 }
 
 /// Requests that stay on disk until they are sent.
@@ -35,7 +47,10 @@ pub(crate) trait RequestLog: Debug + Send + Sync {
 impl Outline {
     /// One request, whose prompt is filler made of `parts`, each a seed and a length.
     pub fn filler(parts: &[(u64, u32)], output_len: u32) -> Self {
-        Self::of(Content::Filler { parts: parts.into(), output_len })
+        Self::of(match *parts {
+            [(seed, input_len)] => Content::Plain { seed, input_len, output_len },
+            _ => Content::Filler { parts: parts.into(), output_len },
+        })
     }
 
     pub(crate) fn logged(log: Arc<dyn RequestLog>, row: u32) -> Self {
@@ -49,7 +64,7 @@ impl Outline {
     /// Whether its text is filler.
     pub fn is_generated(&self) -> bool {
         match &self.content {
-            Content::Filler { .. } => true,
+            Content::Plain { .. } | Content::Filler { .. } => true,
             Content::Text(turns) => turns.iter().all(|turn| turn.deferred.is_some()),
             Content::Logged { .. } => false,
         }
@@ -72,6 +87,7 @@ impl Outline {
     /// The length of each turn's prompt, and of its reply. Those of a logged request are rough.
     pub fn lengths(&self) -> Vec<(u32, u32)> {
         match &self.content {
+            &Content::Plain { input_len, output_len, .. } => vec![(input_len, output_len)],
             Content::Filler { parts, output_len } => {
                 vec![(parts.iter().map(|part| part.1).sum(), *output_len)]
             }
@@ -83,6 +99,9 @@ impl Outline {
     /// The conversation, which is always the same with one `filler`.
     pub fn write(&self, filler: &Filler) -> Conversation {
         let turns = match &self.content {
+            &Content::Plain { seed, input_len, output_len } => {
+                filler.conversation(&[(seed, input_len)], output_len).turns
+            }
             Content::Filler { parts, output_len } => filler.conversation(parts, *output_len).turns,
             Content::Text(turns) => turns.to_vec(),
             Content::Logged { log, row } => vec![log.turn(*row as usize)],

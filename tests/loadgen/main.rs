@@ -35,6 +35,7 @@ mod servers;
 mod shards;
 #[path = "../support/mod.rs"]
 mod support;
+mod usage;
 mod workloads;
 
 use support::{Folder, Ran, assert_says, wait_until};

@@ -68,8 +68,8 @@ impl Experiment {
         mut journal: Option<&mut Journal>,
     ) -> Result<Comparison> {
         let settings = self.pairs.clone();
-        if settings.resident {
-            Self::check_side_by_side(given_arms, "--resident")?;
+        if let Some(flag) = settings.side_by_side_flag() {
+            Self::check_side_by_side(given_arms, flag)?;
         }
         let no_runs = given_arms.each_ref().map(|arm| Side { name: arm.name.clone(), ..Side::default() });
         let (mut attempt, mut sides) = earlier.unwrap_or_else(|| (Attempt::new(self), no_runs));
@@ -85,7 +85,7 @@ impl Experiment {
             let began = Instant::now();
             let pair = Pair { series: series.clone(), number: pairs, looks: schedule.looks() };
             let order = schedule.order(pairs);
-            let mut runs = if settings.resident {
+            let mut runs = if settings.side_by_side_flag().is_some() {
                 maker.side_by_side(&pair, order)?
             } else {
                 maker.in_turn(&pair, order)?

@@ -3,22 +3,18 @@
 use std::time::{Duration, Instant};
 
 use crate::machine;
-use crate::server::{CpuClock, LiveServer};
+use crate::server::{LiveServer, Meter, ProcessTree, QUIET_CORES};
 
-/// A server is quiet when it uses less than this share of a core. Above it, the comparison warns.
-const QUIET_CORES: f64 = 0.1;
 /// An idle server that uses this share of all the cores makes the comparison unsound.
 const MAX_SHARE_OF_MACHINE: f64 = 0.1;
-/// The kernel adds to a running thread's CPU time only at its ticks, so a reading takes this long.
-const READING: Duration = Duration::from_millis(10);
 /// Thread pools spin for a while after their last work. One that spins for longer than this is not waited for again.
 const MAX_SPIN: Duration = Duration::from_secs(3);
 /// A shorter watch may have seen nothing but one stray burst.
 const MIN_WATCH: Duration = Duration::from_secs(2);
 
 pub struct IdleWatch {
-    /// This is `None` for a server that we did not start.
-    clock: Option<CpuClock>,
+    /// This is `None` for a server whose processes we cannot see.
+    tree: Option<ProcessTree>,
     goes_quiet: bool,
     watched: Duration,
     burnt: Duration,
@@ -26,20 +22,17 @@ pub struct IdleWatch {
 
 impl IdleWatch {
     pub fn new(server: &LiveServer) -> Self {
-        Self { clock: server.cpu_clock(), goes_quiet: true, watched: Duration::ZERO, burnt: Duration::ZERO }
+        Self { tree: server.process_tree(), goes_quiet: true, watched: Duration::ZERO, burnt: Duration::ZERO }
     }
 
     /// Waits for the server to go quiet, and then does `work` while counting the server's CPU time.
     pub fn during<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        let Some(clock) = &self.clock else { return work() };
+        let Some(tree) = &mut self.tree else { return work() };
+        self.goes_quiet = self.goes_quiet && tree.wait_until_quiet(MAX_SPIN);
         let start = Instant::now();
-        while self.goes_quiet && !is_quiet(clock) {
-            self.goes_quiet = start.elapsed() < MAX_SPIN;
-        }
-        let start = Instant::now();
-        let before = clock.read();
+        let before = tree.cpu_time().unwrap_or_default();
         let result = work();
-        self.burnt += clock.read().saturating_sub(before);
+        self.burnt += tree.cpu_time().unwrap_or_default().saturating_sub(before);
         self.watched += start.elapsed();
         result
     }
@@ -54,11 +47,4 @@ impl IdleWatch {
     pub fn disturbs(&self) -> bool {
         self.cores_burnt().is_some_and(|cores| cores > MAX_SHARE_OF_MACHINE * machine::cores() as f64)
     }
-}
-
-fn is_quiet(clock: &CpuClock) -> bool {
-    let start = Instant::now();
-    let before = clock.read();
-    std::thread::sleep(READING);
-    clock.read().saturating_sub(before).div_duration_f64(start.elapsed()) < QUIET_CORES
 }

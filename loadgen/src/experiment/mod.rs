@@ -6,6 +6,7 @@ mod arm;
 mod budget;
 mod comparison;
 mod dear_starts;
+mod duet;
 mod idle;
 mod journal;
 mod pairs;

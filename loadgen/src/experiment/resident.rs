@@ -1,12 +1,14 @@
-//! One pair of runs in which both servers stay up, and take the load in alternating slices.
+//! One pair of runs in which both servers stay up, and take the load in alternating slices. A duet then
+//! sends the load again, to both at once.
 
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use reports::compare::SideId::{self, Base, Candidate};
 use reports::text::count;
-use runs::{Cut, Pair, RunData};
+use runs::{Cut, Duet, Pair, RunData};
 
+use super::duet::{ThreadWatch, UnsharedFiles};
 use super::idle::IdleWatch;
 use super::pairs::{PairMaker, PairRuns, went_down};
 use crate::run::{ActiveRun, Setup};
@@ -16,6 +18,8 @@ impl PairMaker<'_> {
     /// Starts both sides in `order`, and has them take turns at each slice of every scenario.
     pub fn side_by_side(&mut self, pair: &Pair, order: [SideId; 2]) -> Result<PairRuns> {
         let mut runs = PairRuns::default();
+        // This is declared before the servers, so that they have stopped when it is dropped.
+        let mut _unshared_files = UnsharedFiles::default();
         let mut running = None;
         for side in SideId::BOTH {
             self.prepare(side)?;
@@ -33,6 +37,9 @@ impl PairMaker<'_> {
                 runs[Base].push(base);
                 runs[Candidate].push(candidate);
             }
+            if self.experiment.pairs.duet {
+                _unshared_files = UnsharedFiles::of(servers.each_ref());
+            }
             if !went_down(&runs[Base]) && !went_down(&runs[Candidate]) {
                 running = Some(servers);
             }
@@ -40,9 +47,13 @@ impl PairMaker<'_> {
         Ok(runs)
     }
 
-    fn start_both(&self, [first, second]: [SideId; 2]) -> Result<[LiveServer; 2]> {
-        let earlier = self.start(first)?;
-        let later = self.start(second)?;
+    fn start_both(&mut self, [first, second]: [SideId; 2]) -> Result<[LiveServer; 2]> {
+        if self.experiment.pairs.duet {
+            self.experiment.set_duet_variables();
+        }
+        let started = self.start(first).and_then(|earlier| Ok((earlier, self.start(second)?)));
+        self.experiment.clear_duet_variables();
+        let (earlier, later) = started?;
         Ok(if first == Base { [earlier, later] } else { [later, earlier] })
     }
 
@@ -57,11 +68,13 @@ impl PairMaker<'_> {
             setups[Base].planner.arrivals == setups[Candidate].planner.arrivals,
             "different prompts fit the two servers' contexts, so they cannot share slices; give both one context length"
         );
+        let servers = setups.each_ref().map(|setup| setup.server);
+        let threads = if self.experiment.pairs.duet { Some(ThreadWatch::begin(servers)?) } else { None };
         let slices = setups[Base].planner.slices();
         let scenario = &setups[Base].run.scenario;
         self.experiment.say(format!("Sending {} to each side: {scenario}", count(slices.len(), "slice")));
 
-        let mut idle = setups.each_ref().map(|setup| IdleWatch::new(setup.server));
+        let mut idle = servers.map(IdleWatch::new);
         let store = self.experiment.store();
         let [base, candidate] = setups;
         let mut active = [ActiveRun::begin(base, &store)?, ActiveRun::begin(candidate, &store)?];
@@ -80,9 +93,19 @@ impl PairMaker<'_> {
         }
 
         let took = began.elapsed() / 2;
+        let mut duet = Ok(());
+        if let Some(threads) = &threads {
+            for run in &mut active {
+                run.setup.run.duet = Some(Duet::default());
+            }
+            if active.iter().all(|run| run.cut.is_none()) {
+                duet = self.experiment.add_duet(&mut active, threads);
+            }
+        }
         let [base, candidate] = active;
         let base = self.finish(Base, pair, base, took)?;
         let candidate = self.finish(Candidate, pair, candidate, took)?;
+        duet?;
         for side in SideId::BOTH {
             self.note_idle_cpu(side, &idle[side])?;
         }
@@ -93,9 +116,10 @@ impl PairMaker<'_> {
         let Some(cores) = watch.cores_burnt() else { return Ok(()) };
         if watch.disturbs() {
             bail!(
-                "{} uses {:.0}% of a core while it is idle, which would slow the other side; leave out --resident",
+                "{} uses {:.0}% of a core while it is idle, which would slow the other side; leave out {}",
                 self.arms[side].name,
-                100.0 * cores
+                100.0 * cores,
+                self.experiment.pairs.side_by_side_flag().unwrap_or_default()
             );
         }
         let most = self.idle_cores[side].get_or_insert(cores);

@@ -12,6 +12,8 @@ settings! {
     pub struct PairSettings under "Pairs" {
         /// Keep both servers up, and have them take the load in short alternating slices
         resident: bool = switch(),
+        /// As --resident, and then run both servers at once on the same cores and judge their CPU time. It decides on a noisy machine
+        duet: bool = switch(),
         /// Give up on a comparison after this many pairs
         max_pairs: usize = value("N", |text| parse::whole(text, 1..=1000)).or(12),
         /// Start no pair that would end after this long, such as 90s, 20m or 1h30m
@@ -41,6 +43,17 @@ impl PairSettings {
         }
     }
 
+    /// The flag that keeps both servers up, if one does.
+    pub fn side_by_side_flag(&self) -> Option<&'static str> {
+        if self.duet {
+            Some("--duet")
+        } else if self.resident {
+            Some("--resident")
+        } else {
+            None
+        }
+    }
+
     /// Refuses a spec that cannot be measured in pairs.
     pub(super) fn check(&self, spec: &BenchSpec) -> Result<()> {
         spec.check_unsharded("a comparison")?;
@@ -52,21 +65,19 @@ impl PairSettings {
             spec.server.engine_args.is_none(),
             "--engine-args does not apply; put its flags in the server's command"
         );
-        if !self.resident {
-            return Ok(());
-        }
+        let Some(flag) = self.side_by_side_flag() else { return Ok(()) };
         ensure!(
             self.runs_per_start.is_none(),
             "a start of both sides at once makes one run; leave out --runs-per-start"
         );
         ensure!(
             spec.server.port.is_none(),
-            "--resident runs two servers at once; put {{port}} in their commands, and leave out --port"
+            "{flag} runs two servers at once; put {{port}} in their commands, and leave out --port"
         );
-        let has_deadline = matches!(spec.deadline(&[]), Ok(Some(_)));
+        let has_deadline = matches!(spec.deadline(&[]), Ok(Some(_))) || spec.soak().is_some();
         ensure!(
             !has_deadline || spec.dataset()?.is_recording(),
-            "--resident gives both sides the same slices of a count; give --num-prompts in place of --duration"
+            "{flag} gives both sides the same slices of a count; give --num-prompts in place of --duration"
         );
         Ok(())
     }

@@ -37,13 +37,15 @@ pub struct Plan {
     pub supply: Supply,
 }
 
-/// The end of a closed loop that runs for a time.
+/// The end of a closed loop that runs for a time, or of a soak at a rate.
 #[derive(Clone, Copy)]
 pub struct Deadline {
     /// No conversation starts after this.
     pub at: Duration,
     /// Whether the conversations begin again, with another salt, if they run out before then.
     pub repeats: bool,
+    /// How much later each lap's arrivals are than those of the lap before. In a closed loop, it is zero.
+    pub lap: Duration,
 }
 
 /// What holds a conversation back once it is due.
@@ -107,6 +109,17 @@ impl Planner {
             }
             _ => self.slice(range),
         }
+    }
+
+    /// A plan that sends the first few conversations over and over, unchanged, until it has sent `total`.
+    pub fn repeats(&self, distinct: usize, total: usize) -> Plan {
+        let distinct = distinct.min(self.outlines.len());
+        let concurrency = match self.concurrency {
+            Concurrency::Unlimited => Concurrency::Cap(distinct),
+            limited => limited,
+        };
+        let plan = self.plan((0..distinct).cycle().take(total), Duration::ZERO, concurrency, 0);
+        Plan { arrivals: vec![Duration::ZERO; total], ..plan }
     }
 
     /// Divides the conversations into the shortest slices that still put the run's load on a server.

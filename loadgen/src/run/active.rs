@@ -7,17 +7,20 @@ use anyhow::Result;
 use formats::tell;
 use jiff::Timestamp;
 use reports::text::count;
-use runs::{Cause, Client, Cut, Record, Run, RunWriter, Shard, Store};
+use runs::{Cause, Client, Cut, Kind, Record, Run, RunWriter, Shard, Store};
 
 use super::counters::CounterWatch;
+use super::duet::DuetPart;
 use super::energy::EnergyWatch;
 use super::first_errors::FirstErrors;
 use super::host::HostSampler;
+use super::kept::{Extent, KeptRecords, Summed};
 use super::observer::Observer;
 use super::sampler::GaugeSampler;
 use super::session::Session;
 use super::setup::Setup;
-use super::{audit, pooling_check, probe, replies, start_at};
+use super::usage::{GpuMemoryWatch, UsageWatch};
+use super::{audit, leak_check, pooling_check, probe, replies, start_at};
 use crate::interrupt::Deferred;
 use crate::plan::Plan;
 use crate::send::{Ending, ThreadLoad};
@@ -27,9 +30,11 @@ pub struct ActiveRun<'a> {
     pub setup: Setup<'a>,
     /// Why the run ended before its plan did, if it has.
     pub cut: Option<Cut>,
+    /// What the server did in a duet that followed the load.
+    pub duet: Option<DuetPart>,
     writer: RunWriter,
     observers: Vec<Box<dyn Observer + 'a>>,
-    records: Vec<Record>,
+    kept: KeptRecords,
     thread_load: ThreadLoad,
     blank_turns: u64,
     first_errors: FirstErrors,
@@ -41,6 +46,7 @@ pub struct ActiveRun<'a> {
 pub(super) struct EndedRun {
     pub run: Run,
     pub records: Vec<Record>,
+    pub extent: Extent,
     pub writer: RunWriter,
     pub deferred: Deferred,
 }
@@ -48,30 +54,33 @@ pub(super) struct EndedRun {
 impl<'a> ActiveRun<'a> {
     /// Opens the run's folder in the store. Nothing is sent yet.
     pub fn begin(mut setup: Setup<'a>, store: &Store) -> Result<Self> {
+        let server = setup.server;
+        let mut observers: Vec<Box<dyn Observer>> = Vec::new();
         // All shards load one server, so one of them is enough to watch it.
-        let watches_server = setup.run.shard.is_none_or(|shard| shard.index() == 0);
-        let server = Some(setup.server).filter(|_| watches_server);
-        let observers: [Option<Box<dyn Observer>>; 4] = [
-            server.and_then(CounterWatch::new).map(|own| Box::new(own) as _),
-            server.and_then(GaugeSampler::new).map(|own| Box::new(own) as _),
-            server.and_then(EnergyWatch::new).map(|own| Box::new(own) as _),
-            HostSampler::new().map(|own| Box::new(own) as _),
-        ];
-        let observers = observers.into_iter().flatten().collect();
+        if setup.run.shard.is_none_or(|shard| shard.index() == 0) {
+            observers.extend(CounterWatch::new(server).map(boxed));
+            observers.extend(GaugeSampler::new(server).map(boxed));
+            observers.extend(EnergyWatch::new(server).map(boxed));
+        }
+        // A shard does not know how many requests the others have sent.
+        if setup.run.shard.is_none() {
+            observers.extend(UsageWatch::new(server).map(boxed));
+        }
+        observers.extend(HostSampler::new().map(boxed));
         let deferred = Deferred::begin();
         setup.run.started_at = setup.run.started_at.max(Timestamp::now());
         let writer = store.begin(&setup.run)?;
-        let (records, thread_load, began) = (Vec::new(), ThreadLoad::default(), Instant::now());
         Ok(Self {
             setup,
             cut: None,
+            duet: None,
             writer,
             observers,
-            records,
-            thread_load,
+            kept: KeptRecords::default(),
+            thread_load: ThreadLoad::default(),
             blank_turns: 0,
             first_errors: FirstErrors::default(),
-            began,
+            began: Instant::now(),
             deferred,
         })
     }
@@ -83,6 +92,12 @@ impl<'a> ActiveRun<'a> {
         let agreed_start = time_zero.and(setup.run.workload.start_at);
         setup.run.started_at = agreed_start.unwrap_or_default();
         let mut active = Self::begin(setup, store)?;
+        // A run in slices has no figure for this, since the other side's server holds memory on the same GPUs.
+        active.observers.extend(GpuMemoryWatch::new(active.setup.server).map(boxed));
+        // A sample of conversations would break up the batches of a latency run.
+        if !active.setup.needs_every_record && active.setup.run.scenario.kind != Kind::Latency {
+            active.kept = KeptRecords::backed_by_disk();
+        }
         let run = &mut active.setup.run;
         let share = run.shard.map_or(String::new(), |shard| format!(" as shard {shard}"));
         let what =
@@ -127,22 +142,21 @@ impl<'a> ActiveRun<'a> {
             record
         };
         let (writer, shows_progress) = (Some(&mut self.writer), slice.is_none() && !self.setup.is_quiet);
-        let (sent, records) =
-            Session { sender, to_record, writer, time_zero, shows_progress, first_measured }
-                .send(plan, &mut self.observers)?;
+        let earlier_records = self.kept.records.len();
+        let kept = std::mem::take(&mut self.kept);
+        let session = Session { sender, to_record, writer, kept, time_zero, shows_progress, first_measured };
+        let (sent, kept) = session.send(plan, &mut self.observers)?;
+        self.kept = kept;
         self.setup.server.check_emulation()?;
         self.thread_load.add(sent.thread_load);
         self.blank_turns += sent.blank_turns;
         self.cut = match sent.ending {
             Ending::Interrupted => Some(Cut::Interrupted),
             Ending::ServerLost => Some(Cut::ServerLost),
-            Ending::Finished => self.lost_its_server(&records)?.then_some(Cut::ServerLost),
+            Ending::Finished => {
+                self.lost_its_server(&self.kept.records[earlier_records..])?.then_some(Cut::ServerLost)
+            }
         };
-        if self.records.is_empty() {
-            self.records = records;
-        } else {
-            self.records.extend(records);
-        }
         Ok(())
     }
 
@@ -157,11 +171,16 @@ impl<'a> ActiveRun<'a> {
 
     /// Works out the run's figures, with these `percentiles` beside the standard ones.
     pub(super) fn sum_up(self, percentiles: &[f64]) -> EndedRun {
-        let Self {
-            setup: Setup { mut run, sender, server, planner, .. }, mut records, writer, deferred, ..
-        } = self;
-        if run.workload.parameters.get("ignore_eos") == Some(&true.into()) {
-            replies::mark_early_stops(&mut records);
+        let Self { mut setup, writer, deferred, .. } = self;
+        let mut run = std::mem::take(&mut setup.run);
+        let has_fixed_lengths = run.workload.parameters.get("ignore_eos") == Some(&true.into());
+        let Summed { tally, records, extent } =
+            self.kept.sum_up(&writer, run.workload.slos, has_fixed_lengths);
+        if let Extent::Sample { one_in } = extent {
+            run.workload.notes.push(format!(
+                "the run is long, so its backlog, its trends, its TTFT by prompt length and the times of its sessions \
+                 come from one conversation in {one_in}."
+            ));
         }
         if self.blank_turns > 0 {
             run.workload.notes.push(format!(
@@ -171,17 +190,30 @@ impl<'a> ActiveRun<'a> {
             ));
         }
         self.first_errors.print();
-        run.end(self.cut);
+        run.end(if matches!(extent, Extent::Damaged(_)) { Some(Cut::Unfinished) } else { self.cut });
         run.client = Some(Client::default());
-        self.observers.into_iter().for_each(|observer| observer.finish(&mut run, &records));
-        // This comes after the observers have finished, so that the server's counters hold only the load.
-        if self.cut.is_none() && run.shard.is_none_or(|shard| shard.index() == 0) {
-            run.pooling_probes = pooling_check::ask(server, &planner.builder.template, &records);
+        self.observers.into_iter().for_each(|observer| observer.finish(&mut run, &tally));
+        if run.duet.is_some() {
+            // A duet that did not take place must not pass with the CPU time that the server took alone.
+            self.duet.unwrap_or_default().add_to(&mut run);
         }
-        run.sum_up(&records, percentiles);
+        // These come after the observers have finished, so that the server's counters hold only the load.
+        if self.cut.is_none() && run.shard.is_none_or(|shard| shard.index() == 0) {
+            run.pooling_probes = pooling_check::ask(setup.server, &setup.planner.builder.template, &records);
+            if let Some(usage) = &mut run.server.usage
+                && let Some(growth) = &mut usage.growth
+                && let Some(kind) = leak_check::judge(&setup, &usage.memory, self.thread_load.wall)
+            {
+                growth.kind = kind;
+            }
+        }
+        run.sum_up_tally(&tally, &records, percentiles);
         let host = run.client.take().and_then(|client| client.host);
-        run.client =
-            Some(Client { host, ..audit::audit(&records, &run.metrics, &self.thread_load, &sender) });
-        EndedRun { run, records, writer, deferred }
+        run.client = Some(Client { host, ..audit::audit(&run, &records, &self.thread_load, &setup.sender) });
+        EndedRun { run, records, extent, writer, deferred }
     }
+}
+
+fn boxed<'a>(observer: impl Observer + 'a) -> Box<dyn Observer + 'a> {
+    Box::new(observer)
 }

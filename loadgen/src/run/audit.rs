@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use reports::text::span;
 use runs::metrics::Values;
 use runs::sample::ms;
-use runs::{Cause, Client, Record};
+use runs::{Cause, Client, Record, Run};
 
 use crate::send::{Sender, ThreadLoad};
 
@@ -23,12 +23,19 @@ const AMPLE_HEADROOM: f64 = 0.5;
 /// The share of first tokens that may be timed late before the P99 is at risk.
 const MAX_PILED_UP: f64 = 0.005;
 
-pub fn audit(records: &[Record], metrics: &Values, load: &ThreadLoad, sender: &Sender) -> Client {
+/// `records` may be a sample of those of the `run`, which has been summed up.
+pub fn audit(run: &Run, records: &[Record], load: &ThreadLoad, sender: &Sender) -> Client {
+    let mut failures = run.analysis.iter().flat_map(|analysis| &analysis.failures);
+    let out_of_files = failures.any(|failures| failures.cause == Cause::ClientLimit);
     Client {
         busy_poll: sender.busy_poll,
         threads: Some(sender.threads).filter(|&threads| threads > 1),
         cpu_headroom: load.headroom(),
-        bottleneck: bottleneck(records, metrics, load),
+        bottleneck: if out_of_files {
+            Some("the client ran out of open files or ports (raise `ulimit -n`)".into())
+        } else {
+            bottleneck(records, &run.metrics, load)
+        },
         resent: sender.resent.load(Relaxed),
         host: None,
     }
@@ -37,10 +44,9 @@ pub fn audit(records: &[Record], metrics: &Values, load: &ThreadLoad, sender: &S
 fn bottleneck(records: &[Record], metrics: &Values, load: &ThreadLoad) -> Option<String> {
     let metric = |name: &str| metrics.get(name).copied().flatten();
     let (wall_ms, cpu_headroom) = (ms(load.wall).max(f64::MIN_POSITIVE), load.headroom());
-    let longest_pause = ms(load.tick_delays.iter().copied().max().unwrap_or_default());
+    let longest_pause = ms(load.tick_delays.longest);
     let ttft = metric("median_ttft_ms").or(metric("median_e2el_ms")).unwrap_or(0.0);
 
-    let out_of_files = records.iter().any(|record| matches!(record.failure(), Some((Cause::ClientLimit, _))));
     let headroom_below = |share| cpu_headroom < share && load.wall.as_secs_f64() >= MIN_SECONDS_FOR_HEADROOM;
     // Late sends bunch the arrivals, which matters once the delay is a fair part of a TTFT.
     let late = [("p90", 10, (0.25 * ttft).max(2.0 * JITTER_MS)), ("p99", 1, ttft.max(50.0 * JITTER_MS))];
@@ -50,9 +56,7 @@ fn bottleneck(records: &[Record], metrics: &Values, load: &ThreadLoad) -> Option
     });
     // Chunks that pile up during a stall share one time of arrival.
     let harmless = metric("median_itl_ms").unwrap_or(ttft).max(JITTER_MS);
-    let stalled =
-        load.tick_delays.iter().map(|&delay| ms(delay)).filter(|&delay| delay > harmless).sum::<f64>()
-            / wall_ms;
+    let stalled = ms(load.tick_delays.sum_above_ms(harmless)) / wall_ms;
     // A server that sends its tokens in bursts has no median gap, and its chunks really do arrive together.
     let is_paced = metric("median_itl_ms").is_some_and(|itl| itl >= 1.0);
     let piled_up =
@@ -60,7 +64,6 @@ fn bottleneck(records: &[Record], metrics: &Values, load: &ThreadLoad) -> Option
             / records.len().max(1) as f64;
 
     let reasons = [
-        out_of_files.then(|| "the client ran out of open files or ports (raise `ulimit -n`)".into()),
         headroom_below(MIN_HEADROOM).then(|| {
             format!("the client's thread was busy {:.0}% of the time", 100.0 * (1.0 - cpu_headroom))
         }),
@@ -106,8 +109,9 @@ mod tests {
             ..Record::default()
         };
         let records: Vec<_> = (0..100).map(record).collect();
-        let load =
-            ThreadLoad { wall: ms(10_000), busy: ms(1000 * busy_s), tick_delays: vec![ms(1), ms(stall_ms)] };
+        let mut load = ThreadLoad { wall: ms(10_000), busy: ms(1000 * busy_s), ..ThreadLoad::default() };
+        load.tick_delays.add(ms(1));
+        load.tick_delays.add(ms(stall_ms));
         bottleneck(&records, &compute(Measured::serving(&records), &[]), &load)
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use runs::{Record, Run};
+use runs::{Run, Tally};
 
 use super::observer::{Observer, Sending};
 use crate::server::{LiveServer, gauges};
@@ -59,7 +59,7 @@ impl Observer for CounterWatch<'_> {
         self.after = read(self.server);
     }
 
-    fn finish(self: Box<Self>, run: &mut Run, records: &[Record]) {
+    fn finish(self: Box<Self>, run: &mut Run, tally: &Tally) {
         let rises = self.rises();
         let named = |end: &str| rises.iter().find(|(name, _)| name.ends_with(end)).map(|(_, rise)| *rise);
         let share =
@@ -72,7 +72,7 @@ impl Observer for CounterWatch<'_> {
             );
         }
         // A shard sent only a part of the requests that the server counted.
-        let requests = records.iter().filter(|record| record.completed()).count() as f64;
+        let requests = tally.completed() as f64;
         if requests > 0.0 && run.shard.is_none() {
             run.server.snapshot.get_or_insert_default().counters =
                 rises.into_iter().map(|(name, rise)| (name, rise / requests)).collect();

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use runs::{Record, Run};
+use runs::{Run, Tally};
 
 use super::observer::{Observer, Sending};
 use crate::server::{Exporter, LiveServer, gauges};
@@ -65,7 +65,7 @@ impl Observer for EnergyWatch<'_> {
         self.watched += began.elapsed();
     }
 
-    fn finish(self: Box<Self>, run: &mut Run, _: &[Record]) {
+    fn finish(self: Box<Self>, run: &mut Run, _: &Tally) {
         let watts = |(_, meter): &(_, Meter)| {
             (meter.covered > self.watched.mul_f64(MIN_COVERED))
                 .then(|| meter.joules / meter.covered.as_secs_f64())

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use runs::{HostLoad, Record, Run};
+use runs::{HostLoad, Run, Tally};
 
 use super::observer::{Observer, Sending};
 
@@ -43,7 +43,7 @@ impl Observer for HostSampler {
         }
     }
 
-    fn finish(self: Box<Self>, run: &mut Run, _: &[Record]) {
+    fn finish(self: Box<Self>, run: &mut Run, _: &Tally) {
         let Self { first, last, load_sum, samples } = *self;
         if let Some(client) = run.client.as_mut().filter(|_| samples >= MIN_SAMPLES) {
             let steal =

@@ -5,9 +5,12 @@ mod active;
 mod agreement;
 mod audit;
 mod counters;
+mod duet;
 mod energy;
 mod first_errors;
 mod host;
+mod kept;
+mod leak_check;
 mod observer;
 pub mod output;
 mod pooling_check;
@@ -22,8 +25,10 @@ mod session;
 mod settle;
 mod setup;
 mod start_at;
+mod usage;
 mod vllm_json;
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
@@ -33,6 +38,7 @@ use runs::{Cut, Record, Run};
 
 pub use active::ActiveRun;
 pub use agreement::Reference;
+pub use duet::process_tree as duet_process_tree;
 pub use profile::Profiled;
 pub use setup::Setup;
 
@@ -119,6 +125,11 @@ impl Runner {
         self.spec.active_features = features;
     }
 
+    /// Gives the servers that start from now on these variables, unless the user has set them.
+    pub fn set_default_variables(&mut self, variables: BTreeMap<String, String>) {
+        self.spec.server.default_variables = variables;
+    }
+
     /// Takes every step of a run that needs no server, and writes nothing.
     pub fn dry_run(spec: &BenchSpec) -> Result<()> {
         let dataset = open_dataset(spec)?;
@@ -137,8 +148,9 @@ impl Runner {
 
     /// Sums up a run whose sending is over, and stores it.
     pub fn finish(&mut self, active: ActiveRun) -> Measurement {
-        let EndedRun { run, records, writer, deferred } = active.sum_up(&self.spec.output.metric_percentiles);
-        let saved = self.output.save(&run, &records, &writer);
+        let EndedRun { run, records, extent, writer, deferred } =
+            active.sum_up(&self.spec.output.metric_percentiles);
+        let saved = self.output.save(&run, &records, extent, &writer);
         Measurement { run, records, saved, _deferred: deferred }
     }
 
@@ -169,7 +181,7 @@ impl Measurement {
             "the server went down or fell silent during the run ({first_failure}), so the run is stored as partial; see the server's log"
         );
         ensure!(
-            need != Need::Success || records.iter().any(Record::completed),
+            need != Need::Success || !run.all_failed(),
             "no request succeeded ({first_failure}); see the server's log"
         );
         Ok((run, records))

@@ -1,9 +1,13 @@
 //! The hook for anything that watches a run from the side.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
-use runs::{Record, Run};
+use runs::{Run, Tally};
+
+use crate::send::Counters;
 
 /// An observer is made just before the clock starts, so it can take a reading from before the run.
 pub trait Observer: Send {
@@ -11,16 +15,24 @@ pub trait Observer: Send {
     /// for each of them.
     fn watch(&mut self, sending: &Sending);
 
-    /// Adds what was seen to the run, before its figures are worked out from these `records`.
-    fn finish(self: Box<Self>, run: &mut Run, records: &[Record]);
+    /// Adds what was seen to the run, before its figures are worked out from this `tally`.
+    fn finish(self: Box<Self>, run: &mut Run, tally: &Tally);
 }
 
 /// Tells a thread when the sending is over, which is when the channel's sender is dropped.
-pub struct Sending(pub Receiver<()>);
+pub struct Sending {
+    pub end: Receiver<()>,
+    pub counters: Arc<Counters>,
+}
 
 impl Sending {
     /// Sleeps for `period` or until the sending is over, and returns whether it still goes on.
     pub fn continues_after(&self, period: Duration) -> bool {
-        self.0.recv_timeout(period) == Err(RecvTimeoutError::Timeout)
+        self.end.recv_timeout(period) == Err(RecvTimeoutError::Timeout)
+    }
+
+    /// How many requests have ended without a failure, be they measured or not.
+    pub fn served(&self) -> u64 {
+        self.counters.ended.load(Relaxed).saturating_sub(self.counters.failed.load(Relaxed))
     }
 }

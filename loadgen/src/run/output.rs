@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use formats::tell;
 use runs::{Record, Run, RunWriter, Store};
 
+use super::kept::Extent;
 use super::vllm_json;
 use crate::spec::{AtKey, OutputSettings};
 
@@ -32,15 +33,17 @@ impl Output {
         Ok(())
     }
 
-    /// Finishes the run's `writer`. If the store has no room, the run is saved in the temporary folder.
-    pub fn save(&mut self, run: &Run, records: &[Record], writer: &RunWriter) -> Result<()> {
-        let stored = writer.finish(run, records).with_context(|| self.settings.store().unwritable());
-        let stored = stored.map_err(|error| {
-            match Store::new(std::env::temp_dir().join("servemark-runs")).save(run, records) {
-                Ok(folder) => error.context(format!("the run was saved in {} instead", folder.display())),
-                Err(_) => error,
-            }
-        });
+    /// Finishes the run's `writer`. `records` are so much of the run as `extent` says.
+    pub fn save(&mut self, run: &Run, records: &[Record], extent: Extent, writer: &RunWriter) -> Result<()> {
+        let unwritable = || self.settings.store().unwritable();
+        let stored = match extent {
+            Extent::All => writer
+                .finish(run, records)
+                .with_context(unwritable)
+                .map_err(|error| save_elsewhere(run, records, error)),
+            Extent::Sample { .. } => writer.finish_as_appended(run).with_context(unwritable),
+            Extent::Damaged(error) => Err(error).with_context(unwritable),
+        };
         let written = if self.settings.wants_json() { self.write_json(run, records) } else { Ok(()) };
         tell!("Stored in {}", stored?.display());
         written
@@ -75,6 +78,14 @@ impl Output {
             path.extension().map_or(String::new(), |extension| format!(".{}", extension.display()));
         let stem = path.file_stem().unwrap_or_default().display();
         path.with_file_name(format!("{stem}-{}{extension}", self.results_written))
+    }
+}
+
+/// Saves a run in the temporary folder, after the store has failed with this `error`, and adds that to the error.
+fn save_elsewhere(run: &Run, records: &[Record], error: anyhow::Error) -> anyhow::Error {
+    match Store::new(std::env::temp_dir().join("servemark-runs")).save(run, records) {
+        Ok(folder) => error.context(format!("the run was saved in {} instead", folder.display())),
+        Err(_) => error,
     }
 }
 

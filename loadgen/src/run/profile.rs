@@ -70,7 +70,7 @@ impl Runner {
         let plan = planner.slice(0..conversations.min(planner.arrivals.len()));
         tell!("Profiling {}", count(plan.size.requests, "request"));
         let session = Session::unmeasured(sender);
-        match session.send(plan, &mut [])?.1.iter().filter(|record| record.completed()).count() {
+        match session.send(plan, &mut [])?.1.records.iter().filter(|record| record.completed()).count() {
             0 => bail!("no request succeeded under the profiler; see the server's log"),
             completed => Ok(completed),
         }

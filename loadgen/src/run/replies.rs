@@ -61,12 +61,27 @@ pub fn count_logged(body: &Fields, tokenizer: &Tokenizer) -> u32 {
     PROMPT_FIELDS.iter().filter_map(|&name| body.get(name)).map(|value| count(value, tokenizer)).sum()
 }
 
-/// Marks the replies that stopped early under `ignore_eos`. If most did, the server does not know that field, and
-/// they are merely short.
-pub fn mark_early_stops(records: &mut [Record]) {
-    let completed = || records.iter().filter(|record| record.completed());
-    if 2 * completed().filter(|record| is_short(record)).count() < completed().count() {
-        for record in records.iter_mut().filter(|record| record.completed() && is_short(record)) {
+/// Counts the replies that stopped short of the length that they were asked for.
+#[derive(Default)]
+pub struct EarlyStops {
+    short: usize,
+    completed: usize,
+}
+
+impl EarlyStops {
+    pub fn count(&mut self, record: &Record) {
+        self.completed += usize::from(record.completed());
+        self.short += usize::from(record.completed() && is_short(record));
+    }
+
+    /// Whether some stopped early under `ignore_eos`. If most did, the server does not know that field, and they are
+    /// merely short.
+    pub fn are_faults(&self) -> bool {
+        self.short > 0 && 2 * self.short < self.completed
+    }
+
+    pub fn mark(record: &mut Record) {
+        if record.completed() && is_short(record) {
             record.reply_fault.get_or_insert(ReplyFault::Cut);
         }
     }
@@ -175,7 +190,11 @@ mod tests {
     fn an_early_stop_is_a_cut_only_on_a_server_that_mostly_ignores_the_end() {
         let cuts = |lengths: [u32; 3]| {
             let mut records = lengths.map(|tokens| reply(PROSE, tokens.into(), tokens, "stop"));
-            mark_early_stops(&mut records);
+            let mut stops = EarlyStops::default();
+            records.iter().for_each(|record| stops.count(record));
+            if stops.are_faults() {
+                records.iter_mut().for_each(EarlyStops::mark);
+            }
             records.iter().filter(|record| record.reply_fault == Some(ReplyFault::Cut)).count()
         };
         assert_eq!([cuts([20, 20, 9]), cuts([20, 9, 9])], [1, 0]);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use runs::{Gauges, Record, Run};
+use runs::{Gauges, Run, Tally};
 
 use super::observer::{Observer, Sending};
 use crate::server::{LiveServer, gauges};
@@ -55,7 +55,7 @@ impl Observer for GaugeSampler<'_> {
         }
     }
 
-    fn finish(self: Box<Self>, run: &mut Run, _: &[Record]) {
+    fn finish(self: Box<Self>, run: &mut Run, _: &Tally) {
         run.server.samples = self.samples;
     }
 }

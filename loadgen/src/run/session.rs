@@ -8,6 +8,7 @@ use anyhow::Result;
 use formats::tell;
 use runs::{Record, RunWriter};
 
+use super::kept::KeptRecords;
 use super::observer::{Observer, Sending};
 use super::progress;
 use crate::plan::Plan;
@@ -24,6 +25,8 @@ pub struct Session<'a> {
     pub sender: &'a Sender,
     pub to_record: ToRecord<'a>,
     pub writer: Option<&'a mut RunWriter>,
+    /// The records so far, to which it adds its own.
+    pub kept: KeptRecords,
     /// The moment that all times count from, if that is earlier than now.
     pub time_zero: Option<Instant>,
     pub shows_progress: bool,
@@ -38,6 +41,7 @@ impl<'a> Session<'a> {
             sender,
             to_record: &|ended| ended.record,
             writer: None,
+            kept: KeptRecords::default(),
             time_zero: None,
             shows_progress: true,
             first_measured: 0,
@@ -45,17 +49,17 @@ impl<'a> Session<'a> {
     }
 
     /// Sends `plan`, and returns its records in the plan's order.
-    pub fn send(self, plan: Plan, observers: &mut [Box<dyn Observer + '_>]) -> Result<(Sent, Vec<Record>)> {
-        let Self { sender, to_record, writer, time_zero, shows_progress, first_measured } = self;
+    pub fn send(self, plan: Plan, observers: &mut [Box<dyn Observer + '_>]) -> Result<(Sent, KeptRecords)> {
+        let Self { sender, to_record, writer, kept, time_zero, shows_progress, first_measured } = self;
         let counters = Arc::<Counters>::default();
         let size = plan.size;
         let (ended, to_write) = mpsc::channel::<EndedRequest>();
         std::thread::scope(|scope| {
             let mut stop_on_drop = Vec::new();
             let mut subscribe = || {
-                let (stop, sending) = mpsc::channel();
+                let (stop, end) = mpsc::channel();
                 stop_on_drop.push(stop);
-                Sending(sending)
+                Sending { end, counters: counters.clone() }
             };
             for observer in observers {
                 let sending = subscribe();
@@ -68,7 +72,7 @@ impl<'a> Session<'a> {
             let collector = scope.spawn(move || {
                 let ended =
                     || to_write.try_iter().filter(|request| request.record.index >= first_measured).collect();
-                collect(&ended, size.requests, to_record, writer, &for_writer)
+                collect(&ended, kept, to_record, writer, &for_writer)
             });
             let sent = sender.send(plan, time_zero, counters.clone(), ended);
             drop(stop_on_drop);
@@ -81,20 +85,20 @@ impl<'a> Session<'a> {
 /// sending thread does not pay for waking this one.
 fn collect(
     ended: &dyn Fn() -> Vec<EndedRequest>,
-    expected: usize,
+    mut kept: KeptRecords,
     to_record: ToRecord,
     mut writer: Option<&mut RunWriter>,
     sending: &Sending,
-) -> Vec<Record> {
-    let (mut records, mut continues) = (Vec::with_capacity(expected), true);
+) -> KeptRecords {
+    let mut continues = true;
     while continues {
         continues = sending.continues_after(WRITE_PERIOD);
-        let written = records.len();
-        records.extend(ended().into_iter().map(to_record));
-        if let Some(Err(error)) = writer.as_mut().map(|writer| writer.append(&records[written..])) {
+        let records: Vec<_> = ended().into_iter().map(to_record).collect();
+        if let Some(Err(error)) = writer.as_mut().map(|writer| writer.append(&records)) {
             tell!("warning: cannot write to the store ({error}). The run goes on; make room before it ends.");
         }
+        kept.extend(records);
     }
-    records.sort_unstable_by_key(Record::place);
-    records
+    kept.records.sort_unstable_by_key(Record::place);
+    kept
 }

@@ -42,6 +42,8 @@ pub struct Setup<'a> {
     pub tokenizer: Arc<Tokenizer>,
     /// Whether to say nothing while sending, since the command shows its own progress.
     pub is_quiet: bool,
+    /// Whether the result file lists every request, so that a long run must keep them all in memory.
+    pub needs_every_record: bool,
     /// The run as it is stored when it begins, with no records or figures.
     pub run: Run,
 }
@@ -94,7 +96,10 @@ impl Runner {
             outlines = outlines[..count].into();
         }
         let repeats = spec.num_prompts().is_none() && !spec.dataset()?.is_verbatim();
-        let deadline = spec.deadline(&arrivals)?.map(|at| Deadline { at, repeats });
+        let deadline = match spec.soak() {
+            Some(soak) => Some(Deadline { at: soak.duration, repeats: true, lap: soak.lap }),
+            None => spec.deadline(&arrivals)?.map(|at| Deadline { at, repeats, lap: Duration::ZERO }),
+        };
 
         let (template, is_logged) = (probed.template, self.dataset.logged().is_some());
         let overrides = if is_logged { spec.log_overrides() } else { Fields::new() };
@@ -188,7 +193,8 @@ impl Runner {
         let session_header = spec.server.session_header.as_ref().map(HeaderName::try_from).transpose()?;
         sender.session_header = session_header.map(|name| (name, run.id.clone()));
         let tokenizer = self.prompts.insert(prompts).tokenizer.clone();
-        Ok(Setup { server, sender, planner, tokenizer, is_quiet: self.is_quiet, run })
+        let needs_every_record = spec.output.save_detailed;
+        Ok(Setup { server, sender, planner, tokenizer, is_quiet: self.is_quiet, needs_every_record, run })
     }
 
     fn request_options(&self, server: &LiveServer) -> Result<RequestOptions> {

@@ -1,5 +1,6 @@
 //! Measures how hard the sending thread worked, and how late it woke.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use nix::time::{ClockId, clock_gettime};
@@ -11,7 +12,27 @@ pub struct ThreadLoad {
     /// CPU time, less what went on polling with nothing to do.
     pub busy: Duration,
     /// How late the loop was for each of its regular ticks.
-    pub tick_delays: Vec<Duration>,
+    pub tick_delays: TickDelays,
+}
+
+/// Delays in a form that does not grow with the length of a run.
+#[derive(Clone, Debug, Default)]
+pub struct TickDelays {
+    /// The sum of the delays that had so many whole milliseconds.
+    by_ms: BTreeMap<u128, Duration>,
+    pub longest: Duration,
+}
+
+impl TickDelays {
+    pub fn add(&mut self, delay: Duration) {
+        *self.by_ms.entry(delay.as_millis()).or_default() += delay;
+        self.longest = self.longest.max(delay);
+    }
+
+    /// The sum of the delays that are longer than `ms`, rounded up to a whole number.
+    pub fn sum_above_ms(&self, ms: f64) -> Duration {
+        self.by_ms.range(ms.ceil() as u128..).map(|(_, sum)| sum).sum()
+    }
 }
 
 impl ThreadLoad {
@@ -22,7 +43,7 @@ impl ThreadLoad {
 
     /// The load of the busier of two threads, with the ticks of the one that was later.
     pub fn or_busier(self, other: Self) -> Self {
-        let lateness = |load: &Self| load.tick_delays.iter().sum::<Duration>();
+        let lateness = |load: &Self| load.tick_delays.sum_above_ms(0.0);
         let busy = self.busy.max(other.busy);
         Self { busy, ..if lateness(&other) > lateness(&self) { other } else { self } }
     }
@@ -31,7 +52,10 @@ impl ThreadLoad {
     pub fn add(&mut self, other: Self) {
         self.wall += other.wall;
         self.busy += other.busy;
-        self.tick_delays.extend(other.tick_delays);
+        for (ms, sum) in other.tick_delays.by_ms {
+            *self.tick_delays.by_ms.entry(ms).or_default() += sum;
+        }
+        self.tick_delays.longest = self.tick_delays.longest.max(other.tick_delays.longest);
     }
 }
 
@@ -39,7 +63,7 @@ pub struct LoadMeter {
     started: Instant,
     cpu_at_start: Duration,
     polling: Duration,
-    tick_delays: Vec<Duration>,
+    tick_delays: TickDelays,
 }
 
 impl LoadMeter {
@@ -48,12 +72,12 @@ impl LoadMeter {
             started: Instant::now(),
             cpu_at_start: thread_cpu(),
             polling: Duration::ZERO,
-            tick_delays: Vec::new(),
+            tick_delays: TickDelays::default(),
         }
     }
 
     pub fn add_tick_delay(&mut self, delay: Duration) {
-        self.tick_delays.push(delay);
+        self.tick_delays.add(delay);
     }
 
     pub fn add_idle_polling(&mut self, time: Duration) {

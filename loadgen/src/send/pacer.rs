@@ -59,6 +59,11 @@ impl Pacer {
     pub fn step(&mut self, now: Duration) -> Step {
         let index = self.started;
         let due = match self.deadline {
+            // At a rate, a conversation that was due in time is sent however late.
+            Some(Deadline { at, lap, .. }) if !lap.is_zero() => {
+                let laps = (index / self.arrivals.len()) as u32;
+                Some(lap * laps + self.arrivals[index % self.arrivals.len()]).filter(|&due| due < at)
+            }
             Some(Deadline { at, .. }) if now >= at => None,
             Some(Deadline { repeats: true, .. }) => Some(Duration::ZERO),
             _ => self.arrivals.get(index).copied(),
@@ -130,14 +135,27 @@ mod tests {
 
     #[test]
     fn a_closed_loop_goes_round_until_its_deadline_and_then_drains() {
-        let mut pacer =
-            Pacer::new(vec![ms(0)], Concurrency::Cap(1), Some(Deadline { at: ms(100), repeats: true }));
+        let mut pacer = Pacer::new(
+            vec![ms(0)],
+            Concurrency::Cap(1),
+            Some(Deadline { at: ms(100), repeats: true, lap: ms(0) }),
+        );
         assert_eq!(pacer.step(ms(0)), start(0, 0, 0));
         pacer.end(ms(60));
         assert_eq!(pacer.step(ms(60)), start(1, 0, 60));
         assert_eq!(pacer.step(ms(110)), Step::WaitForAnEnd);
         pacer.end(ms(120));
         assert_eq!(pacer.step(ms(120)), Step::Done);
+    }
+
+    #[test]
+    fn a_soak_repeats_its_arrivals_lap_after_lap_until_its_deadline() {
+        let deadline = Deadline { at: ms(105), repeats: true, lap: ms(50) };
+        let mut pacer = Pacer::new(vec![ms(0), ms(10)], Concurrency::Unlimited, Some(deadline));
+        for (index, due) in [0, 10, 50, 60, 100].into_iter().enumerate() {
+            assert_eq!(pacer.step(ms(200)), start(index, due, due));
+        }
+        assert_eq!(pacer.step(ms(200)), Step::WaitForAnEnd);
     }
 
     #[test]

@@ -10,21 +10,27 @@ pub struct Exporter {
     http: Http,
     is_worker: bool,
     pub has_energy: bool,
+    pub has_gpu_memory: bool,
 }
 
 impl Exporter {
     /// Fails unless `url` answers with metrics that we can use.
     pub fn open(url: &str, settings: &ServerSettings) -> Result<Self> {
-        let mut exporter =
-            Self { http: Http::anonymous(url, settings)?, is_worker: false, has_energy: false };
+        let mut exporter = Self {
+            http: Http::anonymous(url, settings)?,
+            is_worker: false,
+            has_energy: false,
+            has_gpu_memory: false,
+        };
         let name = exporter.http.address.public();
         let text =
             exporter.read().with_context(|| format!("{name} gives no metrics; correct --metrics-url"))?;
         exporter.is_worker = gauges::parse(&text) != Gauges::default()
             || gauges::counters(&text).keys().any(|name| name.contains(':') || name.starts_with("trtllm_"));
         exporter.has_energy = gauges::gpu_joules(&text).is_some();
+        exporter.has_gpu_memory = gauges::gpu_memory_mb(&text).is_some();
         ensure!(
-            exporter.is_worker || exporter.has_energy,
+            exporter.is_worker || exporter.has_energy || exporter.has_gpu_memory,
             "{name} has neither an LLM server's metrics nor {}; correct --metrics-url",
             gauges::GPU_ENERGY
         );

@@ -31,6 +31,9 @@ const PREEMPTIONS: &[&str] = &["vllm:num_preemptions_total", "sglang:num_retract
 /// DCGM's count of millijoules.
 pub const GPU_ENERGY: &str = "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION";
 
+/// DCGM's gauge of the mebibytes in use.
+const GPU_MEMORY: &str = "DCGM_FI_DEV_FB_USED";
+
 const MAX_COUNTERS: usize = 1000;
 
 /// TensorRT-LLM's `/metrics` is a queue of JSON records, which reading empties.
@@ -90,6 +93,21 @@ pub fn gpu_joules(text: &str) -> Option<f64> {
     let by_gpu: BTreeMap<_, _> =
         series(text, GPU_ENERGY).map(|(labels, millijoules)| (gpu(labels), millijoules / 1e3)).collect();
     by_gpu.into_values().reduce(|a, b| a + b)
+}
+
+/// The memory in use on a host's GPUs. DCGM repeats the figure of a GPU or a MIG instance for each of its pods.
+pub fn gpu_memory_mb(text: &str) -> Option<f64> {
+    let mut by_device = BTreeMap::new();
+    for (labels, mebibytes) in series(text, GPU_MEMORY) {
+        let ids = pattern!(r#"\b(?:gpu|UUID|GPU_I_ID)="[^"]*""#).find_iter(labels);
+        by_device.insert(ids.map(|id| id.as_str()).collect::<String>(), mebibytes * 1.048576);
+    }
+    by_device.into_values().reduce(|a, b| a + b)
+}
+
+/// One metric, summed over its labels.
+pub fn sum(text: &str, name: &str) -> Option<f64> {
+    series(text, name).map(|(_, value)| value).reduce(|a, b| a + b)
 }
 
 /// Each counter, summed over its labels. Those that count time only repeat what a run measures, so they are left out.
@@ -180,6 +198,15 @@ vllm:cache_config_info{block_size="16",num_gpu_blocks="2048"} 1.0
         };
         let text = [(0, 0, "", 5), (0, 0, "1", 5), (0, 1, "", 5), (1, 2, "", 3)].map(line).concat();
         assert_eq!(parse(&text), Gauges { running: Some(8.0), preemptions: Some(0.0), ..Gauges::default() });
+    }
+
+    #[test]
+    fn a_gpus_memory_counts_once_however_many_pods_share_it() {
+        let line = |(uuid, pod, mebibytes)| {
+            format!("DCGM_FI_DEV_FB_USED{{UUID=\"{uuid}\",pod=\"{pod}\"}} {mebibytes}\n")
+        };
+        let text = [("a", "x", 600), ("a", "y", 600), ("b", "x", 400)].map(line).concat();
+        assert_eq!(gpu_memory_mb(&text).map(f64::round), Some(1049.0));
     }
 
     #[test]

@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::cpu_clock::CpuClock;
 use super::http::Http;
+use super::meter::Meter;
 use super::process::Process;
 
 /// A server that we started, be it a process or anything else. Dropping it stops the server.
@@ -23,8 +23,10 @@ pub trait Instance: Send + Sync {
     /// All that the server has printed.
     fn log(&mut self) -> &[u8];
 
-    /// The clock of the server's CPU time, if that can be read.
-    fn cpu_clock(&self) -> Option<CpuClock>;
+    /// The source of the server's CPU time and memory, if that is not its process tree on this machine.
+    fn meter(&self) -> Option<Box<dyn Meter>> {
+        None
+    }
 }
 
 impl Instance for Process {
@@ -45,9 +47,5 @@ impl Instance for Process {
 
     fn log(&mut self) -> &[u8] {
         self.output()
-    }
-
-    fn cpu_clock(&self) -> Option<CpuClock> {
-        CpuClock::of(&self.family())
     }
 }

@@ -1,6 +1,5 @@
 //! The server under test: building it, starting it, waiting for it, describing it and stopping it.
 
-mod cpu_clock;
 pub mod deployment;
 mod docker;
 mod emulation;
@@ -13,6 +12,7 @@ mod identity;
 mod in_container;
 mod instance;
 mod launch;
+mod meter;
 mod packages;
 mod process;
 mod procfs;
@@ -22,6 +22,7 @@ mod secrets;
 mod snapshot;
 mod startup_log;
 mod tls;
+mod usage;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -34,7 +35,6 @@ use anyhow::Result;
 use nix::libc::ECONNREFUSED;
 use runs::{Cause, Record};
 
-pub use cpu_clock::CpuClock;
 pub use deployment::Deployment;
 use emulation::Hook;
 pub use emulation::with_fitted_costs;
@@ -45,12 +45,14 @@ pub use http::Http;
 use identity::Model;
 use instance::Instance;
 pub use launch::{Flag, Launch};
+pub use meter::{Memory, Meter, QUIET_CORES};
 pub use process::Process;
 use ready::Starting;
 pub use ready::{DidNotStart, is_unavailable};
 pub use scratch::Scratch;
 pub use secrets::{Secrets, is_of_shell};
 pub use snapshot::Processes;
+pub use usage::{ProcessTree, ThreadTimes, evict_from_page_cache};
 
 /// A server that answers. If we started it, dropping this stops it.
 pub struct LiveServer {
@@ -189,11 +191,6 @@ impl LiveServer {
         let settings = ["tokenizer_path", "model_id"].map(|key| self.info.settings.get(key).cloned());
         let listed = self.listed(model).map(|model| [model.root.clone(), Some(model.id.clone())]);
         settings.into_iter().chain(listed.into_iter().flatten()).flatten().collect()
-    }
-
-    /// The clock of the server's CPU time, if we started it.
-    pub fn cpu_clock(&self) -> Option<CpuClock> {
-        self.instance.as_ref()?.cpu_clock()
     }
 
     /// Whether the failures among `records` were caused by the server going down, for good or for a while.

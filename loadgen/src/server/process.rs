@@ -1,5 +1,6 @@
 //! A child process that cannot outlive us, and nor can anything that it starts.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{Read, Write};
@@ -74,18 +75,21 @@ impl Process {
         })
     }
 
-    /// Starts a server's command, with `port` for its placeholder.
+    /// Starts a server's command, with `port` for its placeholder. It gets those `default_variables` that it lacks.
     pub fn server(
         ServerCommand { line, folder, variables, patience }: &ServerCommand,
         port: u16,
+        default_variables: &BTreeMap<String, String>,
     ) -> Result<Self> {
         let fill = |text: &str| text.replace(PORT_PLACEHOLDER, &port.to_string());
         let stop = Stop::Signal { grace: patience.stop_timeout.unwrap_or(SERVER_GRACE) };
         Self::start(&["/bin/sh", "-c", &fill(line)], stop, |command, log| {
             command.current_dir(folder.as_deref().unwrap_or(Path::new("."))).stderr(log);
-            if let Some(variables) = variables {
-                command.env_clear().envs(variables.iter().map(|(name, value)| (name, fill(value))));
-            }
+            command.env_clear().envs(default_variables);
+            match variables {
+                Some(variables) => command.envs(variables.iter().map(|(name, value)| (name, fill(value)))),
+                None => command.envs(std::env::vars_os()),
+            };
         })
     }
 

@@ -3,13 +3,25 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::PathBuf;
+use std::time::Duration;
 
 /// The state of a listening socket in `/proc/net/tcp`.
 const LISTENING: &str = "0A";
 
-/// A process's id.
+/// The unit of the times in `/proc/PID/stat`, on every architecture that we build for.
+const TICK: Duration = Duration::from_millis(10);
+
+/// A process's id. Linux shows a thread in the same way, under the thread's id.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pid(pub u32);
+
+/// The resident memory of a process.
+pub struct ProcessMemory {
+    /// What it has allocated, with the part that is swapped out.
+    pub private_mb: f64,
+    /// The files and the shared memory that it maps.
+    pub shared_mb: f64,
+}
 
 /// The processes that are in `group`, or that have left it but have `mark` in their environment. The oldest is first.
 pub fn family(group: u32, mark: &str) -> Vec<Pid> {
@@ -17,11 +29,12 @@ pub fn family(group: u32, mark: &str) -> Vec<Pid> {
     all().into_iter().filter(|pid| pid.stat(5) == Some(group.into()) || has_mark(pid)).collect()
 }
 
-/// `root` and all its descendants, if it exists.
-pub fn descendants(root: Pid) -> Vec<Pid> {
+/// Those of `roots` that exist, and all their descendants.
+pub fn with_descendants(roots: &[Pid]) -> Vec<Pid> {
     let mut found: Vec<Pid> = Vec::new();
     for pid in all() {
-        if pid == root || found.iter().any(|parent| pid.stat(4) == Some(parent.0.into())) {
+        let parent = pid.stat(4);
+        if roots.contains(&pid) || found.iter().any(|other| parent == Some(other.0.into())) {
             found.push(pid);
         }
     }
@@ -35,6 +48,10 @@ pub fn parse_cpus(list: &str) -> BTreeSet<u32> {
         Some(first.parse().ok()?..=last.parse().ok()?)
     };
     list.trim().split(',').filter_map(range).flatten().collect()
+}
+
+fn status_field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
+    status.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
 }
 
 fn all() -> Vec<Pid> {
@@ -84,17 +101,60 @@ impl Pid {
             Some(PathBuf::from(format!("socket:[{}]", fields.get(9)?))).filter(|_| is_wanted)
         };
         let sockets: Vec<_> = tables.lines().filter_map(socket).collect();
-        self.entries("fd").any(|file| fs::read_link(file).is_ok_and(|target| sockets.contains(&target)))
+        self.open_files().any(|file| sockets.contains(&file))
+    }
+
+    pub fn open_files(self) -> impl Iterator<Item = PathBuf> {
+        self.entries("fd").filter_map(|link| fs::read_link(link).ok())
+    }
+
+    /// Its short name, as `ps` shows it.
+    pub fn name(self) -> String {
+        self.text("comm").trim_end().into()
+    }
+
+    pub fn threads(self) -> impl Iterator<Item = Self> {
+        self.entries("task").filter_map(|folder| Some(Self(folder.file_name()?.to_str()?.parse().ok()?)))
+    }
+
+    /// Whether this thread runs, or waits for a core.
+    pub fn is_runnable(self) -> bool {
+        self.text("stat").rsplit_once(") ").is_some_and(|(_, fields)| fields.starts_with('R'))
+    }
+
+    /// How long this thread has run, and how long it has waited for a core.
+    pub fn run_and_wait(self) -> Option<[Duration; 2]> {
+        let schedstat = self.text("schedstat");
+        let mut times = schedstat.split(' ').map(|field| field.parse().ok().map(Duration::from_nanos));
+        Some([times.next()??, times.next()??])
+    }
+
+    pub fn cpu_time_of_ended_children(self) -> Duration {
+        let [user, system] = [16, 17].map(|field| self.stat(field).unwrap_or(0));
+        TICK * (user + system) as u32
+    }
+
+    /// A process that has ended has none.
+    pub fn memory(self) -> Option<ProcessMemory> {
+        let status = self.text("status");
+        let mb = |name: &str| {
+            let kib: f64 = status_field(&status, name)?.trim_end_matches(" kB").parse().ok()?;
+            Some(kib * 1024.0 / 1e6)
+        };
+        Some(ProcessMemory {
+            private_mb: mb("RssAnon")? + mb("VmSwap").unwrap_or(0.0),
+            shared_mb: mb("RssFile")? + mb("RssShmem")?,
+        })
     }
 
     /// The CPUs that any of its threads may run on. A server may pin each of its threads to one of them.
     pub fn cpus(self) -> BTreeSet<u32> {
-        let of_thread = |thread: PathBuf| {
-            let status = fs::read_to_string(thread.join("status")).unwrap_or_default();
-            let list = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap_or("");
-            parse_cpus(list)
-        };
-        self.entries("task").flat_map(of_thread).collect()
+        self.threads().flat_map(Self::own_cpus).collect()
+    }
+
+    /// The CPUs that this thread may run on.
+    pub fn own_cpus(self) -> BTreeSet<u32> {
+        parse_cpus(status_field(&self.text("status"), "Cpus_allowed_list").unwrap_or(""))
     }
 
     /// The files that it has mapped into memory.

@@ -41,7 +41,7 @@ impl LiveServer {
     /// Looks into a server that was already running, as far as `--server-pid` and `--server-log` allow.
     pub(super) fn inspect_running(&mut self, settings: &ServerSettings) -> Result<()> {
         if let Some(root) = settings.server_pid {
-            let (all, port) = (procfs::descendants(Pid(root)), self.socket.port());
+            let (all, port) = (procfs::with_descendants(&[Pid(root)]), self.socket.port());
             ensure!(!all.is_empty(), "there is no process {root} on this machine; correct --server-pid");
             // A container's server listens on another port than the one that we reach it by.
             let main = all.iter().copied().find(|pid| pid.listens_on(port)).unwrap_or(all[0]);

@@ -9,6 +9,19 @@ use super::BenchSpec;
 use super::parse::MAX_REQUESTS;
 use super::refusal::{Refusal, exclusive, require};
 
+/// A soak draws this many prompts and arrivals, and then goes round them, so that its plan does not grow with its length.
+const SOAK_LAP: usize = 100_000;
+
+/// A run at a steady rate that lasts for more requests than one lap has.
+#[derive(Clone, Copy)]
+pub struct Soak {
+    pub duration: Duration,
+    /// The requests that its rate and its duration imply.
+    pub requests: usize,
+    /// The time that one lap takes.
+    pub lap: Duration,
+}
+
 /// A rate that changes from one request to the next, as in vLLM.
 #[derive(Clone, Copy)]
 pub struct Ramp {
@@ -65,7 +78,22 @@ impl BenchSpec {
         self.kind == Kind::Serving && self.load.self_timed != Some(false) && self.ramp().is_none()
     }
 
+    /// A ramp cannot go round, nor can a recording or a log. A shard's share would differ from lap to lap.
+    pub fn soak(&self) -> Option<Soak> {
+        let duration = self.load.duration?;
+        let rate = self.load.request_rate?.finite()?;
+        let requests = (duration.as_secs_f64() * rate).round() as usize;
+        let can_repeat = self.dataset().is_ok_and(|source| !source.is_recording() && !source.is_verbatim());
+        if requests <= SOAK_LAP || !can_repeat || self.num_prompts().is_some() || self.load.shard.is_some() {
+            return None;
+        }
+        Some(Soak { duration, requests, lap: Duration::from_secs_f64(SOAK_LAP as f64 / rate) })
+    }
+
     pub fn prompt_count(&self) -> Count {
+        if self.soak().is_some() {
+            return Count::Exactly(SOAK_LAP);
+        }
         let by_duration = self
             .load
             .duration

@@ -33,7 +33,7 @@ impl BenchSpec {
             request_fields: Some(Scenario::request_fields_from(&fields.collect())),
             dataset: Some(dataset.name()),
             dataset_hash: dataset.content_hash()?,
-            num_prompts: Some(arrivals.len()),
+            num_prompts: Some(self.soak().map_or(arrivals.len(), |soak| soak.requests)),
             input_len: Some(input_len),
             output_len: Some(if protocol.generation.is_some() || dataset.logged().is_some() {
                 output_len

@@ -60,7 +60,7 @@ settings! {
         request_id_prefix: Option<String> = value("PREFIX", id_prefix),
         /// Send this header with an id of each conversation, for a router that keeps a session on one worker
         session_header: Option<String> = value("NAME", |name| header(&format!("{name}=")).map(|(name, _)| name)),
-        /// Prometheus endpoints to read: the workers behind a router, and DCGM's exporter for the GPUs' energy
+        /// Prometheus endpoints to read: the workers behind a router, and DCGM's exporter for the GPUs' energy and memory
         metrics_url: Vec<String> = list("URL,URL", parse::any),
         /// Fail a request when its reply gets no further for this many seconds [default: 6 hours, or 10 minutes
         /// if no other reply gets further either]
@@ -75,6 +75,10 @@ settings! {
         reset_prefix_cache: bool = switch(),
         /// Send the prompts unchanged, though a prefix cache may have seen them
         no_salt: bool = switch(),
+    }
+    and no flag for {
+        /// The variables that a server gets when we start it, unless the user has set them.
+        default_variables: BTreeMap<String, String>,
     }
 }
 

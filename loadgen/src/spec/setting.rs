@@ -14,17 +14,25 @@ macro_rules! settings {
         pub struct $name:ident under $heading:literal $(with $part:ident: $part_type:ty)? {
             $($(#[doc = $help:literal])* $field:ident: $type:ty = $syntax:expr,)*
         }
+        $(and no flag for {
+            $($(#[doc = $note:literal])* $plain:ident: $plain_type:ty,)*
+        })?
     ) => {
         $(#[$about])*
         #[derive(Clone)]
         pub struct $name {
             $($(#[doc = $help])* pub $field: $type,)*
             $(pub $part: $part_type,)?
+            $($($(#[doc = $note])* pub $plain: $plain_type,)*)?
         }
 
         impl Default for $name {
             fn default() -> Self {
-                Self { $($field: $syntax.default,)* $($part: <$part_type>::default(),)? }
+                Self {
+                    $($field: $syntax.default,)*
+                    $($part: <$part_type>::default(),)?
+                    $($($plain: Default::default(),)*)?
+                }
             }
         }
 

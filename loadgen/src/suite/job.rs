@@ -118,6 +118,7 @@ impl Job {
             checked.map_err(|refusal| Refusal { key, ..refusal })?;
         }
         exclusive(("resident", self.pairs.resident), ("port", self.spec.server.port.is_some()))?;
+        exclusive(("duet", self.pairs.duet), ("port", self.spec.server.port.is_some()))?;
         let advice = "it needs limits, such as slo = { ttft = 200 }";
         crate::spec::require(
             self.gate.slo_attainment.is_none() || self.spec.slos().is_some(),

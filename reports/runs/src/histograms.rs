@@ -8,9 +8,8 @@ use hdrhistogram::serialization::{self as hdr, Serializer as _};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Record;
-use crate::metrics::{LATENCIES, Measured, Role};
-use crate::sample::histogram;
+use crate::metrics::{self, LATENCIES, Measured, Role};
+use crate::{Record, Tally};
 
 /// An HDR histogram of microseconds for each compared latency, under its key, such as `ttft`. Each is
 /// base64 of HdrHistogram's compressed V2 encoding, also in memory: decoded, a year of runs takes gigabytes.
@@ -20,9 +19,13 @@ pub struct Histograms(BTreeMap<String, String>);
 impl Histograms {
     /// The latencies of the completed requests among `records`.
     pub fn of(records: &[Record]) -> Self {
+        Self::from_tally(&metrics::tally(records, None), Measured::serving(records))
+    }
+
+    pub(crate) fn from_tally(tally: &Tally, measured: Measured) -> Self {
         let kept =
             LATENCIES.iter().filter(|latency| latency.role != Role::OnRequest && latency.only.is_none());
-        let all = kept.map(|latency| (latency.key, histogram(latency.values(Measured::serving(records)))));
+        let all = kept.map(|latency| (latency.key, latency.distribution(tally, measured).to_histogram()));
         let measured = all.filter(|(_, values)| !values.is_empty());
         Self(measured.map(|(key, values)| (key.into(), encoded(&values))).collect())
     }

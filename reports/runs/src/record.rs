@@ -68,7 +68,7 @@ pub struct Record {
     /// What was wrong with a reply that ended properly.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reply_fault: Option<ReplyFault>,
-    /// The slice of an `ab --resident` run that it was sent in.
+    /// The slice of a resident run or a duet that it was sent in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slice: Option<u32>,
     /// How it ended.
@@ -118,7 +118,7 @@ pub enum Outcome {
 }
 
 /// Why a completed reply is not a sound one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ReplyFault {
     /// The reply had no text.

@@ -10,8 +10,8 @@ use crate::Simulated;
 use crate::analysis::{Analysis, Load};
 use crate::metrics::{self, Measured, Values};
 use crate::{
-    Histograms, PoolingProbes, Purpose, Record, ReplyCheck, Scenario, ServerTotals, Shard, Slos, Snapshot,
-    Spec,
+    Duet, Histograms, PoolingProbes, Purpose, Record, ReplyCheck, Scenario, ServerTotals, Shard, Slos,
+    Snapshot, Spec, Tally, Usage,
 };
 
 /// The version of the stored format. Adding a field with a default does not change it.
@@ -75,6 +75,9 @@ pub struct Run {
     /// Its place among the runs of its start, in a comparison whose starts are dear.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dear_start: Option<crate::DearStart>,
+    /// How its CPU time was measured, if that was in a duet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub duet: Option<Duet>,
     /// Its place in a suite.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suite: Option<SuitePlace>,
@@ -87,7 +90,7 @@ pub struct Run {
     /// How its server answered the probes of each pooling API that the run used.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub pooling_probes: PoolingProbes,
-    /// For a run of `ab --resident`, the means, medians and throughputs of each slice, by the slice's index.
+    /// For a resident run or a duet, the means, medians and throughputs of each slice, by the slice's index.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub slices: BTreeMap<u32, BTreeMap<String, f64>>,
     /// The name of the file that it was imported from.
@@ -110,6 +113,11 @@ pub struct RunData {
 impl Run {
     /// Works out every figure from `records`, with these percentiles beside the standard ones.
     pub fn sum_up(&mut self, records: &[Record], percentiles: &[f64]) {
+        self.sum_up_tally(&metrics::tally(records, self.workload.slos), records, percentiles);
+    }
+
+    /// The same from the `tally` of all records, of which `records` may be an even sample.
+    pub fn sum_up_tally(&mut self, tally: &Tally, records: &[Record], percentiles: &[f64]) {
         let measured = Measured {
             records,
             kind: self.scenario.kind,
@@ -120,12 +128,13 @@ impl Run {
             // The server and its price are shared among the shards.
             server_totals: self.server.totals.filter(|_| self.shard.is_none()).unwrap_or_default(),
             price_per_hour: self.workload.price_per_hour.filter(|_| self.shard.is_none()),
+            usage: self.server.usage.as_ref(),
         };
-        self.metrics = metrics::compute(measured, percentiles);
+        self.metrics = metrics::from_tally(tally, measured, percentiles);
         self.slices = metrics::by_slice(measured);
-        self.analysis = Some(Analysis::of(records));
-        self.histograms = Histograms::of(records);
-        self.records = Some(records.len());
+        self.analysis = Some(Analysis::from_tally(tally, records));
+        self.histograms = Histograms::from_tally(tally, measured);
+        self.records = Some(tally.records);
     }
 
     /// Says why it was made.
@@ -338,6 +347,9 @@ pub struct Server {
     /// What its own counters and its GPUs' say of the whole run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub totals: Option<ServerTotals>,
+    /// Its CPU time and memory, if they could be seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
     /// Its own metrics, sampled during the run.
     pub samples: Vec<Gauges>,
     /// This is stored in a file of its own, and read only on request.

@@ -13,10 +13,14 @@ pub fn ms(duration: Duration) -> f64 {
 pub(crate) fn histogram(latencies: impl Iterator<Item = Duration>) -> Histogram<u64> {
     let mut histogram = Histogram::new(3).expect("three digits are allowed");
     for latency in latencies {
-        let micros = latency.as_micros().min(1 << 50) as u64;
-        histogram.record(micros).expect("the histogram grows to hold any value below 2^62");
+        record_latency(&mut histogram, latency);
     }
     histogram
+}
+
+pub(crate) fn record_latency(histogram: &mut Histogram<u64>, latency: Duration) {
+    let micros = latency.as_micros().min(1 << 50) as u64;
+    histogram.record(micros).expect("the histogram grows to hold any value below 2^62");
 }
 
 /// One or more numbers, sorted.

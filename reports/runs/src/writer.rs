@@ -4,7 +4,7 @@
 //! lives. That tells a run under way from one that was abandoned.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -60,6 +60,34 @@ impl RunWriter {
         Ok(())
     }
 
+    /// Hands each record on the disk to `visit`, in the order in which they ended. It then fails if any is missing.
+    pub fn read_back(&self, mut visit: impl FnMut(Record)) -> io::Result<()> {
+        let lines = BufReader::new(File::open(self.folder.join(RECORDS_FILE))?).lines();
+        // A write that failed may have left half a line after these.
+        for line in lines.take(self.appended) {
+            visit(serde_json::from_str(&line?)?);
+        }
+        self.whole_file().map(drop)
+    }
+
+    fn whole_file(&self) -> io::Result<&File> {
+        self.records.as_ref().ok_or(io::Error::other("some records could not be written"))
+    }
+
+    /// Applies `change` to each record on the disk.
+    pub fn amend(&self, change: impl Fn(&mut Record)) -> io::Result<()> {
+        replace_file(&self.folder.join(RECORDS_FILE), |file| {
+            let mut written = Ok(());
+            self.read_back(|mut record| {
+                change(&mut record);
+                if written.is_ok() {
+                    written = write_lines(file, &[record]);
+                }
+            })?;
+            written
+        })
+    }
+
     /// Stores `run` and all its records for good, and returns their folder.
     pub fn finish(&self, run: &Run, records: &[Record]) -> io::Result<PathBuf> {
         let rewritten = replace_file(&self.folder.join(RECORDS_FILE), |file| write_lines(file, records));
@@ -68,6 +96,16 @@ impl RunWriter {
             Some(file) if rewritten.is_err() && self.appended == records.len() => file.sync_all()?,
             _ => rewritten?,
         }
+        self.close(run)
+    }
+
+    /// The same with the records as they were appended, for a run that has too many to hold in memory.
+    pub fn finish_as_appended(&self, run: &Run) -> io::Result<PathBuf> {
+        self.whole_file()?.sync_all()?;
+        self.close(run)
+    }
+
+    fn close(&self, run: &Run) -> io::Result<PathBuf> {
         if let Some(snapshot) = &run.server.snapshot {
             replace_json(&self.folder.join(Snapshot::FILE), snapshot)?;
         }

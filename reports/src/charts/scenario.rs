@@ -1,4 +1,4 @@
-//! The charts of one scenario: percentile curves, changes, TTFT against prompt length, and backlog.
+//! The charts of one scenario: percentile curves, changes, TTFT against prompt length, backlog and memory.
 
 use hdrhistogram::Histogram;
 
@@ -10,6 +10,7 @@ use runs::metrics::LATENCIES;
 const PERCENTILES: [(f64, &str); 6] =
     [(0.0, "0"), (std::f64::consts::LOG10_2, "50"), (1.0, "90"), (2.0, "99"), (3.0, "99.9"), (4.0, "99.99")];
 const CURVE_POINTS: u32 = 60;
+const MIN_CHARTED_GROWTH_MB: f64 = 1.0;
 
 /// One side or two, each with its name.
 type Sides<'a> = [(&'a String, &'a Curves)];
@@ -17,7 +18,7 @@ type Sides<'a> = [(&'a String, &'a Curves)];
 /// Those charts for which the runs have data.
 pub fn of_scenario(sides: &Sides) -> Vec<Chart> {
     let curves = LATENCIES.iter().filter_map(|latency| percentiles(latency.key, latency.title, sides));
-    curves.chain(prompt_lengths(sides)).chain(backlog(sides)).collect()
+    curves.chain(prompt_lengths(sides)).chain(backlog(sides)).chain(memory(sides)).collect()
 }
 
 fn percentiles(key: &str, title: &str, sides: &Sides) -> Option<Chart> {
@@ -76,6 +77,22 @@ fn backlog(sides: &Sides) -> Option<Chart> {
     overlap.then(|| Chart::new("Backlog over time".into(), x, y, marks))
 }
 
+/// The growth from each side's own start, since a few megabytes would not show beside the whole.
+fn memory(sides: &Sides) -> Option<Chart> {
+    let mut marks = Vec::new();
+    for ((name, curves), (ink, line, _)) in sides.iter().zip(SIDES) {
+        let Some(first) = curves.memory.first() else { continue };
+        let points = curves.memory.iter().map(|point| (point.requests as f64, point.mb - first.mb));
+        marks.push(Mark::new(ink, line, points).named(name));
+    }
+    if ys(&marks).all(|grown| grown < MIN_CHARTED_GROWTH_MB) {
+        return None;
+    }
+    let x = Axis::linear("Requests served in the last run", xs(&marks).chain([0.0]));
+    let y = Axis::linear("MB added", ys(&marks).chain([0.0]));
+    Some(Chart::new("Growth of the server's memory".into(), x, y, marks))
+}
+
 /// Each gated metric's change with its interval, turned so that worse is always to the right.
 pub fn changes(section: &Section) -> Option<Chart> {
     let shown = |change: &&Change| {
@@ -83,6 +100,8 @@ pub fn changes(section: &Section) -> Option<Chart> {
             && !change.metric.is_counted()
             && change.stalled_runs().is_none()
             && change.percent().is_some()
+            // The wide threshold of memory or start-up would squeeze the speeds into a corner.
+            && (change.metric.slack().is_none() || change.decides || change.verdict.is_alarm())
     };
     let rows: Vec<_> = section.changes.iter().filter(shown).rev().zip((0..).map(f64::from)).collect();
     let (bottom, top) = (-0.6, rows.last()?.1 + 0.6);

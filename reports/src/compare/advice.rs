@@ -1,12 +1,15 @@
 //! What would settle a comparison, and what it has ruled out so far.
 
+use runs::Spec;
+
 use super::SideId::{Base, Candidate};
+use super::cautions::Caution;
 use super::change::Test;
 use super::doubt::Trust;
 use super::error_rate::last_level;
 use super::evidence::{MIN_RUNS, Method};
 use super::verdicts::TESTS_SHARE;
-use super::{Change, Comparison, Schedule, Section, Verdict};
+use super::{Change, Comparison, DEFAULT_THRESHOLD, Schedule, Section, Verdict};
 use crate::stats::Share;
 use crate::text::{count, in_mid_sentence, span};
 
@@ -29,6 +32,24 @@ struct Plan {
 impl Comparison {
     /// What would settle an inconclusive verdict, or confirm a suspected one.
     pub fn advice(&self) -> Option<String> {
+        let advice = self.advice_on_these_runs()?;
+        let is_noisy = self.verdict() == Verdict::Inconclusive && self.is_comparable();
+        let section = self.worst_section();
+        if !is_noisy || !section.duet_would_help || section.evidence.method == Method::Summaries {
+            return Some(advice);
+        }
+        let mut duet = section.spec_to_repeat();
+        duet.set("duet", true);
+        Some(format!(
+            "These servers work on this machine's CPU, so a duet has far less noise: `{}`. {advice}",
+            duet.command_line("ab")
+        ))
+    }
+
+    fn advice_on_these_runs(&self) -> Option<String> {
+        if self.verdict() == Verdict::Inconclusive && self.has_gap_that_runs_cannot_fill() {
+            return Some("To settle it, do what the warnings say.".into());
+        }
         if self.verdict() == Verdict::Inconclusive && !self.is_comparable() {
             return Some("To settle it, fix what the warnings name.".into());
         }
@@ -73,9 +94,15 @@ impl Comparison {
         })
     }
 
+    fn has_gap_that_runs_cannot_fill(&self) -> bool {
+        self.cautions
+            .iter()
+            .any(|caution| matches!(caution, Caution::FewerThreads { .. } | Caution::LeakWithoutBase))
+    }
+
     /// An interleaved comparison of the scenario, with more pairs if these were interleaved already.
     fn command_that_would_tell(&self, section: &Section) -> String {
-        let mut spec = section.comparison_spec.clone();
+        let mut spec = section.spec_to_repeat();
         if matches!(section.evidence.method, Method::Pairs { .. }) {
             spec.set("max_pairs", self.plan().map_or(2 * fewest_runs(section), |plan| plan.runs));
         }
@@ -134,7 +161,7 @@ impl Section {
             Test::Counts(counts) => Some(counts.pooled?[Candidate].trials),
             _ => None,
         });
-        // What hits three requests in so many, on average, is missed one time in twenty.
+        // The rule of three: if n requests show no failure, the rate is below about 3/n with 95% confidence.
         let rare = requests.filter(|&requests| requests < 300).map(|requests| {
             let percent = 100.0 * (1.0 - 0.05_f64.powf(1.0 / requests as f64));
             format!(
@@ -146,7 +173,24 @@ impl Section {
             .into_iter()
             .chain(stalls)
             .chain(rare)
+            .chain(self.unmeasured_growth())
             .collect()
+    }
+
+    fn spec_to_repeat(&self) -> Spec {
+        let mut spec = self.comparison_spec.clone();
+        if self.threshold_percent != DEFAULT_THRESHOLD {
+            spec.set("threshold", self.threshold_percent);
+        }
+        spec
+    }
+
+    fn unmeasured_growth(&self) -> Option<String> {
+        let growth = self.growth[Candidate].as_ref()?;
+        if growth.kind.leak_kb_per_request().is_some() {
+            return None;
+        }
+        Some(format!("A memory leak. {growth}"))
     }
 
     /// The gated metrics that do not decide and are not cleared, each with the greatest regression in its interval.
@@ -196,7 +240,7 @@ fn plan(section: &Section, change: &Change, tests: usize) -> Option<Plan> {
                 candidate.p_above(base) <= strictest
             }),
             Test::Stalls(stalls) => stalls.stalled_runs * total >= 8 * now,
-            Test::FewRuns { .. } => false,
+            Test::FewRuns { .. } | Test::Leaks(_) => false,
         }
     };
     let totals: Vec<_> = (now + 1..=MOST_RUNS).collect();

@@ -98,6 +98,14 @@ pub enum Caution {
         side: String,
         differences: Vec<String>,
     },
+    UnequalDuet,
+    FewerThreads {
+        threads: [f64; 2],
+    },
+    Spins {
+        side: String,
+    },
+    LeakWithoutBase,
 }
 
 impl Caution {
@@ -120,6 +128,15 @@ impl Caution {
             Self::UnansweredProbe { .. } => Gap::new(
                 Rule::SoundReplies,
                 "the base gave no answer to hold the candidate's replies against",
+            ),
+            Self::UnequalDuet => Gap::new(Rule::EqualWork, "the sides did not do the same work in a duet"),
+            Self::FewerThreads { .. } => Gap::new(
+                Rule::NoLargeRegression,
+                "the candidate keeps fewer threads busy, which CPU time cannot judge",
+            ),
+            Self::LeakWithoutBase => Gap::new(
+                Rule::NoLargeRegression,
+                "the candidate leaks memory, and the base's runs cannot tell whether it does too",
             ),
             // These leave a gap only in the cases above, or through their doubt.
             Self::UnmatchedScenarios { .. }
@@ -147,6 +164,7 @@ impl Caution {
             | Self::Slos
             | Self::StartedOnce
             | Self::BusyHost { .. }
+            | Self::Spins { .. }
             | Self::Mixed { .. } => return None,
         })
     }
@@ -254,6 +272,20 @@ impl fmt::Display for Caution {
             Self::NoSuccess { side, runs, .. } => {
                 format!("No request succeeded in {} of {side}, so it has no latencies.", count(*runs, "run"))
             }
+            Self::UnequalDuet => "While both servers ran at once, one failed more requests than the other or wrote \
+                 other numbers of tokens, so their CPU times do not compare. Add --ignore-eos, or lower the load."
+                .into(),
+            Self::FewerThreads { threads: [base, candidate] } => format!(
+                "The candidate kept {candidate:.1} threads busy, and the base {base:.1}. With cores to spare it may be \
+                 slower than these runs show. Compare them without --duet on a quiet machine."
+            ),
+            Self::Spins { side } => format!(
+                "{side} goes on using the CPU after its last reply. If its threads spin while they wait, that counts \
+                 as work, and a change in CPU time reads smaller than it is."
+            ),
+            Self::LeakWithoutBase => "The candidate leaks memory, and no run of the base could tell whether it does \
+                 too. Measure both for longer, or name the metrics to judge with --gate-on."
+                .into(),
             Self::Mixed { side, differences } => format!(
                 "{side} mixes runs that differ in {}. Use `report relabel` or `report exclude` on a stray run.",
                 some_of(differences, 3)

@@ -1,15 +1,20 @@
 //! How far one metric moved, and how sure that is. Verdicts come later, in `judge`.
 
 use runs::RunData;
-use runs::metrics::{Better, Metric, Statistic};
+use runs::metrics::{Better, MEMORY_GROWTH, Metric, SERVER_CPU, Statistic};
 
 use super::SideId::{Base, Candidate};
 use super::counts::{Counts, Stalls};
 use super::evidence::{Evidence, MIN_RUNS, Method};
 use super::few_starts::by_start;
+use super::leaks::Leaks;
 use super::{DEFAULT_THRESHOLD, Sides, Verdict, capacity, pairs, within_run};
 use crate::history::Noise;
 use crate::stats::{Estimate, mean, trimmed_mean};
+
+/// The standard deviation of the bias that stays in a duet's ratio of CPU times however many pairs there are, as from
+/// the paths of the two servers' files. `docs/duet.md` has the measurement.
+const DUET_FLOOR: f64 = 0.0025;
 
 /// One metric of one scenario on both sides.
 #[derive(Clone, Debug)]
@@ -21,6 +26,8 @@ pub struct Change {
     pub decides: bool,
     /// The smallest regression in it that matters, in percent.
     pub threshold: f64,
+    /// Measured worse by so many thresholds, it does not pass even where that could be noise.
+    pub(super) large_from_thresholds: f64,
     pub base: f64,
     pub candidate: f64,
     pub interval_percent: Option<[f64; 2]>,
@@ -48,6 +55,7 @@ pub(super) enum Test {
     },
     Counts(Counts),
     Stalls(Stalls),
+    Leaks(Leaks),
 }
 
 /// Noise is a share of a figure, so tests take logarithms, unless a zero forbids it.
@@ -68,6 +76,10 @@ impl Change {
             && let Some(stalls) = Stalls::measure(latency, sides)
         {
             return Some(Self::unjudged(metric, gated, stalls.longest_ms, Test::Stalls(stalls)));
+        }
+        if metric == MEMORY_GROWTH.metric() {
+            let leaks = Leaks::measure(sides)?;
+            return Some(Self::unjudged(metric, gated, leaks.rates, Test::Leaks(leaks)));
         }
         let paired = pairs::are_paired(sides);
         let values = values(&metric.name, sides, paired)?;
@@ -93,6 +105,9 @@ impl Change {
                 noise.map(|noise| against(noise, &before, &after))
             }
             _ if runs < MIN_RUNS => None,
+            Method::Pairs { .. } if evidence.duet_cores.is_some() && metric == SERVER_CPU.metric() => {
+                Some(Estimate::paired(&before, &after).with_floor(DUET_FLOOR))
+            }
             Method::Pairs { .. } => Some(Estimate::paired(&before, &after)),
             _ => Some(Estimate::welch(&before, &after)),
         };
@@ -116,6 +131,7 @@ impl Change {
             gated,
             decides: false,
             threshold: DEFAULT_THRESHOLD,
+            large_from_thresholds: 2.0,
             base,
             candidate,
             interval_percent: None,
@@ -153,12 +169,13 @@ impl Change {
         self.decides && in_each && self.loss() > 2.0 * self.threshold
     }
 
-    /// Whether a deciding metric was measured worse by twice its threshold, though that raised no alarm. The runs
+    /// Whether a deciding metric was measured far past its threshold, though that raised no alarm. The runs
     /// then cannot tell it from noise, and must not pass it.
     pub fn is_large_and_unsettled(&self) -> bool {
         let is_large = match self.test {
             Test::Counts(counts) => self.gated && counts.is_large(),
-            _ => self.decides && self.loss() > 2.0 * self.threshold,
+            Test::Leaks(leaks) => self.gated && leaks.concern(self.threshold).is_some(),
+            _ => self.decides && self.loss() > self.large_from_thresholds * self.threshold,
         };
         is_large && !self.verdict.is_alarm()
     }
@@ -199,6 +216,7 @@ impl Change {
     pub fn loss(&self) -> f64 {
         match self.test {
             Test::Counts(counts) => counts.loss,
+            Test::Leaks(leaks) => leaks.rise_percent(),
             _ => self.worse_sign() * self.percent().unwrap_or(0.0),
         }
     }

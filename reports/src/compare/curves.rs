@@ -3,7 +3,7 @@
 use runs::analysis::Backlog;
 use runs::metrics::{E2EL, Metric, OUTPUT_THROUGHPUT, TTFT};
 use runs::sample::{median, ms};
-use runs::{Histograms, RunData, Scenario, Simulated};
+use runs::{Histograms, MemoryPoint, RunData, Scenario, Simulated};
 
 /// More dots than this only hide each other.
 const MAX_PROMPTS: usize = 200;
@@ -19,6 +19,8 @@ pub struct Curves {
     pub prompts: Vec<(f64, f64)>,
     /// The last run's.
     pub backlog: Option<Backlog>,
+    /// The last run's too.
+    pub memory: Vec<MemoryPoint>,
     /// The medians over runs of the output's tokens a second, and of the median end-to-end latency.
     pub throughput: Option<f64>,
     pub latency_ms: Option<f64>,
@@ -42,6 +44,7 @@ impl Curves {
                 .filter_map(|record| Some((record.tokens.input.into(), ms(record.ttft()?))))
                 .collect(),
             backlog: last.analysis.as_ref().map(|analysis| analysis.backlog.clone()),
+            memory: last.server.usage.as_ref().map(|usage| usage.memory.clone()).unwrap_or_default(),
             throughput: typical(OUTPUT_THROUGHPUT.metric()),
             latency_ms: typical(E2EL.median()),
             ttft_ms: typical(TTFT.median()),

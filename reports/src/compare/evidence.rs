@@ -43,6 +43,8 @@ pub struct Evidence {
     sliced: bool,
     /// What is particular to pairs whose starts are dear.
     pub(super) few_starts: Option<FewStarts>,
+    /// How many cores the two servers shared, if their CPU times come from duets.
+    pub duet_cores: Option<usize>,
     pub trust: Trust,
     /// Why the trust is not full.
     pub doubt: Option<Doubt>,
@@ -91,6 +93,7 @@ impl Evidence {
             paired: pair.is_some(),
             sliced: pair.is_some() && all_runs(sides).any(|run| !run.slices.is_empty()),
             few_starts,
+            duet_cores: pair.and_then(|_| all_runs(sides).filter_map(|run| Some(run.duet?.cores)).max()),
             trust: Trust::Full,
             doubt: None,
             noise,
@@ -178,6 +181,14 @@ impl fmt::Display for Evidence {
             Method::Summaries => "no intervals, so a change counts past twice the threshold".into(),
         };
         write!(f, "{}; {method}.", self.size())?;
+        if let Some(cores) = self.duet_cores {
+            write!(
+                f,
+                " The CPU time is that of each server's processes while both ran at once on {}, with OpenMP's \
+                 spinning off. The speeds are from their turns alone.",
+                count(cores, "shared core")
+            )?;
+        }
         if self.sliced {
             f.write_str(" The candidate's speeds are derived: the base's, times the typical ratio of neighbouring slices.")?;
         }

@@ -1,7 +1,8 @@
 //! A comparison in one sentence.
 
-use runs::metrics::{STARTUP, Statistic};
+use runs::metrics::{SERVER_CPU, STARTUP, Statistic};
 
+use super::SideId::Candidate;
 use super::cautions::Caution;
 use super::change::Test;
 use super::counts::MIN_RISE_POINTS;
@@ -96,17 +97,32 @@ impl Comparison {
 
     /// What was ruled out: the threshold in the deciding metrics, and perhaps only a larger regression in the rest.
     fn cleared(&self) -> String {
-        let is_startup = |change: &Change| change.metric == STARTUP.metric();
-        let speeds = || self.gated().filter(|(_, change)| !change.metric.is_counted() && !is_startup(change));
+        let is_speed = |change: &Change| !change.metric.is_counted() && change.metric.slack().is_none();
+        let speeds = || self.gated().filter(|(_, change)| is_speed(change));
         let threshold = speeds().next().map_or(self.threshold_percent, |(_, change)| change.threshold);
+        let in_duet =
+            |(section, change): &Found| section.evidence.duet_cores.is_some() && is_deciding_cpu(change);
+        if let Some((_, cpu)) = self.gated().find(in_duet) {
+            let of_speeds = speeds().next().map(|_| format!(", nor of {threshold}% in the deciding speeds"));
+            return format!(
+                "no regression of {}% in CPU time{}",
+                cpu.threshold,
+                of_speeds.unwrap_or_default()
+            );
+        }
         let (worse, size) = if speeds().all(|(_, change)| change.threshold == threshold) {
             (format!("{threshold}% worse"), format!("of {threshold}%"))
         } else {
             ("worse by its threshold".into(), "as large as its threshold".into())
         };
         if self.gated().all(|(_, change)| change.verdict < Verdict::Inconclusive) {
-            let is_wider = |(_, change): Found| is_startup(change) && change.threshold > threshold;
-            let aside = if self.gated().any(is_wider) { ", start-up aside" } else { "" };
+            let wider = self.gated().filter(|(_, change)| !is_speed(change) && change.threshold > threshold);
+            let wider: Vec<_> = wider.filter(|(_, change)| !change.metric.is_counted()).collect();
+            let aside = match wider[..] {
+                [] => "",
+                _ if wider.iter().all(|(_, change)| change.metric == STARTUP.metric()) => ", start-up aside",
+                _ => ", apart from the wider limits on start-up, CPU time and memory",
+            };
             return format!("no gated metric is {worse}{aside}");
         }
         let deciding = self.gated().filter(|(_, change)| {
@@ -132,6 +148,9 @@ impl Comparison {
         let figures = from_to(change.base, change.candidate, change.metric.unit);
         let place =
             if self.sections.len() > 1 { format!(" in [{}]", section.heading()) } else { String::new() };
+        if let (Test::Leaks(_), Some(growth)) = (change.test, &section.growth[Candidate]) {
+            return format!("Memory leaks in {} ({figures} a request){place}", growth.process);
+        }
         format!("{} {verb} {:.1}{unit} {way} ({figures}){place}", change.metric.title, change.loss().abs())
     }
 }
@@ -159,23 +178,29 @@ impl Section {
 
 fn is_near_alarm(change: &Change) -> bool {
     let thresholds = if change.p_value().is_some_and(|p| p <= NEAR_ALARM) { 1.0 } else { 2.0 };
-    !change.metric.is_counted() && change.loss() > thresholds * change.threshold
+    let is_speed = !change.metric.is_counted() && !matches!(change.test, Test::Leaks(_));
+    is_speed && change.loss() > thresholds * change.threshold
 }
 
 /// The weightiest of changes that have one verdict.
 fn speaker<'a>(changes: impl Iterator<Item = Found<'a>>) -> Option<Found<'a>> {
     let weight = |found @ (_, change): Found| {
         let size = if change.verdict == Verdict::Improved { -change.loss() } else { change.loss() };
-        // Failures and bad replies come first, then the deciding metrics, and tails last.
+        // Failures and bad replies come first, then a duet's CPU time, then the other deciding metrics, and tails last.
         let large = (is_large(found) && size > 0.0) || change.verdict.is_alarm();
         let is_counted = change.metric.is_counted();
-        (large, large == is_counted, change.decides, !is_tail(change), size)
+        (large, large == is_counted, is_deciding_cpu(change), change.decides, !is_tail(change), size)
     };
     changes.reduce(|most, next| if weight(next) > weight(most) { next } else { most })
 }
 
+fn is_deciding_cpu(change: &Change) -> bool {
+    change.decides && change.metric == SERVER_CPU.metric()
+}
+
 fn is_large((_, change): Found) -> bool {
     match change.test {
+        Test::Leaks(leaks) => leaks.concern(change.threshold).is_some(),
         Test::Counts(counts) => counts.is_in_doubt() || counts.rise() <= -MIN_RISE_POINTS,
         _ => change.loss().abs() > change.threshold,
     }

@@ -40,7 +40,13 @@ fn read(stored: &StoredRun, step: usize) -> Result<RunData> {
 
 fn step(StoredRun { run, .. }: &StoredRun) -> usize {
     // A stretch could end within a batch.
-    let planned =
-        run.workload.num_prompts.filter(|_| run.records.is_some() && run.scenario.kind != Kind::Latency);
-    planned.unwrap_or(0).div_ceil(MAX_CONVERSATIONS).max(1)
+    if run.scenario.kind == Kind::Latency {
+        return 1;
+    }
+    // A run that lasts for a time goes round its planned conversations.
+    let conversations = match run.workload.deadline_s {
+        Some(_) => run.records,
+        None => run.records.and(run.workload.num_prompts),
+    };
+    conversations.unwrap_or(0).div_ceil(MAX_CONVERSATIONS).max(1)
 }

@@ -37,7 +37,11 @@ pub fn comparison(runs: [&Run; 2]) -> Spec {
         };
         servers.insert(key, server.into());
     }
-    load_of(runs[SideId::Candidate]).after(servers)
+    let mut spec = load_of(runs[SideId::Candidate]).after(servers);
+    if runs[SideId::Candidate].duet.is_some() {
+        spec.set("duet", true);
+    }
+    spec
 }
 
 /// The shell command that started the run's server, if we started it.

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use runs::metrics::{ITL, PREFIX_CACHE_HIT_RATE, Statistic, TTFT};
-use runs::{Simulated, Spec};
+use runs::{Growth, Simulated, Spec};
 
 use super::cautions::Caution;
 use super::change::Change;
 use super::curves::Curves;
 use super::evidence::Evidence;
 use super::options::Options;
-use super::{Sides, Verdict, all_runs, comparability, deciding, load, newest, repeat};
+use super::{Sides, Verdict, all_runs, comparability, deciding, duet, leaks, load, newest, repeat};
 use crate::causes::Explanation;
 use crate::history::Track;
 use crate::profiles::ProfileDiff;
@@ -42,6 +42,10 @@ pub(crate) struct Section {
     pub curves: [Curves; 2],
     /// The scenario's history, if it has one.
     pub track: Option<Arc<Track>>,
+    /// What became of the base's memory, and of the candidate's.
+    pub growth: [Option<Growth>; 2],
+    /// Whether a duet would decide with less noise than these runs have.
+    pub(super) duet_would_help: bool,
     /// The spec of an interleaved comparison that would measure it again.
     pub(super) comparison_spec: Spec,
 }
@@ -98,6 +102,13 @@ impl Section {
             }
         }
         deciding::choose(&mut changes, named, candidate.scenario.streaming != Some(false));
+        if evidence.duet_cores.is_some() {
+            duet::adjust(&mut changes);
+            cautions.extend(duet::cautions(runs, names, &changes));
+        }
+        if named.is_empty() && leaks::has_no_base(runs) {
+            cautions.push(Caution::LeakWithoutBase);
+        }
         cautions.extend(comparability::cautions(runs, names, &changes, named));
         evidence.limit(cautions.iter().filter_map(|caution| caution.doubt(options.force)));
 
@@ -111,6 +122,8 @@ impl Section {
             load: load::meaning(&base.scenario, runs),
             curves: runs.each_ref().map(|side| Curves::of(side)),
             track: track.cloned(),
+            growth: runs.each_ref().map(|side| leaks::growth_of(side)),
+            duet_would_help: duet::would_help(runs),
             comparison_spec: repeat::comparison([base, candidate]),
             why: Vec::new(),
             explanation: None,

@@ -85,6 +85,7 @@ fn verdict(change: &Change, [worse, better]: [bool; 2], evidence: &Evidence) -> 
             rise if rise <= -MIN_RISE_POINTS && better && loss < 0.0 => Verdict::Improved,
             _ => counts.alarm.unwrap_or(no_alarm(!counts.is_in_doubt())),
         },
+        Test::Leaks(leaks) => leaks.concern(threshold).unwrap_or(no_alarm(true)),
         Test::Stalls(stalls) => stalls.alarm.unwrap_or(no_alarm(stalls.stalled_runs == 0)),
     }
 }

@@ -6,14 +6,13 @@ use std::str::FromStr;
 
 use formats::pattern;
 use runs::Run;
-use runs::metrics::{LATENCIES, Metric, STARTUP};
+use runs::metrics::{LATENCIES, Metric, SERVER_CPU, Slack};
 use runs::sample::median;
 
 use crate::text::number;
 
-/// Starts vary with the disk's cache, and are timed by polling. So a slower start matters only past both of these.
-const STARTUP_PERCENT: f64 = 25.0;
-const STARTUP_MS: f64 = 250.0;
+/// A duet decides by CPU time. Latency is far noisier, so it is only watched for a regression of this size.
+const DUET_LATENCY_PERCENT: f64 = 10.0;
 
 /// What `--threshold` says, such as `5,median_ttft_ms=10`.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -25,11 +24,14 @@ pub struct Thresholds {
 }
 
 /// The smallest regression that matters in each metric of one scenario.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Tolerance {
     pub percent: f64,
     pub by_metric: BTreeMap<String, f64>,
     pub min_change_ms: f64,
+    /// Whether the CPU time was measured in a duet, and whether the speeds are then only watched.
+    pub is_duet: bool,
+    pub watches_speeds: bool,
 }
 
 /// A fixed limit on a metric, such as `p99_ttft_ms<500`.
@@ -62,7 +64,7 @@ impl FromStr for Thresholds {
                 _ if is_speed => thresholds.by_metric.insert(name, percent),
                 _ => {
                     return Err(format!(
-                        "{name:?} is no latency or throughput; name one such as median_ttft_ms or ttft"
+                        "{name:?} is no latency, throughput or cost; name one such as median_ttft_ms or ttft"
                     ));
                 }
             };
@@ -84,21 +86,27 @@ impl fmt::Display for Thresholds {
 impl Tolerance {
     /// The threshold in percent for `metric`, when its value was `base`.
     pub fn percent_for(&self, metric: &Metric, base: f64) -> f64 {
-        let is_startup = *metric == STARTUP.metric();
-        let default = if is_startup { self.percent.max(STARTUP_PERCENT) } else { self.percent };
+        let slack = match metric.slack() {
+            Some(_) if self.is_duet && *metric == SERVER_CPU.metric() => Slack::default(),
+            Some(slack) => slack,
+            None if self.watches_speeds => Slack { percent: DUET_LATENCY_PERCENT, amount: 0.0 },
+            None => Slack::default(),
+        };
         // The most specific name wins: with its class, without it, and then its latency's.
         let latency_key = metric.of_latency.map(|(latency, _)| latency.key);
         let names = [Some(metric.name.as_str()), Some(metric.base_name()), latency_key];
         let given = names.into_iter().flatten().find_map(|name| self.by_metric.get(name));
-        let percent = given.copied().unwrap_or(default);
+        let percent = given.copied().unwrap_or(self.percent.max(slack.percent));
 
-        let min_change_ms = if is_startup { self.min_change_ms.max(STARTUP_MS) } else { self.min_change_ms };
-        let base_ms = match metric.unit {
-            "ms" if base > 0.0 => base,
-            "s" if base > 0.0 => 1e3 * base,
-            _ => return percent,
+        let min_change = match metric.unit {
+            "ms" => self.min_change_ms,
+            "s" => self.min_change_ms / 1e3,
+            _ => 0.0,
         };
-        percent.max((1e3 * min_change_ms / base_ms).round() / 10.0)
+        if base <= 0.0 {
+            return percent;
+        }
+        percent.max((1e3 * min_change.max(slack.amount) / base).round() / 10.0)
     }
 }
 
@@ -152,7 +160,8 @@ mod tests {
     #[test]
     fn a_metrics_threshold_is_its_own_then_its_latencys_then_the_default_and_at_least_the_least_change() {
         let Thresholds { default, by_metric } = "5%, TTFT=20,median_ttft_ms=10".parse().unwrap();
-        let tolerance = Tolerance { percent: default.unwrap(), by_metric, min_change_ms: 2.0 };
+        let tolerance =
+            Tolerance { percent: default.unwrap(), by_metric, min_change_ms: 2.0, ..Tolerance::default() };
         let of = |name, base| tolerance.percent_for(&Metric::named(name).unwrap(), base);
         assert_eq!(
             [of("median_ttft_ms", 100.0), of("p99_ttft_ms", 100.0), of("mean_tpot_ms", 100.0)],
@@ -167,6 +176,18 @@ mod tests {
                 .iter()
                 .all(|text| text.parse::<Thresholds>().is_err())
         );
+    }
+
+    #[test]
+    fn a_duet_holds_cpu_time_to_the_threshold_and_only_watches_latency() {
+        let plain = Tolerance { percent: 2.0, ..Tolerance::default() };
+        let duet = Tolerance { is_duet: true, watches_speeds: true, ..plain.clone() };
+        let thresholds = |tolerance: &Tolerance| {
+            ["server_cpu_ms_per_request", "median_tpot_ms", "peak_memory_mb"]
+                .map(|name| tolerance.percent_for(&Metric::named(name).unwrap(), 100.0))
+        };
+        assert_eq!(thresholds(&plain), [25.0, 2.0, 50.0]);
+        assert_eq!(thresholds(&duet), [2.0, 10.0, 50.0]);
     }
 
     #[test]

@@ -6,14 +6,14 @@ use std::collections::BTreeMap;
 
 use runs::metrics::{
     self, COMPLETED, ComparedRuns, E2EL, FAILURE_RATE, LATENCIES, Latency, Metric, OUTPUT_TOKENS, Role,
-    SESSION, Source, Statistic, TOTALS, TPOT, TTFT, Total,
+    SERVER_CPU, SESSION, Source, Statistic, TOTALS, TPOT, TTFT, Total,
 };
 use runs::{Amount, Kind, Run};
 
 pub(crate) use budget::Tolerance;
 pub use budget::{Limit, Thresholds};
 
-use crate::text::distinct_by;
+use crate::text::{distinct, distinct_by};
 
 /// The smallest regression that matters, in percent, unless a flag or a suite says otherwise.
 pub const DEFAULT_THRESHOLD: f64 = 5.0;
@@ -43,6 +43,8 @@ impl<'a> Gate<'a> {
             percent: self.thresholds.default.or(suite.threshold_percent).unwrap_or(DEFAULT_THRESHOLD),
             by_metric,
             min_change_ms: self.min_change_ms.or(suite.min_change_ms).unwrap_or(0.0),
+            is_duet: run.duet.is_some(),
+            watches_speeds: run.duet.is_some() && self.named(run).is_empty(),
         }
     }
 
@@ -73,7 +75,7 @@ impl<'a> Gate<'a> {
             let keeps_default = if metric.is_counted() {
                 self.checks_replies(newest) || (names.is_empty() && *metric == FAILURE_RATE.metric())
             } else {
-                names.is_empty()
+                names.is_empty() || (newest.duet.is_some() && *metric == SERVER_CPU.metric())
             };
             *is_gated = names.contains(&metric.name) || (*is_gated && keeps_default);
         }
@@ -101,6 +103,8 @@ pub(crate) fn default_metrics(runs: &[&Run]) -> Vec<(Metric, bool)> {
     let compared = ComparedRuns {
         kind: runs[0].scenario.kind,
         same_slos: runs.iter().all(|run| run.workload.slos == runs[0].workload.slos),
+        same_usage_source: distinct(runs.iter().filter_map(|run| run.server.usage.as_ref()?.source)).len()
+            <= 1,
         all_have: &|total| runs.iter().all(|run| run.metric(total).is_some()),
     };
     let totals = |mean_of: Option<Latency>| {

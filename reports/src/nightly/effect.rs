@@ -3,7 +3,10 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use runs::metrics::{CAPACITY, CONCURRENCY_CAPACITY, GOODPUT, ITL, Metric, TPOT, TTFT};
+use runs::metrics::{
+    CAPACITY, CONCURRENCY_CAPACITY, GOODPUT, ITL, MEMORY_GROWTH, Metric, PEAK_GPU_MEMORY, PEAK_MEMORY, TPOT,
+    TTFT,
+};
 use runs::redact;
 use serde::{Deserialize, Serialize};
 use serde_json::{Deserializer, Map, Value};
@@ -65,6 +68,8 @@ impl Effect {
     pub fn loss(&self) -> f64 {
         match self.change_percent() {
             Some(percent) if !self.metric().is_counted() => percent.abs(),
+            // A leak where there was none is as large a regression as any.
+            None if self.metric() == MEMORY_GROWTH.metric() => f64::MAX,
             _ => (self.after - self.before).abs(),
         }
     }
@@ -111,7 +116,9 @@ impl Effect {
 /// throughput do.
 pub fn is_derived(metric: &Metric) -> bool {
     let is_token_latency = metric.of_latency.is_some_and(|(latency, _)| [TTFT, TPOT, ITL].contains(&latency));
-    !is_token_latency && !metric.is_counted()
+    let is_memory =
+        [PEAK_MEMORY, PEAK_GPU_MEMORY, MEMORY_GROWTH].iter().any(|total| total.metric() == *metric);
+    !is_token_latency && !is_memory && !metric.is_counted()
 }
 
 impl fmt::Display for Effect {
@@ -127,6 +134,7 @@ impl fmt::Display for Effect {
                 let decimals = if percent.abs() < 10.0 { 1 } else { 0 };
                 write!(f, "{percent:+.decimals$}%")?;
             }
+            _ if metric == MEMORY_GROWTH.metric() => write!(f, "began")?,
             _ => write!(f, "{:+.1} points", self.after - self.before)?,
         }
         write!(f, " ({})", from_to(self.before, self.after, metric.unit))

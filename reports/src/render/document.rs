@@ -1,5 +1,7 @@
 //! A comparison as people read it.
 
+use runs::{Growth, GrowthKind};
+
 use super::blocks::{Block, Detail};
 use super::{causes, profiles};
 use crate::charts::{self, Chart};
@@ -181,7 +183,13 @@ fn notes(comparison: &Comparison, section: &Section, all: &[Comparison]) -> Vec<
         .class_verdicts()
         .into_iter()
         .map(|(class, verdict)| format!("Class {class}: {}", about(comparison, all, &verdict.to_string())));
-    classes.chain(why).chain(open).chain([evidence]).chain(load).chain(runs).collect()
+    let mut leaks = Vec::new();
+    for (name, growth) in comparison.names.iter().zip(&section.growth) {
+        if let Some(growth @ Growth { kind: GrowthKind::Leak { .. }, .. }) = growth {
+            leaks.push(format!("Memory of {name}: {growth}"));
+        }
+    }
+    classes.chain(why).chain(leaks).chain(open).chain([evidence]).chain(load).chain(runs).collect()
 }
 
 fn differences(comparison: &Comparison, candidates: usize) -> Vec<Block> {

@@ -36,6 +36,15 @@ impl Estimate {
         }
     }
 
+    /// Adds a bias of unknown sign with this standard deviation, which no number of runs averages out.
+    pub fn with_floor(self, floor: f64) -> Self {
+        const MANY: f64 = 1e4;
+        let standard_error = self.standard_error.hypot(floor);
+        // By Welch and Satterthwaite's rule, the part of the error that is known adds degrees of freedom.
+        let degrees_of_freedom = self.degrees_of_freedom * (standard_error / self.standard_error).powi(4);
+        Self { standard_error, degrees_of_freedom: degrees_of_freedom.min(MANY), ..self }
+    }
+
     /// The same difference with its sign turned.
     pub fn negated(self) -> Self {
         Self { value: -self.value, ..self }

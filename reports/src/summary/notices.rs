@@ -6,9 +6,9 @@ use runs::analysis::{Drift, Failures, Load, MiscountedPrompts, Sign};
 use runs::metrics::{
     CACHED_TOKENS, COMPLETED, FAILED, INPUT_TOKENS, LOOPING_REPLIES, SEND_LAG, USAGE_MISMATCHES,
 };
-use runs::{Cut, HostLoad, Run, Shard, Status};
+use runs::{Cut, Growth, GrowthKind, HostLoad, Run, Shard, Status, UsageSource};
 
-use crate::text::{count, number, span};
+use crate::text::{count, in_mid_sentence, number, span};
 
 /// One thing that limits what a run's figures mean.
 enum Notice<'a> {
@@ -18,6 +18,7 @@ enum Notice<'a> {
     BusyHost(HostLoad),
     Overloaded { load: &'a Load, capped: bool },
     Drifted(&'a Drift),
+    Leak(&'a Growth),
     Simulated,
     EmulatedGpu(&'a str),
     Failed(&'a Failures),
@@ -33,6 +34,8 @@ enum Notice<'a> {
     FalseCounts(usize),
     MiscountedPrompts(MiscountedPrompts),
     Cached { percent: f64 },
+    Grew(&'a Growth),
+    UsageOfOneProcess,
     Stored(&'a str),
 }
 
@@ -56,6 +59,7 @@ pub fn marks(run: &Run) -> String {
         run.client_bottleneck().map(|_| "client bottleneck".into()),
         run.contended_host().map(|_| "busy host".into()),
         run.is_overloaded().then(|| "overloaded".into()),
+        growth(run).is_some_and(is_leak).then(|| "leak".into()),
         (run.metric(FAILED) > Some(0.0)).then(|| "failures".into()),
         run.server.simulated().words().map(String::from),
     ];
@@ -66,6 +70,14 @@ pub fn marks(run: &Run) -> String {
 pub(super) fn was_sent_late(run: &Run) -> bool {
     run.analysis.as_ref().is_some_and(|found| found.held_by_cap > 0 || run.client_bottleneck().is_some())
         && run.metric(SEND_LAG.median()).is_some()
+}
+
+fn growth(run: &Run) -> Option<&Growth> {
+    run.server.usage.as_ref()?.growth.as_ref()
+}
+
+fn is_leak(growth: &Growth) -> bool {
+    matches!(growth.kind, GrowthKind::Leak { .. })
 }
 
 fn grave(run: &Run) -> impl Iterator<Item = Notice<'_>> {
@@ -79,6 +91,7 @@ fn grave(run: &Run) -> impl Iterator<Item = Notice<'_>> {
         run.analysis.as_ref().and_then(|found| found.drift.as_ref()).map(Notice::Drifted),
         (run.server.simulated() == runs::Simulated::Engine).then_some(Notice::Simulated),
         run.scenario.emulated_gpu.as_deref().map(Notice::EmulatedGpu),
+        growth(run).filter(|growth| is_leak(growth)).map(Notice::Leak),
     ];
     found
         .into_iter()
@@ -94,6 +107,7 @@ fn lesser(run: &Run) -> impl Iterator<Item = Notice<'_>> {
     let ignores_eos = run.workload.parameters.get("ignore_eos") == Some(&true.into());
     let cached =
         run.metric(CACHED_TOKENS).zip(run.metric(INPUT_TOKENS)).map(|(cached, input)| 100.0 * cached / input);
+    let usage_source = run.server.usage.as_ref().and_then(|usage| usage.source);
     let ended = run.metric(COMPLETED).zip(run.metric(FAILED)).map(|(completed, failed)| completed + failed);
     let open = run.records.zip(ended).map_or(0, |(records, ended)| records.saturating_sub(ended as usize));
     let found = [
@@ -111,6 +125,8 @@ fn lesser(run: &Run) -> impl Iterator<Item = Notice<'_>> {
             .map(|count| Notice::FalseCounts(count as usize)),
         run.analysis.as_ref().and_then(|found| found.miscounted_prompts).map(Notice::MiscountedPrompts),
         cached.filter(|&percent| percent > 10.0).map(|percent| Notice::Cached { percent }),
+        growth(run).filter(|growth| growth.is_visible() && !is_leak(growth)).map(Notice::Grew),
+        (usage_source == Some(UsageSource::Metrics)).then_some(Notice::UsageOfOneProcess),
     ];
     found.into_iter().flatten().chain(run.workload.notes.iter().map(|note| Notice::Stored(note)))
 }
@@ -132,7 +148,7 @@ impl fmt::Display for Notice<'_> {
             Self::BusyHost(HostLoad { load_per_core, steal }) => format!(
                 "BUSY HOST: the client's machine had a load of {load_per_core:.1} for each core, and lost \
                  {:.0}% of its CPU time to other machines. A server on it was slowed too. Stop the other \
-                 work, or compare with `loadgen ab --resident`.",
+                 work, or compare with `loadgen ab --duet`.",
                 100.0 * steal
             ),
             Self::Overloaded { load, capped } => overload(load, capped),
@@ -144,6 +160,11 @@ impl fmt::Display for Notice<'_> {
             ),
             Self::Simulated => "SIMULATED: the server slept for set costs and ran no model.".into(),
             Self::EmulatedGpu(costs) => format!("EMULATED GPU: {costs}. Only the server's host code was real."),
+            Self::Leak(growth) => format!("LEAK: {growth}"),
+            Self::Grew(growth) => in_mid_sentence(&growth.to_string()),
+            Self::UsageOfOneProcess => "the CPU time and the memory are only those of the process that serves \
+                 /metrics. For all of a local server's processes, give --server-pid."
+                .into(),
             Self::Failed(Failures { cause, count: requests, example }) => {
                 format!("FAILED: {} ({cause}), such as: {example}", count(*requests, "request"))
             }

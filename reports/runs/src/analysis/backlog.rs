@@ -38,16 +38,21 @@ impl Backlog {
         peak >= 2.0 && 4.0 * self.sending_s < self.slice_s * self.open.len() as f64
     }
 
-    pub(super) fn of(records: &[Record], load: &Load, is_closed_loop: bool) -> Self {
+    /// Each record stands for `weight` requests.
+    pub(super) fn of(records: &[Record], weight: f64, load: &Load, is_closed_loop: bool) -> Self {
         let due = |record: &Record| if is_closed_loop { record.released } else { record.intended };
         let latest = |time: fn(&Record) -> Duration| records.iter().map(time).max().unwrap_or_default();
         let (end, sending) = (latest(Record::ended).as_secs_f64(), latest(|r| r.sent).as_secs_f64());
         let first_output = |record: &Record| record.sent + record.chunks.first().unwrap_or(record.closed);
+        let over_time = |until: &dyn Fn(&Record) -> Duration| {
+            let means = occupancy(records.iter().map(|record| (due(record), until(record))), end, SLICES);
+            means.into_iter().map(|mean| (weight * mean * 100.0).round() / 100.0).collect()
+        };
         Self {
             slice_s: end / SLICES as f64,
             sending_s: sending,
-            open: occupancy(records.iter().map(|record| (due(record), record.ended())), end, SLICES),
-            waiting: occupancy(records.iter().map(|record| (due(record), first_output(record))), end, SLICES),
+            open: over_time(&Record::ended),
+            waiting: over_time(&first_output),
             steady: !matches!(load, Load::Overloaded { .. }) && levelled_off(records, sending),
         }
     }
@@ -78,7 +83,7 @@ fn occupancy(spans: impl Iterator<Item = (Duration, Duration)>, end: f64, slices
             *mean += to.min(slice as f64 + 1.0) - from.max(slice as f64);
         }
     }
-    means.into_iter().map(|mean| (mean * 100.0).round() / 100.0).collect()
+    means
 }
 
 #[cfg(test)]

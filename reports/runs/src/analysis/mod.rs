@@ -16,7 +16,7 @@ pub use overload::{Load, Sign};
 
 use crate::closed_loop::is_closed_loop;
 use crate::sample::{Sample, ms};
-use crate::{Cause, Record, ReplyFault};
+use crate::{Cause, Record, Tally, metrics};
 
 /// The findings that are stored with a run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -89,51 +89,42 @@ pub struct Failures {
 impl Analysis {
     /// Analyses a run's records.
     pub fn of(records: &[Record]) -> Self {
-        let completed = || records.iter().filter(|record| record.completed());
-        let counted = || {
-            completed().filter(|record| {
-                !record.tokens.estimated && record.reply_fault != Some(ReplyFault::UsageMismatch)
-            })
-        };
-        let cap = |record: &Record| Some(record.max_tokens?.saturating_mul(record.choices.unwrap_or(1)));
-        let load = Load::of(records);
+        Self::from_tally(&metrics::tally(records, None), records)
+    }
+
+    /// The counts come from the `tally`, and the shapes from the `records`, which may be an even sample of it.
+    pub(crate) fn from_tally(tally: &Tally, records: &[Record]) -> Self {
+        // Each record of a sample stands for so many requests.
+        let weight = tally.records.max(1) as f64 / records.len().max(1) as f64;
+        let load = Load::of(records, weight);
         let is_closed_loop = is_closed_loop(records);
-        let mut backlog = Backlog::of(records, &load, is_closed_loop);
+        let mut backlog = Backlog::of(records, weight, &load, is_closed_loop);
         // In a burst or an overload, a latency that rises is only the queue.
         let drift = if backlog.steady { Drift::find(records) } else { None };
         backlog.steady &= drift.is_none();
-        let was_held = |record: &&Record| !is_closed_loop && record.released > record.intended;
+        let odd = tally.oddities;
         Self {
             backlog,
             drift,
             load,
-            ttft_by_prompt_length: length_bands(records),
-            failures: failures(records),
-            estimated_counts: completed().filter(|record| record.tokens.estimated).count(),
-            short_replies: counted().filter(|record| Some(record.tokens.output) < cap(record)).count(),
-            // Some servers count an end token beyond the cap.
-            long_replies: counted()
-                .filter(|record| cap(record).is_some_and(|cap| record.tokens.output.saturating_sub(1) > cap))
-                .count(),
-            buffered_replies: completed().filter(|record| record.was_buffered()).count(),
-            miscounted_prompts: miscounted_prompts(records),
-            held_by_cap: records.iter().filter(was_held).count(),
+            ttft_by_prompt_length: length_bands(records, weight),
+            failures: failures(tally),
+            estimated_counts: odd.estimated_counts,
+            short_replies: odd.short_replies,
+            long_replies: odd.long_replies,
+            buffered_replies: odd.buffered_replies,
+            miscounted_prompts: (odd.miscounted_prompts > 0).then_some(MiscountedPrompts {
+                requests: odd.miscounted_prompts,
+                expected_tokens: odd.expected_tokens,
+                counted_tokens: odd.counted_tokens,
+            }),
+            held_by_cap: if is_closed_loop { 0 } else { odd.held_by_cap },
         }
     }
 }
 
-fn miscounted_prompts(records: &[Record]) -> Option<MiscountedPrompts> {
-    let counts =
-        || records.iter().filter_map(|record| Some((record.tokens.expected_input?, record.tokens.input)));
-    counts().next().map(|_| MiscountedPrompts {
-        requests: counts().count(),
-        expected_tokens: counts().map(|(expected, _)| u64::from(expected)).sum(),
-        counted_tokens: counts().map(|(_, counted)| u64::from(counted)).sum(),
-    })
-}
-
 /// Bands end at 64, 256, 1024 and so on, the same in every run.
-fn length_bands(records: &[Record]) -> Vec<LengthBand> {
+fn length_bands(records: &[Record], weight: f64) -> Vec<LengthBand> {
     let mut bands = BTreeMap::<u32, Vec<(u32, f64)>>::new();
     for (tokens, ttft) in records.iter().filter_map(|record| Some((record.tokens.input, record.ttft()?))) {
         bands.entry((tokens.max(64) - 1).ilog(4)).or_default().push((tokens, ms(ttft)));
@@ -143,7 +134,7 @@ fn length_bands(records: &[Record]) -> Vec<LengthBand> {
         Some(LengthBand {
             min_tokens: prompts.iter().map(|prompt| prompt.0).min()?,
             max_tokens: prompts.iter().map(|prompt| prompt.0).max()?,
-            requests: prompts.len(),
+            requests: (weight * prompts.len() as f64).round() as usize,
             median_ttft_ms: ttft.median(),
             p99_ttft_ms: ttft.percentile(99.0),
         })
@@ -151,15 +142,11 @@ fn length_bands(records: &[Record]) -> Vec<LengthBand> {
     bands.into_values().filter_map(band).collect()
 }
 
-fn failures(records: &[Record]) -> Vec<Failures> {
-    let mut by_cause = BTreeMap::new();
-    for (cause, message) in records.iter().filter_map(Record::failure) {
-        by_cause
-            .entry(cause)
-            .or_insert_with(|| Failures { cause, count: 0, example: message.into() })
-            .count += 1;
+fn failures(tally: &Tally) -> Vec<Failures> {
+    let mut failures = Vec::new();
+    for (&cause, (count, example)) in &tally.failures {
+        failures.push(Failures { cause, count: *count, example: example.clone() });
     }
-    let mut failures: Vec<_> = by_cause.into_values().collect();
     failures.sort_by_key(|failures| std::cmp::Reverse(failures.count));
     failures
 }

@@ -60,7 +60,8 @@ pub enum Sign {
 }
 
 impl Load {
-    pub(super) fn of(records: &[Record]) -> Self {
+    /// Each record stands for `weight` requests.
+    pub(super) fn of(records: &[Record], weight: f64) -> Self {
         // A later turn is due when the server lets it be, so it says nothing about the offered rate.
         let openers = || records.iter().filter(|record| record.turn == 0);
         let mut waits: Vec<_> = openers().filter_map(first_wait).collect();
@@ -82,7 +83,7 @@ impl Load {
         };
         let Some((sign, (early, late))) = found else { return Self::Sustained };
         let duration = records.iter().map(Record::ended).max().unwrap_or_default().as_secs_f64();
-        let served_rate = openers().filter(|record| record.completed()).count() as f64 / duration;
+        let served_rate = weight * openers().filter(|record| record.completed()).count() as f64 / duration;
         Self::Overloaded {
             sign,
             early_ms: early * 1e3,

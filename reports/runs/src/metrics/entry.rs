@@ -1,9 +1,11 @@
 //! The two kinds of entry in the metric table: a total and a latency.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use super::{Better, Measured, Metric, Statistic};
-use crate::{Kind, Record};
+use crate::tally::Distribution;
+use crate::{Kind, Record, Tally};
 
 /// One figure about a whole run.
 #[derive(Clone, Copy, Debug)]
@@ -14,7 +16,7 @@ pub struct Total {
     pub(super) better: Option<Better>,
     /// The only kind of run that has it.
     pub(super) only: Option<Kind>,
-    pub(super) formula: fn(&Measured) -> Option<f64>,
+    pub(super) formula: fn(&Tally, &Measured) -> Option<f64>,
     /// What comparisons do with it.
     pub role: Role,
     /// Whether it means anything in a comparison of these runs.
@@ -23,6 +25,17 @@ pub struct Total {
     pub mean_of: Option<Latency>,
     /// Whether a summary prints it when it is zero.
     pub printed_at_zero: bool,
+    /// How much it may grow on a healthy server, if that is more than a speed may change.
+    pub slack: Option<Slack>,
+}
+
+/// A total that has slack is a regression only when it grows past both of these.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Slack {
+    /// The least threshold, unless the user names the metric's own.
+    pub percent: f64,
+    /// The least change, in the metric's unit.
+    pub amount: f64,
 }
 
 /// A latency, which gives the metrics `{mean,median,std,pNN}_{key}_ms`.
@@ -85,6 +98,8 @@ pub struct ComparedRuns<'a> {
     pub kind: Kind,
     /// Whether all had the same SLOs.
     pub same_slos: bool,
+    /// Whether all read their server's CPU time and memory from one kind of source.
+    pub same_usage_source: bool,
     /// Tells whether all measured a total.
     pub all_have: &'a dyn Fn(Total) -> bool,
 }
@@ -94,7 +109,7 @@ pub(super) const fn total(
     title: &'static str,
     unit: &'static str,
     better: Option<Better>,
-    formula: fn(&Measured) -> Option<f64>,
+    formula: fn(&Tally, &Measured) -> Option<f64>,
 ) -> Total {
     let role = if better.is_some() { Role::Compared } else { Role::OnRequest };
     Total {
@@ -108,6 +123,7 @@ pub(super) const fn total(
         compared_if: |_| true,
         mean_of: None,
         printed_at_zero: true,
+        slack: None,
     }
 }
 
@@ -174,7 +190,16 @@ impl Latency {
         self.metric(Statistic::Median)
     }
 
-    /// Every value of it in a run.
+    /// Its values in a run that has this `tally`.
+    pub(crate) fn distribution<'t>(self, tally: &'t Tally, run: Measured) -> Cow<'t, Distribution> {
+        match self.source {
+            Source::Request(_) => Cow::Borrowed(&tally.latencies[self.key].1),
+            Source::Run(values) => Cow::Owned(Distribution::Exact(values(&run))),
+            Source::Gaps => Cow::Borrowed(&tally.gaps),
+        }
+    }
+
+    /// Every value of it in a run's records.
     pub fn values<'a>(self, run: Measured<'a>) -> Box<dyn Iterator<Item = Duration> + 'a> {
         match self.source {
             Source::Request(value) => Box::new(run.records.iter().filter_map(value)),

@@ -7,14 +7,15 @@ mod entry;
 mod measured;
 mod table;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-pub use entry::{ComparedRuns, Latency, Printed, Role, Source, Total};
+pub use entry::{ComparedRuns, Latency, Printed, Role, Slack, Source, Total};
 pub use measured::Measured;
 pub use table::*;
 
-use crate::Record;
-use crate::sample::{Sample, histogram, ms};
+use crate::sample::{Sample, ms};
+use crate::tally::Distribution;
+use crate::{Record, Slos, Tally};
 
 /// Metrics by name. What was not measured is `None`, never 0.
 pub type Values = BTreeMap<String, Option<f64>>;
@@ -66,42 +67,60 @@ impl Statistic {
     pub const MAX: Self = Self::Percentile(100.0);
 }
 
+/// The tally of `records` that the metrics need. More records can be added to it.
+pub fn tally(records: &[Record], slos: Option<Slos>) -> Tally {
+    let of_requests = LATENCIES.iter().filter_map(|latency| match latency.source {
+        Source::Request(value) => Some((latency.key, value)),
+        Source::Run(_) | Source::Gaps => None,
+    });
+    let mut tally = Tally::new(of_requests, slos);
+    for record in records {
+        tally.add(record);
+    }
+    tally
+}
+
 /// Every metric of a run, with these percentiles of each latency beside the standard ones.
 pub fn compute(measured: Measured, percentiles: &[f64]) -> Values {
-    let mut values = compute_these(measured, TOTALS, LATENCIES, percentiles);
-    let mut classes = BTreeSet::new();
-    classes.extend(measured.records.iter().filter_map(|record| record.class.as_ref()));
-    let latencies: Vec<_> = LATENCIES
-        .iter()
-        .copied()
-        .filter(|latency| latency.role == Role::Gated && latency.only.is_none())
-        .collect();
-    for class in classes {
-        let own = measured.records.iter().filter(|record| record.class.as_ref() == Some(class));
-        let figures = compute_these(
-            Measured { records: &own.cloned().collect::<Vec<_>>(), ..measured },
-            &CLASS_TOTALS,
-            &latencies,
-            percentiles,
-        );
-        values.extend(
-            figures
-                .into_iter()
-                .filter(|(_, value)| value.is_some())
-                .map(|(name, value)| (format!("{name}@{class}"), value)),
-        );
+    from_tally(&tally(measured.records, measured.slos), measured, percentiles)
+}
+
+/// The same from a `tally`, which may cover more records than `measured` holds.
+pub(crate) fn from_tally(tally: &Tally, measured: Measured, percentiles: &[f64]) -> Values {
+    let mut values = compute_these(tally, measured, TOTALS, LATENCIES, percentiles);
+    let mut latencies = LATENCIES.to_vec();
+    latencies.retain(|latency| latency.role == Role::Gated && latency.only.is_none());
+    for (class, of_class) in &tally.classes {
+        let in_class = |record: &&Record| record.class.as_ref() == Some(class);
+        let records: Vec<_> = measured.records.iter().filter(in_class).cloned().collect();
+        let measured = Measured { records: &records, ..measured };
+        for (name, value) in compute_these(of_class, measured, &CLASS_TOTALS, &latencies, percentiles) {
+            if value.is_some() {
+                values.insert(format!("{name}@{class}"), value);
+            }
+        }
     }
     values
 }
 
-fn compute_these(measured: Measured, totals: &[Total], latencies: &[Latency], percentiles: &[f64]) -> Values {
+fn compute_these(
+    tally: &Tally,
+    measured: Measured,
+    totals: &[Total],
+    latencies: &[Latency],
+    percentiles: &[f64],
+) -> Values {
     let totals = totals.iter().filter(|total| total.only.is_none_or(|kind| kind == measured.kind));
-    let mut values: Values = totals.map(|total| (total.name.into(), (total.formula)(&measured))).collect();
+    let mut values: Values =
+        totals.map(|total| (total.name.into(), (total.formula)(tally, &measured))).collect();
     let is_closed_loop = crate::closed_loop::is_closed_loop(measured.records);
     for latency in latencies.iter().filter(|latency| latency.only.is_none_or(|kind| kind == measured.kind)) {
         let needs_intended_times = [INTENDED_TTFT, INTENDED_E2EL, SEND_LAG].contains(latency);
-        let records = if is_closed_loop && needs_intended_times { &[] } else { measured.records };
-        let summarise = summariser(*latency, Measured { records, ..measured });
+        let summarise = if is_closed_loop && needs_intended_times {
+            summariser(&Distribution::Exact(Vec::new()))
+        } else {
+            summariser(&latency.distribution(tally, measured))
+        };
         let tails = STANDARD_PERCENTILES.iter().chain(percentiles).map(|&p| Statistic::Percentile(p));
         for statistic in [Statistic::Mean, Statistic::Median, Statistic::Std].into_iter().chain(tails) {
             values.insert(latency.metric(statistic).name, summarise(statistic));
@@ -123,7 +142,7 @@ pub(crate) fn by_slice(measured: Measured) -> BTreeMap<u32, BTreeMap<String, f64
     let kept: Vec<_> = totals.chain(averages).filter(|metric| !metric.is_counted()).collect();
     let is_kept = |name: &str| kept.iter().any(|metric| name.split('@').next() == Some(&metric.name));
     let figures = |records: &[Record]| {
-        let values = compute(Measured { records, startup_s: None, ..measured }, &[]).into_iter();
+        let values = compute(Measured { records, startup_s: None, usage: None, ..measured }, &[]).into_iter();
         values
             .filter_map(|(name, value)| value.filter(|_| is_kept(&name)).map(|value| (name, value)))
             .collect()
@@ -147,6 +166,8 @@ impl Metric {
     pub fn cost(&self, value: f64) -> f64 {
         match self.better {
             _ if self.is_counted() => 100.0 + value,
+            // A healthy server has no growth, and zero has no ratio to anything.
+            _ if self.name == MEMORY_GROWTH.name => 1.0 + value,
             Some(Better::Higher) => 1.0 / value.max(1e-9),
             _ => value.max(1e-9),
         }
@@ -166,6 +187,11 @@ impl Metric {
     /// Its name without any class.
     pub fn base_name(&self) -> &str {
         self.name.split_once('@').map_or(&self.name, |(name, _)| name)
+    }
+
+    /// The slack of a metric that is no speed, such as memory or start-up time.
+    pub fn slack(&self) -> Option<Slack> {
+        TOTALS.iter().find(|total| total.name == self.name)?.slack
     }
 
     /// Whether it is one of the [`COUNTED`].
@@ -204,27 +230,30 @@ fn find(name: &str) -> Option<(usize, Metric)> {
 }
 
 /// A function from a statistic to its value in milliseconds.
-fn summariser(latency: Latency, measured: Measured) -> Box<dyn Fn(Statistic) -> Option<f64>> {
-    // There is a gap for every token, which is too many to sort.
-    if matches!(latency.source, Source::Gaps) {
-        let gaps = histogram(latency.values(measured));
-        return Box::new(move |statistic| {
-            let at = |percent| gaps.median_equivalent(gaps.value_at_percentile(percent)) as f64;
-            (!gaps.is_empty()).then(|| match statistic {
-                Statistic::Mean => gaps.mean() / 1e3,
-                Statistic::Median => at(50.0) / 1e3,
-                Statistic::Std => gaps.stdev() / 1e3,
-                Statistic::Percentile(percent) => at(percent) / 1e3,
+fn summariser(values: &Distribution) -> Box<dyn Fn(Statistic) -> Option<f64>> {
+    match values {
+        Distribution::Binned(bins) => {
+            let bins = bins.clone();
+            Box::new(move |statistic| {
+                let at = |percent| bins.median_equivalent(bins.value_at_percentile(percent)) as f64;
+                (!bins.is_empty()).then(|| match statistic {
+                    Statistic::Mean => bins.mean() / 1e3,
+                    Statistic::Median => at(50.0) / 1e3,
+                    Statistic::Std => bins.stdev() / 1e3,
+                    Statistic::Percentile(percent) => at(percent) / 1e3,
+                })
             })
-        });
+        }
+        Distribution::Exact(values) => {
+            let sample = Sample::new(values.iter().copied().map(ms));
+            Box::new(move |statistic| {
+                sample.as_ref().map(|sample| match statistic {
+                    Statistic::Mean => sample.mean(),
+                    Statistic::Median => sample.median(),
+                    Statistic::Std => sample.std(),
+                    Statistic::Percentile(percent) => sample.percentile(percent),
+                })
+            })
+        }
     }
-    let sample = Sample::new(latency.values(measured).map(ms));
-    Box::new(move |statistic| {
-        sample.as_ref().map(|sample| match statistic {
-            Statistic::Mean => sample.mean(),
-            Statistic::Median => sample.median(),
-            Statistic::Std => sample.std(),
-            Statistic::Percentile(percent) => sample.percentile(percent),
-        })
-    })
 }

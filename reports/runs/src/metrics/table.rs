@@ -9,7 +9,7 @@ use super::Better::{Higher, Lower};
 use super::Role::{Gated, OnRequest};
 use super::Statistic::{Mean, Median};
 use super::entry::{latency, total};
-use super::{Latency, Metric, Printed, Source, Total};
+use super::{Latency, Metric, Printed, Slack, Source, Total};
 use crate::sample::Sample;
 use crate::{Kind, Record, ReplyFault};
 
@@ -40,6 +40,10 @@ pub const TOTALS: &[Total] = &[
     SPEC_ACCEPTANCE_RATE,
     ENERGY,
     COST,
+    SERVER_CPU,
+    PEAK_MEMORY,
+    PEAK_GPU_MEMORY,
+    MEMORY_GROWTH,
     STARTUP,
     AVG_LATENCY,
     CAPACITY,
@@ -82,92 +86,94 @@ pub fn deciding() -> [Vec<Metric>; 3] {
 }
 
 pub const COMPLETED: Total =
-    total("completed", "Successful requests", "", None, |run| Some(run.count(Record::completed)));
+    total("completed", "Successful requests", "", None, |sums, _| Some(sums.completed as f64));
 pub const FAILED: Total = Total {
     role: OnRequest,
-    ..total("failed", "Failed requests", "", Some(Lower), |run| Some(run.failed()))
+    ..total("failed", "Failed requests", "", Some(Lower), |sums, _| Some(sums.failed()))
 };
 pub const FAILURE_RATE: Total = Total {
     role: Gated,
     printed_at_zero: false,
-    ..total("failure_rate", "Failure rate", "%", Some(Lower), |run| run.percent_of_ended(run.failed()))
+    ..total("failure_rate", "Failure rate", "%", Some(Lower), |sums, _| sums.percent_of_ended(sums.failed()))
 };
 pub const BAD_REPLY_RATE: Total = Total {
     role: Gated,
     printed_at_zero: false,
-    ..total("bad_reply_rate", "Bad reply rate", "%", Some(Lower), |run| {
-        let completed = Some(run.count(Record::completed)).filter(|&count| count > 0.0)?;
-        Some(100.0 * run.count(|record| record.bad_reply().is_some()) / completed)
+    ..total("bad_reply_rate", "Bad reply rate", "%", Some(Lower), |sums, _| {
+        percent([sums.bad_replies.values().sum::<usize>() as f64, sums.completed as f64])
     })
 };
 pub const EMPTY_REPLIES: Total = Total {
     printed_at_zero: false,
-    ..total("empty_replies", "Empty replies", "", None, |run| run.replies_with(ReplyFault::Empty))
+    ..total("empty_replies", "Empty replies", "", None, |sums, _| sums.replies_with(ReplyFault::Empty))
 };
 pub const CUT_REPLIES: Total = Total {
     printed_at_zero: false,
-    ..total("cut_replies", "Cut replies", "", None, |run| run.replies_with(ReplyFault::Cut))
+    ..total("cut_replies", "Cut replies", "", None, |sums, _| sums.replies_with(ReplyFault::Cut))
 };
 pub const LOOPING_REPLIES: Total = Total {
     printed_at_zero: false,
-    ..total("looping_replies", "Looping replies", "", None, |run| run.replies_with(ReplyFault::Looping))
+    ..total("looping_replies", "Looping replies", "", None, |sums, _| sums.replies_with(ReplyFault::Looping))
 };
 pub const GARBLED_REPLIES: Total = Total {
     printed_at_zero: false,
-    ..total("garbled_replies", "Garbled replies", "", None, |run| run.replies_with(ReplyFault::Garbled))
+    ..total("garbled_replies", "Garbled replies", "", None, |sums, _| sums.replies_with(ReplyFault::Garbled))
 };
 pub const USAGE_MISMATCHES: Total = Total {
     printed_at_zero: false,
-    ..total("usage_mismatches", "Usage mismatches", "", None, |run| {
-        run.replies_with(ReplyFault::UsageMismatch)
+    ..total("usage_mismatches", "Usage mismatches", "", None, |sums, _| {
+        sums.replies_with(ReplyFault::UsageMismatch)
     })
 };
 pub const REPLY_AGREEMENT: Total = Total {
     role: Gated,
-    ..total("reply_agreement", "Reply agreement", "", Some(Higher), |run| run.reply_check?.agreement())
+    ..total("reply_agreement", "Reply agreement", "", Some(Higher), |_, run| run.reply_check?.agreement())
 };
-pub const DURATION: Total = total("duration", "Benchmark duration", "s", None, |run| run.duration());
+pub const DURATION: Total = total("duration", "Benchmark duration", "s", None, |sums, _| sums.duration());
 pub const INPUT_TOKENS: Total =
-    total("total_input_tokens", "Total input tokens", "", None, |run| Some(run.input_tokens()));
+    total("total_input_tokens", "Total input tokens", "", None, |sums, _| Some(sums.input_tokens as f64));
 pub const CACHED_TOKENS: Total = Total {
     printed_at_zero: false,
-    ..total("total_cached_tokens", "Cached input tokens", "", None, |run| run.cached_tokens())
+    ..total("total_cached_tokens", "Cached input tokens", "", None, |sums, _| {
+        Some(sums.cached_tokens? as f64)
+    })
 };
-pub const OUTPUT_TOKENS: Total = total("total_output_tokens", "Total generated tokens", "", None, |run| {
-    run.generates().then(|| run.output_tokens())
-});
+pub const OUTPUT_TOKENS: Total =
+    total("total_output_tokens", "Total generated tokens", "", None, |sums, _| {
+        sums.generates().then_some(sums.output_tokens as f64)
+    });
 pub const REQUEST_THROUGHPUT: Total = Total {
     role: Gated,
     // A fixed batch's throughput only repeats its latency.
     compared_if: |runs| runs.kind != Kind::Latency,
-    ..total("request_throughput", "Request throughput", "req/s", Some(Higher), |run| {
-        run.per_second(run.count(Record::completed))
+    ..total("request_throughput", "Request throughput", "req/s", Some(Higher), |sums, _| {
+        sums.per_second(sums.completed as f64)
     })
 };
 pub const GOODPUT: Total = Total {
     role: Gated,
     compared_if: |runs| runs.same_slos,
-    ..total("request_goodput", "Request goodput", "req/s", Some(Higher), |run| {
-        run.per_second(run.within_slos()?)
+    ..total("request_goodput", "Request goodput", "req/s", Some(Higher), |sums, _| {
+        sums.per_second(sums.within_slos()?)
     })
 };
 pub const SLO_ATTAINMENT: Total = Total {
     role: OnRequest,
-    ..total("slo_attainment", "Requests within SLOs", "%", Some(Higher), |run| {
-        run.percent_of_ended(run.within_slos()?)
+    ..total("slo_attainment", "Requests within SLOs", "%", Some(Higher), |sums, _| {
+        sums.percent_of_ended(sums.within_slos()?)
     })
 };
 pub const INTENDED_SLO_ATTAINMENT: Total = Total {
     role: OnRequest,
-    ..total("intended_slo_attainment", "Within SLOs, from intended time", "%", Some(Higher), |run| {
-        run.percent_of_ended(run.within_slos_from_intended_time()?)
+    ..total("intended_slo_attainment", "Within SLOs, from intended time", "%", Some(Higher), |sums, _| {
+        sums.percent_of_ended(sums.within_slos_from_intended_time()?)
     })
 };
 pub const OUTPUT_THROUGHPUT: Total = Total {
     role: Gated,
     compared_if: |runs| runs.kind != Kind::Latency,
-    ..total("output_throughput", "Output token throughput", "tok/s", Some(Higher), |run| {
-        run.per_second(run.trusted_output_tokens().filter(|_| run.generates())?)
+    ..total("output_throughput", "Output token throughput", "tok/s", Some(Higher), |sums, _| {
+        sums.per_second(sums.trusted_output_tokens().filter(|_| sums.generates())?)
     })
 };
 pub const TOTAL_THROUGHPUT: Total = Total {
@@ -175,46 +181,80 @@ pub const TOTAL_THROUGHPUT: Total = Total {
     compared_if: |runs| {
         runs.kind == Kind::Throughput || (runs.kind == Kind::Serving && !(runs.all_have)(OUTPUT_THROUGHPUT))
     },
-    ..total("total_token_throughput", "Total token throughput", "tok/s", Some(Higher), |run| {
-        run.per_second(run.input_tokens() + run.trusted_output_tokens()?)
+    ..total("total_token_throughput", "Total token throughput", "tok/s", Some(Higher), |sums, _| {
+        sums.per_second(sums.input_tokens as f64 + sums.trusted_output_tokens()?)
     })
 };
 pub const PEAK_CONCURRENCY: Total =
-    total("max_concurrent_requests", "Peak concurrent requests", "", None, |run| run.peak_concurrency());
+    total("max_concurrent_requests", "Peak concurrent requests", "", None, |sums, _| sums.concurrency.peak());
 pub const PREFIX_CACHE_HIT_RATE: Total = Total {
     compared_if: |runs| runs.kind == Kind::Serving && (runs.all_have)(PREFIX_CACHE_HIT_RATE),
     printed_at_zero: false,
     // The replies' own counts come first, since a server's counters have other clients' requests in them too.
-    ..total("prefix_cache_hit_rate", "Prefix cache hit rate", "%", Some(Higher), |run| {
+    ..total("prefix_cache_hit_rate", "Prefix cache hit rate", "%", Some(Higher), |sums, run| {
         percent(
-            run.cached_tokens()
-                .map(|cached| [cached, run.input_tokens()])
+            sums.cached_tokens
+                .map(|cached| [cached as f64, sums.input_tokens as f64])
                 .or(run.server_totals.prefix_cache)?,
         )
     })
 };
 pub const SPEC_ACCEPTANCE_RATE: Total =
-    total("spec_acceptance_rate", "Draft tokens accepted", "%", Some(Higher), |run| {
+    total("spec_acceptance_rate", "Draft tokens accepted", "%", Some(Higher), |_, run| {
         percent(run.server_totals.speculation?)
     });
 pub const ENERGY: Total =
-    total("joules_per_output_token", "GPU energy per output token", "J", Some(Lower), |run| {
-        run.per_output_token(run.server_totals.gpu_watts?)
+    total("joules_per_output_token", "GPU energy per output token", "J", Some(Lower), |sums, run| {
+        sums.per_output_token(run.server_totals.gpu_watts?)
     });
 pub const COST: Total =
-    total("cost_per_million_output_tokens", "Cost of 1M output tokens", "price", Some(Lower), |run| {
-        run.per_output_token(1e6 * run.price_per_hour? / 3600.0)
+    total("cost_per_million_output_tokens", "Cost of 1M output tokens", "price", Some(Lower), |sums, run| {
+        sums.per_output_token(1e6 * run.price_per_hour? / 3600.0)
     });
+pub const SERVER_CPU: Total = Total {
+    role: Gated,
+    compared_if: |runs| runs.same_usage_source,
+    // A server's CPU time varies with the speed of a shared core, and with how long its threads spin.
+    slack: Some(Slack { percent: 25.0, amount: 5.0 }),
+    ..total("server_cpu_ms_per_request", "Server CPU per request", "ms", Some(Lower), |_, run| {
+        run.usage?.cpu_ms_per_request
+    })
+};
+pub const PEAK_MEMORY: Total = Total {
+    role: Gated,
+    compared_if: |runs| runs.same_usage_source,
+    slack: Some(MEMORY_SLACK),
+    ..total("peak_memory_mb", "Peak memory", "MB", Some(Lower), |_, run| run.usage?.peak_memory_mb)
+};
+pub const PEAK_GPU_MEMORY: Total = Total {
+    role: Gated,
+    slack: Some(MEMORY_SLACK),
+    ..total("peak_gpu_memory_mb", "Peak GPU memory", "MB", Some(Lower), |_, run| {
+        run.usage?.peak_gpu_memory_mb
+    })
+};
+pub const MEMORY_GROWTH: Total = Total {
+    role: Gated,
+    compared_if: |runs| runs.same_usage_source,
+    slack: Some(Slack { percent: 50.0, amount: 1.0 }),
+    ..total("memory_growth_kb_per_request", "Memory growth per request", "KB", Some(Lower), |_, run| {
+        run.usage?.growth.as_ref()?.kind.leak_kb_per_request()
+    })
+};
+/// An allocator's peak depends on how the requests happen to overlap.
+const MEMORY_SLACK: Slack = Slack { percent: 25.0, amount: 50.0 };
 pub const STARTUP: Total = Total {
     role: Gated,
+    // Starts vary with the disk's cache, and are timed by polling.
+    slack: Some(Slack { percent: 25.0, amount: 0.25 }),
     compared_if: |runs| (runs.all_have)(STARTUP),
-    ..total("startup_s", "Start-up time", "s", Some(Lower), |run| run.startup_s)
+    ..total("startup_s", "Start-up time", "s", Some(Lower), |_, run| run.startup_s)
 };
 pub const AVG_LATENCY: Total = Total {
     role: Gated,
     only: Some(Kind::Latency),
     mean_of: Some(BATCH),
-    ..total("avg_latency", "Avg latency", "s", Some(Lower), |run| {
+    ..total("avg_latency", "Avg latency", "s", Some(Lower), |_, run| {
         Sample::new(run.batch_latencies().iter().map(Duration::as_secs_f64)).map(|batches| batches.mean())
     })
 };
@@ -222,16 +262,16 @@ pub const AVG_LATENCY: Total = Total {
 pub const CAPACITY: Total = Total {
     role: Gated,
     only: Some(Kind::Capacity),
-    ..total("capacity", "Capacity", "req/s", Some(Higher), |_| None)
+    ..total("capacity", "Capacity", "req/s", Some(Higher), |_, _| None)
 };
 pub const CAPACITY_UPPER_BOUND: Total = Total {
     only: Some(Kind::Capacity),
-    ..total("capacity_upper_bound", "Lowest rate that missed the SLOs", "req/s", None, |_| None)
+    ..total("capacity_upper_bound", "Lowest rate that missed the SLOs", "req/s", None, |_, _| None)
 };
 pub const CONCURRENCY_CAPACITY: Total = Total {
     role: Gated,
     only: Some(Kind::Capacity),
-    ..total("concurrency_capacity", "Concurrency within SLOs", "users", Some(Higher), |_| None)
+    ..total("concurrency_capacity", "Concurrency within SLOs", "users", Some(Higher), |_, _| None)
 };
 
 pub const BATCH: Latency = Latency {

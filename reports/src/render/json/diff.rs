@@ -110,6 +110,8 @@ struct ScenarioJson<'a> {
     threshold_percent: f64,
     /// Where the measure of noise comes from: `paired`, `history`, `welch`, `bootstrap` or `none`.
     method: &'static str,
+    /// Whether its CPU times come from duets.
+    duet: bool,
     /// The confidence of its intervals.
     confidence_percent: f64,
     /// What the runs can prove, in words.
@@ -240,6 +242,7 @@ impl<'a> ScenarioJson<'a> {
             name: section.name.as_deref(),
             threshold_percent: section.threshold_percent,
             method: section.evidence.method.key(),
+            duet: section.evidence.duet_cores.is_some(),
             confidence_percent: section.evidence.confidence_percent(),
             evidence: section.evidence.to_string(),
             load: section.load.as_deref(),

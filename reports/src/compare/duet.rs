@@ -1,0 +1,67 @@
+//! The rules of a duet, in which CPU time decides. It is blind to sleeps, locks and lost parallelism, so the speeds
+//! that the servers had alone, and the threads that they kept busy, must bear it out.
+
+use runs::metrics::{COMPLETED, DURATION, E2EL, SERVER_CPU};
+use runs::sample::median;
+use runs::{Run, RunData, UsageSource};
+
+use super::SideId::{self, Base, Candidate};
+use super::cautions::Caution;
+use super::change::Change;
+use super::{Sides, all_runs};
+
+/// The candidate has lost parallelism if it keeps less than this share of the base's threads busy.
+const FEWER_THREADS: f64 = 0.75;
+/// A duet helps a server whose CPU time is at least this share of a run's time, or of a request's.
+const CPU_BOUND: f64 = 0.3;
+
+/// Makes the CPU time decide, and lets no deciding speed pass that was measured past its threshold.
+pub fn adjust(changes: &mut [Change]) {
+    for change in changes.iter_mut().filter(|change| change.gated) {
+        if change.metric == SERVER_CPU.metric() {
+            change.decides = true;
+        } else {
+            change.large_from_thresholds = 1.0;
+        }
+    }
+}
+
+pub fn cautions(sides: &Sides, names: &[String; 2], changes: &[Change]) -> Vec<Caution> {
+    let mut found = Vec::new();
+    if all_runs(sides).any(|run| run.cut_short.is_none() && run.metric(SERVER_CPU).is_none()) {
+        found.push(Caution::UnequalDuet);
+    }
+    found.extend(lost_parallelism(sides, changes));
+    for side in SideId::BOTH {
+        let spinning = sides[side].iter().filter(|data| data.run.duet.is_some_and(|duet| duet.spins));
+        if 2 * spinning.count() > sides[side].len() {
+            found.push(Caution::Spins { side: names[side].clone() });
+        }
+    }
+    found
+}
+
+/// On a busy machine, a server with fewer threads may be no slower, although it would be on a quiet one.
+fn lost_parallelism(sides: &Sides, changes: &[Change]) -> Option<Caution> {
+    let typical = |side: &[&RunData]| median(side.iter().filter_map(|data| data.run.duet?.busy_threads));
+    let threads = [typical(&sides[Base])?, typical(&sides[Candidate])?];
+    let cpu = changes.iter().find(|change| change.metric == SERVER_CPU.metric())?;
+    // The busiest thread's own CPU time bounds how soon a reply can come, however many cores are free.
+    let busiest_rose = cpu.candidate / threads[Candidate] > cpu.base / threads[Base] / FEWER_THREADS;
+    let has_fewer = threads[Candidate] < FEWER_THREADS * threads[Base];
+    if has_fewer && busiest_rose { Some(Caution::FewerThreads { threads }) } else { None }
+}
+
+/// Whether these runs were no duet, and one would work for their servers and see most of their time.
+pub fn would_help(sides: &Sides) -> bool {
+    all_runs(sides)
+        .all(|run| run.duet.is_none() && run.workload.deadline_s.is_none() && is_cpu_bound(run) == Some(true))
+}
+
+fn is_cpu_bound(run: &Run) -> Option<bool> {
+    let usage = run.server.usage.as_ref()?;
+    let is_ours = run.server.start_id.is_some() && usage.source == Some(UsageSource::Processes);
+    let run_ms_per_request = 1e3 * run.metric(DURATION)? / run.metric(COMPLETED)?;
+    let time_ms = run_ms_per_request.min(run.metric(E2EL.median())?);
+    Some(is_ours && !usage.uses_gpu && usage.cpu_ms_per_request? >= CPU_BOUND * time_ms)
+}
