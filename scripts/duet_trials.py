@@ -28,7 +28,7 @@ from typing import Any
 
 import servers
 
-LOAD = "--input-len 8 --output-len 4 --num-prompts 12 --max-concurrency 1"
+LOAD = "--input-len 8 --output-len 4 --num-prompts 8 --max-concurrency 1"
 CPU = "server_cpu_ms_per_request"
 MEMORY = ("peak_memory_mb", "memory_growth_kb_per_request")
 ALARMS = ("regression", "suspected")

@@ -14,15 +14,20 @@ const GROWTH: &str = "memory_growth_kb_per_request";
 #[derive(Clone, Copy)]
 struct Figures {
     cpu_ms: f64,
+    duet_ms: f64,
     ttft_ms: f64,
     busy_threads: f64,
 }
 
-const BASE: Figures = Figures { cpu_ms: 200.0, ttft_ms: 100.0, busy_threads: 2.0 };
+const BASE: Figures = Figures { cpu_ms: 200.0, duet_ms: 200.0, ttft_ms: 100.0, busy_threads: 2.0 };
 
 fn duet_run(figures: Figures) -> RunData {
-    let mut data = run(&[(CPU, figures.cpu_ms), ("median_ttft_ms", figures.ttft_ms)]);
-    data.run.duet = Some(Duet { cores: 2, busy_threads: Some(figures.busy_threads), spins: false });
+    let mut data = run(&[
+        (CPU, figures.cpu_ms),
+        ("duet_latency_ms", figures.duet_ms),
+        ("median_ttft_ms", figures.ttft_ms),
+    ]);
+    data.run.duet = Some(Duet { cores: 2, busy_threads: Some(figures.busy_threads), ..Duet::default() });
     data
 }
 
@@ -48,10 +53,10 @@ fn noise(pair: usize, percent: f64) -> f64 {
 #[test]
 fn cpu_time_decides_while_the_latency_is_too_noisy_for_the_threshold() {
     let noisy =
-        |pair| Figures { cpu_ms: 200.0 * noise(pair, 0.5), ttft_ms: 100.0 * noise(pair, 6.0), ..BASE };
+        |pair| Figures { cpu_ms: 200.0 * noise(pair, 0.5), ttft_ms: 100.0 * noise(pair, 20.0), ..BASE };
     let equal = duet(noisy);
     assert_eq!(equal["verdict"], "unchanged");
-    assert_says(&equal["headline"], "of 2% in CPU time, nor of 10% in");
+    assert_says(&equal["headline"], "of 2% in CPU time, nor of 7% in latency");
 
     let slower = duet(|pair| Figures { cpu_ms: 1.04 * noisy(pair).cpu_ms, ..noisy(pair) });
     assert_eq!(slower["verdict"], "regression");
@@ -67,9 +72,10 @@ fn pairs_that_agree_exactly_still_have_the_floor_in_their_interval() {
 
 #[test]
 fn equal_cpu_time_does_not_pass_a_slower_latency_or_fewer_threads() {
+    assert_eq!(duet(|_| Figures { duet_ms: 240.0, ..BASE })["verdict"], "regression");
     assert_eq!(duet(|_| Figures { ttft_ms: 120.0, ..BASE })["verdict"], "regression");
 
-    let unsure = duet(|pair| Figures { ttft_ms: 120.0 * noise(pair, 35.0), ..BASE });
+    let unsure = duet(|pair| Figures { ttft_ms: 120.0 * noise(pair, 20.0), ..BASE });
     assert_eq!(unsure["gaps"][0]["rule"], "no_large_regression");
 
     let serial = duet(|_| Figures { busy_threads: 1.0, ..BASE });

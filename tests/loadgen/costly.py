@@ -15,7 +15,9 @@ COSTS = {
     "cache_kb": 0,
     "cache_prompts": 1e9,
 }
-COSTS |= {name: float(value) for name, value in (word.split("=") for word in sys.argv[2:])}
+if "--help" in sys.argv or "-h" in sys.argv:
+    sys.exit(__doc__)
+COSTS |= {name.lstrip("-"): float(value) for name, value in (word.split("=") for word in sys.argv[2:])}
 WORDS = ["A", "small", "boat", "crossed", "the", "bay", "before", "dawn"]
 leaked = []
 cache = {}

@@ -9,13 +9,18 @@ use crate::{Folder, Ran, assert_metric};
 
 const LOAD: &str = "--input-len 16 --output-len 1 --max-concurrency 1 --no-reply-check --format json";
 
-/// Compares two servers of `costly.py`, each with its own costs.
-fn ab([base, candidate]: [&str; 2], flags: &str) -> (Ran, Vec<Run>) {
-    let folder = Folder::new();
+/// The command that starts `costly.py` in `folder`.
+fn server_in(folder: &Folder) -> String {
     folder.write("costly.py", include_str!("costly.py"));
     // A version manager's shim takes ten times as long to start as the interpreter itself.
     let python = folder.ok("python3 -c 'import sys; print(sys.executable)'").stdout;
-    let server = format!("{} -S costly.py {{port}}", python.trim());
+    format!("{} -S costly.py {{port}}", python.trim())
+}
+
+/// Compares two servers of `costly.py`, each with its own costs.
+fn ab([base, candidate]: [&str; 2], flags: &str) -> (Ran, Vec<Run>) {
+    let folder = Folder::new();
+    let server = server_in(&folder);
     let sides = format!("--base-cmd '{server} {base}' --candidate-cmd '{server} {candidate}'");
     let ran = folder.run(&format!("loadgen ab {sides} {LOAD} {flags}"));
     (ran, folder.runs().into_iter().map(|stored| stored.run).collect())
@@ -75,7 +80,7 @@ fn a_duet_measures_cpu_time_that_the_latency_hides() {
 fn a_duet_does_not_pass_a_server_that_sleeps_longer() {
     let (ran, _) = ab(["cpu_ms=10 sleep_ms=60", "cpu_ms=10 sleep_ms=200"], "--duet --num-prompts 2");
     let diff = ran.exits(1).json();
-    assert_eq!(metric(&diff, "median_ttft_ms")["verdict"], "regression");
+    assert_eq!(metric(&diff, "duet_latency_ms")["verdict"], "regression");
 }
 
 #[test]
@@ -83,4 +88,14 @@ fn a_duet_refuses_servers_whose_processes_it_cannot_see() {
     let [base, candidate] = [(); 2].map(|()| Mock::start(|_| None));
     let line = format!("loadgen ab --duet --base-url {} --candidate-url {} {LOAD}", base.url, candidate.url);
     Folder::new().run(&format!("{line} --num-prompts 2")).exits(2).says("cannot be seen here");
+}
+
+#[test]
+fn explain_proves_a_flag_in_duets() {
+    let folder = Folder::new();
+    let [base, candidate] = ["20", "26"].map(|ms| format!("{} --cpu_ms={ms}", server_in(&folder)));
+    let sides = format!("--base-cmd '{base}' --candidate-cmd '{candidate}'");
+    let diff = folder.run(&format!("loadgen explain --duet {sides} {LOAD} --num-prompts 2")).exits(1).json();
+    let cause = &diff["causes"][0];
+    assert_eq!((&cause["name"], &cause["proven"]), (&"--cpu_ms".into(), &true.into()), "{diff:#}");
 }

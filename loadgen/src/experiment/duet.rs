@@ -33,7 +33,7 @@ pub struct UnsharedFiles(Vec<PathBuf>);
 
 impl Experiment {
     /// Gives the servers that start from now on the variables of one duet.
-    pub fn set_duet_variables(&mut self) {
+    pub(super) fn set_duet_variables(&mut self) {
         let variables = [
             // OpenMP's threads spin while they wait, and a wait is long when the other side has the core.
             ("OMP_WAIT_POLICY", "passive".into()),
@@ -44,7 +44,7 @@ impl Experiment {
         self.runner.set_default_variables(variables.map(|(name, value)| (name.into(), value)).into());
     }
 
-    pub fn clear_duet_variables(&mut self) {
+    pub(super) fn clear_duet_variables(&mut self) {
         self.runner.set_default_variables(BTreeMap::new());
     }
 
@@ -62,10 +62,21 @@ impl Experiment {
         Ok(())
     }
 
-    /// Makes one duet on so many `cores`, which is not stored. Of its runs' figures, only the counts and the CPU time hold.
-    pub fn duet_trial(&mut self, servers: [&LiveServer; 2], cores: usize) -> Result<[Run; 2]> {
-        let mut base = self.runner.set_up(servers[Base])?;
-        let mut candidate = self.runner.set_up(servers[Candidate])?;
+    /// Makes one duet on so many `cores`, which is not stored. Of its runs' figures, only the counts and the duet's own hold.
+    pub fn duet_trial(
+        &mut self,
+        cores: usize,
+        start: impl Fn(&Self, SideId) -> Result<LiveServer>,
+    ) -> Result<[Run; 2]> {
+        // This is declared before the servers, so that they have stopped when it is dropped.
+        let _unshared_files;
+        self.set_duet_variables();
+        let started = start(self, Base).and_then(|base| Ok([base, start(self, Candidate)?]));
+        self.clear_duet_variables();
+        let servers = started?;
+        _unshared_files = UnsharedFiles::of(servers.each_ref());
+        let mut base = self.runner.set_up(&servers[Base])?;
+        let mut candidate = self.runner.set_up(&servers[Candidate])?;
         let parts = self.runner.duet([&mut base, &mut candidate], cores)?;
         let mut runs = [base.run, candidate.run];
         for (run, part) in runs.iter_mut().zip(parts) {

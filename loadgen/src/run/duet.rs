@@ -1,12 +1,13 @@
-//! Sends one load to two servers at once, on the same cores, and counts the CPU time of each.
+//! Sends one load to two servers at once, on the same cores, and measures the CPU time and the latency of each.
 //!
-//! The kernel switches between the two every few milliseconds, so both meet the same speed of each core. Their
-//! latencies in this pass mean nothing, and are not kept.
+//! The kernel switches between the two every few milliseconds, so both meet the same speed of each core. Each
+//! slows the other, so their latencies in this pass mean something only as a ratio.
 
 use std::collections::BTreeSet;
 use std::sync::Barrier;
 
 use anyhow::{Context, Result, bail, ensure};
+use runs::sample::{Sample, ms};
 use runs::{Duet, Record, Run, Shard};
 
 use super::session::Session;
@@ -65,8 +66,10 @@ impl Runner {
 
         let mut parts = [base?, candidate?];
         let is_fair = did_the_same_work(&parts);
-        for part in &mut parts {
+        let latencies = latencies_while_both_worked(&parts);
+        for (part, latency_ms) in parts.iter_mut().zip(latencies) {
             part.duet.cores = cpus.len();
+            part.duet.latency_ms = latency_ms.filter(|_| is_fair);
             part.cpu_ms_per_request = part.cpu_ms_per_request.filter(|_| is_fair);
         }
         Ok(parts)
@@ -119,11 +122,22 @@ fn play(setup: &Setup, plan: Plan, mut tree: ProcessTree, start: &Barrier) -> Re
     let completed = records.iter().filter(|record| record.completed()).count();
     Ok(DuetPart {
         duet: Duet { spins: after.is_some_and(|after| after.spins), ..Duet::default() },
-        cpu_ms_per_request: used
-            .filter(|_| completed > 0)
-            .map(|time| runs::sample::ms(time) / completed as f64),
+        cpu_ms_per_request: used.filter(|_| completed > 0).map(|time| ms(time) / completed as f64),
         records,
     })
+}
+
+/// Each side's mean latency. The slower side's last requests have the cores to themselves, which would hide half of
+/// the difference, so they are left out on both sides unless no others remain.
+fn latencies_while_both_worked(parts: &[DuetPart; 2]) -> [Option<f64>; 2] {
+    let ends = parts.each_ref().map(|part| part.records.iter().map(Record::ended).max().unwrap_or_default());
+    let first_end = ends[0].min(ends[1]);
+    let mut pairs: Vec<_> = parts[0].records.iter().zip(&parts[1].records).map(|(a, b)| [a, b]).collect();
+    let is_shared = |pair: &[&Record; 2]| pair.iter().all(|record| record.ended() <= first_end);
+    if pairs.iter().any(is_shared) {
+        pairs.retain(is_shared);
+    }
+    [0, 1].map(|side| Some(Sample::new(pairs.iter().filter_map(|pair| pair[side].e2el()).map(ms))?.mean()))
 }
 
 fn did_the_same_work(parts: &[DuetPart; 2]) -> bool {

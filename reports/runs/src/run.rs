@@ -129,6 +129,7 @@ impl Run {
             server_totals: self.server.totals.filter(|_| self.shard.is_none()).unwrap_or_default(),
             price_per_hour: self.workload.price_per_hour.filter(|_| self.shard.is_none()),
             usage: self.server.usage.as_ref(),
+            duet: self.duet,
         };
         self.metrics = metrics::from_tally(tally, measured, percentiles);
         self.slices = metrics::by_slice(measured);

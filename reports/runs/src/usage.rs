@@ -42,6 +42,8 @@ pub enum UsageSource {
 pub struct Duet {
     /// How many cores the two servers shared.
     pub cores: usize,
+    /// The mean end-to-end latency of the requests that both servers answered while the other still worked.
+    pub latency_ms: Option<f64>,
     /// The CPU time of all the server's threads over that of its busiest, while it worked alone. A server that
     /// mostly waits has none.
     pub busy_threads: Option<f64>,

@@ -8,7 +8,7 @@ use super::counts::{Counts, Stalls};
 use super::evidence::{Evidence, MIN_RUNS, Method};
 use super::few_starts::by_start;
 use super::leaks::Leaks;
-use super::{DEFAULT_THRESHOLD, Sides, Verdict, capacity, pairs, within_run};
+use super::{DEFAULT_THRESHOLD, NEAR_ALARM, Sides, Verdict, capacity, pairs, within_run};
 use crate::history::Noise;
 use crate::stats::{Estimate, mean, trimmed_mean};
 
@@ -26,8 +26,8 @@ pub struct Change {
     pub decides: bool,
     /// The smallest regression in it that matters, in percent.
     pub threshold: f64,
-    /// Measured worse by so many thresholds, it does not pass even where that could be noise.
-    pub(super) large_from_thresholds: f64,
+    /// Whether it is a speed in a duet that does not decide, but must not be likely to have a regression.
+    pub(super) is_watched: bool,
     pub base: f64,
     pub candidate: f64,
     pub interval_percent: Option<[f64; 2]>,
@@ -131,7 +131,7 @@ impl Change {
             gated,
             decides: false,
             threshold: DEFAULT_THRESHOLD,
-            large_from_thresholds: 2.0,
+            is_watched: false,
             base,
             candidate,
             interval_percent: None,
@@ -169,13 +169,16 @@ impl Change {
         self.decides && in_each && self.loss() > 2.0 * self.threshold
     }
 
-    /// Whether a deciding metric was measured far past its threshold, though that raised no alarm. The runs
+    /// Whether a deciding metric was measured worse by twice its threshold, though that raised no alarm. The runs
     /// then cannot tell it from noise, and must not pass it.
     pub fn is_large_and_unsettled(&self) -> bool {
         let is_large = match self.test {
             Test::Counts(counts) => self.gated && counts.is_large(),
             Test::Leaks(leaks) => self.gated && leaks.concern(self.threshold).is_some(),
-            _ => self.decides && self.loss() > self.large_from_thresholds * self.threshold,
+            _ if self.is_watched => {
+                self.loss() > self.threshold && self.p_value().is_none_or(|p| p <= NEAR_ALARM)
+            }
+            _ => self.decides && self.loss() > 2.0 * self.threshold,
         };
         is_large && !self.verdict.is_alarm()
     }

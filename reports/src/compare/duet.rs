@@ -1,5 +1,5 @@
-//! The rules of a duet, in which CPU time decides. It is blind to sleeps, locks and lost parallelism, so the speeds
-//! that the servers had alone, and the threads that they kept busy, must bear it out.
+//! The rules of a duet. CPU time is blind to sleeps, locks and lost parallelism, so the latency in the duet decides
+//! beside it. The speeds that the servers had alone, and the threads that they kept busy, must not contradict the two.
 
 use runs::metrics::{COMPLETED, DURATION, E2EL, SERVER_CPU};
 use runs::sample::median;
@@ -15,13 +15,14 @@ const FEWER_THREADS: f64 = 0.75;
 /// A duet helps a server whose CPU time is at least this share of a run's time, or of a request's.
 const CPU_BOUND: f64 = 0.3;
 
-/// Makes the CPU time decide, and lets no deciding speed pass that was measured past its threshold.
-pub fn adjust(changes: &mut [Change]) {
+/// Makes the duet's own metrics decide. Unless the user has `named` them, the speeds that would have are only watched.
+pub fn choose_deciding(changes: &mut [Change], named: &[String]) {
     for change in changes.iter_mut().filter(|change| change.gated) {
-        if change.metric == SERVER_CPU.metric() {
+        if change.metric.is_of_duet() {
             change.decides = true;
-        } else {
-            change.large_from_thresholds = 1.0;
+        } else if change.decides && !change.metric.is_counted() && named.is_empty() {
+            change.decides = false;
+            change.is_watched = true;
         }
     }
 }

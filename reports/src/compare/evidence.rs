@@ -184,8 +184,8 @@ impl fmt::Display for Evidence {
         if let Some(cores) = self.duet_cores {
             write!(
                 f,
-                " The CPU time is that of each server's processes while both ran at once on {}, with OpenMP's \
-                 spinning off. The speeds are from their turns alone.",
+                " CPU time, of each server's processes, was measured while both ran at once on {}, with OpenMP's \
+                 spinning off. TTFT, TPOT and throughput are from their turns alone.",
                 count(cores, "shared core")
             )?;
         }

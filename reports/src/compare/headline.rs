@@ -1,6 +1,6 @@
 //! A comparison in one sentence.
 
-use runs::metrics::{SERVER_CPU, STARTUP, Statistic};
+use runs::metrics::{DUET_LATENCY, SERVER_CPU, STARTUP, Statistic, Total};
 
 use super::SideId::Candidate;
 use super::cautions::Caution;
@@ -100,14 +100,14 @@ impl Comparison {
         let is_speed = |change: &Change| !change.metric.is_counted() && change.metric.slack().is_none();
         let speeds = || self.gated().filter(|(_, change)| is_speed(change));
         let threshold = speeds().next().map_or(self.threshold_percent, |(_, change)| change.threshold);
-        let in_duet =
-            |(section, change): &Found| section.evidence.duet_cores.is_some() && is_deciding_cpu(change);
-        if let Some((_, cpu)) = self.gated().find(in_duet) {
-            let of_speeds = speeds().next().map(|_| format!(", nor of {threshold}% in the deciding speeds"));
+        let of_duet = |total: Total| {
+            let in_duets = self.gated().filter(|(section, _)| section.evidence.duet_cores.is_some());
+            in_duets.map(|(_, change)| change).find(|change| change.metric == total.metric())
+        };
+        if let Some((cpu, latency)) = of_duet(SERVER_CPU).zip(of_duet(DUET_LATENCY)) {
             return format!(
-                "no regression of {}% in CPU time{}",
-                cpu.threshold,
-                of_speeds.unwrap_or_default()
+                "no regression of {}% in CPU time, nor of {}% in latency while both servers ran at once",
+                cpu.threshold, latency.threshold
             );
         }
         let (worse, size) = if speeds().all(|(_, change)| change.threshold == threshold) {

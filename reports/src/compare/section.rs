@@ -103,7 +103,7 @@ impl Section {
         }
         deciding::choose(&mut changes, named, candidate.scenario.streaming != Some(false));
         if evidence.duet_cores.is_some() {
-            duet::adjust(&mut changes);
+            duet::choose_deciding(&mut changes, named);
             cautions.extend(duet::cautions(runs, names, &changes));
         }
         if named.is_empty() && leaks::has_no_base(runs) {

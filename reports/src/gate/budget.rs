@@ -11,7 +11,7 @@ use runs::sample::median;
 
 use crate::text::number;
 
-/// A duet decides by CPU time. Latency is far noisier, so it is only watched for a regression of this size.
+/// The speeds that the servers of a duet have alone are noisy, so they are only watched for a regression of this size.
 const DUET_LATENCY_PERCENT: f64 = 10.0;
 
 /// What `--threshold` says, such as `5,median_ttft_ms=10`.

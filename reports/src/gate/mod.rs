@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use runs::metrics::{
     self, COMPLETED, ComparedRuns, E2EL, FAILURE_RATE, LATENCIES, Latency, Metric, OUTPUT_TOKENS, Role,
-    SERVER_CPU, SESSION, Source, Statistic, TOTALS, TPOT, TTFT, Total,
+    SESSION, Source, Statistic, TOTALS, TPOT, TTFT, Total,
 };
 use runs::{Amount, Kind, Run};
 
@@ -75,7 +75,7 @@ impl<'a> Gate<'a> {
             let keeps_default = if metric.is_counted() {
                 self.checks_replies(newest) || (names.is_empty() && *metric == FAILURE_RATE.metric())
             } else {
-                names.is_empty() || (newest.duet.is_some() && *metric == SERVER_CPU.metric())
+                names.is_empty() || (newest.duet.is_some() && metric.is_of_duet())
             };
             *is_gated = names.contains(&metric.name) || (*is_gated && keeps_default);
         }

@@ -3,6 +3,7 @@
 //! It reverts the differences on the candidate (`revert`, `reverting`), profiles what they leave (`profiling`), and
 //! lists the differences that could not be tested. `reports::causes` chooses the reverts and holds the statistics.
 
+mod duet;
 mod imports;
 mod profiling;
 mod revert;
@@ -23,6 +24,7 @@ use runs::{Attachment, Run, StoredRun};
 
 use crate::experiment::{Arm, Comparison, Experiment, Journal, stop};
 use crate::spec::Features;
+use duet::Duets;
 use reverting::{ENOUGH_PERCENT, Outcome, Reverting};
 use servers::Servers;
 
@@ -40,6 +42,8 @@ struct Target {
     metric: Metric,
     /// Each side's runs of the scenario that has it.
     sides: [Side; 2],
+    /// How to make its trials, if a duet measured it.
+    duets: Option<Duets>,
 }
 
 /// Compares the two arms and, if the candidate has a regression, seeks its causes and stores them beside its runs.
@@ -97,9 +101,11 @@ fn resume(
 
     experiment.say("Checking that the candidate is still slower");
     experiment.set_features(target.features(), true);
-    let run = stop::unless_stopped(
-        experiment.start(&arms[Candidate]).and_then(|server| experiment.trial(&server, None)),
-    )?;
+    let start = |experiment: &Experiment| experiment.start(&arms[Candidate]);
+    let run = stop::unless_stopped(match &target.duets {
+        Some(duets) => duets.trial(experiment, &arms[Base], start),
+        None => start(experiment).and_then(|server| experiment.trial(&server, None)),
+    })?;
     if !run.is_ok_and(|run| target.shows_in(&run)) {
         experiment.say("The candidate has changed since the last attempt, so the comparison begins anew");
         return Ok(None);
@@ -136,7 +142,7 @@ fn explain_with(
         allow_listed: true,
         ..Explanation::default()
     };
-    let mut servers = Servers::new(experiment, arms)?;
+    let mut servers = Servers::new(experiment, arms, target.duets.clone())?;
     let sought =
         seek(&mut servers, &mut journal, &target, comparison.diff.differences(), &stored, &mut found);
     found.finished = stop::within_budget(sought)?.is_some();
@@ -211,7 +217,9 @@ impl Target {
         for side in &mut sides {
             side.runs.retain(|data| ids.contains(&data.run.id));
         }
-        Some(Self { metric: Metric::named(&metric)?, sides })
+        let metric = Metric::named(&metric)?;
+        let duets = Duets::restating(&mut sides, &metric);
+        Some(Self { metric, sides, duets })
     }
 
     fn features(&self) -> Features {

@@ -8,6 +8,7 @@ use reports::compare::Side;
 use reports::compare::SideId::{self, Base, Candidate};
 use runs::{Run, Server};
 
+use super::duet::Duets;
 use super::imports::Imports;
 use crate::experiment::{Arm, Experiment, stop};
 use crate::run::Profiled;
@@ -31,6 +32,7 @@ pub struct Inspected {
 pub struct Servers<'a> {
     pub experiment: &'a mut Experiment,
     arms: &'a [Arm; 2],
+    duets: Option<Duets>,
     scratch: Scratch,
     last_took: Duration,
     /// The longest that either side took to start as the user wrote it.
@@ -38,9 +40,16 @@ pub struct Servers<'a> {
 }
 
 impl<'a> Servers<'a> {
-    pub fn new(experiment: &'a mut Experiment, arms: &'a [Arm; 2]) -> Result<Self> {
+    pub fn new(experiment: &'a mut Experiment, arms: &'a [Arm; 2], duets: Option<Duets>) -> Result<Self> {
         let scratch = Scratch::new()?;
-        Ok(Self { experiment, arms, scratch, last_took: Duration::ZERO, slowest_start: Duration::ZERO })
+        Ok(Self {
+            experiment,
+            arms,
+            duets,
+            scratch,
+            last_took: Duration::ZERO,
+            slowest_start: Duration::ZERO,
+        })
     }
 
     /// A folder that lasts as long as the explanation.
@@ -67,7 +76,13 @@ impl<'a> Servers<'a> {
 
     /// One run of a `side`, which is not stored. It is `None` if a changed `launch` does not work.
     pub fn measure(&mut self, side: SideId, launch: Option<&Launch>) -> Result<Option<Run>> {
-        let run = self.with_server(side, launch, |experiment, server| experiment.trial(server, None));
+        let run = match self.duets.clone() {
+            Some(duets) => {
+                let base = &self.arms[Base];
+                self.timed(side, launch, |experiment, start| duets.trial(experiment, base, start))
+            }
+            None => self.with_server(side, launch, |experiment, server| experiment.trial(server, None)),
+        };
         match stop::unless_stopped(run)? {
             Err(error) if launch.is_some() => {
                 self.experiment.say(format!("The candidate does not work like that: {error:#}"));
@@ -115,19 +130,31 @@ impl<'a> Servers<'a> {
         launch: Option<&Launch>,
         work: impl FnOnce(&mut Experiment, &mut LiveServer) -> Result<T>,
     ) -> Result<T> {
+        self.timed(side, launch, |experiment, start| {
+            let mut server = start(experiment)?;
+            work(experiment, &mut server)
+        })
+    }
+
+    /// Does `work` if the budget has room, and gives it a function that starts the `side`.
+    fn timed<T>(
+        &mut self,
+        side: SideId,
+        launch: Option<&Launch>,
+        work: impl FnOnce(&mut Experiment, &dyn Fn(&Experiment) -> Result<LiveServer>) -> Result<T>,
+    ) -> Result<T> {
         self.experiment.budget().require(self.last_took)?;
         let began = Instant::now();
         let arm = &self.arms[side];
-        let mut server = match launch {
-            // A change that leaves the server hanging must not eat the budget.
-            Some(launch) => {
-                self.experiment.start_changed(arm, launch, 4 * self.slowest_start + START_MARGIN)?
-            }
-            None => self.experiment.start(arm)?,
+        // A change that leaves the server hanging must not eat the budget.
+        let timeout = 4 * self.slowest_start + START_MARGIN;
+        let start = |experiment: &Experiment| match launch {
+            Some(launch) => experiment.start_changed(arm, launch, timeout),
+            None => experiment.start(arm),
         };
-        let result = work(self.experiment, &mut server);
+        let result = work(self.experiment, &start)?;
         self.last_took = began.elapsed();
-        result
+        Ok(result)
     }
 }
 

@@ -28,7 +28,8 @@ impl Deployment for ServerCommand {
                 "something already listens at {url}; stop it, or leave out --port"
             );
             let hook = Hook::new(settings)?;
-            let mut process = Process::server(&Hook::added_to(hook.as_ref(), self)?, port, &settings.default_variables)?;
+            let mut process =
+                Process::server(&Hook::added_to(hook.as_ref(), self)?, port, &settings.default_variables)?;
             let http = Some(Http::new(&url, settings)?);
             let starting =
                 Starting { http, instance: Some((&mut process, self.patience.startup_timeout)), settings };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::{Kind, Record, ReplyCheck, ServerTotals, Slos, Usage};
+use crate::{Duet, Kind, Record, ReplyCheck, ServerTotals, Slos, Usage};
 
 /// A run's records, with the settings that formulas need.
 #[derive(Clone, Copy)]
@@ -26,6 +26,8 @@ pub struct Measured<'a> {
     pub price_per_hour: Option<f64>,
     /// The server's CPU time and memory.
     pub usage: Option<&'a Usage>,
+    /// What the server did in a duet.
+    pub duet: Option<Duet>,
 }
 
 impl<'a> Measured<'a> {
@@ -41,6 +43,7 @@ impl<'a> Measured<'a> {
             server_totals: ServerTotals::default(),
             price_per_hour: None,
             usage: None,
+            duet: None,
         }
     }
 

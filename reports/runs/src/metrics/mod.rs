@@ -142,7 +142,8 @@ pub(crate) fn by_slice(measured: Measured) -> BTreeMap<u32, BTreeMap<String, f64
     let kept: Vec<_> = totals.chain(averages).filter(|metric| !metric.is_counted()).collect();
     let is_kept = |name: &str| kept.iter().any(|metric| name.split('@').next() == Some(&metric.name));
     let figures = |records: &[Record]| {
-        let values = compute(Measured { records, startup_s: None, usage: None, ..measured }, &[]).into_iter();
+        let values = compute(Measured { records, startup_s: None, usage: None, duet: None, ..measured }, &[])
+            .into_iter();
         values
             .filter_map(|(name, value)| value.filter(|_| is_kept(&name)).map(|value| (name, value)))
             .collect()
@@ -192,6 +193,11 @@ impl Metric {
     /// The slack of a metric that is no speed, such as memory or start-up time.
     pub fn slack(&self) -> Option<Slack> {
         TOTALS.iter().find(|total| total.name == self.name)?.slack
+    }
+
+    /// Whether a duet measures it while both servers work at once.
+    pub fn is_of_duet(&self) -> bool {
+        [SERVER_CPU, DUET_LATENCY].iter().any(|total| total.name == self.name)
     }
 
     /// Whether it is one of the [`COUNTED`].

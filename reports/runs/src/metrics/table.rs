@@ -41,6 +41,7 @@ pub const TOTALS: &[Total] = &[
     ENERGY,
     COST,
     SERVER_CPU,
+    DUET_LATENCY,
     PEAK_MEMORY,
     PEAK_GPU_MEMORY,
     MEMORY_GROWTH,
@@ -219,6 +220,12 @@ pub const SERVER_CPU: Total = Total {
     ..total("server_cpu_ms_per_request", "Server CPU per request", "ms", Some(Lower), |_, run| {
         run.usage?.cpu_ms_per_request
     })
+};
+pub const DUET_LATENCY: Total = Total {
+    role: Gated,
+    // The kernel does not share out the cores quite evenly.
+    slack: Some(Slack { percent: 7.0, amount: 0.0 }),
+    ..total("duet_latency_ms", "Latency in the duet", "ms", Some(Lower), |_, run| run.duet?.latency_ms)
 };
 pub const PEAK_MEMORY: Total = Total {
     role: Gated,
