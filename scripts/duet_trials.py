@@ -82,7 +82,16 @@ def run_trials(args: argparse.Namespace, scratch: Path) -> bool:
         "--store",
         args.store or scratch / "runs",
     ]
-    command = [args.bin / "loadgen", "ab", *sides, *LOAD.split(), "--format", "json", *args.ab_flags]
+    command = [
+        args.bin / "loadgen",
+        "ab",
+        *sides,
+        *LOAD.split(),
+        "--restart",
+        "--format",
+        "json",
+        *args.ab_flags,
+    ]
 
     outcomes: Counter[str] = Counter()
     cpu_changes = []

@@ -108,7 +108,8 @@ fn noisy_pairs_are_sent_to_a_duet_only_if_their_servers_work_on_the_cpu() {
                 Some(Usage { source, uses_gpu, cpu_ms_per_request: Some(cpu_ms), ..Usage::default() });
             data
         };
-        compare(|_| made(100.0), |pair| made(100.0 * noise(pair, 8.0)))["advice"].to_string()
+        compare(|_| made(100.0), |pair| made(100.0 * noise(pair, 8.0)))["comparisons"][0]["advice"]
+            .to_string()
     };
     let for_a_cpu = advice(90.0, false);
     assert!(for_a_cpu.contains("--duet") && for_a_cpu.contains("--threshold 2"), "{for_a_cpu}");

@@ -97,5 +97,5 @@ fn explain_proves_a_flag_in_duets() {
     let sides = format!("--base-cmd '{base}' --candidate-cmd '{candidate}'");
     let diff = folder.run(&format!("loadgen explain --duet {sides} {LOAD} --num-prompts 2")).exits(1).json();
     let cause = &diff["causes"][0];
-    assert_eq!((&cause["name"], &cause["proven"]), (&"--cpu_ms".into(), &true.into()), "{diff:#}");
+    assert_eq!((&cause["name"], &cause["proven"]), (&"--cpu-ms".into(), &true.into()), "{diff:#}");
 }

@@ -50,11 +50,14 @@ impl Experiment {
 
     /// Sends two runs' load again, to both servers at once, and gives each run its CPU time from that.
     pub(super) fn add_duet(&self, active: &mut [ActiveRun; 2], watch: &ThreadWatch) -> Result<()> {
-        let busy_threads = watch.busy_threads();
+        let worked = watch.worked();
+        // Each side has had about half of the time.
+        let least_demand = watch.began.elapsed().mul_f64(MIN_DEMAND / 2.0);
+        let busy_threads = worked.each_ref().map(|times| times.parallelism(least_demand));
         let cores = busy_threads.into_iter().flatten().fold(1.0, f64::max).round() as usize;
         self.say("Sending the load to both sides at once");
         let [base, candidate] = active;
-        let parts = self.runner.duet([&mut base.setup, &mut candidate.setup], cores)?;
+        let parts = self.runner.duet([&mut base.setup, &mut candidate.setup], cores, &worked)?;
         for (side, mut part) in SideId::BOTH.into_iter().zip(parts) {
             part.duet.busy_threads = busy_threads[side];
             active[side].duet = Some(part);
@@ -75,9 +78,11 @@ impl Experiment {
         self.clear_duet_variables();
         let servers = started?;
         _unshared_files = UnsharedFiles::of(servers.each_ref());
+        // The probes show which threads are the busy ones.
+        let watch = ThreadWatch::begin(servers.each_ref())?;
         let mut base = self.runner.set_up(&servers[Base])?;
         let mut candidate = self.runner.set_up(&servers[Candidate])?;
-        let parts = self.runner.duet([&mut base, &mut candidate], cores)?;
+        let parts = self.runner.duet([&mut base, &mut candidate], cores, &watch.worked())?;
         let mut runs = [base.run, candidate.run];
         for (run, part) in runs.iter_mut().zip(parts) {
             part.add_to(run);
@@ -94,11 +99,8 @@ impl ThreadWatch {
         Ok(Self { before: trees.each_ref().map(ProcessTree::thread_times), trees, began: Instant::now() })
     }
 
-    fn busy_threads(&self) -> [Option<f64>; 2] {
-        // Each side has had about half of the time.
-        let least_demand = self.began.elapsed().mul_f64(MIN_DEMAND / 2.0);
-        SideId::BOTH
-            .map(|side| self.trees[side].thread_times().busy_threads_since(&self.before[side], least_demand))
+    fn worked(&self) -> [ThreadTimes; 2] {
+        SideId::BOTH.map(|side| self.trees[side].thread_times().since(&self.before[side]))
     }
 }
 

@@ -23,13 +23,14 @@ pub struct Journal {
 impl Experiment {
     /// Opens the journal of the `search` among these `arms`. `restart` forgets what it holds.
     ///
-    /// The budget and the other limits may change between two attempts at one search. If the servers, the load or the
-    /// gate have changed, it is another search, with another journal.
+    /// The budget and the other limits may change between two attempts at one search. If the servers, the load, the
+    /// method or the gate have changed, it is another search, with another journal.
     pub fn journal(&self, search: &str, arms: &[Arm], options: &Options, restart: bool) -> Result<Journal> {
         let spec = self.spec();
         let servers: Vec<_> =
             arms.iter().map(|arm| (&arm.name, arm.deployment.fingerprint(&spec.server))).collect();
-        let identity = json!([servers, spec.fingerprint(), spec.output.label, options.fingerprint()]);
+        let method = self.pairs.side_by_side_flag();
+        let identity = json!([servers, spec.fingerprint(), spec.output.label, options.fingerprint(), method]);
         let path =
             self.store().root().join(format!(".{search}-{}.json", runs::short_hash(identity.to_string())));
         let mut journal = Journal { path, entries: BTreeMap::new() };

@@ -15,7 +15,7 @@ use super::setup::Setup;
 use super::{Runner, prefix_cache, replies};
 use crate::interrupt::{self, Interrupted};
 use crate::plan::{BodyBuilder, Plan};
-use crate::server::{LiveServer, Meter, ProcessTree};
+use crate::server::{LiveServer, Meter, ProcessTree, ThreadTimes};
 
 /// The sides did the same work if their counts of output tokens differ by at most this share.
 const SAME_TOKENS_WITHIN: f64 = 0.01;
@@ -44,12 +44,18 @@ pub fn process_tree(server: &LiveServer) -> Result<ProcessTree> {
 }
 
 impl Runner {
-    /// Sends both `setups` their whole load, with prompts that are new to them, on so many shared `cores`.
-    pub fn duet(&self, mut setups: [&mut Setup; 2], cores: usize) -> Result<[DuetPart; 2]> {
+    /// Sends both `setups` their whole load, with prompts that are new to them, on so many shared `cores`. `worked`
+    /// tells which threads of each server are the busy ones.
+    pub fn duet(
+        &self,
+        mut setups: [&mut Setup; 2],
+        cores: usize,
+        worked: &[ThreadTimes; 2],
+    ) -> Result<[DuetPart; 2]> {
         self.salt_alike(&mut setups);
         let trees = [process_tree(setups[0].server)?, process_tree(setups[1].server)?];
         let cpus = shared_cpus(&trees, cores)?;
-        let _pinned = [trees[0].pin(&cpus)?, trees[1].pin(&cpus)?];
+        let _pinned = [trees[0].pin(&cpus, &worked[0])?, trees[1].pin(&cpus, &worked[1])?];
 
         let start = &Barrier::new(2);
         let [base_tree, candidate_tree] = trees;

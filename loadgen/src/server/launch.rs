@@ -110,7 +110,7 @@ impl Launch {
             return Ok(Container::run(&origin.image, &self.overrides(origin), timeout)?.log());
         }
         let command = Hook::added_to(hook, &self.command(Patience::to_start(timeout))?)?;
-        let mut process = Process::server(&command, free_port()?)?;
+        let mut process = Process::server(&command, free_port()?, &BTreeMap::new())?;
         process.wait_at_most(timeout)?;
         Ok(process.output().into())
     }

@@ -9,11 +9,11 @@ use runs::redact;
 
 use super::leftovers;
 use crate::interrupt::{self, Deferred};
+use crate::server::LiveServer;
 use crate::server::http::Http;
 use crate::server::instance::Instance;
 use crate::server::process::{Process, Teardown, free_port, show_last_lines};
 use crate::server::ready::{Starting, WORKERS, reaches_a_worker};
-use crate::server::{CpuClock, LiveServer};
 use crate::spec::{Hooks, PORT_PLACEHOLDER, ServerSettings};
 
 /// A command that still runs this long after its server became healthy is taken to stay in the foreground.
@@ -152,10 +152,6 @@ impl Instance for Deployed {
 
     fn log(&mut self) -> &[u8] {
         self.up.output()
-    }
-
-    fn cpu_clock(&self) -> Option<CpuClock> {
-        None
     }
 }
 

@@ -14,7 +14,7 @@ use crate::server::http::Http;
 use crate::server::instance::Instance;
 use crate::server::process::{Process, free_port, show_last_lines};
 use crate::server::ready::Starting;
-use crate::server::{CpuClock, DidNotStart, Launch, LiveServer};
+use crate::server::{DidNotStart, Launch, LiveServer};
 use crate::spec::{Image, PORT_PLACEHOLDER, ServerSettings};
 
 /// Each question to Docker starts a process, so a container that is starting is asked after no more often than this.
@@ -189,10 +189,6 @@ impl Instance for Running {
     fn log(&mut self) -> &[u8] {
         self.log = self.container.log();
         &self.log
-    }
-
-    fn cpu_clock(&self) -> Option<CpuClock> {
-        None
     }
 }
 

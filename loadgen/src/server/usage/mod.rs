@@ -3,13 +3,15 @@
 mod process_tree;
 #[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
 mod system;
+mod threads;
 
 use std::time::Duration;
 
 use runs::UsageSource;
 
-pub use process_tree::{ProcessTree, ThreadTimes};
+pub use process_tree::ProcessTree;
 pub use system::evict_from_page_cache;
+pub use threads::ThreadTimes;
 
 use super::meter::{Memory, Meter};
 use super::{LiveServer, gauges};

@@ -9,6 +9,7 @@ use nix::errno::Errno;
 use runs::{UsageSource, redact};
 
 use super::system;
+use super::threads::ThreadTimes;
 use crate::server::meter::{Memory, Meter, QUIET_CORES};
 use crate::server::procfs::{self, Pid};
 
@@ -23,9 +24,6 @@ pub struct ProcessTree {
     members: Vec<Pid>,
     scanned: Instant,
 }
-
-/// For each thread's id, how long it has run, and how long it has waited for a core.
-pub struct ThreadTimes(BTreeMap<u32, [Duration; 2]>);
 
 /// While it lives, a server's threads run only on the cores that they were given.
 pub struct Pinned {
@@ -55,15 +53,19 @@ impl ProcessTree {
     }
 
     pub fn thread_times(&self) -> ThreadTimes {
-        ThreadTimes(self.threads().filter_map(|thread| Some((thread.0, thread.run_and_wait()?))).collect())
+        ThreadTimes::read(self.threads())
     }
 
-    /// Confines all its threads to `cpus`.
-    pub fn pin(&self, cpus: &BTreeSet<u32>) -> Result<Pinned> {
+    /// Confines its threads to `cpus`. Each thread that is busy in `times` gets one of those cores to itself, the
+    /// busiest the first, so that two servers which are pinned alike are placed alike.
+    pub fn pin(&self, cpus: &BTreeSet<u32>, times: &ThreadTimes) -> Result<Pinned> {
+        let own_cpu: BTreeMap<_, _> =
+            times.busy().iter().map(|thread| thread.0).zip(cpus.iter().cycle()).collect();
         let mut pinned = Pinned { tree: Self::new(self.members.clone()), before: BTreeMap::new() };
         for thread in pinned.tree.threads() {
             pinned.before.insert(thread.0, thread.own_cpus());
-            match system::set_affinity(thread, cpus) {
+            let allowed = own_cpu.get(&thread.0).map_or_else(|| cpus.clone(), |&&cpu| [cpu].into());
+            match system::set_affinity(thread, &allowed) {
                 // The thread has just ended.
                 Err(Errno::ESRCH) => {}
                 set => {
@@ -126,23 +128,6 @@ impl Meter for ProcessTree {
         let cores = self.cpu_time_of_members().saturating_sub(before).div_duration_f64(start.elapsed());
         // On a busy machine, a thread that has work may have waited for a core all that time.
         cores < QUIET_CORES && !self.threads().any(Pid::is_runnable)
-    }
-}
-
-impl ThreadTimes {
-    /// The CPU time of all threads since `earlier`, over that of the busiest. It is `None` unless that thread
-    /// wanted a core for at least `least_demand`.
-    pub fn busy_threads_since(&self, earlier: &Self, least_demand: Duration) -> Option<f64> {
-        let mut used = Vec::new();
-        for (thread, [run, wait]) in &self.0 {
-            let [run_before, wait_before] = earlier.0.get(thread).copied().unwrap_or_default();
-            used.push((run.saturating_sub(run_before), wait.saturating_sub(wait_before)));
-        }
-        let &(most_run, its_wait) = used.iter().max()?;
-        if most_run.is_zero() || most_run + its_wait < least_demand {
-            return None;
-        }
-        Some(used.iter().map(|(run, _)| run).sum::<Duration>().div_duration_f64(most_run))
     }
 }
 
