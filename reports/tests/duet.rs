@@ -56,7 +56,7 @@ fn cpu_time_decides_while_the_latency_is_too_noisy_for_the_threshold() {
         |pair| Figures { cpu_ms: 200.0 * noise(pair, 0.5), ttft_ms: 100.0 * noise(pair, 20.0), ..BASE };
     let equal = duet(noisy);
     assert_eq!(equal["verdict"], "unchanged");
-    assert_says(&equal["headline"], "of 2% in CPU time, nor of 7% in latency");
+    assert_says(&equal["headline"], "of 2% in CPU time, nor of 5% in latency");
 
     let slower = duet(|pair| Figures { cpu_ms: 1.04 * noisy(pair).cpu_ms, ..noisy(pair) });
     assert_eq!(slower["verdict"], "regression");

@@ -224,7 +224,7 @@ pub const SERVER_CPU: Total = Total {
 pub const DUET_LATENCY: Total = Total {
     role: Gated,
     // The kernel does not share out the cores quite evenly.
-    slack: Some(Slack { percent: 7.0, amount: 0.0 }),
+    slack: Some(Slack { percent: 5.0, amount: 0.0 }),
     ..total("duet_latency_ms", "Latency in the duet", "ms", Some(Lower), |_, run| run.duet?.latency_ms)
 };
 pub const PEAK_MEMORY: Total = Total {
