@@ -52,11 +52,12 @@ impl<'a> UsageWatch<'a> {
         })
     }
 
-    fn sample(&mut self, requests: u64) {
+    /// It adds a point if at least `spacing` requests have been served since the last.
+    fn sample(&mut self, requests: u64, spacing: u64) {
         let Some(memory) = self.meter.memory() else { return };
         self.peak_mb = self.peak_mb.max(memory.resident_mb);
         let last_point = self.points[self.points.len() - 1];
-        if requests >= last_point.requests + self.requests_between_points {
+        if requests >= last_point.requests + spacing {
             self.points.push(MemoryPoint { requests, mb: (1e3 * memory.all_private_mb()).round() / 1e3 });
         }
         if self.points.len() > MAX_POINTS {
@@ -92,11 +93,11 @@ impl<'a> UsageWatch<'a> {
 impl Observer for UsageWatch<'_> {
     fn watch(&mut self, sending: &Sending) {
         while sending.continues_after(self.meter.period()) {
-            self.sample(self.served + sending.served());
+            self.sample(self.served + sending.served(), self.requests_between_points);
         }
         self.cpu_after = self.meter.cpu_time_after_work().map(|cpu| cpu.time);
         self.served += sending.served();
-        self.sample(self.served);
+        self.sample(self.served, 1);
     }
 
     fn finish(self: Box<Self>, run: &mut Run, _: &Tally) {

@@ -92,7 +92,7 @@ impl Trend {
             return Self::Steady { kb_per_request: KB_PER_MB * grown / (last_requests - first_requests) };
         }
         let in_last_quarter: f64 = steps[steps.len() / 2..].iter().sum();
-        let has_levelled = grown < NOISE_MB || (grown >= STEADY_MB && in_last_quarter < NOISE_MB / 4.0);
+        let has_levelled = grown < NOISE_MB || in_last_quarter < NOISE_MB / 4.0;
         let is_long = points[points.len() - 1].requests >= MIN_REQUESTS;
         if has_levelled && is_long { Self::Level } else { Self::Unclear }
     }
@@ -208,6 +208,7 @@ mod tests {
 
     #[test]
     fn a_short_run_a_late_step_and_growth_that_slows_are_unclear() {
+        assert_eq!(trend(400, |sent| 0.004 * sent), Trend::Unclear);
         assert_eq!(trend(50, |_| 0.0), Trend::Unclear);
         assert_eq!(trend(3, |sent| sent), Trend::Unclear);
         assert_eq!(trend(400, |sent| if sent > 350.0 { 64.0 } else { 0.0 }), Trend::Unclear);
