@@ -205,6 +205,8 @@ pull_request() {
   measure "--against=$target" --label=head
   # The stored runs do not show a scenario that could not be measured, so a pass needs both exit codes.
   status=$measured
+  # The suite has said why it measured nothing, as in a shallow checkout.
+  compgen -G "$SERVEMARK_STORE/*" >/dev/null || return $((status > 0 ? status : 2))
   mkdir -p "$site"
   report diff "${sides[@]}" --format=html >"$site/index.html" || status=$?
   ((${#posts[@]} == 0)) || report post "${sides[@]}" "${posts[@]}" >/dev/null || status=$?

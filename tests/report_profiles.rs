@@ -208,6 +208,11 @@ fn a_collective_waits_for_a_slower_kernel_and_is_named_only_where_none_is() {
             kernels(&[("gemm", 0, gemm), ("ncclDevKernel_AllReduce_Sum", gemm, all_reduce)]).to_string(),
         );
     }
+    for wait in ["void deep_ep::internode_ll::combine<7168>(void*)", "barrier_kernel(int**)"] {
+        folder.write("a", kernels(&[("gemm", 0, 4000), (wait, 4000, 1000)]).to_string());
+        folder.write("b", kernels(&[("gemm", 0, 5000), (wait, 5000, 8000)]).to_string());
+        assert_eq!(functions(&folder, "a b")[0]["name"], "gemm");
+    }
     assert_eq!(functions(&folder, "old straggler")[0]["name"], "gemm");
     assert_eq!(functions(&folder, "old network")[0]["name"], "ncclDevKernel_AllReduce_Sum");
     folder.write(

@@ -168,9 +168,10 @@ fn a_failed_start_is_tried_again_and_a_comparison_goes_on_from_its_last_whole_pa
 #[test]
 fn an_undecided_comparison_is_given_more_pairs_unless_a_server_has_changed() {
     let folder = folder();
-    let up = format!("{} --version $(cat release) & echo $! > pid-{{port}}", UP.split(" & ").next().unwrap());
+    let up =
+        format!("{} --version $(cat *.release) & echo $! > pid-{{port}}", UP.split(" & ").next().unwrap());
     for (release, max_pairs, starts) in [("1.0", 1, 2), ("1.0", 2, 4)] {
-        folder.write("release", release);
+        folder.write("server.release", release);
         folder.run(&ab(
             "100,101",
             &up,
@@ -180,7 +181,7 @@ fn an_undecided_comparison_is_given_more_pairs_unless_a_server_has_changed() {
         assert_eq!(events(&folder, "up"), starts);
     }
     folder.run(&ab("100,102", &up, DOWN, "--max-pairs 1"));
-    folder.write("release", "2.0");
+    folder.write("server.release", "2.0");
     folder.run(&ab("100,102", &up, DOWN, "--max-pairs 2")).says("begins anew");
     assert_eq!(events(&folder, "up"), 4 + 2 + 2 + 4);
 }

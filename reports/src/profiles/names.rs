@@ -37,7 +37,7 @@ pub fn is_waiting(name: &str) -> bool {
 
 /// Whether this is a collective, such as an all-reduce. Its time is mostly that of waiting for the slowest rank.
 pub fn is_collective(name: &str) -> bool {
-    pattern!(r"(?i)^(void )?(nccl|rccl|gloo:|c10d::)|all_?(reduce|gather)|reduce_?scatter|all_?to_?all|cross_device_reduce")
+    pattern!(r"(?i)^(void )?(nccl|rccl|gloo:|c10d::)|all_?(reduce|gather)|reduce_?scatter|all_?to_?all|cross_device_reduce|deep_ep::.*(dispatch|combine)|barrier_kernel")
         .is_match(name)
 }
 
