@@ -98,6 +98,7 @@ fn a_variable_and_a_package_are_proven_inside_two_images() {
 fn no_container_is_left_after_a_failed_start_or_a_kill() {
     let images = Images::new();
     images.build("v1", 0, 0);
+    images.build("v2", 0, 0);
     images.folder.run(&images.loadgen("ab", "v0,v1", "")).exits(2).says("could not be pulled");
     let refused = images.loadgen("ab", "v1,v2", "--server-args --no-such-flag");
     images.folder.run(&refused).exits(2).says("unrecognized arguments");

@@ -135,6 +135,7 @@ fn a_router_is_measured_only_once_its_late_worker_serves() {
     folder.ok(&format!("loadgen ab --base-cmd '{stack}' --candidate-cmd '{stack}' --settle-time 1 --max-pairs 1 {LOAD} --threshold 100"));
     let failed: Vec<_> = folder.runs().iter().map(|stored| stored.run.metric("failed")).collect();
     assert_eq!(failed, [Some(0.0); 2]);
+    assert!(!folder.last_run().scenario.to_string().contains("estimated"), "both probes reached a worker");
 }
 
 #[test]

@@ -55,7 +55,7 @@ class Handler(socketserver.StreamRequestHandler):
         if path == "/health":
             self.answer(200, {})
         elif ARGS.route:
-            self.forward(head + b"\r\n" + body, next(turns) if body else 0)
+            self.forward(head + b"\r\n" + body, next(turns))
         elif path == "/v1/models":
             self.answer(200, {"data": [{"id": "planted"}]})
         elif path == "/version" and ARGS.version:

@@ -78,6 +78,13 @@ impl Experiment {
         let series = attempt.series.clone();
         let mut maker = PairMaker::new(self, arms, options);
         maker.go_on_from(&attempt, &sides[Base].runs);
+        // An image that cannot be pulled must not show only after the other's start.
+        for side in SideId::BOTH {
+            let deployment = &arms[side].deployment;
+            if deployment.has_dear_starts() && deployment.abilities().can_run_beside_others {
+                maker.prepare(side)?;
+            }
+        }
         let resumed_at = attempt.pairs;
         let mut pairs = resumed_at;
         loop {

@@ -14,9 +14,6 @@ use crate::plan::{BodyTemplate, Concurrency, Plan};
 use crate::send::{EndedRequest, Sender};
 use crate::server::{Warming, is_unavailable};
 
-/// How long a server with workers must have been steady, unless the user says otherwise. A worker that is later than
-/// this, and whose absence fails no request, cannot be seen from outside.
-const SETTLE_TIME_OF_WORKERS: Duration = Duration::from_secs(30);
 const MIN_ROUNDS: usize = 3;
 /// A server has not settled while its later rounds are faster than its earlier ones by more than this.
 const MAX_GAIN: f64 = 0.1;
@@ -44,11 +41,7 @@ pub fn settle(
     filler: &Filler,
     template: &BodyTemplate,
 ) -> Result<Option<String>> {
-    let by_default = if warming.may_have_workers { SETTLE_TIME_OF_WORKERS } else { Duration::ZERO };
-    let settle_time = warming.settle_time.unwrap_or(by_default);
-    if settle_time.is_zero() {
-        return Ok(None);
-    }
+    let settle_time = warming.steady_for();
     tell!("Warming up until the speed has been steady for {settle_time:?}");
     let open = match concurrency {
         Concurrency::Cap(open) | Concurrency::Batches(open) => open.min(MAX_OPEN),

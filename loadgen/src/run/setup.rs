@@ -51,12 +51,16 @@ pub struct Setup<'a> {
 impl Runner {
     /// Probes the server, draws the prompts for it, and warms it up.
     pub fn set_up<'a>(&mut self, server: &'a LiveServer) -> Result<Setup<'a>> {
+        self.set_up_with(server, server.warming.filter(|_| !server.has_served.load(Relaxed)))
+    }
+
+    /// `warming` is given if the server has just started.
+    fn set_up_with<'a>(&mut self, server: &'a LiveServer, mut warming: Option<Warming>) -> Result<Setup<'a>> {
         let earlier_prompts = self.prompts.take();
         let (spec, options) = (&self.spec, self.request_options(server)?);
         let (protocol, model) = (options.protocol, &options.model);
         let mut sender = self.sender(server, &options)?;
         let mut prompts = Prompts::load(&spec.server, server.tokenizer_names(model), earlier_prompts)?;
-        let mut warming = server.warming.filter(|_| !server.has_served.load(Relaxed));
         let began = Instant::now();
         let probed = probe(server, &sender, &options, &prompts.filler);
         server.check_emulation()?;
@@ -170,20 +174,23 @@ impl Runner {
             run.scenario.mark_lengths_as_estimates();
         }
         run.redact();
+        if let Some(warming) =
+            warming.filter(|warming| !warming.steady_for().is_zero() && !probed.is_unavailable)
+        {
+            let warming = Warming { time_left: warming.time_left.saturating_sub(began.elapsed()), ..warming };
+            match settle(warming, &sender, &outlines[0], concurrency, filler, &template)? {
+                Some(note) => run.workload.notes.push(note),
+                // A probe may have gone to a worker that was not up yet.
+                None if probed.overhead.is_none() => {
+                    self.prompts = Some(prompts);
+                    return self.set_up_with(server, None);
+                }
+                None => {}
+            }
+        }
         // A start counts once, however many scenarios it serves.
         if server.has_served.swap(true, Relaxed) {
             run.server.startup_s = None;
-        }
-        if let Some(warming) = warming.filter(|_| !probed.is_unavailable) {
-            let warming = Warming { time_left: warming.time_left.saturating_sub(began.elapsed()), ..warming };
-            run.workload.notes.extend(settle(
-                warming,
-                &sender,
-                &outlines[0],
-                concurrency,
-                filler,
-                &template,
-            )?);
         }
         let warmed = self.warm_up(&sender, outlines, filler, template);
         server.check_emulation()?;

@@ -87,6 +87,17 @@ pub struct Warming {
     pub may_have_workers: bool,
 }
 
+impl Warming {
+    /// A worker that is later than this, and whose absence fails no request, cannot be seen from outside.
+    const SETTLE_TIME_OF_WORKERS: Duration = Duration::from_secs(30);
+
+    /// How long its speed must have been steady. With zero, it is measured at once.
+    pub fn steady_for(&self) -> Duration {
+        let by_default = if self.may_have_workers { Self::SETTLE_TIME_OF_WORKERS } else { Duration::ZERO };
+        self.settle_time.unwrap_or(by_default)
+    }
+}
+
 impl LiveServer {
     /// Waits until the server answers, and asks it what it is.
     fn when_ready(starting: Starting) -> Result<Self> {

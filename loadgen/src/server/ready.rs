@@ -17,6 +17,8 @@ use crate::spec::ServerSettings;
 const LOADING_TIMEOUT: Duration = Duration::from_secs(600);
 /// The pause between two attempts grows from the first of these to the second.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(200));
+/// A router takes its workers in turn, so one request does not tell of them all.
+pub const REQUESTS_IN_A_ROW: usize = 8;
 pub const WORKERS: &str = "a worker to reply";
 
 /// The error of a server that we started and that never answered, or of a version that did not build.
@@ -90,7 +92,9 @@ impl Starting<'_> {
             _ => match &mut self.instance {
                 Some((instance, _)) => match instance.awaits(http)? {
                     Some(what) => State::Awaiting(what),
-                    None if lacks_workers(http, self.settings) => State::Awaiting(WORKERS),
+                    None if (0..REQUESTS_IN_A_ROW).any(|_| lacks_workers(http, self.settings)) => {
+                        State::Awaiting(WORKERS)
+                    }
                     None => State::Ready(socket),
                 },
                 None => State::Ready(socket),

@@ -13,15 +13,13 @@ use crate::server::LiveServer;
 use crate::server::http::Http;
 use crate::server::instance::Instance;
 use crate::server::process::{Process, Teardown, free_port, show_last_lines};
-use crate::server::ready::{Starting, WORKERS, reaches_a_worker};
+use crate::server::ready::{REQUESTS_IN_A_ROW, Starting, WORKERS, reaches_a_worker};
 use crate::spec::{Hooks, PORT_PLACEHOLDER, ServerSettings};
 
 /// A command that still runs this long after its server became healthy is taken to stay in the foreground.
 const FOREGROUND_AFTER: Duration = Duration::from_secs(60);
 /// How long an address may go on answering after the teardown, unless `--stop-timeout` says otherwise.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(120);
-/// An address is free once so many requests in a row have reached no worker, since a router may have several.
-const SILENT_REQUESTS: usize = 3;
 const PAUSE: Duration = Duration::from_millis(250);
 
 struct Deployed {
@@ -94,7 +92,7 @@ fn is_silent(http: &Http, settings: &ServerSettings) -> bool {
         let listed = http.call(reqwest::Method::GET, http.address.in_api("/models"));
         listed.is_ok_and(|(status, _)| status.is_redirection() || [401, 403].contains(&status.as_u16()))
     };
-    (0..SILENT_REQUESTS).all(|_| !reaches_a_worker(http, settings)) || is_turned_away()
+    (0..REQUESTS_IN_A_ROW).all(|_| !reaches_a_worker(http, settings)) || is_turned_away()
 }
 
 impl Deployed {
@@ -147,7 +145,8 @@ impl Instance for Deployed {
         if !self.passes_check()? {
             return Ok(Some("--ready-cmd to exit 0"));
         }
-        Ok(if reaches_a_worker(http, &self.settings) { None } else { Some(WORKERS) })
+        let all_reply = (0..REQUESTS_IN_A_ROW).all(|_| reaches_a_worker(http, &self.settings));
+        Ok(if all_reply { None } else { Some(WORKERS) })
     }
 
     fn log(&mut self) -> &[u8] {
