@@ -39,6 +39,8 @@ struct Machine {
     /// The metrics whose names hold this text are worse by so many percent.
     loss: (&'static str, f64),
     runs_per_start: usize,
+    /// The correlation of one start's noise with the next one's.
+    drift: f64,
     /// An undecided comparison is given this many pairs in all.
     more_pairs: Option<usize>,
 }
@@ -49,11 +51,18 @@ enum Counted {
     UnchangedWithin(usize),
 }
 
-fn add_start(machine: Machine, random: &mut ChaCha8Rng, side: &mut Side, pair: &runs::Pair) {
+/// How much slower than usual each metric is, in standard deviations. The metrics are correlated at 0.5.
+type Slowness = [f64; METRICS.len()];
+
+fn draw(random: &mut ChaCha8Rng) -> Slowness {
     let shared: f64 = random.sample(StandardNormal);
-    let figures = METRICS.map(|(name, scale)| {
-        let draw = (shared + random.sample::<f64, _>(StandardNormal)) / 2.0_f64.sqrt();
-        let noise = (scale * machine.noise * draw / 100.0).exp();
+    METRICS.map(|_| (shared + random.sample::<f64, _>(StandardNormal)) / 2.0_f64.sqrt())
+}
+
+fn add_start(machine: Machine, slowness: Slowness, side: &mut Side, pair: &runs::Pair) {
+    let figures: [_; METRICS.len()] = std::array::from_fn(|place| {
+        let (name, scale) = METRICS[place];
+        let noise = (scale * machine.noise * slowness[place] / 100.0).exp();
         let loss =
             if side.name == "candidate" && name.contains(machine.loss.0) { machine.loss.1 } else { 0.0 };
         (name, if name.ends_with("_ms") { (100.0 + loss) * noise } else { (100.0 - loss) / noise })
@@ -70,11 +79,17 @@ fn add_start(machine: Machine, random: &mut ChaCha8Rng, side: &mut Side, pair: &
 /// One comparison, which stops as `loadgen ab` does. Returns its verdict and its starts, and adds its runs to the `store`.
 fn compare(machine: Machine, random: &mut ChaCha8Rng, store: &mut Vec<Run>) -> (Verdict, usize) {
     let mut sides = ["base", "candidate"].map(|name| common::side(name, []));
-    let mut schedule = Schedule::up_to(12, 0);
+    let mut schedule = Schedule::up_to(12, random.random());
+    let mut slowness = draw(random);
     let series = store.len().to_string();
     for pairs in 1.. {
         let pair = runs::Pair { series: series.clone(), number: pairs - 1, looks: schedule.looks() };
-        sides.iter_mut().for_each(|side| add_start(machine, random, side, &pair));
+        for side in schedule.order_of_dear_starts(pair.number) {
+            for (own, fresh) in slowness.iter_mut().zip(draw(random)) {
+                *own = machine.drift * *own + (1.0 - machine.drift.powi(2)).sqrt() * fresh;
+            }
+            add_start(machine, slowness, &mut sides[side], &pair);
+        }
         if pairs == 1 {
             let first = &mut sides[0].runs[0].run;
             first.dear_start = Some(DearStart { repeat: 0, known_noise: known_noise(first, store) });
@@ -120,8 +135,14 @@ fn rate(machine: Machine, counted: Counted, trials: usize, seed: u64) -> f64 {
 
 fn cases() -> Vec<(Machine, Counted, RangeInclusive<f64>)> {
     use Counted::{AlarmWithin, UnchangedWithin};
-    let new =
-        Machine { noise: 1.0, stored_noise: None, loss: ("", 0.0), runs_per_start: 1, more_pairs: None };
+    let new = Machine {
+        noise: 1.0,
+        stored_noise: None,
+        loss: ("", 0.0),
+        runs_per_start: 1,
+        drift: 0.0,
+        more_pairs: None,
+    };
     let known = Machine { stored_noise: Some(1.0), ..new };
     let ever = usize::MAX;
     vec![
@@ -134,6 +155,7 @@ fn cases() -> Vec<(Machine, Counted, RangeInclusive<f64>)> {
         (new, UnchangedWithin(6), 80.0..=100.0),
         (new, AlarmWithin(ever), 0.0..=5.0),
         (Machine { noise: 3.0, runs_per_start: 3, ..new }, AlarmWithin(ever), 0.0..=5.0),
+        (Machine { noise: 8.0, drift: 0.8, ..new }, AlarmWithin(ever), 0.0..=5.0),
         (Machine { noise: 8.0, ..new }, AlarmWithin(ever), 0.0..=5.0),
         (Machine { noise: 8.0, more_pairs: Some(24), ..new }, AlarmWithin(ever), 0.0..=5.0),
         (Machine { noise: 3.0, stored_noise: Some(3.0), ..new }, AlarmWithin(ever), 0.0..=5.0),
@@ -165,9 +187,10 @@ fn check(cases: &[(Machine, Counted, RangeInclusive<f64>)], trials: usize) {
         if machine.runs_per_start > 1 {
             what += &format!(", with {} runs a start", machine.runs_per_start);
         }
+        let drifting = if machine.drift > 0.0 { ", drifting" } else { "" };
         let stored = machine.stored_noise.map_or("none".into(), |noise| format!("{noise}%"));
         let rate = rate(*machine, *counted, trials, seed);
-        let row = format!("| {truth} | {}% | {stored} | {what} | {rate:.1}% |", machine.noise);
+        let row = format!("| {truth} | {}%{drifting} | {stored} | {what} | {rate:.1}% |", machine.noise);
         println!("{row}");
         if !goal.contains(&rate) {
             missed.push(row);

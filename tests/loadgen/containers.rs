@@ -87,6 +87,7 @@ fn a_variable_and_a_package_are_proven_inside_two_images() {
     let id =
         images.folder.ok(&format!("docker image inspect --format '{{{{.Id}}}}' {}:old", images.name)).stdout;
     assert_eq!(run.server.image.unwrap().digest, id.trim());
+    assert!(run.metrics["peak_memory_mb"].is_some_and(|mb| (3.0..100.0).contains(&mb)), "{:?}", run.metrics);
     let snapshot = run.server.snapshot.unwrap();
     assert_eq!(snapshot.flags["--host"], "0.0.0.0", "the flags are those of the process that listens");
     assert!(snapshot.libraries.contains_key("libc.so") && !snapshot.log.is_empty(), "{snapshot:?}");

@@ -91,7 +91,8 @@ impl Experiment {
             maker.experiment.say(format!("Pair {} of at most {}", pairs + 1, settings.max_pairs));
             let began = Instant::now();
             let pair = Pair { series: series.clone(), number: pairs, looks: schedule.looks() };
-            let order = schedule.order(pairs);
+            let is_dear = maker.start_plan.is_some_and(|plan| plan.is_dear);
+            let order = if is_dear { schedule.order_of_dear_starts(pairs) } else { schedule.order(pairs) };
             let mut runs = if settings.side_by_side_flag().is_some() {
                 maker.side_by_side(&pair, order)?
             } else {

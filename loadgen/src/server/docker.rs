@@ -52,6 +52,11 @@ pub fn docker(arguments: &[&str]) -> Result<Vec<u8>> {
     Ok(output.stdout)
 }
 
+/// Whether `DOCKER_HOST` reaches the daemon over the network.
+pub fn is_remote() -> bool {
+    std::env::var("DOCKER_HOST").is_ok_and(|host| host.starts_with("ssh://") || host.starts_with("tcp://"))
+}
+
 /// What Docker knows of the `kind` of thing, an image or a container, that has this `name`.
 pub fn inspect(kind: &str, name: &str) -> Result<Value> {
     let mut listed: Vec<Value> = serde_json::from_slice(&docker(&[kind, "inspect", "--", name])?)?;

@@ -6,10 +6,10 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::docker::Container;
+use super::docker::{Container, is_remote};
 use super::launch::{Launch, Origin, split};
 use super::packages;
-use super::procfs::parse_cpus;
+use super::procfs::{Pid, Processes, parse_cpus, with_descendants};
 use crate::spec::Image;
 
 const SCRIPT: &str = include_str!("listener.sh");
@@ -58,6 +58,17 @@ pub fn read(container: &Container, image: &Image, port: u16) -> Result<(Launch, 
         python_path: launch.variables.get("PYTHONPATH").cloned().unwrap_or_default(),
     });
     Ok((launch, libraries))
+}
+
+/// The processes of the server that listens on `port` in `container`, if Docker runs it on this machine's kernel.
+pub fn processes(container: &Container, port: u16) -> Option<Processes> {
+    let inspected = container.inspect().ok()?;
+    let first = Pid(inspected["State"]["Pid"].as_u64()?.try_into().ok()?);
+    if is_remote() || !first.is_in_container(inspected["Id"].as_str()?) {
+        return None;
+    }
+    let all = with_descendants(&[first]);
+    Some(Processes { main: all.iter().copied().find(|pid| pid.listens_on(port)).unwrap_or(first), all })
 }
 
 fn texts(list: &Value) -> impl Iterator<Item = &str> {

@@ -1,5 +1,6 @@
 //! The server under test: building it, starting it, waiting for it, describing it and stopping it.
 
+mod container_meter;
 pub mod deployment;
 mod docker;
 mod emulation;
@@ -47,11 +48,11 @@ use instance::Instance;
 pub use launch::{Flag, Launch};
 pub use meter::{Memory, Meter, QUIET_CORES};
 pub use process::Process;
+pub use procfs::Processes;
 use ready::Starting;
 pub use ready::{DidNotStart, is_unavailable};
 pub use scratch::Scratch;
 pub use secrets::{Secrets, is_of_shell};
-pub use snapshot::Processes;
 pub use usage::{ProcessTree, ThreadTimes, evict_from_page_cache};
 
 /// A server that answers. If we started it, dropping this stops it.

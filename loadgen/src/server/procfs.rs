@@ -23,6 +23,14 @@ pub struct ProcessMemory {
     pub shared_mb: f64,
 }
 
+/// The processes of a server on this machine.
+pub struct Processes {
+    /// The one that listens on the server's port.
+    pub main: Pid,
+    /// That one and its helpers.
+    pub all: Vec<Pid>,
+}
+
 /// The processes that are in `group`, or that have left it but have `mark` in their environment. The oldest is first.
 pub fn family(group: u32, mark: &str) -> Vec<Pid> {
     let has_mark = |pid: &Pid| pid.strings("environ").iter().any(|variable| variable.starts_with(mark));
@@ -79,6 +87,11 @@ impl Pid {
 
     pub fn folder(self) -> Option<PathBuf> {
         fs::read_link(self.path("cwd")).ok()
+    }
+
+    /// Whether it runs in the container with this `id`.
+    pub fn is_in_container(self, id: &str) -> bool {
+        self.text("cgroup").contains(id)
     }
 
     pub fn is_python(self) -> bool {

@@ -9,21 +9,13 @@ use runs::Snapshot;
 
 use super::docker::Container;
 use super::launch::{Flag, Launch, is_python};
-use super::procfs::{self, Pid};
+use super::procfs::{self, Pid, Processes};
 use super::secrets::Secrets;
 use super::{LiveServer, in_container, packages, startup_log};
 use crate::spec::{Image, ServerSettings};
 
 /// A start-up log ends long before this.
 const MAX_LOG_BYTES: u64 = 8 << 20;
-
-/// The processes of a server on this machine.
-pub struct Processes {
-    /// The one that listens on the server's port.
-    pub main: Pid,
-    /// That one and its helpers.
-    pub all: Vec<Pid>,
-}
 
 impl LiveServer {
     /// Looks into a server that we started, as the processes in `family`. `command` is what the user wrote.
@@ -74,6 +66,7 @@ impl LiveServer {
             snapshot.packages = or_warn(launch.python_packages_in(container));
         }
         self.launch = Some(launch);
+        self.processes = in_container::processes(container, port);
         self.keep_snapshot(
             snapshot,
             &format!("{} {}", image.docker_args, image.server_args),

@@ -96,6 +96,11 @@ impl Diff {
         })
     }
 
+    /// Whether a metric that raises an alarm is worse by more than `factor` times its threshold.
+    pub(super) fn has_alarm_past(&self, factor: f64) -> bool {
+        self.gated().any(|(_, change)| change.verdict.is_alarm() && change.loss() > factor * change.threshold)
+    }
+
     /// Whether its runs are of a comparison whose starts are dear.
     pub(super) fn has_dear_starts(&self) -> bool {
         self.gated().any(|(section, _)| section.evidence.few_starts.is_some())

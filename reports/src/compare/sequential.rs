@@ -9,6 +9,8 @@ use super::{Diff, SideId, Verdict};
 
 /// With fewer pairs, Student's t is too wide for a check to be worth its share of the error rate.
 const FIRST_CHECK: usize = 4;
+/// Before that, only a regression of this many times the threshold ends a comparison whose starts are dear.
+const EARLY_MARGIN: f64 = 1.4;
 /// In a comparison that is given more pairs, each earlier check counts as this many.
 const WEIGHT_OF_EARLIER_LOOK: usize = 3;
 
@@ -47,6 +49,16 @@ impl Schedule {
         [first, first.other()]
     }
 
+    /// The same where starts are dear. The first four pairs are ABAB BABA, since they may be judged after two: in ABBA,
+    /// one busy spell of the machine could slow both of the candidate's starts and neither of the base's.
+    pub fn order_of_dear_starts(&self, pair: usize) -> [SideId; 2] {
+        match pair {
+            0 | 1 => [SideId::Base, SideId::Candidate],
+            2 | 3 => [SideId::Candidate, SideId::Base],
+            _ => self.order(pair),
+        }
+    }
+
     /// The number of pairs at the first check. A comparison that is cut short before then has not been made.
     pub fn fewest_pairs(&self) -> usize {
         self.checks[0]
@@ -73,7 +85,7 @@ impl Schedule {
         if diff.has_dear_starts() && EARLY_CHECKS.contains(&pairs) {
             // Such evidence has a strict level of its own. Only the second of these checks may end in a pass.
             return match diff.verdict() {
-                Verdict::Regression | Verdict::Suspected => true,
+                Verdict::Regression | Verdict::Suspected => diff.has_alarm_past(EARLY_MARGIN),
                 Verdict::Inconclusive => false,
                 _ => pairs == *EARLY_CHECKS.end() && !diff.has_open_regression(),
             };

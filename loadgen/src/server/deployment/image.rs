@@ -9,12 +9,13 @@ use runs::{ImageUsed, redact};
 
 use super::leftovers;
 use crate::interrupt;
+use crate::server::container_meter::ContainerMeter;
 use crate::server::docker::{self, Container, Overrides, docker};
 use crate::server::http::Http;
 use crate::server::instance::Instance;
 use crate::server::process::{Process, free_port, show_last_lines};
 use crate::server::ready::Starting;
-use crate::server::{DidNotStart, Launch, LiveServer};
+use crate::server::{DidNotStart, Launch, LiveServer, Meter};
 use crate::spec::{Image, PORT_PLACEHOLDER, ServerSettings};
 
 /// Each question to Docker starts a process, so a container that is starting is asked after no more often than this.
@@ -29,12 +30,16 @@ pub struct Pulled {
     /// Every start is of this id, even if the tag moves meanwhile.
     id: String,
     used: ImageUsed,
+    /// Its variables, each as `NAME=VALUE`.
+    variables: Vec<String>,
 }
 
 struct Running {
     container: Container,
     last_polled: Instant,
     log: Vec<u8>,
+    /// Whether its processes can be read in this machine's `/proc`.
+    is_local: bool,
 }
 
 /// Pulls the image `name`, unless Docker has it.
@@ -54,7 +59,8 @@ pub fn pull(name: &str) -> Result<Pulled> {
     // An image that was never in a registry has only its id.
     let of_registry = inspected["RepoDigests"][0].as_str().and_then(|digest| digest.split_once('@'));
     let digest = of_registry.map_or(id, |(_, digest)| digest);
-    Ok(Pulled { id: id.into(), used: ImageUsed { name: name.into(), digest: digest.into() } })
+    let variables = serde_json::from_value(inspected["Config"]["Env"].clone()).unwrap_or_default();
+    Ok(Pulled { id: id.into(), variables, used: ImageUsed { name: name.into(), digest: digest.into() } })
 }
 
 /// Starts a container as the user wrote it, or else with a changed `launch`.
@@ -68,6 +74,15 @@ pub fn start(
     let origin = launch.and_then(|launch| launch.origin.as_ref());
     let mut overrides =
         launch.zip(origin).map_or_else(Overrides::default, |(launch, origin)| launch.overrides(origin));
+    for (name, value) in &settings.default_variables {
+        let start = format!("{name}=");
+        let is_given = pulled.variables.iter().any(|own| own.starts_with(&start))
+            || image.docker_args.contains(name)
+            || launch.is_some_and(|launch| launch.variables.contains_key(name));
+        if !is_given {
+            overrides.options.push(format!("--env={start}{value}"));
+        }
+    }
     let shares_network = pattern!(r"--net(work)?[= ]+host\b").is_match(&image.docker_args);
     let port = match origin {
         Some(origin) => origin.image.container_port,
@@ -94,10 +109,11 @@ pub fn start(
     }
 
     let container = Container::start(&filled, &overrides)?.map_err(DidNotStart)?;
-    let mut running = Running { container, last_polled: Instant::now(), log: Vec::new() };
+    let mut running = Running { container, last_polled: Instant::now(), log: Vec::new(), is_local: false };
     let ready = running.wait(address, shares_network, image.patience.startup_timeout, settings);
     let mut server = ready.inspect_err(|_| running.show_why(port))?;
     server.inspect_container(&running.container, &filled, port)?;
+    running.is_local = server.processes.is_some();
     server.info.image = Some(pulled.used.clone());
     let command = format!("docker run {} IMAGE {}", image.docker_args, image.server_args);
     server.info.environment.insert("command".into(), redact::command(&command));
@@ -112,11 +128,8 @@ fn takes_port(image: &Image) -> bool {
 /// The address of Docker's machine on which the port is published. It is loopback unless the user names another.
 fn published_address(settings: &ServerSettings) -> Result<IpAddr> {
     let Some(host) = &settings.host else {
-        let daemon = std::env::var("DOCKER_HOST").unwrap_or_default();
-        let is_elsewhere = pattern!("^(ssh|tcp)://").is_match(&daemon)
-            && !pattern!(r"[/@](localhost|127\.)").is_match(&daemon);
         ensure!(
-            !is_elsewhere,
+            !docker::is_remote(),
             "DOCKER_HOST is another machine; give --host with the address of it on which to publish the server's port"
         );
         return Ok(Ipv4Addr::LOCALHOST.into());
@@ -189,6 +202,10 @@ impl Instance for Running {
     fn log(&mut self) -> &[u8] {
         self.log = self.container.log();
         &self.log
+    }
+
+    fn meter(&self) -> Option<Box<dyn Meter>> {
+        if self.is_local { None } else { Some(Box::new(ContainerMeter::open(&self.container.name)?)) }
     }
 }
 
