@@ -156,11 +156,11 @@ fn the_ready_command_is_repeated_until_it_passes_and_hooks_are_keys_of_a_suite()
 #[test]
 fn a_failed_start_is_tried_again_and_a_comparison_goes_on_from_its_last_whole_pair() {
     let folder = folder();
-    // The fourth start, which is the base's second, fails in all three tries. In the next attempt, one try fails.
+    // The fourth start, which is the candidate's second, fails in all three tries. In the next attempt, one try fails.
     let up = format!("{UP}; case $(grep -c up events) in 4|5|6|7) exit 1;; esac");
     let line = ab("100,400", &up, DOWN, "");
     folder.run(&line).exits(2).says("Run the same command to go on");
-    let ran = folder.run(&line).exits(1).says("Resuming after 1 pair").says("400 failed 1 of its 3 starts");
+    let ran = folder.run(&line).exits(1).says("Resuming after 1 pair").says("100 failed 1 of its 3 starts");
     assert_eq!([events(&folder, "up"), events(&folder, "down")], [9, 9]);
     let stored = folder.run("report diff 100 400 --format json").exits(1).json();
     assert_eq!(stored["metrics"], ran.json()["metrics"]);
