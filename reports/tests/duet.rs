@@ -103,6 +103,7 @@ fn noisy_pairs_are_sent_to_a_duet_only_if_their_servers_work_on_the_cpu() {
         let made = |ttft_ms: f64| {
             let speeds = [("median_ttft_ms", ttft_ms), ("median_e2el_ms", 100.0)];
             let mut data = run(&[&speeds[..], &[("completed", 10.0), ("duration", 1.0)]].concat());
+            data.run.server.environment.insert("command".into(), "serve {port}".into());
             let source = Some(UsageSource::Processes);
             data.run.server.usage =
                 Some(Usage { source, uses_gpu, cpu_ms_per_request: Some(cpu_ms), ..Usage::default() });

@@ -49,7 +49,7 @@ fn a_leak_is_an_alarm_that_names_its_process_and_a_cache_that_has_filled_is_none
     assert_eq!(growth(&runs[0]), GrowthKind::Level);
     assert_metric(&runs[1], "memory_growth_kb_per_request", 16.0..=25.0);
     let diff = ran.exits(1).json();
-    assert!(diff["headline"].as_str().unwrap().starts_with("Memory leaks in python"), "{}", diff["headline"]);
+    assert!(diff["headline"].as_str().unwrap().contains("; memory leaks in python"), "{}", diff["headline"]);
 }
 
 #[test]

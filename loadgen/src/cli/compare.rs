@@ -5,21 +5,22 @@ use std::process::ExitCode;
 use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use formats::tell;
-use reports::cli::{ExitFlag, VerdictFlags};
+use reports::cli::{ExitFlag, RequireFlag, VerdictFlags};
 use reports::compare::Options;
 use reports::render::{Format, print};
 use reports::text::printable;
 use runs::Kind;
 
 use super::flags::Flags;
+use super::help::HUNT_TAKES;
 use super::progress::{self, advise_if_interrupted};
 use super::sides::{SideSettings, Sides, VersionSettings};
 use crate::experiment::{Experiment, PairSettings};
 use crate::interrupt::{Deferred, Interrupted};
 use crate::search::explain::compare_and_explain;
 use crate::search::hunt::Hunter;
-use crate::spec::BenchSpec;
 use crate::spec::setting::Settings;
+use crate::spec::{BenchSpec, LimitSettings};
 
 // The flags that `ab` and `explain` share.
 #[derive(Args)]
@@ -32,6 +33,8 @@ pub struct AbFlags {
     comparison: ComparisonFlags,
     #[command(flatten)]
     exit: ExitFlag,
+    #[command(flatten)]
+    limits: RequireFlag,
     /// Forget the pairs and runs of an earlier attempt
     #[arg(long, help_heading = "Pairs")]
     restart: bool,
@@ -88,10 +91,12 @@ impl ComparisonFlags {
 /// With `explains`, a regression is followed to its cause.
 pub fn ab(flags: &AbFlags, explains: bool) -> Result<ExitCode> {
     let ComparisonFlags { pairs: Flags(pairs), verdict, .. } = &flags.comparison;
-    let spec = flags.comparison.spec();
+    let mut spec = flags.comparison.spec();
+    let limits = LimitSettings { require: flags.limits.require.clone() };
+    limits.add_percentiles(&mut spec);
     let arms = Sides { sides: &flags.sides.0, versions: &flags.versions.0, pairs, spec: &spec }.arms()?;
     let mut experiment = Experiment::for_comparisons(spec, pairs, progress::show)?;
-    let options = verdict.options();
+    let options = Options { require: limits.require, ..verdict.options() };
     let comparison = if explains {
         let explained = compare_and_explain(&mut experiment, &arms, &options, flags.restart);
         advise_if_interrupted(explained, "Run the same command to go on.")?
@@ -144,9 +149,7 @@ fn check_hunt(spec: &BenchSpec, options: &Options, format: Format) -> Result<()>
     );
     let mut given = spec.data.values();
     given.extend(spec.load.values());
-    if let Some(key) =
-        given.keys().find(|key| !["seed", "busy_poll", "client_threads"].contains(&key.as_str()))
-    {
+    if let Some(key) = given.keys().find(|key| !HUNT_TAKES.contains(&key.as_str())) {
         bail!("a hunt chooses its own workloads; remove --{}", key.replace('_', "-"));
     }
     spec.check_featureless("a hunt tries every feature, and")?;

@@ -40,7 +40,7 @@ Examples:
   loadgen ab --base-cmd 'old/serve --port {port}' --candidate-cmd 'new/serve --port {port}' --request-rate 4
   loadgen ab --versions v1,v2 --server-cmd '{version}/serve --port {port}' --request-rate 4
   loadgen ab --base-url http://127.0.0.1:8000 --candidate-url http://127.0.0.1:8001 --budget 20m
-  loadgen ab --base-cmd 'old/serve --port {port}' --candidate-cmd 'new/serve --port {port}' --resident --threshold 2";
+  loadgen ab --versions v1,v2 --server-cmd '{version}/serve --port {port}' --duet --threshold 2";
 
 pub const EXPLAIN: &str = "\
 Examples:

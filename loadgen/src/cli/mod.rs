@@ -4,6 +4,7 @@ mod bisect;
 mod compare;
 mod examples;
 mod flags;
+mod help;
 mod progress;
 mod serve_bench;
 mod sides;
@@ -44,10 +45,10 @@ pub struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Send requests at a rate, and measure TTFT, TPOT and ITL
-    #[command(after_help = examples::SERVE_BENCH)]
+    #[command(after_help = examples::SERVE_BENCH, mut_args(|flag| help::SERVE_BENCH.apply(flag)))]
     ServeBench(BenchFlags),
     /// Time one fixed batch after another (512 tokens in and 1 out by default)
-    #[command(after_help = examples::LATENCY)]
+    #[command(after_help = examples::LATENCY, mut_args(|flag| help::LATENCY.apply(flag)))]
     Latency {
         #[command(flatten)]
         batches: Flags<BatchSettings>,
@@ -55,10 +56,10 @@ enum Command {
         bench: BenchFlags,
     },
     /// Send everything at once, and measure tokens a second (1000 in and 100 out by default)
-    #[command(after_help = examples::THROUGHPUT)]
+    #[command(after_help = examples::THROUGHPUT, mut_args(|flag| help::THROUGHPUT.apply(flag)))]
     Throughput(BenchFlags),
     /// Run serve-bench at several rates, concurrencies or output lengths, or find the highest rate
-    #[command(after_help = examples::SWEEP)]
+    #[command(after_help = examples::SWEEP, mut_args(|flag| help::SWEEP.apply(flag)))]
     Sweep {
         #[command(flatten)]
         axis: Flags<SweepSettings>,
@@ -72,7 +73,7 @@ enum Command {
         spec: Flags<BenchSpec>,
     },
     /// Search a grid of a server's settings for the most goodput
-    #[command(after_help = examples::TUNE)]
+    #[command(after_help = examples::TUNE, mut_args(|flag| help::TUNE.apply(flag)))]
     Tune {
         #[command(flatten)]
         settings: Flags<TuneSettings>,
@@ -83,7 +84,7 @@ enum Command {
         spec: Flags<BenchSpec>,
     },
     /// Run two servers in turn, until it is settled whether the candidate is slower
-    #[command(after_help = examples::AB)]
+    #[command(after_help = examples::AB, mut_args(|flag| help::AB.apply(flag)))]
     Ab {
         #[command(flatten)]
         flags: AbFlags,
@@ -92,16 +93,16 @@ enum Command {
         explain: bool,
     },
     /// Confirm a regression as ab does, and name its cause: a flag, a variable, a package, a function or a kernel
-    #[command(after_help = examples::EXPLAIN)]
+    #[command(after_help = examples::EXPLAIN, mut_args(|flag| help::AB.apply(flag)))]
     Explain(AbFlags),
     /// Search features, lengths and loads for a regression that a plain benchmark does not show
-    #[command(after_help = examples::HUNT)]
+    #[command(after_help = examples::HUNT, mut_args(help::for_hunt()))]
     Hunt(HuntFlags),
     /// Find the first version that is slower, in a list or a range of commits
-    #[command(after_help = examples::BISECT)]
+    #[command(after_help = examples::BISECT, mut_args(|flag| help::BISECT.apply(flag)))]
     Bisect(BisectFlags),
     /// Run every scenario of a TOML file, as a nightly job does
-    #[command(after_help = examples::SUITE, mut_args(suite::needs_against))]
+    #[command(after_help = examples::SUITE, mut_args(|flag| help::SUITE.apply(suite::needs_against(flag))))]
     Suite(SuiteFlags),
 }
 

@@ -44,6 +44,11 @@ pub fn run(mut spec: BenchSpec, flags: &BenchFlags) -> Result<ExitCode> {
     if spec.output.result_dir.is_some() && !spec.output.wants_json() {
         tell!("warning: nothing is written to --result-dir without --save-result");
     }
+    if spec.server.engine_args.is_none() && matches!(spec.server.source()?, ServerSource::BuiltIn(_)) {
+        tell!(
+            "No server was named, so loadgen starts its own engine with a small model. To measure yours, give --base-url."
+        );
+    }
     let traces = if flags.profile { Some(Scratch::new()?) } else { None };
     let arm = Arm::only(deployment_for(&spec, traces.as_ref().map(Scratch::path))?);
 

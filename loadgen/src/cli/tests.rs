@@ -84,3 +84,23 @@ fn a_command_pasted_from_vllm_never_measures_the_built_in_engine() {
     let arguments = ["--model", "m", "--threads", "2"].map(String::from);
     assert_eq!(source("--model m --engine-args '--threads 2'"), ServerSource::BuiltIn(arguments.into()));
 }
+
+#[test]
+fn each_short_help_fits_a_screen_and_no_help_offers_what_its_command_refuses() {
+    let mut interface = <Cli as clap::CommandFactory>::command().term_width(100);
+    interface.build();
+    for command in interface.get_subcommands_mut() {
+        let help = command.render_help().to_string();
+        assert!(help.lines().count() <= 50, "{} lines:\n{help}", help.lines().count());
+    }
+    let mut offers = |name: &str, flag: &str| {
+        let help = interface.find_subcommand_mut(name).unwrap().render_long_help().to_string();
+        help.contains(&format!("      {flag} <"))
+    };
+    assert!(offers("serve-bench", "--repeats") && offers("hunt", "--seed"));
+    assert!(
+        !offers("ab", "--repeats")
+            && !offers("hunt", "--num-prompts")
+            && !offers("latency", "--request-rate")
+    );
+}

@@ -74,6 +74,10 @@ impl PairSettings {
             spec.server.port.is_none(),
             "{flag} runs two servers at once; put {{port}} in their commands, and leave out --port"
         );
+        ensure!(
+            !spec.load.steady_only,
+            "{flag} sends short slices, which have no steady window; leave out --steady-only"
+        );
         let has_deadline = matches!(spec.deadline(&[]), Ok(Some(_))) || spec.soak().is_some();
         ensure!(
             !has_deadline || spec.dataset()?.is_recording(),

@@ -12,6 +12,7 @@ use runs::ReplyCheck;
 
 use super::active::ActiveRun;
 use super::replies::is_sound_text;
+use super::session::ask_with_progress;
 use super::setup::Setup;
 use crate::interrupt;
 use crate::plan::{BodyTemplate, Concurrency, Plan};
@@ -117,7 +118,8 @@ fn ask(
     template.fields.retain(|field, _| !["ignore_eos", "n"].contains(&field.as_str()));
     template.fields.entry("temperature").and_modify(|temperature| *temperature = 0.0.into());
     let count = probes.len();
-    let ended = sender.ask(Plan::at_once(probes, concurrency, &planner.builder.filler, template))?;
+    let ended =
+        ask_with_progress(sender, Plan::at_once(probes, concurrency, &planner.builder.filler, template))?;
     let mut texts = vec![String::new(); count];
     for request in ended.into_iter().filter(|request| request.record.completed()) {
         texts[request.record.index] = request.text;

@@ -9,15 +9,15 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::observer::Sending;
 use crate::plan::Size;
-use crate::send::Counters;
 
 const REDRAW: Duration = Duration::from_millis(250);
 const LOG_LINE: Duration = Duration::from_secs(10);
 /// The time left is estimated from the pace over this long.
 const PACE_WINDOW: Duration = Duration::from_secs(30);
 
-/// Follows `counters` until the sending is over.
-pub fn show(Size { requests, work, last_arrival, deadline }: Size, counters: &Counters, sending: &Sending) {
+/// Follows the counters until the sending is over.
+pub fn show(Size { requests, work, last_arrival, deadline }: Size, sending: &Sending) {
+    let counters = &sending.counters;
     let style = ProgressStyle::with_template("{wide_bar} {msg}").expect("the template is valid");
     let bar = ProgressBar::new(work).with_style(style);
     let period = if bar.is_hidden() { LOG_LINE } else { REDRAW };

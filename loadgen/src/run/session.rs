@@ -65,9 +65,10 @@ impl<'a> Session<'a> {
                 let sending = subscribe();
                 scope.spawn(move || observer.watch(&sending));
             }
-            let (watched, for_progress, for_writer) = (&*counters, subscribe(), subscribe());
+            let for_progress = subscribe();
+            let for_writer = subscribe();
             if shows_progress {
-                scope.spawn(move || progress::show(size, watched, &for_progress));
+                scope.spawn(move || progress::show(size, &for_progress));
             }
             let collector = scope.spawn(move || {
                 let ended =
@@ -79,6 +80,20 @@ impl<'a> Session<'a> {
             Ok((sent?, collector.join().expect("the writer does not panic")))
         })
     }
+}
+
+/// Sends a small `plan` that is not measured, shows its progress, and returns its requests with their text.
+pub fn ask_with_progress(sender: &Sender, plan: Plan) -> Result<Vec<EndedRequest>> {
+    let counters = Arc::<Counters>::default();
+    let size = plan.size;
+    let (stop_on_drop, end) = mpsc::channel();
+    let sending = Sending { end, counters: counters.clone() };
+    std::thread::scope(|scope| {
+        scope.spawn(move || progress::show(size, &sending));
+        let ended = sender.ask_counting(plan, counters);
+        drop(stop_on_drop);
+        ended
+    })
 }
 
 /// Gathers the records and appends them to the store. It polls `ended` and never blocks on it, so that the

@@ -143,6 +143,8 @@ impl Runner {
             features: (!spec.active_features.is_plain()).then(|| spec.active_features.to_string()),
             deadline_s: deadline.map(|deadline| deadline.at.as_secs_f64()),
             price_per_hour: spec.output.price_per_hour,
+            target_rate: None,
+            steady_only: spec.load.steady_only,
             notes,
         };
         let mut stored_spec = spec.stored();

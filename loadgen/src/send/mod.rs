@@ -108,9 +108,14 @@ impl Sender {
 
     /// Sends a small `plan` that is not measured, and returns its requests in the plan's order.
     pub fn ask(&self, plan: Plan) -> Result<Vec<EndedRequest>> {
+        self.ask_counting(plan, Arc::default())
+    }
+
+    /// The same, with `counters` that another thread can watch.
+    pub fn ask_counting(&self, plan: Plan, counters: Arc<Counters>) -> Result<Vec<EndedRequest>> {
         let (ended, results) = mpsc::channel();
         let plain = Self { busy_poll: false, threads: 1, id_prefix: None, ..self.clone() };
-        plain.send(plan, None, Arc::default(), ended)?;
+        plain.send(plan, None, counters, ended)?;
         let mut results: Vec<_> = results.try_iter().collect();
         results.sort_by_key(|request| request.record.place());
         Ok(results)

@@ -8,7 +8,7 @@ use runs::{Amount, Kind, Shard, Slos};
 use super::pace::RampStrategy;
 use super::parse::{self, FlagValue, Parsed};
 use super::refusal::{Refusal, exclusive, require};
-use super::setting::{choice, list, settings, toggle, value};
+use super::setting::{choice, list, settings, switch, toggle, value};
 use super::{BenchSpec, Feature, shard};
 
 const DEFAULT_BATCHES: usize = 100;
@@ -28,6 +28,8 @@ settings! {
         max_concurrency: Option<usize> = value("N", parse::count),
         /// Send this many requests first, unmeasured, with prompts of their own [default: 0]
         num_warmups: Option<usize> = value("N", parse::count_or_zero),
+        /// Give latencies and throughputs without the ramp at the start and the drain at the end
+        steady_only: bool = switch(),
         /// The seed of prompts and arrivals
         seed: u64 = value("SEED", |text| parse::whole(text, 0..=u64::MAX)).or(0),
         /// Multiply a trace's times by this: 0.5 replays it twice as fast

@@ -142,6 +142,10 @@ impl BenchSpec {
         }
         let advice = "--time-scale applies to a trace's or a log's own times only; use --request-rate";
         require(!scale.1 || (is_recording && self.is_self_timed()), "time_scale", advice)?;
+        let has_pace = is_recording || self.mean_rate().is_some() || load.max_concurrency.is_some();
+        let advice = "--steady-only needs a load that can be steady; give serve-bench a --request-rate or a --max-concurrency";
+        require(!load.steady_only || (has_pace && self.kind != Kind::Latency), "steady_only", advice)?;
+        exclusive(("steady_only", load.steady_only), ramp)?;
         if let Count::Exactly(count) = self.prompt_count() {
             require(
                 count <= MAX_REQUESTS as usize,

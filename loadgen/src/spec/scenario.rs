@@ -65,6 +65,7 @@ impl BenchSpec {
             (!self.active_features.is_plain()).then(|| format!("with {}", self.active_features)),
             load.duration.map(|time| format!("for {} s", time.as_secs_f64())),
             self.ramp().map(|ramp| ramp.to_string()),
+            load.steady_only.then(|| "steady window only".into()),
             (load.self_timed == Some(false)).then(|| "not self-timed".into()),
             (!server.lora_modules.is_empty())
                 .then(|| format!("adapters {}{in_turn}", server.lora_modules.join(" "))),

@@ -330,6 +330,14 @@ pub struct Slos {
     pub e2el_ms: Option<f64>,
 }
 
+impl fmt::Display for Slos {
+    /// Such as "TTFT within 200 ms and TPOT within 50 ms".
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let limits = self.limits().map(|(key, ms)| format!("{} within {ms} ms", key.to_uppercase()));
+        f.write_str(&limits.collect::<Vec<_>>().join(" and "))
+    }
+}
+
 impl Slos {
     /// Each limit that is set, in milliseconds, with the key of its latency.
     pub fn limits(self) -> impl Iterator<Item = (&'static str, f64)> {

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::Simulated;
 use crate::analysis::{Analysis, Load};
 use crate::metrics::{self, Measured, Values};
+use crate::steady;
 use crate::{
     Duet, Histograms, PoolingProbes, Purpose, Record, ReplyCheck, Scenario, ServerTotals, Shard, Slos,
     Snapshot, Spec, Tally, Usage,
@@ -56,6 +57,9 @@ pub struct Run {
     pub metadata: BTreeMap<String, String>,
     /// The figures, under vLLM's names.
     pub metrics: Values,
+    /// The seconds between which its speeds were measured, if it left out its ramp and its drain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub steady_window_s: Option<[f64; 2]>,
     /// What the records show beyond those.
     pub analysis: Option<Analysis>,
     /// The latencies' distributions.
@@ -132,6 +136,13 @@ impl Run {
             duet: self.duet,
         };
         self.metrics = metrics::from_tally(tally, measured, percentiles);
+        // In a run that is too long to hold, the ramp and the drain are a negligible part.
+        if self.workload.steady_only && records.len() == tally.records {
+            let window = steady::Window::of(records);
+            steady::replace_speeds(&mut self.metrics, window, measured, percentiles);
+            self.steady_window_s =
+                window.map(|window| [window.start, window.end].map(|time| time.as_secs_f64()));
+        }
         self.slices = metrics::by_slice(measured);
         self.analysis = Some(Analysis::from_tally(tally, records));
         self.histograms = Histograms::from_tally(tally, measured);
@@ -315,6 +326,12 @@ pub struct Workload {
     /// What the server costs for an hour, in the user's currency.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub price_per_hour: Option<f64>,
+    /// The requests a second for which a search for the capacity counts the replicas.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target_rate: Option<f64>,
+    /// Whether its speeds leave out its ramp and its drain.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub steady_only: bool,
     /// What a reader should know about how the requests differ from what was asked.
     pub notes: Vec<String>,
 }

@@ -6,7 +6,7 @@ use plotters::coord::cartesian::Cartesian2d;
 use plotters::element::DashedPathElement;
 use plotters::prelude::*;
 
-use super::{Axis, Chart, Ink, Mark, Shape, Spot};
+use super::{Axis, Chart, Ink, Mark, Place, Shape, Spot};
 use crate::text::printable;
 
 /// About a phone's width, so that text is never scaled far down.
@@ -24,7 +24,8 @@ impl Chart {
     pub fn svg(&self) -> Result<String> {
         let mut svg = String::new();
         let spots: String = {
-            let root = SVGBackend::with_string(&mut svg, SIZE).into_drawing_area();
+            let root =
+                SVGBackend::with_string(&mut svg, (self.width.unwrap_or(SIZE.0), SIZE.1)).into_drawing_area();
             let room_for = |axis: &Axis| if axis.title.is_empty() { 0 } else { LINE_HEIGHT };
             let longest = self.y.ticks.iter().map(|tick| tick.1.chars().count()).max().unwrap_or(0) as u32;
             let mut chart = ChartBuilder::on(&root)
@@ -44,7 +45,7 @@ impl Chart {
                 .draw()?;
             self.marks.iter().try_for_each(|mark| mark.draw(chart.plotting_area()))?;
             root.present()?;
-            self.spots.iter().map(|spot| spot.svg(chart.backend_coord(&spot.at))).collect()
+            self.spots.iter().map(|spot| spot.svg(chart.plotting_area(), &self.x)).collect()
         };
         Ok(svg.replace("</svg>", &(spots + "</svg>")))
     }
@@ -68,10 +69,23 @@ fn label(axis: &Axis, at: f64) -> String {
 
 impl Spot {
     /// plotters has no titles or links, so they lie on top of its drawing.
-    fn svg(&self, (x, y): (i32, i32)) -> String {
-        let circle =
-            html! { circle cx=(x) cy=(y) r="7" fill="transparent" { title { (printable(&self.text)) } } };
-        html! { @if let Some(link) = &self.link { a href=(link) { (circle) } } @else { (circle) } }
+    fn svg(&self, area: &Area, axis: &Axis) -> String {
+        let title = html! { title { (printable(&self.text)) } };
+        let shape = match self.at {
+            Place::Point(x, y) => {
+                let (x, y) = area.map_coordinate(&(x, y));
+                html! { circle.spot cx=(x) cy=(y) r="7" { (title) } }
+            }
+            // A strip may be a fraction of a pixel wide, and plotters gives only whole pixels.
+            Place::Strip(at) => {
+                let (across, down) = area.get_pixel_range();
+                let width = f64::from(across.end - across.start) / (axis.span.end - axis.span.start);
+                let left = f64::from(across.start) + (at - 0.5 - axis.span.start) * width;
+                let [left, width] = [left, width].map(|pixels| format!("{pixels:.2}"));
+                html! { rect.spot x=(left) y=(down.start) width=(width) height=(down.end - down.start) { (title) } }
+            }
+        };
+        html! { @if let Some(link) = &self.link { a href=(link) { (shape) } } @else { (shape) } }
             .into_string()
     }
 }

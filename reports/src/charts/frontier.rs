@@ -4,7 +4,7 @@ use runs::metrics::{OUTPUT_THROUGHPUT, TPOT};
 use runs::sample::median;
 use runs::{Amount, Kind, Run, Scenario, Simulated};
 
-use super::{Axis, Chart, Ink, Mark, Shape, Spot, xs, ys};
+use super::{Axis, Chart, Ink, Mark, Place, Shape, Spot, xs, ys};
 
 /// Two points are the fewest that make a line.
 const MIN_POINTS: usize = 2;
@@ -87,7 +87,7 @@ fn chart(title: String, lines: &[Line]) -> Chart {
         let points = || line.iter().map(|point| point.1);
         marks.extend([Mark::new(ink, dots, points()).named(name), Mark::new(ink, stroke, points())]);
         spots.extend(line.iter().map(|(load, at)| Spot {
-            at: *at,
+            at: Place::Point(at.0, at.1),
             text: format!("{name}, {load}: {:.1} for each user, {:.0} in all", at.0, at.1),
             link: None,
         }));

@@ -14,7 +14,7 @@ pub use frontier::frontiers;
 pub use load::against_load;
 pub use scenario::{changes, of_scenario};
 pub use sweep::sweeps;
-pub use timeline::history;
+pub use timeline::{Room, history};
 
 use axis::Axis;
 
@@ -31,11 +31,20 @@ pub struct Chart {
     /// Later ones are drawn on top.
     pub marks: Vec<Mark>,
     pub spots: Vec<Spot>,
+    /// The width in pixels of a chart that needs more than the usual, and scrolls.
+    pub width: Option<u32>,
 }
 
-/// A point that shows a text when the pointer rests on it, and may lead somewhere.
+#[derive(Clone, Copy)]
+enum Place {
+    Point(f64, f64),
+    /// An upright strip that reaches half a unit to either side, so that strips at whole numbers do not overlap.
+    Strip(f64),
+}
+
+/// A part of a chart that shows a text when the pointer rests on it, and may lead somewhere.
 pub struct Spot {
-    at: (f64, f64),
+    at: Place,
     text: String,
     link: Option<String>,
 }
@@ -71,7 +80,7 @@ enum Shape {
 impl Chart {
     fn new(title: String, x: Axis, y: Axis, mut marks: Vec<Mark>) -> Self {
         marks.retain(|mark| !mark.points.is_empty());
-        Self { title, link: None, x, y, marks, spots: Vec::new() }
+        Self { title, link: None, x, y, marks, spots: Vec::new(), width: None }
     }
 }
 

@@ -4,6 +4,7 @@ use hdrhistogram::Histogram;
 
 use super::{Axis, Chart, Ink, Mark, SIDES, Shape, xs, ys};
 use crate::compare::{Change, Curves, Section};
+use runs::Slos;
 use runs::metrics::LATENCIES;
 
 /// A percentile's place is its number of nines, which gives the tail the room.
@@ -30,8 +31,14 @@ fn percentiles(key: &str, title: &str, sides: &Sides) -> Option<Chart> {
         let points = (0..=CURVE_POINTS).map(|step| at(reach * f64::from(step) / f64::from(CURVE_POINTS)));
         Some(Mark::new(ink, line, points).named(name))
     };
-    let marks: Vec<_> = sides.iter().zip(SIDES).filter_map(curve).collect();
+    let mut marks: Vec<_> = sides.iter().zip(SIDES).filter_map(curve).collect();
     let reach = xs(&marks).reduce(f64::max)?;
+    let slos = sides.last()?.1.slos.into_iter().flat_map(Slos::limits);
+    for (_, ms) in slos.filter(|(latency, _)| *latency == key) {
+        marks.push(
+            Mark::new(Ink::Faint, Shape::Hairline, [(0.0, ms), (reach, ms)]).named(&format!("SLO {ms} ms")),
+        );
+    }
     let ticks =
         PERCENTILES.iter().filter(|tick| tick.0 <= reach).map(|&(at, text)| (at, text.into())).collect();
     // One freak among the quickest tenth should not set the scale.
@@ -129,7 +136,7 @@ pub fn changes(section: &Section) -> Option<Chart> {
     }
     let has_intervals = rows.iter().any(|(change, _)| change.interval_percent.is_some());
     let title = if has_intervals {
-        format!("Changes, with {}s", section.evidence.interval_title())
+        format!("Changes, with {}s", section.evidence.interval_title().to_lowercase())
     } else {
         "Changes".into()
     };

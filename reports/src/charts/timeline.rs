@@ -2,7 +2,7 @@
 
 use formats::pattern;
 
-use super::{Axis, Chart, Ink, Mark, Shape, Spot, ys};
+use super::{Axis, Chart, Ink, Mark, Place, Shape, Spot, ys};
 use crate::history::annotations::Annotation;
 use crate::history::{Cause, Night, Order, Point, Series, Track};
 use crate::text::{number, shortened};
@@ -17,23 +17,41 @@ const MIN_REACH: f64 = 0.1;
 /// A limit further than this factor from the figures would flatten them, so it is drawn at the chart's edge.
 const MAX_LIMIT_FACTOR: f64 = 4.0;
 
+/// A chart of the usual width has room to point at this many nights.
+const MAX_NIGHTS_IN_USUAL_WIDTH: usize = 70;
+/// A wider chart gives each night this many pixels, and has a date under so many of them.
+const NIGHT_WIDTH: u32 = 6;
+const NIGHTS_FOR_A_TICK: usize = 20;
+
+/// How wide a chart of many nights may be.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Room {
+    /// It keeps the usual width, and has no points to open if they would be too narrow.
+    Tile,
+    /// It grows with its nights, so that each of them can be opened.
+    Scrolling,
+}
+
 /// `link` gives the address that a night's point leads to.
 pub fn history(
     track: &Track,
     series: &Series,
     notes: &[Annotation],
     link: &dyn Fn(&Night) -> Option<String>,
+    room: Room,
 ) -> Chart {
+    let is_crowded = track.nights.len() > MAX_NIGHTS_IN_USUAL_WIDTH;
+    let is_wide = is_crowded && room == Room::Scrolling;
     let along =
         |value: fn(&Point) -> f64| series.points.iter().map(move |point| (point.night as f64, value(point)));
-    let shape = if series.points.len() > MAX_DOTS { Shape::Hairline } else { Shape::Dots };
+    let shape = if series.points.len() > MAX_DOTS && !is_wide { Shape::Hairline } else { Shape::Dots };
     let has_level = series.points.len() > 1 && track.series.iter().any(|gated| gated.metric == series.metric);
     let mut marks = Vec::from_iter(noise_band(track, series));
     marks.extend([
         Mark::new(Ink::Blue, shape, along(|point| point.value)).named("night"),
         Mark::new(Ink::Strong, Shape::Line, along(|point| point.level).filter(|_| has_level)).named("level"),
     ]);
-    let (level, limits, x) = (series.points[0].level, limits(track, series), nights(track));
+    let (level, limits, x) = (series.points[0].level, limits(track, series), nights(track, is_wide));
     let is_near = |&limit: &f64| {
         ys(&marks).any(|value| limit <= value * MAX_LIMIT_FACTOR && value <= limit * MAX_LIMIT_FACTOR)
     };
@@ -86,10 +104,11 @@ pub fn history(
         let (night, unit) = (&track.nights[point.night], series.metric.unit);
         let text =
             format!("{} {unit} on {}, {}", number(point.value, unit), night.date.strftime("%F"), night.label);
-        Spot { at: (point.night as f64, point.value), text, link: link(night) }
+        Spot { at: Place::Strip(point.night as f64), text, link: link(night) }
     };
-    let spots = series.points.iter().rev().take(MAX_DOTS).map(spot).collect();
-    Chart { spots, ..Chart::new(format!("{} ({})", series.metric.title, series.metric.unit), x, y, marks) }
+    let spots = if is_crowded && !is_wide { Vec::new() } else { series.points.iter().map(spot).collect() };
+    let width = is_wide.then(|| NIGHT_WIDTH * track.nights.len() as u32 + 100);
+    Chart { spots, width, ..Chart::new(series.metric.heading(), x, y, marks) }
 }
 
 /// Two standard deviations either side of the level, once the noise is known.
@@ -114,16 +133,17 @@ fn limits(track: &Track, series: &Series) -> Vec<(f64, String)> {
     slos.chain(fixed.map(|limit| (limit.value, format!("limit {}", limit.value)))).collect()
 }
 
-fn nights(track: &Track) -> Axis {
+fn nights(track: &Track, is_wide: bool) -> Axis {
     let (all, last) = (&track.nights, track.nights.len() - 1);
     let hours = all[last].date.duration_since(all[0].date).as_hours();
     let text = |place: usize| match track.order {
+        Order::Date if is_wide => all[place].date.strftime("%F").to_string(),
         Order::Date if hours > 24 * 300 => all[place].date.strftime("%b %Y").to_string(),
         Order::Date if hours > 24 * 2 => all[place].date.strftime("%b %-d").to_string(),
         // Of a name from `git describe`, the count of commits says more than the start of a hash.
         _ => shortened(&pattern!(r"-g[0-9a-f]{7,}$").replace(&all[place].label, ""), MAX_TICK_CHARS),
     };
-    let stride = all.len().div_ceil(TICKS);
+    let stride = if is_wide { NIGHTS_FOR_A_TICK } else { all.len().div_ceil(TICKS) };
     let ticks = (stride / 2..all.len()).step_by(stride).map(|place| (place as f64, text(place)));
     let margin = (0.02 * last as f64).max(0.5);
     Axis::with_ticks("", -margin..last as f64 + margin, ticks.collect())

@@ -1,6 +1,6 @@
 //! `report alerts`, `report acknowledge` and `report accept`.
 
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -52,7 +52,7 @@ struct AnswerFlags {
     /// Why, for whoever finds it later
     #[arg(long, default_value = "no reason given", hide_default_value = true)]
     reason: String,
-    /// Who says so [default: GITHUB_ACTOR, GITLAB_USER_LOGIN or USER]
+    /// Who says so [default: GITHUB_ACTOR, GITLAB_USER_LOGIN, git's user.name or USER]
     #[arg(long, value_name = "NAME")]
     by: Option<String>,
     /// Open it again
@@ -121,9 +121,11 @@ impl AnswerFlags {
         if let Some(name) = &self.by {
             return name.clone();
         }
-        let variables = ["GITHUB_ACTOR", "GITLAB_USER_LOGIN", "USER"];
-        let mut names = variables.into_iter().filter_map(|variable| std::env::var(variable).ok());
-        names.find(|name| !name.is_empty()).unwrap_or("an unnamed user".into())
+        let variable = |name| std::env::var(name).ok();
+        let of_git = Command::new("git").args(["config", "user.name"]).output().ok();
+        let of_git = of_git.map(|output| String::from_utf8_lossy(&output.stdout).trim().to_owned());
+        let names = [variable("GITHUB_ACTOR"), variable("GITLAB_USER_LOGIN"), of_git, variable("USER")];
+        names.into_iter().flatten().find(|name| !name.is_empty()).unwrap_or("an unnamed user".into())
     }
 
     fn give_to_one(&self, store: &Store, alert: &Regression, state: State) -> Result<ExitCode> {

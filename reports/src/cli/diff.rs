@@ -5,12 +5,13 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use runs::Store;
+use runs::metrics::CAPACITY;
 
 use super::posting::PostFlags;
 use super::sides::{self, Role};
 use crate::compare::side_by_side::SideBySide;
-use crate::compare::{Diff, Judge, Options, Verdict, parse_gated_metric};
-use crate::gate::Thresholds;
+use crate::compare::{Diff, Judge, Options, Side, Verdict, parse_gated_metric};
+use crate::gate::{Limit, Thresholds};
 use crate::history::{Order, RunTable};
 use crate::nightly::{history_with_alerts, read_alerts};
 use crate::render::{self, Format, print};
@@ -31,8 +32,13 @@ pub struct Flags {
     /// Judge by the sides alone, not by the noise of the store's other nights
     #[arg(long)]
     no_history: bool,
+    /// For capacities, count the replicas that serve so many requests a second
+    #[arg(long, value_name = "N", value_parser = rate)]
+    target_rate: Option<f64>,
     #[command(flatten)]
     verdict: VerdictFlags,
+    #[command(flatten)]
+    limits: RequireFlag,
     #[command(flatten)]
     exit: ExitFlag,
 }
@@ -88,6 +94,15 @@ pub struct GateFlags {
     /// Do not judge the replies, for a change that is meant to alter them
     #[arg(long)]
     no_reply_check: bool,
+}
+
+/// Fixed limits on a comparison's candidate.
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Verdict")]
+pub struct RequireFlag {
+    /// Exit with 1 unless the candidate meets these, such as 'p99_ttft_ms<500' 'slo_attainment>=95'
+    #[arg(long, value_name = "LIMIT", num_args = 1.., value_delimiter = ',')]
+    pub require: Vec<Limit>,
 }
 
 /// Which verdicts fail a job.
@@ -161,11 +176,17 @@ pub fn post(store: &Store, Post { diff: flags, posting }: &Post) -> Result<ExitC
 }
 
 fn compare(store: &Store, flags: &Flags) -> Result<Diff> {
-    let (stored, mut options) = (crate::store::listing(store)?, flags.verdict.options());
+    let stored = crate::store::listing(store)?;
+    let mut options = Options { require: flags.limits.require.clone(), ..flags.verdict.options() };
     let named = [(&flags.base, Role::Base)]
         .into_iter()
         .chain(flags.candidates.iter().map(|name| (name, Role::Candidate)));
-    let sides = sides::all(named, flags.scenario.as_deref(), store, &stored)?;
+    let mut sides = sides::all(named, flags.scenario.as_deref(), store, &stored)?;
+    if let Some(rate) = flags.target_rate {
+        for side in &mut sides {
+            set_target_rate(side, rate)?;
+        }
+    }
     if !flags.no_history {
         let table = RunTable::new(&stored.runs, Order::Date)?;
         options.history = history_with_alerts(&table, options.gate(), &read_alerts(store)?)?;
@@ -178,10 +199,28 @@ fn compare(store: &Store, flags: &Flags) -> Result<Diff> {
     diff?.with_explanations(&stored.runs)
 }
 
+fn set_target_rate(side: &mut Side, rate: f64) -> Result<()> {
+    let mut searches = side.runs.iter_mut().filter(|data| data.run.metric(CAPACITY).is_some()).peekable();
+    ensure!(
+        searches.peek().is_some(),
+        "--target-rate counts replicas from a capacity, and {} has none; measure it with `loadgen sweep --find-capacity`",
+        side.name
+    );
+    searches.for_each(|data| data.run.set_target_rate(rate));
+    Ok(())
+}
+
 pub fn side_by_side(store: &Store, flags: &Compare) -> Result<ExitCode> {
     let named = flags.sides.iter().map(|name| (name, Role::Base));
     let sides = sides::all(named, flags.scenario.as_deref(), store, &crate::store::listing(store)?)?;
     print(&flags.format.side_by_side(&SideBySide::of(&sides))?).map(|()| ExitCode::SUCCESS)
+}
+
+fn rate(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|rate: &f64| rate.is_finite() && *rate > 0.0)
+        .ok_or("give requests a second, above 0")
 }
 
 fn milliseconds(text: &str) -> Result<f64, &'static str> {

@@ -26,7 +26,7 @@ use runs::Store;
 
 use crate::store::readable_runs;
 pub use check::ReleaseFlag;
-pub use diff::{ExitFlag, GateFlags, VerdictFlags};
+pub use diff::{ExitFlag, GateFlags, RequireFlag, VerdictFlags};
 
 use crate::render::{self, print};
 

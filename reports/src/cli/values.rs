@@ -24,6 +24,7 @@ macro_rules! flag_values {
 
 flag_values!(render::Format {
     Table: "table" => "For a terminal",
+    Full: "full" => "For a terminal, with every metric and difference",
     Markdown: "markdown" | "md" => "For a pull request",
     Json: "json" => "For scripts",
     Csv: "csv" => "For spreadsheets: one row for each metric, with warnings on stderr",

@@ -21,6 +21,9 @@ const ROOM: f64 = 1.5;
 /// A regression with a larger p-value than this is taken for noise.
 const LIKELY_REAL: f64 = 0.05;
 
+/// So many of the loosest bounds on other metrics are named. The full table has them all.
+const LISTED_BOUNDS: usize = 3;
+
 /// The runs a side that should settle a comparison.
 struct Plan {
     runs: usize,
@@ -29,38 +32,90 @@ struct Plan {
     if_equal: bool,
 }
 
-impl Comparison {
-    /// What would settle an inconclusive verdict, or confirm a suspected one.
-    pub fn advice(&self) -> Option<String> {
-        let advice = self.advice_on_these_runs()?;
-        let is_noisy = self.verdict() == Verdict::Inconclusive && self.is_comparable();
-        let section = self.worst_section();
-        if !is_noisy || !section.duet_would_help || section.evidence.method == Method::Summaries {
-            return Some(advice);
-        }
-        let mut duet = section.spec_to_repeat();
-        duet.set("duet", true);
-        Some(format!(
-            "These servers work on this machine's CPU, so a duet has far less noise: `{}`. {advice}",
-            duet.command_line("ab")
-        ))
+/// One thing to do. The command may hold a user's text, so it is kept apart from our own words.
+pub struct Step {
+    pub sentence: String,
+    pub command: Option<String>,
+}
+
+impl Step {
+    fn say(sentence: impl Into<String>) -> Self {
+        Self { sentence: sentence.into(), command: None }
     }
 
-    fn advice_on_these_runs(&self) -> Option<String> {
-        if self.verdict() == Verdict::Inconclusive && self.has_gap_that_runs_cannot_fill() {
-            return Some("To settle it, do what the warnings say.".into());
+    fn run(sentence: &str, command: String) -> Self {
+        Self { sentence: sentence.into(), command: Some(command) }
+    }
+}
+
+impl Comparison {
+    /// What to do about the comparison, be it settled or not.
+    pub fn next_steps(&self) -> Vec<Step> {
+        self.decision_step().into_iter().chain(self.steps_to_settle()).collect()
+    }
+
+    /// What would settle an inconclusive verdict, or confirm a suspected one, as one text.
+    pub fn advice(&self) -> Option<String> {
+        let steps = self.steps_to_settle().into_iter();
+        steps
+            .flat_map(|step| [step.sentence].into_iter().chain(step.command))
+            .reduce(|all, next| format!("{all} {next}"))
+    }
+
+    fn decision_step(&self) -> Option<Step> {
+        let section = self.worst_section();
+        let is_explained = self.sections.iter().any(|section| section.explanation.is_some());
+        Some(match self.verdict() {
+            _ if !self.missed_limits.is_empty() => {
+                Step::say("Hold this version back until it meets its limits.")
+            }
+            Verdict::Unchanged | Verdict::Improved => {
+                Step::say("These runs give no reason to hold this version back.")
+            }
+            Verdict::Regression if is_explained => return None,
+            Verdict::Regression if section.can_be_repeated => Step::run(
+                "Hold this version back, unless the change is meant. To find its cause, run:",
+                section.spec_to_repeat().command_line("explain"),
+            ),
+            Verdict::Regression => Step::say(
+                "Hold this version back, unless the change is meant. `loadgen explain` can find its cause.",
+            ),
+            Verdict::Suspected | Verdict::Inconclusive => return None,
+        })
+    }
+
+    fn steps_to_settle(&self) -> Vec<Step> {
+        if self.verdict() != Verdict::Inconclusive {
+            return Vec::from_iter(self.how_to_measure_more().map(Step::say));
         }
-        if self.verdict() == Verdict::Inconclusive && !self.is_comparable() {
-            return Some("To settle it, fix what the warnings name.".into());
+        if !self.is_comparable() || self.has_gap_that_runs_cannot_fill() {
+            return vec![Step::say("To settle it, fix what the warnings name.")];
         }
-        if self.verdict() == Verdict::Inconclusive
-            && let Some((section, _)) = self.large_and_unsettled().next()
-        {
-            return Some(format!(
-                "It does not pass. To tell, run: {}",
-                self.command_that_would_tell(section)
+        let mut steps = match self.large_and_unsettled().next() {
+            Some((section, _)) => {
+                vec![Step::run("It does not pass. To tell, run:", self.command_that_would_tell(section))]
+            }
+            None => Vec::from_iter(self.how_to_measure_more().map(Step::say)),
+        };
+        let section = self.worst_section();
+        if section.duet_would_help && section.can_be_repeated {
+            let mut duet = section.spec_to_repeat();
+            duet.set("duet", true);
+            steps.push(Step::run(
+                "These servers work on the CPU, so a duet has far less noise:",
+                duet.command_line("ab"),
             ));
         }
+        steps
+    }
+
+    fn has_gap_that_runs_cannot_fill(&self) -> bool {
+        self.cautions
+            .iter()
+            .any(|caution| matches!(caution, Caution::FewerThreads { .. } | Caution::LeakWithoutBase))
+    }
+
+    fn how_to_measure_more(&self) -> Option<String> {
         let (section, change) = self.culprit()?;
         let evidence = &section.evidence;
         Some(match (self.verdict(), self.plan()) {
@@ -68,6 +123,9 @@ impl Comparison {
             (Verdict::Unchanged | Verdict::Improved | Verdict::Regression, _) => return None,
             _ if evidence.trust > Trust::Partial || !self.is_comparable() => {
                 "To settle it, fix what the warnings name.".into()
+            }
+            _ if evidence.is_paired() && !evidence.sees_noise_between_runs() => {
+                "To settle it, allow four pairs or more, with --max-pairs and --budget.".into()
             }
             (Verdict::Suspected, _) => {
                 "To confirm it, run both versions interleaved with `loadgen ab`.".into()
@@ -92,12 +150,6 @@ impl Comparison {
                  `loadgen ab --resident`, a quieter machine or another --threshold."
             ),
         })
-    }
-
-    fn has_gap_that_runs_cannot_fill(&self) -> bool {
-        self.cautions
-            .iter()
-            .any(|caution| matches!(caution, Caution::FewerThreads { .. } | Caution::LeakWithoutBase))
     }
 
     /// An interleaved comparison of the scenario, with more pairs if these were interleaved already.
@@ -145,7 +197,12 @@ impl Section {
             return Vec::new();
         }
         let title = |change: &Change| in_mid_sentence(&change.metric.title);
-        let bounds = self.loose_bounds().map(|(change, most)| format!("{most:.1}% in {}", title(change)));
+        let mut loosest: Vec<_> = self.loose_bounds().collect();
+        loosest.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let bounds = loosest
+            .into_iter()
+            .take(LISTED_BOUNDS)
+            .map(|(change, most)| format!("{most:.1}% in {}", title(change)));
         let bounds = Some(bounds.collect::<Vec<_>>().join(", ")).filter(|bounds| !bounds.is_empty());
         let stalls = self.changes.iter().filter_map(|change| {
             Some(format!(

@@ -1,8 +1,8 @@
 //! A search brackets a capacity between the highest rate that passed and the lowest that did not.
 
-use runs::RunData;
 use runs::metrics::{CAPACITY, CAPACITY_UPPER_BOUND};
 use runs::sample::median;
+use runs::{Fleet, RunData};
 
 use super::Sides;
 
@@ -10,6 +10,13 @@ use super::Sides;
 pub fn change_range(sides: &Sides) -> Option<[f64; 2]> {
     let [[base_low, base_high], [low, high]] = brackets(sides)?;
     Some([low / base_high, high / base_low].map(|ratio| 100.0 * (ratio - 1.0)))
+}
+
+/// The replicas of both sides, if they were counted for one rate.
+pub fn fleets(sides: &Sides) -> Option<[Fleet; 2]> {
+    let [base, candidate] =
+        sides.each_ref().map(|side| Fleet::of(&Vec::from_iter(side.iter().map(|data| &data.run))));
+    Some([base?, candidate?]).filter(|[base, candidate]| base.target_rate == candidate.target_rate)
 }
 
 pub fn in_words(sides: &Sides) -> Option<String> {

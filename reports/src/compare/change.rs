@@ -1,7 +1,7 @@
 //! How far one metric moved, and how sure that is. Verdicts come later, in `judge`.
 
 use runs::RunData;
-use runs::metrics::{Better, MEMORY_GROWTH, Metric, SERVER_CPU, Statistic};
+use runs::metrics::{Better, CAPACITY, MEMORY_GROWTH, Metric, SERVER_CPU, Statistic};
 
 use super::SideId::{Base, Candidate};
 use super::counts::{Counts, Stalls};
@@ -27,7 +27,7 @@ pub struct Change {
     /// The smallest regression in it that matters, in percent.
     pub threshold: f64,
     /// Whether it is a speed in a duet that does not decide, but must not be likely to have a regression.
-    pub(super) is_watched: bool,
+    pub is_watched: bool,
     pub base: f64,
     pub candidate: f64,
     pub interval_percent: Option<[f64; 2]>,
@@ -121,7 +121,7 @@ impl Change {
         };
         let in_pairs = values[Base].iter().zip(&values[Candidate]).filter(|_| paired);
         let slowdowns = in_pairs.map(|(a, b)| if falls { a / b } else { b / a }).collect();
-        let interval_percent = capacity::change_range(sides);
+        let interval_percent = capacity::change_range(sides).filter(|_| metric == CAPACITY.metric());
         Some(Self { slowdowns, interval_percent, ..Self::unjudged(metric, gated, centres, test) })
     }
 

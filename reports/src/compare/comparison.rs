@@ -10,7 +10,7 @@ use super::options::Options;
 use super::section::Section;
 use super::side::{Side, SideId};
 use super::why::{self, Difference};
-use super::{Sides, Verdict, comparability, matching, newest, pairs, verdicts};
+use super::{Sides, Verdict, comparability, limits, matching, newest, pairs, verdicts};
 use crate::text::{distinct, in_mid_sentence};
 
 /// One candidate against the base.
@@ -18,6 +18,10 @@ use crate::text::{distinct, in_mid_sentence};
 pub(crate) struct Comparison {
     /// The base's name, then the candidate's.
     pub names: [String; 2],
+    /// What a sentence calls them, which is their versions where the user gave no names.
+    pub titles: [String; 2],
+    /// A sentence for each limit of `--require` that the candidate misses.
+    pub missed_limits: Vec<String>,
     /// The widest of its scenarios'.
     pub threshold_percent: f64,
     /// How many comparisons share one error rate, with this one.
@@ -56,12 +60,15 @@ impl Comparison {
             section.why = why::explain(runs, &section.changes, section.threshold_percent);
         }
 
-        let mut gaps: Vec<_> = sides.iter().flat_map(|side| side.gaps.clone()).collect();
+        let (missed_limits, mut gaps) = limits::check(&options.require, &scenarios);
+        gaps.extend(sides.iter().flat_map(|side| side.gaps.clone()));
         gaps.extend(cautions.iter().filter_map(|caution| caution.gap(options.force)));
         gaps.sort_by_key(|gap| gap.rule);
         let mut warnings: Vec<_> = sides.iter().flat_map(|side| side.warnings.clone()).collect();
         warnings.extend(cautions.iter().map(ToString::to_string));
         Ok(Self {
+            titles: titles(sides),
+            missed_limits,
             names,
             gaps,
             tries,
@@ -115,6 +122,16 @@ impl Comparison {
     pub(super) fn gated(&self) -> impl Iterator<Item = (&Section, &Change)> {
         self.changes().filter(|(_, change)| change.gated)
     }
+}
+
+fn titles(sides: [&Side; 2]) -> [String; 2] {
+    let versions = sides.map(|side| side.runs.last()?.run.server.version.as_ref());
+    SideId::BOTH.map(|side| match versions[side] {
+        Some(version) if sides[side].name == side.to_string() && versions[side.other()] != Some(version) => {
+            version.clone()
+        }
+        _ => sides[side].name.clone(),
+    })
 }
 
 /// Fails if a metric that is to be gated was never measured, or if no gated metric is left.

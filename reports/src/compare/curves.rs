@@ -3,7 +3,7 @@
 use runs::analysis::Backlog;
 use runs::metrics::{E2EL, Metric, OUTPUT_THROUGHPUT, TTFT};
 use runs::sample::{median, ms};
-use runs::{Histograms, MemoryPoint, RunData, Scenario, Simulated};
+use runs::{Histograms, MemoryPoint, RunData, Scenario, Simulated, Slos};
 
 /// More dots than this only hide each other.
 const MAX_PROMPTS: usize = 200;
@@ -12,6 +12,7 @@ const MAX_PROMPTS: usize = 200;
 pub struct Curves {
     pub scenario: Scenario,
     pub testbed: Option<String>,
+    pub slos: Option<Slos>,
     pub simulated: Simulated,
     /// Each run's.
     pub histograms: Vec<Histograms>,
@@ -37,6 +38,7 @@ impl Curves {
         let typical = |metric: Metric| median(side.iter().filter_map(|data| data.run.metric(&metric)));
         Self {
             scenario: last.scenario.clone(),
+            slos: last.workload.slos,
             testbed: last.server.testbed.clone(),
             simulated: last.server.simulated(),
             histograms: side.iter().map(|data| data.run.histograms.clone()).collect(),

@@ -126,11 +126,12 @@ impl Evidence {
     }
 
     /// The heading above its intervals. With no measure of noise, only a search's bracket gives one.
-    pub fn interval_title(&self) -> String {
-        match self.method {
-            Method::Summaries => "range".into(),
-            _ => format!("{}% interval", self.confidence_percent()),
-        }
+    pub fn interval_title(&self) -> &'static str {
+        if self.method == Method::Summaries { "Range" } else { "Interval" }
+    }
+
+    pub fn is_paired(&self) -> bool {
+        self.paired
     }
 
     pub fn sees_noise_between_runs(&self) -> bool {

@@ -7,7 +7,7 @@ use super::cautions::Caution;
 use super::change::Test;
 use super::counts::MIN_RISE_POINTS;
 use super::{Change, Comparison, NEAR_ALARM, Section, Verdict};
-use crate::text::{distinct, from_to, in_mid_sentence};
+use crate::text::{count, distinct, from_to, in_mid_sentence};
 
 type Found<'a> = (&'a Section, &'a Change);
 
@@ -15,6 +15,9 @@ impl Comparison {
     /// Such as "Median TTFT is 16.5% worse (27.0 → 31.5 ms); median TPOT is 6.4% better (…)".
     pub fn headline(&self) -> String {
         let mut answer = match (self.verdict(), self.culprit()) {
+            (Verdict::Regression | Verdict::Suspected | Verdict::Improved, Some(cost)) if is_cost(cost.1) => {
+                format!("{}; {}", self.what_users_feel(), in_mid_sentence(&self.moved(cost, "is")))
+            }
             (Verdict::Regression | Verdict::Suspected, Some(loss)) => self.loss_and_gain(loss),
             (Verdict::Improved, Some(gain)) => format!("{}; {}", self.moved(gain, "is"), self.cleared()),
             (Verdict::Inconclusive, _) if !self.gaps.is_empty() => {
@@ -26,6 +29,12 @@ impl Comparison {
             },
             _ => self.cleared(),
         };
+        if let Some([base, candidate]) = self.worst_section().fleets
+            && base.replicas != candidate.replicas
+        {
+            let replicas = count(candidate.replicas as usize, "replica");
+            answer += &format!("; {} req/s takes {replicas} instead of {}", base.target_rate, base.replicas);
+        }
         let classes = self.sections.iter().flat_map(Section::class_verdicts);
         let named = self.culprit().and_then(|(_, change)| change.metric.class.as_deref());
         let hurt = distinct(classes.filter(|(_, verdict)| verdict.is_alarm()).map(|(class, _)| class));
@@ -52,6 +61,20 @@ impl Comparison {
     pub(super) fn culprit(&self) -> Option<Found<'_>> {
         let verdict = self.verdict();
         speaker(self.gated().filter(|(_, change)| change.effect == verdict))
+    }
+
+    /// What became of latency and throughput, where only a cost such as memory or start-up time decides the verdict.
+    fn what_users_feel(&self) -> String {
+        let speeds = || self.gated().filter(|(_, change)| change.metric.slack().is_none());
+        let with = |verdict| speaker(speeds().filter(|(_, change)| change.effect == verdict));
+        if let Some(suspect) = with(Verdict::Suspected) {
+            return self.moved(suspect, "looks");
+        }
+        match (with(Verdict::Improved), with(Verdict::Inconclusive)) {
+            (Some(gain), _) => self.moved(gain, "is"),
+            (None, Some(_)) => "no regression was shown in latency or throughput".into(),
+            (None, None) => "latency and throughput are no worse".into(),
+        }
     }
 
     fn loss_and_gain(&self, loss: Found) -> String {
@@ -186,12 +209,25 @@ fn is_near_alarm(change: &Change) -> bool {
 fn speaker<'a>(changes: impl Iterator<Item = Found<'a>>) -> Option<Found<'a>> {
     let weight = |found @ (_, change): Found| {
         let size = if change.verdict == Verdict::Improved { -change.loss() } else { change.loss() };
-        // Failures and bad replies come first, then a duet's CPU time, then the other deciding metrics, and tails last.
+        // Failures and bad replies come first, then a duet's CPU time, then the other deciding metrics, then tails, and costs last.
         let large = (is_large(found) && size > 0.0) || change.verdict.is_alarm();
         let is_counted = change.metric.is_counted();
-        (large, large == is_counted, is_deciding_cpu(change), change.decides, !is_tail(change), size)
+        (
+            large,
+            large == is_counted,
+            is_deciding_cpu(change),
+            change.decides,
+            !is_cost(change),
+            !is_tail(change),
+            size,
+        )
     };
     changes.reduce(|most, next| if weight(next) > weight(most) { next } else { most })
+}
+
+/// Whether it is something that a server's operator pays, and that its users do not feel.
+fn is_cost(change: &Change) -> bool {
+    change.metric.slack().is_some() && !change.decides
 }
 
 fn is_deciding_cpu(change: &Change) -> bool {

@@ -58,6 +58,7 @@ impl Judge {
         if verdict >= self.fail_on && (verdict.is_alarm() || diff.is_comparable()) {
             self.failures.push(diff.headline());
         }
+        self.failures.extend(diff.comparisons.iter().flat_map(|one| one.missed_limits.iter().cloned()));
         // A user who lets a suspected regression pass has let a less certain one pass too.
         let needs_certainty = self.fail_on == Verdict::Regression;
         for gap in diff.gaps() {

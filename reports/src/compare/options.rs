@@ -1,6 +1,6 @@
 //! The user's choices of how to judge a comparison.
 
-use crate::gate::{Gate, Thresholds};
+use crate::gate::{Gate, Limit, Thresholds};
 use crate::history::History;
 
 /// How to judge.
@@ -16,6 +16,8 @@ pub struct Options {
     pub gate_on: Vec<String>,
     /// Whether to leave bad replies and reply agreement ungated, for a change that is meant to alter replies.
     pub no_reply_check: bool,
+    /// Fixed limits that the candidate must meet.
+    pub require: Vec<Limit>,
     /// How many other comparisons could raise the same alarm, and so share its chance of error.
     pub other_tries: usize,
     /// Earlier nights, which tell how much a scenario varies by itself.

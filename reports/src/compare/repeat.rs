@@ -44,6 +44,11 @@ pub fn comparison(runs: [&Run; 2]) -> Spec {
     spec
 }
 
+/// Whether [`comparison`] knows a shell command for each server. An image's is only a description.
+pub fn has_commands(runs: [&Run; 2]) -> bool {
+    runs.iter().all(|run| command_of(run).is_some() && run.server.image.is_none())
+}
+
 /// The shell command that started the run's server, if we started it.
 fn command_of(run: &Run) -> Option<String> {
     if let Some(command) = run.server.environment.get("command") {

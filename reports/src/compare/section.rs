@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use runs::metrics::{ITL, PREFIX_CACHE_HIT_RATE, Statistic, TTFT};
-use runs::{Growth, Simulated, Spec};
+use runs::{Fleet, Growth, Simulated, Spec};
 
 use super::cautions::Caution;
 use super::change::Change;
 use super::curves::Curves;
 use super::evidence::Evidence;
+use super::limits::SloShares;
 use super::options::Options;
-use super::{Sides, Verdict, all_runs, comparability, deciding, duet, leaks, load, newest, repeat};
+use super::{Sides, Verdict, all_runs, capacity, comparability, deciding, duet, leaks, load, newest, repeat};
 use crate::causes::Explanation;
 use crate::history::Track;
 use crate::profiles::ProfileDiff;
@@ -42,6 +43,11 @@ pub(crate) struct Section {
     pub curves: [Curves; 2],
     /// The scenario's history, if it has one.
     pub track: Option<Arc<Track>>,
+    pub slos: Option<SloShares>,
+    /// The replicas that each side needs for one target rate, if the scenario is a capacity.
+    pub fleets: Option<[Fleet; 2]>,
+    /// Whether a command line can start both servers again.
+    pub(super) can_be_repeated: bool,
     /// What became of the base's memory, and of the candidate's.
     pub growth: [Option<Growth>; 2],
     /// Whether a duet would decide with less noise than these runs have.
@@ -122,6 +128,9 @@ impl Section {
             load: load::meaning(&base.scenario, runs),
             curves: runs.each_ref().map(|side| Curves::of(side)),
             track: track.cloned(),
+            slos: SloShares::of(runs),
+            fleets: capacity::fleets(runs),
+            can_be_repeated: repeat::has_commands([base, candidate]),
             growth: runs.each_ref().map(|side| leaks::growth_of(side)),
             duet_would_help: duet::would_help(runs),
             comparison_spec: repeat::comparison([base, candidate]),

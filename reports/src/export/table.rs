@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use polars_core::prelude::{Column, DataFrame};
 use runs::metrics::{LATENCIES, Role, Source};
-use runs::sample::ms;
+use runs::sample::{median, ms};
 use runs::{Amount, Outcome, Record, Run, StoredRun, metrics, with_testbed};
 
 use crate::server_config;
@@ -87,6 +87,16 @@ pub fn runs_frame(stored: &[&StoredRun], titles: &[String]) -> Result<DataFrame>
     columns.push(runs.text("scenario_name", |run| Some(run.suite.as_ref()?.scenario.clone())));
     columns.push(runs.text("night", |run| Some(run.suite.as_ref()?.night.clone())));
     columns.push(runs.text("host", |run| run.machine.hostname.clone()));
+    columns.extend([
+        runs.text("pair_series", |run| Some(run.pair.as_ref()?.series.clone())),
+        runs.integer("pair_number", |run| run.pair.as_ref()?.number.try_into().ok()),
+        runs.number("slo_ttft_ms", |run| run.workload.slos?.ttft_ms),
+        runs.number("slo_tpot_ms", |run| run.workload.slos?.tpot_ms),
+        runs.number("slo_e2el_ms", |run| run.workload.slos?.e2el_ms),
+        runs.flag("overloaded", |run| run.is_overloaded()),
+        runs.flag("busy_host", |run| run.contended_host().is_some()),
+        runs.flag("client_bottleneck", |run| run.client_bottleneck().is_some()),
+    ]);
 
     let settings: Vec<_> = all_runs.iter().map(|run| server_config::settings(&run.server)).collect();
     for key in settings.iter().flat_map(|settings| settings.keys()).collect::<BTreeSet<_>>() {
@@ -125,7 +135,19 @@ pub fn requests_frame(run: &Run, title: &str, records: &[Record]) -> Result<Data
         }
     }
     columns.push(requests.text("class", |record| record.class.clone()));
+    columns.extend([
+        requests.integer(DATE, |record| Some(run.started_at.checked_add(record.sent).ok()?.as_microsecond())),
+        requests.number("median_itl_ms", |record| median(record.itls().map(ms))),
+        time("max_itl_ms", |record| record.itls().max()),
+        requests.integer("http_status", http_status),
+    ]);
     Ok(DataFrame::new(columns)?)
+}
+
+/// The status of a request that the server refused, which its stored message begins with.
+fn http_status(record: &Record) -> Option<i64> {
+    let (_, message) = record.failure()?;
+    message.strip_prefix("HTTP ")?.get(..3)?.parse().ok()
 }
 
 fn outcome_in_words(outcome: &Outcome) -> String {

@@ -103,6 +103,7 @@ pub(crate) fn default_metrics(runs: &[&Run]) -> Vec<(Metric, bool)> {
     let compared = ComparedRuns {
         kind: runs[0].scenario.kind,
         same_slos: runs.iter().all(|run| run.workload.slos == runs[0].workload.slos),
+        same_target_rate: runs.iter().all(|run| run.workload.target_rate == runs[0].workload.target_rate),
         same_usage_source: distinct(runs.iter().filter_map(|run| run.server.usage.as_ref()?.source)).len()
             <= 1,
         all_have: &|total| runs.iter().all(|run| run.metric(total).is_some()),

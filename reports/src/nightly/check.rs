@@ -47,6 +47,8 @@ pub struct Check {
     /// What could not be read or compared.
     pub(crate) gaps: Vec<NightGap>,
     pub(crate) remarks: Vec<String>,
+    /// Every run of a suite in the store, the newest first.
+    pub(crate) suite_runs: Vec<SuiteRun>,
 }
 
 impl Check {
@@ -73,7 +75,9 @@ impl Check {
         let table = RunTable::new(&listing.runs, Order::Date)?;
         let history = history_with_alerts(&table, options.gate(), &stored_alerts)?;
         let options = &Options { history, ..options.clone() };
-        let Some(tonight) = Tonight::find(&table, &listing.runs, suite_runs, &stored_alerts, options)? else {
+        let Some(tonight) =
+            Tonight::find(&table, &listing.runs, suite_runs.clone(), &stored_alerts, options)?
+        else {
             return Ok(None);
         };
 
@@ -124,7 +128,8 @@ impl Check {
             notes: notes::for_runs(&tonight, &suspects, &gaps, &alerts),
             runs: judged_runs.map(|&stored| stored.clone()).collect(),
             failures: tonight.suite_runs.iter().flat_map(SuiteRun::problems).collect(),
-            remarks: [staleness(tonight.night.date), release.remarks].concat(),
+            remarks: release.remarks,
+            suite_runs,
             release: release.diff,
             last_good,
             since_alerts,
@@ -134,6 +139,20 @@ impl Check {
             history,
             gaps,
         }))
+    }
+
+    /// Says that the job may have stopped, if the newest night is old.
+    pub(crate) fn staleness(&self) -> Option<String> {
+        let days = Timestamp::now().duration_since(self.night.date).as_hours() / 24;
+        (days > STALE_AFTER_DAYS)
+            .then(|| format!("The newest night is {days} days old, so the job may have stopped."))
+    }
+
+    /// The alerts that this check has found, and that the store does not have until it is saved.
+    pub(crate) fn unsaved_alerts(&self) -> impl Iterator<Item = &Regression> {
+        self.alerts
+            .iter()
+            .filter(|alert| self.stored_alerts.iter().all(|stored| stored.number != alert.number))
     }
 
     /// The same check, in which each scenario that has a limit's metric is also held to that limit.
@@ -236,13 +255,4 @@ impl Check {
 fn first_free_number(stored: &[StoredRun]) -> u32 {
     let notes = stored.iter().filter_map(|stored| stored.notes.checked.as_ref());
     notes.flat_map(|checked| &checked.alerts).max().map_or(1, |number| number + 1)
-}
-
-fn staleness(newest: Timestamp) -> Vec<String> {
-    let days = Timestamp::now().duration_since(newest).as_hours() / 24;
-    if days > STALE_AFTER_DAYS {
-        vec![format!("The newest night is {days} days old, so the job may have stopped.")]
-    } else {
-        Vec::new()
-    }
 }

@@ -127,7 +127,7 @@ impl SuiteRun {
     }
 
     /// One sentence for each reason why it fails the job.
-    pub(super) fn problems(&self) -> Vec<String> {
+    pub(crate) fn problems(&self) -> Vec<String> {
         let mut problems = self.failures.clone();
         if !self.finished {
             problems.push("The suite was interrupted; run it again to go on.".into());

@@ -50,7 +50,7 @@ fn sections(block: &Block) -> Vec<String> {
             vec![format!("*{}*", escaped(title))]
         }
         Block::List(items) => packed(items.iter().map(|item| format!("• {}", escaped(item)))),
-        Block::Table(..) => {
+        Block::Table(..) | Block::Code(_) => {
             let table = render::terminal(std::slice::from_ref(block));
             packed(table.lines().map(escaped)).into_iter().map(|part| format!("```\n{part}```")).collect()
         }
@@ -71,10 +71,11 @@ fn sections(block: &Block) -> Vec<String> {
                     .chain(links),
             )
         }
-        Block::Link(_)
+        Block::Details(..)
+        | Block::PickableTable(..)
+        | Block::Link(_)
         | Block::LinkedTable(..)
         | Block::Charts(_)
-        | Block::Code(_)
         | Block::Markup(_)
         | Block::FlameGraph(_) => Vec::new(),
     }

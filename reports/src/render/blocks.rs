@@ -17,11 +17,15 @@ pub enum Block {
     Code(String),
     /// What few will read, under a title.
     Folded(String, Vec<Block>),
+    /// The same, which a terminal shows only on request.
+    Details(String, Vec<Block>),
     Card(Card),
-    /// Only pages have these five.
+    /// Only pages have these six.
     Link(Link),
     /// A table in which each row's first cell leads to a file.
     LinkedTable(Vec<String>, Vec<(String, Vec<String>)>),
+    /// The same, in which the reader can tick rows and hide the others.
+    PickableTable(Vec<String>, Vec<(String, Vec<String>)>),
     Charts(Vec<Chart>),
     Markup(maud::Markup),
     FlameGraph(Box<ProfileDiff>),

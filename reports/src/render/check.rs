@@ -143,8 +143,9 @@ pub fn cards(check: &Check, links: &Links) -> Vec<Block> {
 }
 
 /// What else a reader must know, in a few lines.
-pub fn remarks(check: &Check) -> Option<Block> {
-    let mut lines = check.failures.clone();
+pub fn remarks(check: &Check, links: &Links) -> Option<Block> {
+    let mut lines = Vec::from_iter(check.staleness());
+    lines.extend(check.failures.iter().cloned());
     lines.extend(distinct(check.gaps.iter().map(|night_gap| format!("Not judged: {}.", night_gap.gap))));
     for suspect in without_alert(check) {
         lines.push(format!("Against {}: {}.", suspect.base.label, suspect_in_words(suspect)));
@@ -152,10 +153,17 @@ pub fn remarks(check: &Check) -> Option<Block> {
     lines.extend(check.remarks.iter().cloned());
 
     if let Some(id) = check.open_alerts().next().map(Regression::id) {
-        lines.push(format!(
-            "To own the regression, run report acknowledge {id} --reason TEXT. If it is meant, run report accept {id} \
-             --reason TEXT."
-        ));
+        // The action keeps its store on a branch, which a checkout does not have.
+        lines.push(if links.job().is_some() {
+            format!(
+                "To own the regression, run the workflow by hand with {id} as its input acknowledge. If it is meant, give {id} as accept."
+            )
+        } else {
+            format!(
+                "To own the regression, run report acknowledge {id} --reason TEXT where the store is. If it is meant, run \
+                 report accept {id} --reason TEXT."
+            )
+        });
     }
     let undecided: Vec<_> = check.suspects.iter().filter(|suspect| suspect.cannot_be_told()).collect();
     if undecided.iter().any(|suspect| suspect.needs_trial()) {
@@ -176,7 +184,7 @@ pub fn blocks(check: &Check, detail: Detail, links: &Links) -> Vec<Block> {
     let Answer { word, sentence } = answer(check);
     let mut blocks = vec![Block::Answer(word, sentence)];
     blocks.extend(cards(check, links));
-    if let Some(remarks) = remarks(check) {
+    if let Some(remarks) = remarks(check, links) {
         blocks.push(remarks);
     }
     if let Some(diff) = &check.last_good {

@@ -2,7 +2,7 @@
 
 use super::blocks::{Block, Detail};
 use super::links::{Links, night_file};
-use crate::charts::{self, Chart};
+use crate::charts::{self, Chart, Room};
 use crate::history::{Cause, ChangePoint, History, Night, Series, Track};
 use crate::nightly::{Regression, State, state_of_change};
 use crate::text::{count, number, sparkline};
@@ -97,12 +97,12 @@ fn extent(track: &Track) -> String {
 }
 
 /// A metric's chart, in which each night leads to its commit, or else to its page.
-pub fn chart(history: &History, track: &Track, series: &Series, links: &Links) -> Chart {
+pub fn chart(history: &History, track: &Track, series: &Series, links: &Links, room: Room) -> Chart {
     let link = |night: &Night| {
         let commit = night.commit.as_ref().and_then(|id| links.commit(id));
         Some(commit.or_else(|| links.page(&night_file(&night.reference())))?.address)
     };
-    charts::history(track, series, &history.annotations, &link)
+    charts::history(track, series, &history.annotations, &link, room)
 }
 
 pub fn track_blocks(
@@ -122,9 +122,9 @@ pub fn track_blocks(
         lines.push(format!("Note of {}: {}", note.date.strftime("%F"), note.text));
     }
     let mut blocks = vec![Block::List(lines)];
-    if let Some(charts) =
-        detail.charts(|| track.charted().map(|series| chart(history, track, series, links)).collect())
-    {
+    if let Some(charts) = detail.charts(|| {
+        track.charted().map(|series| chart(history, track, series, links, Room::Scrolling)).collect()
+    }) {
         blocks.push(charts);
     }
     blocks.push(table(track, detail));
@@ -141,7 +141,7 @@ fn table(track: &Track, detail: Detail) -> Block {
     let mut rows = Vec::new();
     for Series { metric, points, .. } in &track.series {
         let mut row = vec![
-            format!("{} ({})", metric.title, metric.unit),
+            metric.heading(),
             number(points[0].value, metric.unit),
             number(points[points.len() - 1].value, metric.unit),
             noise.get(&metric.name).map_or("-".into(), |noise| format!("{:.1}%", 100.0 * noise.spread)),

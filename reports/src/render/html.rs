@@ -44,13 +44,17 @@ fn one(block: &Block) -> Result<Markup> {
                     @if place % 2 == 1 { code { (part) } } @else { (part) }
                 }
             },
-            Block::Table(header, rows) => (table(header, rows.iter().map(|row| (None, row)))),
-            Block::LinkedTable(header, rows) => (table(header, rows.iter().map(|(file, row)| (Some(file), row)))),
+            Block::Table(header, rows) => (table(header, rows.iter().map(|row| (None, row)), false)),
+            Block::LinkedTable(header, rows) => (table(header, linked(rows), false)),
+            Block::PickableTable(header, rows) => div.pickable {
+                label { input.picked-only type="checkbox"; " Show only the ticked rows" }
+                (table(header, linked(rows), true))
+            },
             Block::Code(lines) => pre { @for line in lines.lines() { (printable(line)) "\n" } },
             Block::Markup(markup) => (markup),
             Block::Card(one) => (card(one)),
             Block::List(items) => ul { @for item in items { li { (printable(item)) } } },
-            Block::Folded(title, inner) => details { summary { (printable(title)) } (all(inner)?) },
+            Block::Folded(title, inner) | Block::Details(title, inner) => details { summary { (printable(title)) } (all(inner)?) },
             Block::Link(one) => p { (link(one)) },
             Block::Charts(charts) => div.charts { @for chart in charts { (figure(chart)?) } },
             Block::FlameGraph(diff) => div.scrolls.flames tabindex="0" { (PreEscaped(diff.still_flame_graph()?)) },
@@ -72,8 +76,14 @@ fn card(Card { word, title, lines, links }: &Card) -> Markup {
     }
 }
 
-/// Each row comes with the file that its first cell leads to, if any.
-fn table<'a>(header: &[String], rows: impl Iterator<Item = (Option<&'a String>, &'a Vec<String>)>) -> Markup {
+/// A row's cells, with the file that the first of them leads to, if any.
+type Row<'a> = (Option<&'a String>, &'a Vec<String>);
+
+fn linked(rows: &[(String, Vec<String>)]) -> impl Iterator<Item = Row<'_>> {
+    rows.iter().map(|(file, row)| (Some(file), row))
+}
+
+fn table<'a>(header: &[String], rows: impl Iterator<Item = Row<'a>>, has_ticks: bool) -> Markup {
     html! {
         div.scrolls tabindex="0" {
             table {
@@ -83,6 +93,7 @@ fn table<'a>(header: &[String], rows: impl Iterator<Item = (Option<&'a String>, 
                         tr {
                             @for (place, (cell, title)) in row.iter().zip(header).enumerate() {
                                 td class=[(title == "Verdict").then(|| tone(cell))] {
+                                    @if has_ticks && place == 0 { input type="checkbox" aria-label=(printable(cell)); }
                                     @match file.filter(|_| place == 0) {
                                         Some(file) => (link(&Link::new(cell, file))),
                                         None => (printable(cell)),
@@ -99,14 +110,14 @@ fn table<'a>(header: &[String], rows: impl Iterator<Item = (Option<&'a String>, 
 
 fn figure(chart: &Chart) -> Result<Markup> {
     Ok(html! {
-        figure {
+        figure.wide[chart.width.is_some()] {
             figcaption {
                 @match &chart.link {
                     Some(file) => a href=(file) { (printable(&chart.title)) },
                     None => (printable(&chart.title)),
                 }
             }
-            div role=(if chart.spots.is_empty() { "img" } else { "group" }) aria-label=(printable(&chart.title)) { (PreEscaped(chart.svg()?)) }
+            div role=(if chart.spots.is_empty() { "img" } else { "group" }) aria-label=(printable(&chart.title)) tabindex=[chart.width.map(|_| 0)] { (PreEscaped(chart.svg()?)) }
             ul.legend {
                 @for (name, swatch) in chart.legend()? { li { (PreEscaped(swatch)) (printable(name)) } }
             }
@@ -117,7 +128,8 @@ fn figure(chart: &Chart) -> Result<Markup> {
 /// Colour only repeats the word, so nothing is lost without it.
 fn tone(word: &str) -> &'static str {
     match word.to_lowercase().as_str() {
-        "regression" | "suspected" | "slower" | "failed" | "incomplete" | "new" | "open" | "cause" => "bad",
+        "regression" | "suspected" | "slower" | "failed" | "incomplete" | "new" | "open" | "cause"
+        | "limit missed" | "stopped" | "not passed" => "bad",
         "improved" | "faster" | "unchanged" | "no worse" | "steady" | "cleared" | "accepted"
         | "recovered" | "ok" => "good",
         _ => "plain",

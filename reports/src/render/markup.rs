@@ -4,11 +4,22 @@ use super::blocks::{Block, Card};
 use crate::text::{self, printable};
 
 pub fn terminal(blocks: &[Block]) -> String {
+    as_text(blocks, false)
+}
+
+pub fn terminal_with_details(blocks: &[Block]) -> String {
+    as_text(blocks, true)
+}
+
+fn as_text(blocks: &[Block], has_details: bool) -> String {
     let block = |block: &Block| match block {
         Block::Answer(verdict, answer) => format!("{verdict}: {}\n", printable(answer)),
         Block::Title(title) => format!("\n== {}\n", printable(title)),
         Block::Heading(heading) => format!("\n{}\n", printable(heading)),
-        Block::Folded(title, inner) => format!("\n== {}\n{}", printable(title), terminal(inner)),
+        Block::Details(title, _) if !has_details => format!("({}: add --format full)\n", printable(title)),
+        Block::Folded(title, inner) | Block::Details(title, inner) => {
+            format!("\n== {}\n{}", printable(title), as_text(inner, has_details))
+        }
         Block::Card(Card { word, title, lines, links }) => {
             let links = links.iter().map(|link| format!("{}: {}", link.text, link.address));
             let lines: String = lines
@@ -21,6 +32,7 @@ pub fn terminal(blocks: &[Block]) -> String {
         }
         Block::Link(_)
         | Block::LinkedTable(..)
+        | Block::PickableTable(..)
         | Block::Charts(_)
         | Block::Markup(_)
         | Block::FlameGraph(_) => String::new(),
@@ -44,7 +56,7 @@ pub fn markdown(blocks: &[Block]) -> String {
         Block::Heading(heading) => format!("### {}\n", escaped(heading)),
         Block::Title(title) => format!("## {}\n", escaped(title)),
         // A summary is HTML, where Markdown's escapes would show. Between blank lines it is Markdown again.
-        Block::Folded(title, inner) => {
+        Block::Folded(title, inner) | Block::Details(title, inner) => {
             format!(
                 "<details>\n<summary>\n\n{}\n\n</summary>\n\n{}\n</details>\n",
                 escaped(title),
@@ -64,6 +76,7 @@ pub fn markdown(blocks: &[Block]) -> String {
         }
         Block::Link(_)
         | Block::LinkedTable(..)
+        | Block::PickableTable(..)
         | Block::Charts(_)
         | Block::Markup(_)
         | Block::FlameGraph(_) => String::new(),

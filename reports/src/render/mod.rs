@@ -2,10 +2,12 @@
 //! none decides anything.
 
 mod alerts;
+mod answer;
 mod blocks;
 mod causes;
 mod check;
 mod csv;
+mod differences;
 mod document;
 mod history;
 mod html;
@@ -40,12 +42,14 @@ use crate::profiles::ProfileDiff;
 use crate::text::distinct;
 use blocks::Detail;
 use json::{AlertJson, AlertsJson, CheckJson, DiffJson, HistoryJson, HuntJson};
+use markup::terminal_with_details;
 
 /// How to print a comparison.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "`cli/values.rs` describes each")]
 pub enum Format {
     Table,
+    Full,
     Markdown,
     Json,
     Csv,
@@ -176,6 +180,7 @@ impl Format {
         match self {
             Self::Html => html::page(title, blocks),
             Self::Markdown => Ok(markdown(blocks)),
+            Self::Full => Ok(terminal_with_details(blocks)),
             _ => Ok(terminal(blocks)),
         }
     }

@@ -29,7 +29,8 @@ fn cells(Row { title, unit, values, .. }: &Row) -> Vec<String> {
         (Some(value), None) => number(*value, unit),
         (None, _) => "-".into(),
     };
-    [format!("{title} ({unit})")].into_iter().chain(values.iter().enumerate().map(cell)).collect()
+    let heading = if unit.is_empty() { title.clone() } else { format!("{title} ({unit})") };
+    [heading].into_iter().chain(values.iter().enumerate().map(cell)).collect()
 }
 
 /// A header, and a row for each figure.

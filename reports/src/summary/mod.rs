@@ -6,12 +6,14 @@ use std::fmt::{self, Display, Formatter};
 
 use runs::analysis::{Analysis, Backlog};
 use runs::metrics::{
-    self, CLIENT_LAG, CONNECT, FAILED, ITL, Metric, Printed, SEND_LAG, Statistic, TOTALS, TTFT_PER_TOKEN,
+    self, BAD_REPLY_RATE, CLIENT_LAG, CONNECT, FAILED, ITL, Metric, Printed, SEND_LAG, Statistic, TOTALS,
+    TTFT_PER_TOKEN,
 };
 use runs::{Amount, Gauges, Kind, Run, Status};
 
 pub use notices::{marks, notes, notices};
 
+use crate::compare::BROKEN_REPLIES;
 use crate::text::{self, number, printable, span};
 
 const WIDTH: usize = 50;
@@ -94,6 +96,10 @@ impl Summary<'_> {
     }
 
     fn shows(&self, metric: &Metric, value: f64) -> bool {
+        // A healthy small model loops on generated text, so loops alone have only their own row and a note.
+        if *metric == BAD_REPLY_RATE.metric() {
+            return BROKEN_REPLIES.iter().any(|&fault| self.run.metric(fault) > Some(0.0));
+        }
         let Some((latency, statistic)) = metric.of_latency else {
             return value != 0.0
                 || TOTALS.iter().any(|total| total.printed_at_zero && total.metric() == *metric);
@@ -139,6 +145,7 @@ fn context(run: &Run, f: &mut Formatter<'_>) -> fmt::Result {
         ),
         ("Model", joined(std::slice::from_ref(&run.scenario.model))),
         ("Dataset", run.workload.description.clone()),
+        ("SLOs", run.workload.slos.map(|slos| slos.to_string()).unwrap_or_default()),
         ("Traffic", joined(std::slice::from_ref(&run.scenario.traffic))),
         (
             "Shards",

@@ -4,7 +4,7 @@ use std::fmt;
 
 use runs::analysis::{Drift, Failures, Load, MiscountedPrompts, Sign};
 use runs::metrics::{
-    CACHED_TOKENS, COMPLETED, FAILED, INPUT_TOKENS, LOOPING_REPLIES, SEND_LAG, USAGE_MISMATCHES,
+    CACHED_TOKENS, COMPLETED, E2EL, FAILED, INPUT_TOKENS, LOOPING_REPLIES, SEND_LAG, USAGE_MISMATCHES,
 };
 use runs::{Cut, Growth, GrowthKind, HostLoad, Run, Shard, Status, UsageSource};
 
@@ -36,6 +36,8 @@ enum Notice<'a> {
     Cached { percent: f64 },
     Grew(&'a Growth),
     UsageOfOneProcess,
+    SteadyWindow([f64; 2]),
+    NoSteadyWindow,
     Stored(&'a str),
 }
 
@@ -92,6 +94,7 @@ fn grave(run: &Run) -> impl Iterator<Item = Notice<'_>> {
         (run.server.simulated() == runs::Simulated::Engine).then_some(Notice::Simulated),
         run.scenario.emulated_gpu.as_deref().map(Notice::EmulatedGpu),
         growth(run).filter(|growth| is_leak(growth)).map(Notice::Leak),
+        (run.workload.steady_only && run.metric(E2EL.median()).is_none()).then_some(Notice::NoSteadyWindow),
     ];
     found
         .into_iter()
@@ -126,6 +129,7 @@ fn lesser(run: &Run) -> impl Iterator<Item = Notice<'_>> {
         run.analysis.as_ref().and_then(|found| found.miscounted_prompts).map(Notice::MiscountedPrompts),
         cached.filter(|&percent| percent > 10.0).map(|percent| Notice::Cached { percent }),
         growth(run).filter(|growth| growth.is_visible() && !is_leak(growth)).map(Notice::Grew),
+        run.steady_window_s.map(Notice::SteadyWindow),
         (usage_source == Some(UsageSource::Metrics)).then_some(Notice::UsageOfOneProcess),
     ];
     found.into_iter().flatten().chain(run.workload.notes.iter().map(|note| Notice::Stored(note)))
@@ -160,6 +164,13 @@ impl fmt::Display for Notice<'_> {
             ),
             Self::Simulated => "SIMULATED: the server slept for set costs and ran no model.".into(),
             Self::EmulatedGpu(costs) => format!("EMULATED GPU: {costs}. Only the server's host code was real."),
+            Self::SteadyWindow([start, end]) => format!(
+                "the latencies and throughputs are those from {start:.1} s to {end:.1} s, without the ramp and the drain. \
+                 The counts are of the whole run."
+            ),
+            Self::NoSteadyWindow => "NOT STEADY: under ten requests fell between the ramp and the drain, so there are no \
+                 speeds. Raise --num-prompts, or leave out --steady-only."
+                .into(),
             Self::Leak(growth) => format!("LEAK: {growth}"),
             Self::Grew(growth) => in_mid_sentence(&growth.to_string()),
             Self::UsageOfOneProcess => "the CPU time and the memory are only those of the process that serves \

@@ -34,6 +34,8 @@ settings! {
         find_capacity: bool = switch(),
         /// Search for the most users at once that meet --goodput, starting from --max-concurrency
         find_concurrency: bool = switch(),
+        /// With --find-capacity, count the replicas that serve so many requests a second. --price-per-hour adds their cost
+        target_rate: Option<f64> = value("N", parse::positive),
         /// The share of requests that must meet the SLOs for a load to pass
         slo_attainment: f64 = value("PERCENT", parse::percent).or(95.0),
         /// Go on past saturation
@@ -82,6 +84,8 @@ impl SweepSettings {
         exclusive(users, ("request_rate", load.request_rate.is_some()))?;
         let advice = "a search needs SLOs to meet; give them with --goodput";
         require(!self.searches() || spec.slos().is_some(), given[0].0, advice)?;
+        let advice = "--target-rate counts replicas from a capacity; add --find-capacity";
+        require(self.target_rate.is_none() || self.find_capacity, "target_rate", advice)?;
         if self.find_capacity {
             let advice = "--find-capacity starts from --request-rate, which cannot be inf";
             require(first_rate(spec).is_finite(), "request_rate", advice)?;

@@ -7,7 +7,7 @@ use runs::metrics::{
     SLO_ATTAINMENT, Total,
 };
 use runs::sample::median;
-use runs::{Amount, Kind, Run, Scenario, Server, Workload};
+use runs::{Amount, Fleet, Kind, Run, Scenario, Server, Workload};
 
 use super::capacity::{self, Capacity, Trial, TrialResult};
 use super::{Conclusion, Ending, Point, Sweep, SweepSettings, most, users};
@@ -27,14 +27,18 @@ impl Sweep<'_> {
             }
             anyhow::Ok(result)
         })?;
-        let text = found.describe(settings.slo_attainment, self.simulated());
+        let mut text = found.describe(settings.slo_attainment, self.simulated());
         ensure!(!matches!(found, Capacity::Unknown { .. }), text);
-        let capacity = match found {
+        let mut capacity = match found {
             Capacity::Found { rate, lowest_fail, .. } => {
                 self.answer(settings, &[(CAPACITY, rate), (CAPACITY_UPPER_BOUND, lowest_fail)])
             }
             _ => None,
         };
+        if let Some((answer, rate)) = capacity.as_mut().zip(settings.target_rate) {
+            answer.set_target_rate(rate);
+            text.extend(Fleet::of(&[answer]).map(|fleet| format!(" {rate} req/s takes {fleet}.")));
+        }
         Ok(Conclusion { text, ending: capacity.map_or(Ending::NoCapacity, Ending::Capacity) })
     }
 
@@ -119,7 +123,7 @@ impl Sweep<'_> {
                 ..trial.scenario
             },
             workload: Workload { num_prompts: None, plan_hash: None, salt: None, ..trial.workload },
-            server: Server { samples: Vec::new(), ..trial.server },
+            server: Server { samples: Vec::new(), usage: None, ..trial.server },
             machine: trial.machine,
             metadata: trial.metadata,
             metrics: figures.iter().map(|(total, value)| (total.metric().name, Some(*value))).collect(),

@@ -98,6 +98,8 @@ pub struct ComparedRuns<'a> {
     pub kind: Kind,
     /// Whether all had the same SLOs.
     pub same_slos: bool,
+    /// Whether all counted their replicas for one rate.
+    pub same_target_rate: bool,
     /// Whether all read their server's CPU time and memory from one kind of source.
     pub same_usage_source: bool,
     /// Tells whether all measured a total.

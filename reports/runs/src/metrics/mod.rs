@@ -185,6 +185,11 @@ impl Metric {
         Self { name, title, class: Some(class.into()), ..self.clone() }
     }
 
+    /// Its title with its unit, if it has one, such as "Median TTFT (ms)".
+    pub fn heading(&self) -> String {
+        if self.unit.is_empty() { self.title.clone() } else { format!("{} ({})", self.title, self.unit) }
+    }
+
     /// Its name without any class.
     pub fn base_name(&self) -> &str {
         self.name.split_once('@').map_or(&self.name, |(name, _)| name)

@@ -50,6 +50,8 @@ pub const TOTALS: &[Total] = &[
     CAPACITY,
     CAPACITY_UPPER_BOUND,
     CONCURRENCY_CAPACITY,
+    REPLICAS,
+    COST_PER_HOUR,
 ];
 
 /// The latencies, in the order that a summary prints them.
@@ -265,7 +267,7 @@ pub const AVG_LATENCY: Total = Total {
         Sample::new(run.batch_latencies().iter().map(Duration::as_secs_f64)).map(|batches| batches.mean())
     })
 };
-// A search gives these three, so no formula does.
+// A search gives these five, so no formula does.
 pub const CAPACITY: Total = Total {
     role: Gated,
     only: Some(Kind::Capacity),
@@ -279,6 +281,16 @@ pub const CONCURRENCY_CAPACITY: Total = Total {
     role: Gated,
     only: Some(Kind::Capacity),
     ..total("concurrency_capacity", "Concurrency within SLOs", "users", Some(Higher), |_, _| None)
+};
+pub const REPLICAS: Total = Total {
+    only: Some(Kind::Capacity),
+    compared_if: |runs| runs.same_target_rate,
+    ..total("replicas", "Replicas", "", Some(Lower), |_, _| None)
+};
+pub const COST_PER_HOUR: Total = Total {
+    only: Some(Kind::Capacity),
+    compared_if: |runs| runs.same_target_rate,
+    ..total("cost_per_hour", "Cost of the replicas for an hour", "price", Some(Lower), |_, _| None)
 };
 
 pub const BATCH: Latency = Latency {

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::causes::{Cause, Explanation};
 use crate::compare::SideId::{Base, Candidate};
-use crate::compare::{Change, Comparison, Diff, Difference, Gap, Section, Verdict};
+use crate::compare::{Change, Comparison, Diff, Difference, Gap, Section, SloShares, Verdict};
 use crate::text::distinct;
 
 /// One or more candidates, each judged against one base.
@@ -22,6 +22,8 @@ pub struct DiffJson<'a> {
     comparable: bool,
     /// What keeps the comparison from passing, apart from an alarm.
     gaps: Vec<Gap>,
+    /// A sentence for each limit of `--require` that a candidate misses.
+    missed_limits: Vec<&'a str>,
     /// Whether any server was our simulated engine.
     simulated: bool,
     /// Each metric of each scenario.
@@ -110,6 +112,8 @@ struct ScenarioJson<'a> {
     threshold_percent: f64,
     /// Where the measure of noise comes from: `paired`, `history`, `welch`, `bootstrap` or `none`.
     method: &'static str,
+    /// Its SLOs, and the share of each side's requests that met them.
+    slos: Option<SloShares>,
     /// Whether its CPU times come from duets.
     duet: bool,
     /// The confidence of its intervals.
@@ -174,6 +178,12 @@ impl<'a> DiffJson<'a> {
         let mut json = Self {
             verdict: diff.verdict(),
             headline: diff.headline(),
+            missed_limits: diff
+                .comparisons
+                .iter()
+                .flat_map(|one| &one.missed_limits)
+                .map(String::as_str)
+                .collect(),
             comparable: diff.is_comparable(),
             gaps: diff.gaps(),
             simulated: all.iter().any(Comparison::is_simulated),
@@ -242,6 +252,7 @@ impl<'a> ScenarioJson<'a> {
             name: section.name.as_deref(),
             threshold_percent: section.threshold_percent,
             method: section.evidence.method.key(),
+            slos: section.slos,
             duet: section.evidence.duet_cores.is_some(),
             confidence_percent: section.evidence.confidence_percent(),
             evidence: section.evidence.to_string(),

@@ -1,9 +1,7 @@
 //! One alert's page: its effects, its commits, what has been said of it, and the two nights compared.
 
-use runs::metrics::Metric;
-
 use super::{Site, file_of, header, home};
-use crate::charts::Chart;
+use crate::charts::{Chart, Room};
 use crate::compare::{Diff, Options, Side};
 use crate::nightly::{Effect, NightRef, Regression};
 use crate::render::blocks::{Block, Detail};
@@ -20,7 +18,7 @@ impl Site<'_> {
                 .iter()
                 .chain(&track.ungated)
                 .find(|series| series.metric.name == effect.metric)?;
-            let chart = history::chart(self.history, track, series, &self.links);
+            let chart = history::chart(self.history, track, series, &self.links, Room::Tile);
             Some(Chart {
                 title: format!("{}: {}", track.marked_name(), chart.title),
                 link: Some(file_of(track)),
@@ -30,10 +28,11 @@ impl Site<'_> {
         let leads = distinct_by(&alert.effects, |&effect| &effect.track);
         let row = |effect: &Effect| {
             let gone = effect.recovered_at.map_or("-".into(), |date| date.strftime("%F").to_string());
-            let Metric { title, unit, .. } = effect.metric();
+            let metric = effect.metric();
+            let unit = metric.unit;
             let change = effect.change_percent().map_or("-".into(), |percent| format!("{percent:+.1}%"));
             vec![
-                format!("{}: {title} ({unit})", effect.scenario),
+                format!("{}: {}", effect.scenario, metric.heading()),
                 change,
                 number(effect.before, unit),
                 number(effect.after, unit),

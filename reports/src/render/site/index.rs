@@ -1,7 +1,9 @@
 //! The first page: what is broken, since when, by how much and by which commit, and then every scenario.
 
+use jiff::Timestamp;
+
 use super::{LATEST, NIGHTS, Site, file_of, header};
-use crate::charts::Chart;
+use crate::charts::{Chart, Room};
 use crate::history::{Night, Track};
 use crate::nightly::{Regression, State, state_of_change};
 use crate::render::blocks::{Block, Link};
@@ -10,6 +12,8 @@ use crate::render::{alerts, check, history};
 use crate::text::count;
 
 const LISTED_NIGHTS: usize = 7;
+/// The charts of so many scenarios fit one row, and need no list.
+const MAX_UNLISTED_SCENARIOS: usize = 3;
 
 impl Site<'_> {
     pub(super) fn index(&self, nights: &[&Night]) -> Vec<Block> {
@@ -24,21 +28,61 @@ impl Site<'_> {
         } else {
             format!("{sentence}. The night of {tonight}")
         };
-        let mut blocks = vec![Block::Answer(word, sentence)];
+        let mut blocks =
+            Vec::from_iter(self.check.staleness().map(|stale| Block::Answer("STOPPED".into(), stale)));
+        blocks.push(Block::Answer(word, sentence));
         blocks.extend(check::cards(self.check, &self.links));
-        blocks.push(Block::Charts(self.history.tracks.iter().filter_map(|track| self.tile(track)).collect()));
-        blocks.extend(check::remarks(self.check));
+        for alert in self.check.unsaved_alerts() {
+            blocks.push(Block::Paragraph(format!(
+                "{} is not in the store yet. `report check` records it.",
+                alert.id()
+            )));
+        }
+        blocks.extend(check::remarks(self.check, &self.links));
+
+        let mut tracks: Vec<_> = self.history.tracks.iter().map(AsRef::as_ref).collect();
+        tracks.sort_by_key(|track| (self.is_calm(track), &track.name));
+        if tracks.len() > MAX_UNLISTED_SCENARIOS {
+            blocks.push(self.list_of_scenarios(&tracks));
+        }
+        blocks.push(Block::Charts(tracks.iter().filter_map(|track| self.tile(track)).collect()));
+        let recent = &nights[nights.len().saturating_sub(LISTED_NIGHTS)..];
         blocks.extend([
             Block::Link(Link::new("The newest night in detail →", LATEST)),
             Block::Title("Nights".into()),
-            self.list_of_nights(&nights[nights.len().saturating_sub(LISTED_NIGHTS)..]),
+            self.list_of_nights(recent),
             Block::Link(Link::new(&format!("All {} →", count(nights.len(), "night")), NIGHTS)),
         ]);
+        blocks.extend(self.failed_jobs(if recent.len() < nights.len() {
+            recent[0].date
+        } else {
+            Timestamp::MIN
+        }));
         if !self.check.alerts.is_empty() {
             blocks.extend([Block::Title("Alerts".into()), self.list_of_alerts()]);
         }
         blocks.push(Block::List(self.history.warnings.clone()));
         blocks
+    }
+
+    /// What became of a scenario on the newest night.
+    fn newest_outcome(&self, track: &Track) -> &'static str {
+        match track.nights.last() {
+            Some(night) if self.check.judged(&night.reference()) => self.outcome(track, night),
+            _ => "not run",
+        }
+    }
+
+    fn is_calm(&self, track: &Track) -> bool {
+        !["slower", "not passed"].contains(&self.newest_outcome(track))
+    }
+
+    fn list_of_scenarios(&self, tracks: &[&Track]) -> Block {
+        let row = |track: &&Track| {
+            let last = track.nights.last().map_or(String::new(), |night| alerts::dated(&night.reference()));
+            (file_of(track), vec![track.marked_name(), self.newest_outcome(track).into(), last])
+        };
+        Block::LinkedTable(header(["Scenario", "Verdict", "Last night"]), tracks.iter().map(row).collect())
     }
 
     /// A scenario's chart of the metric that leads its newest unresolved alert, or else of the one that moved last.
@@ -63,11 +107,11 @@ impl Site<'_> {
         });
         let series = alerted.or(moved.map(|(series, _)| series)).or(track.series.first())?;
         let ids: String = unresolved.iter().map(|alert| format!(" · {}", alert.id())).collect();
-        let title = format!("{}: {} ({}){ids}", track.marked_name(), series.metric.title, series.metric.unit);
+        let title = format!("{}: {}{ids}", track.marked_name(), series.metric.heading());
         Some(Chart {
             title,
             link: Some(file_of(track)),
-            ..history::chart(self.history, track, series, &self.links)
+            ..history::chart(self.history, track, series, &self.links, Room::Tile)
         })
     }
 

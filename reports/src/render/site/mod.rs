@@ -6,6 +6,7 @@ mod night;
 mod scenario;
 
 use anyhow::Result;
+use jiff::Timestamp;
 use runs::StoredRun;
 
 use super::blocks::{Block, Link};
@@ -32,11 +33,10 @@ impl Site<'_> {
         let nights = self.history.nights();
         page(INDEX, "Performance", self.index(&nights))?;
         page(LATEST, &self.check.night.label, self.latest())?;
-        page(
-            NIGHTS,
-            "All nights",
-            vec![home(), Block::Title("All nights".into()), self.list_of_nights(&nights)],
-        )?;
+        let mut all_nights = vec![home(), Block::Title("All nights".into())];
+        all_nights.extend(self.failed_jobs(Timestamp::MIN));
+        all_nights.push(self.list_of_nights(&nights));
+        page(NIGHTS, "All nights", all_nights)?;
         for track in &self.history.tracks {
             page(&file_of(track), &track.name, self.scenario(track))?;
         }

@@ -1,6 +1,7 @@
 //! The pages of nights. Only the newest is made from records, so that a year of them is quick to write.
 
 use formats::tell;
+use jiff::Timestamp;
 
 use super::{Site, file_of, header, home};
 use crate::charts;
@@ -32,6 +33,20 @@ impl Site<'_> {
             header(["Date (UTC)", "Version", "Alerts"]),
             nights.iter().rev().map(row).collect(),
         )
+    }
+
+    /// The runs of a suite that failed or never ended, since this time. They may have left no night to list.
+    pub(super) fn failed_jobs(&self, since: Timestamp) -> Vec<Block> {
+        let mut lines = Vec::new();
+        for job in self.check.suite_runs.iter().filter(|job| job.started_at >= since) {
+            let when = job.started_at.strftime("%F %R");
+            lines.extend(job.problems().iter().map(|problem| format!("{when}, {}: {problem}", job.label)));
+        }
+        if lines.is_empty() {
+            Vec::new()
+        } else {
+            vec![Block::Heading("Jobs that failed".into()), Block::List(lines)]
+        }
     }
 
     /// The page of the night at `place` among all `nights`.
@@ -101,7 +116,9 @@ impl Site<'_> {
             let curves = Curves::of(&runs);
             blocks.push(Block::Heading(format!("Scenario: {}", track.heading())));
             blocks.push(Block::Charts(charts::of_scenario(&[(&check.night.label, &curves)])));
-            blocks.push(self.figures_by_night(track, 1));
+            let (titles, mut rows) = self.figures_by_night(track);
+            rows.truncate(1);
+            blocks.push(Block::LinkedTable(titles, rows));
             all_curves.push(curves);
         }
         let sweeps = Block::Charts(charts::sweeps(&[(&check.night.label, all_curves.iter().collect())]));
@@ -116,15 +133,18 @@ fn beside_the_night_before(track: &Track, place: usize) -> Block {
         let change = before
             .filter(|&before| before > 0.0)
             .map(|before| format!("{:+.1}%", 100.0 * (value / before - 1.0)));
-        let (title, unit) = (&series.metric.title, series.metric.unit);
+        let unit = series.metric.unit;
         let before = before.map_or("-".into(), |before| number(before, unit));
         Some((
             file_of(track),
-            vec![format!("{title} ({unit})"), before, number(value, unit), change.unwrap_or("-".into())],
+            vec![series.metric.heading(), before, number(value, unit), change.unwrap_or("-".into())],
         ))
     };
+    let before = place
+        .checked_sub(1)
+        .map_or("No earlier night".into(), |place| alerts::dated(&track.nights[place].reference()));
     Block::LinkedTable(
-        header(["Metric", "Previous", "Value", "Change"]),
+        header(["Metric", &before, "This night", "Change"]),
         track.charted().filter_map(row).collect(),
     )
 }

@@ -1,4 +1,4 @@
-//! One scenario's page: each metric over time, and its last nights as a table.
+//! One scenario's page: each metric over time, and all its nights as a table.
 
 use super::{Site, header, home};
 use crate::history::{Night, Track};
@@ -6,9 +6,6 @@ use crate::render::blocks::{Block, Detail};
 use crate::render::links::night_file;
 use crate::render::{alerts, history};
 use crate::text::{count, number};
-
-/// `report export` has them all.
-const LISTED_NIGHTS: usize = 60;
 
 impl Site<'_> {
     pub(super) fn scenario(&self, track: &Track) -> Vec<Block> {
@@ -29,16 +26,19 @@ impl Site<'_> {
             Detail::Charts,
             &self.links,
         ));
-        let listed = track.nights.len().min(LISTED_NIGHTS);
+        let (titles, rows) = self.figures_by_night(track);
         blocks.extend([
-            Block::Heading(format!("The last {}", count(listed, "night"))),
-            self.figures_by_night(track, listed),
+            Block::Heading(format!("All {}", count(track.nights.len(), "night"))),
+            Block::Paragraph(
+                "Tick any nights to set them side by side. `report diff` judges two of them.".into(),
+            ),
+            Block::PickableTable(titles, rows),
         ]);
         blocks
     }
 
-    /// The figures of the `most` last nights, the newest first.
-    pub(super) fn figures_by_night(&self, track: &Track, most: usize) -> Block {
+    /// The header, and the figures of each night after the name of its page. The newest is first.
+    pub(super) fn figures_by_night(&self, track: &Track) -> (Vec<String>, Vec<(String, Vec<String>)>) {
         let row = |(place, night): (usize, &Night)| {
             let figures = track.charted().map(|series| {
                 series.value_at(place).map_or("-".into(), |value| number(value, series.metric.unit))
@@ -51,9 +51,7 @@ impl Site<'_> {
             (night_file(&night.reference()), about.into_iter().chain(figures).collect())
         };
         let mut titles = header(["Version", "Date (UTC)", "Verdict"]);
-        titles.extend(
-            track.charted().map(|series| format!("{} ({})", series.metric.title, series.metric.unit)),
-        );
-        Block::LinkedTable(titles, track.nights.iter().enumerate().rev().take(most).map(row).collect())
+        titles.extend(track.charted().map(|series| series.metric.heading()));
+        (titles, track.nights.iter().enumerate().rev().map(row).collect())
     }
 }
