@@ -5,7 +5,7 @@
     duet_trials.py --base-cmd '… -m smol.gguf …' --candidate-cmd '… -m deeper.gguf …'
     duet_trials.py --base-cmd '…' --plant leak_kb=20 --ab-flags='--num-prompts 240'
 
-With no --candidate-cmd, the server is compared with itself. --plant adds a cost to each of the candidate's replies:
+With no --candidate-cmd, the server is compared with itself. --plant adds a cost to each of the candidate's requests:
 leak_kb, sleep_us or work_us. `gate_trials.py models` writes checkpoints with added layers.
 Exit 1: fewer tries than --at-least ended as --expect says. Exit 2: a command failed.
 """

@@ -1,4 +1,4 @@
-// Plants a cost in each streamed reply of a real server, through LD_PRELOAD. duet_trials.py builds it.
+// Plants a cost in each POST request to a real server, through LD_PRELOAD. duet_trials.py builds it.
 //
 // PLANTED_LEAK_KB is memory that is never freed, PLANTED_SLEEP_US a sleep, and PLANTED_WORK_US CPU time.
 #define _GNU_SOURCE
@@ -22,9 +22,9 @@ static long thread_cpu_us(void) {
     return now.tv_sec * 1000000 + now.tv_nsec / 1000;
 }
 
-ssize_t send(int socket, const void *bytes, size_t length, int flags) {
-    static const char STREAM[] = "text/event-stream";
-    if (memmem(bytes, length, STREAM, strlen(STREAM))) {
+ssize_t recv(int socket, void *bytes, size_t length, int flags) {
+    ssize_t received = recvfrom(socket, bytes, length, flags, NULL, NULL);
+    if (received > 4 && memcmp(bytes, "POST", 4) == 0) {
         size_t leak = 1000 * planted("PLANTED_LEAK_KB");
         if (leak && (last_leaked = malloc(leak))) {
             memset(last_leaked, 1, leak);
@@ -34,5 +34,5 @@ ssize_t send(int socket, const void *bytes, size_t length, int flags) {
         while (thread_cpu_us() < end) {
         }
     }
-    return sendto(socket, bytes, length, flags, NULL, 0);
+    return received;
 }
