@@ -21,7 +21,7 @@ fn the_first_line_answers_and_a_gain_does_not_cancel_a_loss() {
     let ended = folder().report(&["diff", "old.txt", "new.txt"]).exits(1);
     assert_eq!(
         ended.stdout.lines().next().unwrap(),
-        "SUSPECTED: Median TTFT is 25.0% worse (40.0 → 50.0 ms); median TPOT is 20.0% better (20.0 → 16.0 ms): a trade"
+        "SUSPECTED: new.txt against old.txt: Median TTFT is 25.0% worse (40.0 → 50.0 ms); median TPOT is 20.0% better (20.0 → 16.0 ms): a trade"
     );
 }
 

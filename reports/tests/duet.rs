@@ -71,17 +71,19 @@ fn pairs_that_agree_exactly_still_have_the_floor_in_their_interval() {
 }
 
 #[test]
-fn equal_cpu_time_does_not_pass_a_slower_latency_or_fewer_threads() {
+fn equal_cpu_time_does_not_pass_a_slower_latency_or_other_threads() {
     assert_eq!(duet(|_| Figures { duet_ms: 240.0, ..BASE })["verdict"], "regression");
     assert_eq!(duet(|_| Figures { ttft_ms: 120.0, ..BASE })["verdict"], "regression");
 
     let unsure = duet(|pair| Figures { ttft_ms: 120.0 * noise(pair, 20.0), ..BASE });
     assert_eq!(unsure["gaps"][0]["rule"], "no_large_regression");
 
-    let serial = duet(|_| Figures { busy_threads: 1.0, ..BASE });
-    assert_says(&serial["gaps"], "fewer threads");
-    // A server that needs half the work for its one thread has lost nothing.
-    assert_eq!(duet(|_| Figures { busy_threads: 1.0, cpu_ms: 100.0, ..BASE })["verdict"], "improved");
+    // One thread needs no barriers, so it takes less CPU time than two, although it is slower on a quiet machine.
+    for (busy_threads, cpu_ms) in [(1.0, 140.0), (4.0, 280.0)] {
+        let unlike = duet(|_| Figures { busy_threads, cpu_ms, ..BASE });
+        assert_eq!(unlike["verdict"], "inconclusive");
+        assert_says(&unlike["gaps"], "unlike numbers of threads");
+    }
 }
 
 #[test]

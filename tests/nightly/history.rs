@@ -176,7 +176,10 @@ fn other_configurations_that_were_tried_within_an_hour_are_not_noise() {
             .report(&["import", label, "--label", label, "--date", &format!("2026-03-01T10:{minute:02}")])
             .exits(0);
     }
-    folder.report(&["diff", "old", "new"]).exits(1).says("SUSPECTED: Median TTFT is 50.0% worse");
+    folder
+        .report(&["diff", "old", "new"])
+        .exits(1)
+        .says("SUSPECTED: new against old: Median TTFT is 50.0% worse");
 }
 
 /// A folder with a `data.js` of twenty entries, each with the figures that `benches` gives for its day.

@@ -32,7 +32,7 @@ fn a_comparison_is_one_file_with_the_verdict_first_and_every_chart() {
     assert!(page.contains(r#"<main><p class="answer bad"><strong>SUSPECTED</strong>"#));
     let titles = [
         "TTFT by percentile",
-        "Changes, with 94.4% intervals",
+        "Changes, with intervals",
         "TTFT against prompt length",
         "Backlog over time",
         "Latency against throughput",

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use reports::compare::SideId::{self, Base, Candidate};
 use runs::Run;
 
@@ -35,9 +35,10 @@ impl Experiment {
     /// Gives the servers that start from now on the variables of one duet.
     pub(super) fn set_duet_variables(&mut self) {
         let variables = [
-            // OpenMP's threads spin while they wait, and a wait is long when the other side has the core.
-            ("OMP_WAIT_POLICY", "passive".into()),
-            ("KMP_BLOCKTIME", "0".into()),
+            // OpenMP's threads spin while they wait, and a wait is long when the other side has the core. With no spin at
+            // all, waking them at each barrier would take as much CPU time as their work.
+            ("GOMP_SPINCOUNT", "10000".into()),
+            ("KMP_BLOCKTIME", "1".into()),
             // The seed changes the speed of every dictionary. Both sides get one seed, and each pair another.
             ("PYTHONHASHSEED", (random_seed() % 10_000).to_string()),
         ];
@@ -95,6 +96,12 @@ impl Experiment {
 impl ThreadWatch {
     /// Fails if a server cannot take part in a duet.
     pub fn begin(servers: [&LiveServer; 2]) -> Result<Self> {
+        let [base_policy, candidate_policy] =
+            servers.map(|server| server.launch.as_ref()?.variables.get("OMP_WAIT_POLICY"));
+        ensure!(
+            base_policy == candidate_policy,
+            "the servers differ in OMP_WAIT_POLICY, and --duet would hide that by setting their spin; use --resident"
+        );
         let trees = [duet_process_tree(servers[Base])?, duet_process_tree(servers[Candidate])?];
         Ok(Self { before: trees.each_ref().map(ProcessTree::thread_times), trees, began: Instant::now() })
     }

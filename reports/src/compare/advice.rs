@@ -88,7 +88,7 @@ impl Comparison {
         if self.verdict() != Verdict::Inconclusive {
             return Vec::from_iter(self.how_to_measure_more().map(Step::say));
         }
-        if !self.is_comparable() || self.has_gap_that_runs_cannot_fill() {
+        if !self.is_comparable() || self.cautions.contains(&Caution::LeakWithoutBase) {
             return vec![Step::say("To settle it, fix what the warnings name.")];
         }
         let mut steps = match self.large_and_unsettled().next() {
@@ -107,12 +107,6 @@ impl Comparison {
             ));
         }
         steps
-    }
-
-    fn has_gap_that_runs_cannot_fill(&self) -> bool {
-        self.cautions
-            .iter()
-            .any(|caution| matches!(caution, Caution::FewerThreads { .. } | Caution::LeakWithoutBase))
     }
 
     fn how_to_measure_more(&self) -> Option<String> {

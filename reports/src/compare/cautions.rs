@@ -99,7 +99,7 @@ pub enum Caution {
         differences: Vec<String>,
     },
     UnequalDuet,
-    FewerThreads {
+    UnlikeThreads {
         threads: [f64; 2],
     },
     Spins {
@@ -130,10 +130,6 @@ impl Caution {
                 "the base gave no answer to hold the candidate's replies against",
             ),
             Self::UnequalDuet => Gap::new(Rule::EqualWork, "the sides did not do the same work in a duet"),
-            Self::FewerThreads { .. } => Gap::new(
-                Rule::NoLargeRegression,
-                "the candidate keeps fewer threads busy, which CPU time cannot judge",
-            ),
             Self::LeakWithoutBase => Gap::new(
                 Rule::NoLargeRegression,
                 "the candidate leaks memory, and the base's runs cannot tell whether it does too",
@@ -146,6 +142,7 @@ impl Caution {
             | Self::Unmeasured { .. }
             | Self::Tools { .. }
             | Self::Workloads(_)
+            | Self::UnlikeThreads { .. }
             | Self::ClientBottleneck { .. }
             | Self::NoSuccess { .. } => return None,
             // These are only warnings. They are listed, so that a new caution cannot pass by default.
@@ -175,6 +172,7 @@ impl Caution {
             Self::Tools { .. } | Self::Workloads(_) | Self::UnmatchedScenarios { .. } if force => None,
             Self::UnmatchedScenarios { on_both_sides: true, .. } => Some(Doubt::Unmatched),
             Self::Unreadable(_) => Some(Doubt::Unreadable),
+            Self::UnlikeThreads { .. } => Some(Doubt::Threads),
             Self::Unmeasured { .. } => Some(Doubt::Unmeasured),
             Self::Tools { .. } => Some(Doubt::Tools),
             Self::Workloads(_) => Some(Doubt::Workloads),
@@ -275,9 +273,9 @@ impl fmt::Display for Caution {
             Self::UnequalDuet => "While both servers ran at once, one failed more requests than the other or wrote \
                  other numbers of tokens, so their CPU times do not compare. Add --ignore-eos, or lower the load."
                 .into(),
-            Self::FewerThreads { threads: [base, candidate] } => format!(
-                "The candidate kept {candidate:.1} threads busy, and the base {base:.1}. With cores to spare it may be \
-                 slower than these runs show. Compare them without --duet on a quiet machine."
+            Self::UnlikeThreads { threads: [base, candidate] } => format!(
+                "The base kept {base:.1} threads busy, and the candidate {candidate:.1}. Shared cores favour the server with \
+                 fewer, so compare them without --duet, on a quiet machine."
             ),
             Self::Spins { side } => format!(
                 "{side} goes on using the CPU after its last reply. If its threads spin while they wait, that counts \

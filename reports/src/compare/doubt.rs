@@ -34,13 +34,16 @@ pub enum Doubt {
     Unreadable,
     Unmatched,
     Unmeasured,
+    Threads,
 }
 
 impl Doubt {
     /// The gap that it leaves in the evidence for a pass. Unknown noise leaves none, since it hides no large regression.
     pub fn gap(self) -> Option<Gap> {
         let rule = match self {
-            Self::BaseCrashed | Self::Unreadable | Self::Unmatched | Self::Unmeasured => Rule::Coverage,
+            Self::BaseCrashed | Self::Unreadable | Self::Unmatched | Self::Unmeasured | Self::Threads => {
+                Rule::Coverage
+            }
             Self::Tools | Self::Workloads | Self::NoSuccess => Rule::EqualWork,
             Self::ClientBottleneck => Rule::NoLargeRegression,
             Self::Processors
@@ -66,6 +69,9 @@ impl Doubt {
             Self::Unreadable => (Trust::Incomplete, "a run could not be read, or did not finish"),
             Self::Unmatched => (Trust::Incomplete, "each side ran a scenario that the other did not"),
             Self::Unmeasured => (Trust::Incomplete, "a gated metric is missing on one side"),
+            Self::Threads => {
+                (Trust::Incomplete, "a duet cannot judge servers that keep unlike numbers of threads busy")
+            }
             Self::Blocks => {
                 (Trust::Partial, "one side ran before the other, and the machine may have drifted")
             }

@@ -10,13 +10,22 @@ use super::cautions::Caution;
 use super::change::Change;
 use super::{Sides, all_runs};
 
-/// The candidate has lost parallelism if it keeps less than this share of the base's threads busy.
-const FEWER_THREADS: f64 = 0.75;
+/// Two servers are alike in their parallelism if the narrower keeps at least this share of the other's threads busy.
+const SAME_THREADS_WITHIN: f64 = 0.75;
 /// A duet helps a server whose CPU time is at least this share of a run's time, or of a request's.
 const CPU_BOUND: f64 = 0.3;
 
 /// Makes the duet's own metrics decide. Unless the user has `named` them, the speeds that would have are only watched.
-pub fn choose_deciding(changes: &mut [Change], named: &[String]) {
+///
+/// Between servers of unlike parallelism, the duet's metrics would favour the narrower, so they are not gated at all.
+pub fn choose_deciding(changes: &mut [Change], sides: &Sides, named: &[String]) {
+    if unlike_threads(sides).is_some() {
+        for change in changes.iter_mut().filter(|change| change.metric.is_of_duet()) {
+            change.gated = false;
+            change.decides = false;
+        }
+        return;
+    }
     for change in changes.iter_mut().filter(|change| change.gated) {
         if change.metric.is_of_duet() {
             change.decides = true;
@@ -27,12 +36,12 @@ pub fn choose_deciding(changes: &mut [Change], named: &[String]) {
     }
 }
 
-pub fn cautions(sides: &Sides, names: &[String; 2], changes: &[Change]) -> Vec<Caution> {
+pub fn cautions(sides: &Sides, names: &[String; 2]) -> Vec<Caution> {
     let mut found = Vec::new();
     if all_runs(sides).any(|run| run.cut_short.is_none() && run.metric(SERVER_CPU).is_none()) {
         found.push(Caution::UnequalDuet);
     }
-    found.extend(lost_parallelism(sides, changes));
+    found.extend(unlike_threads(sides).map(|threads| Caution::UnlikeThreads { threads }));
     for side in SideId::BOTH {
         let spinning = sides[side].iter().filter(|data| data.run.duet.is_some_and(|duet| duet.spins));
         if 2 * spinning.count() > sides[side].len() {
@@ -42,15 +51,16 @@ pub fn cautions(sides: &Sides, names: &[String; 2], changes: &[Change]) -> Vec<C
     found
 }
 
-/// On a busy machine, a server with fewer threads may be no slower, although it would be on a quiet one.
-fn lost_parallelism(sides: &Sides, changes: &[Change]) -> Option<Caution> {
+/// The threads that each side kept busy, if they differ much.
+fn unlike_threads(sides: &Sides) -> Option<[f64; 2]> {
     let typical = |side: &[&RunData]| median(side.iter().filter_map(|data| data.run.duet?.busy_threads));
-    let threads = [typical(&sides[Base])?, typical(&sides[Candidate])?];
-    let cpu = changes.iter().find(|change| change.metric == SERVER_CPU.metric())?;
-    // The busiest thread's own CPU time bounds how soon a reply can come, however many cores are free.
-    let busiest_rose = cpu.candidate / threads[Candidate] > cpu.base / threads[Base] / FEWER_THREADS;
-    let has_fewer = threads[Candidate] < FEWER_THREADS * threads[Base];
-    if has_fewer && busiest_rose { Some(Caution::FewerThreads { threads }) } else { None }
+    let base = typical(&sides[Base])?;
+    let candidate = typical(&sides[Candidate])?;
+    if base.min(candidate) < SAME_THREADS_WITHIN * base.max(candidate) {
+        Some([base, candidate])
+    } else {
+        None
+    }
 }
 
 /// Whether these runs were no duet, and one would work for their servers and see most of their time.

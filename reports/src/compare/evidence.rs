@@ -186,7 +186,7 @@ impl fmt::Display for Evidence {
             write!(
                 f,
                 " CPU time, of each server's processes, was measured while both ran at once on {}, with OpenMP's \
-                 spinning off. TTFT, TPOT and throughput are from their turns alone.",
+                 spinning cut short. TTFT, TPOT and throughput are from their turns alone.",
                 count(cores, "shared core")
             )?;
         }

@@ -109,8 +109,8 @@ impl Section {
         }
         deciding::choose(&mut changes, named, candidate.scenario.streaming != Some(false));
         if evidence.duet_cores.is_some() {
-            duet::choose_deciding(&mut changes, named);
-            cautions.extend(duet::cautions(runs, names, &changes));
+            duet::choose_deciding(&mut changes, runs, named);
+            cautions.extend(duet::cautions(runs, names));
         }
         if named.is_empty() && leaks::has_no_base(runs) {
             cautions.push(Caution::LeakWithoutBase);

@@ -4,7 +4,7 @@ use super::blocks::Block;
 use super::causes;
 use crate::compare::SideId::{self, Base, Candidate};
 use crate::compare::{Comparison, Section, SloShares};
-use crate::text::{in_mid_sentence, shortened};
+use crate::text::shortened;
 
 const MAX_TITLE_CHARS: usize = 60;
 
@@ -16,12 +16,7 @@ pub fn blocks(comparison: &Comparison) -> Vec<Block> {
     } else {
         "LIMIT MISSED".into()
     };
-    let sentence = format!(
-        "{} against {}: {}",
-        titles[Candidate],
-        titles[Base],
-        in_mid_sentence(&comparison.headline())
-    );
+    let sentence = format!("{} against {}: {}", titles[Candidate], titles[Base], comparison.headline());
     let mut blocks = vec![Block::Answer(word, sentence)];
     blocks.extend(causes::blocks(comparison));
 

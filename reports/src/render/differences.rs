@@ -20,7 +20,7 @@ pub fn blocks(all: &[Difference], names: [String; 2]) -> Vec<Block> {
         let header = ["Key".into()].into_iter().chain(names.clone()).collect();
         Block::Table(header, differences.iter().map(difference).collect())
     };
-    let matters = |found: &&Difference| found.suspicion < Suspicion::Low;
+    let matters = |found: &&Difference| found.suspicion < Suspicion::Low || all.len() <= MAX_SHOWN;
     let (shown, rest) = all.split_at(all.iter().take(MAX_SHOWN).take_while(matters).count());
     let mut blocks = vec![Block::Heading("What else differs".into())];
     if !shown.is_empty() {
