@@ -88,7 +88,7 @@ fn a_scenario_has_its_name_its_slo_and_points_that_lead_to_their_commits() {
     folder.report(&["html", "--out", "site", "--repo-url", "https://example.com/acme/server"]).exits(0);
     let index = folder.read("site/index.html");
     assert!(index.contains(">chat: Median TTFT (ms)<") && index.contains("SLO 50 ms"), "{index}");
-    assert_says(&index, r#"<a href="https://example.com/acme/server/commit/c0ffee2"><circle"#);
+    assert_says(&index, r#"<a href="https://example.com/acme/server/commit/c0ffee2"><rect"#);
     let page = folder.read(&format!(
         "site/scenario-{}",
         index.split("href=\"scenario-").nth(1).unwrap().split('"').next().unwrap()
