@@ -54,8 +54,8 @@ class Worker:
 
     def execute_model(self, execute_model_req: Any = None, **arguments: Any) -> Any:
         if "seq_group_metadata_list" in arguments:
-            # vLLM 0.4.1 passes the batch by itself, and takes one output.
-            return self.step(arguments["seq_group_metadata_list"], None)
+            # vLLM 0.4.1 passes the batch by itself.
+            return [self.step(arguments["seq_group_metadata_list"], None)]
         if execute_model_req is None or not execute_model_req.seq_group_metadata_list:
             return []
         callback = getattr(execute_model_req, "async_callback", None)
