@@ -30,6 +30,15 @@ STYLE: Any = {
 }
 
 
+@contextmanager
+def panels(title: str, file: Path, columns: int, rows: int = 1) -> Iterator[Any]:
+    with rc_context(STYLE):
+        figure = Figure(figsize=(10, 3.7), layout="constrained")
+        figure.suptitle(title, fontweight="bold")
+        yield figure.subplots(rows, columns)
+        figure.savefig(file, dpi=150, metadata={"Date": None, "Creator": None})
+
+
 @dataclass(frozen=True)
 class Lab:
     bin: Path
@@ -46,11 +55,8 @@ class Lab:
 
     @contextmanager
     def chart(self, title: str, columns: int, rows: int = 1) -> Iterator[Any]:
-        with rc_context(STYLE):
-            figure = Figure(figsize=(10, 3.7), layout="constrained")
-            figure.suptitle(f"{title} (simulated)", fontweight="bold")
-            yield figure.subplots(rows, columns)
-            figure.savefig(self.chart_file, dpi=150, metadata={"Date": None, "Creator": None})
+        with panels(f"{title} (simulated)", self.chart_file, columns, rows) as drawn:
+            yield drawn
         print(f"\nAll figures are simulated. The chart is {self.chart_file}.")
 
 

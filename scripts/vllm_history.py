@@ -11,9 +11,6 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from matplotlib import rc_context
-from matplotlib.figure import Figure
-
 import reproduction
 import servers
 
@@ -73,18 +70,14 @@ def stored_costs(store: Path, release: str) -> list[list[float]]:
 
 
 def draw(costs: dict[str, list[list[float]]], file: Path) -> None:
-    with rc_context(reproduction.STYLE):
-        figure = Figure(figsize=(11, 3.9), layout="constrained")
-        figure.suptitle(
-            "Host CPU time for each request, by release of vLLM (emulated GPU)", fontweight="bold"
-        )
+    heading = "Host CPU time for each request, by release of vLLM (emulated GPU)"
+    with reproduction.panels(heading, file, len(LOADS)) as panels:
         for load, title in enumerate(LOADS):
-            panel = figure.add_subplot(1, len(LOADS), load + 1)
             medians = [statistics.median(of_release[load]) for of_release in costs.values()]
-            panel.bar_label(panel.bar(list(costs), medians, alpha=0.7), fmt="%.3g", fontsize="small")
-            panel.tick_params("x", rotation=60)
+            panel = panels[load]
+            panel.bar_label(panel.bar(list(costs), medians, alpha=0.7), fmt="%.0f", fontsize="small")
+            panel.tick_params("x", rotation=90)
             panel.set(title=title, ylabel="ms")
-        figure.savefig(file, dpi=150, metadata={"Date": None, "Creator": None})
 
 
 def run(args: argparse.Namespace) -> bool:

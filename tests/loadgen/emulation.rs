@@ -33,6 +33,7 @@ fn a_run_takes_the_stated_costs_says_so_and_never_compares_with_a_real_one() {
     let run = folder.runs()[0].run_with_snapshot().unwrap();
     assert_metric(&run, "median_ttft_ms", 290.0..=900.0);
     assert_metric(&run, "median_tpot_ms", 50.0..=280.0);
+    assert_eq!(run.server.startup_s, None);
     assert_eq!(run.scenario.emulated_gpu.as_deref(), Some("step_ms=100,token_us=2000"));
     assert_eq!(run.server.snapshot.unwrap().variables["PYTHONPATH"], "own");
     assert_eq!(folder.run("report diff old new --format json").json()["simulated"], true);

@@ -190,8 +190,9 @@ impl Runner {
                 None => {}
             }
         }
-        // A start counts once, however many scenarios it serves.
-        if server.has_served.swap(true, Relaxed) {
+        // A start counts once, however many scenarios it serves. One on an emulated GPU loads and compiles no model,
+        // which is most of a real start.
+        if server.has_served.swap(true, Relaxed) || spec.server.emulate_gpu.is_some() {
             run.server.startup_s = None;
         }
         let warmed = self.warm_up(&sender, outlines, filler, template);
