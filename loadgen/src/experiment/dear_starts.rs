@@ -27,7 +27,12 @@ pub struct StartPlan {
 impl Experiment {
     /// Whether the starts of `arm` are dear, if the first `took` so long.
     pub(super) fn has_dear_starts(&self, arm: &Arm, took: Duration) -> bool {
-        self.pairs.runs_per_start.is_some() || arm.deployment.has_dear_starts() || took >= SLOW_START
+        // Even the quickest vLLM takes far longer to start than a small load takes to run.
+        let is_vllm = self.spec().server.emulate_gpu.is_some();
+        is_vllm
+            || self.pairs.runs_per_start.is_some()
+            || arm.deployment.has_dear_starts()
+            || took >= SLOW_START
     }
 
     /// Plans the dear starts of a comparison whose first `start` and first `run` took so long, and says how long it will take.

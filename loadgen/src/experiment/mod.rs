@@ -28,6 +28,7 @@ pub use budget::{Budget, OutOfTime};
 pub use comparison::Comparison;
 pub use journal::Journal;
 pub use settings::PairSettings;
+pub use starts::LastStart;
 
 use crate::run::{ActiveRun, Measurement, Profiled, Reference, Runner, Setup};
 use crate::server::{Launch, LiveServer, Scratch, with_fitted_costs};

@@ -23,7 +23,7 @@ pub fn suspicion(kind: CauseKind, name: &str) -> Suspicion {
     let words = format!(" {} ", pattern!("[^a-z0-9]+").replace_all(&name.to_lowercase(), " "));
     let is_cosmetic = pattern!(
         " (web)?ui | cors | (served model|model) (name|alias|path|tag) | alias | template | endpoint | params | host \
-         | port | url | dir | version | build | commit | (bos|eos) token | modalities | metrics | profiler "
+         | port | url | dir | version | build | commit | (bos|eos) token | modalities | metrics | profiler | docs "
     );
     let shapes_work = pattern!(
         " (parallel|slots|seqs|batch|batched|ubatch|threads|eager|graphs?|cudagraph|attn|attention|backend|kernels?\

@@ -10,14 +10,14 @@ use runs::{Run, Server};
 
 use super::duet::Duets;
 use super::imports::Imports;
-use crate::experiment::{Arm, Experiment, stop};
+use crate::experiment::{Arm, Experiment, LastStart, stop};
 use crate::run::Profiled;
 use crate::server::{Help, Launch, LiveServer, Scratch, Secrets};
 
 /// A Python server takes about as long to print its help as to start. Past this, that is not spent on equal packages.
 const SLOW_START: Duration = Duration::from_secs(20);
 /// The time that `--help` gets, beyond twice the server's start.
-const HELP_TIMEOUT: Duration = Duration::from_secs(2);
+const HELP_TIMEOUT: Duration = Duration::from_secs(5);
 /// The time that a changed server gets to start, beyond four times an unchanged one's.
 const START_MARGIN: Duration = Duration::from_secs(60);
 
@@ -57,7 +57,7 @@ impl<'a> Servers<'a> {
         self.scratch.path()
     }
 
-    /// Starts each side once, to see how its process is launched. The inner error says why one cannot be changed.
+    /// Sees how each side's process is launched, and starts it only if the comparison has not. The inner error says why one cannot be changed.
     pub fn inspect(&mut self, confirmed: &[Side; 2]) -> Result<Result<[Inspected; 2], &'static str>> {
         if !self.arms.iter().all(|arm| arm.deployment.abilities().can_change) {
             return Ok(Err(
@@ -109,11 +109,19 @@ impl<'a> Servers<'a> {
 
     fn inspect_side(&mut self, side: SideId, is_one_program: bool) -> Result<Option<Inspected>> {
         self.experiment.say(format!("Looking into the {side}"));
-        let began = Instant::now();
-        let (launch, info, secrets) = self.with_server(side, None, |_, server| {
-            Ok((server.launch.clone(), server.info.clone(), server.secrets.clone()))
-        })?;
-        let took = began.elapsed();
+        let arm = &self.arms[side];
+        let LastStart { launch, info, secrets, took } = match self.experiment.last_start(arm) {
+            Some(last) => {
+                self.experiment.budget().require(last.took)?;
+                // The other side's build may have replaced this one's, whose help is asked for.
+                arm.deployment.prepare()?;
+                last
+            }
+            None => {
+                let began = Instant::now();
+                self.with_server(side, None, |_, server| Ok(LastStart::of(server, began.elapsed())))?
+            }
+        };
         let Some(launch) = launch else { return Ok(None) };
         self.slowest_start = self.slowest_start.max(took);
         let help = if is_one_program && took >= SLOW_START {
