@@ -11,7 +11,9 @@ PATH=$(cd "$1" && pwd):$(cd "$2" && pwd)/bin:$PATH
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
-export HF_HOME=$work/hub
+# The processes of vLLM import the same modules, and share their bytecode here.
+unset PYTHONDONTWRITEBYTECODE
+export HF_HOME=$work/hub PYTHONPYCACHEPREFIX=$work/bytecode VLLM_CACHE_ROOT=$work/cache
 
 # vLLM fails a request whose tokens break its grammar. No TPOT can be far below the cost of a step.
 cat >suite.toml <<'SUITE'
