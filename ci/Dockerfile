@@ -11,13 +11,13 @@ FROM ${BUILD_IMAGE} AS build
 ARG SERVEMARK_COMMIT
 WORKDIR /source
 COPY . .
-RUN cargo install --locked --path . --root /installed && strip /installed/bin/* && mkdir -p /homes/servemark
+RUN cargo install --locked --no-track --path . --root /installed/usr/local && strip /installed/usr/local/bin/*
+# HTTPS, to a server or to the model hub, uses the system's roots.
+RUN install -D -m 644 /etc/ssl/certs/ca-certificates.crt /installed/etc/ssl/certs/ca-certificates.crt \
+    && install -d -o 1000 -g 1000 /installed/home/servemark
 
 FROM ${BASE_IMAGE}
-# HTTPS, to a server or to the model hub, uses the system's roots.
-COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
-COPY --from=build /installed/bin/ /usr/local/bin/
-COPY --from=build --chown=1000:1000 /homes/ /home/
+COPY --from=build /installed/ /
 ENV HOME=/home/servemark
 USER 1000:1000
 WORKDIR /home/servemark
