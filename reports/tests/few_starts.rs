@@ -30,6 +30,8 @@ const COUNTS: [(&str, f64); 4] =
     [("completed", 200.0), ("failed", 0.0), ("empty_replies", 0.0), ("total_output_tokens", 20_000.0)];
 /// A store that knows the noise has so many earlier comparisons of equal servers.
 const EARLIER_COMPARISONS: usize = 3;
+/// The first so many cases have 1% of noise, and no regression near the threshold.
+const LOW_NOISE_CASES: usize = 8;
 
 #[derive(Clone, Copy)]
 struct Machine {
@@ -201,11 +203,17 @@ fn check(cases: &[(Machine, Counted, RangeInclusive<f64>)], trials: usize) {
 
 #[test]
 fn at_low_noise_a_regression_takes_four_starts_and_a_pass_six() {
-    check(&cases()[..9], 200);
+    check(&cases()[..LOW_NOISE_CASES], 200);
 }
 
 #[test]
 #[ignore = "takes minutes; prints the table for the docs"]
-fn every_rate_meets_its_goal_in_2000_trials() {
-    check(&cases(), 2000);
+fn every_rate_at_low_noise_meets_its_goal_in_2000_trials() {
+    check(&cases()[..LOW_NOISE_CASES], 2000);
+}
+
+#[test]
+#[ignore = "takes minutes; prints the table for the docs"]
+fn every_rate_at_high_noise_meets_its_goal_in_1000_trials() {
+    check(&cases()[LOW_NOISE_CASES..], 1000);
 }

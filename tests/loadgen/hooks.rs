@@ -109,7 +109,7 @@ fn behind_a_standing_url_only_the_version_that_was_deployed_is_measured() {
     let up = format!(
         "python3 stack.py --port {worker} --ttft-ms {{version}} --version {{version}} & echo $! > pid"
     );
-    let down = "echo down >> events; env -i setsid sh -c \"sleep 1; kill $(cat pid)\" &";
+    let down = "echo down >> events; sh -c \"sleep 1; kill $(cat pid)\" &";
     let up = up.replace("python3", "env -i PATH=$PATH setsid python3");
     folder.run(&ab("100,400", &up, down, &url)).exits(1);
     assert!(folder.runs().iter().all(|stored| stored.run.server.version.as_ref() == Some(&stored.run.label)));

@@ -70,18 +70,21 @@ end_all() {
     signal_all KILL
 }
 
-# Runs the teardown $1 for at most $2 seconds, and says in `failure` how it failed.
+# Runs the teardown $1 for at most $2 seconds, and says in `failure` how it failed. What a teardown that ends in
+# time leaves in the background may go on.
 tear_down() {
+    teardown_mark="SERVEMARK_TEARDOWN_OF=${mark##*_}"
     (
         trap - INT TERM HUP PIPE
         unset SERVEMARK_TEARDOWN_FOR
-        exec env "$mark=1" /bin/sh -c "$1" 2>&1 3>&-
+        exec env "$teardown_mark" /bin/sh -c "$1" 2>&1 3>&-
     ) &
     failure=
     if wait_while "$2" kill -s 0 $!; then
         wait $! || failure="failed (exit status: $?)"
     else
         kill -s KILL $!
+        grep -lsF "$teardown_mark" /proc/[0-9]*/environ | cut -d / -f 3 | while read -r pid; do kill -s KILL "$pid"; done
         failure="did not end within $2 s (raise --stop-timeout)"
     fi
 }

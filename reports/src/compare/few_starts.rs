@@ -16,7 +16,7 @@ use crate::stats::{Estimate, mean, variance};
 pub const EARLY_CHECKS: std::ops::RangeInclusive<usize> = 2..=3;
 /// The level of each early check, and the share of its usual level that each later one keeps.
 const EARLY_LEVEL: f64 = 0.02;
-const SHARE_OF_LATER_LEVEL: f64 = 0.4;
+const SHARE_OF_LATER_LEVEL: f64 = 0.25;
 /// The store's noise is used only if it rests on this many degrees of freedom, and rests on the newest so many.
 const KNOWN_DEGREES: std::ops::RangeInclusive<usize> = 4..=30;
 /// If today's starts vary by more than this many times the store's variance, the machine has changed, and the store's
