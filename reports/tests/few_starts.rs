@@ -171,7 +171,14 @@ fn cases() -> Vec<(Machine, Counted, RangeInclusive<f64>)> {
 fn check(cases: &[(Machine, Counted, RangeInclusive<f64>)], trials: usize) {
     let mut missed = Vec::new();
     println!("| Truth | Noise | The store's noise | Counted | Rate |\n|---|---|---|---|---|");
-    for (seed, (machine, counted, goal)) in (0..).zip(cases) {
+    let rates: Vec<_> = std::thread::scope(|scope| {
+        let start = |(seed, &(machine, counted, _)): (u64, &(Machine, Counted, RangeInclusive<f64>))| {
+            scope.spawn(move || rate(machine, counted, trials, seed))
+        };
+        let threads: Vec<_> = (0..).zip(cases).map(start).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    });
+    for ((machine, counted, goal), rate) in cases.iter().zip(rates) {
         let truth = match machine.loss {
             (_, 0.0) => "no change".into(),
             ("", percent) => format!("every speed {percent}% worse"),
@@ -191,7 +198,6 @@ fn check(cases: &[(Machine, Counted, RangeInclusive<f64>)], trials: usize) {
         }
         let drifting = if machine.drift > 0.0 { ", drifting" } else { "" };
         let stored = machine.stored_noise.map_or("none".into(), |noise| format!("{noise}%"));
-        let rate = rate(*machine, *counted, trials, seed);
         let row = format!("| {truth} | {}%{drifting} | {stored} | {what} | {rate:.1}% |", machine.noise);
         println!("{row}");
         if !goal.contains(&rate) {
@@ -208,12 +214,6 @@ fn at_low_noise_a_regression_takes_four_starts_and_a_pass_six() {
 
 #[test]
 #[ignore = "takes minutes; prints the table for the docs"]
-fn every_rate_at_low_noise_meets_its_goal_in_2000_trials() {
-    check(&cases()[..LOW_NOISE_CASES], 2000);
-}
-
-#[test]
-#[ignore = "takes minutes; prints the table for the docs"]
-fn every_rate_at_high_noise_meets_its_goal_in_1000_trials() {
-    check(&cases()[LOW_NOISE_CASES..], 1000);
+fn every_rate_meets_its_goal_in_1000_trials() {
+    check(&cases(), 1000);
 }

@@ -96,9 +96,11 @@ impl Diff {
         })
     }
 
-    /// Whether a metric that raises an alarm is worse by more than `factor` times its threshold.
+    /// Whether a deciding metric raises an alarm, and is worse by more than `factor` times its threshold.
     pub(super) fn has_alarm_past(&self, factor: f64) -> bool {
-        self.gated().any(|(_, change)| change.verdict.is_alarm() && change.loss() > factor * change.threshold)
+        self.gated().any(|(_, change)| {
+            change.decides && change.verdict.is_alarm() && change.loss() > factor * change.threshold
+        })
     }
 
     /// Whether its runs are of a comparison whose starts are dear.

@@ -9,10 +9,9 @@ use super::{Diff, SideId, Verdict};
 
 /// With fewer pairs, Student's t is too wide for a check to be worth its share of the error rate.
 const FIRST_CHECK: usize = 4;
-/// Before that, only a regression of this many times the threshold ends a comparison whose starts are dear.
+/// Before that, only a deciding metric that is worse by this many times the threshold ends a comparison whose
+/// starts are dear. Two pairs are too few to give each of a dozen metrics a chance of an alarm.
 const EARLY_MARGIN: f64 = 1.4;
-/// At the second of those checks, an alarm has only this share of the level.
-const SHARE_OF_SECOND_ALARM: f64 = 0.4;
 /// In a comparison that is given more pairs, each earlier check counts as this many.
 const WEIGHT_OF_EARLIER_LOOK: usize = 3;
 
@@ -87,10 +86,7 @@ impl Schedule {
         if diff.has_dear_starts() && EARLY_CHECKS.contains(&pairs) {
             // Such evidence has a strict level of its own. Only the second of these checks may end in a pass.
             return match diff.verdict() {
-                Verdict::Regression | Verdict::Suspected => {
-                    let spent = if pairs == *EARLY_CHECKS.start() { 1.0 } else { SHARE_OF_SECOND_ALARM };
-                    diff.at_interim_check(spent).has_alarm_past(EARLY_MARGIN)
-                }
+                Verdict::Regression | Verdict::Suspected => diff.has_alarm_past(EARLY_MARGIN),
                 Verdict::Inconclusive => false,
                 _ => pairs == *EARLY_CHECKS.end() && !diff.has_open_regression(),
             };
