@@ -75,7 +75,7 @@ def draw(costs: dict[str, list[list[float]]], file: Path) -> None:
         for load, title in enumerate(LOADS):
             medians = [statistics.median(of_release[load]) for of_release in costs.values()]
             panel = panels[load]
-            panel.bar_label(panel.bar(list(costs), medians, alpha=0.7), fmt="%.0f", fontsize="small")
+            panel.bar_label(panel.bar(list(costs), medians, alpha=0.7), fmt="%.1f", fontsize="small")
             panel.tick_params("x", rotation=90)
             panel.set(title=title, ylabel="ms")
 
