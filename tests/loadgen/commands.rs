@@ -104,13 +104,17 @@ fn the_capacity_found_is_the_servers_though_a_cap_hides_its_queue() {
     let (mock, folder) = (one_at_a_time(), Folder::new());
     let load = "--input-len 8 --output-len 3 --num-prompts 12 --burstiness inf --request-rate 3.5 --max-concurrency 1";
     let slos = "--goodput ttft:800 --slo-attainment 80";
-    let ran = folder.ok(&format!("loadgen sweep --base-url {} {load} --find-capacity {slos}", mock.url));
+    let ran = folder
+        .ok(&format!("loadgen sweep --base-url {} {load} --find-capacity {slos} --target-rate 90", mock.url));
     // Twelve requests pass at 7 req/s, since their queue has no time to grow.
     let capacity: f64 =
         ran.stdout.split("Capacity: ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
     assert!((3.0..=5.0).contains(&capacity), "{}", ran.stdout);
     let mut runs = folder.runs();
-    assert_eq!(runs.pop().unwrap().run.metric("capacity"), Some(capacity));
+    let answer = runs.pop().unwrap().run;
+    assert_eq!(answer.metric("capacity"), Some(capacity));
+    // With 10% of headroom, the replicas must have a capacity of 100 req/s.
+    assert_eq!(answer.metric("replicas"), Some((100.0 / capacity - 1e-9).ceil()));
     assert!(runs.iter().all(|one| one.run.capacity_trial));
     assert_eq!(runs.pop().unwrap().run.workload.num_prompts, Some(50));
 }

@@ -14,6 +14,7 @@ mod passes;
 mod posting;
 mod schemas;
 mod sequences;
+mod site;
 mod stand_in;
 mod suite;
 #[path = "../support/mod.rs"]
