@@ -16,7 +16,17 @@ from pathlib import Path
 import servers
 
 ENGINE = "--device sim --max-num-seqs 4"
-LOAD = ["--engine-args", ENGINE, *"--input-len 64 --output-len 16 --goodput ttft:300 tpot:50".split()]
+LOAD = [
+    "--engine-args",
+    ENGINE,
+    "--input-len",
+    "64",
+    "--output-len",
+    "16",
+    "--goodput",
+    "ttft:300",
+    "tpot:50",
+]
 ATTAINMENT = 95
 
 

@@ -122,16 +122,19 @@ fn each_other_server_gives_its_version_where_it_keeps_it() {
 
 #[test]
 fn the_servers_metrics_are_sampled_and_counters_start_from_the_run() {
-    let scrapes = AtomicUsize::new(100);
+    let preemptions = AtomicUsize::new(100);
     let mock = Mock::start(move |request| match request.path.as_str() {
         "/metrics" => {
             let text = format!(
                 "vllm:num_requests_waiting 7\nvllm:num_preemptions_total {}\n",
-                scrapes.fetch_add(1, SeqCst)
+                preemptions.load(SeqCst)
             );
             Some(Answer(200, vec![Step::Send(text)]))
         }
-        _ => request.is_load().then(|| request.stream(1500)),
+        _ => request.is_load().then(|| {
+            preemptions.store(102, SeqCst);
+            request.stream(1500)
+        }),
     });
     let folder = Folder::new();
     assert_says(&folder.ok(&bench(&mock)).stdout, "Peak queue:");
