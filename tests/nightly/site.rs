@@ -45,10 +45,15 @@ fn the_index_opens_with_a_stopped_job_lists_troubled_scenarios_first_and_keeps_a
         failures: vec!["chat failed: the server did not start".into()],
     };
     failed.save(&store.store()).unwrap();
+    let failure = "2020-01-01 00:00, v0: chat failed";
     for (label, slowest_ms) in [("v1", 10.0), ("v2", 20.0)] {
         for (place, name) in (0..).zip(["a", "b", "c", "zebra"]) {
             let night = Night::new(label, if name == "zebra" { slowest_ms } else { 10.0 });
             store.judge(&Night { suite: name, scenario: name, input_len: 32 + place, ..night });
+        }
+        if label == "v1" {
+            store.folder.report(&["html", "--out", "early"]).exits(0);
+            assert!(store.folder.read("early/index.html").contains(failure));
         }
     }
     store.folder.report(&["html", "--out", "site"]).exits(0);
@@ -58,9 +63,7 @@ fn the_index_opens_with_a_stopped_job_lists_troubled_scenarios_first_and_keeps_a
     assert!(body.starts_with("<p class=\"answer bad\"><strong>STOPPED"), "{body}");
     let first_row = body.split("<tbody>").nth(1).unwrap().split("</tr>").next().unwrap();
     assert!(first_row.contains("zebra") && first_row.contains("slower"), "{first_row}");
-    for page in ["index", "nights"] {
-        assert!(
-            store.folder.read(&format!("site/{page}.html")).contains("2020-01-01 00:00, v0: chat failed")
-        );
-    }
+    // The index lists the jobs of its recent nights, and the page of all nights lists every job.
+    assert!(!index.contains(failure));
+    assert!(store.folder.read("site/nights.html").contains(failure));
 }

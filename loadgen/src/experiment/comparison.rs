@@ -54,7 +54,8 @@ impl Experiment {
             compared => compared?,
         };
         let is_open = matches!(comparison.diff.verdict(), Verdict::Inconclusive | Verdict::Suspected);
-        if !comparison.out_of_time && !(is_open && comparison.diff.is_comparable()) {
+        let can_go_on = comparison.out_of_time || (is_open && comparison.diff.is_comparable());
+        if !can_go_on {
             journal.clear()?;
         }
         Ok(comparison)

@@ -65,9 +65,9 @@ impl fmt::Display for Fleet {
 #[test]
 fn replicas_leave_headroom_and_their_range_follows_the_searches() {
     let search = |capacity: f64, bound: f64| {
-        let mut run = Run::default();
-        run.metrics =
+        let metrics =
             [("capacity".into(), Some(capacity)), ("capacity_upper_bound".into(), Some(bound))].into();
+        let mut run = Run { metrics, ..Run::default() };
         run.workload.price_per_hour = Some(2.5);
         run.set_target_rate(100.0);
         run
