@@ -76,7 +76,8 @@ fn a_start_that_takes_twice_as_long_is_a_regression() {
         "loadgen ab --base-cmd '{base}' --candidate-cmd '{candidate}' {SMALL_COMPARISON} --no-reply-check"
     );
     let diff = Folder::new().run(&command).exits(1).json();
-    assert!(diff["headline"].as_str().unwrap().starts_with("Start-up time is"), "{diff:#}");
+    assert_eq!(diff["verdict"], "regression", "{diff:#}");
+    assert!(diff["headline"].as_str().unwrap().to_lowercase().contains("start-up time is"), "{diff:#}");
 }
 
 #[test]
