@@ -2,6 +2,7 @@
 //! known. To print the table in `docs/deployments.md`: `cargo test --workspace --test few_starts -- --ignored --nocapture`.
 
 mod common;
+mod simulated_metrics;
 
 use std::ops::RangeInclusive;
 
@@ -10,24 +11,8 @@ use rand_chacha::ChaCha8Rng;
 use rand_distr::StandardNormal;
 use runs::{DearStart, Run};
 use servemark_reports::compare::{Diff, Options, Schedule, Side, Verdict, known_noise};
+use simulated_metrics::{COUNTS, METRICS};
 
-/// What is gated in a run of 200 requests, each with its noise as a multiple of a median's.
-const METRICS: [(&str, f64); 12] = [
-    ("median_ttft_ms", 1.0),
-    ("mean_ttft_ms", 1.2),
-    ("p95_ttft_ms", 2.0),
-    ("median_tpot_ms", 1.0),
-    ("mean_tpot_ms", 1.2),
-    ("p95_tpot_ms", 2.0),
-    ("median_itl_ms", 1.0),
-    ("p99_itl_ms", 2.0),
-    ("median_e2el_ms", 1.0),
-    ("p95_e2el_ms", 2.0),
-    ("request_throughput", 1.0),
-    ("output_throughput", 1.0),
-];
-const COUNTS: [(&str, f64); 4] =
-    [("completed", 200.0), ("failed", 0.0), ("empty_replies", 0.0), ("total_output_tokens", 20_000.0)];
 /// A store that knows the noise has so many earlier comparisons of equal servers.
 const EARLIER_COMPARISONS: usize = 3;
 /// The first so many cases have 1% of noise, and no regression near the threshold.

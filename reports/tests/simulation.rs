@@ -2,6 +2,7 @@
 //! `docs/verdicts.md`: `cargo test --workspace --test simulation -- --ignored --nocapture`.
 
 mod common;
+mod simulated_metrics;
 
 use std::ops::RangeInclusive;
 
@@ -12,28 +13,12 @@ use rand_distr::{StandardNormal, StudentT};
 use runs::RunData;
 use servemark_reports::compare::{Diff, Options, Schedule, Side, Verdict};
 use servemark_reports::gate::Thresholds;
+use simulated_metrics::{COUNTS, METRICS};
 
 use Counted::{Alarm, AlarmWithinThreePairs, Passed, Regression, SettledAsAdvised, Unchanged};
 use Design::{Blocks, Pairs, Resident};
 use Noise::{Drifting, HeavyTailed, Normal};
 
-/// What is gated in a run of 200 requests, each with its noise as a multiple of a median's.
-const METRICS: [(&str, f64); 12] = [
-    ("median_ttft_ms", 1.0),
-    ("mean_ttft_ms", 1.2),
-    ("p95_ttft_ms", 2.0),
-    ("median_tpot_ms", 1.0),
-    ("mean_tpot_ms", 1.2),
-    ("p95_tpot_ms", 2.0),
-    ("median_itl_ms", 1.0),
-    ("p99_itl_ms", 2.0),
-    ("median_e2el_ms", 1.0),
-    ("p95_e2el_ms", 2.0),
-    ("request_throughput", 1.0),
-    ("output_throughput", 1.0),
-];
-const COUNTS: [(&str, f64); 4] =
-    [("completed", 200.0), ("failed", 0.0), ("empty_replies", 0.0), ("total_output_tokens", 20_000.0)];
 const CORRELATION: f64 = 0.5;
 const DRIFT: f64 = 0.8;
 /// Twelve pairs of twenty one-second slices a side leave two of ten minutes for the starts.
