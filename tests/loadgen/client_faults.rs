@@ -20,10 +20,12 @@ fn openings(requests: &[Request], words: usize) -> usize {
 #[test]
 fn the_wait_for_a_cap_is_reported_beside_the_latency() {
     let (mock, folder) = (slow(200), Folder::new());
-    let ran = folder.ok(&format!("{} --num-prompts 5 --max-concurrency 1 --request-rate 1000", bench(&mock)));
+    let load = "--num-prompts 5 --max-concurrency 1 --request-rate 1000 --burstiness inf";
+    let ran = folder.ok(&format!("{} {load}", bench(&mock)));
     let run = folder.last_run();
     assert_metric(&run, "median_ttft_ms", 200.0..=590.0);
-    assert_metric(&run, "median_intended_ttft_ms", 600.0..=5000.0);
+    // The third request is due 2 ms after the first, and three waits of 200 ms come before its first token.
+    assert_metric(&run, "median_intended_ttft_ms", 598.0..=5000.0);
     assert_metric(&run, "max_concurrent_requests", 1.0..=1.0);
     assert_says(&ran.stdout, "from the Intended Time");
     assert_says(&ran.stdout, "4 requests waited for the concurrency cap");
