@@ -1,5 +1,8 @@
 // The calls of cuBLAS that we use, after its manual: column-major, with 16-bit inputs and f32 sums.
 #include <algorithm>
+#include <array>
+#include <cstdio>
+#include <set>
 
 #include "driver.h"
 #include "machine.h"
@@ -13,6 +16,9 @@ struct Handle {
     Stream* stream = nullptr;
     bool has_workspace = false;
 };
+
+// The real library loads a kernel when a product first needs it. Here each device and shape has a kernel of its own.
+std::set<std::array<int, 7>> loaded_kernels;
 
 // A matrix as it is stored.
 struct Matrix {
@@ -58,6 +64,7 @@ int cublasSetWorkspace_v2(Handle* handle, void* workspace, size_t bytes) {
 int cublasGemmEx(Handle* handle, int op_a, int op_b, int m, int n, int k, const float* alpha_on_host, const void* a_start,
                  int a_type, int lda, const void* b_start, int b_type, int ldb, const float* beta_on_host, void* c_start,
                  int c_type, int ldc, int compute_type, int algorithm) {
+    LOCKED;
     if (!has_context() || !is_stream(handle->stream)) return NOT_INITIALIZED;
     if (m < 0 || n < 0 || k < 0 || unsigned(op_a) > OP_T || unsigned(op_b) > OP_T) return INVALID_VALUE;
     if ((a_type != R_16BF && a_type != R_16F) || b_type != a_type || (c_type != a_type && c_type != R_32F)) return NOT_SUPPORTED;
@@ -72,6 +79,11 @@ int cublasGemmEx(Handle* handle, int op_a, int op_b, int m, int n, int k, const 
     if (!a.is_valid() || !b.is_valid() || !c.is_valid()) return INVALID_VALUE;
     if (m == 0 || n == 0) return OK;
     if (!a.is_in_bounds() || !b.is_in_bounds() || !c.is_in_bounds()) return EXECUTION_FAILED;
+    const bool loads_kernel = loaded_kernels.insert({current_device(), m, n, k, a_type, c_type, *beta_on_host != 0}).second;
+    if (loads_kernel && has_pending_collective()) {
+        fprintf(stderr, "stand-in: cuBLAS would load a kernel while a collective is pending\n");
+        return EXECUTION_FAILED;
+    }
     handle->stream->push([=, alpha = *alpha_on_host, beta = *beta_on_host] {
         const std::vector<float> left = rows_of(a, op_a == OP_T), right = rows_of(b, op_b == OP_N);
         for (size_t column = 0; column < c.columns; column++) {

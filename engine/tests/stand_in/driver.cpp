@@ -54,6 +54,7 @@ struct Function {
 
 struct Graph {
     std::vector<Work> work;
+    int collectives;
     bool is_instantiated;
 };
 
@@ -116,6 +117,7 @@ Status outside_capture() {
 Status allocate(void** out, size_t bytes, bool is_pinned) {
     LOCKED;
     TRY(outside_capture());
+    REQUIRE(!has_pending_collective(), ILLEGAL_STATE);
     REQUIRE(bytes > 0, INVALID_VALUE);
     if (bytes > (is_pinned ? 8 * MEMORY : MEMORY - used[current_device()]) || posix_memalign(out, 256, bytes)) return OUT_OF_MEMORY;
     memset(*out, 0xff, bytes);
@@ -128,6 +130,7 @@ Status allocate(void** out, size_t bytes, bool is_pinned) {
 Status release(void* start, bool is_pinned) {
     LOCKED;
     TRY(outside_capture());
+    REQUIRE(!has_pending_collective(), ILLEGAL_STATE);
     const auto found = allocations.find((char*)start);
     REQUIRE(found != allocations.end() && found->second.is_pinned == is_pinned, INVALID_VALUE);
     used[found->second.device] -= is_pinned ? 0 : found->second.bytes;
@@ -153,6 +156,11 @@ Status copy(void* to, const void* from, size_t bytes, Stream* stream, bool to_de
 }  // namespace
 
 std::recursive_mutex stand_in_mutex;
+long launched_collectives[MOST_DEVICES], ended_collectives;
+
+bool has_pending_collective() {
+    return *std::max_element(launched_collectives, launched_collectives + DEVICES) > ended_collectives;
+}
 
 int current_device() { return context - retained; }
 void count(const char* what) { counts[what]++; }
@@ -290,14 +298,15 @@ int cuStreamEndCapture(Stream* stream, Graph** out) {
     const Stream ended = *stream;
     *stream = Stream{ended.device, ended.waiting, {}};
     REQUIRE(!ended.capture_broken, CAPTURE_INVALIDATED);
-    return graphs.insert(*out = new Graph{ended.captured, false}), OK;
+    return graphs.insert(*out = new Graph{ended.captured, ended.captured_collectives, false}), OK;
 }
 
 int cuGraphInstantiateWithFlags(Graph** out, Graph* graph, unsigned long long flags) {
     LOCKED;
     TRY(in_context());
     REQUIRE(graphs.count(graph) && !graph->is_instantiated && flags == 0, INVALID_VALUE);
-    return graphs.insert(*out = new Graph{graph->work, true}), OK;
+    REQUIRE(!has_pending_collective(), ILLEGAL_STATE);
+    return graphs.insert(*out = new Graph{graph->work, graph->collectives, true}), OK;
 }
 
 int cuGraphUpload(Graph* graph, Stream* stream) {
@@ -311,6 +320,7 @@ int cuGraphLaunch(Graph* graph, Stream* stream) {
     LOCKED;
     TRY(Status(cuGraphUpload(graph, stream)));
     for (const Work& work : graph->work) stream->push(work);
+    launched_collectives[stream->device] += graph->collectives;
     return counts["graph launches"]++, OK;
 }
 
@@ -329,6 +339,7 @@ int cuGraphExecDestroy(Graph* graph) {
 int cuModuleLoadData(void** module, const ImageHeader* image) {
     LOCKED;
     TRY(outside_capture());
+    REQUIRE(!has_pending_collective(), ILLEGAL_STATE);
     REQUIRE(memcmp(image->magic, ImageHeader{}.magic, 4) == 0, INVALID_IMAGE);
     REQUIRE(image->capability <= CAPABILITY, NO_BINARY_FOR_GPU);
     REQUIRE(image->is_ptx || image->capability / 10 == CAPABILITY / 10, NO_BINARY_FOR_GPU);

@@ -15,9 +15,14 @@ struct Stream {
     int device;
     std::vector<Work> waiting, captured;
     bool capturing = false, capture_broken = false;
+    // The collectives among `captured`.
+    int captured_collectives = 0;
 
     void push(Work work) { (capturing ? captured : waiting).push_back(std::move(work)); }
 };
+
+// How many collectives each device has launched, and how many have ended, which they do on all devices at once.
+extern long launched_collectives[], ended_collectives;
 
 // One thread at a time is inside the stand-in.
 extern std::recursive_mutex stand_in_mutex;
@@ -27,6 +32,10 @@ extern std::recursive_mutex stand_in_mutex;
 bool has_context();
 bool is_stream(const void*);
 bool is_on_device(const void* start, size_t bytes);
+
+// Whether any rank has launched a collective that has not ended. A real driver's allocation, free or kernel load can
+// then wait for that rank, which may be waiting for the caller.
+bool has_pending_collective();
 
 void count(const char* what);
 int current_device();

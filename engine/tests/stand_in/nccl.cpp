@@ -27,12 +27,19 @@ struct Communicator {
 
 // When its stream comes to it, a collective waits for the other ranks', as its kernel would.
 template <class Finish> int push(Communicator* own, Stream* stream, const float* from, size_t values, Finish finish) {
+    LOCKED;
     if (own->rank != current_device() || !is_stream(stream) || !is_on_device(from, 4 * values)) return INVALID_ARGUMENT;
+    if (stream->capturing) stream->captured_collectives++;
+    else launched_collectives[own->rank]++;
     stream->push([=] {
         Clique& clique = *own->clique;
         const std::shared_ptr<Parts> parts = clique.forming;
         (*parts)[own->rank].assign(from, from + values);
-        if (parts->size() == clique.size) clique.forming = std::make_shared<Parts>(), clique.complete.notify_all();
+        if (parts->size() == clique.size) {
+            clique.forming = std::make_shared<Parts>();
+            ended_collectives++;
+            clique.complete.notify_all();
+        }
         clique.complete.wait(stand_in_mutex, [&] { return parts->size() == clique.size; });
         for (const auto& [rank, part] : *parts) {
             if (part.size() != values) abort();
