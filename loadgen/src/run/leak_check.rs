@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use formats::tell;
-use runs::{GrowthKind, MemoryPoint, Trend};
+use runs::{GrowthKind, HIDDEN_LEAK_KB, MemoryPoint, Trend};
 
 use super::setup::Setup;
 use crate::interrupt;
@@ -26,11 +26,18 @@ const MAX_TIME: Duration = Duration::from_secs(120);
 pub fn judge(setup: &Setup, points: &[MemoryPoint], taken: Duration) -> Option<GrowthKind> {
     let Trend::Steady { kb_per_request } = Trend::of(points) else { return None };
     let served = points.last()?.requests;
-    let conversations = Trend::requests_to_show(kb_per_request).next_multiple_of(DISTINCT);
-    let would_take = taken.mul_f64(2.0 * conversations as f64 / served as f64);
-    if served < MIN_REQUESTS || would_take > taken.mul_f64(MAX_SHARE).max(MAX_TIME) {
+    if served < MIN_REQUESTS {
         return None;
     }
+    let fits_in_time = |conversations: &usize| {
+        let would_take = taken.mul_f64(2.0 * *conversations as f64 / served as f64);
+        would_take <= taken.mul_f64(MAX_SHARE).max(MAX_TIME)
+    };
+    // If there is no time to look for a small leak, fewer repeats still tell whether the growth itself is one.
+    let conversations = [kb_per_request.min(HIDDEN_LEAK_KB), kb_per_request]
+        .map(|rate| Trend::requests_to_show(rate).next_multiple_of(DISTINCT))
+        .into_iter()
+        .find(fits_in_time)?;
     if !setup.is_quiet {
         tell!("Repeating a few prompts, to see whether the growth of the server's memory is a leak");
     }

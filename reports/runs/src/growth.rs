@@ -20,6 +20,8 @@ const NOISE_MB: f64 = 0.5;
 const STEADY_MB: f64 = 2.0 * NOISE_MB;
 /// In steady growth, each part adds at least this share of the mean part's growth.
 const MIN_STEP_SHARE: f64 = 0.4;
+/// Repeats look for a leak of this many kilobytes a request, even behind a cache that grows much faster.
+pub const HIDDEN_LEAK_KB: f64 = 10.0;
 const KB_PER_MB: f64 = 1000.0;
 
 /// A server's private memory after it had answered so many requests.
@@ -65,13 +67,15 @@ pub enum GrowthKind {
     Level,
     /// The memory grew to the end, and went on growing when prompts were repeated.
     Leak {
-        /// The rate in the latter half of the run.
+        /// The rate in the latter half of the run or, if that is lower, the rate while prompts were repeated.
         kb_per_request: f64,
     },
     /// The memory grew to the end, but only with new prompts, as a cache does until it is full.
     CacheFilling {
         /// The rate in the latter half of the run.
         kb_per_request: f64,
+        /// The rate while prompts were repeated.
+        kb_per_repeated_request: f64,
     },
     /// The run was too short to tell a leak from a cache.
     TooShort,
@@ -118,10 +122,13 @@ fn medians_of_parts(points: &[MemoryPoint]) -> Option<Vec<(f64, f64)>> {
 impl GrowthKind {
     /// Judges steady growth by how many megabytes each of two rounds of so many repeated `requests` added.
     pub fn from_repeats(kb_per_request: f64, requests: usize, rounds_mb: [f64; 2]) -> Self {
-        let half_the_rate = kb_per_request * requests as f64 / KB_PER_MB / 2.0;
-        match rounds_mb.iter().filter(|&&grown| grown >= half_the_rate).count() {
-            0 => Self::CacheFilling { kb_per_request },
-            2 => Self::Leak { kb_per_request },
+        let half_the_rate_mb = kb_per_request * requests as f64 / KB_PER_MB / 2.0;
+        let least_mb = half_the_rate_mb.min(NOISE_MB);
+        let mean_mb = (rounds_mb[0] + rounds_mb[1]) / 2.0;
+        let kb_per_repeated_request = KB_PER_MB * mean_mb.max(0.0) / requests as f64;
+        match rounds_mb.iter().filter(|&&grown| grown >= least_mb).count() {
+            0 => Self::CacheFilling { kb_per_request, kb_per_repeated_request },
+            2 => Self::Leak { kb_per_request: kb_per_request.min(kb_per_repeated_request) },
             _ => Self::TooShort,
         }
     }
@@ -159,7 +166,7 @@ impl fmt::Display for Growth {
                 "{process} leaks {kb_per_request:.1} KB a request: its memory grew to the end of the run, and went on \
                  growing when prompts were repeated."
             ),
-            GrowthKind::CacheFilling { kb_per_request } => write!(
+            GrowthKind::CacheFilling { kb_per_request, .. } => write!(
                 f,
                 "The memory of {process} grew by {kb_per_request:.0} KB for each new prompt, but not when prompts were \
                  repeated, as a cache does until it is full. Run for longer to see whether it levels off."
@@ -219,8 +226,18 @@ mod tests {
     #[test]
     fn only_growth_in_both_rounds_of_repeats_is_a_leak() {
         let kind = |rounds_mb| GrowthKind::from_repeats(20.0, 25, rounds_mb);
-        assert_eq!(kind([0.5, 0.4]), GrowthKind::Leak { kb_per_request: 20.0 });
-        assert_eq!(kind([0.1, 0.0]), GrowthKind::CacheFilling { kb_per_request: 20.0 });
+        assert_eq!(kind([0.6, 0.5]), GrowthKind::Leak { kb_per_request: 20.0 });
+        assert_eq!(
+            kind([0.1, 0.0]),
+            GrowthKind::CacheFilling { kb_per_request: 20.0, kb_per_repeated_request: 2.0 }
+        );
         assert_eq!(kind([8.0, 0.0]), GrowthKind::TooShort);
+    }
+
+    #[test]
+    fn a_small_leak_shows_behind_a_cache_that_grows_much_faster() {
+        let kind = |rounds_mb| GrowthKind::from_repeats(500.0, 50, rounds_mb);
+        assert_eq!(kind([1.0, 1.0]), GrowthKind::Leak { kb_per_request: 20.0 });
+        assert!(matches!(kind([0.4, 0.3]), GrowthKind::CacheFilling { .. }));
     }
 }

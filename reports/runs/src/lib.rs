@@ -43,7 +43,7 @@ pub use attachment::Attachment;
 pub use chunks::Chunks;
 pub use files::{replace_file, replace_json};
 pub use fleet::Fleet;
-pub use growth::{Growth, GrowthKind, MemoryPoint, Trend};
+pub use growth::{Growth, GrowthKind, HIDDEN_LEAK_KB, MemoryPoint, Trend};
 pub use histograms::Histograms;
 pub use ids::{random_id, short_hash};
 pub use notes::{Checked, Notes};

@@ -4,7 +4,7 @@ use runs::metrics::MEMORY_GROWTH;
 use runs::sample::median;
 use runs::{Growth, GrowthKind, RunData};
 
-use super::SideId::{self, Base, Candidate};
+use super::SideId::{Base, Candidate};
 use super::{Sides, Verdict};
 
 /// The growth on both sides, in kilobytes a request.
@@ -20,9 +20,8 @@ pub struct Leaks {
 impl Leaks {
     /// `None` if a side has no run that could tell.
     pub fn measure(sides: &Sides) -> Option<Self> {
-        let rates_of =
-            |side: &[&RunData]| side.iter().filter_map(|data| data.run.metric(MEMORY_GROWTH)).collect();
-        let [base, candidate]: [Vec<f64>; 2] = sides.each_ref().map(|side| rates_of(side));
+        let base = base_rates(sides);
+        let candidate = rates(&sides[Candidate]);
         Some(Self {
             rates: [median(base.iter().copied())?, median(candidate.iter().copied())?],
             runs: candidate.len(),
@@ -50,19 +49,38 @@ impl Leaks {
     }
 }
 
+fn rates(side: &[&RunData]) -> Vec<f64> {
+    side.iter().filter_map(|data| data.run.metric(MEMORY_GROWTH)).collect()
+}
+
+/// A base whose cache was still filling has no rate of its own. But a leak of the candidate's was found in repeated
+/// prompts, so it can be held against the base's growth in the same repeats.
+fn base_rates(sides: &Sides) -> Vec<f64> {
+    let candidate_leaks = rates(&sides[Candidate]).iter().any(|&rate| rate > 0.0);
+    let rate = |data: &&RunData| match growth(data).map(|growth| growth.kind) {
+        Some(GrowthKind::CacheFilling { kb_per_repeated_request, .. }) if candidate_leaks => {
+            Some(kb_per_repeated_request)
+        }
+        _ => data.run.metric(MEMORY_GROWTH),
+    };
+    sides[Base].iter().filter_map(rate).collect()
+}
+
+fn growth(data: &RunData) -> Option<&Growth> {
+    data.run.server.usage.as_ref()?.growth.as_ref()
+}
+
 fn least_growth() -> f64 {
     MEMORY_GROWTH.slack.map_or(0.0, |slack| slack.amount)
 }
 
 /// What a side's runs showed of its memory: the newest leak if there is one, and else the newest run's growth.
 pub fn growth_of(side: &[&RunData]) -> Option<Growth> {
-    let all = || side.iter().rev().filter_map(|data| data.run.server.usage.as_ref()?.growth.as_ref());
+    let all = || side.iter().rev().filter_map(|data| growth(data));
     all().find(|growth| matches!(growth.kind, GrowthKind::Leak { .. })).or(all().next()).cloned()
 }
 
 /// Whether the candidate leaks, while no run of the base could tell whether it does too.
 pub fn has_no_base(sides: &Sides) -> bool {
-    let rates =
-        |side: SideId| sides[side].iter().filter_map(|data: &&RunData| data.run.metric(MEMORY_GROWTH));
-    rates(Base).next().is_none() && median(rates(Candidate)) >= Some(least_growth())
+    base_rates(sides).is_empty() && median(rates(&sides[Candidate])) >= Some(least_growth())
 }
