@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Barrier;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use runs::sample::{Sample, ms};
@@ -14,19 +15,32 @@ use super::session::Session;
 use super::setup::Setup;
 use super::{Runner, prefix_cache, replies};
 use crate::interrupt::{self, Interrupted};
-use crate::plan::{BodyBuilder, Plan};
+use crate::plan::BodyBuilder;
 use crate::server::{LiveServer, Meter, ProcessTree, ThreadTimes};
 
 /// The sides did the same work if their counts of output tokens differ by at most this share.
 const SAME_TOKENS_WITHIN: f64 = 0.01;
+/// The kernel shares the cores unevenly between servers of several threads. So the load is sent again while the ratio of
+/// the latencies has a larger standard error than this, within the two limits below.
+const LATENCY_ERROR: f64 = 0.02;
+const MAX_ROUNDS: usize = 4;
+const MAX_TIME_TO_REPEAT: Duration = Duration::from_secs(20);
 
 /// What one side did in a duet.
-#[derive(Default)]
 pub struct DuetPart {
     pub duet: Duet,
     /// This is `None` if the sides did not do the same work.
     pub cpu_ms_per_request: Option<f64>,
+    /// The records of the first round.
     pub records: Vec<Record>,
+}
+
+/// What one side did when the load was sent once.
+struct Round {
+    cpu_time: Option<Duration>,
+    /// Whether the server stayed busy after its last reply.
+    spins: bool,
+    records: Vec<Record>,
 }
 
 /// The processes of a server that can take part in a duet. The error says why it cannot.
@@ -52,31 +66,36 @@ impl Runner {
         cores: usize,
         worked: &[ThreadTimes; 2],
     ) -> Result<[DuetPart; 2]> {
-        self.salt_alike(&mut setups);
         let trees = [process_tree(setups[0].server)?, process_tree(setups[1].server)?];
         let cpus = shared_cpus(&trees, cores)?;
         let _pinned = [trees[0].pin(&cpus, &worked[0])?, trees[1].pin(&cpus, &worked[1])?];
 
-        let start = &Barrier::new(2);
-        let [base_tree, candidate_tree] = trees;
-        let [base_plan, candidate_plan] = setups.each_ref().map(|setup| setup.planner.share(Shard::WHOLE));
-        let [base, candidate] = setups.map(|setup| &*setup);
-        let (base, candidate) = std::thread::scope(|scope| {
-            let of_base = scope.spawn(move || play(base, base_plan, base_tree, start));
-            let of_candidate = play(candidate, candidate_plan, candidate_tree, start);
-            (of_base.join().expect("sending does not panic"), of_candidate)
-        });
-        if interrupt::requested() {
-            bail!(Interrupted);
+        let began = Instant::now();
+        let mut rounds = [Vec::new(), Vec::new()];
+        let mut latencies = Vec::new();
+        let mut is_fair = true;
+        for _ in 0..MAX_ROUNDS {
+            self.salt_alike(&mut setups);
+            let round = send_to_both([setups[0], setups[1]])?;
+            is_fair = did_the_same_work(&round);
+            latencies.extend(latencies_while_both_worked(&round));
+            for (own_rounds, own) in rounds.iter_mut().zip(round) {
+                own_rounds.push(own);
+            }
+            if !is_fair || !is_noisy(&latencies) || began.elapsed() > MAX_TIME_TO_REPEAT {
+                break;
+            }
         }
 
-        let mut parts = [base?, candidate?];
-        let is_fair = did_the_same_work(&parts);
-        let latencies = latencies_while_both_worked(&parts);
-        for (part, latency_ms) in parts.iter_mut().zip(latencies) {
+        let mut parts = rounds.map(DuetPart::from_rounds);
+        for (side, part) in parts.iter_mut().enumerate() {
             part.duet.cores = cpus.len();
-            part.duet.latency_ms = latency_ms.filter(|_| is_fair);
-            part.cpu_ms_per_request = part.cpu_ms_per_request.filter(|_| is_fair);
+            if is_fair {
+                part.duet.latency_ms =
+                    Sample::new(latencies.iter().map(|pair| pair[side])).map(|own| own.mean());
+            } else {
+                part.cpu_ms_per_request = None;
+            }
         }
         Ok(parts)
     }
@@ -93,6 +112,17 @@ impl Runner {
 }
 
 impl DuetPart {
+    fn from_rounds(mut rounds: Vec<Round>) -> Self {
+        let completed =
+            rounds.iter().flat_map(|round| &round.records).filter(|record| record.completed()).count();
+        let cpu_time: Option<Duration> = rounds.iter().map(|round| round.cpu_time).sum();
+        Self {
+            duet: Duet { spins: rounds.iter().any(|round| round.spins), ..Duet::default() },
+            cpu_ms_per_request: cpu_time.filter(|_| completed > 0).map(|time| ms(time) / completed as f64),
+            records: rounds.swap_remove(0).records,
+        }
+    }
+
     /// Puts its CPU time in the place of the one that `run` had alone.
     pub fn add_to(&self, run: &mut Run) {
         run.duet = Some(self.duet);
@@ -112,46 +142,72 @@ fn shared_cpus([base, candidate]: &[ProcessTree; 2], count: usize) -> Result<BTr
     Ok(allowed.into_iter().rev().take(count).collect())
 }
 
-/// Sends one side its `plan` as soon as the other is ready too.
-fn play(setup: &Setup, plan: Plan, mut tree: ProcessTree, start: &Barrier) -> Result<DuetPart> {
+fn send_to_both([base, candidate]: [&Setup; 2]) -> Result<[Round; 2]> {
+    let base_tree = process_tree(base.server)?;
+    let candidate_tree = process_tree(candidate.server)?;
+    let start = &Barrier::new(2);
+    let (base, candidate) = std::thread::scope(|scope| {
+        let of_base = scope.spawn(move || play(base, base_tree, start));
+        let of_candidate = play(candidate, candidate_tree, start);
+        (of_base.join().expect("sending does not panic"), of_candidate)
+    });
+    if interrupt::requested() {
+        bail!(Interrupted);
+    }
+    Ok([base?, candidate?])
+}
+
+/// Sends one side its whole load as soon as the other is ready too.
+fn play(setup: &Setup, mut tree: ProcessTree, start: &Barrier) -> Result<Round> {
     let session = Session {
         to_record: &|ended| replies::inspect(ended, &setup.tokenizer),
         shows_progress: false,
         ..Session::unmeasured(&setup.sender)
     };
+    let plan = setup.planner.share(Shard::WHOLE);
     let before = tree.cpu_time();
     start.wait();
     let records = session.send(plan, &mut [])?.1.records;
     let after = tree.cpu_time_after_work();
-
-    let used = after.as_ref().zip(before).and_then(|(after, before)| after.time.checked_sub(before));
-    let completed = records.iter().filter(|record| record.completed()).count();
-    Ok(DuetPart {
-        duet: Duet { spins: after.is_some_and(|after| after.spins), ..Duet::default() },
-        cpu_ms_per_request: used.filter(|_| completed > 0).map(|time| ms(time) / completed as f64),
+    Ok(Round {
+        cpu_time: after.as_ref().zip(before).and_then(|(after, before)| after.time.checked_sub(before)),
+        spins: after.is_some_and(|after| after.spins),
         records,
     })
 }
 
-/// Each side's mean latency. The slower side's last requests have the cores to themselves, which would hide half of
-/// the difference, so they are left out on both sides unless no others remain.
-fn latencies_while_both_worked(parts: &[DuetPart; 2]) -> [Option<f64>; 2] {
-    let ends = parts.each_ref().map(|part| part.records.iter().map(Record::ended).max().unwrap_or_default());
-    let first_end = ends[0].min(ends[1]);
-    let mut pairs: Vec<_> = parts[0].records.iter().zip(&parts[1].records).map(|(a, b)| [a, b]).collect();
+/// Both sides' latencies for each request, in milliseconds. The slower side's last requests have the cores to
+/// themselves, which would hide half of the difference, so they are left out on both sides unless no others remain.
+fn latencies_while_both_worked([base, candidate]: &[Round; 2]) -> Vec<[f64; 2]> {
+    let end = |round: &Round| round.records.iter().map(Record::ended).max().unwrap_or_default();
+    let first_end = end(base).min(end(candidate));
+    let mut pairs: Vec<_> = base.records.iter().zip(&candidate.records).map(|(a, b)| [a, b]).collect();
     let is_shared = |pair: &[&Record; 2]| pair.iter().all(|record| record.ended() <= first_end);
     if pairs.iter().any(is_shared) {
         pairs.retain(is_shared);
     }
-    [0, 1].map(|side| Some(Sample::new(pairs.iter().filter_map(|pair| pair[side].e2el()).map(ms))?.mean()))
+    pairs.into_iter().filter_map(|[a, b]| Some([ms(a.e2el()?), ms(b.e2el()?)])).collect()
 }
 
-fn did_the_same_work(parts: &[DuetPart; 2]) -> bool {
-    let work = |part: &DuetPart| {
-        let completed = || part.records.iter().filter(|record| record.completed());
+/// This looks only at the spread of the ratios, and not at their mean, so it favours no verdict.
+fn is_noisy(latencies: &[[f64; 2]]) -> bool {
+    let ratios = Sample::new(latencies.iter().map(|[base, candidate]| (candidate / base).ln()));
+    ratios.is_some_and(|ratios| ratios.std() / (latencies.len() as f64).sqrt() > LATENCY_ERROR)
+}
+
+fn did_the_same_work([base, candidate]: &[Round; 2]) -> bool {
+    let work = |round: &Round| {
+        let completed = || round.records.iter().filter(|record| record.completed());
         (completed().count(), completed().map(|record| f64::from(record.tokens.output)).sum::<f64>())
     };
-    let (base_requests, base_tokens) = work(&parts[0]);
-    let (requests, tokens) = work(&parts[1]);
+    let (base_requests, base_tokens) = work(base);
+    let (requests, tokens) = work(candidate);
     requests == base_requests && (tokens - base_tokens).abs() <= SAME_TOKENS_WITHIN * base_tokens
+}
+
+#[test]
+fn latencies_are_noisy_by_their_spread_and_not_by_their_difference() {
+    assert!(!is_noisy(&[[100.0, 150.0], [200.0, 301.0], [100.0, 149.0]]));
+    assert!(is_noisy(&[[100.0, 110.0], [100.0, 90.0], [100.0, 100.0]]));
+    assert!(!is_noisy(&[[100.0, 110.0], [100.0, 90.0]].repeat(20)));
 }
