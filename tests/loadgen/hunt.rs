@@ -43,11 +43,13 @@ fn a_finding_has_its_trigger_a_command_that_shows_it_and_lines_for_a_suite() {
 #[test]
 fn an_interrupted_hunt_shows_what_it_has_and_stops_its_servers() {
     let folder = Folder::new();
-    let side = format!("echo $$ >> pids; exec {}", server("5"));
+    // With steps that are shorter than the machine's noise, plain requests could look slow and end the search early.
+    let side =
+        "echo $$ >> pids; exec engine serve --device sim --port {port} --sim-step-ms 5 --sim-request-ms 20";
     let line =
         format!("exec loadgen hunt --base-cmd '{side}' --candidate-cmd '{side}' --format html 2> progress");
     let hunt = folder.shell(&line).stdout(Stdio::piped()).spawn().unwrap();
-    wait_until("some trials have ended", || folder.read("progress").contains("Trial 5,"));
+    wait_until("some trials have ended", || folder.read("progress").contains("Trial 3,"));
     folder.ok(&format!("kill -INT {}", hunt.id()));
     Ran::from(hunt.wait_with_output().unwrap())
         .exits(130)

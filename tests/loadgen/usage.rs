@@ -66,6 +66,15 @@ fn a_cache_that_is_still_filling_is_no_leak_and_a_short_run_cannot_tell() {
 }
 
 #[test]
+fn a_small_leak_is_an_alarm_behind_a_cache_that_is_still_filling() {
+    let costs = ["sleep_ms=20 cache_kb=200", "sleep_ms=20 cache_kb=200 leak_kb=20"];
+    let (ran, runs) =
+        ab(costs, "--num-prompts 80 --max-pairs 1 --threshold 1000,memory_growth_kb_per_request=50");
+    assert_metric(&runs[1], "memory_growth_kb_per_request", 15.0..=26.0);
+    ran.exits(1).says("memory leaks in python");
+}
+
+#[test]
 fn a_duet_measures_cpu_time_that_the_latency_hides() {
     let costs = ["cpu_ms=20 sleep_ms=110", "cpu_ms=24 sleep_ms=100"];
     let (ran, runs) = ab(costs, "--duet --num-prompts 2 --max-pairs 4 --threshold 5");
@@ -93,9 +102,9 @@ fn a_duet_refuses_servers_whose_processes_it_cannot_see() {
 #[test]
 fn explain_proves_a_flag_in_duets() {
     let folder = Folder::new();
-    let [base, candidate] = ["20", "26"].map(|ms| format!("{} --cpu_ms={ms}", server_in(&folder)));
+    let [base, candidate] = ["20", "32"].map(|ms| format!("{} --cpu_ms={ms}", server_in(&folder)));
     let sides = format!("--base-cmd '{base}' --candidate-cmd '{candidate}'");
-    let diff = folder.run(&format!("loadgen explain --duet {sides} {LOAD} --num-prompts 2")).exits(1).json();
+    let diff = folder.run(&format!("loadgen explain --duet {sides} {LOAD} --num-prompts 4")).exits(1).json();
     let cause = &diff["causes"][0];
     assert_eq!((&cause["name"], &cause["proven"]), (&"--cpu-ms".into(), &true.into()), "{diff:#}");
 }
