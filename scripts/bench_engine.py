@@ -8,12 +8,13 @@
         --gguf smol-f16.gguf --q8-gguf smol-q8_0.gguf --vllm-url http://127.0.0.1:8000
 
 vLLM takes minutes to start, so you start it once, with as many threads as --threads. The others start
-afresh for each run, with no prefix cache. A run measures a 512-token prefill, decoding of one stream, and a
-ShareGPT load. The order of the servers rotates, so that drift favours none. Exit 1: a
-target is missed. Exit 2: a run failed, or the servers did not do the same work.
+afresh for each run, with no prefix cache. A run measures a 512-token prefill, decoding of one stream, the same
+for replies that quote their prompts, and a ShareGPT load. The order of the servers rotates, so that drift favours
+none. Exit 1: a target is missed. Exit 2: a run failed, or the servers did not do the same work.
 """
 
 import argparse
+import gzip
 import json
 import os
 import shlex
@@ -32,10 +33,26 @@ OURS = "servemark"
 LLAMA_ARGS = "--parallel 50 --ctx-size 32768 --kv-unified --flash-attn on"
 PREFILL_TOKENS, DECODE_PROMPT, DECODE_TOKENS = 512, 16, 64
 ALONE = "--max-concurrency 1 --num-warmups 1 --dataset-name random"
-TITLES = {"sharegpt": "ShareGPT, output", "prefill": "512-token prefill", "decode": "One stream's decode"}
+TITLES = {
+    "sharegpt": "ShareGPT, output",
+    "prefill": "512-token prefill",
+    "decode": "One stream's decode",
+    "quote": "A reply that quotes",
+}
+NGRAM = "servemark, n-gram drafts"
+NGRAM_CONFIG = {
+    "method": "ngram",
+    "num_speculative_tokens": 5,
+    "prompt_lookup_min": 2,
+    "prompt_lookup_max": 5,
+}
+QUOTED_TEXTS, QUOTED_CHARACTERS = 5, 500
 INT8, Q8 = "servemark, int8", "llama.cpp, Q8_0"
 # On ShareGPT: the multiple of the faster peer, for a dense model and for a mixture, and the share of the limit.
-TARGET_RATIO, TARGET_MIXTURE_RATIO, TARGET_SHARE = 3.0, 1.5, 0.75
+TARGET_RATIO, TARGET_MIXTURE_RATIO, TARGET_SHARE = 3.0, 1.5, 0.8
+# One stream's share of the bandwidth, and the least that drafts multiply each speed by.
+TARGET_DECODE_SHARE = 0.8
+NGRAM_TARGETS = {"quote": 1.5, "sharegpt": 0.98}
 # For int8: the multiples of Q8_0, and that of our own decode in bf16.
 INT8_TARGETS, INT8_DECODE_GAIN = {"sharegpt": 2.5, "prefill": 1.2, "decode": 1.2}, 1.6
 
@@ -94,8 +111,13 @@ def started(name: str, args: argparse.Namespace) -> Iterator[str]:
     if name == "vLLM":
         yield args.vllm_url
         return
-    if name in (OURS, INT8):
-        flags = shlex.split(args.engine_args) + (["--quantization", "int8"] if name == INT8 else [])
+    own_flags = {
+        OURS: [],
+        INT8: ["--quantization", "int8"],
+        NGRAM: ["--speculative-config", json.dumps(NGRAM_CONFIG)],
+    }
+    if name in own_flags:
+        flags = shlex.split(args.engine_args) + own_flags[name]
         command = [args.bin / "engine", "serve", "--model", args.model, *flags]
     else:
         gguf = args.q8_gguf if name == Q8 else args.gguf
@@ -116,18 +138,32 @@ def load(url: str, flags: list[str], args: argparse.Namespace) -> Any:
     return servers.loadgen(args.bin, ["serve-bench", "--base-url", url, *common, *flags])
 
 
+def write_quoting_prompts(sharegpt: str, path: Path) -> None:
+    """Each prompt has a text from ShareGPT, and ends with the first words of a copy of it."""
+    with (gzip.open if sharegpt.endswith(".gz") else open)(sharegpt, "rt") as file:
+        turns = [turn["value"] for conversation in json.load(file) for turn in conversation["conversations"]]
+    texts = [turn[:QUOTED_CHARACTERS] for turn in turns if len(turn) > QUOTED_CHARACTERS][:QUOTED_TEXTS]
+    prompts = [f"{text}\n\nHere is the same text again:\n\n{' '.join(text.split()[:3])}" for text in texts]
+    path.write_text("".join(json.dumps({"prompt": prompt}) + "\n" for prompt in prompts))
+
+
 def measure(name: str, args: argparse.Namespace) -> dict[str, Any]:
     """Tokens a second for each of TITLES, and the lengths of the ShareGPT requests."""
-    with started(name, args) as url:
+    with started(name, args) as url, tempfile.TemporaryDirectory() as scratch:
         lengths = ALONE + " --random-input-len {} --random-output-len {} --num-prompts {}"
         prefill = load(url, lengths.format(PREFILL_TOKENS, 1, 5).split(), args)
         decode = load(url, lengths.format(DECODE_PROMPT, DECODE_TOKENS, 3).split(), args)
+        quotes = Path(scratch, "quotes.jsonl")
+        write_quoting_prompts(args.dataset_path, quotes)
+        one_by_one = f"--max-concurrency 1 --num-prompts {QUOTED_TEXTS} --output-len {DECODE_TOKENS}".split()
+        quote = load(url, ["--dataset-path", str(quotes), "--backend", "openai", *one_by_one], args)
         rate = f"--request-rate 16 --num-prompts {args.num_prompts}".split()
         sharegpt = load(url, ["--dataset-path", args.dataset_path, *rate], args)
     return {
         "sharegpt": sharegpt["output_throughput"],
         "prefill": PREFILL_TOKENS * 1000 / prefill["median_ttft_ms"],
         "decode": 1000 / decode["median_tpot_ms"],
+        "quote": 1000 / quote["median_tpot_ms"],
         "input_lens": sharegpt["input_lens"],
         "output_lens": sharegpt["output_lens"],
     }
@@ -135,7 +171,14 @@ def measure(name: str, args: argparse.Namespace) -> dict[str, Any]:
 
 def run_rounds(args: argparse.Namespace) -> dict[str, list[Any]]:
     """Each server's runs, and the limits as they were before each round."""
-    given = {OURS: True, "llama.cpp": args.gguf, "vLLM": args.vllm_url, INT8: args.q8_gguf, Q8: args.q8_gguf}
+    given = {
+        OURS: True,
+        NGRAM: True,
+        "llama.cpp": args.gguf,
+        "vLLM": args.vllm_url,
+        INT8: args.q8_gguf,
+        Q8: args.q8_gguf,
+    }
     names = [name for name in given if given[name]]
     record: dict[str, list[Any]] = {"limits": [], **{name: [] for name in names}}
     if args.record and args.record.exists():
@@ -165,6 +208,7 @@ def compare(args: argparse.Namespace) -> bool:
         "sharegpt": sum(outputs) / model.least_seconds(inputs, outputs, flops, bandwidth),
         "prefill": PREFILL_TOKENS * flops / model.flops(PREFILL_TOKENS, 1),
         "decode": bandwidth / model.weight_bytes(),
+        "quote": bandwidth / model.weight_bytes(),
     }
     print(
         f"\n{sum(inputs)} tokens in, {sum(outputs)} out; {flops / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.1f} GB/s\n"
@@ -176,31 +220,37 @@ def compare(args: argparse.Namespace) -> bool:
         for key in TITLES:
             values = [run[key] for run in side]
             median = medians[name][key] = statistics.median(values)
-            share = "" if name in (INT8, Q8) else f", {median / best[key]:.0%}"
+            share = "" if name in (INT8, Q8, NGRAM) else f", {median / best[key]:.0%}"
             cells.append(f"{median:.1f} ({min(values):.1f}-{max(values):.1f}){share}")
         print_row(name, *cells)
     print_row("The machine's limit", *(f"{best[key]:.0f}" for key in TITLES))
     arithmetic = sum(outputs) * flops / sum(map(model.flops, inputs, outputs))
-    print_row("Its arithmetic alone", f"{arithmetic:.0f}", "", "")
-    return judge(medians, best["sharegpt"], "num_experts_per_tok" in model.config)
+    print_row("Its arithmetic alone", f"{arithmetic:.0f}", "", "", "")
+    return judge(medians, best, "num_experts_per_tok" in model.config)
 
 
-def judge(medians: dict[str, dict[str, float]], limit: float, is_mixture: bool) -> bool:
+def judge(medians: dict[str, dict[str, float]], limits: dict[str, float], is_mixture: bool) -> bool:
     def ratios(title: str, name: str, peers: list[str]) -> dict[str, float]:
         found = {key: medians[name][key] / max(medians[peer][key] for peer in peers) for key in TITLES}
         print_row(title, *(f"{ratio:.2f}" for ratio in found.values()))
         return found
 
     plain = ratios(
-        "Ours over the faster peer", OURS, [name for name in medians if name not in (OURS, INT8, Q8)]
+        "Ours over the faster peer", OURS, [name for name in medians if name not in (OURS, NGRAM, INT8, Q8)]
     )
     target = TARGET_MIXTURE_RATIO if is_mixture else TARGET_RATIO
     checks = {f"ShareGPT is {target} times the faster peer's": plain["sharegpt"] >= target}
     if not is_mixture:
         checks[f"ShareGPT is at {TARGET_SHARE:.0%} of the limit"] = (
-            medians[OURS]["sharegpt"] >= TARGET_SHARE * limit
+            medians[OURS]["sharegpt"] >= TARGET_SHARE * limits["sharegpt"]
+        )
+        checks[f"one stream is at {TARGET_DECODE_SHARE:.0%} of the bandwidth"] = (
+            medians[OURS]["decode"] >= TARGET_DECODE_SHARE * limits["decode"]
         )
         checks["no figure is behind a peer's"] = min(plain.values()) >= 1
+    with_drafts = ratios("Ours with drafts over ours without", NGRAM, [OURS])
+    for key, least in NGRAM_TARGETS.items():
+        checks[f"with drafts, {key} is at least {least} times as fast"] = with_drafts[key] >= least
     if INT8 in medians:
         over_q8, over_bf16 = (
             ratios("Our int8 over Q8_0", INT8, [Q8]),
