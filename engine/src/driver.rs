@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tokio::sync::oneshot;
 
-use crate::executor::{Batch, Executor};
+use crate::executor::{Batch, Executor, StepResult};
 use crate::metrics::Metrics;
 use crate::output::{Client, OutputSink, Responder, Timing};
 use crate::profiler::{self, Trace, span};
@@ -134,21 +134,25 @@ impl Driver {
 
     /// Steps until the executor fails, or it is told to exit.
     pub fn run(mut self, executor: &mut dyn Executor) -> Result<()> {
-        let (mut batch, mut sampled) = (Batch::default(), Vec::new());
+        let mut batch = Batch::default();
+        let mut result = StepResult::default();
         while self.wait_for_work() {
             self.mark_step(Some(Instant::now()));
             span("schedule", || self.scheduler.schedule(Instant::now(), &mut batch));
             self.metrics.observe(self.scheduler.stats());
-            sampled.clear();
-            span("execute", || executor.execute(&batch, &mut sampled))?;
-            let mut step = Vec::with_capacity(sampled.len());
+            result.clear();
+            span("execute", || executor.execute(&batch, &mut result))?;
+            let mut step = Vec::with_capacity(result.samples.len());
             span("commit", || {
-                self.scheduler.commit(Instant::now(), &batch, &sampled, |client, output| {
+                self.scheduler.commit(Instant::now(), &batch, &result, |client, output| {
                     step.push((client.clone(), output))
                 })
             });
             // Update the gauges first, so that a client that has its reply never sees its request as running.
             self.metrics.observe(self.scheduler.stats());
+            if let Some(speculation) = &self.metrics.speculation {
+                speculation.observe(self.scheduler.speculation_stats());
+            }
             span("output", || self.sink.send(step))?;
             self.mark_step(None);
         }

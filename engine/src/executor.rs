@@ -10,8 +10,23 @@ use crate::sampling::{Draw, Sample, Token};
 pub type BlockId = u32;
 
 pub trait Executor: Send {
-    /// Computes the batch, and appends to `sampled` for each chunk that has a draw.
-    fn execute(&mut self, batch: &Batch, sampled: &mut Vec<Sample>) -> Result<()>;
+    /// Computes the batch, and appends what it gave to `result`.
+    fn execute(&mut self, batch: &Batch, result: &mut StepResult) -> Result<()>;
+}
+
+#[derive(Default)]
+pub struct StepResult {
+    /// One for each of the batch's draws.
+    pub samples: Vec<Sample>,
+    /// The indices of the chunks that computed a NaN or an infinity. Their samples and their KV blocks are wrong.
+    pub nan_chunks: Vec<usize>,
+}
+
+impl StepResult {
+    pub fn clear(&mut self) {
+        self.samples.clear();
+        self.nan_chunks.clear();
+    }
 }
 
 /// The tokens of one step, from many sequences. It is flat so that refilling it allocates nothing.
@@ -21,6 +36,7 @@ pub struct Batch {
     pub copies: Vec<BlockCopy>,
     pub tokens: Vec<Token>,
     pub chunks: Vec<Chunk>,
+    pub draws: Vec<Draw>,
     /// When the newest of these sequences arrived.
     pub latest_arrival: Option<Instant>,
     block_tables: Vec<BlockId>,
@@ -33,15 +49,16 @@ pub struct BlockCopy {
     pub to: BlockId,
 }
 
-/// Consecutive tokens of one sequence: a prompt, part of one, or the single token of a decode.
+/// Consecutive tokens of one sequence: a prompt, part of one, or a decode with any draft tokens after it.
 #[derive(Clone)]
 pub struct Chunk {
     /// Where its tokens are in [`Batch::tokens`].
     pub rows: Range<usize>,
     /// The position of its first token in the sequence. All earlier ones are in the KV cache.
     pub position: usize,
-    /// How to sample the next token, if the chunk reaches the end of its sequence.
-    pub draw: Option<Draw>,
+    /// Where its draws are in [`Batch::draws`]. Each of its last rows has one, which samples the token after that row.
+    /// A chunk that does not reach the end of its sequence has none.
+    pub draws: Range<usize>,
     blocks: Range<usize>,
 }
 
@@ -50,14 +67,23 @@ impl Batch {
         self.copies.clear();
         self.tokens.clear();
         self.chunks.clear();
+        self.draws.clear();
         self.block_tables.clear();
         self.latest_arrival = None;
     }
 
-    pub fn push(&mut self, tokens: &[Token], position: usize, blocks: &[BlockId], draw: Option<Draw>) {
+    pub fn push(
+        &mut self,
+        tokens: &[Token],
+        position: usize,
+        blocks: &[BlockId],
+        draws: impl IntoIterator<Item = Draw>,
+    ) {
         let rows = append(&mut self.tokens, tokens);
         let blocks = append(&mut self.block_tables, blocks);
-        self.chunks.push(Chunk { rows, position, draw, blocks });
+        let first_draw = self.draws.len();
+        self.draws.extend(draws);
+        self.chunks.push(Chunk { rows, position, draws: first_draw..self.draws.len(), blocks });
     }
 
     /// The KV blocks of the chunk's whole sequence, in order.
@@ -65,9 +91,16 @@ impl Batch {
         &self.block_tables[chunk.blocks.clone()]
     }
 
-    /// The chunks that yield a token.
-    pub fn sampling(&self) -> impl Iterator<Item = &Chunk> {
-        self.chunks.iter().filter(|chunk| chunk.draw.is_some())
+    /// The row of each draw.
+    pub fn sampling_rows(&self) -> impl Iterator<Item = usize> {
+        self.chunks.iter().flat_map(|chunk| chunk.rows.end - chunk.draws.len()..chunk.rows.end)
+    }
+}
+
+impl Chunk {
+    /// The positions of its tokens in their sequence.
+    pub fn positions(&self) -> Range<usize> {
+        self.position..self.position + self.rows.len()
     }
 }
 

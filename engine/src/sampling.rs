@@ -92,7 +92,15 @@ impl Sampler {
         branch
     }
 
-    pub fn draw(&mut self) -> Draw {
-        Draw { sampling: self.sampling, uniform: self.rng.random(), logprobs: self.logprobs }
+    /// The draws of the next tokens. They stay the same until [`Self::skip`] passes them.
+    pub fn draws(&self) -> impl Iterator<Item = Draw> {
+        let draw = |uniform| Draw { sampling: self.sampling, uniform, logprobs: self.logprobs };
+        self.rng.clone().random_iter().map(draw)
+    }
+
+    pub fn skip(&mut self, draws: usize) {
+        for _ in 0..draws {
+            self.rng.random::<f32>();
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::executor::{Batch, Executor};
+use crate::executor::{Batch, Executor, StepResult};
 use crate::sampling::{Candidate, Sample, Token};
 
 /// Later steps make up for oversleeping of up to this much. Anything longer is a real stall, which catching
@@ -58,8 +58,7 @@ impl Sim {
         let bounds = [batch.latest_arrival, now.checked_sub(MAX_CATCH_UP)];
         let start = bounds.into_iter().flatten().fold(self.free_at, Instant::max);
         let Costs { step, token, output, block } = self.costs;
-        let counts =
-            [(token, batch.tokens.len()), (output, batch.sampling().count()), (block, batch.copies.len())];
+        let counts = [(token, batch.tokens.len()), (output, batch.draws.len()), (block, batch.copies.len())];
         self.free_at = counts.into_iter().fold(start + step, |end, (cost, count)| end + cost * count as u32);
         self.free_at
     }
@@ -76,11 +75,13 @@ impl Sim {
 }
 
 impl Executor for Sim {
-    fn execute(&mut self, batch: &Batch, sampled: &mut Vec<Sample>) -> Result<()> {
+    fn execute(&mut self, batch: &Batch, result: &mut StepResult) -> Result<()> {
         let deadline = self.deadline(batch, Instant::now());
         for chunk in &batch.chunks {
-            let position = chunk.position + chunk.rows.len();
-            sampled.extend(chunk.draw.map(|draw| self.sample(position, draw.logprobs.unwrap_or(0))));
+            let first = chunk.positions().end + 1 - chunk.draws.len();
+            for (position, draw) in (first..).zip(&batch.draws[chunk.draws.clone()]) {
+                result.samples.push(self.sample(position, draw.logprobs.unwrap_or(0)));
+            }
         }
         std::thread::sleep(deadline.saturating_duration_since(Instant::now()));
         Ok(())

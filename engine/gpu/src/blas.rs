@@ -37,7 +37,7 @@ functions!(Api -> c_int {
 });
 
 /// A type of number in device memory.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Element {
     /// The upper half of an f32.
     Bf16,

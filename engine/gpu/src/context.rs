@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 use cudarc::driver::result::{self, ctx, device, module, primary_ctx};
 use cudarc::driver::sys::{self, CUcontext, CUdevice, CUmodule};
 
+use crate::connection::{Barrier, Connection};
 use crate::nccl::Communicator;
 use crate::queue::{Queue, Times, Work};
 use crate::{Collective, Compiler, Gemm, Properties};
@@ -48,12 +50,15 @@ impl Gpu {
         Ok(device::get_count()? as usize)
     }
 
-    /// This GPU and the next ones, `count` in all, connected for [`Self::collective`].
-    pub fn connect(&self, count: usize) -> Result<Vec<Self>> {
+    /// This GPU and the next ones, one for each of `barriers`, connected for [`Self::collective`]. All must then
+    /// submit the same collectives at the same points.
+    pub fn connect(&self, barriers: Vec<Barrier>, time_limit: Duration) -> Result<Vec<Self>> {
+        let count = barriers.len();
         let others = (1..count).map(|ordinal| Self::open_at(ordinal as i32));
         let gpus = [Ok(self.clone())].into_iter().chain(others).collect::<Result<Vec<_>>>()?;
-        for (gpu, communicator) in gpus.iter().zip(Communicator::connect(count, self.properties().cuda[0])?) {
-            gpu.lock().queue.nccl = Some(communicator);
+        let communicators = Communicator::connect(count, self.properties().cuda[0], time_limit)?;
+        for ((gpu, communicator), barrier) in gpus.iter().zip(communicators).zip(barriers) {
+            gpu.lock().queue.connection = Some(Connection::new(communicator, barrier));
         }
         Ok(gpus)
     }
@@ -149,6 +154,13 @@ impl Gpu {
 
     pub(crate) fn enqueue(&self, work: Work) {
         self.lock().queue.push(work);
+    }
+
+    /// Like [`Self::lock`], for a caller that will allocate or load kernels.
+    pub(crate) fn lock_to_allocate(&self) -> Result<MutexGuard<'_, Context>> {
+        let mut context = self.lock();
+        context.queue.finish_collectives()?;
+        Ok(context)
     }
 
     /// Also makes the context current on this thread.

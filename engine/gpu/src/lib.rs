@@ -10,6 +10,8 @@
 
 mod allocation;
 mod blas;
+pub mod cache;
+mod connection;
 mod context;
 mod launch;
 mod library;
@@ -23,9 +25,10 @@ mod queue;
 
 pub use allocation::{OutOfMemory, Pointer};
 pub use blas::{Element, Gemm};
+pub use connection::Barrier;
 pub use context::Gpu;
 pub use launch::{Argument, Kernel};
-pub use memory::{Buffer, Pinned, StagingBuffer};
+pub use memory::{Buffer, Flags, Pinned, StagingBuffer};
 pub use module::Module;
 pub use monitor::Monitor;
 pub use nccl::Collective;

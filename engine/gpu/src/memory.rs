@@ -26,6 +26,12 @@ pub struct Pinned {
     start: Pointer,
 }
 
+/// Flags that kernels set in the host's memory. They cost no copy, which suits events that hardly ever happen.
+pub struct Flags {
+    host: Pinned,
+    len: usize,
+}
+
 /// A small array that crosses between host and device in every step, at an address that stays put.
 pub struct StagingBuffer<T> {
     host: Pinned,
@@ -40,7 +46,7 @@ pub struct StagingBuffer<T> {
 impl Buffer {
     /// Allocates `len` bytes.
     pub fn new(gpu: &Gpu, len: usize) -> Result<Self> {
-        let _current = gpu.lock();
+        let _current = gpu.lock_to_allocate()?;
         Ok(Self { start: allocate(len)?, gpu: gpu.clone(), len })
     }
 
@@ -89,7 +95,7 @@ impl Buffer {
 impl Pinned {
     /// Allocates `bytes`.
     pub fn new(gpu: &Gpu, bytes: usize) -> Result<Self> {
-        let _current = gpu.lock();
+        let _current = gpu.lock_to_allocate()?;
         // SAFETY: it only reserves memory.
         let address = unsafe { result::malloc_host(bytes.max(1), CU_MEMHOSTALLOC_DEVICEMAP) };
         let address =
@@ -100,6 +106,31 @@ impl Pinned {
     /// Its address.
     pub fn pointer(&self) -> Pointer {
         self.start
+    }
+}
+
+impl Flags {
+    /// Makes `len` flags that are not set.
+    pub fn new(gpu: &Gpu, len: usize) -> Result<Self> {
+        let host = Pinned::new(gpu, len * size_of::<u32>())?;
+        // SAFETY: it was just allocated with this size.
+        unsafe { (host.start.0 as *mut u32).write_bytes(0, len) };
+        Ok(Self { host, len })
+    }
+
+    /// Where a kernel finds them, as one `u32` each.
+    pub fn pointer(&self) -> Pointer {
+        self.host.start
+    }
+
+    /// Clears a flag, and returns whether it was set.
+    ///
+    /// # Safety
+    /// The device must have finished all work that was given [`Self::pointer`].
+    pub unsafe fn take(&mut self, index: usize) -> bool {
+        assert!(index < self.len);
+        // SAFETY: it is in bounds, and the caller promises that no kernel is writing it.
+        unsafe { (self.host.start.0 as *mut u32).add(index).replace(0) != 0 }
     }
 }
 

@@ -19,7 +19,7 @@ pub struct Module<'a> {
 impl Gpu {
     /// Compiles `source`, or finds it compiled.
     pub fn module(&self, source: &str) -> Result<Module<'_>> {
-        let Modules { compiler, capability, loaded } = &mut self.lock().modules;
+        let Modules { compiler, capability, loaded } = &mut self.lock_to_allocate()?.modules;
         if !loaded.contains_key(source) {
             let image = compiler.image(source, *capability)?;
             // SAFETY: the image is whole, and PTX comes with its closing NUL.
@@ -46,7 +46,7 @@ impl Gpu {
 impl Module<'_> {
     /// The `extern "C"` kernel of that name.
     pub fn kernel(&self, name: &'static str, shared_bytes: usize) -> Result<Kernel> {
-        let (_current, c_name) = (self.gpu.lock(), CString::new(name)?);
+        let (_current, c_name) = (self.gpu.lock_to_allocate()?, CString::new(name)?);
         // A block gets over 48 KiB only on request.
         let most_shared = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         // SAFETY: the module is loaded in the current context.

@@ -1,7 +1,9 @@
 //! All-reduce and all-gather between GPUs, by NCCL.
 
 use std::ffi::{c_int, c_void};
-use std::ptr;
+use std::sync::mpsc;
+use std::time::Duration;
+use std::{ptr, thread};
 
 use anyhow::{Context, Result, ensure};
 use cudarc::driver::sys::CUstream;
@@ -40,15 +42,33 @@ pub struct Communicator {
     handle: Handle,
 }
 
+// SAFETY: NCCL lets any one thread at a time use a communicator.
+unsafe impl Send for Communicator {}
+
 impl Communicator {
-    /// Connects the first `count` visible GPUs.
-    pub fn connect(count: usize, cuda_major: i32) -> Result<Vec<Self>> {
-        let (library, mut handles) = (NCCL.load(cuda_major)?, vec![ptr::null_mut(); count]);
+    /// Connects the first `count` visible GPUs. NCCL can hang as it does, so it gets a thread and a time limit.
+    pub fn connect(count: usize, cuda_major: i32, time_limit: Duration) -> Result<Vec<Self>> {
+        let (sender, connected) = mpsc::channel();
+        thread::Builder::new()
+            .name("nccl".into())
+            .spawn(move || sender.send(Self::init_all(count, cuda_major)))?;
+        let communicators = connected.recv_timeout(time_limit).with_context(|| {
+            format!(
+                "NCCL has not connected ranks 0 to {} within {time_limit:?}; set NCCL_DEBUG=INFO to see why, or try \
+                 NCCL_P2P_DISABLE=1",
+                count - 1
+            )
+        })?;
+        communicators.context("cannot connect the GPUs")
+    }
+
+    fn init_all(count: usize, cuda_major: i32) -> Result<Vec<Self>> {
+        let library = NCCL.load(cuda_major)?;
+        let mut handles = vec![ptr::null_mut(); count];
         // SAFETY: there is room for a handle for each device, and no list means the first devices.
-        let status = unsafe {
+        check(unsafe {
             (Api::new(&library)?.ncclCommInitAll)(handles.as_mut_ptr(), count as c_int, ptr::null())
-        };
-        check(status).context("cannot connect the GPUs")?;
+        })?;
         handles.into_iter().map(|handle| Ok(Self { api: Api::new(&library)?, handle })).collect()
     }
 

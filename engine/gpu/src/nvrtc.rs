@@ -1,14 +1,12 @@
 //! Compiles CUDA C++ with NVRTC, which needs neither a GPU nor a toolkit.
 
 use std::ffi::{CString, c_char, c_int};
-use std::io::Write;
-use std::path::{Path, PathBuf};
-use std::{env, fs, ptr};
+use std::ptr;
 
 use anyhow::{Context, Result, ensure};
 use cudarc::nvrtc::sys::{nvrtcProgram, nvrtcResult};
-use sha2::{Digest, Sha256};
 
+use crate::cache;
 use crate::library::{LibrarySpec, functions};
 
 const NVRTC: LibrarySpec = LibrarySpec {
@@ -90,15 +88,8 @@ impl Compiler {
         let nearest =
             self.known.iter().copied().filter(|&known| known <= capability).max().unwrap_or(capability);
         let architecture = format!("{}_{nearest}", if nearest == capability { "sm" } else { "compute" });
-        let key = Sha256::digest([&self.version, &architecture, source].join("\0"));
-        let file = cache_folder().map(|folder| folder.join(format!("{key:x}")));
-        if let Some(image) = file.as_deref().and_then(read_checked) {
-            return Ok(image);
-        }
-        let (image, _) = self.compile(source, &architecture, &[])?;
-        // A cache that cannot be written only makes the next start slower.
-        let _ = file.map(|file| write_checked(&file, &image));
-        Ok(image)
+        let key = [self.version.as_str(), &architecture, source];
+        cache::get_or_make(&key, || Ok(self.compile(source, &architecture, &[])?.0))
     }
 
     /// The image, and the log.
@@ -160,27 +151,6 @@ fn usage(log: &str) -> Option<Vec<Usage>> {
     (!kernels.is_empty()).then_some(kernels)
 }
 
-fn cache_folder() -> Option<PathBuf> {
-    let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(chosen.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("servemark/kernels"))
-}
-
-/// The driver is not told an image's length, so a damaged one could crash it. A hash follows each.
-fn read_checked(file: &Path) -> Option<Vec<u8>> {
-    let mut image = fs::read(file).ok()?;
-    let hash = image.split_off(image.len().checked_sub(Sha256::output_size())?);
-    (Sha256::digest(&image)[..] == hash).then_some(image)
-}
-
-fn write_checked(file: &Path, image: &[u8]) -> Result<()> {
-    let folder = file.parent().context("the cache has no folder")?;
-    fs::create_dir_all(folder)?;
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    draft.write_all(&[image, &Sha256::digest(image)[..]].concat())?;
-    draft.persist(file)?;
-    Ok(())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -197,17 +167,5 @@ ptxas info    : Used 255 registers, used 1 barriers, 128 bytes smem";
             Some(vec![Usage { kernel: "norm".into(), registers: 255, spilled_bytes: 16 }])
         );
         assert_eq!(usage("ptxas info    : 0 bytes gmem"), None);
-    }
-
-    #[test]
-    fn a_cached_image_that_was_cut_short_is_not_used() {
-        let folder = tempfile::tempdir().unwrap();
-        let file = folder.path().join("new/image");
-        write_checked(&file, &[7; 100]).unwrap();
-        assert_eq!(read_checked(&file), Some(vec![7; 100]));
-        for length in [90, 5] {
-            fs::File::options().write(true).open(&file).unwrap().set_len(length).unwrap();
-            assert_eq!(read_checked(&file), None);
-        }
     }
 }

@@ -12,8 +12,9 @@ use cudarc::driver::sys::{CUgraphExec, CUgraphInstantiate_flags, CUstream, CUstr
 use crate::Gemm;
 use crate::allocation::{OutOfMemory, Pointer, allocate};
 use crate::blas::{Blas, WORKSPACE_BYTES};
+use crate::connection::Connection;
 use crate::launch::Launch;
-use crate::nccl::{Collective, Communicator};
+use crate::nccl::Collective;
 
 /// Timed work is run this many times, so that the final synchronisation is negligible.
 const TIMED_RUNS: u32 = 20;
@@ -38,7 +39,7 @@ pub struct Queue {
     pub times: Option<Times>,
     first_error: Option<Error>,
     graphs: Vec<Graph>,
-    pub nccl: Option<Communicator>,
+    pub connection: Option<Connection>,
     blas: Blas,
     pub stream: Stream,
 }
@@ -66,7 +67,7 @@ impl Queue {
             times: None,
             first_error: None,
             graphs: Vec::new(),
-            nccl: None,
+            connection: None,
             blas,
             stream,
         })
@@ -83,6 +84,7 @@ impl Queue {
 
     pub fn submit(&mut self) {
         if !self.waiting.is_empty() {
+            self.attempt(Self::prepare_collectives);
             self.attempt(|queue| match queue.times {
                 Some(_) => queue.time(),
                 None if queue.as_graph => queue.replay(),
@@ -99,6 +101,9 @@ impl Queue {
         let waited = unsafe { stream::synchronize(self.stream.handle) };
         self.attempt(|_| Ok(waited?));
         self.epoch += 1;
+        if let Some(connection) = &mut self.connection {
+            connection.has_pending_collectives = false;
+        }
         let Some(first_error) = &self.first_error else { return Ok(()) };
         Err(first_error
             .downcast_ref::<OutOfMemory>()
@@ -112,6 +117,30 @@ impl Queue {
         }
     }
 
+    /// Waits for the collectives that this GPU has launched. Until they end, it may not allocate or load kernels.
+    pub fn finish_collectives(&mut self) -> Result<()> {
+        match &self.connection {
+            Some(connection) if connection.has_pending_collectives => self.sync(),
+            _ => Ok(()),
+        }
+    }
+
+    /// Loads the kernels of the waiting work, and meets the other ranks if that work has a collective.
+    fn prepare_collectives(&mut self) -> Result<()> {
+        let Some(connection) = &mut self.connection else { return Ok(()) };
+        let mut has_collective = false;
+        for work in &self.waiting {
+            match work {
+                // SAFETY: whoever queued the work guaranteed its buffers.
+                Work::Gemm(gemm) => unsafe { connection.load_kernel(gemm, &self.blas, self.stream.handle) }?,
+                Work::Collective(_) => has_collective = true,
+                // Our own kernels were loaded when they were looked up.
+                Work::Launch(_) => {}
+            }
+        }
+        if has_collective { connection.meet() } else { Ok(()) }
+    }
+
     fn issue(&self, work: &[Work]) -> Result<()> {
         // SAFETY: whoever queued the work guaranteed its buffers, and a buffer syncs before it is freed.
         work.iter().try_for_each(|work| unsafe {
@@ -119,9 +148,10 @@ impl Queue {
                 Work::Launch(launch) => launch.issue(self.stream.handle),
                 Work::Gemm(gemm) => self.blas.gemm(gemm),
                 Work::Collective(collective) => self
-                    .nccl
+                    .connection
                     .as_ref()
                     .context("the GPU is connected to no other")?
+                    .communicator
                     .issue(*collective, self.stream.handle),
             }
         })
@@ -153,6 +183,8 @@ impl Queue {
         self.issue(&self.waiting)?;
         // SAFETY: the stream is ours, and the capture ends whatever comes of it.
         unsafe {
+            // Instantiating a graph allocates, so the collectives that were just launched must end first.
+            stream::synchronize(stream)?;
             stream::begin_capture(stream, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
             let (issued, captured) = (self.issue(&self.waiting), stream::end_capture(stream));
             let captured = issued

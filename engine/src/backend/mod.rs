@@ -77,6 +77,9 @@ pub trait Backend: Send {
     /// Appends one sample for each row, and may overwrite `logits` as it does. A row that is not all finite gives
     /// `NO_TOKEN`. It ends every step, so this is where a device is waited for, and where any failure is reported.
     fn sample(&mut self, logits: &mut Self::Rows, draws: &[Draw], out: &mut Vec<Sample>) -> Result<()>;
+    /// Appends the index of each chunk that gave [`Self::attend`] a NaN or an infinity in this step. The cache holds
+    /// only finite numbers, so the logits need not show it. Call this after [`Self::sample`].
+    fn find_nan_chunks(&mut self, batch: &Batch, cache: &mut Self::Cache, out: &mut Vec<usize>);
 }
 
 /// What an operation does to its output.

@@ -2,8 +2,12 @@
 
 use std::ops::Range;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
+
+/// How long a rank waits for the others. They do equal work, so only one that hangs is this late.
+pub const MEETING_LIMIT: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rank {
@@ -21,12 +25,13 @@ impl Rank {
 /// One rank's place at the meeting point. Dropping it makes every other rank's meetings fail.
 pub struct Peers<T> {
     pub rank: Rank,
+    time_limit: Duration,
     shared: Arc<(Mutex<Meeting<T>>, Condvar)>,
 }
 
 struct Meeting<T> {
     values: Vec<T>,
-    arrived: usize,
+    arrived: Vec<bool>,
     /// How many meetings have ended.
     round: u64,
     /// The first rank that has gone.
@@ -35,31 +40,42 @@ struct Meeting<T> {
 
 impl<T: Default> Peers<T> {
     pub fn group(count: usize) -> Vec<Self> {
-        let meeting =
-            Meeting { values: (0..count).map(|_| T::default()).collect(), arrived: 0, round: 0, gone: None };
+        let values = (0..count).map(|_| T::default()).collect();
+        let meeting = Meeting { values, arrived: vec![false; count], round: 0, gone: None };
         let shared = Arc::new((Mutex::new(meeting), Condvar::new()));
-        (0..count).map(|index| Self { rank: Rank { index, count }, shared: shared.clone() }).collect()
+        let peers =
+            |index| Self { rank: Rank { index, count }, time_limit: MEETING_LIMIT, shared: shared.clone() };
+        (0..count).map(peers).collect()
     }
 
     /// Waits for all ranks. The last to come calls `combine` on their values, in the order of the ranks, and then
     /// each gets its own back.
     pub fn meet(&self, value: &mut T, combine: impl FnOnce(&mut [T])) -> Result<()> {
-        let (mut meeting, changed) = (self.lock(), &self.shared.1);
+        let changed = &self.shared.1;
+        let mut meeting = self.lock();
         let round = meeting.round;
         std::mem::swap(value, &mut meeting.values[self.rank.index]);
-        meeting.arrived += 1;
-        if meeting.arrived == self.rank.count && meeting.gone.is_none() {
+        meeting.arrived[self.rank.index] = true;
+        if !meeting.arrived.contains(&false) && meeting.gone.is_none() {
             combine(&mut meeting.values);
-            (meeting.arrived, meeting.round) = (0, round + 1);
+            meeting.arrived.fill(false);
+            meeting.round += 1;
             changed.notify_all();
         }
-        let waited = changed.wait_while(meeting, |meeting| meeting.round == round && meeting.gone.is_none());
-        let mut meeting = waited.unwrap_or_else(PoisonError::into_inner);
+        let is_waiting = |meeting: &mut Meeting<T>| meeting.round == round && meeting.gone.is_none();
+        let waited = changed.wait_timeout_while(meeting, self.time_limit, is_waiting);
+        let (mut meeting, _) = waited.unwrap_or_else(PoisonError::into_inner);
         std::mem::swap(value, &mut meeting.values[self.rank.index]);
-        match meeting.gone {
-            Some(gone) if meeting.round == round => bail!("rank {gone} has stopped"),
-            _ => Ok(()),
+        if meeting.round > round {
+            return Ok(());
         }
+        if let Some(gone) = meeting.gone {
+            bail!("rank {gone} has stopped");
+        }
+        let late = meeting.arrived.iter().position(|arrived| !arrived).expect("the meeting has not ended");
+        meeting.gone = Some(late);
+        changed.notify_all();
+        bail!("rank {late} has not reached a collective within {:?}", self.time_limit)
     }
 }
 
@@ -94,5 +110,13 @@ mod tests {
             Peers::group(3).into_iter().map(|peers| std::thread::spawn(move || take_part(peers))).collect();
         let errors: Vec<_> = threads.into_iter().filter_map(|thread| thread.join().unwrap()).collect();
         assert_eq!(errors, ["rank 1 has stopped"; 2]);
+    }
+
+    #[test]
+    fn a_rank_that_never_comes_is_named() {
+        let mut group = Peers::<()>::group(2);
+        group[0].time_limit = Duration::from_millis(1);
+        let error = group[0].meet(&mut (), |_| {}).unwrap_err();
+        assert_eq!(error.to_string(), "rank 1 has not reached a collective within 1ms");
     }
 }

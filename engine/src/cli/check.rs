@@ -11,7 +11,7 @@ use super::flags::Check;
 use super::hardware::{Device, Hardware};
 use crate::backend::Backend;
 use crate::backend::conformance::{Effort, check, decode_steps};
-use crate::backend::cpu::Kernel;
+use crate::backend::cpu::{Kernel, time_kernels};
 use crate::backend::cuda::{self, Cuda, speed};
 use crate::model::accuracy::{BEAM_LIMITS, Compare, Mode, Reference};
 use crate::model::{Checkpoint, Config, Ranks, Shape};
@@ -31,12 +31,12 @@ fn passes(flags: &Check) -> Result<bool> {
         return compile(flags);
     }
     hardware.kernel.map(Kernel::ensure_supported).transpose()?;
-    let kernel = hardware.kernel.unwrap_or_else(Kernel::best);
     match (hardware.gpus()?, &flags.reference) {
         (Some(gpus), Some(file)) => {
             check_model(flags, file, &gpus[0].properties().name, || hardware.cuda_ranks(&gpus, true))
         }
         (None, Some(file)) => {
+            let kernel = hardware.cpu_kernel()?;
             check_model(flags, file, &kernel.to_string(), || kernel.start(hardware.cpu_settings()))
         }
         (Some(gpus), None) => check_gpu(&gpus[0], hardware.cuda_settings(true)),
@@ -100,6 +100,16 @@ fn check_kernels(hardware: &Hardware) -> Result<bool> {
             Some(Ok(cases)) => writeln!(stdout(), "{kernel:12} ok: {cases} cases match the f64 reference"),
             Some(Err(error)) => writeln!(stdout(), "{kernel:12} MISMATCH in {error:#}"),
         }?;
+    }
+    if hardware.kernel.is_none() {
+        let times = time_kernels(hardware.cpu_settings())?;
+        let times: Vec<_> = times.iter().map(|(kernel, time)| format!("{time:.2?} on {kernel}")).collect();
+        writeln!(
+            stdout(),
+            "The same GEMMs take {}. The engine uses {}.",
+            times.join(", "),
+            hardware.cpu_kernel()?
+        )?;
     }
     Ok(passed)
 }

@@ -10,13 +10,14 @@ use super::flags::Serve;
 use super::scheduling::{Capacity, Sizes};
 use crate::backend::conformance;
 use crate::backend::cuda::{self, Cuda, MAX_GRAPH_ROWS};
-use crate::executor::{Batch, Executor};
+use crate::executor::{Batch, Executor, StepResult};
 use crate::model::{Ranks, Transformer};
 use crate::sampling::{Draw, Sampling};
 use crate::scheduler::Limits;
 
 /// A larger step keeps the tensor cores busier, and running requests waiting for longer.
 const BATCH_TOKENS: usize = 4096;
+pub const MEMORY_BOUND_TOKENS: usize = 128;
 
 pub fn load(flags: &Serve, gpus: &[Gpu]) -> Result<Loaded> {
     let (device, model) = (gpus[0].properties(), Model::open(flags)?);
@@ -35,7 +36,13 @@ pub fn load(flags: &Serve, gpus: &[Gpu]) -> Result<Loaded> {
     let (context, bytes_per_token) =
         (model.model_info.context, ranks_on_a_gpu * cuda::cache_bytes_per_token(attention));
     let sizes_with = |cache_tokens| {
-        let capacity = Capacity { context, batch_tokens: BATCH_TOKENS, cache_tokens, bytes_per_token };
+        let capacity = Capacity {
+            context,
+            batch_tokens: BATCH_TOKENS,
+            memory_bound_tokens: MEMORY_BOUND_TOKENS,
+            cache_tokens,
+            bytes_per_token,
+        };
         flags.batching.sizes(flags.max_model_len, &capacity)
     };
     let full_context = sizes_with(context)?;
@@ -50,7 +57,7 @@ pub fn load(flags: &Serve, gpus: &[Gpu]) -> Result<Loaded> {
     let limits = Limits { num_blocks: 1, swap_blocks: 0, ..full_context.limits };
     let mut ranks = Ranks::load(backends, &model.shape, weights.as_ref(), limits)
         .and_then(|mut ranks| {
-            ranks.on_each(move |transformer| load_kernels(transformer, full_context)).map(|()| ranks)
+            ranks.on_each(move |transformer| load_kernels(transformer, full_context)).map(|_| ranks)
         })
         .map_err(advise_on_oom(
             "lower --max-num-batched-tokens or --max-num-seqs, or raise --tensor-parallel-size",
@@ -69,10 +76,11 @@ pub fn load(flags: &Serve, gpus: &[Gpu]) -> Result<Loaded> {
         allowed >> 20
     );
     let sizes = sizes_with(cache_tokens)?;
-    // Freeing memory can wait for another GPU, so no rank starts a collective until all have their caches.
     ranks
-        .on_each(move |transformer| transformer.replace_cache(sizes.limits))
-        .and_then(|()| ranks.on_each(move |transformer| grow_buffers_and_capture(transformer, sizes, graphs)))
+        .on_each(move |transformer| {
+            transformer.replace_cache(sizes.limits)?;
+            grow_buffers_and_capture(transformer, sizes, graphs)
+        })
         .map_err(advise_on_oom(
             "lower --gpu-memory-utilization, or --num-gpu-blocks-override if you gave it",
         ))?;
@@ -100,7 +108,10 @@ fn grow_buffers_and_capture(transformer: &mut Transformer<Cuda>, sizes: Sizes, g
     let decodes = cuda::padded_sizes(if graphs { most.min(MAX_GRAPH_ROWS) } else { 0 })
         .into_iter()
         .map(|rows| step(sizes, rows, 0));
-    largest.into_iter().chain(decodes).try_for_each(|batch| transformer.execute(&batch, &mut Vec::new()))
+    largest
+        .into_iter()
+        .chain(decodes)
+        .try_for_each(|batch| transformer.execute(&batch, &mut StepResult::default()))
 }
 
 fn largest_step(Sizes { max_model_len, limits }: Sizes) -> usize {

@@ -12,7 +12,7 @@ use super::flags::{DEFAULT_MODEL, LoadFormat, Serve};
 use super::scheduling::{Capacity, Sizes};
 use super::sim::SimCosts;
 use crate::backend::conformance::{self, Effort};
-use crate::backend::cpu::{self, Kernel};
+use crate::backend::cpu;
 use crate::backend::{Attention, Backend};
 use crate::executor::Executor;
 use crate::model::{Checkpoint, Config, Dummy, ModelInfo, Ranks, Shape, Weights};
@@ -21,6 +21,7 @@ use crate::sim::{Costs, Sim};
 
 /// A larger step is no faster on a CPU, and only keeps running requests waiting for longer.
 const CPU_BATCH_TOKENS: usize = 512;
+const CPU_MEMORY_BOUND_TOKENS: usize = 6;
 const CPU_CACHE_BYTES: usize = 4 << 30;
 const SIM_BATCH_TOKENS: usize = 8192;
 const SIM_CACHE_TOKENS: usize = 4 << 20;
@@ -108,8 +109,8 @@ impl<'a> Model<'a> {
 }
 
 pub fn load_cpu(flags: &Serve) -> Result<Loaded> {
-    let (kernel, settings) =
-        (flags.hardware.kernel.unwrap_or_else(Kernel::best), flags.hardware.cpu_settings());
+    let kernel = flags.hardware.cpu_kernel()?;
+    let settings = flags.hardware.cpu_settings();
     let (mut backends, model) = (kernel.start(settings)?, Model::open(flags)?);
     model.check_kernels(&mut *backends[0]).with_context(|| {
         format!("the {kernel} kernel failed its self-check; choose another with --kernel, and report this")
@@ -118,7 +119,13 @@ pub fn load_cpu(flags: &Serve) -> Result<Loaded> {
         (model.name, model.model_info.context, settings);
     let bytes_per_token = ranks * cpu::cache_bytes_per_token(&model.rank_attention);
     let cache_tokens = CPU_CACHE_BYTES / bytes_per_token;
-    let capacity = Capacity { context, batch_tokens: CPU_BATCH_TOKENS, cache_tokens, bytes_per_token };
+    let capacity = Capacity {
+        context,
+        batch_tokens: CPU_BATCH_TOKENS,
+        memory_bound_tokens: CPU_MEMORY_BOUND_TOKENS,
+        cache_tokens,
+        bytes_per_token,
+    };
     let (sizes, weights) = (flags.batching.sizes(flags.max_model_len, &capacity)?, model.weights()?);
     let (threads, dtype) = (settings.threads_per_rank() * ranks, format!("{dtype:?}").to_lowercase());
     tell!("Loading {name} on the CPU: {kernel} kernel, {threads} threads, {dtype} weights");
@@ -155,6 +162,7 @@ pub fn load_sim(flags: &Serve) -> Result<Loaded> {
     let capacity = Capacity {
         context: model_info.context,
         batch_tokens: SIM_BATCH_TOKENS,
+        memory_bound_tokens: super::cuda::MEMORY_BOUND_TOKENS,
         cache_tokens: SIM_CACHE_TOKENS,
         bytes_per_token: SIM_TOKEN_BYTES,
     };

@@ -18,7 +18,7 @@ pub struct Hardware {
     /// Compute threads on the CPU [default: one for each core]
     #[arg(long, value_name = "N", value_parser = count(1024))]
     threads: Option<usize>,
-    /// The CPU's instruction set [default: the first of these that it has]
+    /// The CPU's instruction set [default: the fastest, which the first start measures]
     #[arg(long, value_enum, env = "SERVEMARK_KERNEL")]
     pub kernel: Option<Kernel>,
     /// The type that weights are held in; a checkpoint in another is rounded to it
@@ -61,7 +61,7 @@ impl Hardware {
             visible if visible < ranks => bail!(
                 "{ranks} ranks need {ranks} GPUs, and {visible} are visible; lower --tensor-parallel-size"
             ),
-            _ => first.connect(ranks)?,
+            _ => cuda::connect(&first, ranks)?,
         }))
     }
 
@@ -80,6 +80,13 @@ impl Hardware {
             .into_iter()
             .map(Box::new)
             .collect())
+    }
+
+    pub fn cpu_kernel(&self) -> Result<Kernel> {
+        match self.kernel {
+            Some(kernel) => Ok(kernel),
+            None => Kernel::fastest(self.cpu_settings()),
+        }
     }
 
     pub fn cpu_settings(&self) -> cpu::Settings {

@@ -9,6 +9,7 @@ mod no_effect;
 mod scheduling;
 mod serve;
 mod sim;
+mod speculation;
 #[cfg(test)]
 mod tests;
 mod values;

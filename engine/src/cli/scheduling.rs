@@ -7,8 +7,9 @@ use clap::{Args, ValueEnum};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::speculation;
 use super::values::{count, number_up_to};
-use crate::scheduler::{Limits, Policy};
+use crate::scheduler::{Limits, Policy, PromptLookup};
 
 #[derive(Args)]
 pub struct Batching {
@@ -40,6 +41,9 @@ pub struct Batching {
     /// Process a step's output before the next step starts
     #[arg(long, alias = "disable-async-output-proc")]
     no_async_output_proc: bool,
+    /// Speculative decoding from the sequence's own n-grams, as in '{"method": "ngram", "num_speculative_tokens": 5}'
+    #[arg(long, value_name = "JSON", value_parser = speculation::parse)]
+    speculative_config: Option<PromptLookup>,
     /// The most requests in flight, running or waiting; any more get a 503
     #[arg(long, value_name = "N", default_value_t = 16_384, value_parser = count(1 << 24))]
     pub max_num_queued_reqs: usize,
@@ -87,6 +91,8 @@ pub struct Capacity {
     /// The longest sequence that the model was made for.
     pub context: usize,
     pub batch_tokens: usize,
+    /// A step of up to this many tokens spends most of its time reading the weights.
+    pub memory_bound_tokens: usize,
     pub cache_tokens: usize,
     pub bytes_per_token: usize,
 }
@@ -128,6 +134,10 @@ impl Batching {
             block_size,
             num_blocks,
             swap_blocks: (swap_blocks as usize).min(1 << 26),
+            max_speculative_tokens: match self.speculative_config {
+                Some(lookup) => device.memory_bound_tokens.max(lookup.num_speculative_tokens + 1),
+                None => 0,
+            },
         };
         Ok(Sizes { max_model_len, limits })
     }
@@ -139,6 +149,7 @@ impl Batching {
             prefix_caching: self.enable_prefix_caching,
             reorder_window: (self.scheduler_policy == Order::Reorder).then_some(window),
             delay_factor: self.scheduler_delay_factor,
+            speculation: self.speculative_config,
         }
     }
 
@@ -157,6 +168,7 @@ impl Batching {
             "max_num_queued_reqs": self.max_num_queued_reqs,
             "preemption_mode": self.preemption_mode,
             "enable_prefix_caching": self.enable_prefix_caching,
+            "speculative_config": self.speculative_config,
         })
     }
 }

@@ -2,6 +2,7 @@
 
 mod gpu;
 mod request;
+mod speculation;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use prometheus_client::registry::{Metric, Registry};
 
 use crate::scheduler::{Finish, Limits, Policy, SchedulerStats};
 pub use request::{RequestMetrics, Usage};
+use speculation::SpeculationMetrics;
 
 /// Clones share their values.
 #[derive(Clone)]
@@ -45,6 +47,7 @@ pub struct Values {
     max_tokens: Histogram,
     n: Histogram,
     best_of: Histogram,
+    pub speculation: Option<SpeculationMetrics>,
 }
 
 impl Deref for Metrics {
@@ -96,6 +99,7 @@ impl Metrics {
             max_tokens: all.counts("request_params_max_tokens", "A request's max_tokens", 6),
             n: all.counts("request_params_n", "A request's n", 2),
             best_of: all.counts("request_params_best_of", "A request's best_of, or its beams", 2),
+            speculation: policy.speculation.map(|lookup| SpeculationMetrics::new(&mut all, lookup)),
             registry: Registry::default(),
         };
         // vLLM has renamed these two, and dashboards use either name.

@@ -8,7 +8,7 @@ use std::time::Instant;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::executor::{Batch, Executor};
+use crate::executor::{Batch, Executor, StepResult};
 use crate::sampling::Token;
 use crate::scheduler::{Limits, Policy, Request, Scheduler, Search};
 
@@ -43,15 +43,15 @@ impl BeamSearch {
         let mut trace = Trace { beams: vec![Vec::new(); self.width], steps: Vec::new() };
         scheduler.add(self.request(), ());
         while !scheduler.is_idle() {
-            let mut sampled = Vec::new();
+            let mut result = StepResult::default();
             scheduler.schedule(Instant::now(), &mut batch);
-            executor.execute(&batch, &mut sampled)?;
-            let beams = scheduler.scheduled().zip(&batch.chunks).filter(|(_, chunk)| chunk.draw.is_some());
-            for ((((), tokens), _), sample) in beams.zip(&sampled) {
+            executor.execute(&batch, &mut result)?;
+            let beams = scheduler.scheduled().zip(&batch.chunks).filter(|(_, chunk)| !chunk.draws.is_empty());
+            for ((((), tokens), _), sample) in beams.zip(&result.samples) {
                 let top = sample.top().iter().map(|candidate| (candidate.token, candidate.logprob));
                 trace.steps.push((tokens[self.prompt.len()..].to_vec(), top.collect()));
             }
-            scheduler.commit(Instant::now(), &batch, &sampled, |(), output| {
+            scheduler.commit(Instant::now(), &batch, &result, |(), output| {
                 trace.beams[output.index].push(output.sample.chosen.token)
             });
         }

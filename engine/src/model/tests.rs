@@ -1,4 +1,4 @@
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use safetensors::Dtype;
 use serde_json::json;
@@ -7,7 +7,7 @@ use super::accuracy::{Case, Compare, Mode, Outcome, Reference, Step};
 use super::*;
 use crate::backend::Backend;
 use crate::backend::cpu::{CpuBackend, Dtype as Held, Kernel, Settings, emulated_bf16};
-use crate::executor::{Batch, Executor};
+use crate::executor::{Batch, Executor, StepResult};
 use crate::fixture::{Family, TinyModel, VOCABULARY};
 use crate::sampling::{Sampler, Sampling, Token};
 use crate::scheduler::{Limits, Policy, Request, Scheduler};
@@ -75,7 +75,7 @@ fn start(kernel: Kernel, ranks: usize) -> Vec<Box<CpuBackend>> {
 }
 
 fn assert_matches_in_every_mode(model: &TinyModel) {
-    for kernel in Kernel::ALL.into_iter().filter(|kernel| kernel.is_supported()) {
+    for kernel in Kernel::supported() {
         println!("{kernel}");
         assert_matches(model, if kernel == Kernel::Avx512Bf16 { BF16_ERROR } else { ERROR }, || {
             start(kernel, 1)
@@ -136,7 +136,7 @@ fn logits_match_in_f16_and_nearly_in_int8() {
     // Even weights rounded to 255 levels are off by 0.39% of their RMS, and numbers rounded to bf16 by 0.11%.
     for (dtype, error) in [(Held::F16, ERROR), (Held::Int8, 3.5 * BF16_ERROR)] {
         assert_matches(&model, error, || {
-            Kernel::best().start(Settings { dtype, ranks: 1, threads: 2 }).unwrap()
+            Kernel::widest().start(Settings { dtype, ranks: 1, threads: 2 }).unwrap()
         });
     }
 }
@@ -184,8 +184,14 @@ fn the_comparison_fails_on_wrong_logits_or_a_mode_that_did_not_happen() {
     assert!(batched().passes());
 }
 
-const SMALL: Limits =
-    Limits { max_num_seqs: 4, max_num_batched_tokens: 32, block_size: 16, num_blocks: 16, swap_blocks: 0 };
+const SMALL: Limits = Limits {
+    max_num_seqs: 4,
+    max_num_batched_tokens: 32,
+    block_size: 16,
+    num_blocks: 16,
+    swap_blocks: 0,
+    max_speculative_tokens: 0,
+};
 
 #[test]
 fn a_rank_that_fails_ends_the_others_which_wait_for_it() {
@@ -196,10 +202,25 @@ fn a_rank_that_fails_ends_the_others_which_wait_for_it() {
     batch.push(&[1, 2], 0, &[0], None);
     let failure = ranks.on_each(move |transformer| {
         anyhow::ensure!(transformer.backend.rank().index == 0, "its memory is full");
-        Ok(sender.send(transformer.execute(&batch, &mut Vec::new()))?)
+        Ok(sender.send(transformer.execute(&batch, &mut StepResult::default()))?)
     });
     assert_eq!(format!("{:#}", failure.unwrap_err()), "rank 1 failed: its memory is full");
     assert_eq!(others.recv().unwrap().unwrap_err().to_string(), "rank 1 has stopped");
+}
+
+#[test]
+fn a_rank_that_hangs_is_named() {
+    let model = TinyModel::new();
+    let (shape, checkpoint) = open(model.path());
+    let mut ranks = Ranks::load(start(Kernel::Portable, 2), &shape, &checkpoint, SMALL).unwrap();
+    let failure = ranks.on_each_within(Duration::from_secs(2), |transformer| {
+        while transformer.backend.rank().index == 1 {
+            std::thread::park();
+        }
+        Ok(())
+    });
+    let message = failure.unwrap_err().to_string();
+    assert!(message.starts_with("rank 1 did not finish a step within 2s"), "{message}");
 }
 
 #[test]
@@ -216,10 +237,10 @@ fn mistrals_window_is_4096_if_it_is_absent_and_none_if_it_is_null() {
 fn a_warm_step_allocates_nothing() {
     let model = TinyModel::new();
     let (shape, checkpoint) = open(model.path());
-    let backends = Kernel::best().start(Settings { dtype: Held::Bf16, ranks: 1, threads: 1 }).unwrap();
+    let backends = Kernel::widest().start(Settings { dtype: Held::Bf16, ranks: 1, threads: 1 }).unwrap();
     let mut executor = Ranks::load(backends, &shape, &checkpoint, SMALL).unwrap();
     let (mut scheduler, mut batch, mut sampled) =
-        (Scheduler::new(SMALL, Policy::default()), Batch::default(), Vec::new());
+        (Scheduler::new(SMALL, Policy::default()), Batch::default(), StepResult::default());
     let [cold, warm] = [(); 2].map(|()| {
         for top_p in [1.0, 0.9, 0.5] {
             let sampler = Sampler::new(Sampling { temperature: 1.0, top_k: None, top_p }, 0);

@@ -8,9 +8,9 @@ use super::Weights;
 use super::parameters::{Loader, Mlp, Parameters};
 use super::shape::{Shape, Shard};
 use crate::backend::{Backend, Blocks, NO_ROW, Norm, Rank, Write};
-use crate::executor::{Batch, Executor};
+use crate::executor::{Batch, Executor, StepResult};
 use crate::profiler::span;
-use crate::sampling::{Draw, Sample, Token};
+use crate::sampling::Token;
 use crate::scheduler::Limits;
 
 fn blocks(limits: Limits) -> Blocks {
@@ -38,8 +38,8 @@ impl<B: Backend + ?Sized> Activations<B> {
         parameters: &Parameters<B>,
         limits: Limits,
     ) -> Result<Self> {
-        let (tokens, sampled) =
-            (limits.max_num_batched_tokens, limits.max_num_batched_tokens.min(limits.max_num_seqs));
+        let tokens = limits.max_num_batched_tokens;
+        let sampled = tokens.min(limits.max_num_seqs.max(limits.max_speculative_tokens));
         let if_used = |is_used: bool, rows: usize| if is_used { rows } else { 1 };
         let has_dense_mlp = parameters.layers.iter().any(|layer| matches!(layer.mlp, Mlp::Dense { .. }));
         Ok(Self {
@@ -65,9 +65,8 @@ pub struct Transformer<B: Backend + ?Sized> {
     activations: Activations<B>,
     /// The rows of an embedding table that the current batch looks up.
     ids: Vec<u32>,
-    /// The current batch's rows that yield a token, and their draws.
+    /// The current batch's rows that yield a token.
     sampling_rows: Vec<usize>,
-    draws: Vec<Draw>,
 }
 
 impl<B: Backend + ?Sized> Transformer<B> {
@@ -82,7 +81,6 @@ impl<B: Backend + ?Sized> Transformer<B> {
             embedding_scale: shape.extras.embedding_scale.unwrap_or(1.0),
             ids: Vec::new(),
             sampling_rows: Vec::new(),
-            draws: Vec::new(),
             backend,
             shard,
             parameters,
@@ -97,22 +95,24 @@ impl<B: Backend + ?Sized> Transformer<B> {
     }
 
     /// Like [`Executor::execute`], and also returns the logits, row after row.
-    pub fn execute_with_logits(&mut self, batch: &Batch) -> Result<(Vec<Sample>, Vec<f32>)> {
+    pub fn execute_with_logits(&mut self, batch: &Batch) -> Result<(StepResult, Vec<f32>)> {
         self.forward(batch, usize::MAX);
-        let (logits, mut sampled) = (self.backend.download(&self.activations.logits)?, Vec::new());
-        self.sample(batch, &mut sampled).map(|()| (sampled, logits))
+        let logits = self.backend.download(&self.activations.logits)?;
+        let mut result = StepResult::default();
+        self.sample(batch, &mut result)?;
+        Ok((result, logits))
     }
 
     /// Runs a step through only two layers, which is enough to make a device load the kernels for its size.
     pub fn rehearse(&mut self, batch: &Batch) -> Result<()> {
         self.forward(batch, 2);
-        self.sample(batch, &mut Vec::new())
+        self.sample(batch, &mut StepResult::default())
     }
 
     /// Fills the KV cache, and computes the logits of the chunks that sample.
     fn forward(&mut self, batch: &Batch, most_layers: usize) {
         self.sampling_rows.clear();
-        self.sampling_rows.extend(batch.sampling().map(|chunk| chunk.rows.end - 1));
+        self.sampling_rows.extend(batch.sampling_rows());
         span("copy_blocks", || self.backend.copy_blocks(&mut self.cache, &batch.copies));
         span("plan", || self.backend.plan(batch, &mut self.cache));
         span("embed", || self.embed(batch));
@@ -211,17 +211,19 @@ impl<B: Backend + ?Sized> Transformer<B> {
     }
 
     /// Samples from the latest logits, and may overwrite them.
-    fn sample(&mut self, batch: &Batch, sampled: &mut Vec<Sample>) -> Result<()> {
-        self.draws.clear();
-        self.draws.extend(batch.chunks.iter().filter_map(|chunk| chunk.draw));
-        span("sample", || self.backend.sample(&mut self.activations.logits, &self.draws, sampled))
+    fn sample(&mut self, batch: &Batch, result: &mut StepResult) -> Result<()> {
+        span("sample", || {
+            self.backend.sample(&mut self.activations.logits, &batch.draws, &mut result.samples)
+        })?;
+        self.backend.find_nan_chunks(batch, &mut self.cache, &mut result.nan_chunks);
+        Ok(())
     }
 }
 
 impl<B: Backend + ?Sized> Executor for Transformer<B> {
-    fn execute(&mut self, batch: &Batch, sampled: &mut Vec<Sample>) -> Result<()> {
+    fn execute(&mut self, batch: &Batch, result: &mut StepResult) -> Result<()> {
         self.forward(batch, usize::MAX);
-        self.sample(batch, sampled)
+        self.sample(batch, result)
     }
 }
 

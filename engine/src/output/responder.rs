@@ -98,7 +98,7 @@ impl Responder {
         let &Output { index, ref sample, finish, admission } = output;
         ensure!(
             finish != Some(Finish::Error),
-            "the model's logits are NaN or infinite; check its weights, and try --dtype bfloat16"
+            "the model computed a NaN or an infinity; check its weights, and try --dtype bfloat16"
         );
         let (ranked, token) = (self.sequences.len() > self.n, sample.chosen.token);
         let sequence = &mut self.sequences[index];

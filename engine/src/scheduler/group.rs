@@ -8,11 +8,12 @@ use std::time::Instant;
 
 use super::beams::Beams;
 use super::blocks::BlockPool;
+use super::ngram::{PromptLookup, SpeculationStats};
 use super::prefix::PrefixCache;
 use super::request::{Admission, Finish, Output, Request, Search, StopRules};
 use super::sequence::Sequence;
 use crate::executor::{BlockCopy, BlockId};
-use crate::sampling::NO_TOKEN;
+use crate::sampling::{NO_TOKEN, Sample};
 
 pub struct SequenceGroup<Owner> {
     pub owner: Owner,
@@ -134,6 +135,39 @@ impl<Owner> SequenceGroup<Owner> {
         for mut sequence in self.sequences.extract_if(.., |sequence| cancelled(&self.owner, sequence.index)) {
             sequence.release(pool);
         }
+    }
+
+    /// Gives a draft of up to `most` tokens to each sequence that is decoding. Beams get none.
+    pub fn add_drafts(&mut self, lookup: &PromptLookup, most: usize, pool: &mut BlockPool) {
+        if self.beams.is_some() || !self.forked {
+            return;
+        }
+        for sequence in self.sequences.iter_mut().filter(|sequence| sequence.uncomputed() == 1) {
+            sequence.add_draft(lookup, most, &self.stop_rules, pool);
+        }
+    }
+
+    /// Takes the samples of one sequence, and passes the draft tokens that they confirm to `emit`.
+    pub fn take_samples(
+        &mut self,
+        index: usize,
+        samples: &[Sample],
+        pool: &mut BlockPool,
+        stats: &mut SpeculationStats,
+        mut emit: impl FnMut(&Owner, Output),
+    ) {
+        let admission = self.admission.expect("a running request has been admitted");
+        let sequence = &mut self.sequences[index];
+        let drafted = sequence.drafted;
+        let mut accepted = 0;
+        if drafted > 0 {
+            accepted = sequence.verify_draft(samples, pool);
+            stats.record(drafted, accepted);
+        }
+        for &sample in &samples[..accepted] {
+            emit(&self.owner, Output { index: sequence.index, sample, finish: None, admission });
+        }
+        sequence.set_sample(samples[accepted], accepted);
     }
 
     /// Appends the tokens that the last step sampled, and passes each to `emit`.

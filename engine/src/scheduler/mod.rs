@@ -7,6 +7,7 @@
 mod beams;
 mod blocks;
 mod group;
+mod ngram;
 mod prefix;
 mod request;
 mod sequence;
@@ -18,10 +19,11 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use crate::executor::{Batch, BlockId};
-use crate::sampling::{Sample, Token};
+use crate::executor::{Batch, BlockId, StepResult};
+use crate::sampling::{NO_TOKEN, Sample, Token};
 use blocks::BlockPool;
 use group::SequenceGroup;
+pub use ngram::{PromptLookup, SpeculationStats};
 pub use request::{Admission, Finish, Output, Request, Search};
 
 /// Without chunked prefill, decodes still get a step after this many prefill steps. Otherwise a flood of
@@ -38,6 +40,9 @@ pub struct Limits {
     /// A preempted request is swapped out if it fits in these, and else recomputed.
     #[serde(rename = "num_cpu_blocks")]
     pub swap_blocks: usize,
+    /// Drafts fill a step up to this many tokens. Such a step waits for memory, so they cost little.
+    #[serde(skip)]
+    pub max_speculative_tokens: usize,
 }
 
 /// The default is first come, first served, with chunked prefill.
@@ -50,6 +55,7 @@ pub struct Policy {
     pub reorder_window: Option<Duration>,
     /// While others run, a new prompt waits for this share of the time that the last prefill took.
     pub delay_factor: f64,
+    pub speculation: Option<PromptLookup>,
 }
 
 /// The counts are of requests.
@@ -83,10 +89,12 @@ pub struct Scheduler<Owner> {
     last_prefill: Duration,
     prefills_in_a_row: usize,
     preemptions: u64,
+    speculation: SpeculationStats,
 }
 
 impl<Owner> Scheduler<Owner> {
     pub fn new(limits: Limits, policy: Policy) -> Self {
+        let longest_draft = policy.speculation.map_or(0, |lookup| lookup.num_speculative_tokens);
         Self {
             limits,
             policy,
@@ -100,6 +108,10 @@ impl<Owner> Scheduler<Owner> {
             last_prefill: Duration::ZERO,
             prefills_in_a_row: 0,
             preemptions: 0,
+            speculation: SpeculationStats {
+                accepted_per_position: vec![0; longest_draft],
+                ..Default::default()
+            },
         }
     }
 
@@ -140,6 +152,10 @@ impl<Owner> Scheduler<Owner> {
         }
     }
 
+    pub fn speculation_stats(&self) -> &SpeculationStats {
+        &self.speculation
+    }
+
     /// Refills `batch` with the next step, which has a token unless the scheduler is idle. Nothing may be
     /// added or cancelled until its [`Self::commit`].
     pub fn schedule(&mut self, now: Instant, batch: &mut Batch) {
@@ -148,7 +164,7 @@ impl<Owner> Scheduler<Owner> {
         self.scheduled_at = Some(now);
         self.allocate_or_preempt(batch);
         if !self.policy.prefill_first {
-            (0..self.running.len()).for_each(|place| self.add_to_batch(place, batch));
+            self.add_running(batch);
             return self.admit(now, batch);
         }
         if self.prefills_in_a_row < MAX_PREFILLS_IN_A_ROW || self.running.is_empty() {
@@ -157,7 +173,29 @@ impl<Owner> Scheduler<Owner> {
         self.prefills_in_a_row += 1;
         if batch.tokens.is_empty() {
             self.prefills_in_a_row = 0;
-            (0..self.running.len()).for_each(|place| self.add_to_batch(place, batch));
+            self.add_running(batch);
+        }
+    }
+
+    fn add_running(&mut self, batch: &mut Batch) {
+        if let Some(lookup) = self.policy.speculation {
+            self.add_drafts(&lookup);
+        }
+        for place in 0..self.running.len() {
+            self.add_to_batch(place, batch);
+        }
+    }
+
+    /// Shares the room in a small step evenly among the sequences.
+    fn add_drafts(&mut self, lookup: &PromptLookup) {
+        let sequences = self.running.iter().flat_map(|group| &group.sequences);
+        let tokens: usize = sequences.clone().map(|sequence| sequence.uncomputed()).sum();
+        let limit = self.limits.max_speculative_tokens.min(self.limits.max_num_batched_tokens);
+        let each = limit.saturating_sub(tokens) / sequences.count().max(1);
+        if each > 0 {
+            for group in &mut self.running {
+                group.add_drafts(lookup, each, &mut self.pool);
+            }
         }
     }
 
@@ -186,7 +224,7 @@ impl<Owner> Scheduler<Owner> {
     fn add_to_batch(&mut self, place: usize, batch: &mut Batch) {
         let (group, budget) = (&mut self.running[place], self.limits.max_num_batched_tokens);
         batch.latest_arrival = batch.latest_arrival.max(Some(group.arrival));
-        for (index, sequence) in group.active().iter_mut().enumerate() {
+        for (index, sequence) in group.active().iter().enumerate() {
             if sequence.uncomputed() > 0 && batch.tokens.len() < budget {
                 sequence.add_to_batch(batch, budget - batch.tokens.len());
                 self.scheduled.push((place, index));
@@ -270,19 +308,27 @@ impl<Owner> Scheduler<Owner> {
         &mut self,
         now: Instant,
         batch: &Batch,
-        sampled: &[Sample],
+        result: &StepResult,
         mut emit: impl FnMut(&Owner, Output),
     ) {
-        if let Some(start) = self.scheduled_at.filter(|_| batch.tokens.len() > batch.chunks.len()) {
+        let has_prefill = batch.chunks.iter().any(|chunk| chunk.rows.len() > chunk.draws.len().max(1));
+        if has_prefill && let Some(start) = self.scheduled_at {
             self.last_prefill = now - start;
         }
-        let mut sampled = sampled.iter();
-        for (&(place, index), chunk) in self.scheduled.iter().zip(&batch.chunks) {
-            let sequence = &mut self.running[place].sequences[index];
-            sequence.computed += chunk.rows.len();
-            sequence.sample = chunk.draw.map(|_| *sampled.next().expect("each draw has a sample"));
+        for (number, (&(place, index), chunk)) in self.scheduled.iter().zip(&batch.chunks).enumerate() {
+            let group = &mut self.running[place];
+            if result.nan_chunks.contains(&number) {
+                // This fails the request, and keeps the chunk's blocks out of the prefix cache.
+                group.sequences[index].sample = Some(Sample::from_token(NO_TOKEN));
+                continue;
+            }
+            group.sequences[index].computed += chunk.rows.len();
+            if !chunk.draws.is_empty() {
+                let samples = &result.samples[chunk.draws.clone()];
+                group.take_samples(index, samples, &mut self.pool, &mut self.speculation, &mut emit);
+            }
             if self.policy.prefix_caching {
-                sequence.cache_full_blocks(&mut self.pool);
+                group.sequences[index].cache_full_blocks(&mut self.pool);
             }
         }
         self.running.retain_mut(|group| {

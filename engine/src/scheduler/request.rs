@@ -67,7 +67,7 @@ impl Request {
 pub enum Finish {
     Stop,
     Length,
-    /// The logits were not numbers. This ends the whole request, and its sample is no token.
+    /// The model computed a NaN or an infinity. This ends the whole request, and its sample is no token.
     Error,
 }
 

@@ -1,7 +1,9 @@
 //! One sequence: its tokens, how many of them are computed, and its block table.
 
 use super::blocks::BlockPool;
+use super::ngram::PromptLookup;
 use super::prefix::Key;
+use super::request::StopRules;
 use crate::executor::{Batch, BlockCopy, BlockId};
 use crate::sampling::{Sample, Sampler, Token};
 
@@ -9,8 +11,10 @@ use crate::sampling::{Sample, Sampler, Token};
 pub struct Sequence {
     /// Its number within its request.
     pub index: usize,
-    /// The prompt, then what has been generated.
+    /// The prompt, then what has been generated, and during a step its draft.
     pub tokens: Vec<Token>,
+    /// How many of the last `tokens` are a draft.
+    pub drafted: usize,
     /// How many of `tokens` are in the KV cache.
     pub computed: usize,
     pub blocks: Vec<BlockId>,
@@ -31,6 +35,7 @@ impl Sequence {
         Self {
             index,
             tokens,
+            drafted: 0,
             computed: 0,
             blocks: Vec::new(),
             sample: None,
@@ -99,11 +104,52 @@ impl Sequence {
         true
     }
 
+    /// Appends a draft of up to `most` tokens to a sequence that is decoding. The draft ends before any token that
+    /// would finish the sequence, and takes only blocks that are free.
+    pub fn add_draft(&mut self, lookup: &PromptLookup, most: usize, rules: &StopRules, pool: &mut BlockPool) {
+        for source in lookup.propose(&self.tokens).take(most) {
+            let token = self.tokens[source];
+            let needs_block = self.tokens.len() == self.blocks.len() * pool.block_size;
+            if rules.finish(self.tokens.len(), token).is_some() || (needs_block && pool.available() == 0) {
+                break;
+            }
+            if needs_block {
+                self.blocks.push(pool.allocate());
+            }
+            self.tokens.push(token);
+            self.drafted += 1;
+        }
+    }
+
+    /// Keeps the draft's tokens for as long as they are what was sampled, and returns how many that is. The first of
+    /// `samples` is the token that was sampled in the place of the draft's first.
+    pub fn verify_draft(&mut self, samples: &[Sample], pool: &mut BlockPool) -> usize {
+        let start = self.tokens.len() - self.drafted;
+        let pairs = self.tokens[start..].iter().zip(samples);
+        let accepted = pairs.take_while(|&(&token, sample)| token == sample.chosen.token).count();
+        self.tokens.truncate(start + accepted);
+        self.drafted = 0;
+        self.computed = self.tokens.len();
+        pool.release(self.blocks.drain(self.computed.div_ceil(pool.block_size)..));
+        accepted
+    }
+
+    /// Takes `sample` as the next token, which comes after `accepted` draft tokens.
+    pub fn set_sample(&mut self, sample: Sample, accepted: usize) {
+        self.sample = Some(sample);
+        self.sampler.skip(accepted + 1);
+    }
+
     /// Puts up to `room` uncomputed tokens in the batch.
-    pub fn add_to_batch(&mut self, batch: &mut Batch, room: usize) {
+    pub fn add_to_batch(&self, batch: &mut Batch, room: usize) {
         let end = self.tokens.len().min(self.computed + room);
-        let draw = (end == self.tokens.len()).then(|| self.sampler.draw());
-        batch.push(&self.tokens[self.computed..end], self.computed, &self.blocks, draw);
+        let draws = if end == self.tokens.len() { self.drafted + 1 } else { 0 };
+        batch.push(
+            &self.tokens[self.computed..end],
+            self.computed,
+            &self.blocks,
+            self.sampler.draws().take(draws),
+        );
     }
 
     /// Adds each newly filled block to the prefix cache.

@@ -23,6 +23,7 @@ const LIMITS: Limits = Limits {
     block_size: 16,
     num_blocks: 128,
     swap_blocks: 0,
+    max_speculative_tokens: 0,
 };
 
 /// This template uses what real ones do: slices, Python's methods, exceptions and tool calls.
@@ -97,7 +98,7 @@ fn check_job(Job { request, options, format, .. }: &Job, model: &ModelInfo) {
     if let Search::Beams { width, length_penalty, .. } = request.search {
         assert!(width + request.stop_tokens.len() <= MAX_TOP && length_penalty.is_finite());
     }
-    let draw = request.sampler.clone().draw();
+    let draw = request.sampler.draws().next().expect("draws never end");
     let Sampling { temperature, top_k, top_p } = draw.sampling;
     assert!(temperature.is_finite() && temperature >= 0.0 && top_p > 0.0 && top_p <= 1.0 && top_k != Some(0));
     assert!(draw.logprobs <= Some(MAX_TOP));

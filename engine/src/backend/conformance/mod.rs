@@ -3,6 +3,7 @@
 mod attention;
 mod experts;
 mod linear;
+mod nan;
 mod sampling;
 mod steps;
 
@@ -11,7 +12,7 @@ use half::bf16;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::{Attention, Backend, Norm, Precision, Routing, Tensor};
+use super::{Activation, Attention, Backend, Norm, Precision, Routing, Tensor};
 use crate::sampling::Sampling;
 use attention::Heads;
 pub use steps::{check_ranks, decode_steps};
@@ -54,6 +55,14 @@ pub fn check<B: Backend + ?Sized>(backend: &mut B, effort: Effort) -> Result<usi
     suite.case("attend without rotation", ((2, 2, 64, 16), upto(20, 150), false), Suite::attend)?;
     suite.case("copy_blocks", 16, Suite::copy_blocks)?;
     if effort == Effort::Full {
+        for bad in [f64::NAN, f64::NEG_INFINITY] {
+            suite.case("attend to NaN", bad, Suite::attend_to_nan)?;
+        }
+        for activation in [Activation::Relu, Activation::Gelu, Activation::GatedSilu] {
+            suite.case("activate NaN", activation, Suite::activate_nan)?;
+        }
+        let routing = Routing { experts: 4, top_k: 2, renormalize: true, shared: 0 };
+        suite.case("route an overflow", routing, Suite::route_overflow)?;
         suite.case("attend to large keys", (4, 2, 64, 16), Suite::attend_to_large_keys)?;
         suite.case("attend to a long context", ((2, 1, 16, 16), 4200), Suite::attend_to_a_long_context)?;
         suite.case("decode steps", (), |suite, ()| decode_steps(suite.backend).map(drop))?;

@@ -6,6 +6,8 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, ensure};
 use half::f16;
@@ -72,6 +74,8 @@ pub struct Plan {
     /// Those of each row's rotations. Kept apart, they let the compiler use vectors.
     sines: Vec<f32>,
     cosines: Vec<f32>,
+    /// Whether each row has had a NaN or an infinity in any layer so far.
+    nan_rows: Vec<AtomicBool>,
 }
 
 /// Queries that share a KV head and a sequence, and so share their reads of the cache.
@@ -115,13 +119,15 @@ impl Cache {
 
     pub fn plan(&mut self, batch: &Batch, tile_rows: usize) {
         let Layout { shape, block_size, .. } = &self.layout;
-        let Plan { pages, tiles, slots, sines, cosines } = &mut self.plan;
+        let Plan { pages, tiles, slots, sines, cosines, nan_rows } = &mut self.plan;
         let per_block = block_size / PAGE;
         pages.clear();
         tiles.clear();
         slots.clear();
         sines.clear();
         cosines.clear();
+        nan_rows.clear();
+        nan_rows.resize_with(batch.tokens.len(), AtomicBool::default);
         for chunk in &batch.chunks {
             let (start, end, table) =
                 (pages.len(), chunk.position + chunk.rows.len(), batch.block_table(chunk));
@@ -153,6 +159,10 @@ impl Plan {
     pub fn rows(&self) -> usize {
         self.slots.len()
     }
+
+    pub fn has_nan(&self, row: usize) -> bool {
+        self.nan_rows[row].load(Relaxed)
+    }
 }
 
 /// Rotates queries and keys, and caches keys and values. One task for each row.
@@ -170,6 +180,9 @@ impl Job for Store<'_> {
         let Attention { heads, kv_heads, head_dim, .. } = self.layout.shape;
         // SAFETY: only this task touches this row.
         let qkv = unsafe { self.qkv.part(row * self.stride, self.layout.shape.qkv_width()) };
+        if !qkv.iter().fold(true, |all_finite, value| all_finite & value.is_finite()) {
+            self.plan.nan_rows[row].store(true, Relaxed);
+        }
         let pairs = self.layout.shape.frequencies.len();
         for head in qkv.chunks_exact_mut(head_dim).take(heads + kv_heads) {
             rotate(head, &self.plan.sines[row * pairs..][..pairs], &self.plan.cosines[row * pairs..]);
@@ -200,7 +213,7 @@ fn rotate(head: &mut [f32], sines: &[f32], cosines: &[f32]) {
     }
 }
 
-/// The cache must stay finite: attention multiplies a page's stale slots by zero.
+/// The cache must stay finite, since attention multiplies a page's stale slots by zero. A NaN fails its request.
 #[inline(always)]
 fn narrow(values: &mut [f32], out: &mut [f16]) {
     let most = f16::MAX.to_f32_const();

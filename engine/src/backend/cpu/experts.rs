@@ -96,7 +96,11 @@ fn choose(
     all.sort_unstable_by(|a, b| b.weight.total_cmp(&a.weight).then(a.expert.cmp(&b.expert)));
     let (highest, counted) = (all[0].weight, &mut all[..if renormalize { top_k } else { experts }]);
     counted.iter_mut().for_each(|choice| choice.weight = (choice.weight - highest).exp());
-    let total: f32 = counted.iter().map(|choice| choice.weight).sum();
+    let mut total: f32 = counted.iter().map(|choice| choice.weight).sum();
+    // The expert of a NaN logit may not be chosen, so the NaN is passed on through the weights.
+    if logits[..experts].iter().any(|logit| !logit.is_finite()) {
+        total = f32::NAN;
+    }
     counted.iter_mut().for_each(|choice| choice.weight /= total);
     choices.truncate(start + top_k);
     choices.extend((experts..experts + shared).map(|expert| Choice {

@@ -18,7 +18,7 @@ pub enum Kernel {
 }
 
 impl Kernel {
-    /// In order of preference.
+    /// In order of preference, among kernels that are equally fast.
     pub const ALL: [Self; 4] = [Self::Avx512Bf16, Self::Avx512, Self::Avx2, Self::Portable];
 
     /// The name that `--kernel` takes, and what it needs of the CPU.
@@ -33,8 +33,14 @@ impl Kernel {
         }
     }
 
-    pub fn best() -> Self {
-        Self::ALL.into_iter().find(|kernel| kernel.is_supported()).unwrap_or(Self::Portable)
+    pub fn supported() -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().filter(|kernel| kernel.is_supported())
+    }
+
+    /// The kernel with the widest vectors that this CPU can run.
+    #[cfg(test)]
+    pub fn widest() -> Self {
+        Self::supported().next().unwrap()
     }
 
     pub fn is_supported(self) -> bool {

@@ -1,6 +1,7 @@
 //! The CPU back end: weights in bf16, f16 or int8, f32 activations and an f16 KV cache.
 
 mod attention;
+mod autotune;
 mod cache;
 mod collective;
 mod cores;
@@ -25,6 +26,7 @@ use anyhow::{Error, Result};
 use super::{Activation, Attention, Backend, Blocks, NO_ROW, Norm, Rank, Rounding, Routing, Tensor, Write};
 use crate::executor::{Batch, BlockCopy};
 use crate::sampling::{Draw, Sample};
+pub use autotune::time_kernels;
 use cache::{Cache, Layout};
 use collective::Link;
 pub use encoding::Dtype;
@@ -239,5 +241,13 @@ impl<S: Simd> Backend for Cpu<S> {
         let (logits, samples) = (Shared::new(logits.resize(len)), Shared::new(&mut out[start..]));
         self.run(len, &SampleRows { logits, width, stride, draws, samples });
         Ok(())
+    }
+
+    fn find_nan_chunks(&mut self, batch: &Batch, cache: &mut Cache, out: &mut Vec<usize>) {
+        for (index, chunk) in batch.chunks.iter().enumerate() {
+            if chunk.rows.clone().any(|row| cache.plan.has_nan(row)) {
+                out.push(index);
+            }
+        }
     }
 }

@@ -33,7 +33,7 @@ fn the_bf16_dot_product_and_the_wide_integer_path_conform_on_emulated_vectors() 
 
 #[test]
 fn three_ranks_sum_and_gather() {
-    let ranks = Kernel::best().start(Settings { dtype: Dtype::Bf16, ranks: 3, threads: 3 }).unwrap();
+    let ranks = Kernel::widest().start(Settings { dtype: Dtype::Bf16, ranks: 3, threads: 3 }).unwrap();
     std::thread::scope(|scope| {
         ranks.into_iter().for_each(|mut rank| _ = scope.spawn(move || check_ranks(&mut *rank).unwrap()))
     });

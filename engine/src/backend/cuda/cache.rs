@@ -1,13 +1,13 @@
 //! The paged KV cache on the device, and attention over it.
 
 use anyhow::{Result, ensure};
-use gpu::{Buffer, Element, Gpu, Pinned, Pointer, StagingBuffer};
+use gpu::{Buffer, Element, Flags, Gpu, Pinned, Pointer, StagingBuffer};
 
 use super::kernels::{PREFILL_WARPS, Paged, Settings, arguments, padded_dim, threads_for};
 use super::plan::{Place, Plan, Split, Tile, Tiling};
 use super::rows::{Rows, padded};
 use crate::backend::{Attention, Blocks};
-use crate::executor::{Batch, BlockCopy, BlockId};
+use crate::executor::{Batch, BlockCopy, BlockId, Chunk};
 
 /// A wider head would not fit a warp's registers.
 const MAX_HEAD_DIM: usize = 128;
@@ -38,6 +38,8 @@ pub struct Cache {
     blocks: Blocks,
     memory: Buffer,
     swap: Pinned,
+    /// The blocks that this step has tried to write a NaN or an infinity to.
+    nan_blocks: Flags,
     frequencies: Option<Buffer>,
     plan: Plan,
     staged: Staged,
@@ -67,6 +69,7 @@ impl Cache {
             dtype: settings.dtype,
             memory: Buffer::new(gpu, blocks.device * block_bytes)?,
             swap: Pinned::new(gpu, blocks.swap * block_bytes)?,
+            nan_blocks: Flags::new(gpu, blocks.device)?,
             frequencies: rotates.then(|| Buffer::from_slice(gpu, &shape.frequencies)).transpose()?,
             staged: Staged {
                 places: StagingBuffer::new(gpu, INITIAL_ITEMS)?,
@@ -129,6 +132,20 @@ impl Cache {
         Ok(())
     }
 
+    /// Whether the step wrote a NaN to a block of `chunk`, which no other chunk writes to. It clears their flags.
+    ///
+    /// # Safety
+    /// The device must have finished the step.
+    pub unsafe fn take_nan(&mut self, batch: &Batch, chunk: &Chunk) -> bool {
+        let written = chunk.position / self.blocks.size..chunk.positions().end.div_ceil(self.blocks.size);
+        let mut has_nan = false;
+        for &block in &batch.block_table(chunk)[written] {
+            // SAFETY: the caller meets this function's safety requirements.
+            has_nan |= unsafe { self.nan_blocks.take(block as usize) };
+        }
+        has_nan
+    }
+
     pub fn attend(&self, qkv: &Rows, layer: usize, out: &mut Rows) {
         let Self { gpu, kernels, shape, plan, staged, .. } = self;
         assert_eq!((qkv.len, qkv.width), (plan.rows, shape.qkv_width()));
@@ -144,7 +161,14 @@ impl Cache {
                 kernels.rotate_and_cache,
                 [plan.places.len(), 1, 1],
                 threads_for(shape.qkv_width(), 12),
-                arguments![qkv, staged.places.pointer(), frequencies.unwrap_or_default(), queries, cache],
+                arguments![
+                    qkv,
+                    staged.places.pointer(),
+                    frequencies.unwrap_or_default(),
+                    queries,
+                    cache,
+                    self.nan_blocks.pointer()
+                ],
             );
             gpu.launch(
                 kernels.prefill,

@@ -1,19 +1,25 @@
 //! The all-reduce and the all-gather between ranks: by NCCL between GPUs, and by a plain sum on one.
 
 use anyhow::Result;
-use gpu::{Buffer, Collective, Element, Pointer};
+use gpu::{Barrier, Buffer, Collective, Element, Gpu, Pointer};
 
 use super::Cuda;
 use super::kernels::arguments;
 use super::rows::{Rows, padded};
 use crate::backend::Rank;
-use crate::backend::rank::Peers;
+use crate::backend::rank::{MEETING_LIMIT, Peers};
 
 pub enum Link {
     /// The ranks share a GPU and its stream. When all have queued their work, one queues the sum behind it.
     OneGpu(Peers<[Pointer; 2]>),
     /// `gathered` has every rank's part, one after another. It only grows.
     Nccl { rank: Rank, gathered: Buffer },
+}
+
+/// The `first` GPU and the next ones, `count` in all, connected by NCCL.
+pub fn connect(first: &Gpu, count: usize) -> Result<Vec<Gpu>> {
+    let barrier = |peers: Peers<()>| -> Barrier { Box::new(move || peers.meet(&mut (), |_| {})) };
+    first.connect(Peers::group(count).into_iter().map(barrier).collect(), MEETING_LIMIT)
 }
 
 impl Link {

@@ -27,6 +27,7 @@ use crate::sampling::{Draw, Sample};
 use cache::Cache;
 pub use cache::{bytes_per_token as cache_bytes_per_token, ensure_supported};
 use collective::Link;
+pub use collective::connect;
 use experts::{Experts, Scratch};
 pub use kernels::Settings;
 use kernels::{General, Paged, arguments, threads_for};
@@ -163,7 +164,7 @@ impl Backend for Cuda {
 
     fn plan(&mut self, batch: &Batch, cache: &mut Cache) {
         self.or_defer(|_| cache.plan(batch));
-        let is_decode = batch.chunks.iter().all(|chunk| chunk.rows.len() == 1 && chunk.draw.is_some());
+        let is_decode = batch.chunks.iter().all(|chunk| chunk.rows.len() == 1 && chunk.draws.len() == 1);
         self.scratch.has_dropped_rows = false;
         if self.settings.graphs && is_decode && batch.tokens.len() <= MAX_GRAPH_ROWS {
             self.gpu.begin_graph();
@@ -258,5 +259,14 @@ impl Backend for Cuda {
         // This ends any graph, so the device works while the draws are sent.
         self.gpu.submit();
         self.sampler.sample(&self.gpu, &self.kernels, logits, draws, out)
+    }
+
+    fn find_nan_chunks(&mut self, batch: &Batch, cache: &mut Cache, out: &mut Vec<usize>) {
+        for (index, chunk) in batch.chunks.iter().enumerate() {
+            // SAFETY: sampling has waited for the device.
+            if unsafe { cache.take_nan(batch, chunk) } {
+                out.push(index);
+            }
+        }
     }
 }

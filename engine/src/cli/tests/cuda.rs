@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::real_model::{NGRAM, assert_only_a_nan_fails, model_with_nan};
 use super::*;
 use crate::backend::cuda::tests::TRANSPOSED;
 use crate::backend::cuda::tests::stand_in::{self, count};
@@ -64,6 +65,24 @@ fn two_gpus_answer_as_one_does_and_three_ranks_need_three() {
             )
         });
         assert_eq!((ten_tokens(&one), &info(&two)["gpu_count"]), (ten_tokens(&two), &json!(2)));
+    });
+}
+
+#[test]
+fn a_nan_fails_its_own_request_on_a_gpu() {
+    stand_in::run(&[], || assert_only_a_nan_fails(&Server::with_model(&model_with_nan(), SMALL)));
+}
+
+#[test]
+fn two_gpus_speculate_as_one_decodes() {
+    stand_in::run(&[("STAND_IN_DEVICES", "2")], || {
+        let model = TinyModel::new();
+        let flags = format!("{SMALL} --num-gpu-blocks-override 9");
+        let speculating = Server::with_model(&model, &format!("{flags} --tensor-parallel-size 2 {NGRAM}"));
+        let request = json!({"prompt": (0..60).collect::<Vec<_>>(), "max_tokens": 30, "temperature": 0, "ignore_eos": true});
+        let reply = speculating.reply(COMPLETIONS, request.clone());
+        assert!(speculating.metric("spec_decode_num_drafts_total") > 0.0);
+        assert_eq!(text(&reply), text(&Server::with_model(&model, &flags).reply(COMPLETIONS, request)));
     });
 }
 

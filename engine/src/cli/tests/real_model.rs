@@ -157,24 +157,83 @@ fn a_positional_model_takes_another_tokenizer_and_the_servers_seed_repeats_its_r
     assert!(first[0] != first[1] && first == replies("--seed 1") && first != replies("--seed 2"));
 }
 
-#[test]
-fn a_nan_fails_its_own_request_and_no_later_one() {
+/// A model whose token 0 has a NaN in its embedding.
+pub fn model_with_nan() -> TinyModel {
     let model = TinyModel::with(Family::Llama, false, &[Dtype::BF16]);
     let mut file = model.read("model.safetensors");
     let (header, metadata) = safetensors::SafeTensors::read_metadata(&file).unwrap();
     let first_weight = 8 + header + metadata.info("model.embed_tokens.weight").unwrap().data_offsets.0;
     file[first_weight..][..2].copy_from_slice(&half::bf16::NAN.to_le_bytes());
     model.write("model.safetensors", file);
-    let server = Server::with_model(&model, "--device cpu");
-    for search in [false, true] {
-        let refusal = server.post(COMPLETIONS, json!({"prompt": [0], "n": 2, "use_beam_search": search}));
-        assert!(refusal.status() == 500 && refusal.text().unwrap().contains("NaN"));
+    model
+}
+
+/// The NaN is in the last token, in an earlier one, and in an earlier chunk.
+pub fn assert_only_a_nan_fails(server: &Server) {
+    for prompt in [vec![0], vec![0, 1], [vec![0], vec![1; 40]].concat()] {
+        for search in [false, true] {
+            let refusal =
+                server.post(COMPLETIONS, json!({"prompt": prompt, "n": 2, "use_beam_search": search}));
+            assert!(refusal.status() == 500 && refusal.text().unwrap().contains("NaN"), "{prompt:?}");
+        }
     }
-    assert_eq!(
-        server.reply(COMPLETIONS, json!({"prompt": [1], "max_tokens": 1}))["usage"]["completion_tokens"],
-        1
-    );
+    let reply = server.reply(COMPLETIONS, json!({"prompt": [1], "max_tokens": 1}));
+    assert_eq!(reply["usage"]["completion_tokens"], 1);
+}
+
+#[test]
+fn a_nan_fails_its_own_request_and_no_later_one() {
+    let model = model_with_nan();
+    for flags in ["--enable-prefix-caching", "--tensor-parallel-size 2"] {
+        assert_only_a_nan_fails(&Server::with_model(
+            &model,
+            &format!("--device cpu --max-num-batched-tokens 32 {flags}"),
+        ));
+    }
     let refusal =
         Server::try_start(&format!("{} --device cpu --quantization int8", model.path())).err().unwrap();
     assert!(refusal.to_string().contains("a weight is NaN"));
+}
+
+pub const NGRAM: &str = r#"--speculative-config {"method":"ngram","num_speculative_tokens":4,"prompt_lookup_min":1,"prompt_lookup_max":3}"#;
+
+#[test]
+fn speculation_changes_no_greedy_or_seeded_reply_and_is_counted() {
+    let model = TinyModel::new();
+    let plain = Server::with_model(&model, "--device cpu");
+    let speculating = Server::with_model(&model, &format!("--device cpu {NGRAM}"));
+    for (temperature, n) in [(0.0, 1), (0.3, 1), (1.0, 2)] {
+        let request = json!({"prompt": [5, 6, 7, 5, 6], "max_tokens": 100, "ignore_eos": true, "logprobs": 2,
+            "temperature": temperature, "n": n, "seed": 1});
+        assert_eq!(
+            speculating.reply(COMPLETIONS, request.clone())["choices"],
+            plain.reply(COMPLETIONS, request)["choices"]
+        );
+    }
+    let drafted = speculating.metric("spec_decode_num_draft_tokens_total");
+    let accepted = speculating.metric("spec_decode_num_accepted_tokens_total");
+    assert!(0.0 < accepted && accepted < drafted, "{accepted} of {drafted}");
+    let at = |position| {
+        speculating.metric(&format!("spec_decode_num_accepted_tokens_per_pos_total position=\"{position}\""))
+    };
+    assert_eq!((0..4).map(at).sum::<f64>(), accepted);
+}
+
+#[test]
+fn a_wrong_speculative_config_is_refused_with_an_example() {
+    for (config, cause) in [
+        (r#"{"method":"eagle","num_speculative_tokens":3}"#, "the only method is ngram"),
+        (r#"{"method":"ngram"}"#, "missing field `num_speculative_tokens`"),
+        (r#"{"method":"ngram","num_speculative_tokens":0}"#, "num_speculative_tokens must be from 1 to 64"),
+        (
+            r#"{"method":"ngram","num_speculative_tokens":3,"prompt_lookup_min":3,"prompt_lookup_max":2}"#,
+            "must not exceed",
+        ),
+    ] {
+        let error = Server::try_start(&format!("--device sim --speculative-config {config}"))
+            .err()
+            .unwrap()
+            .to_string();
+        assert!(error.contains(cause) && error.contains("for example"), "{error}");
+    }
 }

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use super::beam_trace::BeamSearch;
 use super::{Checkpoint, Ranks, Shape};
 use crate::backend::Backend;
-use crate::executor::Batch;
+use crate::executor::{Batch, StepResult};
 use crate::sampling::{MAX_TOP, Sample, Token};
 use crate::scheduler::{Limits, Policy, Request, Scheduler};
 pub use outcome::Outcome;
@@ -25,6 +25,7 @@ pub const BEAM_LIMITS: Limits = Limits {
     block_size: BLOCK_SIZE,
     num_blocks: 256,
     swap_blocks: 0,
+    max_speculative_tokens: 0,
 };
 
 #[derive(Deserialize)]
@@ -111,6 +112,7 @@ impl Reference {
             block_size: BLOCK_SIZE,
             num_blocks,
             swap_blocks: 0,
+            max_speculative_tokens: 0,
         };
         // Room for all the prompts, but not for their replies.
         let prompts: usize = self.cases.iter().map(|case| case.prompt.len().div_ceil(BLOCK_SIZE)).sum();
@@ -162,19 +164,22 @@ fn step<B: Backend + ?Sized + 'static>(
     let mut batch = Batch::default();
     scheduler.schedule(Instant::now(), &mut batch);
     let copy = batch.clone();
-    let (choices, logits) = model.on_each(move |transformer| transformer.execute_with_logits(&copy))?;
-    let (mut rows, mut forced) = (logits.chunks(vocabulary).zip(choices), Vec::new());
+    let (result, logits) =
+        model.on_each(move |transformer| transformer.execute_with_logits(&copy))?.remove(0);
+    ensure!(result.nan_chunks.is_empty(), "the model computed a NaN or an infinity");
+    let mut rows = logits.chunks(vocabulary).zip(result.samples);
+    let mut forced = StepResult::default();
     for ((case, tokens), _) in
-        scheduler.scheduled().zip(&batch.chunks).filter(|(_, chunk)| chunk.draw.is_some())
+        scheduler.scheduled().zip(&batch.chunks).filter(|(_, chunk)| !chunk.draws.is_empty())
     {
         let step = &case.steps[tokens.len() - case.prompt.len()];
         let (logits, choice) = rows.next().context("the model gave too few rows of logits")?;
         outcome.record(step, logits, choice.chosen.token);
-        forced.push(Sample::from_token(step.token));
+        forced.samples.push(Sample::from_token(step.token));
     }
     let events = &mut outcome.events;
     events.largest_batch = events.largest_batch.max(batch.chunks.len());
-    events.partial_prefills += batch.chunks.len() - forced.len();
+    events.partial_prefills += batch.chunks.len() - forced.samples.len();
     events.copies += batch.copies.len();
     scheduler.commit(Instant::now(), &batch, &forced, |_, output| {
         events.cached_tokens += output.finish.map_or(0, |_| output.admission.cached_tokens);

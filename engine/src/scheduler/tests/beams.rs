@@ -19,7 +19,7 @@ fn best(width: usize, max_tokens: usize, length_penalty: f64, stop_tokens: &[Tok
 /// Every token that could follow `reply`, with the log-probability that it adds.
 fn options(reply: &[Token]) -> Vec<Candidate> {
     let draw = Draw { sampling: Sampling::GREEDY, uniform: 0.0, logprobs: Some(VOCABULARY as usize) };
-    model(PROMPT.iter().chain(reply).copied(), draw).top().to_vec()
+    model(&[&PROMPT[..], reply].concat(), draw).top().to_vec()
 }
 
 #[test]

@@ -69,3 +69,16 @@ fn the_prefix_cache_evicts_the_end_of_the_least_recently_used_and_can_be_reset()
     harness.scheduler.reset_prefix_cache();
     assert_eq!(cached(&mut harness, &[&b, &b]), [0, 8]);
 }
+
+#[test]
+fn a_nan_in_an_early_chunk_fails_its_request_and_its_blocks_are_never_a_hit() {
+    let mut harness = Harness::new(ROOMY, Policy { prefix_caching: true, ..Policy::default() });
+    let prompt = [vec![1, NAN], vec![1; 20]].concat();
+    for _ in 0..2 {
+        harness.add(prompt.clone(), 3);
+        assert_eq!(harness.run(), [[10]]);
+    }
+    assert_eq!(harness.replies, vec![vec![(vec![NO_TOKEN], Some(Finish::Error))]; 2]);
+    assert_eq!(harness.admissions[&1].cached_tokens, 0);
+    assert_eq!(harness.scheduler.stats(), SchedulerStats::default());
+}

@@ -5,6 +5,7 @@ mod beams;
 mod memory;
 mod order;
 mod properties;
+mod speculation;
 
 use std::array::from_fn;
 use std::collections::HashMap;
@@ -15,13 +16,22 @@ use crate::sampling::{Candidate, Draw, Sampler, Sampling, Token};
 
 /// Small, so that stop tokens come up.
 const VOCABULARY: Token = 13;
+/// The model computes a NaN for this token.
+const NAN: Token = 999_999;
 const TICK: Duration = Duration::from_millis(1);
-const ROOMY: Limits =
-    Limits { max_num_seqs: 8, max_num_batched_tokens: 10, block_size: 4, num_blocks: 64, swap_blocks: 0 };
+const ROOMY: Limits = Limits {
+    max_num_seqs: 8,
+    max_num_batched_tokens: 10,
+    block_size: 4,
+    num_blocks: 64,
+    swap_blocks: 0,
+    max_speculative_tokens: 0,
+};
 
 /// The next token depends on every earlier one, and on the draw.
-fn model(context: impl Iterator<Item = Token>, draw: Draw) -> Sample {
-    let hash = context.fold(7, |hash: Token, token| (hash ^ token).wrapping_mul(0x0100_0193).rotate_left(5));
+fn model(context: &[Token], draw: Draw) -> Sample {
+    let hash =
+        context.iter().fold(7, |hash: Token, token| (hash ^ token).wrapping_mul(0x0100_0193).rotate_left(5));
     let ranked = |rank: usize| Candidate {
         token: (hash % VOCABULARY + rank as Token) % VOCABULARY,
         logprob: -(rank as f32) * 0.4 - (hash % 1000) as f32 / 999.0,
@@ -35,6 +45,7 @@ type Reply = Vec<(Vec<Token>, Option<Finish>)>;
 
 struct Harness {
     scheduler: Scheduler<usize>,
+    model: fn(&[Token], Draw) -> Sample,
     cache: Vec<Token>,
     /// A step takes a tick for each token in it.
     now: Instant,
@@ -47,6 +58,7 @@ impl Harness {
     fn new(limits: Limits, policy: Policy) -> Self {
         Self {
             scheduler: Scheduler::new(limits, policy),
+            model,
             cache: vec![0; (limits.num_blocks + limits.swap_blocks) * limits.block_size],
             now: Instant::now(),
             replies: Vec::new(),
@@ -74,7 +86,7 @@ impl Harness {
     /// Returns the number of tokens in each chunk.
     fn step(&mut self) -> Vec<usize> {
         let size = self.scheduler.limits.block_size;
-        let (mut batch, mut sampled) = (Batch::default(), Vec::new());
+        let (mut batch, mut sampled) = (Batch::default(), StepResult::default());
         self.scheduler.schedule(self.now, &mut batch);
         for &BlockCopy { from, to } in &batch.copies {
             self.cache.copy_within(from as usize * size..(from as usize + 1) * size, to as usize * size);
@@ -88,9 +100,16 @@ impl Harness {
             }
         }
         for chunk in &batch.chunks {
-            let context =
-                (0..chunk.position + chunk.rows.len()).map(|position| self.cache[slot(chunk, position)]);
-            sampled.extend(chunk.draw.map(|draw| model(context, draw)));
+            let shortest = chunk.positions().end + 1 - chunk.draws.len();
+            for (length, &draw) in (shortest..).zip(&batch.draws[chunk.draws.clone()]) {
+                let context: Vec<_> = (0..length).map(|position| self.cache[slot(chunk, position)]).collect();
+                sampled.samples.push((self.model)(&context, draw));
+            }
+        }
+        for (number, chunk) in batch.chunks.iter().enumerate() {
+            if batch.tokens[chunk.rows.clone()].contains(&NAN) {
+                sampled.nan_chunks.push(number);
+            }
         }
         self.now += TICK * batch.tokens.len() as u32;
         self.scheduler.commit(self.now, &batch, &sampled, |&owner, output| {

@@ -2,8 +2,13 @@
 
 use super::*;
 
-const PREFILL_FIRST: Policy =
-    Policy { prefill_first: true, prefix_caching: false, reorder_window: None, delay_factor: 0.0 };
+const PREFILL_FIRST: Policy = Policy {
+    prefill_first: true,
+    prefix_caching: false,
+    reorder_window: None,
+    delay_factor: 0.0,
+    speculation: None,
+};
 
 #[test]
 fn a_long_prompt_is_chunked_around_running_decodes() {

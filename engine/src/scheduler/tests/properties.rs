@@ -39,25 +39,33 @@ fn events() -> impl Strategy<Value = Vec<Event>> {
 /// From a cache that barely holds the longest single sequence, upwards.
 fn tight_limits() -> impl Strategy<Value = Limits> {
     let swap = prop_oneof![Just(0), 1..40usize];
-    (1..9usize, 1..LONGEST, 1..6usize, 0..12usize, swap).prop_map(
-        |(seqs, tokens, block_size, spare, swap)| Limits {
+    (1..9usize, 1..LONGEST, 1..6usize, 0..12usize, swap, 0..16usize).prop_map(
+        |(seqs, tokens, block_size, spare, swap, max_speculative_tokens)| Limits {
             max_num_seqs: seqs,
             max_num_batched_tokens: tokens,
             block_size,
             num_blocks: LONGEST.div_ceil(block_size) + spare,
             swap_blocks: swap,
+            max_speculative_tokens,
         },
     )
 }
 
 fn policies() -> impl Strategy<Value = Policy> {
     let window = prop::option::of((0..30u32).prop_map(|ticks| TICK * ticks));
-    (any::<bool>(), any::<bool>(), window, prop_oneof![Just(0.0), 0.1..3.0]).prop_map(
-        |(prefill_first, prefix_caching, reorder_window, delay_factor)| Policy {
+    let lookup = |num_speculative_tokens| PromptLookup {
+        num_speculative_tokens,
+        prompt_lookup_min: 1,
+        prompt_lookup_max: 3,
+    };
+    let speculation = prop::option::of((1..6usize).prop_map(lookup));
+    (any::<bool>(), any::<bool>(), window, prop_oneof![Just(0.0), 0.1..3.0], speculation).prop_map(
+        |(prefill_first, prefix_caching, reorder_window, delay_factor, speculation)| Policy {
             prefill_first,
             prefix_caching,
             reorder_window,
             delay_factor,
+            speculation,
         },
     )
 }

@@ -15,8 +15,9 @@ struct Place {
 
 // Rotates queries and keys, if there are `frequencies`. Queries go to `queries`, and keys and values to one
 // layer's `cache`. Block x has row x, and a thread takes elements i and i + HEAD_DIM / 2 of a head.
+// The cache must stay finite, so a NaN or an infinity is reported in `nan_blocks` and is not stored.
 KERNEL(1024) rotate_and_cache(const float* qkv, const Place* places, const float* frequencies,
-                              f16* __restrict__ queries, f16* __restrict__ cache) {
+                              f16* __restrict__ queries, f16* __restrict__ cache, u32* nan_blocks) {
     constexpr int HALF = HEAD_DIM / 2, PAIRS = PADDED_DIM / 2, ALL_HEADS = HEADS + 2 * KV_HEADS;
     let_next_start();
     const Place place = places[blockIdx.x];
@@ -44,6 +45,7 @@ KERNEL(1024) rotate_and_cache(const float* qkv, const Place* places, const float
             continue;
         }
         const float x = qkv[head * HEAD_DIM + i], y = qkv[head * HEAD_DIM + HALF + i];
+        if (!is_finite(x) || !is_finite(y)) nan_blocks[place.block] = 1;
         const bool is_value = head >= HEADS + KV_HEADS;
         out[i] = to_f16(is_value ? x : x * cosines[i] - y * sines[i]);
         out[HALF + i] = to_f16(is_value ? y : y * cosines[i] + x * sines[i]);

@@ -78,7 +78,7 @@ KERNEL(256) activate(const float* sums, const float* bias, int activation, int w
     sums += own_row(activation == GATED_SILU ? 2 * width : width);
     const auto biased = [=](int i) { return sums[i] + (bias ? bias[i] : 0.0f); };
     float x = biased(column);
-    if (activation == RELU) x = fmaxf(x, 0);
+    if (activation == RELU) x = x < 0 ? 0 : x;  // fmaxf would turn a NaN into 0.
     if (activation == GELU) x *= 0.5f + 0.5f * tanhf(0.79788456f * (x + 0.044715f * x * x * x));
     if (activation == GATED_SILU) x = silu(x) * biased(width + column);
     out[own_row(width) + column] = to_scalar(x);

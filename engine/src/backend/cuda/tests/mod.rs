@@ -47,7 +47,7 @@ fn graphs_and_early_starts_change_no_bit() {
 fn assert_matches_on(gpus: usize, ranks: usize, family: Family) {
     stand_in::run(&[("STAND_IN_DEVICES", &gpus.to_string())], || {
         let first = Gpu::open().unwrap();
-        let gpus = if gpus > 1 { first.connect(gpus).unwrap() } else { vec![first] };
+        let gpus = if gpus > 1 { connect(&first, gpus).unwrap() } else { vec![first] };
         let backends = || Cuda::ranks(&gpus, ranks, SETTINGS).unwrap().into_iter().map(Box::new).collect();
         assert_matches(&TinyModel::with(family, true, &[Dtype::BF16, Dtype::F32]), BF16_ERROR, backends);
         assert_eq!(stand_in::count("graph launches") > 50, gpus.len() == ranks);

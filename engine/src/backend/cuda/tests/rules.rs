@@ -1,6 +1,8 @@
 //! The stand-in refuses what a real device refuses, and the refusal reaches the caller.
 
-use gpu::{Buffer, Gpu, Pointer};
+use std::time::Duration;
+
+use gpu::{Barrier, Buffer, Collective, Gpu, Pointer};
 
 use super::super::kernels::arguments;
 use super::stand_in;
@@ -61,4 +63,28 @@ faults! {
     a_divergent_barrier_fails: "leave_early", 0 => "only part of a block";
     a_misaligned_copy_fails: "misalign", 0 => "misaligned or illegal";
     an_overrun_of_shared_memory_fails: "overrun", 0 => "outside shared memory";
+}
+
+#[test]
+fn an_allocation_beside_a_pending_collective_is_refused() {
+    stand_in::run(&[("STAND_IN_DEVICES", "2")], || {
+        let no_barrier = || -> Barrier { Box::new(|| Ok(())) };
+        let gpus =
+            Gpu::open().unwrap().connect(vec![no_barrier(), no_barrier()], Duration::from_secs(60)).unwrap();
+        let buffers = [&gpus[0], &gpus[1]].map(|gpu| Buffer::from_slice(gpu, &[1f32]).unwrap());
+        let launch = |rank: usize| {
+            // SAFETY: the buffer holds one value.
+            unsafe { gpus[rank].collective(Collective::AllReduce(buffers[rank].pointer(4), 1)) };
+            gpus[rank].submit();
+        };
+        launch(0);
+        assert!(Buffer::new(&gpus[1], 4).is_err());
+        launch(1);
+        std::thread::scope(|scope| {
+            for gpu in &gpus {
+                // A rank that has launched its own collective waits for it, and may then allocate.
+                scope.spawn(move || Buffer::new(gpu, 4).map(drop).unwrap());
+            }
+        });
+    });
 }
