@@ -137,7 +137,7 @@ fn cases() -> Vec<(Machine, Counted, RangeInclusive<f64>)> {
         (Machine { loss: ("median_tpot", 10.0), ..known }, AlarmWithin(4), 90.0..=100.0),
         (known, UnchangedWithin(6), 90.0..=100.0),
         (known, AlarmWithin(ever), 0.0..=5.0),
-        (Machine { loss: ("", 10.0), ..new }, AlarmWithin(4), 85.0..=100.0),
+        (Machine { loss: ("", 10.0), ..new }, AlarmWithin(4), 90.0..=100.0),
         (Machine { loss: ("median_tpot", 10.0), ..new }, AlarmWithin(6), 90.0..=100.0),
         (new, UnchangedWithin(6), 80.0..=100.0),
         (new, AlarmWithin(ever), 0.0..=5.0),

@@ -14,8 +14,11 @@ use crate::stats::{Estimate, mean, variance};
 
 /// The numbers of pairs after which such a comparison has checks that others lack.
 pub const EARLY_CHECKS: std::ops::RangeInclusive<usize> = 2..=3;
-/// The level of each early check, and the share of its usual level that each later one keeps.
-const EARLY_LEVEL: f64 = 0.02;
+/// The level of the first early check. It is the higher of the two, since its noise rests on only two degrees of
+/// freedom, and since it can never end in a pass.
+const FIRST_LEVEL: f64 = 0.03;
+const SECOND_LEVEL: f64 = 0.02;
+/// The share of its usual level that each later check keeps.
 const SHARE_OF_LATER_LEVEL: f64 = 0.25;
 /// The store's noise is used only if it rests on this many degrees of freedom, and rests on the newest so many.
 const KNOWN_DEGREES: std::ops::RangeInclusive<usize> = 4..=30;
@@ -68,7 +71,13 @@ impl FewStarts {
 
     /// The level of this check, where that of another comparison would be `usual`.
     pub fn level(&self, usual: f64) -> f64 {
-        if self.is_early() { EARLY_LEVEL } else { SHARE_OF_LATER_LEVEL * usual }
+        if self.pairs == *EARLY_CHECKS.start() {
+            FIRST_LEVEL
+        } else if self.is_early() {
+            SECOND_LEVEL
+        } else {
+            SHARE_OF_LATER_LEVEL * usual
+        }
     }
 
     /// The difference of two means, of two or more starts each. `metric` is given if the values are its logarithms.
