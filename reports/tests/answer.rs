@@ -33,6 +33,17 @@ fn the_first_line_names_both_versions_and_puts_speed_before_start_up() {
 }
 
 #[test]
+fn a_noisy_latency_of_under_a_millisecond_is_settled_by_the_flag_that_the_advice_names() {
+    let bursts = |name, tpots: [f64; 4]| {
+        side(name, (0..4).map(|number| in_pair(run(&[("median_tpot_ms", tpots[number])]), number, 1)))
+    };
+    let sides = [bursts("v1", [0.2, 0.4, 0.2, 0.4]), bursts("v2", [0.4, 0.2, 0.4, 0.2])];
+    assert!(text(&compare(sides.clone(), &[])).contains("add --min-change-ms 1"));
+    let advised = Options { min_change_ms: Some(1.0), ..Options::default() };
+    assert!(text(&Diff::between(&sides, &advised).unwrap()).starts_with("UNCHANGED"));
+}
+
+#[test]
 fn slos_are_named_with_each_sides_share_even_when_neither_meets_them() {
     let with_share = |name, percent| {
         let slos = Slos { ttft_ms: Some(200.0), tpot_ms: Some(50.0), e2el_ms: None };

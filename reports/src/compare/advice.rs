@@ -20,6 +20,8 @@ const MOST_RUNS: usize = 200;
 const ROOM: f64 = 1.5;
 /// A regression with a larger p-value than this is taken for noise.
 const LIKELY_REAL: f64 = 0.05;
+/// A latency under this is mostly the jitter of the operating system and the network.
+const BURST_MS: f64 = 1.0;
 
 /// So many of the loosest bounds on other metrics are named. The full table has them all.
 const LISTED_BOUNDS: usize = 3;
@@ -138,6 +140,10 @@ impl Comparison {
                     Method::Pairs { .. } => format!("`loadgen ab --max-pairs {runs}`"),
                     _ => format!("{runs} runs a side"),
                 }
+            ),
+            (_, None) if change.metric.of_latency.is_some() && change.base < BURST_MS => format!(
+                "That latency is under {BURST_MS} ms, as it is when tokens arrive in bursts, so a few percent of it \
+                 are only noise. To settle it, add --min-change-ms {BURST_MS}."
             ),
             (_, None) => format!(
                 "Even {MOST_RUNS} runs a side are unlikely to settle it at this noise. Use longer runs, \
