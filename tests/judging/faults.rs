@@ -81,6 +81,7 @@ impl Scene {
     pub fn new(fault: Fault) -> Self {
         let folder = Folder::new();
         folder.write("server.py", include_str!("server.py"));
+        folder.write("serving.py", include_str!("../support/serving.py"));
         symlink(&*PYTHON, folder.file("planted")).unwrap();
         Self { folder, fault }
     }

@@ -1,17 +1,16 @@
 """An OpenAI server with one planted fault. Usage: server.py PORT VERSION, where the version names the fault."""
 
 import itertools
-import json
 import os
-import socketserver
 import sys
 import threading
 import time
 
+import serving
+from serving import WORDS
+
 PORT = int(sys.argv[1])
 VERSION = sys.argv[2]
-SENTENCE = "A small boat crossed the bay before dawn and nobody on the shore saw it go"
-WORDS = SENTENCE.split()
 # A hunt is short on a server that has no features, a short context and few slots.
 MAX_PROMPT_WORDS = 128
 MAX_TOKENS = 16
@@ -45,20 +44,8 @@ if VERSION == "no-start":
 request_numbers = itertools.count(1)
 
 
-# A row starts this server hundreds of times, and importing http.server would take most of each start.
-class Handler(socketserver.StreamRequestHandler):
-    disable_nagle_algorithm = True
+class Handler(serving.Handler):
     busy_until = 0.0
-
-    def handle(self):
-        request_line = self.rfile.readline().decode()
-        if not request_line:
-            return
-        length = 0
-        while header := self.rfile.readline().strip().lower():
-            if header.startswith(b"content-length:"):
-                length = int(header.split()[1])
-        self.route(request_line.split()[1], json.loads(self.rfile.read(length) or "{}"))
 
     def route(self, path, body):
         if path == "/health":
@@ -97,25 +84,7 @@ class Handler(socketserver.StreamRequestHandler):
             self.event({"choices": [{"text": f" {word}"}]})
         if VERSION == "late-work" and first_s:
             Handler.busy_until = time.monotonic() + 0.6
-        usage = {"prompt_tokens": len(str(body["prompt"]).split()), "completion_tokens": tokens}
-        self.event({"choices": [{"text": "", "finish_reason": "length"}], "usage": usage})
-        self.wfile.write(b"data: [DONE]\n\n")
-
-    def event(self, chunk):
-        self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
-
-    def answer(self, status, body):
-        self.begin(status, "application/json")
-        self.wfile.write(json.dumps(body).encode())
-
-    def begin(self, status, content_type):
-        head = f"HTTP/1.1 {status} -\r\ncontent-type: {content_type}\r\nconnection: close\r\n\r\n"
-        self.wfile.write(head.encode())
+        self.end_stream(body, tokens)
 
 
-class Server(socketserver.ThreadingTCPServer):
-    allow_reuse_address = True
-    request_queue_size = 512
-
-
-Server(("127.0.0.1", PORT), Handler).serve_forever()
+serving.Server(("127.0.0.1", PORT), Handler).serve_forever()

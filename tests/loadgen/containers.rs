@@ -21,6 +21,7 @@ impl Images {
         let images = Self { folder: Folder::new(), name: format!("127.0.0.1:1/test-{}", runs::random_id()) };
         images.folder.write("base_image.sh", include_str!("base_image.sh"));
         images.folder.write("context/stack.py", include_str!("stack.py"));
+        images.folder.write("context/serving.py", include_str!("../support/serving.py"));
         images.folder.ok(&format!("bash base_image.sh {}:base", images.name));
         images
     }
@@ -110,4 +111,20 @@ fn no_container_is_left_after_a_failed_start_or_a_kill() {
     wait_until("there is a container", || images.containers() == 1);
     loadgen.kill().and_then(|()| loadgen.wait()).unwrap();
     wait_until("it is gone", || images.containers() == 0);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn the_container_of_a_script_that_detaches_is_removed_and_an_older_one_is_not() {
+    let images = Images::new();
+    images.build("v1", 0, 0);
+    let options = format!("--pull=never --label {} {}:v1", images.label(), images.name);
+    let older = images.folder.ok(&format!("docker create {options} && sleep 1")).stdout;
+    let script = format!("echo {}\ndocker run -d -p 127.0.0.1:$1:8000 {options}\nsleep $2", older.trim());
+    images.folder.write("serve.sh", script);
+    let sides = "--base-cmd 'sh serve.sh {port} 600' --candidate-cmd 'sh serve.sh {port} 0'";
+    let ran = images.folder.run(&format!("loadgen ab {sides} {LOAD} --max-pairs 1"));
+    let left = images.containers();
+    images.folder.ok(&format!("docker rm {older}"));
+    assert_eq!(left, 1, "{}", ran.stderr);
 }

@@ -15,6 +15,7 @@ const DOWN: &str = "kill $(cat pid-{port}); echo down >> events";
 fn folder() -> Folder {
     let folder = Folder::new();
     folder.write("stack.py", include_str!("stack.py"));
+    folder.write("serving.py", include_str!("../support/serving.py"));
     folder
 }
 
@@ -32,12 +33,21 @@ fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
-/// A process that a test starts by itself.
+/// A server that a test starts by itself. It ends when its stdin closes, so also when the test's process is killed.
 struct Standing(Child);
 
+impl Standing {
+    fn start(folder: &Folder, flags: &str) -> Self {
+        let mut shell = folder
+            .shell(&format!("trap 'kill $!' EXIT; trap exit INT TERM; python3 stack.py {flags} & read -r _"));
+        Self(shell.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap())
+    }
+}
+
 impl Drop for Standing {
+    /// Waiting closes its stdin.
     fn drop(&mut self) {
-        self.0.kill().and_then(|()| self.0.wait()).unwrap();
+        self.0.wait().unwrap();
     }
 }
 
@@ -49,6 +59,8 @@ fn a_deployment_that_detaches_is_judged_in_four_starts_of_several_runs() {
     assert_eq!(folder.read("events"), "up\ndown\n".repeat(4));
     assert_eq!(folder.runs().len(), 8);
     assert_eq!(folder.run("report diff 100 400 --format json").exits(1).json(), ran.json());
+    let advice = folder.run("report diff 100 400").stdout;
+    assert!(!advice.contains("--base-cmd"), "as a plain command, --up-cmd would have no teardown: {advice}");
 }
 
 #[test]
@@ -95,15 +107,23 @@ fn a_server_that_needs_longer_than_its_stop_timeout_is_killed_with_a_warning() {
 }
 
 #[test]
+fn a_command_that_detaches_is_refused_or_else_run_only_once() {
+    let folder = folder();
+    let ab = |command: &str| format!("loadgen ab --base-cmd '{command}' --candidate-cmd '{command}' {LOAD}");
+    folder
+        .run(&ab("echo up >> events; PATH=. helm install bench --set port={port}"))
+        .exits(2)
+        .says("--up-cmd");
+    assert_eq!(events(&folder, "up"), 0);
+    folder.run(&ab("echo up >> events; echo {port}")).exits(2).says("is still up");
+    assert_eq!(events(&folder, "up"), 1);
+}
+
+#[test]
 fn behind_a_standing_url_only_the_version_that_was_deployed_is_measured() {
     let folder = folder();
     let [ingress, worker] = [free_port(), free_port()];
-    let serve = |flags: String| {
-        Standing(
-            folder.shell(&format!("exec python3 stack.py {flags}")).stdout(Stdio::null()).spawn().unwrap(),
-        )
-    };
-    let _ingress = serve(format!("--port {ingress} --route 127.0.0.1:{worker}"));
+    let _ingress = Standing::start(&folder, &format!("--port {ingress} --route 127.0.0.1:{worker}"));
     let url = format!("--url 127.0.0.1:{ingress}");
     // The old worker goes on answering for a second after its teardown has returned.
     let up = format!(
@@ -117,7 +137,7 @@ fn behind_a_standing_url_only_the_version_that_was_deployed_is_measured() {
     let stuck = up.replace("--version {version}", "--version 400");
     folder.run(&ab("100,400", &stuck, down, &url)).exits(2).says("the server says that it is 400");
 
-    let _foreign = serve(format!("--port {worker}"));
+    let _foreign = Standing::start(&folder, &format!("--port {worker}"));
     wait_until("another's server is up", || std::net::TcpStream::connect(("127.0.0.1", worker)).is_ok());
     let teardowns = events(&folder, "down");
     folder.run(&ab("100,400", &up, down, &url)).exits(2).says("a server already replies");

@@ -9,12 +9,13 @@ A worker is slower by $EXTRA_MS, and by the EXTRA_MS of the package `pace` if it
 
 import argparse
 import itertools
-import json
 import os
 import socket
-import socketserver
 import threading
 import time
+
+import serving
+from serving import WORDS
 
 try:
     from pace import EXTRA_MS
@@ -32,37 +33,25 @@ parser.add_argument("--route", nargs="+")
 parser.add_argument("--skip-down", action="store_true")
 ARGS = parser.parse_args()
 TTFT_S = (ARGS.ttft_ms + EXTRA_MS + float(os.environ.get("EXTRA_MS", "0"))) / 1000
+# Tokens that came all at once would have a TPOT that is nothing but noise, and no two stacks would compare as equal.
+TPOT_S = 0.02
 SLOTS = threading.Semaphore(ARGS.slots)
-SENTENCE = "A small boat crossed the bay before dawn and nobody on the shore saw it go"
-WORDS = SENTENCE.split()
 turns = itertools.count()
 
 
-class Handler(socketserver.StreamRequestHandler):
-    disable_nagle_algorithm = True
-
-    def handle(self):
-        head = self.rfile.readline()
-        if not head:
-            return
-        path = head.split()[1].decode()
-        length = 0
-        while (header := self.rfile.readline()).strip():
-            head += header
-            if header.lower().startswith(b"content-length:"):
-                length = int(header.split()[1])
-        body = self.rfile.read(length)
+class Handler(serving.Handler):
+    def route(self, path, body):
         if path == "/health":
             self.answer(200, {})
         elif ARGS.route:
-            self.forward(head + b"\r\n" + body, next(turns))
+            self.forward(self.received, next(turns))
         elif path == "/v1/models":
             self.answer(200, {"data": [{"id": "planted"}]})
         elif path == "/version" and ARGS.version:
             self.answer(200, {"version": ARGS.version})
         elif path == "/v1/completions":
             with SLOTS:
-                self.stream(json.loads(body))
+                self.stream(body)
         else:
             self.answer(404, {})
 
@@ -84,31 +73,14 @@ class Handler(socketserver.StreamRequestHandler):
         self.begin(200, "text/event-stream")
         tokens = body["max_tokens"]
         # The probes and the reply check are not timed.
-        time.sleep(TTFT_S if tokens != 2 and body.get("ignore_eos") else 0)
+        is_timed = tokens != 2 and body.get("ignore_eos")
         for place in range(tokens):
+            if is_timed:
+                time.sleep(TPOT_S if place else TTFT_S)
             self.event({"choices": [{"text": f" {WORDS[place % len(WORDS)]}"}]})
-        usage = {"prompt_tokens": len(str(body["prompt"]).split()), "completion_tokens": tokens}
-        self.event({"choices": [{"text": "", "finish_reason": "length"}], "usage": usage})
-        self.wfile.write(b"data: [DONE]\n\n")
-
-    def event(self, chunk):
-        self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
-
-    def answer(self, status, body):
-        self.begin(status, "application/json")
-        self.wfile.write(json.dumps(body).encode())
-
-    def begin(self, status, content_type):
-        head = f"HTTP/1.1 {status} -\r\ncontent-type: {content_type}\r\nconnection: close\r\n\r\n"
-        self.wfile.write(head.encode())
-
-
-class Server(socketserver.ThreadingTCPServer):
-    allow_reuse_address = True
-    daemon_threads = True
-    request_queue_size = 512
+        self.end_stream(body, tokens)
 
 
 print("Loading the model", flush=True)
 time.sleep(ARGS.late)
-Server((ARGS.host, ARGS.port), Handler).serve_forever()
+serving.Server((ARGS.host, ARGS.port), Handler).serve_forever()
