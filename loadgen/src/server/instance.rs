@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::http::Http;
 use super::meter::Meter;
@@ -36,13 +36,14 @@ impl Instance for Process {
 
     fn failure(&mut self) -> Result<Option<String>> {
         let Some(status) = self.exit_status()? else { return Ok(None) };
-        let fix = if status.success() {
-            "whatever it left to a daemon is still running. Give a launcher that detaches as --up-cmd and --down-cmd, use \
-             --image, or keep it in the foreground"
-        } else {
-            "see its output above"
-        };
-        Ok(Some(format!("its command ended ({status}) before it answered; {fix}")))
+        // This error is not that of a failed start, since each new try could leave one more server behind.
+        ensure!(
+            !status.success(),
+            "its command ended ({status}) before it answered. Its processes are ended, and on Linux a container whose id \
+             it printed, but anything else that it deployed is still up. Give a launcher that detaches as --up-cmd and \
+             --down-cmd, use --image, or keep it in the foreground"
+        );
+        Ok(Some(format!("its command ended ({status}) before it answered; see its output above")))
     }
 
     fn log(&mut self) -> &[u8] {

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use formats::tell;
+use jiff::Timestamp;
 use nix::sys::signal::{Signal, kill};
 use runs::redact;
 use tempfile::NamedTempFile;
@@ -53,7 +54,13 @@ pub struct Teardown<'a> {
 
 /// What the watchdog does when the command is to end.
 enum Stop<'a> {
-    Signal { grace: Duration },
+    Signal {
+        grace: Duration,
+    },
+    /// The same, and then it removes the containers that the command has left to Docker.
+    Server {
+        grace: Duration,
+    },
     Teardown(Teardown<'a>, &'a Path),
 }
 
@@ -82,7 +89,7 @@ impl Process {
         default_variables: &BTreeMap<String, String>,
     ) -> Result<Self> {
         let fill = |text: &str| text.replace(PORT_PLACEHOLDER, &port.to_string());
-        let stop = Stop::Signal { grace: patience.stop_timeout.unwrap_or(SERVER_GRACE) };
+        let stop = Stop::Server { grace: patience.stop_timeout.unwrap_or(SERVER_GRACE) };
         Self::start(&["/bin/sh", "-c", &fill(line)], stop, |command, log| {
             command.current_dir(folder.as_deref().unwrap_or(Path::new("."))).stderr(log);
             command.env_clear().envs(default_variables);
@@ -116,6 +123,9 @@ impl Process {
         let mut watchdog = sh(&[WATCHDOG, "watchdog", &mark]);
         match stop {
             Stop::Signal { grace } => watchdog.arg(seconds(grace)),
+            Stop::Server { grace } => watchdog
+                .arg(seconds(grace))
+                .env("SERVEMARK_SERVER_SINCE", Timestamp::now().as_second().to_string()),
             Stop::Teardown(Teardown { line, timeout, subject }, folder) => {
                 let advice =
                     format!("{subject} may still be up. To remove it, run: {}", redact::for_terminal(line));

@@ -5,6 +5,8 @@
 #
 # A command that deploys something also has a teardown: $3 is its shell command, $4 its seconds, and $5 says what is
 # left if it fails. The exit code is then 1.
+#
+# For a server, SERVEMARK_SERVER_SINCE is the Unix time at which its command began. Stdout is the command's log.
 
 trap '' INT TERM HUP PIPE
 # Whoever reads loadgen's stderr to its end thereby waits for the servers to be gone.
@@ -89,6 +91,17 @@ tear_down() {
     fi
 }
 
+# `docker run --detach` prints the id of its container, on a line of its own. So a container is the command's own if the
+# log has such a line, and the container is no older than the command.
+remove_own_containers() {
+    grep -axE '[0-9a-f]{64}' "/proc/$$/fd/1" | while read -r id; do
+        created=$(docker container inspect --format '{{json .Created}}' "$id" | tr -d '"')
+        if [ -n "$created" ] && [ "$(date -d "$created" +%s)" -ge "$SERVEMARK_SERVER_SINCE" ]; then
+            docker rm --force --volumes "$id" >/dev/null
+        fi
+    done
+}
+
 if [ $# -gt 2 ]; then
     # What a command is just making could appear after the teardown. So it gets time to end, and if it has to be ended,
     # the teardown runs once more.
@@ -106,4 +119,5 @@ if [ $# -gt 2 ]; then
     [ ! -d /proc/self/task ] || group=
 fi
 end_all
+[ -z "${SERVEMARK_SERVER_SINCE-}" ] || remove_own_containers
 [ -z "${failure-}" ]

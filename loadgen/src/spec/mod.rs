@@ -4,6 +4,7 @@ mod address;
 mod data;
 mod dataset_name;
 mod deployment;
+mod detaching;
 mod emulation;
 pub mod features;
 mod limits;

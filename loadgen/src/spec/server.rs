@@ -9,6 +9,7 @@ use hyper::header::{HeaderName, HeaderValue};
 use runs::redact;
 
 use super::address::Address;
+use super::detaching::ends_by_detaching;
 use super::emulation::EmulatedGpu;
 use super::parse::{self, Parsed};
 use super::refusal::{AtKey, Refusal, exclusive, require};
@@ -176,7 +177,13 @@ impl ServerSettings {
         let advice = "put that where its port goes, or give its fixed port with --port";
         let message =
             format!("the command {:?} has no {PORT_PLACEHOLDER}; {advice}", redact::for_terminal(line));
-        require(line.contains(PORT_PLACEHOLDER) || self.port.is_some(), "command", message)
+        require(line.contains(PORT_PLACEHOLDER) || self.port.is_some(), "command", message)?;
+        let message = format!(
+            "the command {:?} detaches, so its server could not be stopped; give it as --up-cmd with a --down-cmd, or \
+             use --image",
+            redact::for_terminal(line)
+        );
+        require(!ends_by_detaching(line), "command", message)
     }
 
     /// The server that these settings name.

@@ -44,13 +44,17 @@ pub fn comparison(runs: [&Run; 2]) -> Spec {
     spec
 }
 
-/// Whether [`comparison`] knows a shell command for each server. An image's is only a description.
+/// Whether [`comparison`] knows a shell command for each server.
 pub fn has_commands(runs: [&Run; 2]) -> bool {
-    runs.iter().all(|run| command_of(run).is_some() && run.server.image.is_none())
+    runs.iter().all(|run| command_of(run).is_some())
 }
 
-/// The shell command that started the run's server, if we started it.
+/// The shell command that started the run's server, if that command is all it takes. An image's is only a description,
+/// and the `--up-cmd` of hooks would leave its deployment up.
 fn command_of(run: &Run) -> Option<String> {
+    if run.server.image.is_some() || run.server.environment.contains_key("deployment") {
+        return None;
+    }
     if let Some(command) = run.server.environment.get("command") {
         return Some(command.clone());
     }

@@ -1,14 +1,16 @@
 //! A server that a shell command starts, and that stays in the foreground.
 
-use std::net::TcpStream;
-use std::time::Duration;
+use std::net::{SocketAddr, TcpStream};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use formats::tell;
 use runs::redact;
 
-use super::{Abilities, Deployment, fingerprint};
+use super::{Abilities, Deployment, fingerprint, leftovers};
 use crate::server::emulation::Hook;
 use crate::server::http::Http;
+use crate::server::instance::Instance;
 use crate::server::process::{Process, free_port};
 use crate::server::ready::Starting;
 use crate::server::{Launch, LiveServer};
@@ -16,9 +18,18 @@ use crate::spec::{ServerCommand, ServerSettings};
 
 /// Another process can take a free port before a slow server binds it, so a start is tried this often.
 const ATTEMPTS: usize = 3;
+/// How long a port may stay open after its command has ended, as that of a container does while Docker removes it.
+const CLOSING_TIME: Duration = Duration::from_secs(10);
+
+/// The command of a server that has answered at `address`.
+struct Running {
+    process: Process,
+    address: SocketAddr,
+}
 
 impl Deployment for ServerCommand {
     fn start(&self, settings: &ServerSettings) -> Result<LiveServer> {
+        leftovers::check_none()?;
         let mut attempt = 1;
         loop {
             let port = settings.port.map_or_else(free_port, Ok)?;
@@ -39,7 +50,8 @@ impl Deployment for ServerCommand {
                     server.info.environment.insert("command".into(), redact::command(&self.line));
                     server.settle_for(self.patience.settle_time);
                     let server = server.emulated_by(hook).inspect_err(|_| process.show_last_lines())?;
-                    return Ok(server.owning(process));
+                    let address = server.socket;
+                    return Ok(server.owning(Running { process, address }));
                 }
                 Err(error) => hook.iter().try_for_each(Hook::check).err().unwrap_or(error),
             };
@@ -65,7 +77,45 @@ impl Deployment for ServerCommand {
         Abilities { can_change: true, can_run_beside_others: true, can_emulate_gpu: true }
     }
 
+    fn command(&self) -> Option<ServerCommand> {
+        Some(self.clone())
+    }
+
     fn fingerprint(&self, _settings: &ServerSettings) -> String {
         fingerprint::of_commands(&[&self.line])
+    }
+}
+
+impl Instance for Running {
+    fn started_at(&self) -> Instant {
+        self.process.started
+    }
+
+    fn failure(&mut self) -> Result<Option<String>> {
+        self.process.failure()
+    }
+
+    fn log(&mut self) -> &[u8] {
+        self.process.output()
+    }
+}
+
+impl Drop for Running {
+    /// A script may hand its server to a daemon, and end only once that server is healthy.
+    fn drop(&mut self) {
+        self.process.stop();
+        let stopped = Instant::now();
+        while TcpStream::connect_timeout(&self.address, Duration::from_secs(1)).is_ok() {
+            if stopped.elapsed() > CLOSING_TIME {
+                tell!(
+                    "warning: the server at {} outlived its command. Remove it, and give a launcher that detaches as \
+                     --up-cmd and --down-cmd",
+                    self.address
+                );
+                leftovers::note(format!("the server at {}", self.address));
+                return;
+            }
+            std::thread::sleep(Duration::from_millis(100));
+        }
     }
 }

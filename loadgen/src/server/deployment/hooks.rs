@@ -81,6 +81,7 @@ pub fn start(hooks: &Hooks, settings: &ServerSettings) -> Result<LiveServer> {
     deployed.has_answered = true;
     server.take_snapshot(&hooks.up, &[]);
     server.info.environment.insert("command".into(), redact::command(&hooks.up));
+    server.info.environment.insert("deployment".into(), "hooks".into());
     server.settle_for(hooks.patience.settle_time);
     server.warming.get_or_insert_default().may_have_workers = true;
     Ok(server.owning(deployed))

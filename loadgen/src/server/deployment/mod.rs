@@ -19,7 +19,7 @@ pub use url::RunningServer;
 pub use version::{Recipe, VERSION_PLACEHOLDER, Workspace, depends_on_version};
 
 use super::{Launch, LiveServer};
-use crate::spec::{Refusal, ServerSettings, ServerSource};
+use crate::spec::{Refusal, ServerCommand, ServerSettings, ServerSource};
 
 /// One way to get a server. The server is measured through its [`LiveServer`], and stops when that is dropped.
 pub trait Deployment {
@@ -42,6 +42,11 @@ pub trait Deployment {
     }
 
     fn abilities(&self) -> Abilities;
+
+    /// The shell command that starts the server, if it is one. Unlike a deployment, it can be started on any thread.
+    fn command(&self) -> Option<ServerCommand> {
+        None
+    }
 
     /// Whether its starts are taken to be dear, however long the first one took.
     fn has_dear_starts(&self) -> bool {

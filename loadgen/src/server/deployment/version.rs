@@ -12,7 +12,7 @@ use formats::tell;
 use super::{Abilities, Deployment, fingerprint, hooks, image};
 use crate::server::process::Process;
 use crate::server::{DidNotStart, Launch, LiveServer, Repository, Scratch};
-use crate::spec::{Image, PORT_PLACEHOLDER, ServerSettings, Serving};
+use crate::spec::{Image, PORT_PLACEHOLDER, ServerCommand, ServerSettings, Serving};
 
 pub const VERSION_PLACEHOLDER: &str = "{version}";
 const FOLDER_PLACEHOLDER: &str = "{dir}";
@@ -154,6 +154,13 @@ impl Deployment for Version {
             can_change: false,
             can_run_beside_others: keeps_builds && stand_apart,
             can_emulate_gpu: false,
+        }
+    }
+
+    fn command(&self) -> Option<ServerCommand> {
+        match self.serving() {
+            Serving::Command(command) => Some(command),
+            Serving::Image(_) | Serving::Hooks(_) => None,
         }
     }
 
