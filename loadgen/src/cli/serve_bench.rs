@@ -17,7 +17,7 @@ use runs::{Attachment, Purpose, Run};
 use super::flags::Flags;
 use super::progress;
 use crate::experiment::{Arm, Budget, Experiment};
-use crate::profiler::tracing_flag;
+use crate::profiler::{Profiler, tracing_flag};
 use crate::run::{Need, NotTried, Profiled};
 use crate::server::deployment::{self, BuiltInEngine};
 use crate::server::{Deployment, LiveServer, Scratch};
@@ -118,7 +118,7 @@ fn measure(
 
 /// Profiles the `server` of a stored `run`, and keeps the profiles with it.
 fn profile(experiment: &mut Experiment, server: &LiveServer, run: &Run) -> Result<()> {
-    let Profiled { profiles, failures } = experiment.profile(server)?;
+    let Profiled { profiles, failures } = experiment.profile(server, &Profiler::all_for(server))?;
     for failure in failures {
         tell!("warning: {failure}");
     }

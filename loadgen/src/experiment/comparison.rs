@@ -1,16 +1,13 @@
 //! The sequential test: pairs of runs in balanced order, until the verdict is settled.
 
-use std::time::Instant;
-
 use anyhow::Result;
 use reports::compare::SideId::Base;
 use reports::compare::{Diff, Gap, Options, Rule, Schedule, Side, SideId, Verdict};
 use reports::text::count;
-use runs::Pair;
 
 use super::arm::{Arm, OnSide};
 use super::pairs::PairMaker;
-use super::resume::{Attempt, is_same_server};
+use super::resume::{Attempt, are_same_servers};
 use super::{Experiment, Journal};
 use crate::interrupt::Interrupted;
 
@@ -61,74 +58,46 @@ impl Experiment {
         Ok(comparison)
     }
 
+    /// Adds pairs to those of an `earlier` attempt, if there is one, until the schedule or the budget ends.
     fn add_pairs(
         &mut self,
-        given_arms: &[Arm; 2],
+        arms: &[Arm; 2],
         options: &Options,
         earlier: Option<(Attempt, [Side; 2])>,
         mut journal: Option<&mut Journal>,
     ) -> Result<Comparison> {
-        let settings = self.pairs.clone();
-        if let Some(flag) = settings.side_by_side_flag() {
-            Self::check_side_by_side(given_arms, flag)?;
+        if let Some(flag) = self.pairs.side_by_side_flag() {
+            Self::check_side_by_side(arms, flag)?;
         }
-        let no_runs = given_arms.each_ref().map(|arm| Side { name: arm.name.clone(), ..Side::default() });
+        let no_runs = arms.each_ref().map(|arm| Side { name: arm.name.clone(), ..Side::default() });
         let (mut attempt, mut sides) = earlier.unwrap_or_else(|| (Attempt::new(self), no_runs));
-        let arms = &attempt.labelled(given_arms);
+        let labelled_arms = attempt.labelled(arms);
         let schedule = attempt.schedule();
-        let series = attempt.series.clone();
-        let mut maker = PairMaker::new(self, arms, options);
-        maker.go_on_from(&attempt, &sides[Base].runs);
-        // An image that cannot be pulled must not show only after the other's start.
-        for side in SideId::BOTH {
-            let deployment = &arms[side].deployment;
-            if deployment.has_dear_starts() && deployment.abilities().can_run_beside_others {
-                maker.prepare(side)?;
-            }
-        }
         let resumed_at = attempt.pairs;
-        let mut pairs = resumed_at;
+        let mut maker = PairMaker::new(self, &labelled_arms, options);
+        maker.go_on_from(&attempt, &sides[Base].runs);
+        maker.prepare_dear_starts()?;
         loop {
-            maker.experiment.say(format!("Pair {} of at most {}", pairs + 1, settings.max_pairs));
-            let began = Instant::now();
-            let pair = Pair { series: series.clone(), number: pairs, looks: schedule.looks() };
-            let is_dear = maker.start_plan.is_some_and(|plan| plan.is_dear);
-            let order = if is_dear { schedule.order_of_dear_starts(pairs) } else { schedule.order(pairs) };
-            let mut runs = if settings.side_by_side_flag().is_some() {
-                maker.side_by_side(&pair, order)?
-            } else {
-                maker.in_turn(&pair, order)?
-            };
-            maker.experiment.last_pair_took = Some(began.elapsed());
-            if pairs == resumed_at
-                && SideId::BOTH.iter().any(|&side| !is_same_server(&sides[side].runs, &runs[side]))
-            {
+            let mut runs = maker.next_pair(&attempt, &schedule)?;
+            if attempt.pairs == resumed_at && !are_same_servers(&sides, &runs) {
                 self.say("A server has changed since the last attempt, so the comparison begins anew");
-                return self.add_pairs(given_arms, options, None, journal);
+                return self.add_pairs(arms, options, None, journal);
             }
-            pairs += 1;
             for side in SideId::BOTH {
                 sides[side].runs.append(&mut runs[side]);
             }
-            sides[Base].warnings = maker.warnings();
-            let [base_image, candidate_image] =
-                sides.each_ref().map(|side| Some(&side.runs.first()?.run.server.image.as_ref()?.digest));
-            if base_image.is_some() && base_image == candidate_image {
-                sides[Base].warnings.push("Both sides ran one image, with one digest.".into());
-            }
-            attempt.pairs = pairs;
-            attempt.start_plan = maker.start_plan;
-            attempt.not_tried.clone_from(&maker.not_tried);
+            sides[Base].warnings = maker.warnings().into_iter().chain(warning_of_one_image(&sides)).collect();
+            maker.count_pair_in(&mut attempt);
             if let Some(journal) = &mut journal {
                 attempt.save(&sides, journal)?;
             }
 
             let diff = Diff::between(&sides, options)?;
-            if schedule.stops_after(pairs, &diff) {
+            if schedule.stops_after(attempt.pairs, &diff) {
                 return Ok(Comparison { sides, diff, out_of_time: false });
             }
             if !maker.experiment.has_time_for_a_pair() {
-                return cut_short(sides, pairs, &schedule, options);
+                return cut_short(sides, attempt.pairs, &schedule, options);
             }
         }
     }
@@ -137,6 +106,13 @@ impl Experiment {
     pub fn has_time_for_a_pair(&self) -> bool {
         self.last_pair_took.is_none_or(|time| self.budget.has_room_for(time))
     }
+}
+
+/// Two tags of one image would always compare as equal, which is seldom what the user meant to ask.
+fn warning_of_one_image(sides: &[Side; 2]) -> Option<String> {
+    let [base, candidate] =
+        sides.each_ref().map(|side| Some(&side.runs.first()?.run.server.image.as_ref()?.digest));
+    (base? == candidate?).then(|| "Both sides ran one image, with one digest.".into())
 }
 
 /// The comparison of so many `pairs`, after which the budget ended.

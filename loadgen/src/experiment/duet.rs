@@ -11,11 +11,12 @@ use runs::Run;
 
 use super::Experiment;
 use crate::machine::random_seed;
-use crate::run::{ActiveRun, duet_process_tree};
+use crate::run::{ActiveRun, DuetPart, Setup, duet_process_tree};
 use crate::server::{LiveServer, ProcessTree, ThreadTimes, evict_from_page_cache};
 
 /// A server computes, and does not mostly wait, if one of its threads wants a core for this share of the server's turns.
 const MIN_DEMAND: f64 = 0.25;
+const MAX_PASSES: usize = 5;
 
 /// Watches how many threads each of two servers keeps busy while it works alone.
 pub struct ThreadWatch {
@@ -58,12 +59,35 @@ impl Experiment {
         let cores = busy_threads.into_iter().flatten().fold(1.0, f64::max).round() as usize;
         self.say("Sending the load to both sides at once");
         let [base, candidate] = active;
-        let parts = self.runner.duet([&mut base.setup, &mut candidate.setup], cores, &worked)?;
+        let parts = self.duet_passes([&mut base.setup, &mut candidate.setup], cores, &worked)?;
         for (side, mut part) in SideId::BOTH.into_iter().zip(parts) {
             part.duet.busy_threads = busy_threads[side];
             active[side].duet = Some(part);
         }
         Ok(())
+    }
+
+    /// Sends the load to both servers as often as fits in the time of the quicker start, and returns each side's means.
+    /// A server that batches does other work in each pass, and one more pass costs far less than one more pair.
+    fn duet_passes(
+        &self,
+        [base, candidate]: [&mut Setup; 2],
+        cores: usize,
+        worked: &[ThreadTimes; 2],
+    ) -> Result<[DuetPart; 2]> {
+        let startup_s = |setup: &Setup| setup.server.info.startup_s.unwrap_or(0.0);
+        let time_s = startup_s(base).min(startup_s(candidate));
+        let began = Instant::now();
+        let mut passes =
+            self.runner.duet([&mut *base, &mut *candidate], cores, worked)?.map(|part| vec![part]);
+        let affordable = (time_s / began.elapsed().as_secs_f64()) as usize;
+        for _ in 1..affordable.min(MAX_PASSES) {
+            let parts = self.runner.duet([&mut *base, &mut *candidate], cores, worked)?;
+            for (own, part) in passes.iter_mut().zip(parts) {
+                own.push(part);
+            }
+        }
+        Ok(passes.map(DuetPart::mean))
     }
 
     /// Makes one duet on so many `cores`, which is not stored. Of its runs' figures, only the counts and the duet's own hold.

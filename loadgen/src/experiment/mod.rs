@@ -30,6 +30,7 @@ pub use journal::Journal;
 pub use settings::PairSettings;
 pub use starts::LastStart;
 
+use crate::profiler::Profiler;
 use crate::run::{ActiveRun, Measurement, Profiled, Reference, Runner, Setup};
 use crate::server::{Launch, LiveServer, Scratch, with_fitted_costs};
 use crate::spec::{BenchSpec, Features};
@@ -186,9 +187,9 @@ impl Experiment {
         self.runner.finish_unstored(active)
     }
 
-    /// Sends the start of the load again under each profiler.
-    pub fn profile(&mut self, server: &LiveServer) -> Result<Profiled> {
-        self.runner.profile(server)
+    /// Sends the start of the load again under each of the `profilers`.
+    pub fn profile(&mut self, server: &LiveServer, profilers: &[Profiler]) -> Result<Profiled> {
+        self.runner.profile(server, profilers)
     }
 
     fn send<'s>(&mut self, arm: &Arm, server: &'s LiveServer, pair: Option<Pair>) -> Result<ActiveRun<'s>> {

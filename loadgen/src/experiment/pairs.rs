@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use reports::compare::Options;
 use reports::compare::SideId::{self, Base, Candidate};
+use reports::compare::{Options, Schedule};
 use runs::{Cut, DearStart, Pair, RunData, Scenario};
 
 use super::Experiment;
@@ -30,9 +30,9 @@ pub struct PairMaker<'a> {
     /// The features of each scenario.
     pub scenarios: Vec<Features>,
     /// Why any scenario was dropped.
-    pub not_tried: Vec<String>,
+    not_tried: Vec<String>,
     /// How the starts are used, once the first has shown what they cost.
-    pub start_plan: Option<StartPlan>,
+    start_plan: Option<StartPlan>,
     /// The base's plain scenario, once its server has been probed.
     base_scenario: Option<Scenario>,
     reference: Reference,
@@ -67,8 +67,43 @@ impl<'a> PairMaker<'a> {
         }
     }
 
+    /// Adds the pair that has just been made to the `attempt`, with what that pair has decided.
+    pub fn count_pair_in(&self, attempt: &mut Attempt) {
+        attempt.pairs += 1;
+        attempt.start_plan = self.start_plan;
+        attempt.not_tried.clone_from(&self.not_tried);
+    }
+
+    /// Builds or pulls both sides first, so that a wrong tag does not show only after the other side's dear start.
+    pub fn prepare_dear_starts(&self) -> Result<()> {
+        for side in SideId::BOTH {
+            let deployment = &self.arms[side].deployment;
+            if deployment.has_dear_starts() && deployment.abilities().can_run_beside_others {
+                self.prepare(side)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the pair that follows those of the `attempt`, in the order of its `schedule`.
+    pub fn next_pair(&mut self, attempt: &Attempt, schedule: &Schedule) -> Result<PairRuns> {
+        let number = attempt.pairs;
+        self.experiment.say(format!("Pair {} of at most {}", number + 1, self.experiment.pairs.max_pairs));
+        let began = Instant::now();
+        let pair = Pair { series: attempt.series.clone(), number, looks: schedule.looks() };
+        let is_dear = self.start_plan.is_some_and(|plan| plan.is_dear);
+        let order = if is_dear { schedule.order_of_dear_starts(number) } else { schedule.order(number) };
+        let runs = if self.experiment.pairs.side_by_side_flag().is_some() {
+            self.side_by_side(&pair, order)?
+        } else {
+            self.in_turn(&pair, order)?
+        };
+        self.experiment.last_pair_took = Some(began.elapsed());
+        Ok(runs)
+    }
+
     /// Starts each side in `order`, measures every scenario on it, and stops it.
-    pub fn in_turn(&mut self, pair: &Pair, order: [SideId; 2]) -> Result<PairRuns> {
+    fn in_turn(&mut self, pair: &Pair, order: [SideId; 2]) -> Result<PairRuns> {
         let mut runs = PairRuns::default();
         for side in order {
             runs[side] = self.measure_side(side, pair)?;

@@ -51,10 +51,22 @@ impl PairMaker<'_> {
         if self.experiment.pairs.duet {
             self.experiment.set_duet_variables();
         }
-        let started = self.start(first).and_then(|earlier| Ok((earlier, self.start(second)?)));
+        let started = self.start_in_order(first, second);
         self.experiment.clear_duet_variables();
         let (earlier, later) = started?;
         Ok(if first == Base { [earlier, later] } else { [later, earlier] })
+    }
+
+    fn start_in_order(&self, first: SideId, second: SideId) -> Result<(LiveServer, LiveServer)> {
+        let Some([of_first, of_second]) =
+            self.experiment.try_at_once([&self.arms[first], &self.arms[second]])
+        else {
+            return Ok((self.start(first)?, self.start(second)?));
+        };
+        let server = |side: SideId, tried| {
+            self.experiment.retry_if_failed(&self.arms[side], tried).context(self.on(side))
+        };
+        Ok((server(first, of_first)?, server(second, of_second)?))
     }
 
     fn in_slices(

@@ -116,8 +116,12 @@ impl Attempt {
     }
 }
 
-/// Whether a side's `new` runs are of the same server as its `earlier` ones, as far as they tell.
-pub fn is_same_server(earlier: &[RunData], new: &[RunData]) -> bool {
+/// Whether each side's `new` runs are of the same server as its `earlier` ones, as far as they tell.
+pub fn are_same_servers(earlier: &[Side; 2], new: &[Vec<RunData>; 2]) -> bool {
+    earlier.iter().zip(new).all(|(earlier, new)| is_same_server(&earlier.runs, new))
+}
+
+fn is_same_server(earlier: &[RunData], new: &[RunData]) -> bool {
     let identity = |RunData { run, .. }: &RunData| {
         let packages = run.server.snapshot.as_ref().map(|snapshot| snapshot.packages.clone());
         (run.server.version.clone(), run.server.image.clone(), packages.unwrap_or_default())

@@ -1,15 +1,17 @@
 //! Starts a server, and tries again if that fails. One failed start must not cost a comparison its earlier pairs.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use reports::text::count;
 use runs::Server;
 
 use super::Experiment;
 use super::arm::Arm;
 use crate::interrupt::{self, Interrupted};
-use crate::server::{DidNotStart, Launch, LiveServer, Secrets};
+use crate::server::{Deployment, DidNotStart, Launch, LiveServer, Secrets};
+use crate::spec::ServerSettings;
 
 /// How often a start is tried, for a server that has started before and for one that has not.
 const TRIES: usize = 3;
@@ -41,6 +43,33 @@ impl LastStart {
             took,
         }
     }
+
+    /// The same without the variables that we `added`, as a duet does. They cannot be taken out of a container, whose
+    /// configuration holds them too.
+    fn without(mut self, added: &BTreeMap<String, String>) -> Option<Self> {
+        if let Some(launch) = &mut self.launch {
+            if launch.origin.is_some() && !added.is_empty() {
+                return None;
+            }
+            launch.variables.retain(|name, value| added.get(name) != Some(value));
+        }
+        Some(self)
+    }
+}
+
+/// One try at starting a server.
+pub struct Try {
+    started: Result<LiveServer>,
+    took: Duration,
+}
+
+impl Try {
+    fn of(deployment: &dyn Deployment, settings: &ServerSettings) -> Self {
+        let began = Instant::now();
+        let started =
+            if interrupt::requested() { Err(Interrupted.into()) } else { deployment.start(settings) };
+        Self { started, took: began.elapsed() }
+    }
 }
 
 impl Experiment {
@@ -52,20 +81,36 @@ impl Experiment {
              and a suite's `command` give it"
         );
         arm.deployment.prepare()?;
-        let mut tries = 0;
+        self.retry_if_failed(arm, Try::of(arm.deployment.as_ref(), &self.spec().server))
+    }
+
+    /// Tries the starts of two arms that have been built at the same time, if their GPUs are emulated. Such a start
+    /// is one thread's imports, and its time is not measured. Real servers would take memory and cores from each other.
+    pub(super) fn try_at_once(&self, arms: [&Arm; 2]) -> Option<[Try; 2]> {
+        let settings = &self.spec().server;
+        settings.emulate_gpu.as_ref()?;
+        let first = arms[0].deployment.command()?;
+        let second = arms[1].deployment.command()?;
+        self.say(format!("Starting {} and {}", arms[0].name, arms[1].name));
+        Some(std::thread::scope(|scope| {
+            let of_first = scope.spawn(|| Try::of(&first, settings));
+            let of_second = Try::of(&second, settings);
+            [of_first.join().expect("a start does not panic"), of_second]
+        }))
+    }
+
+    /// The server of the arm's `first` try, or else of a later one.
+    pub(super) fn retry_if_failed(&self, arm: &Arm, first: Try) -> Result<LiveServer> {
+        let mut last = first;
+        let mut tries = 1;
         loop {
-            if interrupt::requested() {
-                bail!(Interrupted);
-            }
-            let began = Instant::now();
-            let started = arm.deployment.start(&self.spec().server);
-            tries += 1;
             let mut all = self.starts.borrow_mut();
             let starts = all.entry(arm.name.clone()).or_default();
-            let error = match started {
+            let error = match last.started {
                 Ok(server) => {
                     starts.succeeded += 1;
-                    starts.last = Some(LastStart::of(&server, began.elapsed()));
+                    starts.last =
+                        LastStart::of(&server, last.took).without(&self.spec().server.default_variables);
                     return Ok(server);
                 }
                 Err(error) => error,
@@ -73,7 +118,7 @@ impl Experiment {
             starts.failed += 1;
             let allowed = match starts.succeeded {
                 // A server that has never answered in all its time most likely needs more time, or another port.
-                0 if began.elapsed() >= self.pairs.startup_timeout => 1,
+                0 if last.took >= self.pairs.startup_timeout => 1,
                 0 => FIRST_TRIES,
                 _ => TRIES,
             };
@@ -81,14 +126,13 @@ impl Experiment {
                 return Err(error);
             }
             self.say(format!("Trying again, since {} did not start: {error}", arm.name));
+            last = Try::of(arm.deployment.as_ref(), &self.spec().server);
+            tries += 1;
         }
     }
 
-    /// The arm's last start, if it was as the user wrote it. A duet gives its servers variables of its own.
+    /// The arm's last start, as the user wrote it.
     pub fn last_start(&self, arm: &Arm) -> Option<LastStart> {
-        if self.pairs.duet {
-            return None;
-        }
         self.starts.borrow().get(&arm.name)?.last.clone()
     }
 

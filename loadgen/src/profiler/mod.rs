@@ -20,6 +20,8 @@ const TRACED_CONVERSATIONS: usize = 4;
 pub enum Profiler {
     Perf,
     PySpy,
+    /// py-spy, where only each function's share of the samples is used. So it may fall behind.
+    PySpyShares,
     /// py-spy with its `--idle`, which also sees a thread that sleeps or waits.
     PySpyIdle,
     /// `/start_profile` and `/stop_profile`.
@@ -40,6 +42,12 @@ impl Profiler {
             Some(_) => vec![Self::Perf, Self::Routes],
             None => vec![Self::Routes],
         }
+    }
+
+    /// The sampler that shows how the CPU time of `server` is shared among its functions.
+    pub fn of_cpu_shares(server: &LiveServer) -> Self {
+        let is_python = server.processes.as_ref().is_some_and(|processes| processes.main.is_python());
+        if is_python { Self::PySpyShares } else { Self::Perf }
     }
 
     /// How many conversations its pass has at most.

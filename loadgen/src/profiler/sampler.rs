@@ -75,7 +75,7 @@ impl Sampler {
     fn source(&self) -> &'static str {
         match self.kind {
             Profiler::Perf => "perf",
-            Profiler::PySpy => "py-spy",
+            Profiler::PySpy | Profiler::PySpyShares => "py-spy",
             _ => "py-spy --idle",
         }
     }
@@ -123,7 +123,8 @@ impl Recording for Sampler {
         let status = self.process.wait_at_most(TIMEOUT)?;
         let status = status.with_context(|| format!("{} did not stop within {TIMEOUT:?}", self.source()))?;
         ensure!(self.output.exists(), self.failure(status.code()));
-        ensure!(!String::from_utf8_lossy(self.process.output()).contains("behind in sampling"), FellBehind);
+        let fell_behind = String::from_utf8_lossy(self.process.output()).contains("behind in sampling");
+        ensure!(!fell_behind || self.kind == Profiler::PySpyShares, FellBehind);
         let (read, ms_each) = match self.kind {
             Profiler::Perf => (vec![self.perf_stacks()?], 1e-6),
             _ => (profiles::read_file(&self.output)?, 1e3 / f64::from(self.rate)),

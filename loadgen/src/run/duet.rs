@@ -93,6 +93,17 @@ impl Runner {
 }
 
 impl DuetPart {
+    /// The means of one or more `passes`, with the records of the last. A figure that one of them lacks has no mean.
+    pub fn mean(mut passes: Vec<Self>) -> Self {
+        let mean_of = |figure: fn(&Self) -> Option<f64>| {
+            Some(passes.iter().map(figure).sum::<Option<f64>>()? / passes.len() as f64)
+        };
+        let cpu_ms_per_request = mean_of(|pass| pass.cpu_ms_per_request);
+        let latency_ms = mean_of(|pass| pass.duet.latency_ms);
+        let last = passes.pop().expect("a duet has a pass");
+        Self { duet: Duet { latency_ms, ..last.duet }, cpu_ms_per_request, records: last.records }
+    }
+
     /// Puts its CPU time in the place of the one that `run` had alone.
     pub fn add_to(&self, run: &mut Run) {
         run.duet = Some(self.duet);

@@ -38,7 +38,7 @@ use runs::{Cut, Record, Run};
 
 pub use active::ActiveRun;
 pub use agreement::Reference;
-pub use duet::process_tree as duet_process_tree;
+pub use duet::{DuetPart, process_tree as duet_process_tree};
 pub use profile::Profiled;
 pub use setup::Setup;
 

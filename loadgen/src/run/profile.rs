@@ -22,9 +22,10 @@ pub struct Profiled {
 }
 
 impl Runner {
-    pub fn profile(&mut self, server: &LiveServer) -> Result<Profiled> {
+    /// Makes one pass under each of the `profilers`.
+    pub fn profile(&mut self, server: &LiveServer, profilers: &[Profiler]) -> Result<Profiled> {
         let (mut setup, mut profiled) = (self.set_up(server)?, Profiled::default());
-        for profiler in Profiler::all_for(server) {
+        for &profiler in profilers {
             // A server's own profiler would go on recording if we ended without stopping it.
             let _deferred = Deferred::begin();
             match self.record(profiler, &mut setup) {

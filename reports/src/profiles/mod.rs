@@ -60,3 +60,41 @@ pub fn summed(parts: impl IntoIterator<Item = Profile>, factor: f64) -> Vec<Prof
     }
     sums
 }
+
+/// Scales a `profile` so that its time outside waits adds up to `total`.
+pub fn with_working_time(mut profile: Profile, total: f64) -> Profile {
+    let at_work = profile.stacks.iter().filter(|(stack, _)| !names::is_waiting(ranks::function(stack)));
+    let working: f64 = at_work.map(|(_, time)| time).sum();
+    if working > 0.0 {
+        profile.stacks.values_mut().for_each(|time| *time *= total / working);
+    }
+    profile
+}
+
+#[cfg(test)]
+mod tests {
+    use runs::Simulated;
+
+    use super::*;
+
+    #[test]
+    fn a_small_function_is_named_on_a_drifting_machine_once_each_profile_has_its_sides_working_time() {
+        let side = |check: f64, speeds: [f64; 4]| {
+            let pass = |speed: f64| {
+                let times = [
+                    ("main;step", 100.0 - speed),
+                    ("main;check", check),
+                    ("main;wait (threading.py)", 900.0 * speed),
+                ];
+                let stacks = times.map(|(stack, time)| (stack.to_owned(), time * speed)).into();
+                with_working_time(Profile { source: "py-spy".into(), stacks }, 100.0 + check)
+            };
+            speeds.map(pass).to_vec()
+        };
+        let sides = [side(5.0, [0.5, 0.6, 0.5, 0.7]), side(10.0, [2.0, 1.0, 2.5, 1.5])];
+        let functions = &ProfileDiff::all(&sides, Unit::MsPerRequest, Simulated::No)[0].functions;
+        assert_eq!((functions[0].name.as_str(), functions[0].verdict), ("check", Trend::Slower));
+        assert!((4.9..5.3).contains(&functions[0].change), "{functions:?}");
+        assert_ne!(functions[1].verdict, Trend::Slower);
+    }
+}

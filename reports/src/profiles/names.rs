@@ -31,6 +31,8 @@ pub fn is_waiting(name: &str) -> bool {
         // The host waits for the GPU, also when it reads a result back.
         r"|^(cuda|cu|hip|ze)\w*(Synchronize|WaitEvent|EventQuery)\w*$|^(cuda|hip)Memcpy\w*$|^cuMemcpyDtoH\w*$",
         r"|^(<built-in (method|function) )?(_cuda_|_accelerator_)?synchronize\w*\b|^(Stream|Event|Context) Sync$",
+        // The host waits for an emulated GPU.
+        r"|^wait_until \((servemark_gpu/)?device\.py\)$",
     ))
     .is_match(name)
 }

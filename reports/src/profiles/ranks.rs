@@ -34,6 +34,6 @@ pub fn slowest(ranks: &[Stacks]) -> Stacks {
 }
 
 /// The frame at the top of a stack.
-fn function(stack: &str) -> &str {
+pub fn function(stack: &str) -> &str {
     stack.rsplit_once(';').map_or(stack, |(_, top)| top)
 }

@@ -5,6 +5,7 @@
 
 mod duet;
 mod imports;
+mod profile_plan;
 mod profiling;
 mod revert;
 mod revert_flags;
@@ -25,6 +26,7 @@ use runs::{Attachment, Run, StoredRun};
 use crate::experiment::{Arm, Comparison, Experiment, Journal, stop};
 use crate::spec::Features;
 use duet::Duets;
+use profile_plan::ProfilePlan;
 use reverting::{ENOUGH_PERCENT, Outcome, Reverting};
 use servers::Servers;
 
@@ -181,7 +183,8 @@ fn seek(
         Err(why) => found.notes.push(format!("No difference was reverted, since {why}.")),
     }
     if outcome.explained_percent < ENOUGH_PERCENT {
-        profiling::run(servers, outcome.launches.take(), &target.sides, stored, found)?;
+        let plan = ProfilePlan::new(&target.sides, &target.metric, outcome.explained_percent);
+        profiling::run(servers, &plan, outcome.launches.take(), stored, found)?;
         let suspects = suspects(differences, &outcome.ruled_on, found.causes.is_empty());
         found.causes.extend(suspects);
     }

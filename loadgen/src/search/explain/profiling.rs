@@ -1,23 +1,18 @@
 //! Profiles both sides, and names the functions and kernels that hold the part of a regression which no experiment explained.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use reports::causes::{Cause, Explanation};
-use reports::compare::Side;
-use reports::compare::SideId::{self, Base, Candidate};
+use reports::compare::SideId;
 use reports::profiles::{self, FunctionChange, HOST_TRACE, ProfileDiff, Trend, Unit};
 use reports::text::number;
-use runs::sample::{median, ms};
-use runs::{Attachment, Profile, Record, RunData, Simulated, StoredRun};
+use runs::{Attachment, Profile, Simulated, StoredRun};
 
+use super::profile_plan::ProfilePlan;
 use super::servers::Servers;
 use crate::experiment::stop;
 use crate::profiler::enable_tracing;
 use crate::server::Launch;
 
-/// The order of the starts, in which a steady drift falls on both sides alike.
-const ORDER: [SideId; 8] = [Base, Candidate, Candidate, Base, Candidate, Base, Base, Candidate];
 /// A function is named only if it may hold this much of the regression.
 const MIN_PERCENT: f64 = 15.0;
 const MAX_FUNCTIONS: usize = 3;
@@ -25,15 +20,15 @@ const MAX_FUNCTIONS: usize = 3;
 /// Profiles the `launches`, or else the sides as the user wrote them. The profiles are kept with the `stored` runs.
 pub fn run(
     servers: &mut Servers,
+    plan: &ProfilePlan,
     mut launches: Option<[Launch; 2]>,
-    confirmed: &[Side; 2],
     stored: &[Vec<StoredRun>; 2],
     found: &mut Explanation,
 ) -> Result<()> {
     let folder = servers.scratch().join("traces");
     std::fs::create_dir_all(&folder)?;
-    for (launch, side) in launches.iter_mut().flatten().zip(confirmed) {
-        let server = &side.runs[0].run.server;
+    for (launch, runs) in launches.iter_mut().flatten().zip(stored) {
+        let server = &runs[0].run.server;
         // vLLM's own profiler is in the worker, which an emulated GPU replaces.
         if server.simulated() != Simulated::EmulatedGpu {
             enable_tracing(launch, server, &folder);
@@ -41,19 +36,19 @@ pub fn run(
     }
     // An earlier attempt may have made some of the starts.
     let mut profiles = SideId::BOTH.map(|side| profiles::of_runs(&[&stored[side][0]]).unwrap_or_default());
-    let starts = |made: &Vec<Profile>| made.iter().filter(|profile| profile.source == made[0].source).count();
-    let done = profiles.iter().map(starts).sum();
-    for (place, side) in ORDER.into_iter().enumerate().skip(done) {
-        servers.experiment.say(format!("Profile {} of {}: the {side}", place + 1, ORDER.len()));
+    let done = profiles.iter().map(|made| plan.starts_in(made)).sum();
+    for (place, &side) in plan.order().iter().enumerate().skip(done) {
+        servers.experiment.say(format!("Profile {} of {}: the {side}", place + 1, plan.order().len()));
         let launch = launches.as_ref().map(|both| &both[side]);
-        let profiled = match stop::unless_stopped(servers.profile(side, launch))? {
-            Ok(profiled) => profiled,
-            Err(error) => {
-                let reason = runs::redact::text(&format!("{error:#}"));
-                found.notes.push(format!("The {side} could not be profiled: {reason}."));
-                return Ok(());
-            }
-        };
+        let profiled =
+            match stop::unless_stopped(servers.profile(side, launch, |server| plan.profilers(server)))? {
+                Ok(profiled) => profiled,
+                Err(error) => {
+                    let reason = runs::redact::text(&format!("{error:#}"));
+                    found.notes.push(format!("The {side} could not be profiled: {reason}."));
+                    return Ok(());
+                }
+            };
         for failure in &profiled.failures {
             let note = format!("A profile is missing: {}.", runs::redact::text(failure));
             if !found.notes.contains(&note) {
@@ -63,13 +58,13 @@ pub fn run(
         if profiled.profiles.is_empty() {
             return Ok(());
         }
-        profiles[side].extend(profiled.profiles);
+        profiles[side].extend(profiled.profiles.into_iter().map(|profile| plan.in_ms(side, profile)));
         <Vec<Profile>>::write(&profiles[side], &stored[side][0].folder)?;
     }
     if found.causes.iter().any(|cause| cause.proven) {
         found.notes.push("The candidate was profiled with the proven causes reverted.".into());
     }
-    let causes = causes(&ProfileDiff::all(&profiles, Unit::MsPerRequest, Simulated::No), confirmed);
+    let causes = causes(&ProfileDiff::all(&profiles, Unit::MsPerRequest, Simulated::No), plan.regression_ms);
     if causes.is_empty() {
         found.notes.push("The profiles show no function or kernel that holds much of the regression.".into());
     }
@@ -78,11 +73,8 @@ pub fn run(
     Ok(())
 }
 
-fn causes(diffs: &[ProfileDiff], confirmed: &[Side; 2]) -> Vec<Cause> {
-    let [base, candidate] =
-        confirmed.each_ref().map(|side| median(side.runs.iter().filter_map(busy_ms_per_request)));
-    let loss = base.zip(candidate).map(|(base, candidate)| candidate - base).filter(|&loss| loss > 0.0);
-    let percent = |ms: f64| loss.map(|loss| 100.0 * ms / loss);
+fn causes(diffs: &[ProfileDiff], regression_ms: Option<f64>) -> Vec<Cause> {
+    let percent = |ms: f64| regression_ms.map(|whole| 100.0 * ms / whole);
     let holds_much = |one: &&FunctionChange| {
         one.verdict == Trend::Slower && percent(one.change).is_none_or(|own| own >= MIN_PERCENT)
     };
@@ -110,14 +102,4 @@ fn causes(diffs: &[ProfileDiff], confirmed: &[Side; 2]) -> Vec<Cause> {
         }
     }
     causes
-}
-
-/// The time in which the server had any request open, for each request. At a concurrency of 1 that is the latency.
-fn busy_ms_per_request(RunData { records, .. }: &RunData) -> Option<f64> {
-    let mut spans: Vec<_> = records.iter().map(|record| (record.sent, Record::ended(record))).collect();
-    spans.sort_unstable();
-    let (busy, _) = spans.iter().fold((Duration::ZERO, Duration::ZERO), |(busy, until), &(sent, ended)| {
-        (busy + ended.saturating_sub(sent.max(until)), until.max(ended))
-    });
-    (!records.is_empty()).then(|| ms(busy) / records.len() as f64)
 }

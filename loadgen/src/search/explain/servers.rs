@@ -11,6 +11,7 @@ use runs::{Run, Server};
 use super::duet::Duets;
 use super::imports::Imports;
 use crate::experiment::{Arm, Experiment, LastStart, stop};
+use crate::profiler::Profiler;
 use crate::run::Profiled;
 use crate::server::{Help, Launch, LiveServer, Scratch, Secrets};
 
@@ -103,8 +104,14 @@ impl<'a> Servers<'a> {
         Ok(stop::unless_stopped(imports)?.ok().flatten())
     }
 
-    pub fn profile(&mut self, side: SideId, launch: Option<&Launch>) -> Result<Profiled> {
-        self.with_server(side, launch, |experiment, server| experiment.profile(server))
+    /// Starts a side, and makes a pass under each of the `profilers` that suit its server.
+    pub fn profile(
+        &mut self,
+        side: SideId,
+        launch: Option<&Launch>,
+        profilers: impl FnOnce(&LiveServer) -> Vec<Profiler>,
+    ) -> Result<Profiled> {
+        self.with_server(side, launch, |experiment, server| experiment.profile(server, &profilers(server)))
     }
 
     fn inspect_side(&mut self, side: SideId, is_one_program: bool) -> Result<Option<Inspected>> {
