@@ -20,13 +20,15 @@ use crate::server::{LiveServer, Meter, ProcessTree, ThreadTimes};
 
 /// The sides did the same work if their counts of output tokens differ by at most this share.
 const SAME_TOKENS_WITHIN: f64 = 0.01;
-/// The kernel shares the cores unevenly between servers of several threads. So the load is sent again while the ratio of
-/// the latencies has a larger standard error than this, within the two limits below.
+/// One more round costs far less than one more pair of starts, so the load is sent up to this many times.
+const MAX_ROUNDS: usize = 5;
+/// The kernel shares the cores unevenly between servers of several threads. So rounds go on while the ratio of the
+/// latencies has a larger standard error than this, until the time below has passed.
 const LATENCY_ERROR: f64 = 0.02;
-const MAX_ROUNDS: usize = 4;
-const MAX_TIME_TO_REPEAT: Duration = Duration::from_secs(20);
+const MAX_TIME_FOR_NOISE: Duration = Duration::from_secs(20);
 
 /// What one side did in a duet.
+#[derive(Default)]
 pub struct DuetPart {
     pub duet: Duet,
     /// This is `None` if the sides did not do the same work.
@@ -70,11 +72,13 @@ impl Runner {
         let cpus = shared_cpus(&trees, cores)?;
         let _pinned = [trees[0].pin(&cpus, &worked[0])?, trees[1].pin(&cpus, &worked[1])?];
 
+        let start_s = |setup: &Setup| setup.server.info.startup_s.unwrap_or(0.0);
+        let quicker_start_s = start_s(setups[0]).min(start_s(setups[1]));
         let began = Instant::now();
         let mut rounds = [Vec::new(), Vec::new()];
         let mut latencies = Vec::new();
         let mut is_fair = true;
-        for _ in 0..MAX_ROUNDS {
+        for sent in 1..=MAX_ROUNDS {
             self.salt_alike(&mut setups);
             let round = send_to_both([setups[0], setups[1]])?;
             is_fair = did_the_same_work(&round);
@@ -82,7 +86,11 @@ impl Runner {
             for (own_rounds, own) in rounds.iter_mut().zip(round) {
                 own_rounds.push(own);
             }
-            if !is_fair || !is_noisy(&latencies) || began.elapsed() > MAX_TIME_TO_REPEAT {
+            // A server that batches does other work in each round, so rounds also go on for as long as a start takes.
+            let next_end_s = began.elapsed().as_secs_f64() * (sent + 1) as f64 / sent as f64;
+            let is_cheap = next_end_s <= quicker_start_s;
+            let is_needed = is_noisy(&latencies) && began.elapsed() < MAX_TIME_FOR_NOISE;
+            if !is_fair || !(is_cheap || is_needed) {
                 break;
             }
         }
