@@ -1,5 +1,5 @@
 //! How many starts a comparison takes where starts are dear, and how often it is wrong, on seeded runs whose truth is
-//! known. To print the table in `docs/deployments.md`: `cargo test --workspace --test few_starts -- --ignored --nocapture`.
+//! known. To print the figures in `docs/figures.md`: `cargo test --workspace --test few_starts -- --ignored --nocapture`.
 
 mod common;
 mod simulated_metrics;

@@ -1,5 +1,5 @@
-//! How often verdicts are wrong, on seeded runs whose truth is known. To print the table in
-//! `docs/verdicts.md`: `cargo test --workspace --test simulation -- --ignored --nocapture`.
+//! How often verdicts are wrong, on seeded runs whose truth is known. To print the figures in
+//! `docs/figures.md`: `cargo test --workspace --test simulation -- --ignored --nocapture`.
 
 mod common;
 mod simulated_metrics;

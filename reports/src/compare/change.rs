@@ -13,7 +13,7 @@ use crate::history::Noise;
 use crate::stats::{Estimate, mean, trimmed_mean};
 
 /// The standard deviation of the bias that stays in a duet's ratio of CPU times however many pairs there are, as from
-/// the paths of the two servers' files. `docs/duet.md` has the measurement.
+/// the paths of the two servers' files. `docs/duet.md` states the floor.
 const DUET_FLOOR: f64 = 0.0025;
 
 /// One metric of one scenario on both sides.
