@@ -1,6 +1,6 @@
 # The three commands. From the repository's root:
 #
-#   docker build -f ci/Dockerfile --build-arg SERVEMARK_COMMIT="$(git rev-parse --short=12 HEAD)" -t servemark:0.1.0 .
+#   docker build -f ci/Dockerfile --build-arg SERVEMARK_COMMIT="$(git rev-parse --short=12 HEAD)" -t servemark:0.2.0 .
 #
 # BUILD_IMAGE needs Rust and a C compiler. BASE_IMAGE needs only a glibc that is no older than that image's, and libgcc.
 

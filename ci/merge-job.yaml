@@ -11,7 +11,7 @@ spec:
       securityContext: { runAsNonRoot: true, fsGroup: 1000 }
       containers:
         - name: report
-          image: servemark:0.1.0
+          image: servemark:0.2.0
           command: [report, merge]
           args: [$(LABEL), --start-at=$(START_AT), --store=/runs]
           envFrom:

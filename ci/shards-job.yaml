@@ -27,7 +27,7 @@ spec:
             matchLabels: { app: servemark-shards }
       containers:
         - name: loadgen
-          image: servemark:0.1.0
+          image: servemark:0.2.0
           command: [loadgen, serve-bench]
           args:
             - --shard=auto
