@@ -97,6 +97,21 @@ fn every_command_in_the_pages_and_the_help_has_flags_that_exist() {
 }
 
 #[test]
+fn the_short_help_of_every_command_fits_fifty_lines() {
+    for interface in
+        [interface::<loadgen::cli::Cli>(), interface::<reports::cli::Cli>(), interface::<engine::cli::Cli>()]
+    {
+        let mut interface = interface.term_width(100);
+        interface.build();
+        let mut helps = vec![interface.render_help().to_string()];
+        helps.extend(interface.get_subcommands_mut().map(|command| command.render_help().to_string()));
+        for help in helps {
+            assert!(help.lines().count() <= 50, "{} lines:\n{help}", help.lines().count());
+        }
+    }
+}
+
+#[test]
 fn every_link_leads_to_a_file_and_a_heading() {
     for page in Page::all() {
         for link in page.links().filter(|link| !link.contains("://")) {

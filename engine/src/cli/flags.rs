@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, ValueEnum};
+use clap::{Arg, Args, ValueEnum};
 use serde::Serialize;
 
 use super::hardware::Hardware;
@@ -12,6 +12,16 @@ use super::sim::SimCosts;
 use super::values::{count, number_up_to};
 
 pub const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+/// The flags of `engine serve` that `-h` shows. `--help` shows them all.
+const COMMON_FLAGS: &str = "model host port api-key device threads quantization tensor-parallel-size max-model-len \
+    max-num-seqs max-num-batched-tokens enable-prefix-caching gpu-memory-utilization sim-step-ms sim-token-us";
+
+pub fn with_short_help(flag: Arg) -> Arg {
+    let Some(name) = flag.get_long() else { return flag };
+    let is_common = COMMON_FLAGS.split_whitespace().any(|common| common == name);
+    flag.hide_short_help(!is_common)
+}
 
 #[derive(Args)]
 pub struct Serve {

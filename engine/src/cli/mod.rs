@@ -36,6 +36,7 @@ pub struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Serve a model, and print one JSON line with the URL when ready
+    #[command(mut_args(flags::with_short_help))]
     Serve(Box<flags::Serve>),
     /// Test the back end's kernels, or a model against transformers; exit 1 on a mismatch
     Check(flags::Check),

@@ -31,26 +31,30 @@ Examples:
 
 pub const TUNE: &str = "\
 Examples:
-  loadgen tune --server-cmd 'vllm serve MODEL --max-num-seqs {seqs} --port {port}' --grid seqs=16,64,256 --goodput ttft:300 tpot:40 --request-rate 20
+  loadgen tune --server-cmd 'vllm serve MODEL --max-num-seqs {seqs} --port {port}' \\
+    --grid seqs=16,64,256 --goodput ttft:300 tpot:40 --request-rate 20
 
 Exit 1: no setting served a request within the SLOs. Exit 2: the budget ended before every setting was tried.";
 
 pub const AB: &str = "\
 Examples:
-  loadgen ab --base-cmd 'old/serve --port {port}' --candidate-cmd 'new/serve --port {port}' --request-rate 4
+  loadgen ab --base-cmd 'old/serve --port {port}' --candidate-cmd 'new/serve --port {port}' \\
+    --request-rate 4
   loadgen ab --versions v1,v2 --server-cmd '{version}/serve --port {port}' --request-rate 4
   loadgen ab --base-url http://127.0.0.1:8000 --candidate-url http://127.0.0.1:8001 --budget 20m
   loadgen ab --versions v1,v2 --server-cmd '{version}/serve --port {port}' --duet --threshold 2";
 
 pub const EXPLAIN: &str = "\
 Examples:
-  loadgen explain --base-cmd 'old/serve --port {port}' --candidate-cmd 'new/serve --port {port}' --max-concurrency 2
+  loadgen explain --base-cmd 'old/serve --port {port}' --candidate-cmd 'new/serve --port {port}' \\
+    --max-concurrency 2
 
 It exits as ab does. After an interruption, or the end of --budget (an hour by default), the same command goes on.";
 
 pub const HUNT: &str = "\
 Examples:
-  loadgen hunt --base-cmd 'old/serve --port {port}' --candidate-cmd 'new/serve --port {port}' --budget 20m
+  loadgen hunt --base-cmd 'old/serve --port {port}' --candidate-cmd 'new/serve --port {port}' \\
+    --budget 20m
 
 It chooses its own data and load. --budget is ten minutes by default.
 Exit 1: a regression was confirmed. Exit 2: a lead is still open, or the budget was too short.";
