@@ -15,6 +15,8 @@ pub struct Outline {
     pub lap: u64,
     /// The class of traffic that it belongs to.
     pub class: Option<Arc<str>>,
+    /// The number of its first row in the dataset's file, from 1.
+    pub source_row: Option<u32>,
     content: Content,
 }
 
@@ -58,7 +60,7 @@ impl Outline {
     }
 
     fn of(content: Content) -> Self {
-        Self { recorded_at: None, lap: 0, class: None, content }
+        Self { recorded_at: None, lap: 0, class: None, source_row: None, content }
     }
 
     /// Whether its text is filler.

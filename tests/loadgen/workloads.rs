@@ -124,3 +124,56 @@ fn threads_send_the_same_plan_and_keep_one_cap() {
     assert_eq!((&plans[0], plans[1].1.len()), (&plans[1], 40));
     assert_eq!(folder.last_run().client.unwrap().threads, Some(3));
 }
+
+#[test]
+fn an_exported_request_names_the_row_that_it_came_from() {
+    // Each row asks for ten tokens more than its number. The JSON list is on one line.
+    let files = [
+        (
+            "prompts.json",
+            r#"[{"prompt":"a","output_tokens":11},{"prompt":" "},{"prompt":"b","output_tokens":13}]"#,
+        ),
+        ("trace.csv", "arrived_at,num_prefill_tokens,num_decode_tokens\n0.2,20,11\n0.1,0,12\n0.0,20,13\n"),
+        (
+            "log.jsonl",
+            r#"{"timestamp":0.2,"url":"/v1/completions","body":{"prompt":"a","max_tokens":11,"stream":true}}
+               {"timestamp":0.1,"url":"/health","body":{}}
+               {"timestamp":0.0,"url":"/v1/completions","body":{"prompt":"b","max_tokens":13,"stream":true}}"#,
+        ),
+        (
+            "agents.jsonl",
+            r#"{"session_id":"a","input_length":20,"output_length":11}
+               {"session_id":"b","input_length":20,"output_length":0}
+               {"session_id":"c","input_length":20,"output_length":13}"#,
+        ),
+    ];
+    let (folder, mock) = (Folder::new(), Mock::start(|_| None));
+    for (name, rows) in files {
+        folder.write(name, rows);
+        folder
+            .ok(&format!("loadgen serve-bench --base-url {} --dataset-path {name} --label {name}", mock.url));
+        let stored = folder.runs().into_iter().find(|stored| stored.run.label == name).unwrap();
+        let records = stored.records().unwrap();
+        let found: BTreeSet<_> =
+            records.iter().map(|record| (record.source_row, record.max_tokens)).collect();
+        assert_eq!(found, BTreeSet::from([(Some(1), Some(11)), (Some(3), Some(13))]), "{name}");
+
+        let export = folder.ok(&format!("report export {} --requests", stored.run.id)).stdout;
+        let last_cells: BTreeSet<_> = export.lines().filter_map(|line| line.rsplit(',').next()).collect();
+        assert_eq!(last_cells, BTreeSet::from(["source_row", "1", "3"]), "{name}");
+    }
+}
+
+#[test]
+fn rows_of_one_message_go_to_the_chat_api_unless_another_is_named() {
+    let folder = Folder::new();
+    folder.write("chats.jsonl", r#"{"messages": [{"role": "user", "content": "Hello"}]}"#);
+    for (flags, field) in [("", "messages"), ("--backend openai", "prompt")] {
+        let mock = Mock::start(|_| None);
+        folder.ok(&format!(
+            "loadgen serve-bench --base-url {} --dataset-path chats.jsonl --output-len 3 {flags}",
+            mock.url
+        ));
+        assert!(mock.load()[0].body.get(field).is_some(), "{flags}");
+    }
+}

@@ -21,6 +21,7 @@ pub struct Dataset {
     name: String,
     description: String,
     needs_chat: bool,
+    prefers_chat: bool,
     content: Content,
     content_hash: OnceLock<String>,
     draw: Drawer,
@@ -137,6 +138,7 @@ impl Dataset {
             }
             Source::Mix(parts) => {
                 let mix = Arc::new(Mix::open(&parts)?);
+                let prefers_chat = mix.0.iter().any(|(_, dataset)| dataset.prefers_chat);
                 let (shares, needs_chat) =
                     (mix.shares(), mix.0.iter().any(|(_, dataset)| dataset.needs_chat));
                 Self::new(
@@ -145,6 +147,7 @@ impl Dataset {
                     Content::Mix(mix.clone()),
                     Box::new(move |to| mix.draw(to)),
                 )
+                .preferring_chat(prefers_chat)
                 .needing_chat(needs_chat)
             }
         })
@@ -163,6 +166,11 @@ impl Dataset {
     /// Whether the requests hold several messages, which only a chat endpoint takes.
     pub fn needs_chat(&self) -> bool {
         self.needs_chat
+    }
+
+    /// Whether its rows are written as chat messages. They belong in a chat template, even if each has only one.
+    pub fn prefers_chat(&self) -> bool {
+        self.prefers_chat
     }
 
     /// What its requests are like, if it is a request log.
@@ -197,11 +205,23 @@ impl Dataset {
     }
 
     fn new(name: String, description: String, content: Content, draw: Drawer) -> Self {
-        Self { name, description, needs_chat: false, content, content_hash: OnceLock::new(), draw }
+        Self {
+            name,
+            description,
+            needs_chat: false,
+            prefers_chat: false,
+            content,
+            content_hash: OnceLock::new(),
+            draw,
+        }
     }
 
     fn needing_chat(self, needs_chat: bool) -> Self {
         Self { needs_chat, ..self }
+    }
+
+    fn preferring_chat(self, prefers_chat: bool) -> Self {
+        Self { prefers_chat, ..self }
     }
 
     fn generated(name: &str, how: &str, draw: impl Fn(&mut Collector) + Send + Sync + 'static) -> Self {
@@ -236,8 +256,10 @@ impl Dataset {
 
     fn custom(custom: Custom, file: DataFile) -> Self {
         let (own, needs_chat) = (file.clone(), custom.needs_chat);
+        let has_messages = custom.has_messages;
         Self::of_file("custom", "prompts from", file, Box::new(move |to| custom.draw(&own, to)))
             .needing_chat(needs_chat)
+            .preferring_chat(has_messages)
     }
 }
 

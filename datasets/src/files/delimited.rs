@@ -101,7 +101,7 @@ pub fn read(
         let cells = record.iter().map(text).collect::<Result<_>>()?;
         if let Some(fields) = name_cells(cells, header, line)?
             && let ControlFlow::Break(()) =
-                visit(Row { place: Place::Line(line), content: Content::Parsed(fields.into()) })?
+                visit(Row::new(Place::Line(line), Content::Parsed(fields.into())))?
         {
             return Ok(None);
         }

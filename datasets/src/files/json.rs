@@ -40,11 +40,10 @@ pub fn read(
             let (place, text) =
                 (Place::Line(splitter.row_line), check_text(row, encoding, splitter.row_line)?);
             let rows = match splitter.may_be_wrapper().then(|| wrapped_rows(&text, columns)).flatten() {
-                Some(rows) => (1..)
-                    .zip(rows)
-                    .map(|(n, row)| Row { place: Place::Row(n), content: Content::Parsed(row) })
-                    .collect(),
-                None => vec![Row { place, content: Content::Json(text) }],
+                Some(rows) => {
+                    (1..).zip(rows).map(|(n, row)| Row::new(Place::Row(n), Content::Parsed(row))).collect()
+                }
+                None => vec![Row::new(place, Content::Json(text))],
             };
             for row in rows {
                 if let ControlFlow::Break(()) = visit(row)? {

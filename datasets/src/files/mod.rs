@@ -58,7 +58,13 @@ impl DataFile {
 
     /// Passes each row to `visit`, until it breaks or the file ends.
     pub fn read(&self, columns: &Columns, visit: Visit) -> Result<TruncatedAt> {
-        self.read_rows(self.open()?, columns, visit).with_context(|| self.path.display().to_string())
+        let mut numbers = 1..=u32::MAX;
+        let mut visit_numbered = |mut row: Row| {
+            row.number = numbers.next();
+            visit(row)
+        };
+        self.read_rows(self.open()?, columns, &mut visit_numbered)
+            .with_context(|| self.path.display().to_string())
     }
 
     /// Like [`Self::read`], but a truncated file is an error.

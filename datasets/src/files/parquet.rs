@@ -33,8 +33,7 @@ pub fn read(file: File, visit: Visit) -> Result<()> {
             Field::Long(nanos) if *in_nanos => (name.clone(), time((*nanos).into())),
             _ => (name.clone(), json(field)),
         });
-        if let ControlFlow::Break(()) =
-            visit(Row { place: Place::Row(number), content: Content::Parsed(cells.collect()) })?
+        if let ControlFlow::Break(()) = visit(Row::new(Place::Row(number), Content::Parsed(cells.collect())))?
         {
             break;
         }

@@ -14,7 +14,9 @@ use super::counts::TokenCount;
 /// A row that may not have been parsed yet: most rows of a large file never are.
 pub struct Row {
     pub place: Place,
-    pub(super) content: Content,
+    /// Its number among the file's rows, from 1. Several rows may share a line, so this can differ from its place.
+    pub number: Option<u32>,
+    content: Content,
 }
 
 /// Where a row is, counted from 1.
@@ -30,7 +32,11 @@ pub(super) enum Content {
 }
 
 /// A row's values. Names match whatever their case, spaces or punctuation.
-pub struct Fields(Vec<Field>);
+pub struct Fields {
+    fields: Vec<Field>,
+    /// The row's number in its file. A part of a row has none.
+    pub source_row: Option<u32>,
+}
 
 struct Field {
     name: String,
@@ -39,11 +45,17 @@ struct Field {
 }
 
 impl Row {
+    /// [`DataFile::read`](super::DataFile::read) gives it its number.
+    pub(super) fn new(place: Place, content: Content) -> Self {
+        Self { place, number: None, content }
+    }
+
     pub fn fields(self) -> Result<Fields> {
-        Ok(Fields::from(match self.content {
+        let value = match self.content {
             Content::Json(text) => parse_json(&text).with_context(|| self.place.to_string())?,
             Content::Parsed(value) => value,
-        }))
+        };
+        Ok(Fields { source_row: self.number, ..Fields::from(value) })
     }
 
     /// Fails if the row is not valid JSON. This builds no values, so it is much faster than [`Self::fields`].
@@ -97,12 +109,8 @@ impl From<Value> for Fields {
             Value::Array(_) => vec![("messages".into(), value)],
             _ => vec![("prompt".into(), value)],
         };
-        Self(
-            named
-                .into_iter()
-                .map(|(name, value)| Field { name, value, was_read: Cell::new(false) })
-                .collect(),
-        )
+        let fields = named.into_iter().map(|(name, value)| Field { name, value, was_read: Cell::new(false) });
+        Self { fields: fields.collect(), source_row: None }
     }
 }
 
@@ -119,17 +127,17 @@ impl Fields {
 
     /// Whether the row has one of these fields, even a blank one.
     pub fn has(&self, names: &[&str]) -> bool {
-        self.0.iter().any(|field| names.iter().any(|wanted| same_name(&field.name, wanted)))
+        self.fields.iter().any(|field| names.iter().any(|wanted| same_name(&field.name, wanted)))
     }
 
     /// Whether no field holds anything.
     pub fn is_blank(&self) -> bool {
-        self.0.iter().all(Field::is_blank)
+        self.fields.iter().all(Field::is_blank)
     }
 
     /// Whether the row sums up a spreadsheet: it has a word such as "Total", and then only numbers.
     pub fn is_row_of_totals(&self) -> bool {
-        let mut filled = self.0.iter().filter(|field| !field.is_blank());
+        let mut filled = self.fields.iter().filter(|field| !field.is_blank());
         let Some(first) = filled.next() else { return false };
         let total = pattern!(r"(?i)^\s*(?:(?:sub|grand )?totals?|sum|average|mean):?\s*$");
         if !first.value.as_str().is_some_and(|cell| total.is_match(cell)) {
@@ -146,7 +154,7 @@ impl Fields {
     /// A number that is equal for equal rows, within one process.
     pub fn content_hash(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        for field in &self.0 {
+        for field in &self.fields {
             (&field.name, &field.value).hash(&mut hasher);
         }
         hasher.finish()
@@ -161,20 +169,21 @@ impl Fields {
 
     /// The row's own names, for an error message.
     pub fn names(&self) -> String {
-        let names: Vec<_> = self.0.iter().take(12).map(|field| format!("{:?}", field.name)).collect();
+        let names: Vec<_> = self.fields.iter().take(12).map(|field| format!("{:?}", field.name)).collect();
         names.join(", ")
     }
 
     /// The first of these fields that is not blank. It then counts as read.
     pub fn get(&self, names: &[&str]) -> Option<&Value> {
-        let named =
-            |wanted: &&str| self.0.iter().find(|field| same_name(&field.name, wanted) && !field.is_blank());
+        let named = |wanted: &&str| {
+            self.fields.iter().find(|field| same_name(&field.name, wanted) && !field.is_blank())
+        };
         names.iter().find_map(named).inspect(|field| field.was_read.set(true)).map(|field| &field.value)
     }
 
     /// The fields that hold something, and that nothing has asked for.
     pub fn unread(&self) -> impl Iterator<Item = (&str, &Value)> {
-        let unread = self.0.iter().filter(|field| !field.was_read.get() && !field.is_blank());
+        let unread = self.fields.iter().filter(|field| !field.was_read.get() && !field.is_blank());
         unread.map(|field| (field.name.as_str(), &field.value))
     }
 

@@ -19,7 +19,7 @@ pub fn read(mut content: impl BufRead, encoding: Encoding, visit: Visit) -> Resu
         let text = check_text(bytes, encoding, number)?;
         for line in text.split(['\r', '\x1a']).map(str::trim).filter(|line| !line.is_empty()) {
             if let ControlFlow::Break(()) =
-                visit(Row { place: Place::Line(number), content: Content::Parsed(line.into()) })?
+                visit(Row::new(Place::Line(number), Content::Parsed(line.into())))?
             {
                 return Ok(());
             }

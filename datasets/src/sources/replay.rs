@@ -77,6 +77,7 @@ struct Row {
     output_len: u32,
     path: &'static str,
     class: Option<Arc<str>>,
+    source_row: Option<u32>,
 }
 
 impl Log {
@@ -107,7 +108,15 @@ impl Log {
             let text = serde_json::to_vec(&body)?;
             bodies.write_all(&text).context(NO_ROOM)?;
             let (bytes, class) = (text.len() as u32, classes::of_row(fields));
-            rows.push(Row { time: None, offset, bytes, output_len: cap.unwrap_or(0), path: api.path, class });
+            rows.push(Row {
+                time: None,
+                offset,
+                bytes,
+                output_len: cap.unwrap_or(0),
+                path: api.path,
+                class,
+                source_row: fields.source_row,
+            });
             offset += u64::from(bytes);
             Ok(Reading::Used(()))
         })?;
@@ -146,6 +155,7 @@ impl Log {
         for (index, row) in (0..).zip(&self.rows).take(count) {
             let outline = collector.add(Outline::logged(self.clone(), index));
             (outline.recorded_at, outline.class) = (row.time, row.class.clone());
+            outline.source_row = row.source_row;
         }
         let sent = count.min(self.rows.len());
         collector.note_share(sent, self.rows.len(), "requests");

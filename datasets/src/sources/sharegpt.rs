@@ -68,10 +68,15 @@ pub fn has_an_answer(row: &Fields) -> bool {
 pub fn draw(file: &DataFile, multi_turn: bool, collector: &mut Collector) -> Result<()> {
     let mut accounts = Accounts::default();
     let truncated_at = visit_rows(file, &COLUMNS, collector, &mut accounts, |row, collector, accounts| {
+        let source_row = row.number;
         let read =
             accounts.read_row(row, |fields, accounts| Ok(read(fields, multi_turn, collector.draw, accounts)));
         if let Some(conversation) = read.with_context(|| file.path.display().to_string())? {
-            accounts.count_offer(1, collector.offer(conversation).is_some());
+            let offered = collector.offer(conversation);
+            accounts.count_offer(1, offered.is_some());
+            if let Some(outline) = offered {
+                outline.source_row = source_row;
+            }
         }
         Ok(())
     })?;

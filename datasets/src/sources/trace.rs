@@ -61,6 +61,7 @@ struct Request<Length> {
     output_len: Option<Length>,
     block_hashes: Vec<u64>,
     class: Option<Arc<str>>,
+    source_row: Option<u32>,
 }
 
 /// `time_unit` is the user's word for timestamps that are numbers.
@@ -118,6 +119,7 @@ fn parse(
         output_len: if fields.has(output) { Some(length(output, "output length")?) } else { None },
         block_hashes: block_hashes(fields, hashes)?,
         class: classes::of_row(fields),
+        source_row: fields.source_row,
     };
     Ok((Stamp::parse(fields.get(time).with_context(|| missing(time, "timestamp"))?)?, request))
 }
@@ -142,11 +144,12 @@ fn with_lengths(rows: Vec<Request<TokenCount>>, file: &DataFile) -> Result<Vec<R
     }
     let input_mark = inputs.decimal_mark("input lengths", file.decimal_mark)?;
     let output_mark = outputs.decimal_mark("output lengths", file.decimal_mark)?;
-    let request = |Request { input_len, output_len, block_hashes, class }: Request<TokenCount>| Request {
-        input_len: input_len.get(input_mark),
-        output_len: output_len.map(|count| count.get(output_mark)),
-        block_hashes,
-        class,
+    let request = |row: Request<TokenCount>| Request {
+        input_len: row.input_len.get(input_mark),
+        output_len: row.output_len.map(|count| count.get(output_mark)),
+        block_hashes: row.block_hashes,
+        class: row.class,
+        source_row: row.source_row,
     };
     Ok(rows.into_iter().map(request).collect())
 }
@@ -215,6 +218,7 @@ impl Trace {
             if let Some(conversation) = offered {
                 conversation.recorded_at = Some(*time - *start.get_or_insert(*time));
                 conversation.class.clone_from(&request.class);
+                conversation.source_row = request.source_row;
             }
         }
         collector.note_share(count, self.requests.len(), "requests");

@@ -26,8 +26,13 @@ pub fn draw(file: &DataFile, collector: &mut Collector) -> Result<()> {
     let rank_of = |place: usize| *ranks.get(place)?;
     let mut accounts = Accounts::default();
     visit_in_order(file, &COLUMNS, collector, &mut accounts, rank_of, |row, collector, accounts| {
+        let source_row = row.number;
         if let Some(turn) = accounts.read_row(row, |fields, _| read(fields, draw))? {
-            accounts.count_offer(1, collector.offer(Conversation::single(turn)).is_some());
+            let offered = collector.offer(Conversation::single(turn));
+            accounts.count_offer(1, offered.is_some());
+            if let Some(outline) = offered {
+                outline.source_row = source_row;
+            }
         }
         Ok(())
     })?;

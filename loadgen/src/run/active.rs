@@ -132,6 +132,7 @@ impl<'a> ActiveRun<'a> {
             let mut record = Record { slice, ..replies::inspect(ended, tokenizer) };
             let outline = &planner.outlines[record.index % planner.outlines.len()];
             record.class = outline.class.as_deref().map(String::from);
+            record.source_row = outline.source_row;
             if record.tokens.estimated && outline.is_logged() {
                 record.tokens.input =
                     replies::count_logged(&outline.write(&planner.builder.filler).turns[0].fields, tokenizer);

@@ -163,7 +163,7 @@ fn open_dataset(spec: &BenchSpec) -> Result<Dataset> {
     spec.check()?;
     spec.warning().inspect(|warning| tell!("warning: {warning}"));
     let dataset = Dataset::open(spec.dataset()?, spec.data.hints()).at_key(spec.data.key())?;
-    spec.protocol(&spec.server.nominal_address()?, dataset.needs_chat())?;
+    spec.protocol_for(&spec.server.nominal_address()?, &dataset)?;
     Ok(dataset)
 }
 

@@ -224,7 +224,7 @@ impl Runner {
                     route.path()
                 )
             })?;
-        let protocol = self.spec.protocol(address, self.dataset.needs_chat())?;
+        let protocol = self.spec.protocol_for(address, &self.dataset)?;
         let protocol = logged.and_then(|log| Protocol::for_path(log.path)).unwrap_or(protocol);
         let features = self.spec.active_features;
         Ok(RequestOptions {

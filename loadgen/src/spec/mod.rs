@@ -21,7 +21,7 @@ pub mod shard;
 mod vllm;
 mod vllm_datasets;
 
-use datasets::Source;
+use datasets::{Dataset, Source};
 use runs::{Kind, Spec, redact};
 
 pub use address::Address;
@@ -152,6 +152,12 @@ impl BenchSpec {
     /// Where the prompts come from.
     pub fn dataset(&self) -> Result<Source, Refusal> {
         if self.data.mix.is_empty() { self.data.source(self.kind, &self.vllm_datasets) } else { self.mix() }
+    }
+
+    /// The API to speak at `address` for this `dataset`. Chat messages go to the chat API, unless the user named another.
+    pub fn protocol_for(&self, address: &Address, dataset: &Dataset) -> Result<&'static Protocol, Refusal> {
+        let is_named = self.server.backend.is_some() || address.protocol().is_some();
+        self.protocol(address, dataset.needs_chat() || (dataset.prefers_chat() && !is_named))
     }
 
     /// The API to speak at `address`, for a dataset that may need several messages in a request.

@@ -63,6 +63,9 @@ pub struct Record {
     /// The class of traffic that it belongs to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub class: Option<String>,
+    /// The number of its conversation's first row in the dataset's file, from 1. Generated prompts have none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source_row: Option<u32>,
     /// The tokens that went in and came out.
     pub tokens: Tokens,
     /// What was wrong with a reply that ended properly.

@@ -140,6 +140,7 @@ pub fn requests_frame(run: &Run, title: &str, records: &[Record]) -> Result<Data
         requests.number("median_itl_ms", |record| median(record.itls().map(ms))),
         time("max_itl_ms", |record| record.itls().max()),
         requests.integer("http_status", http_status),
+        requests.integer("source_row", |record| record.source_row.map(Into::into)),
     ]);
     Ok(DataFrame::new(columns)?)
 }

@@ -26,6 +26,7 @@ pub struct Conversations {
 
 struct Conversation {
     class: Option<std::sync::Arc<str>>,
+    source_row: Option<u32>,
     keeps_history: bool,
     steps: Vec<Step>,
 }
@@ -73,7 +74,12 @@ impl Form for Conversations {
             steps.extend(rounds(row)?);
         }
         let keeps_history = row.text(&["contextmode"]).is_none_or(|mode| !mode.starts_with("message_array"));
-        self.all.push(Conversation { class: classes::of_row(row), keeps_history, steps });
+        self.all.push(Conversation {
+            class: classes::of_row(row),
+            source_row: row.source_row,
+            keeps_history,
+            steps,
+        });
         Ok(Reading::Used(()))
     }
 
@@ -89,7 +95,14 @@ impl Form for Conversations {
             expansion.add(root, Links::default(), Duration::ZERO, 0)?;
             let calls = std::mem::take(&mut expansion.calls);
             let rows = expansion.reached.len() - reached_before;
-            sessions.push(Session { start: None, class: self.all[root].class.clone(), calls, rows });
+            let Conversation { class, source_row, .. } = &self.all[root];
+            sessions.push(Session {
+                start: None,
+                class: class.clone(),
+                source_row: *source_row,
+                calls,
+                rows,
+            });
         }
         ensure!(
             expansion.reached.len() == self.all.len(),

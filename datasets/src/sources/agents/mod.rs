@@ -45,6 +45,8 @@ pub struct AgentTrace {
 struct Session {
     start: Option<Duration>,
     class: Option<Arc<str>>,
+    /// The number of its first row in the file.
+    source_row: Option<u32>,
     calls: Vec<Call>,
     /// How many of the file's rows it is made of.
     rows: usize,
@@ -139,6 +141,7 @@ impl AgentTrace {
             if let Some(outline) = offered {
                 outline.recorded_at = session.start.map(|start| start - *first_start.get_or_insert(start));
                 outline.class.clone_from(&session.class);
+                outline.source_row = session.source_row;
             }
         }
         accounts

@@ -28,6 +28,7 @@ struct Row {
     session: Option<String>,
     stamp: Option<Stamp>,
     class: Option<Arc<str>>,
+    source_row: Option<u32>,
     /// The ids that it waits for. A row that does not say follows the one before it in its session.
     wait_for: Option<Vec<String>>,
     /// Whether its prompt is a new message only, to follow the history.
@@ -80,6 +81,7 @@ impl Form for Rows {
             session,
             stamp,
             class: classes::of_row(row),
+            source_row: row.source_row,
             wait_for,
             needs_history,
             has_failed: has_failed(input_len, output_len),
@@ -148,7 +150,8 @@ impl Rows {
             calls.push(call);
         }
         let class = order.iter().find_map(|&index| self.rows[index].class.clone());
-        Session { start, class, rows: calls.len(), calls }
+        let source_row = order.iter().filter_map(|&index| self.rows[index].source_row).min();
+        Session { start, class, source_row, rows: calls.len(), calls }
     }
 
     fn set_block_tokens(&mut self) -> Result<()> {

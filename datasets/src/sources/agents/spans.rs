@@ -31,6 +31,7 @@ struct Recorded {
     start: Duration,
     end: Duration,
     class: Option<std::sync::Arc<str>>,
+    source_row: Option<u32>,
     call: Option<Call>,
 }
 
@@ -60,7 +61,9 @@ impl Spans {
             let inner = inner.unwrap_or_default();
             accounts.split_row(inner.len());
             for part in inner {
-                self.add_within(&Fields::from_cell(part), trace.clone(), accounts)?;
+                let mut part = Fields::from_cell(part);
+                part.source_row = fields.source_row;
+                self.add_within(&part, trace.clone(), accounts)?;
             }
             return Ok(());
         }
@@ -73,6 +76,7 @@ impl Spans {
             start: time(fields, "starttime")?,
             end: time(fields, "endtime")?,
             class: classes::of_row(&attributes),
+            source_row: fields.source_row,
             call: None,
         };
         let reading = span_call::read(fields, &attributes, accounts)?;
@@ -123,6 +127,7 @@ fn session(spans: &[Recorded], accounts: &mut Accounts) -> Result<Session> {
     Ok(Session {
         start: calls.iter().map(|call| call.own().start).min(),
         class: spans.iter().find_map(|span| span.class.clone()),
+        source_row: spans.iter().filter_map(|span| span.source_row).min(),
         rows: calls.len(),
         calls: timeline::link(calls)?,
     })

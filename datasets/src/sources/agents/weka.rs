@@ -46,7 +46,13 @@ impl Form for Traces {
         if is_duplicate {
             accounts.leave_out(LeftOut::Duplicate, calls.len());
         } else {
-            self.sessions.push(Session { start: None, class, rows: calls.len(), calls });
+            self.sessions.push(Session {
+                start: None,
+                class,
+                source_row: row.source_row,
+                rows: calls.len(),
+                calls,
+            });
         }
         Ok(Reading::Used(()))
     }

@@ -26,6 +26,8 @@ pub const PROMPT_NAMES: &[&str] = COLUMNS.names;
 /// What one pass over all of a file's rows has found.
 pub struct Custom {
     pub needs_chat: bool,
+    /// Whether any row is written as chat messages.
+    pub has_messages: bool,
     /// The decimal mark of the output lengths.
     decimal_mark: Option<DecimalMark>,
     /// If any rows share a session: all the sessions, in the order of their first rows.
@@ -53,6 +55,7 @@ struct DrawnSession {
     /// The index of each row's first turn.
     row_starts: Vec<usize>,
     class: Option<Arc<str>>,
+    source_row: Option<u32>,
 }
 
 impl Custom {
@@ -63,12 +66,14 @@ impl Custom {
         let (mut requests, mut with_length, mut needs_chat) = (0, 0, false);
         let (mut names, mut shares_sessions) = (HashSet::new(), false);
         let mut has_later_turns = false;
+        let mut has_messages = false;
         for_each_request(file, &mut accounts, |request, _| {
             has_later_turns |= request.turns.len() > 1;
             requests += 1;
             with_length += usize::from(request.output_len.is_some() || request.reference_answer.is_some());
             request.output_len.inspect(|&count| lengths.add(count));
             needs_chat |= request.needs_chat;
+            has_messages |= request.has_messages;
             shares_sessions |= request.session.is_some_and(|name| !names.insert(name));
         })?;
         let path = file.path.display();
@@ -81,6 +86,7 @@ impl Custom {
         let sessions = shares_sessions.then(|| sessions(file)).transpose()?;
         Ok(Self {
             needs_chat: needs_chat || shares_sessions,
+            has_messages,
             decimal_mark,
             sessions,
             requests,
@@ -162,6 +168,7 @@ impl Custom {
         if session.class.is_none() {
             session.class.clone_from(&request.class);
         }
+        session.source_row = session.source_row.or(request.source_row);
         session.row_starts.push(session.turns.len());
         session.turns.extend(self.turns(request, tokenizer));
     }
@@ -188,6 +195,7 @@ impl DrawnSession {
         let mut fitting_turns = 0;
         if let Some(outline) = collector.offer(Conversation::of(self.turns)) {
             outline.class = self.class;
+            outline.source_row = self.source_row;
             fitting_turns = outline.lengths().len();
         }
         for start in self.row_starts {

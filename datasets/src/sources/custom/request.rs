@@ -69,19 +69,24 @@ pub struct Request {
     pub fields: Map<String, Value>,
     pub session: Option<String>,
     pub class: Option<Arc<str>>,
+    pub source_row: Option<u32>,
     pub delay: Duration,
     pub needs_chat: bool,
+    /// Whether the row is written as chat messages, even if as only one.
+    pub has_messages: bool,
 }
 
 impl Request {
     pub fn read(fields: &Fields, accounts: &mut Accounts) -> Result<Reading<Self>> {
         let class = classes::of_row(fields);
+        let source_row = fields.source_row;
         let request = match fields.get(&["body"]).filter(|body| body.is_object()) {
             Some(body) => Self::from_batch_line(fields, &body.clone().into(), accounts)?,
             None => Self::from_columns(fields, accounts)?,
         };
-        Ok(request
-            .map_or(Reading::LeftOut(LeftOut::Blank), |request| Reading::Used(Self { class, ..request })))
+        Ok(request.map_or(Reading::LeftOut(LeftOut::Blank), |request| {
+            Reading::Used(Self { class, source_row, ..request })
+        }))
     }
 
     /// Reads a line of OpenAI's batch format.
@@ -149,7 +154,8 @@ impl Request {
         );
         let is_bare = |messages: &[Message]| matches!(messages, [only] if only.role == "user" && only.content.is_string());
         let needs_chat = turns.len() > 1 || !is_bare(&turns[0]);
-        Ok(Some(Self { turns, output_len, reference_answer, needs_chat, ..Self::default() }))
+        let has_messages = fields.get(&["messages"]).is_some();
+        Ok(Some(Self { turns, output_len, reference_answer, needs_chat, has_messages, ..Self::default() }))
     }
 }
 
