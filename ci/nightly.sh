@@ -159,6 +159,13 @@ export SERVEMARK_REPO_URL=${SERVEMARK_REPO_URL:-${on_github:-${CI_PROJECT_URL:-}
 on_github=${on_github:+${GITHUB_RUN_ID:+$on_github/actions/runs/$GITHUB_RUN_ID}}
 export SERVEMARK_JOB_URL=${SERVEMARK_JOB_URL:-${on_github:-${CI_JOB_URL:-}}}
 
+# The store is on a branch, so advice must name this script, or the action that runs it. A published page gets no
+# path from outside the checkout.
+caller=${0#"$PWD"/}
+[[ $caller != /* ]] || caller=${caller##*/}
+[[ -z ${GITHUB_ACTION_PATH:-} ]] || caller=action
+export SERVEMARK_CALLER=$caller
+
 release=${SERVEMARK_RELEASE:-$(git describe --tags --abbrev=0 HEAD^ 2>/dev/null || true)}
 
 night() {

@@ -82,3 +82,34 @@ fn metrics_with_no_news_are_shown_only_on_request() {
     assert!(text(&diff).contains("Median TTFT (ms)") && !text(&diff).contains("Mean TTFT (ms)"));
     assert!(Format::Full.render(&diff).unwrap().contains("Mean TTFT (ms)"));
 }
+
+#[test]
+fn a_computed_threshold_is_rounded() {
+    let sides = ["v1", "v2"].map(|name| pairs(name, &[("median_ttft_ms", 100.0)]));
+    let diff = Diff::between(&sides, &Options::default().with_threshold(25.1217558548234)).unwrap();
+    assert_eq!(diff.headline(), "no gated metric is 25.12% worse");
+}
+
+#[test]
+fn the_notes_of_many_scenarios_are_shown_only_on_request() {
+    // Each scenario has another number of pairs, so each has a note of its own.
+    let with_scenarios = |name: &str, scenarios: usize| {
+        let mut runs = Vec::new();
+        for scenario in 0..scenarios {
+            for number in 0..4 + scenario {
+                let mut data = in_pair(run(&[("median_ttft_ms", 100.0)]), number, 1);
+                data.run.scenario.dataset = Some(format!("data{scenario}"));
+                runs.push(data);
+            }
+        }
+        side(name, runs)
+    };
+    let few = compare(["v1", "v2"].map(|name| with_scenarios(name, 2)), &[]);
+    assert_eq!(text(&few).matches("Evidence:").count(), 2);
+
+    let many = compare(["v1", "v2"].map(|name| with_scenarios(name, 5)), &[]);
+    assert!(
+        text(&many).contains("What each of 5 scenarios leaves open") && !text(&many).contains("Evidence:")
+    );
+    assert_eq!(Format::Full.render(&many).unwrap().matches("Evidence:").count(), 5);
+}

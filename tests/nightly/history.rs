@@ -104,7 +104,7 @@ fn nights_on_which_the_client_fell_behind_are_neither_noise_nor_the_base() {
         store(&folder, made);
         folder.report(&["check", "--threshold", "500"]).exits(if is_junk { 2 } else { 0 });
     }
-    folder.report(&["check"]).exits(1).says("REGRESSION: A-1").says("after v7 and by v9");
+    folder.report(&["check"]).exits(1).says("REGRESSION: A-1").says("between v7 and v9");
 }
 
 #[test]

@@ -305,7 +305,8 @@ fn an_answer_that_is_given_while_a_night_is_measured_outlasts_that_night() {
     folder.write("meanwhile.sh", "");
     for (delay, exit) in [("0", 0), ("300", 1)] {
         project.commit(delay);
-        Ran::of(project.script(&[])).exits(exit);
+        let night = Ran::of(project.script(&[])).exits(exit);
+        assert_eq!(night.stdout.contains("run nightly.sh acknowledge A-1 REASON"), exit == 1);
     }
     // The third night finds the alert recovered, and so changes its file too.
     folder.git("clone --quiet origin.git other");

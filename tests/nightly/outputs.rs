@@ -50,7 +50,7 @@ fn the_site_shows_the_change_point_and_every_link_leads_to_a_page() {
     let index = folder.read("site/index.html");
     for words in [
         "1 open alert on 2025-01-20 (v20)",
-        "It came after v11 and by v12.",
+        "It came between v11 and v12.",
         "driver 550 → 560",
         "noise",
         "days old",

@@ -98,9 +98,13 @@ impl Job {
                 night.label
             );
         }
-        servers.iter().find_map(|server| self.recipe_of_any_version(server)).context(
-            "its server cannot start another version; put {version} in its `command`, or give it a `confirm_command`",
-        )
+        let obstacle = if self.server.command.is_some() {
+            "its `command` names no version, so only --bisect tries earlier commits, each in a checkout. To confirm an \
+             alarm before that search, put {version} in the command, or add a `confirm_command`"
+        } else {
+            "its server cannot start another version; give it a `confirm_command` with {version}"
+        };
+        servers.iter().find_map(|server| self.recipe_of_any_version(server)).context(obstacle)
     }
 
     /// This job's server as the suite file of `commit` has it, if that commit has the file.

@@ -28,11 +28,15 @@ impl Chart {
                 SVGBackend::with_string(&mut svg, (self.width.unwrap_or(SIZE.0), SIZE.1)).into_drawing_area();
             let room_for = |axis: &Axis| if axis.title.is_empty() { 0 } else { LINE_HEIGHT };
             let longest = self.y.ticks.iter().map(|tick| tick.1.chars().count()).max().unwrap_or(0) as u32;
+            let y_labels = LETTER_WIDTH * longest + 14 + room_for(&self.y);
+            // A wide chart opens scrolled to its right end, so it has the scale there too.
+            let is_wide = self.width.is_some();
             let mut chart = ChartBuilder::on(&root)
                 .margin_top(10)
-                .margin_right(22)
+                .margin_right(if is_wide { 0 } else { 22 })
                 .x_label_area_size(LINE_HEIGHT + 4 + room_for(&self.x))
-                .y_label_area_size(LETTER_WIDTH * longest + 14 + room_for(&self.y))
+                .y_label_area_size(y_labels)
+                .right_y_label_area_size(if is_wide { y_labels } else { 0 })
                 .build_cartesian_2d(self.x.clone(), self.y.clone())?;
             chart
                 .configure_mesh()

@@ -117,7 +117,11 @@ pub fn changes(section: &Section) -> Option<Chart> {
     let steps =
         rows.iter().flat_map(|&(change, row)| [(change.threshold, row - 0.5), (change.threshold, row + 0.5)]);
     let is_uniform = rows.iter().all(|(change, _)| change.threshold == threshold);
-    let name = if is_uniform { format!("{threshold}% threshold") } else { "threshold".into() };
+    let name = if is_uniform {
+        format!("{} threshold", crate::text::percent(threshold))
+    } else {
+        "threshold".into()
+    };
     let mut marks = vec![
         Mark::new(Ink::Faint, Shape::Hairline, upright(0.0)),
         Mark::new(Ink::Faint, Shape::Dashes, steps).named(&name),

@@ -4,7 +4,7 @@ use clap::Args;
 use reqwest::Url;
 
 use crate::post::{Destinations, Thread};
-use crate::render::Links;
+use crate::render::{Caller, Links};
 
 #[derive(Args)]
 #[command(next_help_heading = "Posting")]
@@ -64,6 +64,9 @@ pub struct LinkFlags {
     /// The web address of this job's log
     #[arg(long, value_name = "URL", env = "SERVEMARK_JOB_URL", value_parser = web_address)]
     job_url: Option<WebAddress>,
+    /// The path of the nightly script that runs this command, or "action". The script sets it
+    #[arg(long, env = "SERVEMARK_CALLER", hide = true)]
+    caller: Option<String>,
 }
 
 /// An empty one is none, since a CI system passes a variable that was never set as an empty one.
@@ -74,7 +77,12 @@ impl LinkFlags {
     pub fn links(&self) -> Links {
         let [site, repository, job] =
             [&self.site_url, &self.repo_url, &self.job_url].map(|given| given.clone()?.0);
-        Links::new(site, repository, job)
+        let caller = match self.caller.as_deref() {
+            None | Some("") => Caller::User,
+            Some("action") => Caller::Action,
+            Some(path) => Caller::Script(path.into()),
+        };
+        Links::new(site, repository, job, caller)
     }
 }
 

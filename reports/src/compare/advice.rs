@@ -74,11 +74,11 @@ impl Comparison {
             }
             Verdict::Regression if is_explained => return None,
             Verdict::Regression if section.can_be_repeated => Step::run(
-                "Hold this version back, unless the change is meant. To find its cause, run:",
+                "Hold this version back, unless the change is intended. To find its cause, run:",
                 section.spec_to_repeat().command_line("explain"),
             ),
             Verdict::Regression => Step::say(
-                "Hold this version back, unless the change is meant. `loadgen explain` can find its cause.",
+                "Hold this version back, unless the change is intended. `loadgen explain` can find its cause.",
             ),
             Verdict::Suspected | Verdict::Inconclusive => return None,
         })
@@ -93,7 +93,10 @@ impl Comparison {
         }
         let mut steps = match self.large_and_unsettled().next() {
             Some((section, _)) => {
-                vec![Step::run("It does not pass. To tell, run:", self.command_that_would_tell(section))]
+                vec![Step::run(
+                    "A large regression is not ruled out, so this version does not pass yet. To settle it, run:",
+                    self.command_that_would_tell(section),
+                )]
             }
             None => Vec::from_iter(self.how_to_measure_more().map(Step::say)),
         };

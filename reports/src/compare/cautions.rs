@@ -236,7 +236,7 @@ impl fmt::Display for Caution {
                 let size = |Unequal { what, sizes: [base, candidate] }: &Unequal| format!("{base:.0} and {candidate:.0} {what}");
                 format!(
                     "The sides ran different workloads: {}. Send both the same prompts with --ignore-eos, \
-                     or add --force.",
+                     or add --force. If a server ends its replies early all the same, lower --output-len.",
                     sizes.iter().map(size).collect::<Vec<_>>().join(", ")
                 )
             }

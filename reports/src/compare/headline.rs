@@ -7,7 +7,7 @@ use super::cautions::Caution;
 use super::change::Test;
 use super::counts::MIN_RISE_POINTS;
 use super::{Change, Comparison, NEAR_ALARM, Section, Verdict};
-use crate::text::{count, distinct, from_to, in_mid_sentence};
+use crate::text::{count, distinct, from_to, in_mid_sentence, percent};
 
 type Found<'a> = (&'a Section, &'a Change);
 
@@ -109,8 +109,9 @@ impl Comparison {
             (None, None) => String::new(),
         };
         if matches!(change.test, Test::BetweenRuns { .. }) {
-            let (title, threshold) = (in_mid_sentence(&change.metric.title), change.threshold);
-            return format!("{size} cannot rule out a regression of {threshold}% in {title}{gain}");
+            let title = in_mid_sentence(&change.metric.title);
+            let threshold = percent(change.threshold);
+            return format!("{size} cannot rule out a regression of {threshold} in {title}{gain}");
         }
         if self.cautions.contains(&Caution::NoTtft) {
             return format!("neither side has a TTFT, so a regression in it would go unseen; {size}{gain}");
@@ -129,12 +130,13 @@ impl Comparison {
         };
         if let Some((cpu, latency)) = of_duet(SERVER_CPU).zip(of_duet(DUET_LATENCY)) {
             return format!(
-                "no regression of {}% in CPU time, nor of {}% in latency while both servers ran at once",
-                cpu.threshold, latency.threshold
+                "no regression of {} in CPU time, nor of {} in latency while both servers ran at once",
+                percent(cpu.threshold),
+                percent(latency.threshold)
             );
         }
         let (worse, size) = if speeds().all(|(_, change)| change.threshold == threshold) {
-            (format!("{threshold}% worse"), format!("of {threshold}%"))
+            (format!("{} worse", percent(threshold)), format!("of {}", percent(threshold)))
         } else {
             ("worse by its threshold".into(), "as large as its threshold".into())
         };

@@ -61,7 +61,7 @@ pub fn commits(alert: &Regression, most: usize) -> Vec<String> {
     }
 }
 
-/// Such as "after v1 and by v2".
+/// Such as "between v1 and v2".
 pub fn between_nights(alert: &Regression) -> String {
     let good = &alert.last_good;
     let bad = &alert.first_bad;
@@ -73,7 +73,7 @@ pub fn between_nights(alert: &Regression) -> String {
             bad.date.strftime("%F %R")
         )
     } else {
-        format!("after {} and by {}", good.label, bad.label)
+        format!("between {} and {}", good.label, bad.label)
     }
 }
 

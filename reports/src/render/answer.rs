@@ -18,7 +18,10 @@ pub fn blocks(comparison: &Comparison) -> Vec<Block> {
     };
     let sentence = format!("{} against {}: {}", titles[Candidate], titles[Base], comparison.headline());
     let mut blocks = vec![Block::Answer(word, sentence)];
-    blocks.extend(causes::blocks(comparison));
+    // The causes belong to the answer, and their tables follow it.
+    let (causes, tables): (Vec<_>, Vec<_>) =
+        causes::blocks(comparison).into_iter().partition(|block| matches!(block, Block::Answer(..)));
+    blocks.extend(causes);
 
     let mut lines: Vec<_> =
         comparison.missed_limits.iter().map(|miss| format!("Limit missed: {miss}.")).collect();
@@ -38,6 +41,7 @@ pub fn blocks(comparison: &Comparison) -> Vec<Block> {
         blocks.push(Block::Paragraph(step.sentence));
         blocks.extend(step.command.map(Block::Code));
     }
+    blocks.extend(tables);
     blocks
 }
 

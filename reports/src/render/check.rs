@@ -144,8 +144,7 @@ pub fn cards(check: &Check, links: &Links) -> Vec<Block> {
 
 /// What else a reader must know, in a few lines.
 pub fn remarks(check: &Check, links: &Links) -> Option<Block> {
-    let mut lines = Vec::from_iter(check.staleness());
-    lines.extend(check.failures.iter().cloned());
+    let mut lines = check.failures.clone();
     lines.extend(distinct(check.gaps.iter().map(|night_gap| format!("Not judged: {}.", night_gap.gap))));
     for suspect in without_alert(check) {
         lines.push(format!("Against {}: {}.", suspect.base.label, suspect_in_words(suspect)));
@@ -153,29 +152,21 @@ pub fn remarks(check: &Check, links: &Links) -> Option<Block> {
     lines.extend(check.remarks.iter().cloned());
 
     if let Some(id) = check.open_alerts().next().map(Regression::id) {
-        // The action keeps its store on a branch, which a checkout does not have.
-        lines.push(if links.job().is_some() {
-            format!(
-                "To own the regression, run the workflow by hand with {id} as its input acknowledge. If it is meant, give {id} as accept."
-            )
-        } else {
-            format!(
-                "To own the regression, run report acknowledge {id} --reason TEXT where the store is. If it is meant, run \
-                 report accept {id} --reason TEXT."
-            )
-        });
+        lines.push(format!(
+            "To own the regression, {}. If it is intended, {}.",
+            links.caller.how_to("acknowledge", &id),
+            links.caller.how_to("accept", &id)
+        ));
     }
     let undecided: Vec<_> = check.suspects.iter().filter(|suspect| suspect.cannot_be_told()).collect();
     if undecided.iter().any(|suspect| suspect.needs_trial()) {
-        lines.push("To tell, run loadgen suite FILE --confirm, which interleaves both versions.".into());
+        lines.push("To settle it, run loadgen suite FILE --confirm, which interleaves both versions.".into());
     } else if !undecided.is_empty() {
-        lines.push("Both nights ran one version. To tell, run the suite again.".into());
+        lines.push("Both nights ran one version. To settle it, run the suite again.".into());
     }
     if check.gaps.iter().any(|night_gap| night_gap.can_be_accepted) {
-        let label = &check.night.label;
-        lines.push(format!(
-            "If the change is meant, run report accept {label}, and later nights start from it."
-        ));
+        let accept = links.caller.how_to("accept", &check.night.label);
+        lines.push(format!("If the change is intended, {accept}. Later nights then start from it."));
     }
     if lines.is_empty() { None } else { Some(Block::List(lines)) }
 }
@@ -183,12 +174,17 @@ pub fn remarks(check: &Check, links: &Links) -> Option<Block> {
 pub fn blocks(check: &Check, detail: Detail, links: &Links) -> Vec<Block> {
     let Answer { word, sentence } = answer(check);
     let mut blocks = vec![Block::Answer(word, sentence)];
+    blocks.extend(check.staleness().map(Block::Paragraph));
     blocks.extend(cards(check, links));
     if let Some(remarks) = remarks(check, links) {
         blocks.push(remarks);
     }
     if let Some(diff) = &check.last_good {
         blocks.push(Block::Title(format!("Against the last good night, {}", base_name(diff))));
+        if check.open_alerts().any(|alert| alert.confidence == Confidence::Confirmed) {
+            let scope = "These figures are from the two nights' own runs, without the interleaved runs that confirmed the alert.";
+            blocks.push(Block::Paragraph(scope.into()));
+        }
         blocks.extend(document::figures(diff, detail));
     }
 
@@ -199,8 +195,11 @@ pub fn blocks(check: &Check, detail: Detail, links: &Links) -> Vec<Block> {
         }
     }
     if let Some(diff) = &check.since_alerts {
-        let title =
-            format!("Against the level that the alerts left, {}: {}", base_name(diff), diff.verdict());
+        let title = format!(
+            "Against {}, which already had the known regressions: {}",
+            base_name(diff),
+            diff.verdict()
+        );
         blocks.push(folded(title, diff));
     }
     if let Some(diff) = &check.release {

@@ -16,15 +16,26 @@ pub fn blocks(all: &[Difference], names: [String; 2]) -> Vec<Block> {
     if all.is_empty() {
         return Vec::new();
     }
-    let table = |differences: &[Difference]| {
+    let table = |differences: &[&Difference]| {
         let header = ["Key".into()].into_iter().chain(names.clone()).collect();
-        Block::Table(header, differences.iter().map(difference).collect())
+        Block::Table(header, differences.iter().copied().map(difference).collect())
     };
-    let matters = |found: &&Difference| found.suspicion < Suspicion::Low || all.len() <= MAX_SHOWN;
-    let (shown, rest) = all.split_at(all.iter().take(MAX_SHOWN).take_while(matters).count());
+    let matters = |found: &Difference| found.suspicion < Suspicion::Low || all.len() <= MAX_SHOWN;
+    let mut shown: Vec<&Difference> = Vec::new();
+    let mut rest = Vec::new();
+    for found in all {
+        // A new build changes many of its libraries at once, so one stands for them all.
+        let is_repeat =
+            is_library(found) && shown.iter().any(|other| is_library(other)) && all.len() > MAX_SHOWN;
+        if shown.len() < MAX_SHOWN && matters(found) && !is_repeat {
+            shown.push(found);
+        } else {
+            rest.push(found);
+        }
+    }
     let mut blocks = vec![Block::Heading("What else differs".into())];
     if !shown.is_empty() {
-        blocks.push(table(shown));
+        blocks.push(table(&shown));
     }
     if !rest.is_empty() {
         let mut listed = vec![table(&rest[..rest.len().min(MAX_LISTED)])];
@@ -34,6 +45,10 @@ pub fn blocks(all: &[Difference], names: [String; 2]) -> Vec<Block> {
         blocks.push(Block::Details(count(rest.len(), "lesser difference"), listed));
     }
     blocks
+}
+
+fn is_library(found: &Difference) -> bool {
+    found.key.ends_with(".so")
 }
 
 /// Long values, such as two commands, are shown from the first word that differs.

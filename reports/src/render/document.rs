@@ -11,6 +11,8 @@ use crate::compare::{Change, Comparison, Diff, Section, Verdict};
 use crate::text::{count, distinct, distinct_by, number, some_of};
 
 const MAX_NAME_CHARS: usize = 24;
+/// The notes of more scenarios than this are folded away.
+const MAX_UNFOLDED_SCENARIOS: usize = 3;
 
 /// One scenario in each of the comparisons that have it.
 type Columns<'a> = [(&'a Comparison, &'a Section)];
@@ -70,7 +72,7 @@ fn scenarios(all: &[Comparison], detail: Detail) -> Vec<Block> {
         details.push(Block::List(notes_of(&columns, all, run_ids)));
     }
     blocks.push(Block::Heading("How sure this is".into()));
-    blocks.push(Block::List(said_once(&statistics)));
+    blocks.extend(said_once(&statistics));
     let metrics =
         distinct(sections.iter().flat_map(|(_, section)| &section.changes).map(|change| &change.metric.name));
     blocks.push(Block::Details(format!("All {}, and the runs", count(metrics.len(), "metric")), details));
@@ -78,16 +80,22 @@ fn scenarios(all: &[Comparison], detail: Detail) -> Vec<Block> {
 }
 
 /// The notes of each scenario after its name, except that one which all scenarios have stands once.
-fn said_once(by_scenario: &[(String, Vec<String>)]) -> Vec<String> {
+fn said_once(by_scenario: &[(String, Vec<String>)]) -> Vec<Block> {
     let is_shared = |note: &String| by_scenario.iter().all(|(_, notes)| notes.contains(note));
-    let mut lines: Vec<_> = by_scenario[0].1.iter().filter(|note| is_shared(note)).cloned().collect();
+    let mut shared: Vec<_> = by_scenario[0].1.iter().filter(|note| is_shared(note)).cloned().collect();
+    let mut lines = Vec::new();
     for (scenario, notes) in by_scenario {
         let own: Vec<_> = notes.iter().filter(|note| !is_shared(note)).cloned().collect();
         if !own.is_empty() {
             lines.push(format!("In [{scenario}]: {}", own.join(" ")));
         }
     }
-    lines
+    if lines.len() > MAX_UNFOLDED_SCENARIOS {
+        let title = format!("What each of {} leaves open", count(lines.len(), "scenario"));
+        return vec![Block::List(shared), Block::Details(title, vec![Block::List(lines)])];
+    }
+    shared.extend(lines);
+    vec![Block::List(shared)]
 }
 
 /// Whether a metric has a row before the reader asks for all of them.

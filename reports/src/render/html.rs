@@ -7,6 +7,8 @@ use super::blocks::{Block, Card, Link};
 use crate::charts::Chart;
 use crate::text::printable;
 
+/// A longer cell of a table is text, which may wrap.
+const MAX_UNWRAPPED_CHARS: usize = 40;
 const STYLE: &str = include_str!("page.css");
 /// A second fence: were a text to slip through unescaped, it could still run and load nothing.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
@@ -92,7 +94,7 @@ fn table<'a>(header: &[String], rows: impl Iterator<Item = Row<'a>>, has_ticks: 
                     @for (file, row) in rows {
                         tr {
                             @for (place, (cell, title)) in row.iter().zip(header).enumerate() {
-                                td class=[(title == "Verdict").then(|| tone(cell))] {
+                                td class=[class_of(title, cell)] {
                                     @if has_ticks && place == 0 { input type="checkbox" aria-label=(printable(cell)); }
                                     @match file.filter(|_| place == 0) {
                                         Some(file) => (link(&Link::new(cell, file))),
@@ -105,6 +107,16 @@ fn table<'a>(header: &[String], rows: impl Iterator<Item = Row<'a>>, has_ticks: 
                 }
             }
         }
+    }
+}
+
+fn class_of(title: &str, cell: &str) -> Option<&'static str> {
+    if title == "Verdict" {
+        Some(tone(cell))
+    } else if cell.chars().count() > MAX_UNWRAPPED_CHARS {
+        Some("long")
+    } else {
+        None
     }
 }
 

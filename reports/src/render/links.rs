@@ -14,6 +14,30 @@ pub struct Links {
     site: Option<String>,
     repository: Option<Url>,
     job: Option<Url>,
+    pub caller: Caller,
+}
+
+/// What ran the command. A nightly job keeps its store on a branch, so advice must name the job's way to reach it.
+#[derive(Clone, Default)]
+pub enum Caller {
+    /// Somebody who has the store.
+    #[default]
+    User,
+    /// The nightly script at this path.
+    Script(String),
+    /// The GitHub action.
+    Action,
+}
+
+impl Caller {
+    /// How to `accept` or `acknowledge` an alert or a version, such as "run report accept A-1 --reason TEXT".
+    pub fn how_to(&self, verb: &str, name: &str) -> String {
+        match self {
+            Self::User => format!("run report {verb} {name} --reason TEXT"),
+            Self::Script(path) => format!("run {path} {verb} {name} REASON"),
+            Self::Action => format!("run the workflow by hand, with its input \"{verb}\" set to {name}"),
+        }
+    }
 }
 
 pub fn alert_file(alert: &Regression) -> String {
@@ -25,8 +49,8 @@ pub fn night_file(night: &NightRef) -> String {
 }
 
 impl Links {
-    pub fn new(site: Option<Url>, repository: Option<Url>, job: Option<Url>) -> Self {
-        Self { site: site.map(|site| below(&site, [""])), repository, job }
+    pub fn new(site: Option<Url>, repository: Option<Url>, job: Option<Url>, caller: Caller) -> Self {
+        Self { site: site.map(|site| below(&site, [""])), repository, job, caller }
     }
 
     /// The links that the site's own pages use. A page outlasts the job that wrote it.

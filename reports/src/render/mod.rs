@@ -27,7 +27,7 @@ use formats::tell;
 use runs::Run;
 
 pub(crate) use blocks::{Block, Card};
-pub(crate) use links::Links;
+pub(crate) use links::{Caller, Links};
 pub(crate) use markup::{markdown, terminal};
 pub(crate) use notice::Notice;
 pub(crate) use site::Site;
@@ -165,6 +165,14 @@ impl Format {
         notes: Vec<String>,
     ) -> Result<String> {
         let mut blocks = vec![Block::Table(header, rows), Block::List(notes)];
+        if self == Self::Html
+            && let Some(run) = runs.first()
+        {
+            // A page is read apart from the command that made it, and its conclusion belongs at the top.
+            blocks.reverse();
+            let mark = runs::Simulated::of(runs.iter()).mark();
+            blocks.insert(0, Block::Title(format!("Sweep of {}{mark}", run.label)));
+        }
         blocks.extend(self.detail().charts(|| {
             let frontier = charts::frontiers(runs.iter().map(|run| (&run.label, run)));
             frontier.into_iter().chain(charts::against_load(runs)).collect()

@@ -23,6 +23,11 @@ pub fn span(ms: f64) -> String {
     }
 }
 
+/// A limit in percent, such as "5%" or "24.71%". One that was computed can have many decimals.
+pub(crate) fn percent(value: f64) -> String {
+    format!("{}%", (100.0 * value).round() / 100.0)
+}
+
 /// "1 run" or "2 runs".
 pub fn count(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

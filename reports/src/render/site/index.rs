@@ -1,5 +1,6 @@
 //! The first page: what is broken, since when, by how much and by which commit, and then every scenario.
 
+use formats::pattern;
 use jiff::Timestamp;
 
 use super::{LATEST, NIGHTS, Site, file_of, header};
@@ -15,6 +16,11 @@ const LISTED_NIGHTS: usize = 7;
 /// The charts of so many scenarios fit one row, and need no list.
 const MAX_UNLISTED_SCENARIOS: usize = 3;
 
+/// A key by which "2 req/s" comes before "10 req/s".
+fn natural_order(name: &str) -> String {
+    pattern!(r"\d+").replace_all(name, |digits: &regex::Captures| format!("{:0>20}", &digits[0])).into_owned()
+}
+
 impl Site<'_> {
     pub(super) fn index(&self, nights: &[&Night]) -> Vec<Block> {
         let check::Answer { word, sentence } = check::answer(self.check);
@@ -26,7 +32,7 @@ impl Site<'_> {
         let sentence = if open > 0 {
             format!("{} on {tonight}", count(open, "open alert"))
         } else {
-            format!("{sentence}. The night of {tonight}")
+            format!("{sentence}. This is the night of {tonight}")
         };
         let mut blocks =
             Vec::from_iter(self.check.staleness().map(|stale| Block::Answer("STOPPED".into(), stale)));
@@ -34,14 +40,14 @@ impl Site<'_> {
         blocks.extend(check::cards(self.check, &self.links));
         for alert in self.check.unsaved_alerts() {
             blocks.push(Block::Paragraph(format!(
-                "{} is not in the store yet. `report check` records it.",
+                "{} is not in the store yet. Run report check to record it, before you acknowledge or accept it.",
                 alert.id()
             )));
         }
         blocks.extend(check::remarks(self.check, &self.links));
 
         let mut tracks: Vec<_> = self.history.tracks.iter().map(AsRef::as_ref).collect();
-        tracks.sort_by_key(|track| (self.is_calm(track), &track.name));
+        tracks.sort_by_cached_key(|track| (self.is_calm(track), natural_order(&track.name)));
         if tracks.len() > MAX_UNLISTED_SCENARIOS {
             blocks.push(self.list_of_scenarios(&tracks));
         }
