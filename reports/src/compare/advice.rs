@@ -144,7 +144,7 @@ impl Comparison {
             ),
             (_, None) => format!(
                 "Even {MOST_RUNS} runs a side are unlikely to settle it at this noise. Use longer runs, \
-                 `loadgen ab --resident`, a quieter machine or another --threshold."
+                 --resident, a quieter machine or a wider --threshold."
             ),
         })
     }
