@@ -23,6 +23,10 @@ const LINE: usize = 16;
 /// Up to this many rows take two panels at once, or they would have too few sums in flight. Integers add
 /// quickly enough, and do so only for one row.
 const FEW_ROWS: usize = 2;
+/// A product with one row waits for memory, which a core reads fastest as several long streams at once.
+const STREAMS: usize = 4;
+/// How many words ahead each of those streams is prefetched.
+const STREAM_PREFETCH: usize = 256;
 
 /// The tiles of the current GEMM, and its rows if they need packing. Its buffers only grow.
 #[derive(Default)]
@@ -78,7 +82,13 @@ impl<S: Simd> Cpu<S> {
 
         let (stride, out) = (out.stride, Shared::new(out.resize(rows)));
         let gemm = Gemm { input, packed: &packed, width, matrix, write, out, stride, encoding };
-        self.run(packed.tiling.blocks.len() * matrix.panels / 2, &gemm);
+        let Tiling { tiles, blocks } = &packed.tiling;
+        let has_lone_rows = !E::SCALED && tiles.iter().all(|rows| rows.len() == 1);
+        if has_lone_rows && matrix.panels.is_multiple_of(STREAMS) {
+            self.run(blocks.len() * matrix.panels / STREAMS, &Gemv(gemm));
+        } else {
+            self.run(blocks.len() * matrix.panels / 2, &gemm);
+        }
         self.packed = packed;
     }
 }
@@ -150,27 +160,69 @@ impl<E: Encoding> Job for Gemm<'_, E> {
         let (pairs, tiling) = (self.matrix.panels / 2, &self.packed.tiling);
         let (block, first) = (&tiling.blocks[task / pairs], task % pairs * 2);
         let (expert, tiles) = (block.expert, &tiling.tiles[block.tiles.clone()]);
+        let panel_len = self.matrix.panel_len;
+        let pair = Panels { expert, first, gap: 1, prefetch_offset: 2 * panel_len, turns: 1 };
         // SAFETY: no other task has these tiles' rows and these panels' columns.
         unsafe {
             match (tiles.len(), tiles[0].len()) {
-                (1, 1) => return self.tile::<S, 1, 2>(s, tiles[0].start, (expert, first), (0, 1)),
+                (1, 1) => return self.tile::<S, 1, 2>(s, tiles[0].start, pair),
                 (1, FEW_ROWS) if const { !E::SCALED } => {
-                    return self.tile::<S, FEW_ROWS, 2>(s, tiles[0].start, (expert, first), (0, 1));
+                    return self.tile::<S, FEW_ROWS, 2>(s, tiles[0].start, pair);
                 }
                 _ => {}
             }
             for panel in first..first + 2 {
                 for (turn, rows) in tiles.iter().enumerate() {
-                    with_height!(S, rows.len(), R => self.tile::<S, R, 1>(s, rows.start, (expert, panel), (turn, tiles.len())));
+                    // Each tile prefetches its share of the next panel, so memory is busy whenever the multipliers are.
+                    let turns = tiles.len();
+                    let prefetch_offset = panel_len + turn * panel_len / turns;
+                    let one = Panels { first: panel, prefetch_offset, turns, ..pair };
+                    with_height!(S, rows.len(), R => self.tile::<S, R, 1>(s, rows.start, one));
                 }
             }
         }
     }
 }
 
+/// A GEMM in which each expert has one row. Its panels are cut into [`STREAMS`] streams, and a task takes the next of each.
+struct Gemv<'a, E>(Gemm<'a, E>);
+
+impl<E: Encoding> Job for Gemv<'_, E> {
+    const EXTENSION: Extension = E::EXTENSION;
+
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, s: S, task: usize) {
+        let Self(gemm) = self;
+        let gap = gemm.matrix.panels / STREAMS;
+        let block = &gemm.packed.tiling.blocks[task / gap];
+        let row = gemm.packed.tiling.tiles[block.tiles.start].start;
+        let panels = Panels {
+            expert: block.expert,
+            first: task % gap,
+            gap,
+            prefetch_offset: STREAM_PREFETCH,
+            turns: 1,
+        };
+        // SAFETY: no other task has this row and these panels' columns.
+        unsafe { gemm.tile::<S, 1, STREAMS>(s, row, panels) }
+    }
+}
+
+/// The panels that a tile is multiplied by, and what it prefetches meanwhile.
+#[derive(Clone, Copy)]
+struct Panels {
+    expert: usize,
+    first: usize,
+    /// The distance from each of them to the next, in panels.
+    gap: usize,
+    /// Prefetching starts this many words after the start of each.
+    prefetch_offset: usize,
+    /// Prefetching advances this many times more slowly than reading.
+    turns: usize,
+}
+
 impl<E: Encoding> Gemm<'_, E> {
-    /// Multiplies `R` rows by `P` panels. The `turns` tiles that use these panels each prefetch their
-    /// share of the next ones, so memory is kept busy for the whole time that the multipliers are.
+    /// Multiplies `R` rows by `P` panels.
     ///
     /// # Safety
     /// Nothing else may be using those outputs.
@@ -179,20 +231,20 @@ impl<E: Encoding> Gemm<'_, E> {
         &self,
         s: S,
         row: usize,
-        (expert, panel): (usize, usize),
-        (turn, turns): (usize, usize),
+        Panels { expert, first, gap, prefetch_offset, turns }: Panels,
     ) {
         let Matrix { panels, panel_len, .. } = *self.matrix;
         let (width, step) = (self.width, E::step::<S>());
-        let mut weights =
-            self.matrix.words[(expert * panels + panel) * panel_len..][..P * panel_len].as_ptr();
+        let apart = gap * panel_len;
+        let start = (expert * panels + first) * panel_len;
+        let mut weights = self.matrix.words[start..][..(P - 1) * apart + panel_len].as_ptr();
         let (x, between_lines): ([_; R], _) = if needs_packing::<S, E>() {
             let tile = self.packed.words[row * width..][..R * width].as_ptr();
             (from_fn(|r| tile.wrapping_add(r * LINE)), (R - 1) * LINE)
         } else {
             (from_fn(|r| self.input.row(row + r).as_ptr()), 0)
         };
-        let mut ahead = weights.wrapping_add(P * panel_len + turn * panel_len / turns);
+        let mut ahead = weights.wrapping_add(prefetch_offset);
         let pace = (E::panel_len::<S>(GROUP) * E::inputs_per_word::<S>() * 2 * size_of::<f32>() / GROUP)
             .div_ceil(turns);
         let lines = if E::SCALED { GROUP / 2 / LINE } else { 1 };
@@ -204,12 +256,12 @@ impl<E: Encoding> Gemm<'_, E> {
                 for _ in 0..LINE / 2 {
                     for (p, sums) in sums.iter_mut().enumerate() {
                         for line in 0..(2 * step).div_ceil(LINE) {
-                            prefetch(ahead.wrapping_add(p * panel_len + line * LINE));
+                            prefetch(ahead.wrapping_add(p * apart + line * LINE));
                         }
                         // SAFETY: the loops cover exactly the panels and the rows above.
                         unsafe {
-                            accumulate::<S, E, R>(s, x, word, weights.add(p * panel_len), sums);
-                            accumulate::<S, E, R>(s, x, word + 1, weights.add(p * panel_len + step), sums);
+                            accumulate::<S, E, R>(s, x, word, weights.add(p * apart), sums);
+                            accumulate::<S, E, R>(s, x, word + 1, weights.add(p * apart + step), sums);
                         }
                     }
                     (word, weights) = (word + 2, weights.wrapping_add(2 * step));
@@ -220,7 +272,7 @@ impl<E: Encoding> Gemm<'_, E> {
             if E::SCALED {
                 for p in 0..P {
                     // SAFETY: a group's scales follow its steps.
-                    unsafe { add_scaled(s, &sums[p], weights.add(p * panel_len), &mut totals[p]) };
+                    unsafe { add_scaled(s, &sums[p], weights.add(p * apart), &mut totals[p]) };
                 }
                 (sums, weights) = (zeros, weights.wrapping_add(2 * S::LANES));
             }
@@ -232,7 +284,7 @@ impl<E: Encoding> Gemm<'_, E> {
                     sums = [s.mul(sums[0], scale), s.mul(sums[1], scale)];
                 }
                 // SAFETY: the caller meets this function's safety requirements.
-                unsafe { self.finish(s, row + r, panel + p, sums) };
+                unsafe { self.finish(s, row + r, first + p * gap, sums) };
             }
         }
     }
@@ -253,7 +305,8 @@ impl<E: Encoding> Gemm<'_, E> {
         let out = unsafe { self.out.part(row * self.stride + panel * width, width) };
         let [first, second] = match activation {
             Activation::None => sums,
-            Activation::Relu => [s.max(first, s.splat(0.0)), s.max(second, s.splat(0.0))],
+            // In this order of operands, a NaN stays a NaN.
+            Activation::Relu => [s.max(s.splat(0.0), first), s.max(s.splat(0.0), second)],
             Activation::Gelu => [gelu(s, first), gelu(s, second)],
             Activation::GatedSilu => return self.put(s, s.mul(times_sigmoid(s, first, first), second), out),
         };
