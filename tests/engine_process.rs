@@ -141,7 +141,9 @@ fn it_exits_with_its_parent_while_a_download_hangs() {
 fn check_accounts_for_every_kernel() {
     let output = engine("check --device cpu").output().unwrap();
     let report = String::from_utf8(output.stdout).unwrap();
-    let kernels: Vec<_> = report.lines().filter_map(|line| line.split(' ').next()).collect();
+    let (checks, choice) = report.split_once("The same GEMMs take").unwrap();
+    assert!(choice.contains("on portable. The engine uses "), "{choice}");
+    let kernels: Vec<_> = checks.lines().filter_map(|line| line.split(' ').next()).collect();
     assert_eq!(kernels, ["avx512-bf16", "avx512", "avx2", "portable"]);
     assert!(output.status.success() && report.contains("portable     ok"), "{report}");
     assert_eq!(

@@ -15,8 +15,8 @@ use crate::blas::Blas;
 use crate::nccl::Communicator;
 use crate::{Element, Gemm};
 
-/// Returns when every rank has called its own barrier, or fails with the name of a rank that has not.
-pub type Barrier = Box<dyn Fn() -> Result<()> + Send>;
+/// Returns when every rank is about to launch this many collectives. It fails if a rank has another number, or is late.
+pub type Barrier = Box<dyn Fn(usize) -> Result<()> + Send>;
 
 pub struct Connection {
     pub communicator: Communicator,
@@ -61,9 +61,9 @@ impl Connection {
         }
     }
 
-    /// Waits until every rank is ready to launch its collectives.
-    pub fn meet(&mut self) -> Result<()> {
-        (self.barrier)()?;
+    /// Waits until every rank is ready to launch so many `collectives`.
+    pub fn meet(&mut self, collectives: usize) -> Result<()> {
+        (self.barrier)(collectives)?;
         self.has_pending_collectives = true;
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::slice;
 
 use anyhow::Result;
 use bytemuck::Pod;
-use cudarc::driver::result::{self, DriverError};
+use cudarc::driver::result;
 use cudarc::driver::sys::CU_MEMHOSTALLOC_DEVICEMAP;
 
 use crate::Gpu;
@@ -63,7 +63,7 @@ impl Buffer {
         self.start
     }
 
-    /// Makes it hold at least `bytes`. If it has to grow, it waits for the queue and loses its content.
+    /// Makes it hold at least `bytes`. If it has to grow, it loses its content.
     pub fn reserve(&mut self, bytes: usize) -> Result<Pointer> {
         if bytes > self.len {
             *self = Self::new(&self.gpu, bytes)?;
@@ -200,27 +200,18 @@ impl<T: Pod + PartialEq> StagingBuffer<T> {
     }
 }
 
-impl Gpu {
-    /// Frees memory, once no work can touch it.
-    fn release(&self, free: impl FnOnce() -> Result<(), DriverError>) {
-        let queue = &mut self.lock().queue;
-        let _ = queue.sync();
-        queue.forget_graphs();
-        let freed = free();
-        queue.attempt(|_| Ok(freed?));
-    }
-}
-
 impl Drop for Buffer {
     fn drop(&mut self) {
-        // SAFETY: it is ours, and `release` waits for the device.
-        self.gpu.release(|| unsafe { result::free_sync(self.start.0) });
+        let Pointer(address) = self.start;
+        // SAFETY: it is ours, and the queue frees it only when the device is done with it.
+        self.gpu.lock().queue.release(Box::new(move || unsafe { result::free_sync(address) }));
     }
 }
 
 impl Drop for Pinned {
     fn drop(&mut self) {
-        // SAFETY: it is ours, and `release` waits for the device.
-        self.gpu.release(|| unsafe { result::free_host(self.start.0 as *mut c_void) });
+        let Pointer(address) = self.start;
+        // SAFETY: it is ours, and the queue frees it only when the device is done with it.
+        self.gpu.lock().queue.release(Box::new(move || unsafe { result::free_host(address as *mut c_void) }));
     }
 }

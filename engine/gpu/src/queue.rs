@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, anyhow};
-use cudarc::driver::result::{self, graph, stream};
+use cudarc::driver::result::{self, DriverError, graph, stream};
 use cudarc::driver::sys::{CUgraphExec, CUgraphInstantiate_flags, CUstream, CUstreamCaptureMode};
 
 use crate::Gemm;
@@ -29,6 +29,9 @@ pub enum Work {
     Collective(Collective),
 }
 
+/// Frees one allocation.
+pub type Free = Box<dyn FnOnce() -> Result<(), DriverError>>;
+
 /// Fields drop in this order, and each needs those after it.
 pub struct Queue {
     waiting: Vec<Work>,
@@ -39,6 +42,8 @@ pub struct Queue {
     pub times: Option<Times>,
     first_error: Option<Error>,
     graphs: Vec<Graph>,
+    /// The memory to free after the next synchronisation.
+    retired: Vec<Free>,
     pub connection: Option<Connection>,
     blas: Blas,
     pub stream: Stream,
@@ -67,6 +72,7 @@ impl Queue {
             times: None,
             first_error: None,
             graphs: Vec::new(),
+            retired: Vec::new(),
             connection: None,
             blas,
             stream,
@@ -104,6 +110,7 @@ impl Queue {
         if let Some(connection) = &mut self.connection {
             connection.has_pending_collectives = false;
         }
+        self.free_retired();
         let Some(first_error) = &self.first_error else { return Ok(()) };
         Err(first_error
             .downcast_ref::<OutOfMemory>()
@@ -128,17 +135,17 @@ impl Queue {
     /// Loads the kernels of the waiting work, and meets the other ranks if that work has a collective.
     fn prepare_collectives(&mut self) -> Result<()> {
         let Some(connection) = &mut self.connection else { return Ok(()) };
-        let mut has_collective = false;
+        let mut collectives = 0;
         for work in &self.waiting {
             match work {
                 // SAFETY: whoever queued the work guaranteed its buffers.
                 Work::Gemm(gemm) => unsafe { connection.load_kernel(gemm, &self.blas, self.stream.handle) }?,
-                Work::Collective(_) => has_collective = true,
+                Work::Collective(_) => collectives += 1,
                 // Our own kernels were loaded when they were looked up.
                 Work::Launch(_) => {}
             }
         }
-        if has_collective { connection.meet() } else { Ok(()) }
+        if collectives > 0 { connection.meet(collectives) } else { Ok(()) }
     }
 
     fn issue(&self, work: &[Work]) -> Result<()> {
@@ -199,9 +206,25 @@ impl Queue {
         Ok(())
     }
 
-    /// Call this when memory is freed, since a graph may refer to it. The stream must be synchronised.
-    pub fn forget_graphs(&mut self) {
-        self.graphs.clear();
+    /// Frees memory, once no work can touch it.
+    ///
+    /// Ranks may grow their buffers at different points of a step, and must still submit their collectives together.
+    /// So while a collective is queued, the memory stays until the step's own synchronisation.
+    pub fn release(&mut self, free: Free) {
+        self.retired.push(free);
+        if !self.waiting.iter().any(|work| matches!(work, Work::Collective(_))) {
+            // An error stays in the queue, and the next synchronisation returns it.
+            let _ = self.sync();
+        }
+    }
+
+    fn free_retired(&mut self) {
+        for free in std::mem::take(&mut self.retired) {
+            // A graph may refer to that memory.
+            self.graphs.clear();
+            let freed = free();
+            self.attempt(|_| Ok(freed?));
+        }
     }
 }
 

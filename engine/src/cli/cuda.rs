@@ -17,7 +17,7 @@ use crate::scheduler::Limits;
 
 /// A larger step keeps the tensor cores busier, and running requests waiting for longer.
 const BATCH_TOKENS: usize = 4096;
-pub const MEMORY_BOUND_TOKENS: usize = 128;
+const MEMORY_BOUND_TOKENS: usize = 128;
 
 pub fn load(flags: &Serve, gpus: &[Gpu]) -> Result<Loaded> {
     let (device, model) = (gpus[0].properties(), Model::open(flags)?);

@@ -24,6 +24,7 @@ const CPU_BATCH_TOKENS: usize = 512;
 const CPU_MEMORY_BOUND_TOKENS: usize = 6;
 const CPU_CACHE_BYTES: usize = 4 << 30;
 const SIM_BATCH_TOKENS: usize = 8192;
+const SIM_MEMORY_BOUND_TOKENS: usize = 128;
 const SIM_CACHE_TOKENS: usize = 4 << 20;
 /// The swap space that a simulated token takes, which is that of a Llama 3 8B token.
 const SIM_TOKEN_BYTES: usize = 128 << 10;
@@ -162,7 +163,7 @@ pub fn load_sim(flags: &Serve) -> Result<Loaded> {
     let capacity = Capacity {
         context: model_info.context,
         batch_tokens: SIM_BATCH_TOKENS,
-        memory_bound_tokens: super::cuda::MEMORY_BOUND_TOKENS,
+        memory_bound_tokens: SIM_MEMORY_BOUND_TOKENS,
         cache_tokens: SIM_CACHE_TOKENS,
         bytes_per_token: SIM_TOKEN_BYTES,
     };

@@ -15,7 +15,7 @@ const OUTPUTS: usize = 1024;
 /// One stream's decode, a few streams' decode, and a large batch or a prefill.
 const STEP_ROWS: [usize; 3] = [1, 8, 96];
 /// Other programs can only add time, so each kernel's quickest round counts.
-const ROUNDS: usize = 20;
+const ROUNDS: usize = 10;
 /// A kernel must be this much faster than one before it in [`Kernel::ALL`], so that noise does not decide a tie.
 const MARGIN: f64 = 1.02;
 

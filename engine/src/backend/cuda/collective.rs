@@ -1,6 +1,6 @@
 //! The all-reduce and the all-gather between ranks: by NCCL between GPUs, and by a plain sum on one.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use gpu::{Barrier, Buffer, Collective, Element, Gpu, Pointer};
 
 use super::Cuda;
@@ -18,8 +18,20 @@ pub enum Link {
 
 /// The `first` GPU and the next ones, `count` in all, connected by NCCL.
 pub fn connect(first: &Gpu, count: usize) -> Result<Vec<Gpu>> {
-    let barrier = |peers: Peers<()>| -> Barrier { Box::new(move || peers.meet(&mut (), |_| {})) };
+    let barrier = |peers| -> Barrier { Box::new(move |collectives| meet(&peers, collectives)) };
     first.connect(Peers::group(count).into_iter().map(barrier).collect(), MEETING_LIMIT)
+}
+
+/// A rank that launched more collectives than the others would be waiting for them while they allocate.
+fn meet(peers: &Peers<usize>, collectives: usize) -> Result<()> {
+    let mut fewest = collectives;
+    peers.meet(&mut fewest, |all| all.fill(all.iter().copied().fold(usize::MAX, usize::min)))?;
+    ensure!(
+        collectives == fewest,
+        "rank {} would launch {collectives} collectives, and another only {fewest}; report this",
+        peers.rank.index
+    );
+    Ok(())
 }
 
 impl Link {

@@ -68,7 +68,7 @@ faults! {
 #[test]
 fn an_allocation_beside_a_pending_collective_is_refused() {
     stand_in::run(&[("STAND_IN_DEVICES", "2")], || {
-        let no_barrier = || -> Barrier { Box::new(|| Ok(())) };
+        let no_barrier = || -> Barrier { Box::new(|_| Ok(())) };
         let gpus =
             Gpu::open().unwrap().connect(vec![no_barrier(), no_barrier()], Duration::from_secs(60)).unwrap();
         let buffers = [&gpus[0], &gpus[1]].map(|gpu| Buffer::from_slice(gpu, &[1f32]).unwrap());
