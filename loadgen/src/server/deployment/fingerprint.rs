@@ -1,7 +1,8 @@
-//! A hash of what shell commands would run: their text, the files that they name, and the environment.
+//! A hash of what shell commands would run: their text, the files and checkouts that they use, and the environment.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::SystemTime;
 use std::{env, fs};
 
@@ -9,10 +10,41 @@ use formats::pattern;
 use runs::redact;
 use serde_json::json;
 
-/// The hash changes when a script is edited, a program is rebuilt, or a variable is set.
+/// Compose reads these files although no command names them.
+const COMPOSE_FILES: &str =
+    "compose.yaml compose.yml compose.override.yaml docker-compose.yaml docker-compose.yml .env";
+
+/// The hash changes when a script or a checkout is edited, a program is rebuilt, or a variable is set.
 pub fn of_commands(lines: &[&str]) -> String {
-    let files: Vec<_> = lines.iter().map(|line| named_files(line)).collect();
-    runs::short_hash(json!([of_text(lines), files, variables()]).to_string())
+    let files: Vec<_> = lines.iter().chain([&COMPOSE_FILES]).map(|line| named_files(line)).collect();
+    let checkouts: BTreeSet<_> = folders(lines).iter().filter_map(|folder| checkout_state(folder)).collect();
+    runs::short_hash(json!([of_text(lines), files, checkouts, variables()]).to_string())
+}
+
+/// The working directory, and the folder of each path that `lines` name.
+fn folders(lines: &[&str]) -> BTreeSet<PathBuf> {
+    let mut folders = BTreeSet::from([PathBuf::from(".")]);
+    for path in lines.iter().flat_map(|line| words(line)).map(Path::new) {
+        if path.is_dir() {
+            folders.insert(path.into());
+        } else if path.is_file() {
+            folders.insert(path.with_file_name("."));
+        }
+    }
+    folders
+}
+
+/// A hash of the commit and the edits of the git checkout that holds `folder`. A server may load any of its files.
+fn checkout_state(folder: &Path) -> Option<String> {
+    let git = |arguments: &[&str]| {
+        let output = Command::new("git").args(arguments).current_dir(folder).output().ok()?;
+        output.status.success().then_some(output.stdout)
+    };
+    Some(runs::short_hash([git(&["rev-parse", "HEAD"])?, git(&["diff-index", "--patch", "HEAD"])?].concat()))
+}
+
+fn words(line: &str) -> impl Iterator<Item = &str> {
+    pattern!(r"[\w./+@-]+").find_iter(line).map(|found| found.as_str())
 }
 
 /// A hash of the commands' text alone. No secret goes into it.
@@ -26,7 +58,7 @@ fn named_files(line: &str) -> BTreeMap<&str, (u64, SystemTime)> {
     let redirections = pattern!(r">\s*([\w./+@-]+)").captures_iter(line);
     let written: BTreeSet<_> = redirections.map(|found| found[1].to_owned()).collect();
     let mut files = BTreeMap::new();
-    for word in pattern!(r"[\w./+@-]+").find_iter(line).map(|found| found.as_str()) {
+    for word in words(line) {
         if !written.contains(word)
             && let Some(file) = find_file(word)
             && let Ok(modified) = file.modified()
@@ -78,6 +110,20 @@ mod tests {
         fs::write(&log, "started").unwrap();
         assert_eq!(of_commands(&[&line]), first);
         fs::write(&script, "fixed").unwrap();
+        assert_ne!(of_commands(&[&line]), first);
+    }
+
+    #[test]
+    fn an_edit_to_a_checkout_changes_the_hash_though_no_command_names_the_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let source = folder.path().join("scheduler.py");
+        fs::write(&source, "slow").unwrap();
+        let commit =
+            "git init -q && git add . && git -c user.name=a -c user.email=a@example.com commit -qm slow";
+        assert!(Command::new("sh").args(["-c", commit]).current_dir(&folder).status().unwrap().success());
+        let line = format!("cd {} && python3 -m server --port {{port}}", folder.path().display());
+        let first = of_commands(&[&line]);
+        fs::write(&source, "fixed").unwrap();
         assert_ne!(of_commands(&[&line]), first);
     }
 }
