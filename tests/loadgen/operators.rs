@@ -1,5 +1,6 @@
 //! Start-up time, the workers' counters, energy, cost, and tuning.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Instant;
 
@@ -10,11 +11,11 @@ fn exporter(text: impl Fn() -> String + Send + Sync + 'static) -> Mock {
     Mock::start(move |request| (request.path == "/metrics").then(|| Answer(200, vec![Step::Send(text())])))
 }
 
-/// A worker whose counters rise by the same amounts at each reading.
-fn worker(hits: u32, accepted: u32) -> Mock {
-    let readings = AtomicU32::new(0);
+/// A worker whose counters rise by the same amounts for each request that the router has `served`.
+fn worker(served: &Arc<AtomicU32>, hits: u32, accepted: u32) -> Mock {
+    let served = served.clone();
     exporter(move || {
-        let n = readings.fetch_add(1, Relaxed);
+        let n = served.load(Relaxed);
         let counters = [
             ("prefix_cache_hits", hits),
             ("prefix_cache_queries", 10),
@@ -30,9 +31,16 @@ fn worker(hits: u32, accepted: u32) -> Mock {
 
 #[test]
 fn workers_and_gpus_behind_a_router_add_up_and_get_no_key() {
-    let (folder, router) =
-        (Folder::new(), Mock::start(|request| request.is_load().then(|| request.stream(1500))));
-    let (workers, began) = ([worker(2, 9), worker(6, 5)], Instant::now());
+    let folder = Folder::new();
+    let served = Arc::new(AtomicU32::new(0));
+    let workers = [worker(&served, 2, 9), worker(&served, 6, 5)];
+    let router = Mock::start(move |request| {
+        request.is_load().then(|| {
+            served.fetch_add(1, Relaxed);
+            request.stream(1500)
+        })
+    });
+    let began = Instant::now();
     let series = move |gpu, mig| {
         format!(
             "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION{{UUID=\"{gpu}\",GPU_I_ID=\"{mig}\"}} {}\n",

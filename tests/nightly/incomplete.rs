@@ -67,7 +67,7 @@ fn a_night_with_records_cut_short_on_either_side_is_exit_2_and_never_a_base() {
         folder.report(&["diff", "v1", "v2"]).exits(2);
         fs::write(&path, whole).unwrap();
         store(&folder, run("v3", 3, 90.0));
-        folder.report(&["check"]).exits(1).says("after v1 and by");
+        folder.report(&["check"]).exits(1).says("between v1 and v2");
     }
 }
 
