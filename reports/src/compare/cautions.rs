@@ -271,7 +271,9 @@ impl fmt::Display for Caution {
                 format!("No request succeeded in {} of {side}, so it has no latencies.", count(*runs, "run"))
             }
             Self::UnequalDuet => "While both servers ran at once, one failed more requests than the other or wrote \
-                 other numbers of tokens, so their CPU times do not compare. Add --ignore-eos, or lower the load."
+                 other numbers of tokens, so their CPU times do not compare. If requests failed, lower the load. \
+                 Otherwise add --ignore-eos or, for a server that ignores that field, lower --output-len until no reply \
+                 ends early."
                 .into(),
             Self::UnlikeThreads { threads: [base, candidate] } => format!(
                 "The base kept {base:.1} threads busy, and the candidate {candidate:.1}. Shared cores favour the server with \
