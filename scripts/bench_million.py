@@ -3,7 +3,7 @@
 
     scripts/bench_million.py [--vllm-bench PATH] [--sharegpt]
 
-Exit 1: a request failed, a run took 1 GB, or `report diff` took ten seconds.
+Exit 1: a request failed, a run took 200 MB, or `report diff` took ten seconds.
 """
 
 import math
@@ -17,7 +17,7 @@ from pathlib import Path
 import clients
 from servers import print_header, print_row
 
-MAX_MB, MAX_DIFF_SECONDS = 1000, 10
+MAX_MB, MAX_DIFF_SECONDS = 200, 10
 
 
 def main() -> int:
