@@ -23,6 +23,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -138,13 +139,14 @@ def load(url: str, flags: list[str], args: argparse.Namespace) -> Any:
     return servers.loadgen(args.bin, ["serve-bench", "--base-url", url, *common, *flags])
 
 
-def write_quoting_prompts(sharegpt: str, path: Path) -> None:
-    """Each prompt has a text from ShareGPT, and ends with the first words of a copy of it."""
+@cache
+def quoting_prompts(sharegpt: str) -> str:
+    """JSON lines. Each prompt has a text from ShareGPT, and ends with the first words of a copy of it."""
     with (gzip.open if sharegpt.endswith(".gz") else open)(sharegpt, "rt") as file:
         turns = [turn["value"] for conversation in json.load(file) for turn in conversation["conversations"]]
     texts = [turn[:QUOTED_CHARACTERS] for turn in turns if len(turn) > QUOTED_CHARACTERS][:QUOTED_TEXTS]
     prompts = [f"{text}\n\nHere is the same text again:\n\n{' '.join(text.split()[:3])}" for text in texts]
-    path.write_text("".join(json.dumps({"prompt": prompt}) + "\n" for prompt in prompts))
+    return "".join(json.dumps({"prompt": prompt}) + "\n" for prompt in prompts)
 
 
 def measure(name: str, args: argparse.Namespace) -> dict[str, Any]:
@@ -154,7 +156,7 @@ def measure(name: str, args: argparse.Namespace) -> dict[str, Any]:
         prefill = load(url, lengths.format(PREFILL_TOKENS, 1, 5).split(), args)
         decode = load(url, lengths.format(DECODE_PROMPT, DECODE_TOKENS, 3).split(), args)
         quotes = Path(scratch, "quotes.jsonl")
-        write_quoting_prompts(args.dataset_path, quotes)
+        quotes.write_text(quoting_prompts(args.dataset_path))
         one_by_one = f"--max-concurrency 1 --num-prompts {QUOTED_TEXTS} --output-len {DECODE_TOKENS}".split()
         quote = load(url, ["--dataset-path", str(quotes), "--backend", "openai", *one_by_one], args)
         rate = f"--request-rate 16 --num-prompts {args.num_prompts}".split()
