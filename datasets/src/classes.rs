@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use crate::Outline;
 use crate::files::Fields;
 
 /// The most classes that a run may have. A column with more values is a label of some other kind.
@@ -23,8 +24,9 @@ pub fn of_row(fields: &Fields) -> Option<Arc<str>> {
 }
 
 /// Gives every conversation a class, or none of them. If they name too many, it says so in the `notes`.
-pub fn settle(classes: Vec<&mut Option<Arc<str>>>, notes: &mut Vec<String>) {
-    let written: BTreeSet<_> = classes.iter().map(|class| class.as_deref().unwrap_or(UNNAMED)).collect();
+pub fn settle(outlines: &mut [Outline], notes: &mut Vec<String>) {
+    let mut written = BTreeSet::new();
+    written.extend(outlines.iter().map(written_class));
     if written.len() > MAX_CLASSES {
         notes.push(format!("the rows name over {MAX_CLASSES} classes, so no class has figures of its own."));
     }
@@ -32,9 +34,16 @@ pub fn settle(classes: Vec<&mut Option<Arc<str>>>, notes: &mut Vec<String>) {
     if (2..=MAX_CLASSES).contains(&written.len()) {
         names = distinct_names(&written, notes);
     }
-    for class in classes {
-        *class = names.get(class.as_deref().unwrap_or(UNNAMED)).cloned();
+    for outline in outlines {
+        let name = names.get(written_class(outline));
+        if name != outline.origin().class.as_ref() {
+            outline.origin_mut().class = name.cloned();
+        }
     }
+}
+
+fn written_class(outline: &Outline) -> &str {
+    outline.origin().class.as_deref().unwrap_or(UNNAMED)
 }
 
 /// A name for each class. Classes such as `<1k` and `>1k`, which would share one, are numbered.
@@ -57,7 +66,11 @@ fn distinct_names(written: &BTreeSet<&str>, notes: &mut Vec<String>) -> BTreeMap
 
 #[test]
 fn classes_that_differ_only_in_their_signs_stay_apart() {
-    let mut classes = ["<1k", ">1k", "_1k-1", "long chat"].map(|class| Some(Arc::from(class)));
-    settle(classes.iter_mut().collect(), &mut Vec::new());
-    assert_eq!(classes, ["_1k-2", "_1k-3", "_1k-1", "long_chat"].map(|class| Some(Arc::from(class))));
+    let mut outlines = ["<1k", ">1k", "_1k-1", "long chat"].map(|class| {
+        let mut outline = Outline::filler(&[(0, 8)], 8);
+        outline.origin_mut().class = Some(class.into());
+        outline
+    });
+    settle(&mut outlines, &mut Vec::new());
+    assert_eq!(outlines.each_ref().map(written_class), ["_1k-2", "_1k-3", "_1k-1", "long_chat"]);
 }

@@ -114,6 +114,20 @@ impl<'a> Collector<'a> {
         (fitting > 0).then(|| self.add(conversation.into()))
     }
 
+    /// Offers the conversation of one row of a file, and counts that row in the file's `accounts`.
+    pub fn offer_row(
+        &mut self,
+        conversation: Conversation,
+        source_row: Option<u32>,
+        accounts: &mut Accounts,
+    ) {
+        let offered = self.offer(conversation);
+        accounts.count_offer(1, offered.is_some());
+        if let Some(outline) = offered {
+            outline.origin_mut().source_row = source_row;
+        }
+    }
+
     /// Adds and returns a conversation if all its turns fit the context. An agent's calls need each other.
     pub fn offer_whole(&mut self, mut conversation: Conversation) -> Option<&mut Outline> {
         let mut lengths = Vec::new();
@@ -214,7 +228,7 @@ impl<'a> Collector<'a> {
     /// `name` says which dataset it was.
     pub fn finish(mut self, name: &str) -> Result<Drawn<Outline>> {
         let Drawn { conversations, notes, .. } = &mut self.drawn;
-        classes::settle(conversations.iter_mut().map(|outline| &mut outline.class).collect(), notes);
+        classes::settle(conversations, notes);
         match (self.drawn.conversations.is_empty(), self.draw.context) {
             (false, _) => Ok(self.drawn),
             (true, Some(context)) if self.drawn.dropped > 0 => bail!(

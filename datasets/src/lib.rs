@@ -29,7 +29,7 @@ pub use filler::{Filler, SALT_TOKENS};
 pub use formats::Encoding;
 pub use image::Image;
 pub use kind::FileKind;
-pub use outline::Outline;
+pub use outline::{Origin, Outline};
 pub use source::{FileHints, MixPart, ShareGptSample, Source};
 pub use sources::hf::HubDataset;
 pub use sources::prefix_repetition::PrefixRepetition;

@@ -9,15 +9,22 @@ use crate::{Conversation, Filler, Message, Turn};
 /// All that is needed to write a [`Conversation`]. Copies share their text.
 #[derive(Clone, Debug)]
 pub struct Outline {
-    /// When a trace has it arrive.
-    pub recorded_at: Option<Duration>,
     /// How many times the dataset had been repeated before this was drawn.
     pub lap: u64,
+    /// Generated conversations have none, which halves their size.
+    origin: Option<Arc<Origin>>,
+    content: Content,
+}
+
+/// What a file says about a conversation, besides its content.
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    /// When a trace has it arrive.
+    pub recorded_at: Option<Duration>,
     /// The class of traffic that it belongs to.
     pub class: Option<Arc<str>>,
     /// The number of its first row in the dataset's file, from 1.
     pub source_row: Option<u32>,
-    content: Content,
 }
 
 #[derive(Clone, Debug)]
@@ -50,7 +57,9 @@ impl Outline {
     /// One request, whose prompt is filler made of `parts`, each a seed and a length.
     pub fn filler(parts: &[(u64, u32)], output_len: u32) -> Self {
         Self::of(match *parts {
-            [(seed, input_len)] => Content::Plain { seed, input_len, output_len },
+            [(seed, input_len)] | [(_, 0), (seed, input_len)] => {
+                Content::Plain { seed, input_len, output_len }
+            }
             _ => Content::Filler { parts: parts.into(), output_len },
         })
     }
@@ -60,7 +69,17 @@ impl Outline {
     }
 
     fn of(content: Content) -> Self {
-        Self { recorded_at: None, lap: 0, class: None, source_row: None, content }
+        Self { lap: 0, origin: None, content }
+    }
+
+    /// When it was recorded, its class and its row.
+    pub fn origin(&self) -> &Origin {
+        static UNKNOWN: Origin = Origin { recorded_at: None, class: None, source_row: None };
+        self.origin.as_deref().unwrap_or(&UNKNOWN)
+    }
+
+    pub(crate) fn origin_mut(&mut self) -> &mut Origin {
+        Arc::make_mut(self.origin.get_or_insert_default())
     }
 
     /// Whether its text is filler.
@@ -108,12 +127,25 @@ impl Outline {
             Content::Text(turns) => turns.to_vec(),
             Content::Logged { log, row } => vec![log.turn(*row as usize)],
         };
-        Conversation { turns, recorded_at: self.recorded_at, generated: self.is_generated(), lap: self.lap }
+        Conversation {
+            turns,
+            recorded_at: self.origin().recorded_at,
+            generated: self.is_generated(),
+            lap: self.lap,
+        }
     }
 }
 
 impl From<Conversation> for Outline {
     fn from(Conversation { turns, recorded_at, lap, .. }: Conversation) -> Self {
-        Self { recorded_at, lap, ..Self::of(Content::Text(turns.into())) }
+        let origin = recorded_at.map(|_| Origin { recorded_at, ..Origin::default() }.into());
+        Self { lap, origin, content: Content::Text(turns.into()) }
     }
+}
+
+#[test]
+fn a_generated_prompt_with_no_shared_prefix_takes_forty_bytes() {
+    let outline = Outline::filler(&[(1, 0), (2, 32)], 10);
+    assert!(matches!(outline.content, Content::Plain { seed: 2, input_len: 32, output_len: 10 }));
+    assert!(size_of_val(&outline) <= 40);
 }

@@ -62,11 +62,13 @@ impl Mix {
             let draw =
                 Draw { count: Count::Exactly(count), seed, output_len: part.output_len, ..*collector.draw };
             let drawn = dataset.outline(&draw).with_context(|| format!("class {}", part.class))?;
-            let (mut outlines, class) = (collector.absorb(drawn), Some(part.class.as_str().into()));
-            outlines
-                .iter_mut()
-                .for_each(|outline| (outline.class, outline.recorded_at) = (class.clone(), None));
-            all.append(&mut outlines);
+            let class = Some(part.class.as_str().into());
+            for mut outline in collector.absorb(drawn) {
+                let origin = outline.origin_mut();
+                origin.class.clone_from(&class);
+                origin.recorded_at = None;
+                all.push(outline);
+            }
         }
         all.shuffle(&mut collector.rng());
         all.into_iter().for_each(|outline| _ = collector.add(outline));

@@ -18,7 +18,7 @@ use crate::accounts::{Accounts, LeftOut, Reading};
 use crate::draw::Collector;
 use crate::files::{Columns, DataFile, Fields, unpacked};
 use crate::outline::RequestLog;
-use crate::{Count, Outline, Turn, classes};
+use crate::{Count, Origin, Outline, Turn, classes};
 
 pub const BODY: &[&str] = &["body", "payload", "requestbody"];
 const COLUMNS: Columns = Columns {
@@ -154,8 +154,8 @@ impl Log {
         let count = if let Count::Exactly(count) = collector.draw.count { count } else { usize::MAX };
         for (index, row) in (0..).zip(&self.rows).take(count) {
             let outline = collector.add(Outline::logged(self.clone(), index));
-            (outline.recorded_at, outline.class) = (row.time, row.class.clone());
-            outline.source_row = row.source_row;
+            *outline.origin_mut() =
+                Origin { recorded_at: row.time, class: row.class.clone(), source_row: row.source_row };
         }
         let sent = count.min(self.rows.len());
         collector.note_share(sent, self.rows.len(), "requests");

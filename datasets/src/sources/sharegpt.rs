@@ -72,11 +72,7 @@ pub fn draw(file: &DataFile, multi_turn: bool, collector: &mut Collector) -> Res
         let read =
             accounts.read_row(row, |fields, accounts| Ok(read(fields, multi_turn, collector.draw, accounts)));
         if let Some(conversation) = read.with_context(|| file.path.display().to_string())? {
-            let offered = collector.offer(conversation);
-            accounts.count_offer(1, offered.is_some());
-            if let Some(outline) = offered {
-                outline.source_row = source_row;
-            }
+            collector.offer_row(conversation, source_row, accounts);
         }
         Ok(())
     })?;

@@ -9,9 +9,9 @@ use rand::Rng;
 use super::custom::{DEFAULT_OUTPUT_LEN, NO_OUTPUT_LEN};
 use super::timestamps::{self, Stamp, TimeUnit};
 use crate::accounts::{Accounts, LeftOut, Reading, has_failed};
-use crate::classes;
 use crate::draw::Collector;
 use crate::files::{Columns, CountColumn, DataFile, Fields, TokenCount, whole_number};
+use crate::{Origin, classes};
 
 pub const TIME: &[&str] = &["timestamp", "arrivedat", "arrivaltime"];
 pub const INPUT: &[&str] =
@@ -215,10 +215,12 @@ impl Trace {
             }
             let offered = collector.offer_filler(&parts, request.output_len.unwrap_or(DEFAULT_OUTPUT_LEN));
             accounts.count_offer(1, offered.is_some());
-            if let Some(conversation) = offered {
-                conversation.recorded_at = Some(*time - *start.get_or_insert(*time));
-                conversation.class.clone_from(&request.class);
-                conversation.source_row = request.source_row;
+            if let Some(outline) = offered {
+                *outline.origin_mut() = Origin {
+                    recorded_at: Some(*time - *start.get_or_insert(*time)),
+                    class: request.class.clone(),
+                    source_row: request.source_row,
+                };
             }
         }
         collector.note_share(count, self.requests.len(), "requests");

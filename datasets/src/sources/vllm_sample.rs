@@ -28,11 +28,7 @@ pub fn draw(file: &DataFile, collector: &mut Collector) -> Result<()> {
     visit_in_order(file, &COLUMNS, collector, &mut accounts, rank_of, |row, collector, accounts| {
         let source_row = row.number;
         if let Some(turn) = accounts.read_row(row, |fields, _| read(fields, draw))? {
-            let offered = collector.offer(Conversation::single(turn));
-            accounts.count_offer(1, offered.is_some());
-            if let Some(outline) = offered {
-                outline.source_row = source_row;
-            }
+            collector.offer_row(Conversation::single(turn), source_row, accounts);
         }
         Ok(())
     })?;

@@ -18,7 +18,7 @@ const MAX_SECONDS: f64 = 366.0 * 24.0 * 3600.0;
 /// The arrival times that `spec` asks for: a recording's own, or random ones. Those past `--duration` are left out.
 pub fn for_spec(spec: &BenchSpec, outlines: &[Outline]) -> Result<Vec<Duration>, Refusal> {
     let (load, count) = (&spec.load, outlines.len());
-    let recorded = outlines.iter().map(|outline| Some(outline.recorded_at?.as_secs_f64())).collect();
+    let recorded = outlines.iter().map(|outline| Some(outline.origin().recorded_at?.as_secs_f64())).collect();
     let recorded = Option::<Vec<_>>::filter(recorded, |_| spec.is_self_timed());
     match (recorded, load.request_rate) {
         (Some(times), Some(rate)) => at_rate(&times, rate).at_key("request_rate"),

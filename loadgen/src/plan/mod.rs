@@ -29,7 +29,7 @@ const MIN_SLICE_OF_A_RATE: usize = 4;
 /// What one client is to send.
 pub struct Plan {
     /// When each conversation is due.
-    pub arrivals: Vec<Duration>,
+    pub arrivals: Arc<Vec<Duration>>,
     pub concurrency: Concurrency,
     pub deadline: Option<Deadline>,
     pub size: Size,
@@ -71,8 +71,8 @@ pub struct Size {
 
 /// A run's conversations and their arrivals. It makes the plan of the whole run, or of one slice at a time.
 pub struct Planner {
-    pub outlines: Arc<[Outline]>,
-    pub arrivals: Vec<Duration>,
+    pub outlines: Arc<Vec<Outline>>,
+    pub arrivals: Arc<Vec<Duration>>,
     pub concurrency: Concurrency,
     pub deadline: Option<Deadline>,
     pub builder: Arc<BodyBuilder>,
@@ -119,7 +119,7 @@ impl Planner {
             limited => limited,
         };
         let plan = self.plan((0..distinct).cycle().take(total), Duration::ZERO, concurrency, 0);
-        Plan { arrivals: vec![Duration::ZERO; total], ..plan }
+        Plan { arrivals: vec![Duration::ZERO; total].into(), ..plan }
     }
 
     /// Divides the conversations into the shortest slices that still put the run's load on a server.
@@ -147,7 +147,11 @@ impl Planner {
     ) -> Plan {
         let count = self.outlines.len();
         let first_lap = || indices.clone().take_while(|&index| index < count);
-        let arrivals: Vec<_> = first_lap().map(|index| self.arrivals[index].saturating_sub(start)).collect();
+        let arrivals = if start.is_zero() && first_lap().eq(0..count) {
+            self.arrivals.clone()
+        } else {
+            Arc::new(first_lap().map(|index| self.arrivals[index].saturating_sub(start)).collect())
+        };
         let mut size = Size { last_arrival: arrivals.last().copied().unwrap_or_default(), ..Size::default() };
         for (input_len, output_len) in first_lap().flat_map(|index| self.outlines[index].lengths()) {
             size.requests += 1;
@@ -170,7 +174,7 @@ impl Plan {
         filler: &Filler,
         template: BodyTemplate,
     ) -> Self {
-        let arrivals = vec![Duration::ZERO; outlines.len()];
+        let arrivals = vec![Duration::ZERO; outlines.len()].into();
         let builder = BodyBuilder::plain(template, filler);
         Planner { outlines: outlines.into(), arrivals, concurrency, deadline: None, builder: builder.into() }
             .share(Shard::WHOLE)

@@ -4,8 +4,9 @@ use std::sync::mpsc::{Receiver, sync_channel};
 
 use super::PlannedConversation;
 
-/// Bodies are made in batches of about this many bytes.
+/// Bodies are made in batches of about this many bytes, and of at most this many conversations.
 const BATCH_BYTES: usize = 256 << 10;
+const BATCH_CONVERSATIONS: usize = 256;
 /// This many batches are made before the clock starts, which is all of most plans.
 const BATCHES_AHEAD: usize = 128;
 
@@ -44,6 +45,7 @@ impl Iterator for Supply {
 fn batch(planned: &mut impl Iterator<Item = PlannedConversation>) -> Option<Vec<PlannedConversation>> {
     let (mut batch, mut bytes) = (Vec::new(), 0);
     while bytes < BATCH_BYTES
+        && batch.len() < BATCH_CONVERSATIONS
         && let Some(next) = planned.next()
     {
         bytes += size_of_val(&next)

@@ -96,7 +96,7 @@ impl<'a> ActiveRun<'a> {
         active.observers.extend(GpuMemoryWatch::new(active.setup.server).map(boxed));
         // A sample of conversations would break up the batches of a latency run.
         if !active.setup.needs_every_record && active.setup.run.scenario.kind != Kind::Latency {
-            active.kept = KeptRecords::backed_by_disk();
+            active.kept = KeptRecords::backed_by_disk(plan.size.requests);
         }
         let run = &mut active.setup.run;
         let share = run.shard.map_or(String::new(), |shard| format!(" as shard {shard}"));
@@ -131,8 +131,8 @@ impl<'a> ActiveRun<'a> {
         let to_record = &|ended| {
             let mut record = Record { slice, ..replies::inspect(ended, tokenizer) };
             let outline = &planner.outlines[record.index % planner.outlines.len()];
-            record.class = outline.class.as_deref().map(String::from);
-            record.source_row = outline.source_row;
+            record.class = outline.origin().class.as_deref().map(String::from);
+            record.source_row = outline.origin().source_row;
             if record.tokens.estimated && outline.is_logged() {
                 record.tokens.input =
                     replies::count_logged(&outline.write(&planner.builder.filler).turns[0].fields, tokenizer);

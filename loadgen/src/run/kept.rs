@@ -21,6 +21,8 @@ pub struct KeptRecords {
     all_chunks: usize,
     early_stops: EarlyStops,
     may_be_long: bool,
+    /// How many requests the plan has. A long plan's records are left on the disk from the first on.
+    planned: usize,
 }
 
 /// The sums over all of a run's records, with those records or, for a long run, an even sample of its conversations.
@@ -43,12 +45,12 @@ pub enum Extent {
 
 impl KeptRecords {
     /// Records that are written to the disk as well, and so need not all be kept.
-    pub fn backed_by_disk() -> Self {
-        Self { may_be_long: true, ..Self::default() }
+    pub fn backed_by_disk(planned: usize) -> Self {
+        Self { may_be_long: true, planned, ..Self::default() }
     }
 
     pub fn is_long(&self) -> bool {
-        self.may_be_long && (self.all_records > MAX_RECORDS || self.all_chunks > MAX_CHUNKS)
+        self.may_be_long && (self.planned.max(self.all_records) > MAX_RECORDS || self.all_chunks > MAX_CHUNKS)
     }
 
     pub fn extend(&mut self, ended: Vec<Record>) {
@@ -93,7 +95,12 @@ impl KeptRecords {
             }
         });
         records.sort_unstable_by_key(Record::place);
-        let extent = marked.and(read).map_or_else(Extent::Damaged, |()| Extent::Sample { one_in });
+        let extent = match marked.and(read) {
+            Err(error) => Extent::Damaged(error),
+            // A long plan may have been cut short.
+            Ok(()) if one_in == 1 => Extent::All,
+            Ok(()) => Extent::Sample { one_in },
+        };
         Summed { tally, records, extent }
     }
 }
@@ -128,6 +135,23 @@ mod tests {
     }
 
     #[test]
+    fn a_long_plan_holds_few_records_from_the_start_and_has_all_of_them_if_it_is_cut_short() {
+        let folder = tempfile::tempdir().unwrap();
+        let run = Run { id: runs::random_id(), label: "soak".into(), schema: runs::SCHEMA, ..Run::default() };
+        let mut writer = Store::new(folder.path()).begin(&run).unwrap();
+        let mut kept = KeptRecords::backed_by_disk(1_000_000);
+        for first in (0..10_000).step_by(1000) {
+            let ended: Vec<_> = (first..first + 1000).map(record).collect();
+            writer.append(&ended).unwrap();
+            kept.extend(ended);
+        }
+        assert!(kept.records.len() <= 3000, "{} records", kept.records.len());
+        let Summed { records, extent, .. } = kept.sum_up(&writer, None, false);
+        assert!(matches!(extent, Extent::All));
+        assert_eq!(records.len(), 10_000);
+    }
+
+    #[test]
     fn a_long_run_holds_few_records_and_still_counts_every_request() {
         const REQUESTS: usize = 120_000;
         let folder = tempfile::tempdir().unwrap();
@@ -135,7 +159,7 @@ mod tests {
         let mut run =
             Run { id: runs::random_id(), label: "soak".into(), schema: runs::SCHEMA, ..Run::default() };
         let mut writer = store.begin(&run).unwrap();
-        let mut kept = KeptRecords::backed_by_disk();
+        let mut kept = KeptRecords::backed_by_disk(0);
         for first in (0..REQUESTS).step_by(1000) {
             let ended: Vec<_> = (first..first + 1000).map(record).collect();
             writer.append(&ended).unwrap();

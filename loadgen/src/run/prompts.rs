@@ -22,7 +22,8 @@ pub struct Prompts {
 /// The conversations of a draw, which the plans of several runs can share.
 #[derive(Clone)]
 pub struct Selection {
-    pub outlines: Arc<[Outline]>,
+    /// Turning the `Vec` into a slice would copy it, and a large draw would be in memory twice.
+    pub outlines: Arc<Vec<Outline>>,
     /// The number of prompts that did not fit the server's context.
     pub dropped: usize,
     pub notes: Vec<String>,

@@ -97,7 +97,7 @@ impl Runner {
         ensure!(count >= shards, "{count} prompts are too few for {shards} shards; raise --num-prompts");
         if count < outlines.len() {
             notes.push(format!("--duration took in {count} of the {} recorded arrivals.", outlines.len()));
-            outlines = outlines[..count].into();
+            outlines = outlines[..count].to_vec().into();
         }
         let repeats = spec.num_prompts().is_none() && !spec.dataset()?.is_verbatim();
         let deadline = match spec.soak() {
@@ -118,7 +118,8 @@ impl Runner {
         let repeats_prompts =
             (deadline.is_some() && repeats) || outlines.iter().any(|outline| outline.lap > 0);
         notes.extend(prefix_cache::avoid(spec, server, &mut builder, repeats_prompts, &outlines));
-        let planner = Planner { outlines, arrivals, concurrency, deadline, builder: builder.into() };
+        let planner =
+            Planner { outlines, arrivals: arrivals.into(), concurrency, deadline, builder: builder.into() };
         let Planner { outlines, arrivals, builder, .. } = &planner;
         sender.threads = threads(spec.load.client_threads, &planner, server);
 

@@ -1,6 +1,7 @@
 //! Decides when each conversation starts. It has no clock and does no I/O: time is an argument.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::plan::{Concurrency, Deadline};
@@ -28,7 +29,7 @@ pub struct Start {
 
 pub struct Pacer {
     /// These times count from the start of the run, so that lateness never adds up.
-    arrivals: Vec<Duration>,
+    arrivals: Arc<Vec<Duration>>,
     concurrency: Concurrency,
     deadline: Option<Deadline>,
     started: usize,
@@ -40,7 +41,12 @@ pub struct Pacer {
 }
 
 impl Pacer {
-    pub fn new(arrivals: Vec<Duration>, concurrency: Concurrency, deadline: Option<Deadline>) -> Self {
+    pub fn new(
+        arrivals: impl Into<Arc<Vec<Duration>>>,
+        concurrency: Concurrency,
+        deadline: Option<Deadline>,
+    ) -> Self {
+        let arrivals = arrivals.into();
         let most =
             if deadline.is_some_and(|deadline| deadline.repeats) { usize::MAX } else { arrivals.len() };
         let slots = if let Concurrency::Cap(cap) = concurrency { cap.min(most) } else { 0 };

@@ -21,7 +21,7 @@ use super::trace::{self, MAX_TOKENS};
 use crate::accounts::{Accounts, LeftOut, Reading};
 use crate::draw::Collector;
 use crate::files::{Columns, DataFile, Fields};
-use crate::{Conversation, Deferred, Links, Message, Turn};
+use crate::{Conversation, Deferred, Links, Message, Origin, Turn};
 
 /// A Weka trace keeps its calls under `requests`. `plain_text` stops the reader from taking those for the rows.
 pub const COLUMNS: Columns = Columns {
@@ -139,9 +139,11 @@ impl AgentTrace {
             let offered = collector.offer_whole(Conversation::of(turns));
             accounts.count_offer(session.rows, offered.is_some());
             if let Some(outline) = offered {
-                outline.recorded_at = session.start.map(|start| start - *first_start.get_or_insert(start));
-                outline.class.clone_from(&session.class);
-                outline.source_row = session.source_row;
+                *outline.origin_mut() = Origin {
+                    recorded_at: session.start.map(|start| start - *first_start.get_or_insert(start)),
+                    class: session.class.clone(),
+                    source_row: session.source_row,
+                };
             }
         }
         accounts

@@ -13,7 +13,7 @@ use super::shuffle::visit_rows;
 use crate::accounts::{Accounts, LeftOut};
 use crate::draw::Collector;
 use crate::files::{CountColumn, DataFile, DecimalMark};
-use crate::{Conversation, Tokenizer, Turn};
+use crate::{Conversation, Origin, Tokenizer, Turn};
 pub use request::message;
 use request::{COLUMNS, Request};
 
@@ -194,8 +194,8 @@ impl DrawnSession {
     fn offer(self, collector: &mut Collector, accounts: &mut Accounts) {
         let mut fitting_turns = 0;
         if let Some(outline) = collector.offer(Conversation::of(self.turns)) {
-            outline.class = self.class;
-            outline.source_row = self.source_row;
+            *outline.origin_mut() =
+                Origin { recorded_at: None, class: self.class, source_row: self.source_row };
             fitting_turns = outline.lengths().len();
         }
         for start in self.row_starts {
