@@ -55,7 +55,7 @@ impl Experiment {
         // Each side has had about half of the time.
         let least_demand = watch.began.elapsed().mul_f64(MIN_DEMAND / 2.0);
         let busy_threads = worked.each_ref().map(|times| times.parallelism(least_demand));
-        let cores = busy_threads.into_iter().flatten().fold(1.0, f64::max).round() as usize;
+        let cores = worked[Base].cores_needed(least_demand).max(worked[Candidate].cores_needed(least_demand));
         self.say("Sending the load to both sides at once");
         let [base, candidate] = active;
         let parts = self.runner.duet([&mut base.setup, &mut candidate.setup], cores, &worked)?;

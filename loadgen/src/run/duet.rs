@@ -64,38 +64,20 @@ impl Runner {
     /// tells which threads of each server are the busy ones.
     pub fn duet(
         &self,
-        mut setups: [&mut Setup; 2],
+        setups: [&mut Setup; 2],
         cores: usize,
         worked: &[ThreadTimes; 2],
     ) -> Result<[DuetPart; 2]> {
         let trees = [process_tree(setups[0].server)?, process_tree(setups[1].server)?];
         let cpus = shared_cpus(&trees, cores)?;
-        let _pinned = [trees[0].pin(&cpus, &worked[0])?, trees[1].pin(&cpus, &worked[1])?];
+        let busy = worked[0].busy_count().max(worked[1].busy_count());
+        let _pinned = [trees[0].pin(&cpus, &worked[0], busy)?, trees[1].pin(&cpus, &worked[1], busy)?];
 
-        let start_s = |setup: &Setup| setup.server.info.startup_s.unwrap_or(0.0);
-        let quicker_start_s = start_s(setups[0]).min(start_s(setups[1]));
-        let began = Instant::now();
-        let mut rounds = [Vec::new(), Vec::new()];
-        let mut latencies = Vec::new();
-        let mut is_fair = true;
-        for sent in 1..=MAX_ROUNDS {
-            self.salt_alike(&mut setups);
-            let round = send_to_both([setups[0], setups[1]])?;
-            is_fair = did_the_same_work(&round);
-            latencies.extend(latencies_while_both_worked(&round));
-            for (own_rounds, own) in rounds.iter_mut().zip(round) {
-                own_rounds.push(own);
-            }
-            // A server that batches does other work in each round, so rounds also go on for as long as a start takes.
-            let next_end_s = began.elapsed().as_secs_f64() * (sent + 1) as f64 / sent as f64;
-            let is_cheap = next_end_s <= quicker_start_s;
-            let is_needed = is_noisy(&latencies) && began.elapsed() < MAX_TIME_FOR_NOISE;
-            if !is_fair || !(is_cheap || is_needed) {
-                break;
-            }
-        }
-
-        let mut parts = rounds.map(DuetPart::from_rounds);
+        let rounds = self.send_rounds(setups)?;
+        let is_fair = rounds.iter().all(did_the_same_work);
+        let latencies = latencies_of(&rounds);
+        let (base, candidate): (Vec<_>, Vec<_>) = rounds.into_iter().map(Into::into).unzip();
+        let mut parts = [base, candidate].map(DuetPart::from_rounds);
         for (side, part) in parts.iter_mut().enumerate() {
             part.duet.cores = cpus.len();
             if is_fair {
@@ -106,6 +88,28 @@ impl Runner {
             }
         }
         Ok(parts)
+    }
+
+    /// Sends the load to both servers once or several times, and stops at a round in which their work differs.
+    fn send_rounds(&self, mut setups: [&mut Setup; 2]) -> Result<Vec<[Round; 2]>> {
+        let start_s = |setup: &Setup| setup.server.info.startup_s.unwrap_or(0.0);
+        let quicker_start_s = start_s(setups[0]).min(start_s(setups[1]));
+        let began = Instant::now();
+        let mut rounds = Vec::new();
+        for sent in 1..=MAX_ROUNDS {
+            self.salt_alike(&mut setups);
+            let round = send_to_both([setups[0], setups[1]])?;
+            let is_fair = did_the_same_work(&round);
+            rounds.push(round);
+            // A server that batches does other work in each round, so rounds also go on for as long as a start takes.
+            let next_end_s = began.elapsed().as_secs_f64() * (sent + 1) as f64 / sent as f64;
+            let is_cheap = next_end_s <= quicker_start_s;
+            let is_needed = is_noisy(&latencies_of(&rounds)) && began.elapsed() < MAX_TIME_FOR_NOISE;
+            if !is_fair || !(is_cheap || is_needed) {
+                break;
+            }
+        }
+        Ok(rounds)
     }
 
     fn salt_alike(&self, setups: &mut [&mut Setup; 2]) {
@@ -182,6 +186,10 @@ fn play(setup: &Setup, mut tree: ProcessTree, start: &Barrier) -> Result<Round> 
         spins: after.is_some_and(|after| after.spins),
         records,
     })
+}
+
+fn latencies_of(rounds: &[[Round; 2]]) -> Vec<[f64; 2]> {
+    rounds.iter().flat_map(latencies_while_both_worked).collect()
 }
 
 /// Both sides' latencies for each request, in milliseconds. The slower side's last requests have the cores to

@@ -56,11 +56,10 @@ impl ProcessTree {
         ThreadTimes::read(self.threads())
     }
 
-    /// Confines its threads to `cpus`. Each thread that is busy in `times` gets one of those cores to itself, the
-    /// busiest the first, so that two servers which are pinned alike are placed alike.
-    pub fn pin(&self, cpus: &BTreeSet<u32>, times: &ThreadTimes) -> Result<Pinned> {
-        let own_cpu: BTreeMap<_, _> =
-            times.busy().iter().map(|thread| thread.0).zip(cpus.iter().cycle()).collect();
+    /// Confines its threads to `cpus`. The `busy` threads that worked most in `times` each get one of those cores,
+    /// in turn, so that two servers which are pinned alike are placed alike.
+    pub fn pin(&self, cpus: &BTreeSet<u32>, times: &ThreadTimes, busy: usize) -> Result<Pinned> {
+        let own_cpu: BTreeMap<_, _> = times.busiest(busy).into_iter().zip(cpus.iter().cycle()).collect();
         let mut pinned = Pinned { tree: Self::new(self.members.clone()), before: BTreeMap::new() };
         for thread in pinned.tree.threads() {
             pinned.before.insert(thread.0, thread.own_cpus());

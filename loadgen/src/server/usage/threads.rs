@@ -1,6 +1,7 @@
 //! How much each of a server's threads has worked.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::server::procfs::Pid;
@@ -35,24 +36,49 @@ impl ThreadTimes {
         Some(self.0.values().map(|[run, _]| run).sum::<Duration>().div_duration_f64(most_run))
     }
 
-    /// The busy threads, the busiest first.
-    pub(super) fn busy(&self) -> Vec<Pid> {
-        let mut threads: Vec<_> = self.0.iter().map(|(&thread, &[run, _])| (run, thread)).collect();
-        threads.sort_by(|a, b| b.cmp(a));
-        let least = threads.first().map_or(Duration::ZERO, |(most, _)| most.mul_f64(BUSY_SHARE));
-        threads.into_iter().take_while(|&(run, _)| run > least).map(|(_, thread)| Pid(thread)).collect()
+    /// How many cores the threads need. Other work can starve one of two threads while the other spins, which lowers
+    /// their [`parallelism`](Self::parallelism), so each busy thread counts as a whole core.
+    pub fn cores_needed(&self, least_demand: Duration) -> usize {
+        let Some(parallelism) = self.parallelism(least_demand) else { return 1 };
+        self.busy_count().max(parallelism.round() as usize)
+    }
+
+    /// How many threads are busy.
+    pub fn busy_count(&self) -> usize {
+        let runs = || self.0.values().map(|&[run, _]| run);
+        let least = runs().max().unwrap_or_default().mul_f64(BUSY_SHARE);
+        runs().filter(|&run| run > least).count()
+    }
+
+    /// The `count` busiest threads, the oldest first. Unlike their ranks, their ages are the same in every start.
+    pub(super) fn busiest(&self, count: usize) -> BTreeSet<u32> {
+        let mut threads: Vec<_> = self.0.keys().copied().collect();
+        threads.sort_by_key(|thread| Reverse(self.0[thread]));
+        threads.into_iter().take(count).collect()
     }
 }
 
-#[test]
-fn threads_that_only_assist_add_little_parallelism_and_are_not_busy() {
-    let times = |run_ms: [u64; 3]| {
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn times(run_ms: [u64; 3]) -> ThreadTimes {
         ThreadTimes(
             (1..).zip(run_ms).map(|(id, ms)| (id, [Duration::from_millis(ms), Duration::ZERO])).collect(),
         )
-    };
-    let worked = times([5100, 900, 1000]).since(&times([5000, 0, 0]));
-    assert_eq!(worked.busy(), [Pid(3), Pid(2)]);
-    assert_eq!(worked.parallelism(Duration::from_secs(1)), Some(2.0));
-    assert_eq!(worked.parallelism(Duration::from_secs(2)), None);
+    }
+
+    #[test]
+    fn a_thread_that_other_work_has_starved_still_needs_a_core() {
+        assert_eq!(times([1000, 400, 10]).cores_needed(Duration::ZERO), 2);
+        assert_eq!(times([1000, 100, 10]).cores_needed(Duration::ZERO), 1);
+    }
+
+    #[test]
+    fn threads_that_only_assist_add_little_parallelism_and_are_not_busy() {
+        let worked = times([5100, 900, 1000]).since(&times([5000, 0, 0]));
+        assert_eq!(worked.busiest(worked.busy_count()), [2, 3].into());
+        assert_eq!(worked.parallelism(Duration::from_secs(1)), Some(2.0));
+        assert_eq!(worked.parallelism(Duration::from_secs(2)), None);
+    }
 }
