@@ -124,10 +124,11 @@ pub fn benjamini_hochberg(p_values: &[f64]) -> Vec<f64> {
     adjusted
 }
 
-/// The mean without the lowest fifth and the highest fifth of one or more values.
+/// The mean without the lowest fifth and the highest fifth of one or more values. Four values already lose one at
+/// each end, so that a burst of noise in one slice of a short run does not decide its pair.
 pub fn trimmed_mean(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
-    let cut = values.len() / 5;
+    let cut = (values.len() + 1) / 5;
     mean(&values[cut..values.len() - cut])
 }
 
