@@ -80,23 +80,37 @@ impl Repository {
     pub fn file_at(&self, commit: &str, path: &Path) -> Option<String> {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let object = format!("{commit}:./{}", path.file_name()?.to_str()?);
-        let show = ["cat-file", "blob", "--end-of-options", &object].map(OsStr::new);
-        git([OsStr::new("-C"), folder.as_os_str()].into_iter().chain(show)).ok()
+        git_in(folder, &["cat-file", "blob", "--end-of-options", &object]).ok()
     }
 
     /// Checks `commit` out in a clone that borrows the objects. Unlike a worktree, it leaves no trace in the repository.
     pub fn check_out(&self, commit: &str, folder: &Path) -> Result<()> {
         let clone = ["clone", "--quiet", "--shared", "--no-checkout"].map(OsStr::new);
         git(clone.into_iter().chain([self.git_folder.as_os_str(), folder.as_os_str()]))?;
-        let checkout = ["checkout", "--quiet", "--detach", commit].map(OsStr::new);
-        git([OsStr::new("-C"), folder.as_os_str()].into_iter().chain(checkout)).map(drop)
+        git_in(folder, &["checkout", "--quiet", "--detach", commit]).map(drop)
     }
+}
+
+/// The root of the checkout that holds `folder`.
+pub fn checkout_root(folder: &Path) -> Option<PathBuf> {
+    git_in(folder, &["rev-parse", "--show-toplevel"]).ok().map(PathBuf::from)
+}
+
+/// The commit of the checkout at `root`, and the edits to it as a patch.
+pub fn commit_and_edits(root: &Path) -> Option<String> {
+    let commit = git_in(root, &["rev-parse", "HEAD"]).ok()?;
+    let edits = git_in(root, &["diff-index", "--patch", "HEAD"]).ok()?;
+    Some(commit + &edits)
 }
 
 /// The commit that `name` stands for. The user gave it with `flag`.
 fn resolve(name: &str, flag: &str) -> Result<String> {
     git(["rev-parse", "--verify", "--end-of-options", &format!("{name}^{{commit}}")])
         .with_context(|| format!("{name:?} is not a commit; fetch it, or correct {flag}"))
+}
+
+fn git_in(folder: &Path, arguments: &[&str]) -> Result<String> {
+    git([OsStr::new("-C"), folder.as_os_str()].into_iter().chain(arguments.iter().map(OsStr::new)))
 }
 
 fn git(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<String> {

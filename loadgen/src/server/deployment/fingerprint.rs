@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::SystemTime;
 use std::{env, fs};
 
 use formats::pattern;
 use runs::redact;
 use serde_json::json;
+
+use crate::server::git;
 
 /// Compose reads these files although no command names them.
 const COMPOSE_FILES: &str =
@@ -17,7 +18,9 @@ const COMPOSE_FILES: &str =
 /// The hash changes when a script or a checkout is edited, a program is rebuilt, or a variable is set.
 pub fn of_commands(lines: &[&str]) -> String {
     let files: Vec<_> = lines.iter().chain([&COMPOSE_FILES]).map(|line| named_files(line)).collect();
-    let checkouts: BTreeSet<_> = folders(lines).iter().filter_map(|folder| checkout_state(folder)).collect();
+    // A server may load any file of a checkout that its commands use.
+    let roots: BTreeSet<_> = folders(lines).iter().filter_map(|folder| git::checkout_root(folder)).collect();
+    let checkouts: BTreeSet<_> = roots.iter().filter_map(|root| git::commit_and_edits(root)).collect();
     runs::short_hash(json!([of_text(lines), files, checkouts, variables()]).to_string())
 }
 
@@ -32,15 +35,6 @@ fn folders(lines: &[&str]) -> BTreeSet<PathBuf> {
         }
     }
     folders
-}
-
-/// A hash of the commit and the edits of the git checkout that holds `folder`. A server may load any of its files.
-fn checkout_state(folder: &Path) -> Option<String> {
-    let git = |arguments: &[&str]| {
-        let output = Command::new("git").args(arguments).current_dir(folder).output().ok()?;
-        output.status.success().then_some(output.stdout)
-    };
-    Some(runs::short_hash([git(&["rev-parse", "HEAD"])?, git(&["diff-index", "--patch", "HEAD"])?].concat()))
 }
 
 fn words(line: &str) -> impl Iterator<Item = &str> {
@@ -97,6 +91,8 @@ fn variables() -> BTreeMap<String, String> {
 
 #[cfg(test)]
 mod tests {
+    use std::process::Command;
+
     use super::*;
 
     #[test]
