@@ -36,6 +36,8 @@ pub struct PairMaker<'a> {
     /// The base's plain scenario, once its server has been probed.
     base_scenario: Option<Scenario>,
     reference: Reference,
+    /// How long the reply check has taken in this pair. Later pairs have none, so the budget does not expect it again.
+    reply_check_took: Duration,
     /// For each side, the most cores that it has used while it was idle.
     pub idle_cores: [Option<f64>; 2],
 }
@@ -51,6 +53,7 @@ impl<'a> PairMaker<'a> {
             start_plan: None,
             base_scenario: None,
             reference: Reference::default(),
+            reply_check_took: Duration::ZERO,
             idle_cores: [None; 2],
         }
     }
@@ -98,7 +101,8 @@ impl<'a> PairMaker<'a> {
         } else {
             self.in_turn(&pair, order)?
         };
-        self.experiment.last_pair_took = Some(began.elapsed());
+        self.experiment.last_pair_took =
+            Some(began.elapsed().saturating_sub(std::mem::take(&mut self.reply_check_took)));
         Ok(runs)
     }
 
@@ -222,10 +226,12 @@ impl<'a> PairMaker<'a> {
         let is_repeat = active.setup.run.dear_start.as_ref().is_some_and(|start| start.repeat > 0);
         if !self.options.no_reply_check && is_plain && pair.number == 0 && !is_repeat {
             self.experiment.say(format!("Checking the replies of {}", self.arms[side].name));
+            let began = Instant::now();
             match side {
                 Base => self.reference.check_or_write(&mut active, took.mul_f64(REPLY_CHECK_SHARE))?,
                 Candidate => self.reference.check(&mut active)?,
             }
+            self.reply_check_took += began.elapsed();
         }
         Ok(self.experiment.runner.finish(active))
     }
