@@ -227,6 +227,7 @@ mod tests {
     fn only_growth_in_both_rounds_of_repeats_is_a_leak() {
         let kind = |rounds_mb| GrowthKind::from_repeats(20.0, 25, rounds_mb);
         assert_eq!(kind([0.6, 0.5]), GrowthKind::Leak { kb_per_request: 20.0 });
+        assert_eq!(kind([0.5, 0.4]), GrowthKind::Leak { kb_per_request: 18.0 });
         assert_eq!(
             kind([0.1, 0.0]),
             GrowthKind::CacheFilling { kb_per_request: 20.0, kb_per_repeated_request: 2.0 }
