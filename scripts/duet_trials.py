@@ -2,11 +2,11 @@
 """Try `loadgen ab` on two server commands again and again, while a busy loop comes and goes beside them.
 
     duet_trials.py --base-cmd 'llama-server -m smol.gguf -t 1 --port {port}'
-    duet_trials.py --base-cmd '… -m smol.gguf …' --candidate-cmd '… -m deeper.gguf …'
+    duet_trials.py --base-cmd '… -m smol.gguf --alias smol' --candidate-cmd '… -m deeper.gguf --alias smol'
     duet_trials.py --base-cmd '…' --plant leak_kb=20 --ab-flags='--num-prompts 240'
 
 With no --candidate-cmd, the server is compared with itself. --plant adds a cost to each of the candidate's requests:
-leak_kb, sleep_us or work_us. `gate_trials.py models` writes checkpoints with added layers.
+leak_kb, sleep_us or work_percent. `gate_trials.py models` writes checkpoints with added layers.
 Exit 1: fewer tries than --at-least ended as --expect says. Exit 2: a command failed.
 """
 

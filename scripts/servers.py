@@ -78,7 +78,8 @@ def serving(
 
 def output_of(command: Sequence[str | Path], exit_codes: Sequence[int] = (0,)) -> str:
     done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode not in exit_codes:
+    # Our commands exit with 2 both for an error and for "could not tell", and only the latter prints a result.
+    if done.returncode not in exit_codes or (done.returncode == 2 and not done.stdout):
         raise ScriptError(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
     return done.stdout
 
