@@ -18,6 +18,8 @@ from clients import Load, Result
 from servers import print_header, print_row
 
 TTFT_MS, ITL_MS = 50, 10
+# This word in a client's command stands for the id of the server's process.
+PID = "{pid}"
 
 
 def measure(client: Callable[[Load], Result], load: Load) -> list[float]:
@@ -51,6 +53,7 @@ def main() -> None:
     programs = [
         ("loadgen", clients.vllm_style, [*ours, "off"], args.runs),
         ("loadgen, polling", clients.vllm_style, [*ours, "on"], args.runs),
+        ("loadgen, sampling", clients.vllm_style, [*ours, "off", "--server-pid", PID], args.runs),
         ("vllm-bench", clients.vllm_style, [args.vllm_bench], args.runs),
         ("`vllm bench serve`", clients.vllm_style, [args.vllm, "bench", "serve"], args.python_runs),
         ("AIPerf", clients.aiperf, [args.aiperf], args.python_runs),
@@ -61,9 +64,10 @@ def main() -> None:
         for turn in range(args.runs):
             for name, run, program, runs in programs[:: -1 if turn % 2 else 1]:
                 if program[0] and turn < runs:
-                    with clients.stopwatch(TTFT_MS, ITL_MS) as url:
+                    with clients.stopwatch(TTFT_MS, ITL_MS) as server:
+                        command = [str(server.process.pid) if word == PID else word for word in program]
                         load = Load(
-                            url,
+                            server.url,
                             "mock",
                             args.tokenizer,
                             rate,
@@ -71,7 +75,7 @@ def main() -> None:
                             output_len=args.tokens,
                             seed=turn,
                         )
-                        rounds[name].append(measure(partial(run, program, core=1), load))
+                        rounds[name].append(measure(partial(run, command, core=1), load))
                     print(rate, name, *(f"{value:.3f}" for value in rounds[name][-1]), file=sys.stderr)
         for name, rows in rounds.items():
             median, p99, arrived, cpu = map(statistics.median, zip(*rows))

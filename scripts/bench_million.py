@@ -29,12 +29,12 @@ def main() -> int:
 
     passed, cap = True, ["--max-concurrency", "64"]
     print_header("Command", "Failed", "Output tokens", "Wall s", "Peak MB")
-    with tempfile.TemporaryDirectory() as store, clients.stopwatch(0, 0) as url:
-        load = clients.Load(url, "mock", args.tokenizer, math.inf, args.requests, output_len=10)
+    with tempfile.TemporaryDirectory() as store, clients.stopwatch(0, 0) as server:
+        load = clients.Load(server.url, "mock", args.tokenizer, math.inf, args.requests, output_len=10)
 
         def measure(name: str, program: list[str]) -> clients.Result:
             if args.sharegpt and program[0] == args.loadgen:
-                flags = f"--base-url {url} --num-prompts {args.requests} --result-filename out.json".split()
+                flags = f"--base-url {server.url} --num-prompts {args.requests} --result-filename out.json".split()
                 result = clients.run([*program, *cap, *flags], "out.json", core=1)
             else:
                 result = clients.vllm_style([*program, *cap], load, core=1)

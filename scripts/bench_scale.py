@@ -28,8 +28,8 @@ def main() -> None:
     for case, itl_ms, rate, requests, tokens, flags in cases:
         for name, program in programs.items():
             if program[0]:
-                with clients.stopwatch(1, itl_ms) as url:
-                    load = Load(url, "mock", args.tokenizer, rate, requests, output_len=tokens)
+                with clients.stopwatch(1, itl_ms) as server:
+                    load = Load(server.url, "mock", args.tokenizer, rate, requests, output_len=tokens)
                     result = clients.vllm_style([*program, *flags], load, core=1)
                 counts = result.figures["failed"], result.figures["max_concurrent_requests"]
                 costs = f"{result.wall_s:.1f}", f"{result.cpu_s:.1f}", f"{result.peak_mb:.0f}"

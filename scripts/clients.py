@@ -73,13 +73,13 @@ def run(command: list[str], result_file: str, core: int | None) -> Result:
 
 
 @contextmanager
-def stopwatch(ttft_ms: int, itl_ms: int) -> Iterator[str]:
-    """Builds stopwatch.c, runs it on core 0, and gives its URL."""
+def stopwatch(ttft_ms: int, itl_ms: int) -> Iterator[servers.Server]:
+    """Builds stopwatch.c, and runs it on core 0."""
     with tempfile.TemporaryDirectory() as folder:
         program = f"{folder}/stopwatch"
         subprocess.run(["cc", "-O2", "-o", program, Path(__file__).with_name("stopwatch.c")], check=True)
         with servers.serving(["taskset", "-c", "0", program], f"{{port}} {ttft_ms} {itl_ms}") as server:
-            yield server.url
+            yield server
 
 
 def truth(url: str, output_len: int) -> list[dict[str, float]]:
