@@ -289,10 +289,15 @@ unsafe fn accumulate<S: Simd, const R: usize, const V: usize>(
     ahead: &mut Lookahead,
     sums: &mut [[S::Vector; V]; R],
 ) {
-    for _ in 0..PAGE * V * S::LANES / LINE {
+    // A burst of prefetches would stall the multipliers, so they are spread over the steps where each gets a whole line.
+    let lines_per_step = V * S::LANES / LINE;
+    for _ in 0..PAGE * V * S::LANES / LINE - steps.min(PAGE) * lines_per_step {
         ahead.prefetch_line();
     }
     for step in 0..steps.min(PAGE) {
+        for _ in 0..lines_per_step {
+            ahead.prefetch_line();
+        }
         for v in (0..V).step_by(2) {
             // SAFETY: the caller guarantees valid pointers, and the cache holds only finite values.
             let cached = unsafe {

@@ -129,11 +129,12 @@ impl Cache {
         nan_rows.clear();
         nan_rows.resize_with(batch.tokens.len(), AtomicBool::default);
         for chunk in &batch.chunks {
-            let (start, end, table) =
-                (pages.len(), chunk.position + chunk.rows.len(), batch.block_table(chunk));
+            let start = pages.len();
+            let end = chunk.positions().end;
+            let table = batch.block_table(chunk);
             let page = |index: usize| table[index / per_block] as usize * per_block + index % per_block;
             pages.extend((0..end.div_ceil(PAGE)).map(page));
-            for position in chunk.position..end {
+            for position in chunk.positions() {
                 slots.push((page(position / PAGE), position % PAGE));
                 // Far into a long context, an f32 angle is off by milliradians.
                 for &frequency in &shape.frequencies {

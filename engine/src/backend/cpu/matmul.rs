@@ -13,7 +13,7 @@ use super::Cpu;
 use super::encoding::{Encoding, GROUP, LARGEST_INPUT, with_encoding};
 use super::matrix::Matrix;
 use super::memory::{Rows, Shared};
-use super::simd::{Extension, Job, Simd, prefetch, with_height};
+use super::simd::{Extension, Job, Simd, prefetch, prefetch_to_l1, with_height};
 use super::tiling::Tiling;
 use crate::backend::{Activation, Write};
 
@@ -23,10 +23,12 @@ const LINE: usize = 16;
 /// Up to this many rows take two panels at once, or they would have too few sums in flight. Integers add
 /// quickly enough, and do so only for one row.
 const FEW_ROWS: usize = 2;
-/// A product with one row waits for memory, which a core reads fastest as several long streams at once.
+/// A product with few rows waits for memory, which a core reads fastest as several streams at once.
 const STREAMS: usize = 4;
-/// How many words ahead each of those streams is prefetched.
+/// How many words ahead each stream of a [`Gemv`] is prefetched.
 const STREAM_PREFETCH: usize = 256;
+/// How many words ahead the weights move on to L1. While prefetches wait for memory, even a read from L2 is slow.
+const L1_PREFETCH: usize = 256;
 
 /// The tiles of the current GEMM, and its rows if they need packing. Its buffers only grow.
 #[derive(Default)]
@@ -173,9 +175,9 @@ impl<E: Encoding> Job for Gemm<'_, E> {
             }
             for panel in first..first + 2 {
                 for (turn, rows) in tiles.iter().enumerate() {
-                    // Each tile prefetches its share of the next panel, so memory is busy whenever the multipliers are.
+                    // Each tile prefetches its share of each part of the next panel, so memory is busy whenever the multipliers are.
                     let turns = tiles.len();
-                    let prefetch_offset = panel_len + turn * panel_len / turns;
+                    let prefetch_offset = panel_len + turn * panel_len / (STREAMS * turns);
                     let one = Panels { first: panel, prefetch_offset, turns, ..pair };
                     with_height!(S, rows.len(), R => self.tile::<S, R, 1>(s, rows.start, one));
                 }
@@ -245,18 +247,22 @@ impl<E: Encoding> Gemm<'_, E> {
             (from_fn(|r| self.input.row(row + r).as_ptr()), 0)
         };
         let mut ahead = weights.wrapping_add(prefetch_offset);
+        // With fewer panels than streams, each is prefetched in several parts, which take turns.
+        let parts = STREAMS / P;
         let pace = (E::panel_len::<S>(GROUP) * E::inputs_per_word::<S>() * 2 * size_of::<f32>() / GROUP)
-            .div_ceil(turns);
+            .div_ceil(turns * parts);
         let lines = if E::SCALED { GROUP / 2 / LINE } else { 1 };
 
         let zeros = [[[s.splat(0.0); 2]; R]; P];
         let (mut sums, mut totals, mut word) = (zeros, zeros, 0);
         for _ in 0..width / (lines * LINE) {
             for _ in 0..lines {
-                for _ in 0..LINE / 2 {
+                for pair in 0..LINE / 2 {
+                    let part = ahead.wrapping_add(pair % parts * (panel_len / parts));
                     for (p, sums) in sums.iter_mut().enumerate() {
                         for line in 0..(2 * step).div_ceil(LINE) {
-                            prefetch(ahead.wrapping_add(p * apart + line * LINE));
+                            prefetch(part.wrapping_add(p * apart + line * LINE));
+                            prefetch_to_l1(weights.wrapping_add(p * apart + line * LINE + L1_PREFETCH));
                         }
                         // SAFETY: the loops cover exactly the panels and the rows above.
                         unsafe {

@@ -72,9 +72,10 @@ impl Plan {
         let all_keys: usize = decoding.map(|chunk| chunk.position + 1).sum();
         let span = all_keys.div_ceil(enough_tiles).next_multiple_of(DECODE_KEYS).max(MIN_SPLIT_KEYS);
         for chunk in &batch.chunks {
-            let (blocks, end) = (batch.block_table(chunk), chunk.position + chunk.rows.len());
+            let blocks = batch.block_table(chunk);
+            let end = chunk.positions().end;
             let place = |position| Place { position: position as i32, block: blocks[position / block_size] };
-            places.extend((chunk.position..end).map(place));
+            places.extend(chunk.positions().map(place));
             let (row, queries, table) =
                 (chunk.rows.start as u32, chunk.rows.len() * group, tables.len() as u32);
             tables.extend_from_slice(blocks);

@@ -185,6 +185,17 @@ pub fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+/// The same into L1, for a line that will be read within the next few hundred cycles.
+#[inline(always)]
+pub fn prefetch_to_l1<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has the instruction, and it never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    let _ = address;
+}
+
 /// Evaluates `$body` with `$rows`, which is at most `$simd::TILE_ROWS`, as the constant `$constant`.
 macro_rules! with_height {
     ($simd:ty, $rows:expr, $constant:ident => $body:expr) => {
