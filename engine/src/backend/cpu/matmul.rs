@@ -25,6 +25,8 @@ const LINE: usize = 16;
 const FEW_ROWS: usize = 2;
 /// A product with few rows waits for memory, which a core reads fastest as several streams at once.
 const STREAMS: usize = 4;
+/// A [`Gemv`] has this many streams if they divide its panels, and [`STREAMS`] do not.
+const FEWER_STREAMS: usize = 3;
 /// How many words ahead each stream of a [`Gemv`] is prefetched.
 const STREAM_PREFETCH: usize = 256;
 /// How many words ahead the weights move on to L1. While prefetches wait for memory, even a read from L2 is slow.
@@ -87,7 +89,9 @@ impl<S: Simd> Cpu<S> {
         let Tiling { tiles, blocks } = &packed.tiling;
         let has_lone_rows = !E::SCALED && tiles.iter().all(|rows| rows.len() == 1);
         if has_lone_rows && matrix.panels.is_multiple_of(STREAMS) {
-            self.run(blocks.len() * matrix.panels / STREAMS, &Gemv(gemm));
+            self.run(blocks.len() * matrix.panels / STREAMS, &Gemv::<E, STREAMS>(gemm));
+        } else if has_lone_rows && matrix.panels.is_multiple_of(FEWER_STREAMS) {
+            self.run(blocks.len() * matrix.panels / FEWER_STREAMS, &Gemv::<E, FEWER_STREAMS>(gemm));
         } else {
             self.run(blocks.len() * matrix.panels / 2, &gemm);
         }
@@ -186,16 +190,16 @@ impl<E: Encoding> Job for Gemm<'_, E> {
     }
 }
 
-/// A GEMM in which each expert has one row. Its panels are cut into [`STREAMS`] streams, and a task takes the next of each.
-struct Gemv<'a, E>(Gemm<'a, E>);
+/// A GEMM in which each expert has one row. Its panels are cut into `N` streams, and a task takes the next of each.
+struct Gemv<'a, E, const N: usize>(Gemm<'a, E>);
 
-impl<E: Encoding> Job for Gemv<'_, E> {
+impl<E: Encoding, const N: usize> Job for Gemv<'_, E, N> {
     const EXTENSION: Extension = E::EXTENSION;
 
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, s: S, task: usize) {
         let Self(gemm) = self;
-        let gap = gemm.matrix.panels / STREAMS;
+        let gap = gemm.matrix.panels / N;
         let block = &gemm.packed.tiling.blocks[task / gap];
         let row = gemm.packed.tiling.tiles[block.tiles.start].start;
         let panels = Panels {
@@ -206,7 +210,7 @@ impl<E: Encoding> Job for Gemv<'_, E> {
             turns: 1,
         };
         // SAFETY: no other task has this row and these panels' columns.
-        unsafe { gemm.tile::<S, 1, STREAMS>(s, row, panels) }
+        unsafe { gemm.tile::<S, 1, N>(s, row, panels) }
     }
 }
 
