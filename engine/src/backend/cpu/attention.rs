@@ -13,7 +13,7 @@ use half::f16;
 use super::Cpu;
 use super::cache::{Cache, Layout, MAX_HEAD_DIM, PAGE, Plan, QueryTile, Store};
 use super::memory::{Rows, Shared};
-use super::simd::{Job, Simd, prefetch, with_height};
+use super::simd::{Job, Level, Simd, prefetch, with_height};
 
 const SPAN_PAGES: usize = 8;
 const SPAN: usize = SPAN_PAGES * PAGE;
@@ -265,7 +265,7 @@ struct Lookahead {
 impl Lookahead {
     #[inline(always)]
     fn prefetch_line(&mut self) {
-        prefetch(self.pages[self.turn % SPAN_PAGES].wrapping_add(self.offset));
+        prefetch(Level::L2, self.pages[self.turn % SPAN_PAGES].wrapping_add(self.offset));
         self.turn += 1;
         if self.turn == self.count {
             (self.turn, self.offset) = (0, self.offset + LINE);

@@ -13,7 +13,7 @@ use super::Cpu;
 use super::encoding::{Encoding, GROUP, LARGEST_INPUT, with_encoding};
 use super::matrix::Matrix;
 use super::memory::{Rows, Shared};
-use super::simd::{Extension, Job, Simd, prefetch, prefetch_to_l1, with_height};
+use super::simd::{Extension, Job, Level, Simd, prefetch, with_height};
 use super::tiling::Tiling;
 use crate::backend::{Activation, Write};
 
@@ -265,8 +265,8 @@ impl<E: Encoding> Gemm<'_, E> {
                     let part = ahead.wrapping_add(pair % parts * (panel_len / parts));
                     for (p, sums) in sums.iter_mut().enumerate() {
                         for line in 0..(2 * step).div_ceil(LINE) {
-                            prefetch(part.wrapping_add(p * apart + line * LINE));
-                            prefetch_to_l1(weights.wrapping_add(p * apart + line * LINE + L1_PREFETCH));
+                            prefetch(Level::L2, part.wrapping_add(p * apart + line * LINE));
+                            prefetch(Level::L1, weights.wrapping_add(p * apart + line * LINE + L1_PREFETCH));
                         }
                         // SAFETY: the loops cover exactly the panels and the rows above.
                         unsafe {

@@ -174,26 +174,27 @@ const EXP2_SERIES: [f32; 7] = {
     series
 };
 
-/// Asks for the cache line at `address`, which need not be valid, to be brought into L2.
-#[inline(always)]
-pub fn prefetch<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 has the instruction, and it never faults.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
-    }
-    let _ = address;
+/// The cache that a prefetch fills.
+#[derive(Clone, Copy)]
+pub enum Level {
+    /// This suits a line that will be read within the next few hundred cycles.
+    L1,
+    L2,
 }
 
-/// The same into L1, for a line that will be read within the next few hundred cycles.
+/// Asks for the cache line at `address`, which need not be valid, to be brought into a cache.
 #[inline(always)]
-pub fn prefetch_to_l1<T>(address: *const T) {
+pub fn prefetch<T>(level: Level, address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 has the instruction, and it never faults.
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        match level {
+            Level::L1 => _mm_prefetch::<_MM_HINT_T0>(address.cast()),
+            Level::L2 => _mm_prefetch::<_MM_HINT_T1>(address.cast()),
+        }
     }
-    let _ = address;
+    let _ = (level, address);
 }
 
 /// Evaluates `$body` with `$rows`, which is at most `$simd::TILE_ROWS`, as the constant `$constant`.
