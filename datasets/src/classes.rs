@@ -25,6 +25,7 @@ pub fn of_row(fields: &Fields) -> Option<Arc<str>> {
 
 /// Gives every conversation a class, or none of them. If they name too many, it says so in the `notes`.
 pub fn settle(outlines: &mut [Outline], notes: &mut Vec<String>) {
+    // `collect` would first copy every name into a list, which is large for a large draw.
     let mut written = BTreeSet::new();
     written.extend(outlines.iter().map(written_class));
     if written.len() > MAX_CLASSES {
