@@ -1,11 +1,16 @@
 //! The verdicts of duets, and those on memory.
 
 mod common;
+mod simulated_metrics;
 
 use common::{assert_says, diff_with, in_pair, metric, run, side};
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use rand_distr::StandardNormal;
 use runs::{Duet, RunData, Usage, UsageSource};
 use serde_json::Value;
 use servemark_reports::compare::{Options, Side};
+use simulated_metrics::{COUNTS, METRICS};
 
 const CPU: &str = "server_cpu_ms_per_request";
 const GROWTH: &str = "memory_growth_kb_per_request";
@@ -61,6 +66,32 @@ fn cpu_time_decides_while_the_latency_is_too_noisy_for_the_threshold() {
     let slower = duet(|pair| Figures { cpu_ms: 1.04 * noisy(pair).cpu_ms, ..noisy(pair) });
     assert_eq!(slower["verdict"], "regression");
     assert_says(&slower["headline"], "Server CPU per request is 4.0% worse");
+}
+
+/// A duet whose CPU time is `percent` higher, with noise of 2% in that time and of 5% or more in every latency.
+fn noisy_run(percent: f64, random: &mut ChaCha8Rng) -> RunData {
+    let mut draw =
+        |noise_percent: f64| (random.sample::<f64, _>(StandardNormal) * noise_percent / 100.0).exp();
+    let mut data = duet_run(Figures { cpu_ms: (200.0 + 2.0 * percent) * draw(2.0), ..BASE });
+    let speeds = METRICS.map(|(name, scale)| (name, 100.0 * draw(5.0 * scale)));
+    data.run.metrics.extend(speeds.into_iter().chain(COUNTS).map(|(name, value)| (name.into(), Some(value))));
+    data
+}
+
+#[test]
+fn a_dozen_noisy_latencies_neither_hide_a_rise_in_cpu_time_nor_raise_false_alarms() {
+    let alarms_in_400 = |percent: f64| {
+        let mut random = ChaCha8Rng::seed_from_u64(1);
+        let mut is_alarm = || {
+            let base = pairs("base", (0..6).map(|_| noisy_run(0.0, &mut random)));
+            let candidate = pairs("candidate", (0..6).map(|_| noisy_run(percent, &mut random)));
+            diff_with(&base, &candidate, &Options::default().with_threshold(3.0))["verdict"] == "regression"
+        };
+        (0..400).filter(|_| is_alarm()).count()
+    };
+    let (equal, slower) = (alarms_in_400(0.0), alarms_in_400(5.0));
+    assert!(equal <= 20, "{equal}");
+    assert!(slower >= 320, "{slower}");
 }
 
 #[test]

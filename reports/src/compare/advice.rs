@@ -6,9 +6,8 @@ use super::SideId::{Base, Candidate};
 use super::cautions::Caution;
 use super::change::Test;
 use super::doubt::Trust;
-use super::error_rate::last_level;
+use super::error_rate::{TESTS_SHARE, Weights, last_level};
 use super::evidence::{MIN_RUNS, Method};
-use super::verdicts::TESTS_SHARE;
 use super::{Change, Comparison, DEFAULT_THRESHOLD, Schedule, Section, Verdict};
 use crate::stats::Share;
 use crate::text::{count, in_mid_sentence, span};
@@ -180,9 +179,9 @@ impl Comparison {
         if self.verdict() != Verdict::Inconclusive || !open.iter().all(|(section, _)| can_grow(section)) {
             return None;
         }
-        let tests = self.gated().filter(|(_, change)| change.p_value().is_some()).count();
+        let weights = Weights::among(&self.sections);
         let plans =
-            open.iter().map(|&(section, change)| (is_likely_loss(change), plan(section, change, tests)));
+            open.iter().map(|&(section, change)| (is_likely_loss(change), plan(section, change, &weights)));
         let (to_show, to_clear): (Vec<_>, Vec<_>) = plans.partition(|(is_loss, _)| *is_loss);
         if !to_show.is_empty() {
             return to_show.into_iter().filter_map(|(_, plan)| plan).min_by_key(|plan| plan.runs);
@@ -273,8 +272,7 @@ fn is_likely_loss(change: &Change) -> bool {
         || (change.loss() > change.threshold && change.p_value().is_some_and(|p| p <= LIKELY_REAL))
 }
 
-/// `tests` is the number of tests that share the chance of a false alarm.
-fn plan(section: &Section, change: &Change, tests: usize) -> Option<Plan> {
+fn plan(section: &Section, change: &Change, weights: &Weights) -> Option<Plan> {
     let (now, evidence) = (fewest_runs(section), &section.evidence);
     if !evidence.sees_noise_between_runs() {
         return Some(Plan { runs: MIN_RUNS, more: MIN_RUNS - now, if_equal: true });
@@ -283,7 +281,7 @@ fn plan(section: &Section, change: &Change, tests: usize) -> Option<Plan> {
     let settles = |total: usize| {
         let is_paired = matches!(evidence.method, Method::Pairs { .. });
         let level = last_level(if is_paired { Schedule::up_to(total, 0).looks() } else { 1 });
-        let strictest = TESTS_SHARE * level / tests.max(1) as f64;
+        let strictest = TESTS_SHARE * level * weights.of(section, change);
         match change.test {
             Test::BetweenRuns { loss, scale, runs } => {
                 let later = loss.with_more(total as f64 / runs as f64);

@@ -3,13 +3,10 @@
 use super::change::{Change, Test};
 use super::counts::MIN_RISE_POINTS;
 use super::doubt::Trust;
+use super::error_rate::{TESTS_SHARE, Weights, tested};
 use super::evidence::Evidence;
 use super::{Section, Verdict};
 use crate::stats::benjamini_hochberg;
-
-/// The share of the error rate that the tests against no change get. The rest is left for the intervals
-/// that lie past the threshold.
-pub const TESTS_SHARE: f64 = 0.8;
 
 /// Gives each change its interval, and each gated one its verdict. The error rate is split evenly among
 /// `candidates`, and an interim check uses only the share `spent` of it.
@@ -35,9 +32,9 @@ pub fn all(sections: &mut [Section], candidates: usize, spent: f64) {
             if !change.gated {
                 continue;
             }
-            let tested = change.p_values().and_then(|_| tests.next());
+            let test = change.p_values().and_then(|_| tests.next());
             let [worse, better] =
-                tested.map_or([true; 2], |(worse, better)| [worse, better].map(|p| passes(p, evidence)));
+                test.map_or([true; 2], |(worse, better)| [worse, better].map(|p| passes(p, evidence)));
             change.verdict = match verdict(change, [worse, better], evidence) {
                 Verdict::Improved if replies_worsened => Verdict::Inconclusive,
                 // Neither the noise between runs nor a slow client explains failures or bad replies.
@@ -55,8 +52,13 @@ pub fn all(sections: &mut [Section], candidates: usize, spent: f64) {
 
 /// The p-value of each gated change that has one, corrected for the others.
 fn corrected(sections: &[Section], pick: fn([f64; 2]) -> f64) -> Vec<f64> {
-    let gated = sections.iter().flat_map(|section| &section.changes).filter(|change| change.gated);
-    benjamini_hochberg(&gated.filter_map(Change::p_values).map(pick).collect::<Vec<_>>())
+    let weights = Weights::among(sections);
+    let count = tested(sections).count() as f64;
+    // The correction keeps its level if the p-values are divided by numbers whose mean is 1.
+    let weighted = tested(sections).filter_map(|(section, change)| {
+        Some(pick(change.p_values()?) / (count * weights.of(section, change)))
+    });
+    benjamini_hochberg(&Vec::from_iter(weighted))
 }
 
 /// `worse` and `better` say whether the corrected tests passed. They are true if there were none.
