@@ -7,7 +7,7 @@ use anyhow::Result;
 use runs::Profile;
 
 pub use routes::{enable_tracing, tracing_flag};
-pub use sampler::{FellBehind, RATES};
+pub use sampler::FellBehind;
 
 use crate::server::LiveServer;
 
@@ -15,6 +15,10 @@ use crate::server::LiveServer;
 const SAMPLED_CONVERSATIONS: usize = 64;
 /// A trace grows by tens of megabytes with each request.
 const TRACED_CONVERSATIONS: usize = 4;
+/// The samples a second to try, one after another. An odd rate does not keep step with a server's timers.
+const RATES: [u32; 3] = [199, 47, 11];
+/// At the rates above, a few percent of a server that mostly waits for its GPU get only two or three samples in a pass.
+const RATE_FOR_SHARES: u32 = 599;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Profiler {
@@ -53,6 +57,11 @@ impl Profiler {
     /// How many conversations its pass has at most.
     pub fn conversations(self) -> usize {
         if self == Self::Routes { TRACED_CONVERSATIONS } else { SAMPLED_CONVERSATIONS }
+    }
+
+    /// The samples a second to try, until the sampler keeps up.
+    pub fn rates(self) -> &'static [u32] {
+        if self == Self::PySpyShares { &[RATE_FOR_SHARES] } else { &RATES }
     }
 
     /// Returns `None` if the server has no such profiler. An error says how to get or allow it. A sampler takes

@@ -12,8 +12,6 @@ use runs::Profile;
 use super::{Profiler, Recording};
 use crate::server::{Process, Processes, Scratch};
 
-/// The samples a second to try, one after another. An odd rate does not keep step with a server's timers.
-pub const RATES: [u32; 3] = [199, 47, 11];
 /// How long a sampler may take to attach, and to write its file.
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// The exit status with which a shell says that a program is missing.

@@ -11,7 +11,7 @@ use super::setup::Setup;
 use super::{Runner, prefix_cache};
 use crate::interrupt::{self, Deferred, Interrupted};
 use crate::plan::BodyBuilder;
-use crate::profiler::{FellBehind, Profiler, RATES};
+use crate::profiler::{FellBehind, Profiler};
 use crate::server::LiveServer;
 
 #[derive(Default)]
@@ -46,7 +46,7 @@ impl Runner {
 
     /// The milliseconds for each request in one pass. A sampler that falls behind gets another pass, at a lower rate.
     fn record(&self, profiler: Profiler, setup: &mut Setup) -> Result<Vec<Profile>> {
-        for rate in RATES {
+        for &rate in profiler.rates() {
             let Some(recording) = profiler.start(setup.server, rate)? else { return Ok(Vec::new()) };
             let completed = self.send_again(setup, profiler.conversations());
             match recording.stop() {
