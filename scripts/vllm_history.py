@@ -80,7 +80,7 @@ def draw(costs: dict[str, list[list[float]]], file: Path) -> None:
             panel.scatter(*zip(*starts, strict=True), s=8, color="black", label="one start")
             panel.tick_params("x", rotation=90)
             panel.set(title=title, ylabel="ms")
-        panels[-1].legend()
+        panels[1].legend()
 
 
 def measure_round(args: argparse.Namespace, release: str, environment: Path) -> None:
