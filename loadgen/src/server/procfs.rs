@@ -121,9 +121,13 @@ impl Pid {
         self.entries("fd").filter_map(|link| fs::read_link(link).ok())
     }
 
-    /// Its short name, as `ps` shows it.
+    /// Its short name. The kernel keeps only 15 bytes of that, so the rest is taken from the command line.
     pub fn name(self) -> String {
-        self.text("comm").trim_end().into()
+        let comm = self.text("comm");
+        let cut = comm.trim_end();
+        let program = self.words().into_iter().next().unwrap_or_default();
+        let whole = program.split(['/', ' ']).rfind(|part| part.starts_with(cut));
+        whole.unwrap_or(cut).into()
     }
 
     pub fn threads(self) -> impl Iterator<Item = Self> {
@@ -195,4 +199,22 @@ impl Pid {
     fn path(self, name: &str) -> PathBuf {
         format!("/proc/{}/{name}", self.0).into()
     }
+}
+
+#[test]
+fn a_name_that_the_kernel_cut_is_given_whole_and_so_is_not_redacted() {
+    let folder = tempfile::tempdir().unwrap();
+    let program = folder.path().join("VLLM::EngineCore");
+    std::os::unix::fs::symlink("/bin/sh", &program).unwrap();
+    let mut shell = std::process::Command::new(program)
+        .args(["-c", "echo; read line"])
+        .stdin(std::process::Stdio::piped())
+        .stdout(std::process::Stdio::piped())
+        .spawn()
+        .unwrap();
+    // The shell has its name and its command line by the time that it prints.
+    std::io::Read::read_exact(shell.stdout.as_mut().unwrap(), &mut [0]).unwrap();
+    let name = Pid(shell.id()).name();
+    shell.wait().unwrap();
+    assert_eq!(runs::redact::name(&name), "VLLM::EngineCore");
 }
