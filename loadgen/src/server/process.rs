@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{Read, Write};
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -15,6 +15,7 @@ use formats::tell;
 use jiff::Timestamp;
 use nix::sys::signal::{Signal, kill};
 use runs::redact;
+use socket2::{Domain, Socket, Type};
 use tempfile::NamedTempFile;
 
 use super::procfs::{self, Pid};
@@ -213,13 +214,28 @@ pub fn show_last_lines(log: &[u8]) {
 
 /// A port of the loopback address that nothing listens on.
 pub fn free_port() -> Result<u16> {
-    let listener =
-        TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("cannot find a free port; give --port")?;
-    Ok(listener.local_addr()?.port())
+    let (_, address) = bound_socket().context("cannot find a free port; give --port")?;
+    Ok(address.port())
+}
+
+/// The socket does not listen. A process that another thread is starting holds a copy of it for a moment, and would
+/// then pass for a server at that port.
+fn bound_socket() -> Result<(Socket, SocketAddr)> {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+    socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into())?;
+    let address = socket.local_addr()?.as_socket().context("the socket has no IP address")?;
+    Ok((socket, address))
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
         self.stop();
     }
+}
+
+#[test]
+fn a_free_port_refuses_connections_while_the_socket_that_found_it_is_still_open() {
+    let (_socket, address) = bound_socket().unwrap();
+    let error = std::net::TcpStream::connect(address).unwrap_err();
+    assert_eq!(error.kind(), std::io::ErrorKind::ConnectionRefused);
 }

@@ -40,6 +40,7 @@ mod side;
 pub(crate) mod side_by_side;
 mod soundness;
 mod verdicts;
+mod weights;
 mod why;
 mod within_run;
 mod work;

@@ -3,8 +3,8 @@
 use super::change::{Change, Test};
 use super::counts::MIN_RISE_POINTS;
 use super::doubt::Trust;
-use super::error_rate::{TESTS_SHARE, Weights, tested};
 use super::evidence::Evidence;
+use super::weights::{TESTS_SHARE, Weights, tested};
 use super::{Section, Verdict};
 use crate::stats::benjamini_hochberg;
 
