@@ -7,6 +7,8 @@ use std::time::Duration;
 
 /// The state of a listening socket in `/proc/net/tcp`.
 const LISTENING: &str = "0A";
+/// The kernel keeps so much of a process's name.
+const NAME_BYTES: usize = 15;
 
 /// The unit of the times in `/proc/PID/stat`, on every architecture that we build for.
 const TICK: Duration = Duration::from_millis(10);
@@ -121,13 +123,13 @@ impl Pid {
         self.entries("fd").filter_map(|link| fs::read_link(link).ok())
     }
 
-    /// Its short name. The kernel keeps only 15 bytes of that, so the rest is taken from the command line.
+    /// Its short name. The kernel cuts that off, so the rest is taken from the command line.
     pub fn name(self) -> String {
         let comm = self.text("comm");
         let cut = comm.trim_end();
         let program = self.words().into_iter().next().unwrap_or_default();
-        let whole = program.split(['/', ' ']).rfind(|part| part.starts_with(cut));
-        whole.unwrap_or(cut).into()
+        let whole = program.trim_end().rsplit('/').next();
+        whole.filter(|whole| cut.len() == NAME_BYTES && whole.starts_with(cut)).unwrap_or(cut).into()
     }
 
     pub fn threads(self) -> impl Iterator<Item = Self> {
@@ -202,19 +204,27 @@ impl Pid {
 }
 
 #[test]
-fn a_name_that_the_kernel_cut_is_given_whole_and_so_is_not_redacted() {
+fn a_name_is_whole_and_is_not_taken_from_a_folder() {
+    use std::io::Read;
+    use std::os::unix::process::CommandExt;
+    use std::process::{Command, Stdio};
+
     let folder = tempfile::tempdir().unwrap();
-    let program = folder.path().join("VLLM::EngineCore");
-    std::os::unix::fs::symlink("/bin/sh", &program).unwrap();
-    let mut shell = std::process::Command::new(program)
-        .args(["-c", "echo; read line"])
-        .stdin(std::process::Stdio::piped())
-        .stdout(std::process::Stdio::piped())
-        .spawn()
-        .unwrap();
-    // The shell has its name and its command line by the time that it prints.
-    std::io::Read::read_exact(shell.stdout.as_mut().unwrap(), &mut [0]).unwrap();
-    let name = Pid(shell.id()).name();
-    shell.wait().unwrap();
-    assert_eq!(runs::redact::name(&name), "VLLM::EngineCore");
+    for (name, first_word) in [("VLLM::EngineCore", "VLLM::EngineCore"), ("vllm", "/vllm-0.18.1/bin/python")]
+    {
+        let program = folder.path().join(name);
+        std::os::unix::fs::symlink("/bin/sh", &program).unwrap();
+        let mut shell = Command::new(program)
+            .arg0(first_word)
+            .args(["-c", "echo; read line"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        // The shell has its name and its command line by the time that it prints.
+        shell.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        let found = Pid(shell.id()).name();
+        shell.wait().unwrap();
+        assert_eq!(runs::redact::name(&found), name);
+    }
 }
