@@ -127,9 +127,12 @@ impl Pid {
     pub fn name(self) -> String {
         let comm = self.text("comm");
         let cut = comm.trim_end();
+        if cut.len() != NAME_BYTES {
+            return cut.into();
+        }
         let program = self.words().into_iter().next().unwrap_or_default();
         let whole = program.trim_end().rsplit('/').next();
-        whole.filter(|whole| cut.len() == NAME_BYTES && whole.starts_with(cut)).unwrap_or(cut).into()
+        whole.filter(|whole| whole.starts_with(cut)).unwrap_or(cut).into()
     }
 
     pub fn threads(self) -> impl Iterator<Item = Self> {
