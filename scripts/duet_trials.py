@@ -29,9 +29,7 @@ from typing import Any
 import servers
 
 LOAD = "--input-len 8 --output-len 4 --num-prompts 8 --max-concurrency 1"
-CPU = "server_cpu_ms_per_request"
 MEMORY = ("peak_memory_mb", "memory_growth_kb_per_request")
-ALARMS = ("regression", "suspected")
 # The busy loop runs, and then rests, for a random time within these seconds.
 PHASE_S = (1.0, 6.0)
 
@@ -65,7 +63,7 @@ def with_planted_cost(command: str, cost: str, scratch: Path) -> str:
 
 
 def outcome(result: Any) -> str:
-    if result["verdict"] in ALARMS:
+    if result["verdict"] in servers.ALARMS:
         return "alarm"
     return "no-pass" if result["gaps"] else str(result["verdict"])
 
@@ -101,8 +99,8 @@ def run_trials(args: argparse.Namespace, scratch: Path) -> bool:
         result = json.loads(servers.output_of(command, (0, 1, 2)))
         metrics = {metric["name"]: metric for metric in result["metrics"]}
         outcomes[outcome(result)] += 1
-        cpu_changes.append(metrics[CPU]["change_percent"])
-        memory_alarms += any(metrics[name]["verdict"] in ALARMS for name in MEMORY if name in metrics)
+        cpu_changes.append(metrics[servers.CPU]["change_percent"])
+        memory_alarms += any(metrics[name]["verdict"] in servers.ALARMS for name in MEMORY if name in metrics)
         took = f"{len(result['scenarios'][0]['base_runs'])} pairs, {time.monotonic() - began:.0f} s"
         print(f"{outcome(result)} ({took}; CPU {cpu_changes[-1]:+.2f}%): {result['headline']}", flush=True)
     print(f"{dict(outcomes)}; {memory_alarms} with an alarm on memory")

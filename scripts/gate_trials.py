@@ -30,7 +30,6 @@ from safetensors.numpy import load_file, save_file
 import servers
 import to_gguf
 
-ALARMS = ("regression", "suspected")
 LOAD = "--input-len 8 --output-len 4 --num-prompts 12 --max-concurrency 1"
 SPEEDS = ("median_ttft_ms", "median_tpot_ms", "output_throughput")
 
@@ -100,7 +99,7 @@ def repeat(args: argparse.Namespace, base: Path, candidate: Path) -> Counter[str
             f"{name}: {statistics.mean(changes):+.1f}% on average, from {min(changes):+.1f} to {max(changes):+.1f}"
         )
     verdicts = Counter(str(result["verdict"]) for result in results)
-    undecided = sum(bool(result["gaps"]) and result["verdict"] not in ALARMS for result in results)
+    undecided = sum(bool(result["gaps"]) and result["verdict"] not in servers.ALARMS for result in results)
     print(f"{dict(verdicts)}; {undecided} exited 2")
     return verdicts
 
@@ -108,13 +107,15 @@ def repeat(args: argparse.Namespace, base: Path, candidate: Path) -> Counter[str
 def equal(args: argparse.Namespace) -> bool:
     sound = write_gguf(args, "sound", "Q8_0")
     verdicts = repeat(args, sound, sound)
-    return bool(verdicts["unchanged"] >= 0.8 * args.tries) and not any(verdicts[alarm] for alarm in ALARMS)
+    return bool(verdicts["unchanged"] >= 0.8 * args.tries) and not any(
+        verdicts[alarm] for alarm in servers.ALARMS
+    )
 
 
 def slower(args: argparse.Namespace) -> bool:
     deeper = write_gguf(args, "deeper", "Q8_0", lambda weights: add_silent_layers(weights, args.layers))
     verdicts = repeat(args, write_gguf(args, "sound", "Q8_0"), deeper)
-    return bool(sum(verdicts[alarm] for alarm in ALARMS) >= 0.8 * args.tries)
+    return bool(sum(verdicts[alarm] for alarm in servers.ALARMS) >= 0.8 * args.tries)
 
 
 def models(args: argparse.Namespace) -> bool:
@@ -154,7 +155,7 @@ def replies(args: argparse.Namespace) -> bool:
     for name, base_command, candidate_command, must_alarm in cases:
         metrics = ab(args, base_command, candidate_command, "--max-pairs=1", "--num-prompts=2")["metrics"]
         agreement, bad = metrics["reply_agreement"], metrics["bad_reply_rate"]
-        alarm = agreement["verdict"] in ALARMS or bad["verdict"] in ALARMS
+        alarm = agreement["verdict"] in servers.ALARMS or bad["verdict"] in servers.ALARMS
         shares = (f"{agreement[side]:.2f}" for side in ("base", "candidate"))
         servers.print_row(
             name, *shares, f"{bad['base']:.0f} → {bad['candidate']:.0f}", "yes" if alarm else "no"

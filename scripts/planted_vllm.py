@@ -24,8 +24,6 @@ FLAGS = (
     f"--emulate-gpu --duet --threshold 3 --backend openai-chat --input-len 256 --output-len {OUTPUT_LEN} "
     "--max-concurrency 16 --num-prompts 128 --restart --format json"
 )
-CPU = "server_cpu_ms_per_request"
-ALARMS = ("regression", "suspected")
 TIME_LIMIT_S = 15 * 60
 FUNCTION = "audit_requests"
 # The function spins by its thread's CPU clock, so its cost is known whatever else the machine does.
@@ -71,7 +69,7 @@ def compare(args: argparse.Namespace, copy: Path, command: str) -> Any:
 
 
 def cpu_of(result: Any) -> Any:
-    return next(metric for metric in result["metrics"] if metric["name"] == CPU)
+    return next(metric for metric in result["metrics"] if metric["name"] == servers.CPU)
 
 
 def try_once(args: argparse.Namespace, copy: Path) -> bool:
@@ -88,8 +86,8 @@ def try_once(args: argparse.Namespace, copy: Path) -> bool:
         f"{took_s / 60:.1f}",
     )
     if not args.percent:
-        return result["verdict"] not in ALARMS
-    return result["verdict"] in ALARMS and FUNCTION in first_cause and took_s <= TIME_LIMIT_S
+        return result["verdict"] not in servers.ALARMS
+    return result["verdict"] in servers.ALARMS and FUNCTION in first_cause and took_s <= TIME_LIMIT_S
 
 
 def run(args: argparse.Namespace) -> bool:

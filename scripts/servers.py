@@ -17,6 +17,9 @@ from typing import Any
 STARTUP_SECONDS = 600
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
+ALARMS = ("regression", "suspected")
+CPU = "server_cpu_ms_per_request"
+
 
 class ScriptError(Exception):
     """The script could not do its job, as opposed to having found a fault."""
