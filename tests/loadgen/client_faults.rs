@@ -82,6 +82,20 @@ fn a_kept_connection_that_the_server_closes_fails_no_request_and_is_the_last_to_
 }
 
 #[test]
+fn a_server_that_closes_kept_connections_still_gives_its_version_and_settings() {
+    let mock = Mock::start(|request| match request.path.as_str() {
+        "/version" => Some(json(200, json!({"version": "1.2.3"}))),
+        "/server_info" => Some(json(200, json!({"max_num_seqs": 7}))),
+        _ => None,
+    });
+    let folder = Folder::new();
+    folder.ok(&format!("{} --header x-close-late=1", bench(&mock)));
+    let server = folder.last_run().server;
+    assert_eq!(server.version.as_deref(), Some("1.2.3"));
+    assert_eq!(server.settings["max_num_seqs"], "7");
+}
+
+#[test]
 fn repeats_and_warm_ups_share_no_prefix_but_repeats_share_a_plan() {
     let (mock, folder) = (slow(0), Folder::new());
     folder.ok(&format!("{} --repeats 2 --num-warmups 3", bench(&mock)));

@@ -185,7 +185,8 @@ fn serve(
             break;
         }
         // This is how a closing that crosses with the next request looks to a client.
-        if request.is_load() && request.headers.contains("x-close-late") {
+        let is_probe = request.max_tokens().is_some() && !request.is_load();
+        if !is_probe && request.headers.contains("x-close-late") {
             read_request(&mut stream, connection);
             break;
         }

@@ -80,7 +80,9 @@ impl Http {
             None => client.tls_certs_only([]),
         };
         // A redirect could take the user's headers to another host.
-        let client = client.redirect(Policy::none()).pool_idle_timeout(Duration::from_secs(2));
+        let client = client.redirect(Policy::none());
+        // A server may close a kept connection just as the next request leaves, so each request opens its own.
+        let client = client.pool_max_idle_per_host(0);
         Ok(Self {
             address,
             headers,
