@@ -116,7 +116,7 @@ impl Comparison {
     }
 
     pub fn changes(&self) -> impl Iterator<Item = (&Section, &Change)> {
-        self.sections.iter().flat_map(|section| section.changes.iter().map(move |change| (section, change)))
+        self.sections.iter().flat_map(Section::with_each_change)
     }
 
     pub(super) fn gated(&self) -> impl Iterator<Item = (&Section, &Change)> {

@@ -62,6 +62,10 @@ impl Section {
         self.name.as_ref().map_or_else(|| self.title.clone(), |name| format!("{name}: {}", self.title))
     }
 
+    pub(super) fn with_each_change(&self) -> impl Iterator<Item = (&Self, &Change)> {
+        self.changes.iter().map(move |change| (self, change))
+    }
+
     /// The verdict on each class of traffic, which is the worst on any of its gated metrics.
     pub fn class_verdicts(&self) -> BTreeMap<&str, Verdict> {
         let mut verdicts = BTreeMap::new();

@@ -39,7 +39,7 @@ impl Weights {
 pub fn tested(sections: &[Section]) -> impl Iterator<Item = (&Section, &Change)> {
     sections
         .iter()
-        .flat_map(|section| section.changes.iter().map(move |change| (section, change)))
+        .flat_map(Section::with_each_change)
         .filter(|(_, change)| change.gated && change.p_value().is_some())
 }
 
