@@ -12,13 +12,12 @@ use half::f16;
 
 use super::Cpu;
 use super::cache::{Cache, Layout, MAX_HEAD_DIM, PAGE, Plan, QueryTile, Store};
+use super::lookahead::{LINE, Lookahead, SPAN_PAGES};
 use super::memory::{Rows, Shared};
-use super::simd::{Job, Level, Simd, prefetch, with_height};
+use super::prefetch::Prefetching;
+use super::simd::{Job, Simd, with_height};
 
-const SPAN_PAGES: usize = 8;
 const SPAN: usize = SPAN_PAGES * PAGE;
-/// The entries in a cache line.
-const LINE: usize = 32;
 
 /// Sixteen consecutive numbers of each of a tile's rows.
 type Strip<const R: usize> = [[f32; PAGE]; R];
@@ -32,7 +31,8 @@ impl<S: Simd> Cpu<S> {
         let (stride, shared) = (qkv.stride, Shared::new(qkv.resize(rows)));
         self.run(rows, &Store { layout, plan, layer: Shared::new(layer), qkv: shared, stride });
         let (stride, out) = (out.stride, Shared::new(out.resize(rows)));
-        self.run(plan.tiles.len(), &Attend { layout, plan, layer, qkv, out, stride });
+        let prefetching = self.prefetching;
+        self.run(plan.tiles.len(), &Attend { layout, plan, layer, prefetching, qkv, out, stride });
     }
 }
 
@@ -41,6 +41,7 @@ struct Attend<'a> {
     layout: &'a Layout,
     plan: &'a Plan,
     layer: &'a [f16],
+    prefetching: Prefetching,
     qkv: &'a Rows,
     out: Shared<'a, f32>,
     stride: usize,
@@ -160,7 +161,8 @@ impl Attend<'_> {
             None => self.page(own, index),
             Some(index) => self.page(following, index),
         };
-        Lookahead { pages: from_fn(|index| page(first + SPAN_PAGES + index)), count, turn: 0, offset: 0 }
+        let pages = from_fn(|index| page(first + SPAN_PAGES + index));
+        Lookahead::new(self.prefetching, pages, count, 2 * self.layout.half_page())
     }
 
     /// Multiplies the queries by the span's keys, `V` vectors of them at a time.
@@ -254,25 +256,6 @@ fn strips<const R: usize>(all: &[Strip<R>], len: usize) -> impl Iterator<Item = 
     all[..len.div_ceil(PAGE)].iter().enumerate().map(move |(index, strip)| (strip, len - index * PAGE))
 }
 
-/// Prefetches a line of each of its pages in turn, since memory is read faster from several places at once.
-struct Lookahead {
-    pages: [*const f16; SPAN_PAGES],
-    count: usize,
-    turn: usize,
-    offset: usize,
-}
-
-impl Lookahead {
-    #[inline(always)]
-    fn prefetch_line(&mut self) {
-        prefetch(Level::L2, self.pages[self.turn % SPAN_PAGES].wrapping_add(self.offset));
-        self.turn += 1;
-        if self.turn == self.count {
-            (self.turn, self.offset) = (0, self.offset + LINE);
-        }
-    }
-}
-
 /// Adds the product of `strip` and up to 16 rows of the cache, each `V` vectors wide. It prefetches as much as
 /// 16 rows hold.
 ///
@@ -289,6 +272,7 @@ unsafe fn accumulate<S: Simd, const R: usize, const V: usize>(
     ahead: &mut Lookahead,
     sums: &mut [[S::Vector; V]; R],
 ) {
+    ahead.leave_finished_page();
     // A burst of prefetches would stall the multipliers, so they are spread over the steps where each gets a whole line.
     let lines_per_step = V * S::LANES / LINE;
     for _ in 0..PAGE * V * S::LANES / LINE - steps.min(PAGE) * lines_per_step {

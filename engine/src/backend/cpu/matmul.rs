@@ -13,7 +13,8 @@ use super::Cpu;
 use super::encoding::{Encoding, GROUP, LARGEST_INPUT, with_encoding};
 use super::matrix::Matrix;
 use super::memory::{Rows, Shared};
-use super::simd::{Extension, Job, Level, Simd, prefetch, with_height};
+use super::prefetch::{Level, Prefetching, prefetch_lines};
+use super::simd::{Extension, Job, Simd, with_height};
 use super::tiling::Tiling;
 use crate::backend::{Activation, Write};
 
@@ -29,7 +30,9 @@ const STREAMS: usize = 4;
 const FEWER_STREAMS: usize = 3;
 /// How many words ahead each stream of a [`Gemv`] is prefetched.
 const STREAM_PREFETCH: usize = 256;
-/// How many words ahead the weights move on to L1. While prefetches wait for memory, even a read from L2 is slow.
+/// How many words ahead sequential weights are prefetched for a lone tile. They then stay in L1 until they are read.
+const LONE_TILE_PREFETCH: usize = 1024;
+/// How many words ahead interleaved weights move on to L1. While prefetches wait for memory, even a read from L2 is slow.
 const L1_PREFETCH: usize = 256;
 
 /// The tiles of the current GEMM, and its rows if they need packing. Its buffers only grow.
@@ -85,7 +88,8 @@ impl<S: Simd> Cpu<S> {
         }
 
         let (stride, out) = (out.stride, Shared::new(out.resize(rows)));
-        let gemm = Gemm { input, packed: &packed, width, matrix, write, out, stride, encoding };
+        let prefetching = self.prefetching;
+        let gemm = Gemm { input, packed: &packed, width, matrix, prefetching, write, out, stride, encoding };
         let Tiling { tiles, blocks } = &packed.tiling;
         let has_lone_rows = !E::SCALED && tiles.iter().all(|rows| rows.len() == 1);
         if has_lone_rows && matrix.panels.is_multiple_of(STREAMS) {
@@ -152,6 +156,7 @@ struct Gemm<'a, E> {
     packed: &'a Packed,
     width: usize,
     matrix: &'a Matrix,
+    prefetching: Prefetching,
     write: Write,
     out: Shared<'a, f32>,
     stride: usize,
@@ -181,7 +186,10 @@ impl<E: Encoding> Job for Gemm<'_, E> {
                 for (turn, rows) in tiles.iter().enumerate() {
                     // Each tile prefetches its share of each part of the next panel, so memory is busy whenever the multipliers are.
                     let turns = tiles.len();
-                    let prefetch_offset = panel_len + turn * panel_len / (STREAMS * turns);
+                    let prefetch_offset = match (self.prefetching, turns) {
+                        (Prefetching::Sequential, 1) => LONE_TILE_PREFETCH,
+                        _ => panel_len + turn * panel_len / (self.parts(1) * turns),
+                    };
                     let one = Panels { first: panel, prefetch_offset, turns, ..pair };
                     with_height!(S, rows.len(), R => self.tile::<S, R, 1>(s, rows.start, one));
                 }
@@ -228,6 +236,15 @@ struct Panels {
 }
 
 impl<E: Encoding> Gemm<'_, E> {
+    /// In how many parts each of so many `panels` is prefetched. The parts take turns.
+    #[inline(always)]
+    fn parts(&self, panels: usize) -> usize {
+        match self.prefetching {
+            Prefetching::Sequential => 1,
+            Prefetching::Interleaved => STREAMS / panels,
+        }
+    }
+
     /// Multiplies `R` rows by `P` panels.
     ///
     /// # Safety
@@ -251,10 +268,9 @@ impl<E: Encoding> Gemm<'_, E> {
             (from_fn(|r| self.input.row(row + r).as_ptr()), 0)
         };
         let mut ahead = weights.wrapping_add(prefetch_offset);
-        // With fewer panels than streams, each is prefetched in several parts, which take turns.
-        let parts = STREAMS / P;
+        let (prefetching, lines_per_pair) = (self.prefetching, (2 * step).div_ceil(LINE));
         let pace = (E::panel_len::<S>(GROUP) * E::inputs_per_word::<S>() * 2 * size_of::<f32>() / GROUP)
-            .div_ceil(turns * parts);
+            .div_ceil(turns * self.parts(P));
         let lines = if E::SCALED { GROUP / 2 / LINE } else { 1 };
 
         let zeros = [[[s.splat(0.0); 2]; R]; P];
@@ -262,11 +278,17 @@ impl<E: Encoding> Gemm<'_, E> {
         for _ in 0..width / (lines * LINE) {
             for _ in 0..lines {
                 for pair in 0..LINE / 2 {
-                    let part = ahead.wrapping_add(pair % parts * (panel_len / parts));
                     for (p, sums) in sums.iter_mut().enumerate() {
-                        for line in 0..(2 * step).div_ceil(LINE) {
-                            prefetch(Level::L2, part.wrapping_add(p * apart + line * LINE));
-                            prefetch(Level::L1, weights.wrapping_add(p * apart + line * LINE + L1_PREFETCH));
+                        let far = ahead.wrapping_add(p * apart);
+                        match prefetching {
+                            Prefetching::Sequential => prefetch_lines(Level::L1, far, lines_per_pair),
+                            Prefetching::Interleaved => {
+                                let parts = STREAMS / P;
+                                let part = far.wrapping_add(pair % parts * (panel_len / parts));
+                                let near = weights.wrapping_add(p * apart + L1_PREFETCH);
+                                prefetch_lines(Level::L2, part, lines_per_pair);
+                                prefetch_lines(Level::L1, near, lines_per_pair);
+                            }
                         }
                         // SAFETY: the loops cover exactly the panels and the rows above.
                         unsafe {

@@ -8,11 +8,13 @@ mod cores;
 mod encoding;
 mod experts;
 mod kernel;
+mod lookahead;
 mod matmul;
 mod matrix;
 mod memory;
 mod norm;
 mod pool;
+mod prefetch;
 mod sample;
 mod simd;
 #[cfg(test)]
@@ -37,6 +39,7 @@ use matrix::Matrix;
 use memory::{Rows, Shared};
 use norm::{Normalise, NormaliseHeads, ROWS_PER_TASK};
 use pool::Pool;
+use prefetch::Prefetching;
 use sample::SampleRows;
 use simd::{Job, Simd};
 
@@ -71,6 +74,7 @@ pub fn emulated_bf16(dtype: Dtype) -> Vec<Box<CpuBackend>> {
 struct Cpu<S> {
     simd: S,
     dtype: Dtype,
+    prefetching: Prefetching,
     pool: Pool,
     link: Link,
     packed: Packed,
@@ -81,20 +85,21 @@ struct Cpu<S> {
 
 impl<S: Simd + 'static> Cpu<S> {
     fn ranks(simd: S, settings: Settings) -> Result<Vec<Box<CpuBackend>>> {
-        let Settings { dtype, ranks, .. } = settings;
-        let start = |link| -> Result<Box<CpuBackend>> {
-            let pool = Pool::new(settings.threads_per_rank())?;
-            Ok(Box::new(Self {
-                simd,
-                dtype,
-                pool,
-                link,
-                packed: Packed::default(),
-                scratch: None,
-                failure: None,
-            }))
-        };
-        Link::group(ranks).map(start).collect()
+        let start = |link| -> Result<Box<CpuBackend>> { Ok(Box::new(Self::new(simd, settings, link)?)) };
+        Link::group(settings.ranks).map(start).collect()
+    }
+
+    fn new(simd: S, settings: Settings, link: Link) -> Result<Self> {
+        Ok(Self {
+            simd,
+            dtype: settings.dtype,
+            prefetching: Prefetching::for_this_cpu(),
+            pool: Pool::new(settings.threads_per_rank())?,
+            link,
+            packed: Packed::default(),
+            scratch: None,
+            failure: None,
+        })
     }
 }
 

@@ -18,10 +18,14 @@ fn every_kernel_that_this_cpu_runs_conforms() {
 }
 
 #[test]
-fn the_avx512_tile_shapes_conform_on_emulated_vectors() {
-    let mut backend =
-        Cpu::ranks(Soft::<16, 12, false>, Settings { dtype: Dtype::Bf16, ranks: 1, threads: 2 }).unwrap();
-    check(&mut *backend[0], Effort::Full).unwrap();
+fn the_avx512_tile_shapes_conform_on_emulated_vectors_with_either_prefetching() {
+    for prefetching in [Prefetching::Sequential, Prefetching::Interleaved] {
+        let settings = Settings { dtype: Dtype::Bf16, ranks: 1, threads: 2 };
+        let link = Link::group(1).next().unwrap();
+        let backend: &mut CpuBackend =
+            &mut Cpu { prefetching, ..Cpu::new(Soft::<16, 12, false>, settings, link).unwrap() };
+        check(backend, Effort::Full).unwrap();
+    }
 }
 
 #[test]

@@ -174,29 +174,6 @@ const EXP2_SERIES: [f32; 7] = {
     series
 };
 
-/// The cache that a prefetch fills.
-#[derive(Clone, Copy)]
-pub enum Level {
-    /// This suits a line that will be read within the next few hundred cycles.
-    L1,
-    L2,
-}
-
-/// Asks for the cache line at `address`, which need not be valid, to be brought into a cache.
-#[inline(always)]
-pub fn prefetch<T>(level: Level, address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 has the instruction, and it never faults.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
-        match level {
-            Level::L1 => _mm_prefetch::<_MM_HINT_T0>(address.cast()),
-            Level::L2 => _mm_prefetch::<_MM_HINT_T1>(address.cast()),
-        }
-    }
-    let _ = (level, address);
-}
-
 /// Evaluates `$body` with `$rows`, which is at most `$simd::TILE_ROWS`, as the constant `$constant`.
 macro_rules! with_height {
     ($simd:ty, $rows:expr, $constant:ident => $body:expr) => {
