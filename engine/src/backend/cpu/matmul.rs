@@ -88,16 +88,29 @@ impl<S: Simd> Cpu<S> {
         }
 
         let (stride, out) = (out.stride, Shared::new(out.resize(rows)));
-        let prefetching = self.prefetching;
-        let gemm = Gemm { input, packed: &packed, width, matrix, prefetching, write, out, stride, encoding };
         let Tiling { tiles, blocks } = &packed.tiling;
+        // Short tasks let the threads finish together, but a tile of few rows needs two panels.
+        let task_panels = if tiles.iter().any(|rows| rows.len() <= FEW_ROWS) { 2 } else { 1 };
+        let prefetching = self.prefetching;
+        let gemm = Gemm {
+            input,
+            packed: &packed,
+            width,
+            matrix,
+            task_panels,
+            prefetching,
+            write,
+            out,
+            stride,
+            encoding,
+        };
         let has_lone_rows = !E::SCALED && tiles.iter().all(|rows| rows.len() == 1);
         if has_lone_rows && matrix.panels.is_multiple_of(STREAMS) {
             self.run(blocks.len() * matrix.panels / STREAMS, &Gemv::<E, STREAMS>(gemm));
         } else if has_lone_rows && matrix.panels.is_multiple_of(FEWER_STREAMS) {
             self.run(blocks.len() * matrix.panels / FEWER_STREAMS, &Gemv::<E, FEWER_STREAMS>(gemm));
         } else {
-            self.run(blocks.len() * matrix.panels / 2, &gemm);
+            self.run(blocks.len() * matrix.panels / task_panels, &gemm);
         }
         self.packed = packed;
     }
@@ -150,12 +163,13 @@ fn integer_scale<S: Simd>(s: S, row: &[f32]) -> f32 {
     s.max_of(largest) / LARGEST_INPUT + s.nan_unless_finite(row)
 }
 
-/// One task for each block of tiles and pair of panels.
+/// A task multiplies one block of tiles by `task_panels` panels.
 struct Gemm<'a, E> {
     input: Input<'a>,
     packed: &'a Packed,
     width: usize,
     matrix: &'a Matrix,
+    task_panels: usize,
     prefetching: Prefetching,
     write: Write,
     out: Shared<'a, f32>,
@@ -168,8 +182,8 @@ impl<E: Encoding> Job for Gemm<'_, E> {
 
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, s: S, task: usize) {
-        let (pairs, tiling) = (self.matrix.panels / 2, &self.packed.tiling);
-        let (block, first) = (&tiling.blocks[task / pairs], task % pairs * 2);
+        let (block_tasks, tiling) = (self.matrix.panels / self.task_panels, &self.packed.tiling);
+        let (block, first) = (&tiling.blocks[task / block_tasks], task % block_tasks * self.task_panels);
         let (expert, tiles) = (block.expert, &tiling.tiles[block.tiles.clone()]);
         let panel_len = self.matrix.panel_len;
         let pair = Panels { expert, first, gap: 1, prefetch_offset: 2 * panel_len, turns: 1 };
@@ -182,7 +196,7 @@ impl<E: Encoding> Job for Gemm<'_, E> {
                 }
                 _ => {}
             }
-            for panel in first..first + 2 {
+            for panel in first..first + self.task_panels {
                 for (turn, rows) in tiles.iter().enumerate() {
                     // Each tile prefetches its share of each part of the next panel, so memory is busy whenever the multipliers are.
                     let turns = tiles.len();

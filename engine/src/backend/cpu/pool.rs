@@ -1,7 +1,7 @@
 //! A pool of persistent threads, since a step is hundreds of jobs of a few microseconds each.
 //!
 //! The caller works too, and never waits for a thread that has not yet joined a job. So a thread that
-//! has lost its core, say to a load generator, delays nothing but the task it holds.
+//! has lost its core, say to a load generator, delays nothing but the tasks it holds.
 
 #![allow(unsafe_code)]
 
@@ -156,9 +156,12 @@ impl PoolState {
     fn work(&self, own: usize, task: Task) {
         let claim_all = || {
             for TaskRange { next, end, .. } in self.ranges[own..].iter().chain(&self.ranges[..own]) {
-                let claim = |index| (index < end.load(Relaxed)).then_some(index + 1);
-                while let Ok(index) = next.fetch_update(Relaxed, Relaxed, claim) {
-                    task(index);
+                let end = end.load(Relaxed);
+                // A claim waits for the last task's writes, so each takes half of the tasks that are left.
+                let claim_end = |first: usize| first + ((end - first) / 2).max(1);
+                let claim = |first| (first < end).then(|| claim_end(first));
+                while let Ok(first) = next.fetch_update(Relaxed, Relaxed, claim) {
+                    (first..claim_end(first)).for_each(task);
                 }
             }
         };
