@@ -7,7 +7,7 @@ use half::bf16;
 
 use super::matrix::Matrix;
 use super::memory::Rows;
-use super::{CpuBackend, Kernel, Settings};
+use super::{CpuBackend, Kernel, Settings, cpuinfo};
 use crate::backend::{Activation, Tensor, Write};
 
 const INPUTS: usize = 1024;
@@ -22,8 +22,7 @@ const MARGIN: f64 = 1.02;
 impl Kernel {
     /// The fastest kernel for these settings. It is measured once on each kind of CPU, and kept for later starts.
     pub fn fastest(settings: Settings) -> Result<Self> {
-        let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-        let model = cpuinfo.lines().find(|line| line.starts_with("model name")).unwrap_or_default();
+        let model = cpuinfo::line("model name");
         let supported: Vec<_> = Self::supported().collect();
         let choice = format!("{supported:?} {:?}", settings.dtype);
         let name = gpu::cache::get_or_make(&[env!("CARGO_PKG_VERSION"), model, &choice], || {

@@ -5,6 +5,7 @@ mod autotune;
 mod cache;
 mod collective;
 mod cores;
+mod cpuinfo;
 mod encoding;
 mod experts;
 mod kernel;

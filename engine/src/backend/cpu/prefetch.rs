@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+use super::cpuinfo;
+
 const LINE_BYTES: usize = 64;
 
 /// The order in which the next weights and KV pages are prefetched. It changes no result.
@@ -15,8 +17,7 @@ pub enum Prefetching {
 
 impl Prefetching {
     pub fn for_this_cpu() -> Self {
-        let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-        if cpuinfo.contains("AuthenticAMD") { Self::Sequential } else { Self::Interleaved }
+        if cpuinfo::line("vendor_id").contains("AuthenticAMD") { Self::Sequential } else { Self::Interleaved }
     }
 }
 
